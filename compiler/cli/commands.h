@@ -9,7 +9,7 @@ typedef struct BuildOptions {
     const char *source, *output;
     const char *targets;     // NULL if not given
     const char *emit_folder; // NULL if not given
-    int context;             // 0 if not given
+    int context, batch;      // 0 if not given
     bool precise, fuse, synthetic;
 } BuildOptions;
 

@@ -83,7 +83,8 @@ void compilation_plan(Compilation *compilation, StageSink *sink, void *context) 
     compilation->source = (ModelSource){
         .facts = {model_name(arena, spec->checkpoint), spec->family ? spec->family : "custom", model.vocabulary,
                   code_options.context, graph->layers.count, model.parameters, options->precise, options->fuse,
-                  options->synthetic, end_tokens.count, .end_tokens = end_tokens.items},
+                  options->synthetic, end_tokens.count, .end_tokens = end_tokens.items,
+                  .batch = options->batch ? options->batch : spec->batch},
         .packing = packing,
         .cpu = cpu_code(graph, packing, code_options),
         .cuda = compilation->targets.gpus.count ? cuda_code(graph, packing, code_options) : NULL,

@@ -22,12 +22,15 @@ static const char *size_text(Arena *arena, double bytes) {
 static void print_memory(const Compilation *compilation, const char *device, const DeviceCode *code,
                          uint64_t matrix_bytes) {
     Arena *arena = compilation->arena;
+    const ModelPlan *facts = &compilation->source.facts;
     const Program *any = code->programs.items[0].program;
+    uint64_t batch = max_of(facts->batch, 1);
     uint64_t weights = matrix_bytes + compilation->source.packing->constant_bytes, scratch = 0, state = any->slot_bytes;
     FOR_EACH (emitted, code->programs) scratch = max_of(scratch, emitted.program->scratch_bytes);
-    FOR_EACH (pool, any->pools) state += pool.page_bytes * pool_sequence_pages(pool, compilation->source.facts.context);
+    FOR_EACH (pool, any->pools) state += pool.page_bytes * pool_sequence_pages(pool, facts->context);
+    scratch += batch * facts->vocabulary * sizeof(float); // a row of logits for each sequence
     printf("%-4s memory  %s: weights %s, activations %s, and %s for each sequence at the full context\n", device,
-           size_text(arena, weights + scratch + state), size_text(arena, weights), size_text(arena, scratch),
+           size_text(arena, weights + scratch + batch * state), size_text(arena, weights), size_text(arena, scratch),
            size_text(arena, state));
 }
 
@@ -42,6 +45,7 @@ void command_check(Arena *arena, const BuildOptions *options) {
     printf("layers       %d: %s\n", source->facts.layers, schedule_text(arena, compilation.graph->layers));
     printf("parameters   %" PRIu64 "\n", source->facts.parameters);
     printf("context      %d\n", source->facts.context);
+    printf("batch        %d\n", max_of(source->facts.batch, 1));
     printf("tokenizer    %s\n", compilation.tokenizer ? "yes" : "no");
     printf("targets      %s\n", compilation_target_names(&compilation));
     printf("file         %s, and the code\n", size_text(arena, stored));
@@ -66,8 +70,9 @@ void command_init(Arena *arena, const BuildOptions *options) {
     const ModelPlan *facts = &compilation.source.facts;
     printf("# Compile this with: ingot build THIS_FILE -o model\nextends: %s\n", facts->family);
     print_quoted("checkpoint", options->source);
-    printf(" # a path is relative to this file\ntargets: [%s]\ncontext: %d # the most tokens in a sequence\n\n",
+    printf(" # a path is relative to this file\ntargets: [%s]\ncontext: %d # the most tokens in a sequence\n",
            compilation_target_names(&compilation), facts->context);
+    printf("%sbatch: %d # the sequences to make room for\n\n", facts->batch ? "" : "# ", max_of(facts->batch, 1));
     printf("# The layers, as the family derives them from config.json:\n# schedule: %s\n\n",
            schedule_text(arena, compilation.graph->layers));
     printf("# Values to use in place of config.json's:\n# config: {vocab_size: %d}\n", facts->vocabulary);

@@ -22,6 +22,8 @@ static int run(Arena *arena, int argc, char **argv) {
          .texts = &targets},
         {"--context", NULL, "N", "the most tokens in a sequence (default: the model's limit, up to 8192)",
          .integer = &options.context, .least = 1, .most = INT_MAX},
+        {"--batch", NULL, "N", "the sequences that the executable makes room for (default: 1)",
+         .integer = &options.batch, .least = 1, .most = STEP_ROWS},
         {"--precise", .help = "keep the CPU's activations and caches in float32", .on = &options.precise},
         {"--no-fuse", .help = "give every operation its own kernel", .on = &no_fuse},
         {"--synthetic-weights", .help = "draw weights at load; SOURCE may then be a config's .json",

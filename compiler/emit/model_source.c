@@ -131,6 +131,7 @@ const char *model_source_write(Arena *arena, const ModelSource *model) {
              facts->vocabulary, facts->context, facts->layers, facts->parameters);
     text_add(&text, "    .precise = %s,\n    .fused = %s,\n    .synthetic = %s,\n", boolean(facts->precise),
              boolean(facts->fused), boolean(facts->synthetic));
+    if (facts->batch) text_add(&text, "    .batch = %d,\n", facts->batch);
     if (facts->end_token_count) {
         text_add(&text, "    .end_token_count = %d,\n    .end_tokens = (const int32_t[]){", facts->end_token_count);
         for (int i = 0; i < facts->end_token_count; i++) text_add(&text, i ? ", %d" : "%d", facts->end_tokens[i]);

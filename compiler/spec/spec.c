@@ -10,6 +10,7 @@
 #include "runtime/base/count.h"
 #include "runtime/base/file.h"
 #include "runtime/base/numbers.h"
+#include "runtime/formats/plan.h"
 
 enum { MAX_FILE_BYTES = 1 << 20 };
 
@@ -119,6 +120,14 @@ static void read_context(Loading *loading, Yaml *key) {
     loading->spec->context_location = key->value->location;
 }
 
+static void read_batch(Loading *loading, Yaml *key) {
+    const char *text = yaml_tree_text(key->value, "batch");
+    double sequences;
+    if (!count_parse(text, &sequences) || sequences < 1 || sequences > STEP_ROWS)
+        fatal_at(key->value->location, "batch must be from 1 to %d sequences, not '%s'", STEP_ROWS, text);
+    loading->spec->batch = (int)sequences;
+}
+
 static void read_narrow_f32(Loading *loading, Yaml *key) {
     const char *name = yaml_tree_text(key->value, "narrow_f32");
     if (strcasecmp(name, "f16") != 0 && strcasecmp(name, "bf16") != 0)
@@ -199,12 +208,26 @@ static const struct {
     const char *name;
     void (*read)(Loading *loading, Yaml *key);
 } keys[] = {
-    {"extends", read_extends},       {"checkpoint", read_checkpoint}, {"targets", read_targets},
-    {"context", read_context},       {"narrow_f32", read_narrow_f32}, {"architectures", read_architectures},
-    {"model_type", read_model_type}, {"defaults", read_defaults},     {"config", read_config},
-    {"spellings", read_spellings},   {"ignore", read_ignore},         {"let", read_let},
-    {"layers", read_layers},         {"context_limit", read_value},   {"shared", read_value},
-    {"schedule", read_value},        {"model", read_value},
+    // clang-format off
+    {"extends", read_extends},
+    {"checkpoint", read_checkpoint},
+    {"targets", read_targets},
+    {"context", read_context},
+    {"batch", read_batch},
+    {"narrow_f32", read_narrow_f32},
+    {"architectures", read_architectures},
+    {"model_type", read_model_type},
+    {"defaults", read_defaults},
+    {"config", read_config},
+    {"spellings", read_spellings},
+    {"ignore", read_ignore},
+    {"let", read_let},
+    {"layers", read_layers},
+    {"context_limit", read_value},
+    {"shared", read_value},
+    {"schedule", read_value},
+    {"model", read_value},
+    // clang-format on
 };
 
 static void check_known(Arena *arena, const Yaml *key) {

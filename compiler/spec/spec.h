@@ -26,6 +26,7 @@ typedef struct Spec {
     YamlList targets;
     int context; // 0 if not given
     Location context_location;
+    int batch;        // 0 if not given
     DType narrow_f32; // the 16 bits that an F32 checkpoint gets; DTYPE_F32 if not given
     YamlList architectures, model_types;
     YamlList defaults;  // keys for what config.json leaves out; later ones win

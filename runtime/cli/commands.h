@@ -17,7 +17,7 @@ typedef struct Options {
 
     Words token_files, output_files; // logits
     int prefill, chunk;
-    int batch; // logits and bench; 0 if not given
+    int batch; // logits and bench; 0 if neither they nor the build were given one
 
     int prompt_tokens, new_tokens, depth; // bench
     bool bandwidth;

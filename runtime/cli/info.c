@@ -71,6 +71,7 @@ bool command_info(Model *model, const Options *options, Error *error) {
     add_number(&report, "parameters", plan->parameters);
     add_number(&report, "vocabulary", plan->vocabulary);
     add_number(&report, "context", plan->context);
+    add_number(&report, "batch", max_of(plan->batch, 1));
     add_switch(&report, "tokenizer", model->tokenizer != NULL);
     add_switch(&report, "precise", plan->precise);
     add_switch(&report, "fused", plan->fused);

@@ -124,6 +124,7 @@ typedef struct ModelPlan {
     bool synthetic; // the image has no matrices: they are drawn at load
     int end_token_count;
     const int32_t *end_tokens;
+    int batch; // the default of each command's --batch; 0 leaves that to the command
     int matrix_count;
     const MatrixPlan *matrices;
     uint64_t matrix_bytes;

@@ -1,6 +1,7 @@
 """`ingot check` and `ingot init`."""
 
 import math
+import re
 
 import pytest
 from cli_tools import CASES, Weights, copy_checkpoint, run
@@ -30,6 +31,19 @@ def test_memory_follows_the_context_up_to_a_window(ingot, tmp_path, case, tokens
     assert f"{tokens * token_bytes / 1e6:.2f} MB for each sequence" in facts["cpu  memory"]
 
 
+@pytest.mark.parametrize(
+    ("line", "flags", "batch"), [("", [], 1), ("batch: '8'", [], 8), ("batch: 8", ["--batch=3"], 3)]
+)
+def test_memory_follows_the_batch(ingot, compiler, line, flags, batch):
+    compiler.checkpoint(max_position_embeddings=1 << 16)
+    spec = compiler.folder / compiler.write(f"checkpoint: model\ntargets: cpu\ncontext: 64k\n{line}\n")
+    facts = check(ingot, spec, *flags)
+    total, weights, activations, each = map(float, re.findall(r"([\d.]+) MB", facts["cpu  memory"]))
+    assert facts["batch"] == str(batch)
+    assert each == 16.78
+    assert total == pytest.approx(weights + activations + batch * each, abs=0.05)
+
+
 def test_check_knows_a_gpus_memory(ingot, simulator):
     facts = check(ingot, CASES / "llama-narrow-f32/model", "--target", "sm_80")
     cpu, cuda = (float(facts[key].split("weights ")[1].split()[0]) for key in ("cpu  memory", "cuda memory"))
@@ -51,6 +65,16 @@ def test_init_prints_a_spec_that_builds_the_same(ingot, compiler, case):
     uncommented = spec.replace("# schedule:", "schedule:").replace("# config:", "config:")
     assert uncommented.count("# ") == spec.count("# ") - 2
     assert compiler.image(compiler.write(uncommented), target=None) == want
+
+
+def test_init_keeps_a_batch(ingot, compiler):
+    compiler.checkpoint()
+    mentioned, given = (
+        run(ingot, "init", "model", "--target", "cpu", *flags, cwd=compiler.folder).succeeded().out
+        for flags in ([], ["--batch", "4"])
+    )
+    assert given == mentioned.replace("# batch: 1", "batch: 4")
+    assert compiler.image(compiler.write(given)) == compiler.image("model", "--batch", "4") != compiler.image("model")
 
 
 def test_init_does_not_take_a_spec(ingot, compiler):

@@ -6,6 +6,8 @@ import shutil
 import signal
 import struct
 import subprocess
+import tempfile
+from pathlib import Path
 
 import numpy
 import pytest
@@ -85,6 +87,25 @@ def test_info(llama):
     assert {key: facts[key] for key in expected} == expected
     lines = dict(line.split(None, 1) for line in run(llama, "info").succeeded().out.splitlines())
     assert (lines.keys(), lines["context"], lines["precise"]) == (facts.keys(), "48", "no")
+
+
+def test_the_batch_of_the_build_is_each_commands_default(ingot, llama, tmp_path):
+    def reported(executable, *words):
+        return json.loads(run(executable, *words, "--json").succeeded().out)["batch"]
+
+    def finished(executable, *flags):
+        """How many of two outputs are written before a third sequence is admitted, and fails."""
+        folder = Path(tempfile.mkdtemp(dir=tmp_path))
+        (folder / "in").write_text("1 2")
+        files = [word for name in ["a.npy", "b.npy", "absent/c.npy"] for word in ["--tokens", "in", "--output", name]]
+        run(executable, "logits", *files, *flags, cwd=folder).failed("absent/c.npy")
+        return len(list(folder.glob("*.npy")))
+
+    pairs = tmp_path / "pairs"
+    run(ingot, "build", CASES / "llama/model", "-o", pairs, "--target", "cpu", "--batch", "2").succeeded()
+    assert [reported(llama, "info"), reported(llama, *BENCH), finished(llama)] == [1, 1, 0]
+    assert [reported(pairs, "info"), reported(pairs, *BENCH), finished(pairs)] == [2, 2, 2]
+    assert [reported(pairs, *BENCH, "--batch", "3"), finished(pairs, "--batch", "3")] == [3, 0]
 
 
 def test_bench(llama):

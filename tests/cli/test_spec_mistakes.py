@@ -42,6 +42,8 @@ def assert_points(compiler, marked, *phrases, line_end="\n", start=""):
         ("context: §1__024\n", "not '1__024'"),
         ("context: §99999999999999999999\n", "a positive number of tokens"),
         ("context: §2049\n", "a context of 2049 tokens is more than the model's limit of 2048"),
+        ("batch: §0\n", "batch must be from 1 to 512 sequences, not '0'"),
+        ("batch: §1k\n", "not '1k'"),
         ("targets: §{cpu: 1}\n", "not a mapping"),
         ("config: §[1]\n", "config must be a mapping, not a list"),
         ("config:\n  <<: §1\n", "what '<<' merges must be a mapping"),
