@@ -67,12 +67,12 @@ layers:
   block_path(use): |
     ["/model.layers", hybrids[use], "shared_transformer"]
 
-  mamba(x, embedded): x + mixer(x, ""), embedded
+  # Each layer hands on the embedding, and how many hybrid layers there have been.
+  mamba(x, embedded, use): x + mixer(x, ""), embedded, use
 
-  hybrid(x, embedded, layer): |
-    use = length([i for i in hybrids if i < layer])
+  hybrid(x, embedded, use): |
     h = linear(block(concat([x, embedded]), block_path(use % blocks), use), "linear", hidden)
-    x + mixer(x + h, "mamba_decoder"), embedded
+    x + mixer(x + h, "mamba_decoder"), embedded, use + 1
 
 context_limit: 16384 if config.use_long_context else config.max_position_embeddings
 
@@ -84,6 +84,6 @@ schedule: |
 
 model: |
   embedded = embedding("model.embed_tokens", config.vocab_size, hidden, tied_to="lm_head" if tied else null)
-  x, _ = stack(schedule, "model.layers", [embedded, embedded])
+  x, _, _ = stack(schedule, "model.layers", [embedded, embedded, 0])
   x = rms_norm(x, "model.final_layernorm", eps)
   linear(x, "lm_head", config.vocab_size, tied_to="model.embed_tokens" if tied else null)

@@ -45,7 +45,7 @@ void command_check(Arena *arena, const BuildOptions *options) {
     printf("layers       %d: %s\n", source->facts.layers, schedule_text(arena, compilation.graph->layers));
     printf("parameters   %" PRIu64 "\n", source->facts.parameters);
     printf("context      %d\n", source->facts.context);
-    printf("batch        %d\n", max_of(source->facts.batch, 1));
+    printf("batch        %d\n", (int)max_of(source->facts.batch, 1));
     printf("tokenizer    %s\n", compilation.tokenizer ? "yes" : "no");
     printf("targets      %s\n", compilation_target_names(&compilation));
     printf("file         %s, and the code\n", size_text(arena, stored));
@@ -72,7 +72,7 @@ void command_init(Arena *arena, const BuildOptions *options) {
     print_quoted("checkpoint", options->source);
     printf(" # a path is relative to this file\ntargets: [%s]\ncontext: %d # the most tokens in a sequence\n",
            compilation_target_names(&compilation), facts->context);
-    printf("%sbatch: %d # the sequences to make room for\n\n", facts->batch ? "" : "# ", max_of(facts->batch, 1));
+    printf("%sbatch: %d # the sequences to make room for\n\n", facts->batch ? "" : "# ", (int)max_of(facts->batch, 1));
     printf("# The layers, as the family derives them from config.json:\n# schedule: %s\n\n",
            schedule_text(arena, compilation.graph->layers));
     printf("# Values to use in place of config.json's:\n# config: {vocab_size: %d}\n", facts->vocabulary);

@@ -74,6 +74,8 @@ BuiltModel build_model(Arena *arena, const Spec *spec, Checkpoint *checkpoint) {
     complete_config(spec, checkpoint->config);
     Graph *graph = NEW(arena, Graph, .arena = arena);
     Interpreter interpreter = {.arena = arena, .graph = graph, .checkpoint = checkpoint, .layer = -1};
+    checkpoint->on_mismatch = schedule_blame;
+    checkpoint->mismatch_context = interpreter.stacks = NEW(arena, StackList, 0);
     builtins_define(&interpreter);
     PUSH(arena, interpreter.globals,
          {.name = "config", .value = value_of_json(arena, checkpoint->config, (Origin){.key = ""})});

@@ -66,7 +66,12 @@ static Value evaluate_name(Frame *frame, const Expr *expr) {
     for (int i = frame->locals.count; i-- > 0;)
         if (text_equal(frame->locals.items[i].name, expr->text)) return frame->locals.items[i].value;
     Global *global = find_global(frame->interpreter, expr->text);
-    if (global) return value_of_global(frame->interpreter, global, place(frame, expr));
+    if (global) {
+        Value value = value_of_global(frame->interpreter, global, place(frame, expr));
+        bool is_schedule = text_equal(expr->text, "schedule"); // of one layer, which it has named already
+        if (value.kind == VALUE_FUNCTION && !(is_schedule && value.mention)) value.mention = expr;
+        return value;
+    }
     StringList names = {0};
     FOR_EACH (local, frame->locals) PUSH(frame->arena, names, local.name);
     FOR_EACH (other, frame->interpreter->globals) PUSH(frame->arena, names, other.name);

@@ -1,7 +1,7 @@
 // What the evaluator (evaluate.c), the built-in functions (builtins.c, structure.c) and build.c share.
 #pragma once
 
-#include "compiler/graph/value.h"
+#include "compiler/graph/schedule.h"
 
 enum { MAX_LIST = 1 << 16, MAX_LAYERS = 1024 };
 
@@ -41,6 +41,7 @@ struct Interpreter {
     Graph *graph;
     Checkpoint *checkpoint;
     LIST(Global) globals; // later ones win
+    StackList *stacks;    // every call of stack(); outlives the interpreter
     int layer;            // of the schedule, or -1
     int depth;
     int64_t steps;

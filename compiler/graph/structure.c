@@ -23,8 +23,13 @@ static Value call_stack(const Call *call) {
     flatten_schedule(call, call->arguments[0].value, &layers, 0);
     const char *module = module_path(call->arena, call->scope, argument_path(call->arena, call->arguments[1]));
     Value carried = call->arguments[2].value;
+    const Definition *schedule = spec_find(interpreter->checkpoint->spec, "schedule");
+    Stack *stack =
+        NEW(call->arena, Stack, module, layers, .location = schedule ? schedule->signature->location : call->location);
+    PUSH(call->arena, *interpreter->stacks, stack);
     int outer_layer = interpreter->layer;
     FOR_EACH (layer, layers) {
+        stack->running = layer_index;
         ValueList values = carried.kind == VALUE_LIST ? carried.list : (ValueList){&carried, 1, 1};
         ArgumentList given = {0};
         FOR_EACH (value, values) PUSH(call->arena, given, {value, NULL, call->arguments[2].location});
@@ -35,8 +40,11 @@ static Value call_stack(const Call *call) {
             PUSH(call->arena, interpreter->graph->layers, layer.function->name);
         }
         const char *scope = module_path(call->arena, module, arena_format(call->arena, "%d", layer_index));
-        carried = evaluate_call(interpreter, layer.function, given, call->location, scope);
+        Location place = schedule_place(stack, layer_index);
+        place.caller = arena_copy(call->arena, &call->location, sizeof call->location);
+        carried = evaluate_call(interpreter, layer.function, given, place, scope);
     }
+    stack->running = -1;
     interpreter->layer = outer_layer;
     return carried;
 }

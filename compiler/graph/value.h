@@ -35,7 +35,10 @@ struct Value {
         const char *text;
         ValueList list;
         const json_t *object;
-        const struct Function *function;
+        struct {
+            const struct Function *function;
+            const Expr *mention; // the name that gave it
+        };
         Node *node;
     };
 };

@@ -1,6 +1,7 @@
 #include "compiler/spec/spec.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -275,6 +276,12 @@ const Yaml *spec_override(const Spec *spec, const char *key) {
     for (int i = spec->overrides.count; i-- > 0;)
         if (text_equal(spec->overrides.items[i]->scalar.text, key)) return spec->overrides.items[i]->value;
     return NULL;
+}
+
+bool spec_ignores(const Spec *spec, const char *tensor) {
+    FOR_EACH (pattern, spec->ignored)
+        if (fnmatch(pattern->scalar.text, tensor, 0) == 0) return true;
+    return false;
 }
 
 // What `spec` would be, had it begun with `extends: family`.

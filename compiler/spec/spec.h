@@ -49,5 +49,8 @@ const Definition *spec_find(const Spec *spec, const char *name);
 // What `config` gives for a key of config.json, or NULL.
 const Yaml *spec_override(const Spec *spec, const char *key);
 
+// Whether `ignore` covers a tensor's name.
+bool spec_ignores(const Spec *spec, const char *tensor);
+
 // A spec with only the layer types of models/layers/.
 Spec *spec_new(Arena *arena);

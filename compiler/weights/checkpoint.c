@@ -1,6 +1,5 @@
 #include "compiler/weights/checkpoint.h"
 
-#include <fnmatch.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -158,15 +157,21 @@ void checkpoint_share(Checkpoint *checkpoint, StringList modules) {
     PUSH(checkpoint->arena, checkpoint->shared, modules);
 }
 
+static void announce(const Checkpoint *checkpoint, Mismatch mismatch) {
+    if (checkpoint->on_mismatch) checkpoint->on_mismatch(checkpoint, mismatch, checkpoint->mismatch_context);
+}
+
 // Marks the tensor as used. Returns NULL if the checkpoint has it under no spelling.
 static const Tensor *take(Checkpoint *checkpoint, Location location, const char *name, Shape shape) {
     Arena *arena = checkpoint->arena;
     StoredTensor *stored = find(checkpoint, name);
     if (!stored) return NULL;
     const Tensor *tensor = stored->tensor;
-    if (!text_equal(describe(arena, shape), describe(arena, tensor->shape)))
-        fatal_at(location, "tensor '%s' should be %s; the checkpoint has %s", tensor->name, describe(arena, shape),
-                 describe(arena, tensor->shape));
+    const char *wanted = describe(arena, shape), *held = describe(arena, tensor->shape);
+    if (!text_equal(wanted, held)) {
+        announce(checkpoint, (Mismatch){tensor->name, wanted, held});
+        fatal_at(location, "tensor '%s' should be %s; the checkpoint has %s", tensor->name, wanted, held);
+    }
     if (!tensor->is_float)
         fatal_at(location, "tensor '%s' is %s; ingot reads F32, F16 and BF16", tensor->name, tensor->type);
     stored->used = true;
@@ -175,6 +180,7 @@ static const Tensor *take(Checkpoint *checkpoint, Location location, const char 
 
 static _Noreturn void report_missing(const Checkpoint *checkpoint, Location location, const char *name, Shape shape) {
     Arena *arena = checkpoint->arena;
+    announce(checkpoint, (Mismatch){name, .wanted = describe(arena, shape)});
     StringList unused = {0};
     FOR_EACH (stored, checkpoint->tensors)
         if (!stored.used) PUSH(arena, unused, stored.tensor->name);
@@ -245,12 +251,6 @@ float *checkpoint_floats(Checkpoint *checkpoint, Location location, const char *
     return values;
 }
 
-static bool is_ignored(const Spec *spec, const char *name) {
-    FOR_EACH (pattern, spec->ignored)
-        if (fnmatch(pattern->scalar.text, name, 0) == 0) return true;
-    return false;
-}
-
 static void check_overrides_read(const Checkpoint *checkpoint) {
     FOR_EACH (key, checkpoint->spec->overrides)
         if (!text_is_among(key->scalar.text, checkpoint->settings_read))
@@ -263,11 +263,12 @@ void checkpoint_check_all_used(const Checkpoint *checkpoint) {
     const Tensor *first = NULL;
     int others = 0;
     FOR_EACH (stored, checkpoint->tensors) {
-        if (stored.used || is_ignored(checkpoint->spec, stored.tensor->name)) continue;
+        if (stored.used || spec_ignores(checkpoint->spec, stored.tensor->name)) continue;
         if (first) others++;
         else first = stored.tensor;
     }
     if (!first) return;
+    announce(checkpoint, (Mismatch){first->name, .held = describe(checkpoint->arena, first->shape)});
     fatal("nothing in the model uses the checkpoint's tensor '%s' %s%s; check config.json, or list what means nothing "
           "under 'ignore' in a spec",
           first->name, describe(checkpoint->arena, first->shape),

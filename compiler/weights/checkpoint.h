@@ -9,6 +9,15 @@ typedef struct StoredTensor {
     bool used;
 } StoredTensor;
 
+// A tensor on which the model and the checkpoint disagree, with its shape in each. NULL is for one that has none.
+typedef struct Mismatch {
+    const char *name, *wanted, *held;
+} Mismatch;
+
+// Hears of a mismatch before it is reported, and reports a deeper cause in its place if it knows one.
+struct Checkpoint;
+typedef void MismatchHandler(const struct Checkpoint *checkpoint, Mismatch mismatch, void *context);
+
 typedef struct Checkpoint {
     Arena *arena;
     const Spec *spec;   // for spellings and for what to ignore
@@ -20,6 +29,8 @@ typedef struct Checkpoint {
     LIST(Safetensors) files;
     LIST(StoredTensor) tensors; // by name
     LIST(StringList) shared;    // modules that are one
+    MismatchHandler *on_mismatch;
+    void *mismatch_context;
 } Checkpoint;
 
 // How a checkpoint stores a matrix, if not plainly as [rows][columns].

@@ -82,6 +82,17 @@ class Compiler:
         path.write_bytes(os.fsencode(text))
         return name
 
+    def assert_points(self, marked, *phrases, line_end="\n", start=""):
+        """The spec `marked` fails, and § shows where the caret belongs."""
+        before = marked[: marked.index("§")].split("\n")
+        line = marked.replace("§", "").split("\n")[len(before) - 1]
+        spec = self.write(start + marked.replace("§", "").replace("\n", line_end))
+        message, excerpt, caret = self.build(spec).failed(*phrases).err.split("\n")[:3]
+        assert message.startswith(f"spec.yaml:{len(before)}:{len(before[-1]) + 1}: error: ")
+        assert excerpt == "    " + line
+        assert caret == "    " + "".join(c if c == "\t" else "  " if c in "日本" else " " for c in before[-1]) + "^"
+        return message
+
     def checkpoint(self, case="llama", **changes):
         """A fresh copy of a tiny checkpoint, as the folder `model`."""
         return copy_checkpoint(case, self.folder / "model", **changes)

@@ -48,8 +48,8 @@ LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:" + "0" * 
         ({"intermediate_size": 97}, ["mlp.gate_proj.weight' should be [97, 64]; the checkpoint has [96, 64]"]),
         ({"tie_word_embeddings": False}, ["no tensor 'lm_head.weight' of shape [131, 64]"]),
         ({"attention_bias": True}, ["no tensor 'model.layers.0.self_attn.q_proj.bias' of shape [64]"]),
-        ({"num_hidden_layers": 3}, ["no tensor 'model.layers.2.input_layernorm.weight'"]),
-        ({"num_hidden_layers": 1}, ["tensor 'model.layers.1.input_layernorm.weight' [64] or 8 more"]),
+        ({"num_hidden_layers": 3}, ["the schedule has 3 layers, but the checkpoint has 2"]),
+        ({"num_hidden_layers": 1}, ["the schedule ends after 1 layer, but the checkpoint has 2"]),
     ],
 )
 def test_config_that_is_refused(compiler, changes, phrases):

@@ -52,7 +52,7 @@ def test_check_knows_a_gpus_memory(ingot, simulator):
 
 def test_check_finds_what_a_build_would(ingot, tmp_path):
     checkpoint = copy_checkpoint("llama", tmp_path / "model", num_hidden_layers=1)
-    run(ingot, "check", checkpoint, "--target", "cpu").failed("nothing in the model uses")
+    run(ingot, "check", checkpoint, "--target", "cpu").failed("the schedule ends after 1 layer")
 
 
 @pytest.mark.parametrize("case", ["bamba", "gpt2", "nemotron-h-legacy", "zamba2"])

@@ -6,15 +6,9 @@ HEAD = "checkpoint: model\n"
 MODEL = 'model: |\n  x = embedding("model.embed_tokens", 131, 64)\n'
 
 
-def assert_points(compiler, marked, *phrases, line_end="\n", start=""):
-    before = marked[: marked.index("§")].split("\n")
-    line = marked.replace("§", "").split("\n")[len(before) - 1]
+def assert_points(compiler, marked, *phrases, **options):
     compiler.checkpoint()
-    spec = compiler.write(start + marked.replace("§", "").replace("\n", line_end))
-    message, excerpt, caret = compiler.build(spec).failed(*phrases).err.split("\n")[:3]
-    assert message.startswith(f"spec.yaml:{len(before)}:{len(before[-1]) + 1}: error: ")
-    assert excerpt == "    " + line
-    assert caret == "    " + "".join(c if c == "\t" else "  " if c in "日本" else " " for c in before[-1]) + "^"
+    compiler.assert_points(marked, *phrases, **options)
 
 
 @pytest.mark.parametrize(

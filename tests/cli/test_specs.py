@@ -119,13 +119,6 @@ def test_ignore(compiler, plain):
     assert compiler.image(compiler.write(HEAD + "ignore: vision.*")) == plain
 
 
-def test_schedule_must_agree_with_the_checkpoint(compiler):
-    plain = compiler.image(compiler.checkpoint("bamba"))
-    assert compiler.image(compiler.write(HEAD + "schedule: mamba, attention, mamba")) == plain
-    compiler.build(compiler.write(HEAD + "schedule: mamba * 3")).failed("no tensor 'model.layers.1.mamba.")
-    compiler.build(compiler.write(HEAD + "schedule: mamba, attention")).failed("uses", "'model.layers.2.")
-
-
 @pytest.mark.parametrize(
     "saved",
     [
