@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../docs/spec.schema.json
 # Bamba-9B for an H100, with room for long documents.
 #
 #     ingot build examples/bamba-9b.yaml -o bamba

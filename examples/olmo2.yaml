@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../docs/spec.schema.json
 # OLMo 2, a family that ingot does not ship. docs/new-family.md explains each part.
 extends: llama
 checkpoint: hf:allenai/OLMo-2-0425-1B

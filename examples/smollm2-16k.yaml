@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../docs/spec.schema.json
 # SmolLM2 stretched to twice the context that it was trained on, by slowing rope's long waves as Llama 3.1 does.
 #
 #     ingot build examples/smollm2-16k.yaml -o smol

@@ -1,6 +1,6 @@
-// The files that ingot carries inside itself, so that it works wherever it is copied: models/, templates/, the headers
-// that generated code includes, and under lib/ the archives that an executable links. cmake/embed.cmake makes the
-// table.
+// The files that ingot carries inside itself, so that it works wherever it is copied: models/, the schema of specs,
+// templates/, the headers that generated code includes, and under lib/ the archives that an executable links.
+// cmake/embed.cmake makes the table.
 #pragma once
 
 #include <stddef.h>

@@ -16,3 +16,4 @@ typedef struct BuildOptions {
 void command_build(Arena *arena, const BuildOptions *options);
 void command_check(Arena *arena, const BuildOptions *options);
 void command_init(Arena *arena, const BuildOptions *options);
+void command_schema(void);

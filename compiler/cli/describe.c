@@ -1,8 +1,12 @@
-// `ingot check` summarizes what a build would make, and `ingot init` prints a spec to start from.
+// `ingot check` summarizes what a build would make, `ingot init` prints a spec to start from, and `ingot schema` what
+// lets an editor complete it.
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "compiler/base/embedded.h"
 #include "compiler/cli/compilation.h"
+
+#define SCHEMA_NAME "spec.schema.json"
 
 // In the layer language: "mamba * 9, attention, mamba * 8".
 static const char *schedule_text(Arena *arena, StringList layers) {
@@ -68,6 +72,8 @@ void command_init(Arena *arena, const BuildOptions *options) {
     if (compilation.spec->file) fatal("%s is a spec already; init takes a checkpoint", options->source);
     compilation_plan(&compilation, NULL, NULL);
     const ModelPlan *facts = &compilation.source.facts;
+    puts("# yaml-language-server: $schema=" SCHEMA_NAME
+         "\n# For an editor to complete keys, run beside this file: ingot schema > " SCHEMA_NAME);
     printf("# Compile this with: ingot build THIS_FILE -o model\nextends: %s\n", facts->family);
     print_quoted("checkpoint", options->source);
     printf(" # a path is relative to this file\ntargets: [%s]\ncontext: %d # the most tokens in a sequence\n",
@@ -77,4 +83,9 @@ void command_init(Arena *arena, const BuildOptions *options) {
            schedule_text(arena, compilation.graph->layers));
     printf("# Values to use in place of config.json's:\n# config: {vocab_size: %d}\n", facts->vocabulary);
     compilation_end(&compilation);
+}
+
+void command_schema(void) {
+    for (const EmbeddedFile *file = embedded_files; file->path; file++)
+        if (text_ends_with(file->path, SCHEMA_NAME)) fputs(file->bytes, stdout);
 }

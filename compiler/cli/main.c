@@ -11,6 +11,11 @@ static int wrong_usage(const char *problem) {
     return EXIT_USAGE;
 }
 
+static int finish_output(void) {
+    if (fflush(stdout) != 0 || ferror(stdout)) fatal("cannot write the output: %s", strerror(errno));
+    return 0;
+}
+
 static int run(Arena *arena, int argc, char **argv) {
     BuildOptions options = {0};
     Words targets = {NEW_ARRAY(arena, const char *, argc), 0};
@@ -43,13 +48,20 @@ static int run(Arena *arena, int argc, char **argv) {
         puts("ingot compiles a language model into one executable.\n\n"
              "usage: ingot build SOURCE -o FILE [flags]\n"
              "       ingot check SOURCE [flags]    validate and summarize, compiling nothing\n"
-             "       ingot init SOURCE [flags]     print a spec for a checkpoint\n\n"
+             "       ingot init SOURCE [flags]     print a spec for a checkpoint\n"
+             "       ingot schema                  print the JSON Schema of specs, for editors\n\n"
              "SOURCE is a spec (YAML), a checkpoint folder, or hf:OWNER/NAME. The CPU is always a target.\n");
         flags_print_help(flags, stdout);
         return 0;
     }
     if (!words.count) return wrong_usage("no command");
     const char *name = words.items[0];
+    if (text_equal(name, "schema")) {
+        if (words.count > 1 || options.output)
+            return wrong_usage("schema takes no SOURCE, and prints to standard output");
+        command_schema();
+        return finish_output();
+    }
     void (*command)(Arena *, const BuildOptions *) = text_equal(name, "build")   ? command_build
                                                      : text_equal(name, "check") ? command_check
                                                      : text_equal(name, "init")  ? command_init
@@ -65,8 +77,7 @@ static int run(Arena *arena, int argc, char **argv) {
     options.source = words.items[1];
     options.fuse = !no_fuse;
     command(arena, &options);
-    if (fflush(stdout) != 0 || ferror(stdout)) fatal("cannot write the output: %s", strerror(errno));
-    return 0;
+    return finish_output();
 }
 
 int main(int argc, char **argv) {
