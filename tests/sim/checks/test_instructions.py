@@ -252,3 +252,34 @@ def test_every_f16_and_the_ties_between(gpu):
     values = np.concatenate([ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
     narrow = execute(gpu, "cvt.rn.f16.f32 d16, a32", 16, [(bits, 0, 0) for bits in values.view(np.uint32)])
     np.testing.assert_array_equal(np.uint16(narrow).view(np.float16), values.astype(np.float16))
+
+
+def nearest(exact, kind):
+    """The bits of the 16-bit float nearest to a fraction that is not zero, with ties to even."""
+    fraction_bits, lowest_exponent, infinity = {"f16": (10, -14, 0x7C00), "bf16": (7, -126, 0x7F80)}[kind]
+    exponent = max(abs(exact).numerator.bit_length() - exact.denominator.bit_length(), lowest_exponent)
+    steps = round(abs(exact) / Fraction(2) ** (exponent - fraction_bits))
+    return min((exponent - lowest_exponent << fraction_bits) + steps, infinity) | (exact < 0) << 15
+
+
+@pytest.mark.parametrize("kind", ["f16", "bf16"])
+@np.errstate(all="ignore")
+def test_paired_fma_rounds_once_and_keeps_subnormals(gpu, kind):
+    one, largest = encode(1.0, kind), encode(math.inf, kind) - 1
+    random = np.random.default_rng(6)
+    triples = [
+        *itertools.product([0, 0x8000, 1, one, largest, largest + 1, largest + 0x8001, 0x7FFF], repeat=3),
+        # A subnormal times a large number, as when a kernel widens an 8-bit float.
+        *itertools.product(range(1, 128), [largest, encode(256.0, kind)], [0x8000, 3]),
+        # Every other product is a tie, which an addend too small for f32 to keep must still break.
+        *itertools.product(range(one + 0x1000, one + 0x1040), [encode(1.5, kind)], [0, 1, 0x8001]),
+        *random.integers(1 << 16, size=(2048, 3)).tolist(),
+    ]
+    pairs = np.array(triples, np.uint16).reshape(-1, 2, 3).transpose(0, 2, 1).copy().view(np.uint32)[..., 0]
+    results = np.uint32(execute(gpu, f"fma.rn.{kind}x2 d32, a32, b32, c32", 32, pairs)).view(np.uint16)
+    for triple, bits in zip(triples, results.tolist(), strict=True):
+        a, b, c = (decode(x, kind) for x in triple)
+        if exact := exactly(lambda x, y, z: x * y + z, a, b, c):
+            assert bits == nearest(exact, kind), (a, b, c)
+        else:
+            assert bits == (0x7FFF if math.isnan(a * b + c) else encode(a * b + c, kind)), (a, b, c)

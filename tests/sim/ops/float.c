@@ -19,6 +19,16 @@ static inline s32 pick(s32 a, s32 b, bool prefer_a) {
     return b_is_nan | (prefer_a & !a_is_nan) ? a : b;
 }
 
+// a * b + c, cut to f32 with the last bit set if anything was lost, so that rounding it to a 16-bit format gives what
+// rounding the exact value would. The product is exact in f64, and the two-sum algorithm finds what the addition drops.
+static inline u32 fma_rounded_to_odd(f64 a, f64 b, f64 c) {
+    f64 product = a * b, sum = product + c, c_kept = sum - product;
+    f32 nearest = sum;
+    f64 lost = (sum - nearest) + ((product - (sum - c_kept)) + (c - c_kept)); // a NaN unless the sum is finite
+    f64 outward = sum < 0 ? -lost : lost;
+    return (bits_of_f32(nearest) - (outward < 0)) | (outward < 0) | (outward > 0);
+}
+
 // clang-format off
 #define BOTH_WIDTHS(name, expression)                                                                                  \
     LOCAL_LANEWISE(name##_f32, f32, f32, expression)                                                                   \
@@ -31,6 +41,7 @@ BOTH_WIDTHS(divide, a / b)
 BOTH_WIDTHS(reciprocal, 1 / a)
 BOTH_WIDTHS(negate, -a)
 LOCAL_LANEWISE(fma_f32, f32, f32, fmaf(a, b, c))
+LOCAL_LANEWISE(fma_for_half, u32, f32, fma_rounded_to_odd(a, b, c))
 LOCAL_LANEWISE(fma_f64, f64, f64, fma(a, b, c))
 LOCAL_LANEWISE(abs_f32, f32, f32, fabsf(a))
 LOCAL_LANEWISE(abs_f64, f64, f64, fabs(a))
@@ -107,6 +118,7 @@ void round_last_op(Decoder *decoder, Rounding rounding) {
 
 typedef struct Arithmetic {
     const Row *row;
+    Handler *f32_handler;
     Rounding rounding;
     bool flushes, saturates, rectifies;
 } Arithmetic;
@@ -114,7 +126,7 @@ typedef struct Arithmetic {
 static Value compute_f32(Decoder *decoder, const Arithmetic *how, Value *inputs) {
     for (int i = 0; how->flushes && i < how->row->input_count; i++)
         inputs[i] = COMPUTE(decoder, flush_subnormal, F32, inputs[i]);
-    Value result = compute(decoder, how->row->f32_handler, F32, how->row->input_count, inputs);
+    Value result = compute(decoder, how->f32_handler, F32, how->row->input_count, inputs);
     round_last_op(decoder, how->rounding);
     if (how->flushes) result = COMPUTE(decoder, flush_subnormal, F32, result);
     if (how->saturates) result = COMPUTE(decoder, saturate, F32, result);
@@ -131,13 +143,13 @@ static Value compute_half(Decoder *decoder, const Arithmetic *how, Type type, co
 }
 
 static void decode_row(Decoder *decoder, const Row *row, Type type) {
-    Arithmetic how = {row, take_rounding(decoder), .flushes = take(decoder, "ftz")};
+    Handler *handler = is_half(type) && row->f32_handler == fma_f32 ? fma_for_half : row->f32_handler;
+    Arithmetic how = {row, handler, take_rounding(decoder), .flushes = take(decoder, "ftz")};
     how.saturates = type != F64 && take(decoder, "sat");
     how.rectifies = is_half(type) && take(decoder, "relu");
     TAKE_ONE_OF(decoder, "approx", "full");
     if (type == TF32 || (is_half(type) && how.rounding) || (is_half(type) && !is_bfloat(type) && how.flushes))
         refuse_form(decoder);
-    Handler *handler = row->f32_handler;
     if (is_bfloat(type) && (handler == add_f32 || handler == subtract_f32 || handler == multiply_f32))
         require_arch(decoder, 90);
 
