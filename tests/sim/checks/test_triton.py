@@ -2,11 +2,14 @@
 
 import numpy as np
 import pytest
+import torch
 import triton
 import triton.language as tl
-from gpu import from_bf16, to_bf16
+from gpu import CudaError, from_bf16, to_bf16
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
+
+FP8_PRODUCT = "mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32"
 
 
 @triton.jit
@@ -45,11 +48,11 @@ def attention(q, k, v, out):
     tl.store(out + tile, mixed.to(tl.float16))
 
 
-def run(gpu, function, types, grid, *arguments, uses, **constants):
+def run(gpu, function, types, grid, *arguments, uses, capability=80, **constants):
     signature = dict(zip(function.arg_names, types + ["constexpr"] * len(constants), strict=True))
     aligned = {(i,): [["tt.divisibility", 16]] for i, kind in enumerate(types) if kind.startswith("*")}
-    source = ASTSource(function, signature, constants, aligned)
-    kernel = triton.compile(source, target=GPUTarget("cuda", 80, 32), options={"num_warps": 4, "num_stages": 3})
+    source, target = ASTSource(function, signature, constants, aligned), GPUTarget("cuda", capability, 32)
+    kernel = triton.compile(source, target=target, options={"num_warps": 4, "num_stages": 3})
     for instruction in uses:
         assert instruction in kernel.asm["ptx"]
     gpu.load(kernel.asm["ptx"])
@@ -57,8 +60,15 @@ def run(gpu, function, types, grid, *arguments, uses, **constants):
     gpu.launch(function.__name__, grid, 128, *arguments, *scratch, shared_bytes=kernel.metadata.shared)
 
 
+def from_e4m3(codes):
+    return torch.from_numpy(codes).view(torch.float8_e4m3fn).double().numpy()
+
+
 def rounded(values, kind):
     """The values as the device holds them, and as numbers."""
+    if kind == "fp8e4nv":
+        codes = torch.from_numpy(values).to(torch.float8_e4m3fn).view(torch.uint8).numpy()
+        return codes, from_e4m3(codes)
     if kind == "bf16":
         return to_bf16(values), from_bf16(to_bf16(values))
     halves = values.astype(np.float16)  # tf32 holds these exactly too
@@ -72,6 +82,8 @@ def rounded(values, kind):
         ("bf16", False, ["m16n8k16.row.col.f32.bf16", "x4.shared"]),
         ("fp16", True, ["m16n8k16.row.col.f32.f16", "x4.trans"]),
         ("fp32", True, ["m16n8k8.row.col.f32.tf32"]),
+        ("fp8e4nv", True, [FP8_PRODUCT]),
+        ("fp8e4nv", False, [FP8_PRODUCT, "x4.shared"]),
     ],
 )
 def test_product(gpu, kind, b_by_rows, uses):
@@ -81,9 +93,35 @@ def test_product(gpu, kind, b_by_rows, uses):
     c = gpu.empty((rows, n))
     arguments = gpu.upload(a_bits), gpu.upload(b_bits if b_by_rows else b_bits.T), c, rows
     types = [f"*{kind}", f"*{kind}", "*fp32", "i32"]
-    run(gpu, product, types, (2, 2), *arguments, uses=["cp.async.cg", *uses], n=n, k=k, b_by_rows=b_by_rows)
+    constants = {"n": n, "k": k, "b_by_rows": b_by_rows}
+    capability = 89 if FP8_PRODUCT in uses else 80
+    run(gpu, product, types, (2, 2), *arguments, uses=["cp.async.cg", *uses], capability=capability, **constants)
     # Products are exact, so only 256 additions in f32, of sums up to about 64, round.
     np.testing.assert_allclose(gpu.download(c), a.astype(np.float64) @ b.astype(np.float64), rtol=0, atol=1e-4)
+
+
+def fp8_outer_product(gpu):
+    """Every code times every code. The other 31 terms of each sum are zero."""
+    codes = np.zeros((256, 32), np.uint8)
+    codes[:, 21] = np.arange(256)
+    c = gpu.empty((256, 256))
+    arguments = gpu.upload(codes), gpu.upload(codes), c, 256
+    types = ["*fp8e4nv", "*fp8e4nv", "*fp32", "i32"]
+    run(gpu, product, types, (4, 4), *arguments, uses=[FP8_PRODUCT], capability=89, n=256, k=32, b_by_rows=False)
+    return gpu.download(c)
+
+
+def test_every_fp8_code(gpu):
+    values = from_e4m3(np.arange(256, dtype=np.uint8))
+    np.testing.assert_array_equal(fp8_outer_product(gpu), np.outer(values, values))
+
+
+def test_fp8_product_needs_sm_89(gpu, capfd):
+    load = gpu.load
+    gpu.load = lambda ptx: load(ptx.replace(".target sm_89", ".target sm_86"))
+    with pytest.raises(CudaError, match="INVALID_PTX"):
+        fp8_outer_product(gpu)
+    assert "needs sm_89, and the module is for sm_86" in capfd.readouterr().err
 
 
 def test_softmax(gpu):

@@ -162,7 +162,7 @@ static Value convert(Decoder *decoder, Type from, Type to) {
 bool decode_convert(Decoder *decoder) {
     if (!take_opcode(decoder, "cvt")) return false;
     Type to = decoder->types[0], from = decoder->types[1];
-    if (to <= PRED || from <= PRED || decoder->types[2]) refuse_form(decoder);
+    if (to <= PRED || to == E4M3 || from <= PRED || decoder->types[2]) refuse_form(decoder);
     if (to == BF16 && from != F32) require_arch(decoder, 90);
     Value target = take_output(decoder, to);
     assign(decoder, target, convert(decoder, from, to));

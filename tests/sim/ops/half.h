@@ -1,4 +1,4 @@
-// The 16-bit float formats, without branches so that loops over lanes vectorize. Upper bits of an argument are ignored.
+// The narrow float formats, without branches so that loops over lanes vectorize. Upper bits of an argument are ignored.
 #pragma once
 
 #include "tests/sim/support.h"
@@ -14,6 +14,14 @@ static inline f32 from_f16(u32 bits) {
     u32 rebiased = (magnitude << 13) + ((exponent == F16_INFINITY ? 255 - 31 : 127 - 15) << 23);
     u32 subnormal = bits_of_f32((f32)(s32)magnitude * 0x1p-24f);
     return f32_from_bits((exponent ? rebiased : subnormal) | (bits & HALF_SIGN) << 16);
+}
+
+// The format has no infinities, and one NaN of each sign.
+static inline f32 from_e4m3(u32 bits) {
+    u32 magnitude = bits & 0x7f;
+    u32 rebiased = magnitude == 0x7f ? INT32_MAX : (magnitude << 20) + ((127 - 7) << 23);
+    u32 subnormal = bits_of_f32((f32)(s32)magnitude * 0x1p-9f);
+    return f32_from_bits((bits & 0x78 ? rebiased : subnormal) | (bits & 0x80) << 24);
 }
 
 // Both round to the nearest, and ties to even.

@@ -1,8 +1,8 @@
 // Warp-wide matrix instructions: ldmatrix, movmatrix and mma.
 //
 // Fragments are built from 8x8 tiles of 16-bit elements. Lane 4g + t holds row g, columns 2t and 2t + 1, so a register
-// read lane by lane is the tile in row-major order. A tile of tf32 is 8x4, and one of f32 takes two registers: the even
-// columns and the odd ones.
+// read lane by lane is the tile in row-major order. A tile of e4m3 is 8x16, one of tf32 is 8x4, and one of f32 takes
+// two registers: the even columns and the odd ones.
 #include <immintrin.h>
 
 #include "tests/sim/ops/half.h"
@@ -81,12 +81,17 @@ ALWAYS_INLINE Vector repeat_quad(const f32 *quad) {
 #endif
 }
 
-// Widens the lower or upper element of each lane.
-ALWAYS_INLINE void widen_tile(f32 *restrict wide, const u32 *tile, Type type, int upper) {
+ALWAYS_INLINE int elements_in_lane(Type type) {
+    return type == TF32 ? 1 : type == E4M3 ? 4 : 2;
+}
+
+// Widens one element of each lane, counting from the low bits.
+ALWAYS_INLINE void widen_tile(f32 *restrict wide, const u32 *tile, Type type, int element) {
     for (int lane = 0; lane < LANES; lane++)
         wide[lane] = type == TF32   ? f32_from_bits(tile[lane] & ~0x1fffu)
-                     : type == BF16 ? from_bf16(tile[lane] >> 16 * upper)
-                                    : from_f16(tile[lane] >> 16 * upper);
+                     : type == E4M3 ? from_e4m3(tile[lane] >> 8 * element)
+                     : type == BF16 ? from_bf16(tile[lane] >> 16 * element)
+                                    : from_f16(tile[lane] >> 16 * element);
 }
 
 // Lane 4n + k of B goes to [n % 2][k][n / 2]: a quad is then the columns that a quad of sums needs.
@@ -117,10 +122,10 @@ ALWAYS_INLINE void multiply(Warp *warp, const Op *op, Mask lanes, Type type, int
     for (int tile = 0; tile < depth; tile++) {
         u32 columns[LANES];
         group_columns(columns, operand_of(warp, op, first_b + tile)->u32);
-        for (int upper = 0; upper < (type == TF32 ? 1 : 2); upper++) {
-            widen_tile((f32 *)a[0], operand_of(warp, op, first_a + 2 * tile)->u32, type, upper);
-            widen_tile((f32 *)a[1], operand_of(warp, op, first_a + 2 * tile + 1)->u32, type, upper);
-            widen_tile((f32 *)b, columns, type, upper);
+        for (int element = 0; element < elements_in_lane(type); element++) {
+            widen_tile((f32 *)a[0], operand_of(warp, op, first_a + 2 * tile)->u32, type, element);
+            widen_tile((f32 *)a[1], operand_of(warp, op, first_a + 2 * tile + 1)->u32, type, element);
+            widen_tile((f32 *)b, columns, type, element);
             accumulate(sums, a, (const f32 *)b);
         }
     }
@@ -133,7 +138,8 @@ ALWAYS_INLINE void multiply(Warp *warp, const Op *op, Mask lanes, Type type, int
 #define EACH_PRODUCT(X)                                                                                                \
     X(m16n8k16, BF16, 2) X(m16n8k8, BF16, 1)                                                                           \
     X(m16n8k16, F16, 2)  X(m16n8k8, F16, 1)                                                                            \
-    X(m16n8k8, TF32, 2)  X(m16n8k4, TF32, 1)
+    X(m16n8k8, TF32, 2)  X(m16n8k4, TF32, 1)                                                                           \
+    X(m16n8k32, E4M3, 2)
 // clang-format on
 
 #define PRODUCT_HANDLER(shape, type, depth)                                                                            \
@@ -158,6 +164,7 @@ static void decode_mma(Decoder *decoder) {
     while (product < end && !(product->type == types[1] && take(decoder, product->shape))) product++;
     if (product == end || types[0] != F32 || types[2] != types[1] || types[3] != F32 || !take(decoder, "row.col"))
         refuse_form(decoder);
+    if (product->type == E4M3) require_arch(decoder, 89);
     Value operands[MAX_OPERANDS], *a = operands + 4, *b = a + 2 * product->depth, *c = b + product->depth;
     take_outputs(decoder, F32, operands, 4);
     take_inputs(decoder, B32, a, 2 * product->depth);

@@ -7,6 +7,7 @@
 typedef enum Type {
     NO_TYPE, PRED,
     B8, B16, B32, B64, U8, U16, U32, U64, S8, S16, S32, S64,
+    E4M3, // only mma takes it, so it counts as neither an integer nor a float
     F16, BF16, F16X2, BF16X2, TF32, F32, F64,
     TYPE_COUNT
 } Type;
