@@ -18,6 +18,19 @@ Counters *counters_for(const char *kernel_name) {
     return counters;
 }
 
+static AllocationReads *reads_of(Counters *counters, const Allocation *allocation) {
+    for (size_t i = 0; i < counters->reads.count; i++)
+        if (counters->reads.items[i].serial == allocation->serial) return &counters->reads.items[i];
+    AllocationReads *reads = APPEND(counters->reads);
+    *reads = (AllocationReads){.serial = allocation->serial, .allocation_bytes = allocation->size};
+    return reads;
+}
+
+void counters_add_read(Counters *counters, const Allocation *allocation, u32 bytes) {
+    counters->global_bytes_read += bytes;
+    reads_of(counters, allocation)->bytes_read += bytes;
+}
+
 void counters_add_graph_launch(void) {
     graph_launches++;
 }
@@ -28,7 +41,13 @@ static void write_kernel(FILE *file, const Counters *counters) {
     fprintf(file, "    \"%s\": {\"max_grid\": [%u, %u, %u]", counters->kernel_name, grid[0], grid[1], grid[2]);
 #define WRITE_COUNTER(name) fprintf(file, ", \"" #name "\": %" PRIu64, counters->name);
     KERNEL_COUNTERS(WRITE_COUNTER)
-    fputc('}', file);
+    fputs(", \"reads\": [", file);
+    for (size_t i = 0; i < counters->reads.count; i++) {
+        const AllocationReads *reads = &counters->reads.items[i];
+        fprintf(file, "%s{\"allocation\": %" PRIu64 ", \"allocation_bytes\": %" PRIu64 ", \"bytes_read\": %" PRIu64 "}",
+                i ? ", " : "", reads->serial, reads->allocation_bytes, reads->bytes_read);
+    }
+    fputs("]}", file);
 }
 
 static bool write_counters(const char *path) {
@@ -53,6 +72,7 @@ __attribute__((destructor)) static void finish_counters(void) {
         fprintf(stderr, "ingot-sim: cannot write %s: %s\n", settings.counters_path, strerror(errno));
     for (size_t i = 0; i < kernels.count; i++) {
         free(kernels.items[i]->kernel_name);
+        free(kernels.items[i]->reads.items);
         free(kernels.items[i]);
     }
     free(kernels.items);

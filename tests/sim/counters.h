@@ -1,7 +1,7 @@
 // What ran, counted by kernel name and written as JSON when the library is unloaded.
 #pragma once
 
-#include "tests/sim/support.h"
+#include "tests/sim/memory/heap.h"
 
 // A request is one warp's execution of one memory instruction.
 #define KERNEL_COUNTERS(X)                                                                                             \
@@ -17,15 +17,22 @@
     X(matrix_instructions)                                                                                             \
     X(atomics)
 
+// One allocation's share of global_bytes_read.
+typedef struct AllocationReads {
+    u64 serial, allocation_bytes, bytes_read;
+} AllocationReads;
+
 typedef struct Counters {
     char *kernel_name;
     u32 max_grid[3];
 #define DECLARE_COUNTER(name) u64 name;
     KERNEL_COUNTERS(DECLARE_COUNTER)
 #undef DECLARE_COUNTER
+    ARRAY(AllocationReads) reads;
 } Counters;
 
 // The counters outlive the module, and kernels of one name share them.
 Counters *counters_for(const char *kernel_name);
 
+void counters_add_read(Counters *counters, const Allocation *allocation, u32 bytes);
 void counters_add_graph_launch(void);

@@ -8,6 +8,10 @@ KERNEL add_one(const int *in, int *out) {
     out[threadIdx.x] = in[threadIdx.x] + 1;
 }
 
+KERNEL gather(const int *const *arrays, int *out) {
+    out[threadIdx.x] = arrays[threadIdx.x][threadIdx.x];
+}
+
 KERNEL __launch_bounds__(64) bounded() {}
 
 KERNEL coordinates(int *out) {
@@ -129,6 +133,19 @@ KERNEL zero_fill(const int4 *in, int4 *out) {
                  "l"(in + threadIdx.x), "r"(threadIdx.x % 17)
                  : "memory");
     out[threadIdx.x] = stage[threadIdx.x];
+}
+
+// Stores the low byte of each value, to shared memory and to the second byte of a word of global memory.
+KERNEL narrow_accesses(const int *in, int (*out)[32]) {
+    __shared__ unsigned short pairs[16];
+    unsigned lane = threadIdx.x, base = __cvta_generic_to_shared(pairs), byte, pair;
+    asm volatile("st.shared.u8 [%0], %1;" ::"r"(base + lane), "r"(in[lane]) : "memory");
+    __syncwarp();
+    asm volatile("ld.shared.u8 %0, [%1];" : "=r"(byte) : "r"(base + 31 - lane) : "memory");
+    asm volatile("ld.shared.u16 %0, [%1];" : "=r"(pair) : "r"(base + lane / 2 * 2) : "memory");
+    out[0][lane] = byte;
+    out[1][lane] = pair;
+    asm volatile("st.global.u8 [%0 + 1], %1;" ::"l"(__cvta_generic_to_global(&out[2][lane])), "r"(in[lane]) : "memory");
 }
 
 // c[16][8] = a[16][8] b[8][8] in bf16, through the forms of ldmatrix and mma that Triton does not choose.

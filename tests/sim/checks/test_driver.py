@@ -7,6 +7,7 @@ import subprocess
 import sys
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 from pathlib import Path
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -252,7 +253,31 @@ def test_traffic_counters(count, stride, distinct_bytes, sectors, conflicts):
         "bank_conflicts": 6 * conflicts,
         "matrix_instructions": 0,
         "atomics": 0,
+        "reads": [{"allocation": ANY, "allocation_bytes": zeros.nbytes, "bytes_read": 6 * distinct_bytes}],
     }
+
+
+def test_reads_are_counted_by_allocation(count):
+    def work(gpu):
+        small, twin, large = (gpu.upload(np.zeros(words, np.int32)) for words in (32, 32, 128))
+        out = gpu.empty(128)
+        for source in (small, large, small, twin):
+            gpu.launch("add_one", 1, 32, source, out)
+        gpu.launch("zero_fill", 1, 32, large, out)
+        gpu.launch(
+            "gather", 1, 32, gpu.upload(np.uint64([small.address] * 16 + [large.address, twin.address] * 8)), out
+        )
+
+    kernels = count(work)["kernels"]
+    reads = {name: [(r["allocation_bytes"], r["bytes_read"]) for r in kernels[name]["reads"]] for name in kernels}
+    assert reads == {
+        "add_one": [(128, 256), (512, 128), (128, 128)],
+        "zero_fill": [(512, (LANES % 17).sum())],
+        "gather": [(256, 256), (128, 64), (512, 32), (128, 32)],  # its second load spans three allocations
+    }
+    small, large, twin = (r["allocation"] for r in kernels["add_one"]["reads"])
+    assert (twin, large) == (small + 1, small + 2)
+    assert kernels["zero_fill"]["reads"][0]["allocation"] == large
 
 
 def test_launch_counters(count):

@@ -49,6 +49,12 @@ def test_state_spaces_and_calls(run):
     assert_array_equal(run("state_spaces", settings, LANES, dtype=np.int64), expected)
 
 
+def test_narrow_accesses(run):
+    low = VALUES[:32].astype(np.uint8)
+    expected = [low[::-1], low.view(np.uint16).repeat(2), low.astype(np.int32) << 8]
+    assert_array_equal(run("narrow_accesses", VALUES, shape=(3, 32)), expected)
+
+
 def test_collectives(run):
     values = VALUES[:32]
     same_half = LANES[:, None] // 16 == LANES // 16

@@ -294,7 +294,6 @@ void global_load(Warp *warp, Request *request) {
 void global_load_partly(Warp *warp, Request *request, const u32 *counts) {
     Mask lanes = request->lanes, whole = 0;
     for (int lane = 0; lane < LANES; lane++) whole |= counts[lane] == request->bytes ? lane_bits[lane] : 0;
-    if (settings.counters_path) traffic_count_global(warp->block->counters, request, counts, TRAFFIC_READ);
     request->lanes &= whole;
     WITH_CONSTANT_BYTES(request->bytes, load, warp, request)
     EACH_LANE(lane, lanes & ~whole) {
@@ -307,6 +306,8 @@ void global_load_partly(Warp *warp, Request *request, const u32 *counts) {
         note_read(warp, span);
         memcpy(target, span.allocation->bytes + span.begin, counts[lane]);
     }
+    request->lanes = lanes;
+    if (settings.counters_path) traffic_count_global(warp->block->counters, request, counts, TRAFFIC_READ);
 }
 
 void global_store(Warp *warp, const Request *request) {

@@ -8,7 +8,7 @@
 
 Allocation allocations[MAX_ALLOCATIONS];
 
-static u64 bytes_in_use;
+static u64 bytes_in_use, last_serial;
 static u32 last_number; // numbers go round, so that a stale pointer stays invalid for as long as possible
 
 static u64 address_of(u32 number) {
@@ -35,7 +35,7 @@ u64 heap_allocate(u64 bytes) {
     madvise(memory, mapping_bytes(bytes), MADV_HUGEPAGE);
     u64 sectors = divide_up(bytes, SECTOR_BYTES);
     u32 *written = (u32 *)(memory + sectors * SECTOR_BYTES);
-    allocations[last_number] = (Allocation){bytes, memory, written, (History *)(written + sectors)};
+    allocations[last_number] = (Allocation){bytes, memory, written, (History *)(written + sectors), ++last_serial};
     bytes_in_use += bytes;
     return address_of(last_number);
 }

@@ -30,6 +30,7 @@ typedef struct Allocation {
     u8 *bytes;
     u32 *written;     // a mask a sector
     History *history; // one a sector
+    u64 serial;       // counts allocations from 1 and, unlike the number in an address, is never reused
 } Allocation;
 
 extern Allocation allocations[MAX_ALLOCATIONS];

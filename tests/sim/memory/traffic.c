@@ -7,7 +7,7 @@ enum { BANKS = 32, BANK_BYTES = 4 };
 // Bytes and sectors that several lanes share count once.
 void traffic_count_global(Counters *counters, const Request *request, const u32 *counts, Traffic traffic) {
     u64 sectors[LANES], highest = 0;
-    u32 masks[LANES], bytes = 0;
+    u32 masks[LANES];
     int sector_count = 0;
     EACH_LANE(lane, request->lanes) {
         u32 lane_bytes = counts ? min_of(counts[lane], request->bytes) : request->bytes;
@@ -23,11 +23,13 @@ void traffic_count_global(Counters *counters, const Request *request, const u32 
         }
         masks[i] |= ((1u << lane_bytes) - 1) << request->addresses[lane] % SECTOR_BYTES;
     }
-    for (int i = 0; i < sector_count; i++) bytes += __builtin_popcount(masks[i]);
+    for (int i = 0; i < sector_count; i++) {
+        u32 bytes = __builtin_popcount(masks[i]);
+        if (traffic & TRAFFIC_READ) counters_add_read(counters, heap_find(sectors[i] * SECTOR_BYTES, 1), bytes);
+        if (traffic & TRAFFIC_WRITE) counters->global_bytes_written += bytes;
+    }
     counters->global_requests += sector_count > 0;
     counters->global_sectors += sector_count;
-    if (traffic & TRAFFIC_READ) counters->global_bytes_read += bytes;
-    if (traffic & TRAFFIC_WRITE) counters->global_bytes_written += bytes;
 }
 
 // The passes beyond the first that `lanes` need: different words of one bank take one each. Accesses are aligned, so
