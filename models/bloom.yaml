@@ -28,6 +28,7 @@ layers:
     x = residual(x, h) + linear(attended, "self_attention.dense", hidden, bias=true)
     h = layer_norm(x, "post_attention_layernorm", eps)
     inner = gelu_tanh(linear(h, "mlp.dense_h_to_4h", 4 * hidden, bias=true))
+    inner = inner / (weight("mlp.gelu_impl.scales", 4 * hidden, optional=true) ?? 1) # AWQ's
     residual(x, h) + linear(inner, "mlp.dense_4h_to_h", hidden, bias=true)
 
 schedule: block * (config.num_hidden_layers ?? config.n_layer)

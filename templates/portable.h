@@ -3,6 +3,22 @@
 
 #ifdef __CUDACC__
 #define INLINE static __device__ __forceinline__
+#define CONSTEXPR INLINE constexpr
 #else
 #define INLINE static inline __attribute__((always_inline))
+#define CONSTEXPR INLINE
+#include <stdbool.h>
+#include <string.h>
 #endif
+
+INLINE unsigned bits_of_float(float value) {
+    unsigned word;
+    memcpy(&word, &value, sizeof word);
+    return word;
+}
+
+INLINE float float_of_bits(unsigned word) {
+    float value;
+    memcpy(&value, &word, sizeof value);
+    return value;
+}

@@ -1,7 +1,7 @@
 // Random numbers as pure functions, so that every device, thread count and batch draws the same ones.
 #pragma once
 
-#include "templates/portable.h"
+#include "templates/layout.h"
 
 // SplitMix64's output function over a key and a counter.
 INLINE unsigned long long random_bits(unsigned long long key, unsigned long long counter) {
@@ -31,4 +31,17 @@ INLINE float synthetic_scale(int columns) {
 // Exact in every dtype, and 0 on average.
 INLINE float synthetic_weight(unsigned long long octet, int i, float scale) {
     return ((float)(int)(octet >> 8 * i & 255) - 127.5f) * scale;
+}
+
+// A synthetic matrix of codes is drawn as the words that an image would hold. Its scales are bf16 or float32, and their
+// signs vary, so that the weights are 0 on average.
+INLINE unsigned synthetic_word(Layout layout, float scale, int matrix, int panel, int word) {
+    unsigned drawn = (unsigned)synthetic_octet(matrix, panel, word);
+    int byte = 4 * word % group_bytes(layout);
+    if (byte >= header_bytes(layout)) return layout.format == E4M3 ? (drawn & 0x9f9f9f9f) | 0x20202020 : drawn;
+    if (byte >= PANEL_ROWS * format_bytes(layout.scale_format))
+        return (drawn & 0x01010101) + (format_zero(layout.format) - 1) * 0x01010101u;
+    float smaller_codes = layout.format == INT8 ? 1 : layout.format == INT4 ? 16 : 64;
+    unsigned single = bits_of_float(scale * smaller_codes);
+    return layout.scale_format == F32 ? single | (drawn & 0x80000000) : single | single >> 16 | (drawn & 0x80008000);
 }

@@ -3,6 +3,7 @@
 #include "compiler/cli/compilation.h"
 #include "compiler/link/image_writer.h"
 #include "compiler/link/toolchain.h"
+#include "compiler/weights/matrix_writer.h"
 #include "runtime/base/numbers.h"
 #include "runtime/formats/image.h"
 
@@ -76,7 +77,7 @@ static size_t write_executable(const Compilation *build, ImageWriter *writer, co
     packing_write_constants(build->source.packing, image_writer_add, writer);
     if (!build->options->synthetic) {
         image_writer_start_section(writer, SECTION_MATRICES);
-        packing_write_matrices(build->source.packing, build->arena, image_writer_add, writer);
+        matrices_write(build->source.packing, build->arena, image_writer_add, writer);
     }
     return image_writer_commit(writer);
 }

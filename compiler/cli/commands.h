@@ -3,13 +3,14 @@
 
 #include <stdbool.h>
 
-#include "compiler/base/arena.h"
+#include "compiler/spec/precision.h"
 
 typedef struct BuildOptions {
     const char *source, *output;
     const char *targets;     // NULL if not given
     const char *emit_folder; // NULL if not given
     int context, batch;      // 0 if not given
+    PrecisionFlags precision;
     bool precise, fuse, synthetic;
 } BuildOptions;
 

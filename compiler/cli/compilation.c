@@ -15,6 +15,7 @@ static Spec *read_spec(Arena *arena, const char *source) {
     if (!text_starts_with(source, "hf:") && !file_exists(source))
         fatal("%s does not exist; a source is a spec, a checkpoint folder or hf:OWNER/NAME", source);
     bool is_checkpoint = text_starts_with(source, "hf:") || file_is_folder(source) || text_ends_with(source, ".json");
+    if (!is_checkpoint) checkpoint_refuse_gguf(arena, source);
     Spec *spec = is_checkpoint ? spec_new(arena) : spec_read(arena, source);
     if (is_checkpoint) spec->checkpoint = source;
     if (!spec->checkpoint)
@@ -62,6 +63,9 @@ static const char *model_name(Arena *arena, const char *checkpoint) {
 
 Compilation compilation_start(Arena *arena, const BuildOptions *options) {
     Compilation compilation = {arena, options, .spec = read_spec(arena, options->source)};
+    Precision *precision = &compilation.spec->precision;
+    precision_apply_flags(arena, precision, options->precision); // main has checked them
+    if (options->precise) precision->activations = ACTIVATIONS_FLOAT, precision->fp8_cache = false;
     compilation.targets = targets_choose(arena, options->targets, compilation.spec);
     return compilation;
 }
@@ -72,7 +76,9 @@ void compilation_plan(Compilation *compilation, StageSink *sink, void *context) 
     Spec *spec = compilation->spec;
     Checkpoint *checkpoint = compilation->checkpoint = open_checkpoint(arena, spec, options->synthetic);
     BuiltModel model = build_model(arena, spec, checkpoint);
-    CodeOptions code_options = {choose_context(compilation, model.context_limit), options->fuse, options->precise};
+    CodeOptions code_options = {choose_context(compilation, model.context_limit), options->fuse, options->precise,
+                                .integer_input = spec->precision.activations != ACTIVATIONS_FLOAT,
+                                .fp8_cache = spec->precision.fp8_cache};
     TokenIds end_tokens = checkpoint_end_tokens(checkpoint);
     checkpoint_check_all_used(checkpoint);
     read_tokenizer(compilation);

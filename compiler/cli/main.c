@@ -29,6 +29,14 @@ static int run(Arena *arena, int argc, char **argv) {
          .integer = &options.context, .least = 1, .most = INT_MAX},
         {"--batch", NULL, "N", "the sequences that the executable makes room for (default: 1)",
          .integer = &options.batch, .least = 1, .most = STEP_ROWS},
+        {"--quant", NULL, "FORMAT", "quantize the layers: int4-gN, int8-gN, fp8-tensor, fp8-channel, fp8-block",
+         .text = &options.precision.quant},
+        {"--quant-head", NULL, "FORMAT", "quantize the output head and the embedding",
+         .text = &options.precision.quant_head},
+        {"--activations", NULL, "KIND", "what quantized weights meet: auto (the default), float or fp8",
+         .text = &options.precision.activations},
+        {"--kv-cache", NULL, "KIND", "keys and values: auto (16 bits, the default) or fp8",
+         .text = &options.precision.kv_cache},
         {"--precise", .help = "keep the CPU's activations and caches in float32", .on = &options.precise},
         {"--no-fuse", .help = "give every operation its own kernel", .on = &no_fuse},
         {"--synthetic-weights", .help = "draw weights at load; SOURCE may then be a config's .json",
@@ -73,6 +81,7 @@ static int run(Arena *arena, int argc, char **argv) {
         return wrong_usage(arena_format(arena, "%s writes no files; it prints to standard output", name));
     if (targets.count) options.targets = text_join(arena, (StringList){targets.items, targets.count, 0}, ",");
     const char *problem = options.targets ? targets_check_flag(arena, options.targets) : NULL;
+    if (!problem) problem = precision_apply_flags(arena, &(Precision){0}, options.precision);
     if (problem) return wrong_usage(problem);
     options.source = words.items[1];
     options.fuse = !no_fuse;

@@ -9,9 +9,9 @@
 static const char *norm_field(const KernelWriter *writer) {
     const Node *norm = writer_norm(writer);
     if (!norm) return "";
-    return FORMAT(".norm = {%d, %d, %s, .centered = %d, $_norm_input}, ", norm->with.groups,
-                  norm->width / norm->with.groups, float_literal(writer->arena, norm->with.number),
-                  norm->with.centered);
+    return FORMAT(".norm = {%d, %d, %s, .centered = %d, .largest = %d, $_norm_input}, ", norm->with.groups,
+                  norm->width / norm->with.groups, float_literal(writer->arena, norm->with.number), norm->with.centered,
+                  norm->op == OP_LARGEST);
 }
 
 static const char *call_rows(KernelWriter *writer) {
@@ -20,15 +20,24 @@ static const char *call_rows(KernelWriter *writer) {
                   norm_field(writer));
 }
 
+// Layouts that differ only in their sizes share their loops.
+static const char *multiplier_name(Arena *arena, Layout layout) {
+    if (!format_is_quantized(layout.format)) return arena_format(arena, "multiply_%s", format_name(layout.format));
+    return arena_format(arena, "multiply_%s_%s%s", format_name(layout.format), format_name(layout.scale_format),
+                        layout.zeros ? "_zeros" : "");
+}
+
 static const char *call_product(KernelWriter *writer) {
     const Node *anchor = writer->kernel->anchor;
+    const Weight *weight = anchor->with.weight;
     const char *row_count = writer_row_count(writer);
-    return FORMAT("product(worker, &a, *a.%s, a.%s,\n"
-                  "            (Product){&multiply_%s, .columns = %d, .panels = %d, .run = %d,\n"
+    return FORMAT("product(worker, &a, *a.%s, (ProductWeights)%s,\n"
+                  "            (Product){&%s, %s, %s,\n"
+                  "                      .width = %d, .panels = %d, .run = %d,\n"
                   "                      %s.prologue = $_prologue, .epilogue = $_epilogue})",
-                  row_count, writer_matrix(writer, anchor), dtype_name(anchor->with.weight->dtype),
-                  anchor->with.weight->columns, product_pairs(anchor->product) / PANEL_PAIRS,
-                  kernel_run(writer->kernel), norm_field(writer));
+                  row_count, writer_product_weights(writer), multiplier_name(writer->arena, weight->layout),
+                  layout_literal(writer->arena, weight->layout), rounding_name(weight->rounding), weight->columns,
+                  product_pairs(anchor->product) / PANEL_PAIRS, kernel_run(writer->kernel), norm_field(writer));
 }
 
 static const char *call_convolve(KernelWriter *writer) {
@@ -78,20 +87,23 @@ static void write_entry(KernelWriter *writer) {
 }
 
 static void write_multipliers(Text *source, const Graph *graph) {
-    bool defined[DTYPE_BF16 + 1] = {0};
+    StringList defined = {0};
     FOR_EACH (node, graph->nodes) {
-        if (node->op != OP_LINEAR || defined[node->with.weight->dtype]) continue;
-        DType dtype = node->with.weight->dtype;
-        text_add(source, "DEFINE_MULTIPLIER(multiply_%s, %s);\n\n", dtype_name(dtype), format_name(dtype));
-        defined[dtype] = true;
+        if (node->op != OP_LINEAR) continue;
+        Layout layout = node->with.weight->layout;
+        const char *name = multiplier_name(graph->arena, layout);
+        if (text_is_among(name, defined)) continue;
+        PUSH(graph->arena, defined, name);
+        text_add(source, "DEFINE_MULTIPLIER(%s, %s, %s, %s);\n\n", name, format_name(layout.format),
+                 format_name(layout.scale_format), layout.zeros ? "true" : "false");
     }
 }
 
 DeviceCode *cpu_code(const Graph *graph, const Packing *packing, CodeOptions options) {
-    DType cache = options.precise ? DTYPE_F32 : packing->half_dtype;
+    Format cache = options.precise ? F32 : cache_format(packing, options);
     Program *program =
         program_fuse(graph, (Traits){"cpu", STEP_ROWS, options.fuse, .stages_input = true, .ordered_epilogues = true,
-                                     sizeof(float), dtype_bytes(cache), options.context});
+                                     sizeof(float), format_bytes(cache), options.context});
     program_plan_memory(program);
 
     DeviceCode *code = NEW(graph->arena, DeviceCode, .source = text_new(graph->arena));
@@ -100,8 +112,8 @@ DeviceCode *cpu_code(const Graph *graph, const Packing *packing, CodeOptions opt
              "// CPU kernels, written by ingot " INGOT_VERSION
              ". This is compiled once for each instruction set, with\n"
              "// KERNEL_TABLE naming that one's table.\n\n"
-             "#define PRECISE %d\n#define CACHE_FORMAT %s\n",
-             options.precise, format_name(cache));
+             "#define PRECISE %d\n#define INTEGER_INPUT %d\n#define CACHE_FORMAT %s\n",
+             options.precise, options.integer_input, format_name(cache));
     write_state_strides(source, program);
     text_add(source, "#include \"runtime/formats/plan.h\"\n#include \"templates/cpu/attend.h\"\n"
                      "#include \"templates/cpu/product.h\"\n#include \"templates/cpu/rows.h\"\n"

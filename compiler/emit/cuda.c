@@ -17,10 +17,20 @@ static void write_float(KernelWriter *writer, const char *name, float value) {
 static void write_norm(KernelWriter *writer) {
     const Node *norm = writer_norm(writer);
     write_integer(writer, "groups", norm ? norm->with.groups : 0);
+    if (writer->kernel->kind == KERNEL_ROWS) write_integer(writer, "largest", norm && norm->op == OP_LARGEST);
     if (!norm) return;
     write_integer(writer, "group_width", norm->width / norm->with.groups);
     write_float(writer, "eps", norm->with.number);
     write_integer(writer, "centered", norm->with.centered);
+}
+
+static void write_weight(KernelWriter *writer, const Weight *weight) {
+    text_add(&writer->text,
+             "    CONSTEXPR Layout layout() { return %s; }\n    static constexpr Rounding rounding = %s;\n",
+             layout_literal(writer->arena, weight->layout), rounding_name(weight->rounding));
+    if (!kernel_stages(writer->program, writer->kernel)) return;
+    write_integer(writer, "width", weight->columns);
+    write_integer(writer, "reordered", weight->column_order != NULL);
 }
 
 static void write_attention(KernelWriter *writer, const Node *attend) {
@@ -34,14 +44,15 @@ static void write_attention(KernelWriter *writer, const Node *attend) {
 // The struct that specializes a template: its constants, and the fused functions as static members.
 static void write_shape(KernelWriter *writer, const Tiling *tiling) {
     KernelKind kind = writer->kernel->kind;
-    bool stages = kind == KERNEL_PRODUCT && writer->program->traits.stages_input;
+    bool stages = kernel_stages(writer->program, writer->kernel), streams = stages && kind == KERNEL_PRODUCT;
     const char *functions = text_replace(writer->arena, writer->text.chars, "@", "");
     writer->text = text_new(writer->arena);
     text_add(&writer->text, "struct $_Shape {\n");
     write_integer(writer, "threads", tiling->launch.threads);
-    if (tiling->launch.shared_bytes) write_integer(writer, "shared_bytes", tiling->launch.shared_bytes);
-    if (stages) write_integer(writer, "shared_bytes_per_row", tiling->launch.shared_bytes_per_row);
+    if (tiling->launch.shared_bytes || streams) write_integer(writer, "shared_bytes", tiling->launch.shared_bytes);
+    if (streams) write_integer(writer, "shared_bytes_per_row", tiling->launch.shared_bytes_per_row);
     FOR_EACH (constant, tiling->constants) write_integer(writer, constant.name, constant.value);
+    if (writer->kernel->anchor->op == OP_LINEAR) write_weight(writer, writer->kernel->anchor->with.weight);
     if (kind == KERNEL_ATTEND) write_attention(writer, writer->kernel->anchor);
     if (kind == KERNEL_ROWS || stages) write_norm(writer);
     for (const char *line = functions; line[0] && line[1]; line += strcspn(line, "\n") + 1)
@@ -58,18 +69,30 @@ static const char *split_arguments(KernelWriter *writer) {
                   writer_argument(writer, "unsigned", "counters", (Address){REGION_COUNTERS, 0}));
 }
 
+static const char *product_arguments(KernelWriter *writer) {
+    const Kernel *kernel = writer->kernel, *preparation = kernel_preparation(writer->program, kernel);
+    const char *row_count = writer_row_count(writer);
+    if (kernel_stages(writer->program, kernel)) {
+        const char *weights = writer_product_weights(writer);
+        if (kernel->kind == KERNEL_PREPARE)
+            return FORMAT("a.%s, %s, a.%s", row_count, weights,
+                          writer_argument(writer, "char", "prepared", kernel->workspace));
+        const char *step = writer_step(writer);
+        return FORMAT("a.%s, a.%s, %s, %s", step, row_count, weights, split_arguments(writer));
+    }
+    const char *input = preparation
+                            ? FORMAT("a.%s", writer_argument(writer, "const char", "prepared", preparation->workspace))
+                            : writer_anchor_inputs(writer);
+    const char *matrix = writer_matrix(writer, kernel->anchor);
+    return FORMAT("a.%s, %s, a.%s, %s", row_count, input, matrix, split_arguments(writer));
+}
+
 // What the template takes after the struct of arguments.
 static const char *template_arguments(KernelWriter *writer) {
     const Node *anchor = writer->kernel->anchor;
     KernelKind kind = writer->kernel->kind;
     if (kind == KERNEL_ROWS) return FORMAT("a.%s", writer_row_count(writer));
-    if (kind == KERNEL_PRODUCT) {
-        const char *row_count = writer_row_count(writer), *matrix = writer_matrix(writer, anchor);
-        if (!writer->program->traits.stages_input)
-            return FORMAT("a.%s, %s, a.%s", row_count, writer_anchor_inputs(writer), matrix);
-        const char *step = writer_step(writer);
-        return FORMAT("a.%s, a.%s, a.%s, %s", step, row_count, matrix, split_arguments(writer));
-    }
+    if (anchor->op == OP_LINEAR) return product_arguments(writer);
     const char *step = writer_step(writer), *inputs = writer_anchor_inputs(writer);
     if (kind != KERNEL_ATTEND)
         return FORMAT(kind == KERNEL_SCAN ? "a.%s, {%s}, a.%s" : "a.%s, %s, a.%s", step, inputs,
@@ -99,9 +122,17 @@ static Program *plan_program(DeviceCode *code, const Graph *graph, Traits traits
     return program;
 }
 
+static bool has_codes(const Packing *packing) {
+    FOR_EACH (matrix, packing->matrices)
+        if (format_is_quantized(matrix->plan.layout.format)) return true;
+    return false;
+}
+
 DeviceCode *cuda_code(const Graph *graph, const Packing *packing, CodeOptions options) {
     DeviceCode *code = NEW(graph->arena, DeviceCode, .source = text_new(graph->arena));
-    Traits prefill = {"cuda-prefill", STEP_ROWS, options.fuse, .operand_bytes = 2, .cached_bytes = 2, options.context},
+    Format cache = cache_format(packing, options);
+    Traits prefill = {"cuda-prefill", STEP_ROWS, options.fuse, .operand_bytes = 2, .cached_bytes = format_bytes(cache),
+                      options.context},
            decode = prefill;
     decode.name = "cuda-decode";
     decode.max_rows = STREAM_ROWS;
@@ -109,8 +140,10 @@ DeviceCode *cuda_code(const Graph *graph, const Packing *packing, CodeOptions op
     Program *programs[] = {plan_program(code, graph, decode), NULL};
     programs[1] = plan_program(code, graph, prefill);
 
-    text_add(&code->source, "// CUDA kernels, written by ingot " INGOT_VERSION ".\n\n#define OPERAND_F16 %d\n",
-             packing->half_dtype == DTYPE_F16);
+    text_add(&code->source,
+             "// CUDA kernels, written by ingot " INGOT_VERSION
+             ".\n\n#define OPERAND_F16 %d\n#define CACHE_FORMAT %s\n#define HAS_CODES %d\n",
+             packing->half_dtype == DTYPE_F16, format_name(cache), has_codes(packing));
     write_state_strides(&code->source, programs[0]);
     static const char *const templates[] = {"attend", "convolve", "rows",           "sample",
                                             "scan",   "service",  "stream_product", "tile_product"};

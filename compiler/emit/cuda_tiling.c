@@ -32,52 +32,106 @@ static Tiling tile_rows(Arena *arena, const Kernel *kernel) {
     return tiling;
 }
 
-// Aims at two blocks on each multiprocessor, all with the same work. K is split when the panels are too few for that,
-// as long as each warp keeps a unit, and when a slice of eight input rows would outgrow shared memory.
+// One row's share of a unit of staged input.
+static int input_unit_bytes(const Weight *weight) {
+    return weight->rounding == ROUND_PLAINLY ? COLUMN_UNIT * OPERAND_BYTES : COLUMN_UNIT + 16;
+}
+
+// A unit of a panel of codes in shared memory, with the headers that it may bring.
+static int code_unit_bytes(Layout layout) {
+    return 2 * chunk_bytes(layout) + (layout.group % COLUMN_UNIT ? 2 : 1) * header_bytes(layout);
+}
+
+// Aims at two blocks on each multiprocessor, all with the same work, and each warp with 4 KiB of loads under way. K is
+// split when the panels are too few for that, as long as each warp keeps a unit, and when a slice of eight input rows
+// would outgrow shared memory.
 static Tiling tile_stream_product(Arena *arena, const Kernel *kernel) {
-    enum { THREADS = 256, WARPS = THREADS / 32, BLOCKS = 2 * MULTIPROCESSORS, MAX_SLICE_UNITS = 64 };
-    int columns = kernel->anchor->with.weight->columns, units = divide_up(columns, COLUMN_UNIT);
-    int panels = product_pairs(kernel->anchor->product) / PANEL_PAIRS;
-    int wanted = max_of(min_of(BLOCKS / panels, units / WARPS), divide_up(units, MAX_SLICE_UNITS));
-    int slice_units = divide_up(units, wanted), splits = divide_up(units, slice_units);
-    int panels_per_block = divide_up((int64_t)panels * splits, BLOCKS);
-    Tiling tiling = {"StreamProduct<$_Shape>::run",
-                     .launch = {.threads = THREADS,
-                                divide_up(panels, panels_per_block),
-                                splits,
-                                {.constant = 1, .divisor = 1},
-                                .shared_bytes_per_row = (slice_units * COLUMN_UNIT + 32) * OPERAND_BYTES}};
+    enum { THREADS = 256, WARPS = THREADS / 32, BLOCKS = 2 * MULTIPROCESSORS, WARP_BYTES = 4096 };
+    const Weight *weight = kernel->anchor->with.weight;
+    bool quantized = format_is_quantized(weight->layout.format);
+    int units = weight->layout.columns / COLUMN_UNIT, panels = product_pairs(kernel->anchor->product) / PANEL_PAIRS;
+    int wanted = max_of(min_of(BLOCKS / panels, units / WARPS), divide_up(units, quantized ? 32 : 64));
+    int slice_units = divide_up(units, wanted);
+    if (quantized && wanted > 1) slice_units = round_up(slice_units, 2 * WARPS); // a warp then has whole groups of 128
+    int splits = divide_up(units, slice_units), panels_per_block = divide_up((int64_t)panels * splits, BLOCKS);
+    int stages = WARP_BYTES / (2 * chunk_bytes(weight->layout)), row_bytes = slice_units * input_unit_bytes(weight);
+    Tiling tiling = {
+        "StreamProduct<$_Shape>::run",
+        .launch = {.threads = THREADS,
+                   divide_up(panels, panels_per_block),
+                   splits,
+                   {.constant = 1, .divisor = 1},
+                   quantized ? WARPS * stages * code_unit_bytes(weight->layout) : 0,
+                   .shared_bytes_per_row = row_bytes | (quantized ? 16 : 64)}}; // the rows' banks then differ
     tiling.resident_blocks = 3; // one more than it needs, so that the next kernel can start fetching
     if (splits > 1) {
         tiling.workspace_bytes = sizeof(float) * panels * splits * THREADS;
         tiling.counters = panels;
     }
-    CONSTANT("columns", columns);
     CONSTANT("panels", panels);
     CONSTANT("splits", splits);
     CONSTANT("slice_units", slice_units);
     CONSTANT("panels_per_block", panels_per_block);
     CONSTANT("ordered", kernel_contains(kernel, OP_CONVOLVE));
+    if (quantized) CONSTANT("stages", stages);
     return tiling;
 }
 
-// Tiles of 128 x 128 where a full step has about enough of them to fill the card, else of 64 x 64.
-static Tiling tile_large_product(Arena *arena, const Kernel *kernel) {
-    enum { STAGES = 4, DEPTH = 32 };
+static int prepared_row_bytes(const Weight *weight) {
+    return weight->layout.columns / COLUMN_UNIT * input_unit_bytes(weight);
+}
+
+static Tiling tile_preparation(const Program *program, const Kernel *kernel) {
+    return (Tiling){"Staging<$_Shape>::run", .launch = {.threads = 256, 1, 1, {.per_row = 1, .divisor = 1}},
+                    .workspace_bytes =
+                        (uint64_t)program->traits.max_rows * prepared_row_bytes(kernel->anchor->with.weight)};
+}
+
+typedef struct ProductTile {
+    int rows, panels, columns, threads, stage_bytes;
+} ProductTile;
+
+// For floats, 128 x 128 where a full step has about enough of those to fill the card, else 64 x 64. For codes, 64 rows
+// by four panels, so that no two warps decode the same.
+static ProductTile choose_tile(const Weight *weight, int panels) {
+    if (format_is_quantized(weight->layout.format)) {
+        int input_bytes =
+            weight->rounding == ROUND_PLAINLY ? tile_bytes(64, COLUMN_UNIT) : 64 * input_unit_bytes(weight);
+        return (ProductTile){64, 4, COLUMN_UNIT, 128, input_bytes + 4 * code_unit_bytes(weight->layout)};
+    }
+    int side = panels / 4 * (STEP_ROWS / 128) >= MULTIPROCESSORS * 3 / 4 ? 128 : 64;
+    return (ProductTile){side, side / PANEL_ROWS, 32, 2 * side, 2 * tile_bytes(side, 32)};
+}
+
+// A step with few tiles of rows splits K, until there are two blocks for each multiprocessor.
+static Tiling tile_large_product(const Program *program, const Kernel *kernel) {
+    enum { STAGES = 4, MOST_SPLITS = 8, LEAST_SPLIT_COLUMNS = 512 };
+    Arena *arena = program->graph->arena;
+    const Weight *weight = kernel->anchor->with.weight;
     int panels = product_pairs(kernel->anchor->product) / PANEL_PAIRS;
-    int side = panels / 4 * (STEP_ROWS / 128) >= MULTIPROCESSORS * 3 / 4 ? 128 : 64, tile_panels = side / PANEL_ROWS;
-    int shared_bytes = max_of(STAGES * 2 * tile_bytes(side, DEPTH), side * (side + 8) * sizeof(float));
-    Tiling tiling = {"TileProduct<$_Shape>::run", .launch = {.threads = 2 * tile_panels * 32,
-                                                             divide_up(panels, tile_panels),
-                                                             1,
-                                                             {.per_row = 1, .constant = side - 1, .divisor = side},
-                                                             shared_bytes}};
+    ProductTile tile = choose_tile(weight, panels);
+    int across = divide_up(panels, tile.panels), results = tile.panels * PANEL_ROWS;
+    int splits = max_of(
+        1, min_of(min_of(MOST_SPLITS, 2 * MULTIPROCESSORS / across), weight->layout.columns / LEAST_SPLIT_COLUMNS));
+    Tiling tiling = {"TileProduct<$_Shape>::run",
+                     .launch = {.threads = tile.threads,
+                                across,
+                                splits,
+                                {.per_row = 1, .constant = tile.rows - 1, .divisor = tile.rows},
+                                max_of(STAGES * tile.stage_bytes, tile.rows * (results + 4) * sizeof(float)),
+                                .z_yields_to_y = true}};
     tiling.resident_blocks = 2;
-    CONSTANT("columns", kernel->anchor->with.weight->columns);
+    if (splits > 1) {
+        tiling.workspace_bytes = sizeof(float) * across * splits * tile.rows * results;
+        tiling.counters = across * (splits / 2);
+    }
+    CONSTANT("input_row_bytes",
+             kernel_preparation(program, kernel) ? prepared_row_bytes(weight) : weight->columns * OPERAND_BYTES);
     CONSTANT("panels", panels);
-    CONSTANT("tile_rows", side);
-    CONSTANT("tile_panels", tile_panels);
-    CONSTANT("tile_columns", DEPTH);
+    CONSTANT("splits", splits);
+    CONSTANT("tile_rows", tile.rows);
+    CONSTANT("tile_panels", tile.panels);
+    CONSTANT("tile_columns", tile.columns);
     CONSTANT("stages", STAGES);
     return tiling;
 }
@@ -142,7 +196,8 @@ Tiling cuda_tiling(const Program *program, const Kernel *kernel) {
     Arena *arena = program->graph->arena;
     bool few_rows = program->traits.max_rows <= STREAM_ROWS;
     switch (kernel->kind) {
-    case KERNEL_PRODUCT: return few_rows ? tile_stream_product(arena, kernel) : tile_large_product(arena, kernel);
+    case KERNEL_PRODUCT: return few_rows ? tile_stream_product(arena, kernel) : tile_large_product(program, kernel);
+    case KERNEL_PREPARE: return tile_preparation(program, kernel);
     case KERNEL_CONVOLVE: return tile_convolve(arena, kernel->anchor);
     case KERNEL_ATTEND: return tile_attend(arena, kernel->anchor, few_rows);
     case KERNEL_SCAN: return tile_scan(arena, kernel->anchor, few_rows);

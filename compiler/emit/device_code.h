@@ -30,7 +30,13 @@ typedef struct DeviceCode {
 typedef struct CodeOptions {
     int context;
     bool fuse, precise;
+    bool integer_input; // the CPU rounds the input of integer weights to int8
+    bool fp8_cache;
 } CodeOptions;
+
+static inline Format cache_format(const Packing *packing, CodeOptions options) {
+    return options.fp8_cache ? E4M3 : (Format)packing->half_dtype;
+}
 
 // Appends the kernel's entry point to the writer's text.
 typedef void EntryWriter(KernelWriter *writer);

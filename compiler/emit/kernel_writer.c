@@ -15,8 +15,19 @@ const char *float_literal(Arena *arena, float value) {
     return arena_format(arena, strpbrk(digits, ".e") ? "%sf" : "%s.0f", digits);
 }
 
-const char *format_name(DType dtype) {
-    return dtype == DTYPE_F32 ? "F32" : dtype == DTYPE_F16 ? "F16" : "BF16";
+const char *format_name(Format format) {
+    static const char *const names[] = {"F32", "F16", "BF16", "E4M3", "INT8", "INT4"};
+    return names[format];
+}
+
+const char *rounding_name(Rounding rounding) {
+    static const char *const names[] = {"ROUND_PLAINLY", "ROUND_STATIC", "ROUND_DYNAMIC", "ROUND_POWER_OF_TWO"};
+    return names[rounding];
+}
+
+const char *layout_literal(Arena *arena, Layout layout) {
+    return arena_format(arena, "{%s, %d, %d, %s, %s}", format_name(layout.format), layout.columns, layout.group,
+                        format_name(layout.scale_format), layout.zeros ? "true" : "false");
 }
 
 static int context_pages(const Program *program) {
@@ -81,6 +92,24 @@ const char *writer_matrix(KernelWriter *writer, const Node *node) {
     const MatrixPlan *plan = &writer->packing->matrix_of[node->id]->plan;
     Address address = {REGION_MATRICES, writer->for_gpu ? plan->device_offset : plan->offset};
     return writer_argument(writer, "const char", "matrix", address);
+}
+
+// An expression for a weight's order of columns, through `arguments`.
+static const char *column_order(KernelWriter *writer, const Node *node, const char *arguments) {
+    if (!node->with.weight->column_order) return "0";
+    Address address = {REGION_CONSTANTS, writer->packing->order_offsets[node->id]};
+    return FORMAT("%s%s", arguments, writer_argument(writer, "const int", "order", address));
+}
+
+const char *writer_product_weights(KernelWriter *writer) {
+    const Node *anchor = writer->kernel->anchor;
+    const char *matrix = writer->kernel->kind == KERNEL_PREPARE ? "0" : FORMAT("a.%s", writer_matrix(writer, anchor));
+    const char *order = column_order(writer, anchor, "a."), *scale = "0";
+    if (anchor->with.weight->rounding == ROUND_STATIC) {
+        Address address = {REGION_CONSTANTS, writer->packing->constant_offsets[anchor->id]};
+        scale = FORMAT("a.%s", writer_argument(writer, "const float", "scale", address));
+    }
+    return FORMAT("{%s, %s, %s}", matrix, order, scale);
 }
 
 const char *writer_anchor_inputs(KernelWriter *writer) {
@@ -173,13 +202,14 @@ static const char *compute(Scope *scope, const Node *node, int side) {
     const char *column = scope->columns[side], *parameter = parameter_for(scope, node, side);
     if (parameter) return parameter;
     if (node->op == OP_EMBEDDING) {
-        const MatrixPlan *plan = &writer->packing->matrix_of[node->id]->plan;
-        const char *matrix = writer_matrix(writer, node);
+        const char *matrix = writer_matrix(writer, node), *places = column_order(writer, node, "a->");
         return declare(scope, info->name,
-                       FORMAT("load_embedding(a->%s, %s, %d, a->%s->rows[row].%s, %s, n)", matrix,
-                              format_name(plan->dtype), plan->columns, writer_step(writer),
+                       FORMAT("load_embedding(a->%s, %s%s, %s, a->%s->rows[row].%s, %s, n)", matrix,
+                              writer->for_gpu ? "Layout" : "(Layout)",
+                              layout_literal(writer->arena, node->with.weight->layout), places, writer_step(writer),
                               node->with.by_position ? "position" : "token", column));
     }
+    if (node->op == OP_LARGEST) return declare(scope, info->name, "splat(norm.scale)");
     const char *x = operand_of(scope, node, 0, side);
     if (node->op == OP_NORMALIZE)
         return declare(scope, info->name,
@@ -197,17 +227,24 @@ static const char *compute(Scope *scope, const Node *node, int side) {
                    info->symbol ? FORMAT("%s %s %s", x, info->symbol, y) : FORMAT("op_%s(%s, %s)", info->name, x, y));
 }
 
-static void store(Scope *scope, const Node *node, const char *value, const char *column) {
+static void store(Scope *scope, const Node *node, const char *value, int side) {
     KernelWriter *writer = scope->writer;
+    const char *column = scope->columns[side];
     if (node->type != TYPE_CACHED) {
         text_add(&scope->body, "    store(a->%s + row * %d + %s, %s, n);\n", writer_value(writer, node), node->width,
                  column, value);
         return;
     }
     const char *pages = writer_state(writer, node), *row = FORMAT("a->%s->rows[row]", writer_step(writer));
-    text_add(&scope->body, "    store_%s(a->%s + %s.pages[%d] * %s, %s.position, %d, %s, %s, n);\n",
-             node_info(node)->name, pages, row, pool_of(writer->program, node), writer_page_bytes(writer, node), row,
-             node->width, column, value);
+    const char *place = FORMAT("a->%s + %s.pages[%d] * %s, %s.position, %d", pages, row, pool_of(writer->program, node),
+                               writer_page_bytes(writer, node), row, node->width);
+    if (node->with.head_dim) {
+        const char *scale = operand_of(scope, node, 1, side);
+        text_add(&scope->body, "    store_cache_scales(%s, %d, %s, %s, n);\n", place, node->with.head_dim, column,
+                 scale);
+        value = FORMAT("%s / %s", value, scale);
+    }
+    text_add(&scope->body, "    store_%s(%s, %s, %s, n);\n", node_info(node)->name, place, column, value);
 }
 
 // Computes a segment's nodes, and stores those that other kernels read.
@@ -230,7 +267,7 @@ static Scope write_segment(KernelWriter *writer, const Kernel *kernel, int index
         if (node->op == OP_ROPE) write_rope(&scope, node, node_index);
         for (int side = 0; side < scope.sides; side++) {
             if (node->op != OP_ROPE) scope.values[side][node_index] = compute(&scope, node, side);
-            if (placement->stored) store(&scope, node, scope.values[side][node_index], scope.columns[side]);
+            if (placement->stored) store(&scope, node, scope.values[side][node_index], side);
         }
     }
     return scope;
@@ -305,11 +342,9 @@ void writer_fused_functions(KernelWriter *writer) {
     if (norm)
         write_function(writer, "vec @norm_input", "column", "",
                        FORMAT("    return %s;\n", load(writer, node_input(norm, 0), "row", "column")));
-    if (kernel->kind == KERNEL_PRODUCT) {
-        if (writer->program->traits.stages_input) write_prologue(writer);
-        write_product_epilogue(writer);
-        return;
-    }
+    if (kernel_stages(writer->program, kernel)) write_prologue(writer);
+    if (kernel->kind == KERNEL_PRODUCT) write_product_epilogue(writer);
+    if (kernel->kind == KERNEL_PRODUCT || kernel->kind == KERNEL_PREPARE) return;
     bool over_rows = kernel->kind == KERNEL_ROWS;
     write_function(writer, over_rows ? "void @body" : "void @epilogue", index_name(&kernel->segments.items[0]),
                    over_rows ? ", Moments norm" : ", vec value", write_segment(writer, kernel, 0).body.chars);

@@ -36,6 +36,9 @@ const char *writer_value(KernelWriter *writer, const Node *node);        // a co
 const char *writer_state(KernelWriter *writer, const Node *node);
 const char *writer_matrix(KernelWriter *writer, const Node *node);
 
+// The initializer of the anchor's ProductWeights. A kernel that only prepares the input gets no matrix.
+const char *writer_product_weights(KernelWriter *writer);
+
 // The stride of the pages that hold a node of keys or values, as a literal.
 const char *writer_page_bytes(const KernelWriter *writer, const Node *cached);
 
@@ -58,8 +61,10 @@ int kernel_indices(const Kernel *kernel);
 // A float literal with exactly this value.
 const char *float_literal(Arena *arena, float value);
 
-// "F32", "F16" or "BF16", as the templates call them.
-const char *format_name(DType dtype);
+// As the templates call them: "BF16", "ROUND_STATIC", and an initializer such as "{INT4, 4096, 128, F16, false}".
+const char *format_name(Format format);
+const char *rounding_name(Rounding rounding);
+const char *layout_literal(Arena *arena, Layout layout);
 
 // The strides of state that both back ends' templates expect as macros.
 void write_state_strides(Text *source, const Program *program);

@@ -7,7 +7,8 @@
 const InstructionSetBuild instruction_set_builds[ISA_COUNT] = {
     [ISA_PORTABLE] = {"portable_kernels", {0}},
     [ISA_AVX2] = {"avx2_kernels", {"-mavx2", "-mfma", "-mf16c"}},
-    [ISA_AVX512] = {"avx512_kernels", {"-mfma", "-mavx512f", "-mavx512bw", "-mavx512vl", "-mavx512dq", "-mavx512bf16"}},
+    [ISA_AVX512] = {"avx512_kernels",
+                    {"-mfma", "-mavx512f", "-mavx512bw", "-mavx512vl", "-mavx512dq", "-mavx512vnni", "-mavx512bf16"}},
 };
 
 static const char *boolean(bool value) {
@@ -73,14 +74,16 @@ static const char *write_device(Text *text, const char *device, const DeviceCode
 
 static void write_cuda(Text *text, const ModelSource *model) {
     const char *device = write_device(text, "cuda", model->cuda);
-    text_add(text, "// Name, threads, the grid's x, z and y, shared bytes, and more of them for each row.\n"
-                   "static const CudaKernelPlan cuda_kernels[] = {\n");
+    text_add(
+        text,
+        "// Name, threads, the grid's x, z and y, shared bytes, more of them for each row, and whether z yields to y.\n"
+        "static const CudaKernelPlan cuda_kernels[] = {\n");
     FOR_EACH (kernel, model->cuda->kernels) {
         const CudaKernelPlan *launch = &kernel.launch;
         GridRule y = launch->grid_y;
-        text_add(text, "    {\"%s\", %d, %d, %d, {%d, %d, %d, %d}, %d, %d},\n", kernel.name, launch->threads,
+        text_add(text, "    {\"%s\", %d, %d, %d, {%d, %d, %d, %d}, %d, %d, %s},\n", kernel.name, launch->threads,
                  launch->grid_x, launch->grid_z, y.per_row, y.per_span, y.constant, y.divisor, launch->shared_bytes,
-                 launch->shared_bytes_per_row);
+                 launch->shared_bytes_per_row, boolean(launch->z_yields_to_y));
     }
     text_add(text, "};\n\nstatic const CudaTarget cuda_targets[] = {\n");
     FOR_EACH (target, model->targets)
@@ -91,23 +94,23 @@ static void write_cuda(Text *text, const ModelSource *model) {
              "static const CudaPlan cuda_plan = {\n    .device = %s,\n    .backend = &cuda_backend,\n"
              "    .matrix_bytes = %" PRIu64 ",\n    .operand_dtype = DTYPE_%s,\n    .kernels = cuda_kernels,\n"
              "    .target_count = %d,\n    .targets = cuda_targets,\n};\n\n",
-             device, model->packing->device_matrix_bytes, format_name(model->packing->half_dtype),
+             device, model->packing->device_matrix_bytes, format_name((Format)model->packing->half_dtype),
              model->targets.count);
 }
 
 // Returns the widest matrix's columns.
 static int write_matrices(Text *text, const Packing *packing) {
     int widest = 0;
-    text_add(text, "// Offsets in the image and on a GPU, rows, columns.\nstatic const MatrixPlan matrices[] = {\n");
+    text_add(text, "// Offsets in the image and on a GPU, rows, layout.\nstatic const MatrixPlan matrices[] = {\n");
     FOR_EACH (matrix, packing->matrices) {
         const MatrixPlan *plan = &matrix->plan;
         StringList modules = {0};
         FOR_EACH (band, matrix->bands)
             for (int side = 0; side < 2; side++)
                 text_add_once(text->arena, &modules, text_only(text->arena, band.weights[side]->module, "."));
-        text_add(text, "    {%" PRIu64 ", %" PRIu64 ", %d, %d, DTYPE_%s}, // %s\n", plan->offset, plan->device_offset,
-                 plan->rows, plan->columns, format_name(plan->dtype), text_join(text->arena, modules, ", "));
-        widest = max_of(widest, plan->columns);
+        text_add(text, "    {%" PRIu64 ", %" PRIu64 ", %d, %s}, // %s\n", plan->offset, plan->device_offset, plan->rows,
+                 layout_literal(text->arena, plan->layout), text_join(text->arena, modules, ", "));
+        widest = max_of(widest, plan->layout.columns);
     }
     text_add(text, "};\n\n");
     return widest;

@@ -76,6 +76,7 @@ BuiltModel build_model(Arena *arena, const Spec *spec, Checkpoint *checkpoint) {
     Interpreter interpreter = {.arena = arena, .graph = graph, .checkpoint = checkpoint, .layer = -1};
     checkpoint->on_mismatch = schedule_blame;
     checkpoint->mismatch_context = interpreter.stacks = NEW(arena, StackList, 0);
+    interpreter.weights = weight_reader_new(checkpoint);
     builtins_define(&interpreter);
     PUSH(arena, interpreter.globals,
          {.name = "config", .value = value_of_json(arena, checkpoint->config, (Origin){.key = ""})});
@@ -91,6 +92,7 @@ BuiltModel build_model(Arena *arena, const Spec *spec, Checkpoint *checkpoint) {
     graph_prune(graph);
     if (!has_embedding(graph)) fatal_at(logits.location, "these logits do not depend on the tokens");
 
+    weight_reader_finish(interpreter.weights);
     int context_limit = find_context_limit(&interpreter);
     if (spec->file) warn_of_unused(&interpreter, spec->file);
     return (BuiltModel){graph, interpreter.vocabulary, context_limit, interpreter.parameters};

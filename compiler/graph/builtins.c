@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "compiler/graph/interpreter.h"
+#include "compiler/weights/published.h"
 #include "runtime/base/numbers.h"
 
 enum { MAX_CHAIN = 8 * MAX_LAYERS }; // passes recurse along chains, and a residual stream is one
@@ -95,11 +96,10 @@ static void count_parameters(Interpreter *interpreter, const char *storage, uint
     if (interpreter->counted.count > known) interpreter->parameters += count;
 }
 
-static const Weight *matrix(const Call *call, const char *module, const char *tied_to, int rows, int columns,
-                            StoredOrder order) {
-    const Weight *weight =
-        checkpoint_matrix(call->interpreter->checkpoint, call->location, module, tied_to, rows, columns, order);
-    count_parameters(call->interpreter, weight->storage, (uint64_t)rows * columns);
+static const Weight *matrix(const Call *call, WeightRequest request) {
+    request.location = call->location;
+    const Weight *weight = weight_reader_open(call->interpreter->weights, request);
+    count_parameters(call->interpreter, weight->storage, (uint64_t)request.rows * request.columns);
     return weight;
 }
 
@@ -143,6 +143,7 @@ static Value call_pointwise(const Call *call) {
 }
 
 static Value call_weight(const Call *call) {
+    if (boolean_at(call, 3) && !checkpoint_peek(call->interpreter->checkpoint, module_at(call, 0))) return (Value){0};
     return value_of_node(vector(call, module_at(call, 0), size_at(call, 1), finite_at(call, 2)));
 }
 
@@ -151,23 +152,31 @@ static Value call_embedding(const Call *call) {
     if (*known && *known != vocabulary)
         fatal_at(call->location, "this embedding has %d tokens, but an earlier one has %d", vocabulary, *known);
     *known = vocabulary;
-    const Weight *weight = matrix(call, module_at(call, 0), is_given(call, 3) ? module_at(call, 3) : NULL, vocabulary,
-                                  width, (StoredOrder){0});
+    const Weight *weight = matrix(call, (WeightRequest){.module = module_at(call, 0),
+                                                        is_given(call, 3) ? module_at(call, 3) : NULL,
+                                                        vocabulary,
+                                                        width,
+                                                        .use = USE_TOKENS});
     return value_of_node(record(call, (Node){OP_EMBEDDING, .width = width, .with.weight = weight}));
 }
 
 static Value call_position_embedding(const Call *call) {
     int positions = size_at(call, 1), width = size_at(call, 2);
-    Attributes with = {.weight = matrix(call, module_at(call, 0), NULL, positions, width, (StoredOrder){0}),
-                       .by_position = true};
+    WeightRequest request = {.module = module_at(call, 0), .rows = positions, width, .use = USE_POSITIONS};
+    Attributes with = {.weight = matrix(call, request), .by_position = true};
     return value_of_node(record(call, (Node){OP_EMBEDDING, .width = width, .with = with}));
 }
 
 static Value call_linear(const Call *call) {
     Node *x = cast(call, node_at(call, 0), TYPE_OPERAND);
     int rows = size_at(call, 2);
-    const Weight *weight = matrix(call, module_at(call, 1), is_given(call, 4) ? module_at(call, 4) : NULL, rows,
-                                  x->width, stored_order(call, rows));
+    bool is_head = call->interpreter->layer < 0 && rows == call->interpreter->vocabulary;
+    const Weight *weight = matrix(call, (WeightRequest){.module = module_at(call, 1),
+                                                        is_given(call, 4) ? module_at(call, 4) : NULL,
+                                                        rows,
+                                                        x->width,
+                                                        stored_order(call, rows),
+                                                        is_head ? USE_HEAD : USE_LAYER});
     Node *product = record(call, (Node){OP_LINEAR, .width = weight->rows, .inputs = INPUTS(x), .with.weight = weight});
     return with_bias(call, product, weight->module, 3);
 }
@@ -200,13 +209,41 @@ static Node *constant_at(const Call *call, int index) {
     return node;
 }
 
+static Node *literal(const Call *call, double number) {
+    return record(call, (Node){OP_LITERAL, .width = 1, .with.number = number});
+}
+
+// For each column, the scale of its head in an FP8 cache: the checkpoint's, or else one from the head's own values.
+static Node *cache_scales(const Call *call, Node *x, int head_dim, const float *stored) {
+    if (stored) {
+        float *values = NEW_ARRAY(call->arena, float, x->width);
+        for (int i = 0; i < x->width; i++) values[i] = stored[i / head_dim];
+        return record(call, (Node){OP_CONSTANT, .width = x->width, .with.values = values});
+    }
+    Node *largest = record(call, (Node){OP_LARGEST, .inputs = INPUTS(x), .with.groups = x->width / head_dim});
+    largest = record(call, (Node){OP_MAX, .inputs = INPUTS(largest, literal(call, LEAST_DYNAMIC_RANGE))});
+    return record(call, (Node){OP_DIVIDE, .inputs = INPUTS(largest, literal(call, E4M3_LARGEST))});
+}
+
+static Node *cached(const Call *call, Operation op, Node *x, int head_dim, int window) {
+    Checkpoint *checkpoint = call->interpreter->checkpoint;
+    bool whole_heads = x->width % head_dim == 0; // attention refuses others
+    const float *stored =
+        whole_heads ? published_cache_scales(checkpoint, call->scope, op == OP_KEYS ? "k" : "v", x->width / head_dim)
+                    : NULL;
+    bool fp8 = whole_heads && checkpoint->spec->precision.fp8_cache;
+    Node *scales = fp8 ? cache_scales(call, x, head_dim, stored) : literal(call, 1);
+    Attributes with = {.window = window, .head_dim = fp8 ? head_dim : 0};
+    return record(call, (Node){op, .type = TYPE_CACHED, .inputs = INPUTS(x, scales), .with = with});
+}
+
 static Value call_attend(const Call *call) {
     Node *q = cast(call, node_at(call, 0), TYPE_OPERAND), *k = node_at(call, 1), *v = node_at(call, 2);
     int window = is_given(call, 5) ? argument_integer(call->arena, call->arguments[5], 1, INT_MAX / 2) : 0;
-    Node *slopes = is_given(call, 6) ? constant_at(call, 6) : record(call, (Node){OP_LITERAL, .width = 1});
-    k = record(call, (Node){OP_KEYS, .type = TYPE_CACHED, .inputs = INPUTS(k), .with.window = window});
-    v = record(call, (Node){OP_VALUES, .type = TYPE_CACHED, .inputs = INPUTS(v), .with.window = window});
+    Node *slopes = is_given(call, 6) ? constant_at(call, 6) : literal(call, 0);
     Attributes with = {.head_dim = size_at(call, 3), .number = finite_at(call, 4)};
+    k = cached(call, OP_KEYS, k, with.head_dim, window);
+    v = cached(call, OP_VALUES, v, with.head_dim, window);
     return value_of_node(record(call, (Node){OP_ATTEND, .inputs = INPUTS(q, k, v, slopes), .with = with}));
 }
 
@@ -281,7 +318,7 @@ static Value call_tile(const Call *call) {
 }
 
 static const BuiltIn operation_built_ins[] = {
-    {"weight(name, width, typical=1)", .function = call_weight},
+    {"weight(name, width, typical=1, optional=false)", .function = call_weight},
     {"embedding(module, vocabulary, width, tied_to=null)", .function = call_embedding},
     {"position_embedding(module, positions, width)", .function = call_position_embedding},
     {"linear(x, module, width, bias=false, tied_to=null, transposed=false, interleaved=null)", .function = call_linear},

@@ -4,6 +4,9 @@
 static void dump_attributes(const Node *node, Text *text) {
     const Attributes *with = &node->with;
     if (with->weight) text_add(text, " %s", text_only(text->arena, with->weight->module, "."));
+    if (with->weight && with->weight->layout.group)
+        text_add(text, " %s%s", weight_format_name(text->arena, with->weight),
+                 with->weight->column_order ? " reordered" : "");
     if (with->offset) text_add(text, " offset=%d", with->offset);
     if (with->head_dim) text_add(text, " head_dim=%d", with->head_dim);
     if (with->groups) text_add(text, " groups=%d", with->groups);

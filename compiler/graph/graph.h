@@ -3,7 +3,7 @@
 
 #include "compiler/base/text.h"
 #include "compiler/graph/operations.h"
-#include "compiler/weights/checkpoint.h"
+#include "compiler/weights/weight.h"
 #include "runtime/formats/plan.h"
 
 enum { MAX_WIDTH = 1 << 21 }; // so that an index into a step's rows fits an int
@@ -11,7 +11,7 @@ enum { MAX_WIDTH = 1 << 21 }; // so that an index into a step's rows fits an int
 typedef enum ValueType {
     TYPE_FLOAT,   // float32
     TYPE_OPERAND, // what matrix units read: 16 bits on a GPU, float32 on the CPU
-    TYPE_CACHED,  // keys and values in their pages: 16 bits, or float32 if precise
+    TYPE_CACHED,  // keys and values in their pages: 16 bits, FP8, or float32 if precise
 } ValueType;
 
 // What an operation needs beside its inputs; operations.h says which uses what. Unused ones are zero.

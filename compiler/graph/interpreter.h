@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/graph/schedule.h"
+#include "compiler/weights/weight_reader.h"
 
 enum { MAX_LIST = 1 << 16, MAX_LAYERS = 1024 };
 
@@ -40,6 +41,7 @@ struct Interpreter {
     Arena *arena;
     Graph *graph;
     Checkpoint *checkpoint;
+    WeightReader *weights;
     LIST(Global) globals; // later ones win
     StackList *stacks;    // every call of stack(); outlives the interpreter
     int layer;            // of the schedule, or -1

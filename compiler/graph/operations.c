@@ -96,7 +96,8 @@ static const char *shape_scan(Arena *arena, Node *node) {
 // State
 
 static StateNeed state_of_cache(const Node *node) {
-    return (StateNeed){STATE_PAGED, node->width, node->with.window};
+    int scale_bytes = node->with.head_dim ? node->width / node->with.head_dim * sizeof(float) : 0;
+    return (StateNeed){STATE_PAGED, node->width + scale_bytes, node->with.window};
 }
 
 static StateNeed state_of_convolution(const Node *node) {
@@ -150,14 +151,15 @@ const OperationInfo operations[OP_COUNT] = {
     [OP_SOFTPLUS] = {"softplus", ROLE_POINTWISE, 1, shape_same, .unary = softplus},
 
     [OP_CAST] = {"cast", ROLE_FOLLOWER, 1, .shape = shape_same},
-    [OP_KEYS] = {"keys", ROLE_FOLLOWER, 1, shape_same, .state = state_of_cache},
-    [OP_VALUES] = {"values", ROLE_FOLLOWER, 1, shape_same, .state = state_of_cache},
+    [OP_KEYS] = {"keys", ROLE_FOLLOWER, 2, shape_same, .state = state_of_cache},
+    [OP_VALUES] = {"values", ROLE_FOLLOWER, 2, shape_same, .state = state_of_cache},
     [OP_OUTPUT] = {"output", ROLE_FOLLOWER, 1, .shape = shape_same},
     [OP_ROPE] = {"rope", ROLE_FOLLOWER, 3, .shape = shape_rope},
     [OP_CONVOLVE] = {"convolve", ROLE_FOLLOWER, 2, shape_convolve, .state = state_of_convolution},
 
     [OP_EMBEDDING] = {"embedding", ROLE_ANCHOR, 0, .shape = shape_given},
     [OP_NORMALIZE] = {"normalize", ROLE_ANCHOR, 1, .shape = shape_normalize},
+    [OP_LARGEST] = {"largest", ROLE_ANCHOR, 1, .shape = shape_normalize},
     [OP_LINEAR] = {"linear", ROLE_ANCHOR, 1, .shape = shape_linear},
     [OP_ATTEND] = {"attend", ROLE_ANCHOR, 4, .shape = shape_attend},
     [OP_SCAN] = {"scan", ROLE_ANCHOR, 6, shape_scan, .state = state_of_scan},

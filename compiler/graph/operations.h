@@ -33,14 +33,16 @@ typedef enum Operation {
     OP_SOFTPLUS,
 
     OP_CAST,     // (x): x as a dense buffer of the node's type, which is what the kernels below read
-    OP_KEYS,     // (x): x, kept in the sequence's pages for `window` tokens, or for ever if that is 0
-    OP_VALUES,   // (x): the same, in the layout for values
+    OP_KEYS,     // (x, scales): x, kept in the sequence's pages for `window` tokens, or for ever if that is 0. With a
+                 // `head_dim` it is kept in FP8, each head under its scale
+    OP_VALUES,   // (x, scales): the same, in the layout for values
     OP_OUTPUT,   // (x): the logits
     OP_ROPE,     // (x, cosines, sines): turns the first 2 * width(cosines) of each `head_dim` columns
     OP_CONVOLVE, // (x, constant): each column's causal convolution over `taps` tokens
 
     OP_EMBEDDING, // the row of `weight` for the token, or `by_position`
     OP_NORMALIZE, // (x): each of `groups` ranges, less its mean if `centered`, over sqrt(its mean square + `number`)
+    OP_LARGEST,   // (x): for each column, the greatest magnitude in its one of `groups` ranges
     OP_LINEAR,    // (x): x times the transposed rows of `weight` from `offset`
     OP_ATTEND,    // (q, keys, values, slopes or 0): causal attention; a score is `number` * q . k - slope * distance
     OP_SCAN,      // (u, b, c, dt, a, d): Mamba2's recurrence, with `groups` groups of b and c

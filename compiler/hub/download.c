@@ -7,7 +7,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "compiler/hub/progress.h"
+#include "compiler/base/progress.h"
 #include "compiler/hub/sha256.h"
 
 enum { MAX_FRUITLESS_TRIES = 6 }; // in a row; with the pauses between them, about eight seconds
@@ -76,7 +76,7 @@ static HttpOutcome try_once(HttpClient *client, Download *download) {
     int64_t expected = download->file->size_bytes;
     if (download->size_bytes == expected) return HTTP_OK;
     if (expected < 0 && !start_over(download)) return HTTP_FAILED; // there is no telling whether anything is left
-    progress_start(&download->progress, download->file->name, download->size_bytes, expected);
+    progress_start(&download->progress, "downloading", download->file->name, download->size_bytes, expected);
     HttpOutcome outcome =
         http_get(client, download->file->url, download->size_bytes, receive, download, download->error);
     progress_finish(&download->progress);

@@ -1,7 +1,7 @@
 // Forms products, and with them the order of every packed matrix's rows. All back ends share that order.
 //
 // pass_products gives each linear node a product of its own. pass_merge assumes that, and shared nodes: it puts the
-// linear nodes of one input and dtype into one product, and pairs the rows that an epilogue will need together.
+// linear nodes of one input and layout into one product, and pairs the rows that an epilogue will need together.
 #include "compiler/passes/passes.h"
 
 void pass_products(Graph *graph) {
@@ -38,7 +38,7 @@ static void merge_products(Graph *graph) {
         NodeList *same_input = &leaders[node->product->input->id];
         Product *alone = node->product;
         FOR_EACH (leader, *same_input)
-            if (leader->with.weight->dtype == node->with.weight->dtype && uses[leader->id].count == own.count &&
+            if (weight_can_merge(leader->with.weight, node->with.weight) && uses[leader->id].count == own.count &&
                 uses[leader->id].first_input == own.first_input)
                 node->product = leader->product;
         if (node->product == alone) PUSH(graph->arena, *same_input, node);

@@ -19,7 +19,7 @@ static void dump_nodes(const Program *program, const Kernel *kernel, const char 
 }
 
 void program_dump(const Program *program, Text *text) {
-    static const char *const kinds[] = {"rows", "product", "convolve", "attend", "scan"};
+    static const char *const kinds[] = {"rows", "product", "convolve", "attend", "scan", "prepare"};
     text_add(text, "# %s: at most %d rows; bytes: scratch %" PRIu64 ", slot %" PRIu64, program->traits.name,
              program->traits.max_rows, program->scratch_bytes, program->slot_bytes);
     FOR_EACH (pool, program->pools) {

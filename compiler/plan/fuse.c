@@ -2,7 +2,8 @@
 //
 // Assumes that all passes have run. Each anchor starts a kernel. Any other node joins the latest of the kernels that
 // make its inputs if that kernel has them at hand, column for column; otherwise it starts a kernel that runs over rows.
-// A kernel over rows whose only result feeds one product then becomes that product's prologue.
+// A kernel over rows whose only result feeds one product then becomes that product's prologue, or that of the
+// kernel that prepares the product's input.
 #include "compiler/plan/program.h"
 
 enum { MAX_PROLOGUE_GROUPS = 32 }; // a product keeps one scale for each row and group of its input
@@ -69,8 +70,16 @@ static KernelKind kind_for(const Node *anchor) {
     }
 }
 
+static bool needs_preparing(const Program *program, const Node *node) {
+    const Weight *weight = node->with.weight;
+    return node->op == OP_LINEAR && !program->traits.stages_input &&
+           (weight->column_order || weight->rounding != ROUND_PLAINLY);
+}
+
 static void start_kernel(Program *program, Node *anchor, const char *apart) {
     Arena *arena = program->graph->arena;
+    if (needs_preparing(program, anchor))
+        PUSH(arena, program->kernels, NEW(arena, Kernel, KERNEL_PREPARE, program->kernels.count, .anchor = anchor));
     Kernel *kernel = NEW(arena, Kernel, kind_for(anchor), program->kernels.count, anchor, .apart = apart);
     PUSH(arena, program->kernels, kernel);
     if (kernel->kind != KERNEL_PRODUCT) {
@@ -120,10 +129,11 @@ static bool can_be_prologue(const Program *program, const Kernel *kernel, const 
 
 static void take_in_prologues(Program *program, Kernel *const *only_readers) {
     FOR_EACH (kernel, program->kernels) {
-        if (kernel->kind != KERNEL_PRODUCT) continue;
+        if (!kernel_stages(program, kernel)) continue;
+        const Kernel *product = kernel->kind == KERNEL_PREPARE ? program->kernels.items[kernel_index + 1] : kernel;
         Node *input = kernel->anchor->product->input;
         Placement *placement = placement_of(program, input);
-        if (only_readers[input->id] != kernel || !can_be_prologue(program, placement->kernel, input)) continue;
+        if (only_readers[input->id] != product || !can_be_prologue(program, placement->kernel, input)) continue;
         kernel->prologue = placement->kernel;
         kernel->prologue->index = -1;
         placement->stored = false;
@@ -144,6 +154,6 @@ Program *program_fuse(const Graph *graph, Traits traits) {
     FOR_EACH (node, graph->nodes) place(program, node);
     Kernel **only_readers = NEW_ARRAY(arena, Kernel *, graph->nodes.count);
     mark_stored(program, only_readers);
-    if (traits.fuses && traits.stages_input) take_in_prologues(program, only_readers);
+    if (traits.fuses) take_in_prologues(program, only_readers);
     return program;
 }

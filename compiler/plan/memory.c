@@ -102,7 +102,8 @@ void program_plan_memory(Program *program) {
             placement_of(program, node)->buffer = allocate(program, &ranges, bytes, last_readers[node->id]);
         }
         if (kernel->workspace_bytes)
-            kernel->workspace = allocate(program, &ranges, kernel->workspace_bytes, kernel->index);
+            kernel->workspace =
+                allocate(program, &ranges, kernel->workspace_bytes, kernel->index + (kernel->kind == KERNEL_PREPARE));
         release_after(&ranges, kernel->index);
     }
 }

@@ -14,7 +14,15 @@ typedef struct Traits {
     int context;
 } Traits;
 
-typedef enum KernelKind { KERNEL_ROWS, KERNEL_PRODUCT, KERNEL_CONVOLVE, KERNEL_ATTEND, KERNEL_SCAN } KernelKind;
+typedef enum KernelKind {
+    KERNEL_ROWS,
+    KERNEL_PRODUCT,
+    KERNEL_CONVOLVE,
+    KERNEL_ATTEND,
+    KERNEL_SCAN,
+    KERNEL_PREPARE, // reorders or rounds the input of the product after it, which cannot stage its own. It has that
+                    // one's anchor
+} KernelKind;
 
 typedef struct Kernel {
     KernelKind kind;
@@ -62,8 +70,20 @@ static inline int pool_of(const Program *program, const Node *node) {
     return placement_of(program, node)->state.region - REGION_PAGES;
 }
 
+// The kernel that leaves a product's input in its workspace, or NULL.
+static inline Kernel *kernel_preparation(const Program *program, const Kernel *kernel) {
+    Kernel *before = kernel->index > 0 ? program->kernels.items[kernel->index - 1] : NULL;
+    return before && before->kind == KERNEL_PREPARE ? before : NULL;
+}
+
+// Whether it computes a product's input, with its prologue if it has one.
+static inline bool kernel_stages(const Program *program, const Kernel *kernel) {
+    return kernel->kind == KERNEL_PREPARE || (kernel->kind == KERNEL_PRODUCT && program->traits.stages_input);
+}
+
+// Whether it first measures groups of its input.
 static inline bool kernel_normalizes(const Kernel *kernel) {
-    return kernel && kernel->anchor->op == OP_NORMALIZE;
+    return kernel && (kernel->anchor->op == OP_NORMALIZE || kernel->anchor->op == OP_LARGEST);
 }
 
 static inline bool kernel_contains(const Kernel *kernel, Operation op) {

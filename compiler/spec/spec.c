@@ -136,6 +136,18 @@ static void read_narrow_f32(Loading *loading, Yaml *key) {
     loading->spec->narrow_f32 = strcasecmp(name, "f16") == 0 ? DTYPE_F16 : DTYPE_BF16;
 }
 
+static void read_quant(Loading *loading, Yaml *key) {
+    precision_read_quant(loading->arena, &loading->spec->precision, key->value);
+}
+
+static void read_activations(Loading *loading, Yaml *key) {
+    precision_read_activations(loading->arena, &loading->spec->precision, key->value);
+}
+
+static void read_kv_cache(Loading *loading, Yaml *key) {
+    precision_read_kv_cache(loading->arena, &loading->spec->precision, key->value);
+}
+
 static void read_architectures(Loading *loading, Yaml *key) {
     loading->spec->architectures = yaml_tree_scalars(loading->arena, key->value, "an architecture");
 }
@@ -216,6 +228,9 @@ static const struct {
     {"context", read_context},
     {"batch", read_batch},
     {"narrow_f32", read_narrow_f32},
+    {"quant", read_quant},
+    {"activations", read_activations},
+    {"kv_cache", read_kv_cache},
     {"architectures", read_architectures},
     {"model_type", read_model_type},
     {"defaults", read_defaults},

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "compiler/spec/yaml_tree.h"
+#include "compiler/spec/precision.h"
 #include "runtime/formats/dtype.h"
 
 // A value (`let`, `schedule`, `model`) or a layer type (`layers`).
@@ -28,6 +28,7 @@ typedef struct Spec {
     Location context_location;
     int batch;        // 0 if not given
     DType narrow_f32; // the 16 bits that an F32 checkpoint gets; DTYPE_F32 if not given
+    Precision precision;
     YamlList architectures, model_types;
     YamlList defaults;  // keys for what config.json leaves out; later ones win
     YamlList overrides; // keys that replace config.json's; later ones win

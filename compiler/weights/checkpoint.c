@@ -1,5 +1,6 @@
 #include "compiler/weights/checkpoint.h"
 
+#include <dirent.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -18,7 +19,7 @@ static const char *in_folder(const Checkpoint *checkpoint, const char *name) {
     return arena_format(checkpoint->arena, "%s/%s", checkpoint->folder, name);
 }
 
-static json_t *read_object(const char *path) {
+json_t *checkpoint_read_object(const char *path) {
     Error error;
     json_t *object = json_parse_file(path, &error);
     if (!object) fatal("%s", error.message);
@@ -26,8 +27,21 @@ static json_t *read_object(const char *path) {
     return object;
 }
 
+void checkpoint_refuse_gguf(Arena *arena, const char *path) {
+    DIR *folder = opendir(path);
+    const char *name = folder ? NULL : path;
+    for (struct dirent *entry; folder && !name && (entry = readdir(folder));)
+        if (text_ends_with(entry->d_name, ".gguf")) name = arena_format(arena, "%s/%s", path, entry->d_name);
+    if (folder) closedir(folder);
+    if (name && text_ends_with(name, ".gguf"))
+        fatal(
+            "%s is GGUF, which ingot does not read; give it the model's safetensors, and --quant to make them smaller",
+            name);
+}
+
 Checkpoint *checkpoint_open(Arena *arena, const Spec *spec, const char *path, bool synthetic) {
     Checkpoint *checkpoint = NEW(arena, Checkpoint, arena, spec, .config_path = path, .synthetic = synthetic);
+    if (!file_exists(arena_format(arena, "%s/config.json", path))) checkpoint_refuse_gguf(arena, path);
     if (file_is_folder(path)) {
         checkpoint->folder = path;
         checkpoint->config_path = in_folder(checkpoint, "config.json");
@@ -37,9 +51,7 @@ Checkpoint *checkpoint_open(Arena *arena, const Spec *spec, const char *path, bo
         fatal_at(spec->checkpoint_location, "%s is not a checkpoint folder; a config alone needs --synthetic-weights",
                  path);
     }
-    checkpoint->config = read_object(checkpoint->config_path);
-    if (json_object_size(json_object_get(checkpoint->config, "quantization_config")))
-        fatal("%s has a quantization_config; ingot reads F32, F16 and BF16 weights", checkpoint->config_path);
+    checkpoint->config = checkpoint_read_object(checkpoint->config_path);
     return checkpoint;
 }
 
@@ -64,7 +76,7 @@ static void map_file(Checkpoint *checkpoint, const char *name) {
 }
 
 static void map_shards(Checkpoint *checkpoint, const char *index_path) {
-    json_t *index = read_object(index_path), *shard;
+    json_t *index = checkpoint_read_object(index_path), *shard;
     StringList shards = {0};
     const char *tensor;
     json_object_foreach (json_object_get(index, "weight_map"), tensor, shard) {
@@ -87,7 +99,9 @@ void checkpoint_map_tensors(Checkpoint *checkpoint) {
     const char *index = in_folder(checkpoint, "model.safetensors.index.json");
     if (file_exists(in_folder(checkpoint, "model.safetensors"))) map_file(checkpoint, "model.safetensors");
     else if (file_exists(index)) map_shards(checkpoint, index);
-    else fatal("%s has neither model.safetensors nor model.safetensors.index.json", checkpoint->folder);
+    else checkpoint_refuse_gguf(checkpoint->arena, checkpoint->folder);
+    if (!checkpoint->files.count)
+        fatal("%s has neither model.safetensors nor model.safetensors.index.json", checkpoint->folder);
 
     StoredTensor *tensors = checkpoint->tensors.items;
     if (!tensors) fatal("the checkpoint in %s has no tensors", checkpoint->folder);
@@ -104,7 +118,7 @@ void checkpoint_release(const Tensor *tensor) {
 
 // Tensors
 
-static const char *describe(Arena *arena, Shape shape) {
+const char *shape_text(Arena *arena, Shape shape) {
     Text text = text_new(arena);
     for (int i = 0; i < shape.rank; i++) text_add(&text, "%s%" PRId64, i ? ", " : "", shape.sizes[i]);
     return arena_format(arena, "[%s]", text.chars);
@@ -123,7 +137,7 @@ static StoredTensor *find_spelled(const Checkpoint *checkpoint, const char *name
     return stored;
 }
 
-static bool same_values(const Tensor *a, const Tensor *b) {
+bool checkpoint_same_values(const Tensor *a, const Tensor *b) {
     bool same = a->dtype == b->dtype && a->size == b->size && memcmp(a->bytes, b->bytes, a->size) == 0;
     checkpoint_release(a);
     checkpoint_release(b);
@@ -137,7 +151,7 @@ static StoredTensor *find_shared(const Checkpoint *checkpoint, StringList module
         StoredTensor *copy = find_spelled(checkpoint, arena_format(checkpoint->arena, "%s%s", module, rest));
         if (!first) first = copy;
         if (!copy || copy == first || copy->used) continue;
-        if (!same_values(first->tensor, copy->tensor))
+        if (!checkpoint_same_values(first->tensor, copy->tensor))
             fatal("tensors '%s' and '%s' differ, but the model has one weight for both", first->tensor->name,
                   copy->tensor->name);
         copy->used = true;
@@ -161,82 +175,47 @@ static void announce(const Checkpoint *checkpoint, Mismatch mismatch) {
     if (checkpoint->on_mismatch) checkpoint->on_mismatch(checkpoint, mismatch, checkpoint->mismatch_context);
 }
 
-// Marks the tensor as used. Returns NULL if the checkpoint has it under no spelling.
-static const Tensor *take(Checkpoint *checkpoint, Location location, const char *name, Shape shape) {
+const Tensor *checkpoint_peek(const Checkpoint *checkpoint, const char *name) {
+    const StoredTensor *stored = checkpoint->synthetic ? NULL : find(checkpoint, name);
+    return stored ? stored->tensor : NULL;
+}
+
+const Tensor *checkpoint_take(Checkpoint *checkpoint, const char *name) {
+    StoredTensor *stored = checkpoint->synthetic ? NULL : find(checkpoint, name);
+    if (stored) stored->used = true;
+    return stored ? stored->tensor : NULL;
+}
+
+const Tensor *checkpoint_take_floats(Checkpoint *checkpoint, Location location, const char *name, Shape shape) {
     Arena *arena = checkpoint->arena;
-    StoredTensor *stored = find(checkpoint, name);
-    if (!stored) return NULL;
-    const Tensor *tensor = stored->tensor;
-    const char *wanted = describe(arena, shape), *held = describe(arena, tensor->shape);
+    const Tensor *tensor = checkpoint_take(checkpoint, name);
+    if (!tensor) return NULL;
+    const char *wanted = shape_text(arena, shape), *held = shape_text(arena, tensor->shape);
     if (!text_equal(wanted, held)) {
         announce(checkpoint, (Mismatch){tensor->name, wanted, held});
         fatal_at(location, "tensor '%s' should be %s; the checkpoint has %s", tensor->name, wanted, held);
     }
     if (!tensor->is_float)
         fatal_at(location, "tensor '%s' is %s; ingot reads F32, F16 and BF16", tensor->name, tensor->type);
-    stored->used = true;
     return tensor;
 }
 
-static _Noreturn void report_missing(const Checkpoint *checkpoint, Location location, const char *name, Shape shape) {
+_Noreturn void checkpoint_report_missing(const Checkpoint *checkpoint, Location location, const char *name,
+                                         Shape shape) {
     Arena *arena = checkpoint->arena;
-    announce(checkpoint, (Mismatch){name, .wanted = describe(arena, shape)});
+    announce(checkpoint, (Mismatch){name, .wanted = shape_text(arena, shape)});
     StringList unused = {0};
     FOR_EACH (stored, checkpoint->tensors)
         if (!stored.used) PUSH(arena, unused, stored.tensor->name);
     const char *nearest = text_nearest(name, unused);
-    fatal_at(location, "the checkpoint has no tensor '%s' of shape %s%s", name, describe(arena, shape),
+    fatal_at(location, "the checkpoint has no tensor '%s' of shape %s%s", name, shape_text(arena, shape),
              nearest ? arena_format(arena, "; the nearest name in it is '%s'", nearest) : "");
-}
-
-static DType configured_dtype(Checkpoint *checkpoint) {
-    const char *name = json_string_value(checkpoint_setting(checkpoint, "dtype"));
-    if (!name) name = json_string_value(checkpoint_setting(checkpoint, "torch_dtype"));
-    return name && text_equal(name, "float16") ? DTYPE_F16 : DTYPE_BF16;
-}
-
-// Of two tied tensors, the one that both use. If they differ they stay apart, as in transformers.
-static const Tensor *shared_tensor(const Tensor *own, const Tensor *other) {
-    if (!own || !other) return own ? own : other;
-    return strcmp(other->name, own->name) < 0 && same_values(own, other) ? other : own;
-}
-
-const Weight *checkpoint_matrix(Checkpoint *checkpoint, Location location, const char *module, const char *tied_to,
-                                int rows, int columns, StoredOrder order) {
-    Arena *arena = checkpoint->arena;
-    Weight *weight = NEW(arena, Weight, .module = module, .rows = rows, .columns = columns, .order = order);
-    if (checkpoint->synthetic) {
-        weight->storage = tied_to && strcmp(tied_to, module) < 0 ? tied_to : module;
-        weight->dtype = configured_dtype(checkpoint);
-        return weight;
-    }
-    Shape shape = order.transposed ? (Shape){2, {columns, rows}} : (Shape){2, {rows, columns}};
-    const char *name = arena_format(arena, "%s.weight", module);
-    const Tensor *own = take(checkpoint, location, name, shape);
-    const Tensor *other = tied_to ? take(checkpoint, location, arena_format(arena, "%s.weight", tied_to), shape) : NULL;
-    weight->tensor = shared_tensor(own, other);
-    if (!weight->tensor) report_missing(checkpoint, location, name, shape);
-    weight->storage = weight->tensor->name;
-    weight->dtype = weight->tensor->dtype;
-    return weight;
-}
-
-int weight_stored_row(const Weight *weight, int row) {
-    StoredOrder order = weight->order;
-    if (!order.parts) return row;
-    int part = row / (weight->rows / order.parts), within = row % (weight->rows / order.parts);
-    return (within / order.run * order.parts + part) * order.run + within % order.run;
-}
-
-bool weight_same_rows(const Weight *a, const Weight *b) {
-    return a->columns == b->columns && a->order.transposed == b->order.transposed && a->order.parts == b->order.parts &&
-           a->order.run == b->order.run && text_equal(a->storage, b->storage);
 }
 
 float *checkpoint_floats(Checkpoint *checkpoint, Location location, const char *name, Shape shape, float typical,
                          float spread) {
-    const Tensor *tensor = checkpoint->synthetic ? NULL : take(checkpoint, location, name, shape);
-    if (!tensor && !checkpoint->synthetic) report_missing(checkpoint, location, name, shape);
+    const Tensor *tensor = checkpoint_take_floats(checkpoint, location, name, shape);
+    if (!tensor && !checkpoint->synthetic) checkpoint_report_missing(checkpoint, location, name, shape);
     int64_t count = 1;
     for (int i = 0; i < shape.rank; i++) count *= shape.sizes[i];
     if (count > MAX_SMALL_TENSOR) fatal_at(location, "tensor '%s' is too large for a vector", name);
@@ -268,10 +247,10 @@ void checkpoint_check_all_used(const Checkpoint *checkpoint) {
         else first = stored.tensor;
     }
     if (!first) return;
-    announce(checkpoint, (Mismatch){first->name, .held = describe(checkpoint->arena, first->shape)});
+    announce(checkpoint, (Mismatch){first->name, .held = shape_text(checkpoint->arena, first->shape)});
     fatal("nothing in the model uses the checkpoint's tensor '%s' %s%s; check config.json, or list what means nothing "
           "under 'ignore' in a spec",
-          first->name, describe(checkpoint->arena, first->shape),
+          first->name, shape_text(checkpoint->arena, first->shape),
           others ? arena_format(checkpoint->arena, " or %d more", others) : "");
 }
 
@@ -293,7 +272,7 @@ TokenIds checkpoint_end_tokens(Checkpoint *checkpoint) {
     add_end_tokens(checkpoint->arena, &ids, checkpoint_setting(checkpoint, "eos_token_id"), checkpoint->config_path);
     const char *path = checkpoint->folder ? in_folder(checkpoint, "generation_config.json") : NULL;
     if (!path || !file_exists(path)) return ids;
-    json_t *generation = read_object(path);
+    json_t *generation = checkpoint_read_object(path);
     add_end_tokens(checkpoint->arena, &ids, json_object_get(generation, "eos_token_id"), path);
     json_decref(generation);
     return ids;

@@ -33,27 +33,8 @@ typedef struct Checkpoint {
     void *mismatch_context;
 } Checkpoint;
 
-// How a checkpoint stores a matrix, if not plainly as [rows][columns].
-typedef struct StoredOrder {
-    bool transposed;
-    int parts, run; // the rows are `parts` equal parts, which take turns `run` rows at a time; 0 if they are not
-} StoredOrder;
-
-// A matrix of the model, [rows][columns], as a linear layer or an embedding uses it.
-typedef struct Weight {
-    const char *module;   // its path in transformers, which adapters and quantization patterns match
-    const char *storage;  // equal for weights that are stored once, such as a tied head and its embedding
-    const Tensor *tensor; // NULL if synthetic
-    DType dtype;
-    int rows, columns;
-    StoredOrder order;
-} Weight;
-
-// Where the checkpoint has one of the weight's rows, or that row's bias.
-int weight_stored_row(const Weight *weight, int row);
-
-// Whether two weights are the same rows of the same tensor.
-bool weight_same_rows(const Weight *a, const Weight *b);
+// Does nothing unless `path` is a GGUF file, or a folder that holds one.
+void checkpoint_refuse_gguf(Arena *arena, const char *path);
 
 // Reads the configuration alone. `path` is a folder or, if `synthetic`, may be a .json file.
 Checkpoint *checkpoint_open(Arena *arena, const Spec *spec, const char *path, bool synthetic);
@@ -63,9 +44,21 @@ void checkpoint_close(Checkpoint *checkpoint);
 // A top-level value of the configuration, or NULL. Marks the key as read.
 const json_t *checkpoint_setting(Checkpoint *checkpoint, const char *key);
 
-// `tied_to` is NULL, or a module with the same values: the checkpoint may then hold either or both.
-const Weight *checkpoint_matrix(Checkpoint *checkpoint, Location location, const char *module, const char *tied_to,
-                                int rows, int columns, StoredOrder order);
+// A file that must hold a JSON object. The caller owns the result.
+json_t *checkpoint_read_object(const char *path);
+
+// Each returns NULL if the checkpoint has the tensor under no spelling. To take one marks it as used.
+const Tensor *checkpoint_peek(const Checkpoint *checkpoint, const char *name);
+const Tensor *checkpoint_take(Checkpoint *checkpoint, const char *name);
+const Tensor *checkpoint_take_floats(Checkpoint *checkpoint, Location location, const char *name, Shape shape);
+
+_Noreturn void checkpoint_report_missing(const Checkpoint *checkpoint, Location location, const char *name,
+                                         Shape shape);
+
+bool checkpoint_same_values(const Tensor *a, const Tensor *b);
+
+// Such as "[64, 32]".
+const char *shape_text(Arena *arena, Shape shape);
 
 // From now on, a tensor under one of `modules` may lie under any of them. Where several have it, they must agree.
 void checkpoint_share(Checkpoint *checkpoint, StringList modules);

@@ -1,7 +1,9 @@
-// Lays out the graph's weights for the image (templates/layout.h), each stored once, and streams them there.
+// Lays out the graph's weights for the image (templates/layout.h), each stored once.
 #pragma once
 
 #include "compiler/graph/graph.h"
+
+enum { MATRIX_ALIGNMENT = 256 };
 
 // A segment of a packed matrix: the rows of one or two weights.
 typedef struct Band {
@@ -15,14 +17,22 @@ typedef struct Matrix {
     LIST(Band) bands;
 } Matrix;
 
+typedef struct Constant {
+    const void *bytes;
+    size_t size;
+    uint64_t offset;
+} Constant;
+
 typedef struct Packing {
     LIST(Matrix *) matrices;
     const Matrix **matrix_of; // by the id of a linear or an embedding node
     uint64_t matrix_bytes, device_matrix_bytes;
     DType half_dtype; // for a GPU's matrices and for caches: f16 if every matrix is or narrows to that, else bf16
 
-    NodeList constants;
-    uint64_t *constant_offsets; // by node id
+    LIST(Constant) constants;
+    // By node id. The first is a constant's, or the scale of a linear node's input. The second is ProductWeights'
+    // `order` or, for an embedding, its inverse.
+    uint64_t *constant_offsets, *order_offsets;
     uint64_t constant_bytes;
 } Packing;
 
@@ -31,6 +41,3 @@ Packing *packing_plan(const Graph *graph, bool f32_narrows_to_f16);
 typedef void ByteSink(void *context, const void *bytes, size_t size);
 
 void packing_write_constants(const Packing *packing, ByteSink *sink, void *context);
-
-// Holds one panel in memory at a time. Refuses weights that are not finite.
-void packing_write_matrices(const Packing *packing, Arena *arena, ByteSink *sink, void *context);

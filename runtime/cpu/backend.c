@@ -38,7 +38,8 @@ static bool supports(InstructionSet isa) {
     bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && ecx & bit_F16C;
     if (isa != ISA_AVX512) return isa == ISA_PORTABLE || avx2;
     return avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
-           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bf16");
+           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vnni") &&
+           __builtin_cpu_supports("avx512bf16");
 }
 
 static const char *const instruction_set_names[ISA_COUNT] = {"portable", "avx2", "avx512"};
@@ -99,7 +100,7 @@ static uint64_t reserve(CpuSession *session, uint64_t bytes) {
 
 static bool fill_session(CpuSession *session, const SessionSizes *sizes, Error *error) {
     const CpuPlan *plan = &session->model->plan->cpu;
-    uint64_t row_bytes = plan->widest_input * sizeof(float), own_bytes = (MAX_TILE_ROWS + 1) * row_bytes;
+    uint64_t row_bytes = plan->widest_input * sizeof(float), own_bytes = (MAX_TILE_ROWS + 2) * row_bytes;
     uint64_t tokens = reserve(session, STEP_ROWS * sizeof(int)),
              own = reserve(session, session->cpu->threads * own_bytes);
     uint64_t shared = reserve(session, (STEP_ROWS + MAX_TILE_ROWS) * row_bytes);

@@ -40,8 +40,9 @@ static bool launch_stage(const GpuSession *session, Stage stage, int rows, int s
         const Launch *launch = &program->launches[i];
         const CudaKernelPlan *kernel = &plan->kernels[launch->kernel];
         GridRule y = kernel->grid_y;
+        int grid_y = (rows * y.per_row + spans * y.per_span + y.constant) / y.divisor;
         LaunchConfig config = {
-            {kernel->grid_x, (rows * y.per_row + spans * y.per_span + y.constant) / y.divisor, kernel->grid_z},
+            {kernel->grid_x, grid_y, kernel->z_yields_to_y ? max_of(kernel->grid_z / grid_y, 1) : kernel->grid_z},
             {kernel->threads, 1, 1},
             kernel->shared_bytes + rows * kernel->shared_bytes_per_row,
             .stream = session->stream};

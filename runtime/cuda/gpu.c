@@ -91,24 +91,20 @@ typedef struct Upload {
     Stream stream;
 } Upload;
 
-static uint64_t row_bytes(const MatrixPlan *matrix) {
-    return (uint64_t)matrix->columns * dtype_bytes(matrix->dtype);
-}
-
 static bool upload_matrix(const Upload *upload, const MatrixPlan *matrix, int index, Error *error) {
     const Gpu *gpu = upload->gpu;
-    int most_rows =
-        upload->packed ? upload->staging_bytes / row_bytes(matrix) / PANEL_ROWS * PANEL_ROWS : (uint64_t)matrix->rows;
-    for (int row = 0; row < matrix->rows; row += most_rows) {
-        int rows = min_of(most_rows, matrix->rows - row);
-        DevicePointer to = gpu->matrices + matrix->device_offset + sizeof(uint16_t) * row * matrix->columns;
-        UploadArguments arguments = {(void *)to, (void *)upload->staging, rows, matrix->columns, matrix->dtype, index};
-        LaunchConfig config = {{matrix->columns / COLUMN_UNIT, min_of(rows / PANEL_ROWS, 32), 1},
+    int64_t stride = panel_bytes(matrix->layout), all = matrix->rows / PANEL_ROWS;
+    int64_t most = upload->packed ? (int64_t)upload->staging_bytes / stride : all;
+    for (int64_t first = 0; first < all; first += most) {
+        int panels = min_of(most, all - first);
+        DevicePointer to = gpu->matrices + matrix->device_offset + first * device_panel_bytes(matrix->layout);
+        UploadArguments arguments = {(void *)to,     (void *)upload->staging, stride,
+                                     matrix->layout, panels * PANEL_ROWS,     index};
+        LaunchConfig config = {{matrix->layout.columns / COLUMN_UNIT, min_of(panels, 32), 1},
                                {SERVICE_THREADS, 1, 1},
                                .stream = upload->stream};
-        if (upload->packed &&
-            !CUDA(&gpu->driver, error, MemcpyHtoDAsync, upload->staging,
-                  upload->packed + matrix->offset + row * row_bytes(matrix), rows * row_bytes(matrix), upload->stream))
+        if (upload->packed && !CUDA(&gpu->driver, error, MemcpyHtoDAsync, upload->staging,
+                                    upload->packed + matrix->offset + first * stride, panels * stride, upload->stream))
             return false;
         if (!gpu_launch(gpu, upload->kernel, config, false, &arguments, error)) return false;
     }
@@ -121,8 +117,8 @@ static bool upload_weights(Gpu *gpu, const Model *model, Error *error) {
     Upload upload = {gpu, .packed = image_find(&model->image, SECTION_MATRICES).bytes};
     for (const MatrixPlan *matrix = plan->matrices; upload.packed && matrix < plan->matrices + plan->matrix_count;
          matrix++) {
-        uint64_t wanted =
-            max_of(PANEL_ROWS * row_bytes(matrix), min_of(matrix->rows * row_bytes(matrix), STAGING_BYTES));
+        int64_t stride = panel_bytes(matrix->layout);
+        uint64_t wanted = max_of(stride, min_of(matrix->rows / PANEL_ROWS * stride, STAGING_BYTES));
         upload.staging_bytes = max_of(upload.staging_bytes, wanted);
     }
     Section constants;

@@ -3,7 +3,10 @@
 
 #include <stddef.h>
 
-typedef enum DType { DTYPE_F32, DTYPE_F16, DTYPE_BF16 } DType;
+#include "templates/formats.h"
+
+// The formats that need no scale.
+typedef enum DType { DTYPE_F32 = F32, DTYPE_F16 = F16, DTYPE_BF16 = BF16 } DType;
 
 static inline int dtype_bytes(DType dtype) {
     return dtype == DTYPE_F32 ? 4 : 2;
@@ -15,3 +18,4 @@ static inline const char *dtype_name(DType dtype) {
 
 // `values` need not be aligned.
 float dtype_read(DType dtype, const void *values, size_t index);
+void dtype_read_many(DType dtype, const void *values, size_t count, float *to);

@@ -6,6 +6,7 @@
 
 #include "runtime/base/numbers.h"
 #include "runtime/formats/dtype.h"
+#include "templates/layout.h"
 #include "templates/step.h"
 
 // The allocations that kernels' arguments point into.
@@ -66,12 +67,12 @@ typedef struct DevicePlan {
     const ProgramPlan *programs; // by rising max_rows
 } DevicePlan;
 
-// A packed matrix (templates/layout.h). Both sizes are padded.
+// A packed matrix.
 typedef struct MatrixPlan {
     uint64_t offset;        // in the image's section
     uint64_t device_offset; // in a GPU's REGION_MATRICES
-    int rows, columns;
-    DType dtype;
+    int rows;               // padded
+    Layout layout;
 } MatrixPlan;
 
 // The CPU's kernels are compiled once for each of these.
@@ -97,6 +98,7 @@ typedef struct CudaKernelPlan {
     int grid_x, grid_z;
     GridRule grid_y;
     int shared_bytes, shared_bytes_per_row; // dynamic shared memory
+    bool z_yields_to_y;                     // the grid's z size is grid_z / y, and at least 1
 } CudaKernelPlan;
 
 typedef struct CudaTarget {

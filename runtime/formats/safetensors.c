@@ -25,6 +25,12 @@ static bool read_shape(Shape *shape, const json_t *sizes, int64_t *elements) {
     return true;
 }
 
+// A type's name holds its bits: "BF16", "I32", "F8_E4M3". 0 if they are no whole bytes, or not there.
+static int element_bytes(const char *type) {
+    long bits = strtol(type + strcspn(type, "0123456789"), NULL, 10);
+    return bits % 8 || bits > 64 ? 0 : bits / 8;
+}
+
 static bool read_tensor(Tensor *tensor, const json_t *entry, const uint8_t *data, int64_t data_size, Error *error) {
     const json_t *offsets = json_object_get(entry, "data_offsets");
     int64_t begin, end, elements;
@@ -41,10 +47,11 @@ static bool read_tensor(Tensor *tensor, const json_t *entry, const uint8_t *data
         if (strcasecmp(tensor->type, dtype_name(dtype)) != 0) continue;
         tensor->is_float = true;
         tensor->dtype = dtype;
-        if (tensor->size % dtype_bytes(dtype) || tensor->size / dtype_bytes(dtype) != (size_t)elements)
-            return FAIL(error, "tensor '%s' has %zu bytes for %" PRId64 " %s values", tensor->name, tensor->size,
-                        elements, tensor->type);
     }
+    int bytes = element_bytes(tensor->type);
+    if (bytes && (tensor->size % bytes || tensor->size / bytes != (size_t)elements))
+        return FAIL(error, "tensor '%s' has %zu bytes for %" PRId64 " %s values", tensor->name, tensor->size, elements,
+                    tensor->type);
     return true;
 }
 

@@ -31,6 +31,6 @@ typedef struct Safetensors {
     size_t count;
 } Safetensors;
 
-// On success the tensors fill the file exactly, in this order, and a float tensor has the bytes that its shape needs.
+// On success the tensors fill the file exactly, in this order, and each has the bytes that its shape needs.
 bool safetensors_open(Safetensors *safetensors, const char *path, Error *error);
 void safetensors_close(Safetensors *safetensors);

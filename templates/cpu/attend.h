@@ -85,6 +85,15 @@ INLINE float weigh(float *scores, int ahead, int window, const float *slope, flo
     return kept;
 }
 
+// An FP8 page's scales go on the scores of its keys, and on the weights of its values.
+INLINE void apply_scales(const Attend shape, float factors[][MAX_HEAD_DIM], const char *page, int kv_head) {
+    if (CACHE_FORMAT != E4M3) return;
+    const float *scales = (const float *)(page + shape.kv_heads * shape.head_dim * PAGE_TOKENS) + kv_head * PAGE_TOKENS;
+    for (int q = 0; q < QUERIES; q++)
+        for (int i = 0; i < PAGE_TOKENS; i += LANES)
+            store(factors[q] + i, load(factors[q] + i, LANES) * load(scales + i, LANES), LANES);
+}
+
 // Queries `first` and on of a span, numbered token by token through the heads that share `kv_head`.
 INLINE void attend_queries(const Attend shape, const void *arguments, Span span, int kv_head, int first,
                            AttendInputs in) {
@@ -112,9 +121,11 @@ INLINE void attend_queries(const Attend shape, const void *arguments, Span span,
         size_t page = in.page_table[span.slot * SLOT_PAGES + start / PAGE_TOKENS] * shape.page_bytes;
         accumulate(scores, PAGE_TOKENS, NULL, scaled, head_dim,
                    in.keys + page + kv_head * head_dim * PAGE_TOKENS * size, PAGE_TOKENS);
+        apply_scales(shape, scores, in.keys + page, kv_head);
         for (int q = 0; q < QUERIES; q++)
             kept[q] = weigh(scores[q], span.position + tokens[q] - start, shape.window,
                             in.slopes ? in.slopes + columns[q] / head_dim : NULL, &largest[q], &totals[q]);
+        apply_scales(shape, scores, in.values + page, kv_head);
         accumulate(sums, head_dim, kept, scores, smaller(PAGE_TOKENS, length - start),
                    in.values + page + kv_head * head_dim * size, shape.kv_heads * head_dim);
     }

@@ -3,6 +3,7 @@
 //
 // The generated file defines these first:
 //     PRECISE         1 to keep a product's input in float32
+//     INTEGER_INPUT   1 to round the input of integer weights to int8
 //     CACHE_FORMAT    the Format of keys and values
 //     SLOT_BYTES      the stride between two slots' state
 //     SLOT_PAGES      and between their entries in the page table
@@ -30,7 +31,7 @@ typedef struct Norm {
     int groups; // 0 for no norm
     int group_width;
     float eps;
-    bool centered;
+    bool centered, largest; // `largest` makes the scale the greatest magnitude
     NormInput *input;
 } Norm;
 
@@ -45,8 +46,19 @@ INLINE float group_mean(Norm norm, const void *arguments, int row, int group, fl
     return lane_sum(sum) / norm.group_width;
 }
 
+INLINE float group_largest(Norm norm, const void *arguments, int row, int group) {
+    vec largest = {0};
+    for (int i = 0; i < norm.group_width; i += LANES) {
+        int n = smaller(LANES, norm.group_width - i);
+        vec x = magnitude_of(norm.input(arguments, row, group * norm.group_width + i, n));
+        largest = op_max(largest, choose((mask)lane_numbers() < n, x, splat(0)));
+    }
+    return lane_max(largest);
+}
+
 INLINE Moments norm_moments(Norm norm, const void *arguments, int row, int group) {
     if (!norm.groups) return (Moments){0, 1};
+    if (norm.largest) return (Moments){0, group_largest(norm, arguments, row, group)};
     float mean = norm.centered ? group_mean(norm, arguments, row, group, 0, false) : 0;
     return (Moments){mean, 1 / sqrtf(group_mean(norm, arguments, row, group, mean, true) + norm.eps)};
 }
@@ -59,14 +71,23 @@ INLINE vec load_within(const float *row, int width, int column, int n) {
     return v;
 }
 
-INLINE vec load_embedding(const void *matrix, Format format, int columns, int token, int column, int n) {
-    char gathered[sizeof(vec)] = {0};
-    int size = format_bytes(format);
+// `places` has the packed column for each of the row's, or is null if they are in order.
+INLINE vec load_embedding(const char *matrix, Layout layout, const int *places, int token, int column, int n) {
+    const Format format = layout.group ? layout.scale_format : layout.format;
+    const int size = format_bytes(format), row = token % PANEL_ROWS;
+    const unsigned char *panel = (const unsigned char *)matrix + token / PANEL_ROWS * panel_bytes(layout);
+    char gathered[sizeof(vec)] = {0}; // floats, or scales
+    vec unscaled = splat(1);
     for (int i = 0; i < n; i++) {
-        long long index = packed_index(token, column + i, columns, format == BF16 ? 2 : 1);
-        memcpy(gathered + i * size, (const char *)matrix + index * size, size);
+        int place = places ? places[column + i] : column + i;
+        long long offset = layout.group ? header_offset(layout, place) + row * size
+                                        : packed_index(row, place, layout.columns, format == BF16 ? 2 : 1) * size;
+        memcpy(gathered + i * size, panel + offset, size);
+        if (layout.group)
+            unscaled[i] =
+                unscaled_weight(layout, panel, row, place, image_code_bit(layout.format, row, place % CHUNK_COLUMNS));
     }
-    return load_as(format, gathered, LANES);
+    return load_as(format, gathered, LANES) * unscaled;
 }
 
 // A page of keys is [width][PAGE_TOKENS], so that a vector holds one dimension of many keys.
@@ -83,6 +104,13 @@ INLINE void store_keys(char *page, int position, int width, int column, vec v, i
 INLINE void store_values(char *page, int position, int width, int column, vec v, int n) {
     int index = position % PAGE_TOKENS * width + column;
     store_as(CACHE_FORMAT, page + index * format_bytes(CACHE_FORMAT), v, n);
+}
+
+// In FP8, either page ends with float scales[heads][PAGE_TOKENS].
+INLINE void store_cache_scales(char *page, int position, int width, int head_dim, int column, vec scale, int n) {
+    float *scales = (float *)(page + width * PAGE_TOKENS) + position % PAGE_TOKENS;
+    for (int i = (head_dim - column % head_dim) % head_dim; i < n; i += head_dim)
+        scales[(column + i) / head_dim * PAGE_TOKENS] = scale[i];
 }
 
 #include "templates/convolve_step.h"

@@ -9,7 +9,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "templates/portable.h"
+#include "templates/formats.h"
 
 #if defined(__AVX512BF16__)
 #include <immintrin.h>
@@ -32,8 +32,7 @@ typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t mask __attribute__((vector_size(4 * LANES)));
 typedef uint32_t bits __attribute__((vector_size(4 * LANES)));
 typedef uint16_t halves __attribute__((vector_size(2 * LANES)));
-
-typedef enum Format { F32, F16, BF16 } Format;
+typedef int8_t octets __attribute__((vector_size(LANES)));
 
 INLINE int smaller(int a, int b) {
     return a < b ? a : b;
@@ -95,6 +94,10 @@ INLINE bits lane_numbers(void) {
     bits numbers;
     UNROLLED for (int i = 0; i < LANES; i++) numbers[i] = i;
     return numbers;
+}
+
+INLINE vec magnitude_of(vec v) {
+    return (vec)((bits)v & 0x7fffffff);
 }
 
 // Lane i gets lane i ^ distance.
@@ -163,12 +166,37 @@ INLINE halves narrow(Format format, vec v) {
 #endif
 }
 
-INLINE int format_bytes(Format format) {
-    return format == F32 ? 4 : 2;
+// 8-bit formats
+
+INLINE mask extend_octets(const void *from, int n) {
+    octets o = {0};
+    if (n == LANES) memcpy(&o, from, sizeof o);
+    else memcpy(&o, from, n);
+#if LANES == 16
+    return (mask)_mm512_cvtepi8_epi32((__m128i)o);
+#elif LANES == 8
+    return (mask)_mm256_cvtepi8_epi32(_mm_set_epi64x(0, (long long)o));
+#else
+    return __builtin_convertvector(o, mask);
+#endif
 }
+
+// e4m3_value of each lane's top byte, and e4m3_code.
+INLINE vec widen_e4m3(bits codes) {
+    return (vec)((bits)((mask)codes >> 4) & 0x87f00000) * 0x1p120f;
+}
+
+INLINE bits narrow_e4m3(vec v) {
+    vec magnitude = op_min(splat(E4M3_LARGEST), magnitude_of(v));
+    bits power = (bits)op_max(magnitude, splat(0x1p-6f)) & 0x7f800000, shifter = power + (20 << 23);
+    return ((bits)(magnitude + (vec)shifter) - shifter + (power >> 20) - (121 << 3)) | ((bits)v >> 24 & 0x80);
+}
+
+// Any format but the integers
 
 INLINE vec load_as(Format format, const void *from, int n) {
     if (format == F32) return load(from, n);
+    if (format == E4M3) return widen_e4m3((bits)extend_octets(from, n) << 24);
     halves h = {0};
     if (n == LANES) memcpy(&h, from, sizeof h);
     else memcpy(&h, from, n * sizeof h[0]);
@@ -178,9 +206,12 @@ INLINE vec load_as(Format format, const void *from, int n) {
 INLINE void store_as(Format format, void *to, vec v, int n) {
     if (format == F32) {
         store(to, v, n);
-        return;
+    } else if (format == E4M3) {
+        octets o = __builtin_convertvector(narrow_e4m3(v), octets);
+        memcpy(to, &o, n);
+    } else {
+        halves h = narrow(format, v);
+        if (n == LANES) memcpy(to, &h, sizeof h);
+        else memcpy(to, &h, n * sizeof h[0]);
     }
-    halves h = narrow(format, v);
-    if (n == LANES) memcpy(to, &h, sizeof h);
-    else memcpy(to, &h, n * sizeof h[0]);
 }

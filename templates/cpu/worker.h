@@ -22,7 +22,7 @@ typedef struct Worker {
     int patience; // how often to look at the barrier before sleeping
     Barrier *barrier;
     void *shared; // the team's room for a product's input: STEP_ROWS + MAX_TILE_ROWS rows of float32
-    void *own;    // this thread's: MAX_TILE_ROWS + 1 rows
+    void *own;    // this thread's: MAX_TILE_ROWS + 2 rows
 } Worker;
 
 // Returns once every thread of the team has called it.

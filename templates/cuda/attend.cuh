@@ -6,8 +6,7 @@
 // same 16 and a quarter of each page, and a long context is also split between blocks, two pages or more to each.
 #pragma once
 
-#include "templates/cuda/fused.cuh"
-#include "templates/cuda/tiles.cuh"
+#include "templates/cuda/pages.cuh"
 
 struct AttendInputs {
     const operand *queries;
@@ -189,11 +188,10 @@ struct Attend {
         if (blockIdx.z >= splits) return;
 
         Inputs &tiles = *shared_at<Inputs>(0);
+        PageReader<Kernel, DIM> reader;
         auto copy_page = [&](Tile<PAGE_TOKENS, DIM> &tile, const char *cache, int page) {
             const char *start = cache + in.page_table[piece.span.slot * SLOT_PAGES + page] * Kernel::page_bytes;
-            tile.template copy<THREADS, ALIGNED>(length - page * PAGE_TOKENS, HEAD_DIM, [&](int token) {
-                return reinterpret_cast<const operand *>(start) + (token * Kernel::kv_heads + blockIdx.x) * HEAD_DIM;
-            });
+            reader.start(tile, start, length - page * PAGE_TOKENS);
             commit_copies();
         };
         tiles.queries.template copy<THREADS, ALIGNED>(piece.count, HEAD_DIM, [&](int query) {
@@ -204,11 +202,13 @@ struct Attend {
         Softmax softmax;
         for (int page = first_page + blockIdx.z; page < pages; page += splits) {
             wait_for_copies();
+            reader.finish(tiles.keys);
             __syncthreads(); // the keys are here, and the last values are done with
             copy_page(tiles.values, in.values, page);
             Scores scores = {};
             score(scores, tiles);
             wait_for_copies();
+            reader.finish(tiles.values);
             __syncthreads(); // the values are here, and the keys are done with
             if (page + splits < pages) copy_page(tiles.keys, in.keys, page + splits);
 #pragma unroll

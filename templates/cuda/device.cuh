@@ -13,6 +13,22 @@
 
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffff;
+constexpr bool HAS_FP8_MMA = __CUDA_ARCH__ >= 890;
+
+#define METHOD __device__ __forceinline__
+
+template <bool FIRST, class A, class B>
+struct Choice {
+    using Type = A;
+};
+
+template <class A, class B>
+struct Choice<false, A, B> {
+    using Type = B;
+};
+
+template <bool FIRST, class A, class B>
+using Either = typename Choice<FIRST, A, B>::Type;
 
 struct operand {
     unsigned short bits;
@@ -60,6 +76,12 @@ INLINE unsigned narrow_pair(float low, float high) {
     return pair;
 }
 
+template <class Element>
+INLINE uint4 narrow_octet(Element element) {
+    return {narrow_pair(element(0), element(1)), narrow_pair(element(2), element(3)),
+            narrow_pair(element(4), element(5)), narrow_pair(element(6), element(7))};
+}
+
 // From sm_90 a kernel may start while its predecessors still run. Every thread calls both of these, work or no work,
 // and touches nothing but weights in between.
 INLINE void release_successor() {
@@ -88,6 +110,21 @@ INLINE float lane_max(float value) {
     for (int distance = LANES / 2; distance; distance /= 2)
         value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, distance));
     return value;
+}
+
+// The greatest magnitude of `value(i)` for i below `count`. The whole block calls this, and gets the result.
+template <int THREADS, class Value>
+INLINE float block_largest(int count, Value value) {
+    __shared__ float by_warp[THREADS / WARP];
+    float largest = 0;
+#pragma unroll 4
+    for (int i = threadIdx.x; i < count; i += THREADS) largest = fmaxf(largest, fabsf(value(i)));
+    largest = lane_max(largest);
+    __syncthreads(); // an earlier call's results are done with
+    if (threadIdx.x % WARP == 0) by_warp[threadIdx.x / WARP] = largest;
+    __syncthreads();
+    for (float part : by_warp) largest = fmaxf(largest, part);
+    return largest;
 }
 
 // Each of `blocks` blocks writes its partial results and calls this. It is true in the last to do so, which can then

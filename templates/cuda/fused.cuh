@@ -1,7 +1,8 @@
 // What generated prologues and epilogues call. templates/cpu/fused.h offers the same names over vectors; here a thread
 // has one column, so `vec` is a float and the lane count `n` is always 1.
 //
-// The generated file defines SLOT_BYTES and SLOT_PAGES first: the strides between slots' state and page tables.
+// The generated file defines these first: SLOT_BYTES and SLOT_PAGES, the strides between slots' state and page tables;
+// and CACHE_FORMAT, which is E4M3 or else that of the operands.
 #pragma once
 
 #include "templates/cuda/device.cuh"
@@ -11,8 +12,6 @@
 #define INFINITY __int_as_float(0x7f800000)
 
 using vec = float;
-
-enum Format { F32, F16, BF16 };
 
 // clang-format off
 INLINE vec splat(float x) { return x; }
@@ -36,9 +35,22 @@ INLINE vec op_silu(vec x) { return x * op_sigmoid(x); }
 INLINE vec op_softplus(vec x) { return x > 20 ? x : log1pf(__expf(x)); }
 // clang-format on
 
-// Whatever its format in the image, a matrix on the device holds row-major operands.
-INLINE vec load_embedding(const char *matrix, Format, int columns, int token, int column, int) {
-    return load(reinterpret_cast<const operand *>(matrix) + static_cast<size_t>(token) * columns + column);
+// For the formats that scales have.
+INLINE float load_as(Format format, const void *values, long long index) {
+    if (format == F32) return static_cast<const float *>(values)[index];
+    unsigned short half = static_cast<const unsigned short *>(values)[index];
+    return format == F16 ? widen_f16(half) : widen_bf16(half);
+}
+
+// `places` has the packed column for each of the row's, or is null if they are in order.
+INLINE vec load_embedding(const char *matrix, Layout layout, const int *places, int token, int column, int) {
+    if (!layout.group)
+        return load(reinterpret_cast<const operand *>(matrix) + static_cast<size_t>(token) * layout.columns + column);
+    const unsigned char *panel =
+        reinterpret_cast<const unsigned char *>(matrix) + token / PANEL_ROWS * panel_bytes(layout);
+    int row = token % PANEL_ROWS, place = places ? places[column] : column;
+    return load_as(layout.scale_format, panel + header_offset(layout, place), row) *
+           unscaled_weight(layout, panel, row, place, device_code_bit(layout.format, row, place % CHUNK_COLUMNS));
 }
 
 // A column of a row of `width`, with zeros on both sides of it.
@@ -48,11 +60,19 @@ INLINE vec load_within(const float *row, int width, int column, int) {
 
 // A page of keys, and one of values, is [PAGE_TOKENS][width].
 INLINE void store_values(char *page, int position, int width, int column, vec v, int) {
-    store(reinterpret_cast<operand *>(page) + position % PAGE_TOKENS * width + column, v);
+    int index = position % PAGE_TOKENS * width + column;
+    if constexpr (CACHE_FORMAT == E4M3) page[index] = static_cast<char>(e4m3_code(v));
+    else store(reinterpret_cast<operand *>(page) + index, v);
 }
 
 INLINE void store_keys(char *page, int position, int width, int column, vec v, int n) {
     store_values(page, position, width, column, v, n);
+}
+
+// In FP8, either page ends with float scales[heads][PAGE_TOKENS].
+INLINE void store_cache_scales(char *page, int position, int width, int head_dim, int column, vec scale, int) {
+    float *scales = reinterpret_cast<float *>(page + width * PAGE_TOKENS);
+    if (column % head_dim == 0) scales[column / head_dim * PAGE_TOKENS + position % PAGE_TOKENS] = scale;
 }
 
 #include "templates/convolve_step.h"

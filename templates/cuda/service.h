@@ -1,6 +1,7 @@
 // The arguments of the kernels that every model has and that the runtime launches by name. Both C and CUDA C++.
 #pragma once
 
+#include "templates/layout.h"
 #include "templates/step.h"
 
 enum { SAMPLE_THREADS = 1024, SERVICE_THREADS = 256 };
@@ -12,12 +13,13 @@ typedef struct SampleArguments {
     int vocabulary;
 } SampleArguments;
 
-// A thread of `unpack` or `draw` writes eight columns of one row.
+// Of `unpack` and `draw`.
 typedef struct UploadArguments {
-    void *to;         // [rows][columns] operands
-    const void *from; // unpack: the same rows, packed
-    int rows, columns;
-    int format; // unpack: a DType
+    void *to;              // whole panels
+    const void *from;      // unpack: the same, as the image has them
+    long long panel_bytes; // in the image
+    Layout layout;
+    int rows;
     int matrix; // draw: its index
 } UploadArguments;
 

@@ -1,109 +1,103 @@
-// A product of many rows on tensor cores. Grid: (tiles of panels, tiles of rows).
+// A product of many rows on tensor cores. Grid: (tiles of panels, tiles of rows, splits of K).
 //
 // Tiles of input and weights go through a ring of stages in shared memory, filled by asynchronous copies. A warp takes
-// half of the tile's rows times one panel. The sums return through shared memory, so that neighbouring threads run the
-// epilogue on neighbouring columns.
+// one panel times some of the tile's rows. The sums return through shared memory, so that neighbouring threads run the
+// epilogue on neighbouring columns. The fewer the tiles of rows, the more splits the host asks for.
 #pragma once
 
-#include "templates/cuda/fused.cuh"
-#include "templates/cuda/tiles.cuh"
+#include "templates/cuda/weight_tiles.cuh"
 
-// Kernel: threads, shared_bytes; columns, panels; tile_rows, tile_panels, tile_columns, stages; epilogue.
+// Kernel: shared_bytes; panels, stages, splits (the most); what weight_tiles.cuh needs; epilogue.
 template <class Kernel>
 struct TileProduct {
-    static constexpr int THREADS = Kernel::threads, STAGES = Kernel::stages, DEPTH = Kernel::tile_columns;
-    static constexpr int TILE_ROWS = Kernel::tile_rows, TILE_RESULTS = Kernel::tile_panels * PANEL_ROWS;
-    static constexpr int WARP_BLOCKS = TILE_ROWS / 2 / 16, STEPS = divide_up(Kernel::columns, DEPTH);
-    static constexpr int MATRIX_STRIDE = divide_up(Kernel::columns, COLUMN_UNIT) * COLUMN_UNIT;
+    static constexpr bool QUANTIZED = format_is_quantized(Kernel::layout().format);
+    using Stage = Either<QUANTIZED, QuantizedStage<Kernel>, FloatStage<Kernel>>;
+    using Warps = TileWarps<Kernel>;
 
-    struct Stage {
-        Tile<TILE_ROWS, DEPTH> input;
-        Tile<TILE_RESULTS, DEPTH> weights;
-    };
-    using Results = float[TILE_ROWS][TILE_RESULTS + 8];
-    using Sums = float[WARP_BLOCKS][4][4];
+    static constexpr int THREADS = Kernel::threads, STAGES = Kernel::stages, OCTETS = Warps::OCTETS;
+    static constexpr int TILE_ROWS = Kernel::tile_rows, PAIRS = Kernel::tile_panels * PANEL_PAIRS;
+    static constexpr int STEPS = Kernel::layout().columns / Kernel::tile_columns;
 
-    static_assert(THREADS == 2 * Kernel::tile_panels * WARP && COLUMN_UNIT % DEPTH == 0);
+    using Results = float[TILE_ROWS][2 * PAIRS + 4]; // by side, then by pair
+    using Sums = float[OCTETS][2][4];
     static_assert(STAGES * sizeof(Stage) <= Kernel::shared_bytes && sizeof(Results) <= Kernel::shared_bytes);
 
-    INLINE int warp_row() { return threadIdx.x / WARP % 2 * (TILE_ROWS / 2); }
-    INLINE int warp_result() { return threadIdx.x / WARP / 2 * PANEL_ROWS; }
-
-    INLINE void multiply(Sums &sums, const Stage &stage) {
+    // Adds up the splits' sums in a fixed order. True in the one block that then has the totals.
+    INLINE bool combine(Sums &sums, int tile, int rows, float *partials, unsigned *counters) {
+        constexpr int BLOCK_FLOATS = OCTETS * 8 * THREADS; // `partials` is [tiles][splits][OCTETS * 8][THREADS]
+        float *partial = partials + tile * gridDim.z * BLOCK_FLOATS + threadIdx.x;
+        auto each_sum = [&](auto action) {
 #pragma unroll
-        for (int k = 0; k < DEPTH; k += 16) {
-            Fragment first = stage.weights.transposed_as_b(warp_result(), k);
-            Fragment second = stage.weights.transposed_as_b(warp_result() + PANEL_PAIRS, k);
-#pragma unroll
-            for (int block = 0; block < WARP_BLOCKS; block++) {
-                Fragment x = stage.input.as_a(warp_row() + 16 * block, k);
-                mma(sums[block][0], sums[block][1], x, first);
-                mma(sums[block][2], sums[block][3], x, second);
-            }
-        }
+            for (int i = 0; i < OCTETS * 8; i++)
+                if (Warps::first_row() + i / 8 * 8 < rows) action(sums[i / 8][i / 4 % 2][i % 4], i * THREADS);
+        };
+        each_sum([&](float &sum, int at) { partial[blockIdx.z * BLOCK_FLOATS + at] = sum, sum = 0; });
+        if (!last_to_arrive(counters + tile, gridDim.z)) return false;
+#pragma unroll 1
+        for (int split = 0; split < gridDim.z; split++, partial += BLOCK_FLOATS)
+            each_sum([&](float &sum, int at) { sum += load_partial(partial + at); });
+        return true;
     }
 
     INLINE void finish(const void *arguments, const Sums &sums, int first_row, int rows, int first_panel) {
         Results &results = *shared_at<Results>(0);
 #pragma unroll
-        for (int i = 0; i < WARP_BLOCKS * 16; i += 2) {
-            const float *two = &sums[i / 16][i / 4 % 4][i % 4];
-            float *to =
-                &results[warp_row() + i / 16 * 16 + sum_row(i % 4)][warp_result() + i / 4 % 4 * 8 + sum_column(0)];
-            *reinterpret_cast<float2 *>(to) = {two[0], two[1]};
-        }
+        for (int i = 0; i < OCTETS * 8; i++)
+            results[Warps::first_row() + i / 8 * 8 + sum_column(i)]
+                   [i / 4 % 2 * PAIRS + Warps::panel() * PANEL_PAIRS + sum_row(i % 4)] = sums[i / 8][i / 4 % 2][i % 4];
         __syncthreads();
-        constexpr int PAIRS = TILE_RESULTS / 2;
         int pair = threadIdx.x % PAIRS;
         if (first_panel + pair / PANEL_PAIRS >= Kernel::panels) return;
         for (int row = threadIdx.x / PAIRS; row < rows; row += THREADS / PAIRS)
-            Kernel::epilogue(arguments, first_row + row, first_panel * PANEL_PAIRS + pair, 1,
-                             results[row][paired_row(pair, 0)], results[row][paired_row(pair, 1)]);
+            Kernel::epilogue(arguments, first_row + row, first_panel * PANEL_PAIRS + pair, 1, results[row][pair],
+                             results[row][PAIRS + pair]);
     }
 
-    INLINE void run(const void *arguments, const int *row_count, const operand *input, const char *matrix) {
+    INLINE void run(const void *arguments, const int *row_count, const void *input, const char *matrix, float *partials,
+                    unsigned *counters) {
         release_successor();
         int tile = blockIdx.y * gridDim.x + blockIdx.x; // blocks that start together share their weights in L2
         int first_row = tile % gridDim.y * TILE_ROWS, first_panel = tile / gridDim.y * Kernel::tile_panels;
-        const operand *weights =
-            reinterpret_cast<const operand *>(matrix) + static_cast<size_t>(first_panel) * PANEL_ROWS * MATRIX_STRIDE;
+        int split_steps = Kernel::splits > 1 ? divide_up(STEPS, 2 * gridDim.z) * 2 : STEPS; // even, to split few groups
+        int first_step = blockIdx.z * split_steps, steps = smaller(split_steps, STEPS - first_step);
+        TileSources from = {static_cast<const char *>(input) + static_cast<size_t>(first_row) * Kernel::input_row_bytes,
+                            matrix + first_panel * device_panel_bytes(Kernel::layout()), 0,
+                            Kernel::panels - first_panel};
         Stage *stages = shared_at<Stage>(0);
 
-        auto copy_weights = [&](int step) {
-            stages[step % STAGES].weights.template copy<THREADS, true>(
-                (Kernel::panels - first_panel) * PANEL_ROWS, DEPTH,
-                [&](int row) { return weights + row * MATRIX_STRIDE + step * DEPTH; });
-        };
-        for (int step = 0; step < smaller(STAGES - 1, STEPS); step++) copy_weights(step);
+        for (int i = 0; i < smaller(STAGES - 1, steps); i++) stages[i].copy_weights(from, first_step + i, i == 0);
         wait_for_predecessor();
-        int rows = smaller(TILE_ROWS, *row_count - first_row);
-        if (rows <= 0) {
+        from.rows = smaller(TILE_ROWS, *row_count - first_row);
+        if (from.rows <= 0) {
             commit_copies();
             wait_for_copies();
             return;
         }
-        auto copy_input = [&](int step) {
-            stages[step % STAGES].input.template copy<THREADS, Kernel::columns % 8 == 0>(
-                rows, Kernel::columns - step * DEPTH,
-                [&](int row) { return input + (first_row + row) * Kernel::columns + step * DEPTH; });
-        };
-        for (int step = 0; step < STAGES - 1; step++) {
-            if (step < STEPS) copy_input(step);
+        for (int i = 0; i < STAGES - 1; i++) {
+            if (i < steps) stages[i].input.copy_step(from, first_step + i);
             commit_copies();
         }
 
         Sums sums = {};
-        for (int step = 0; step < STEPS; step++) {
+        typename Stage::Carried carried;
+        int warp_rows = Warps::panel() < from.panels ? from.rows - Warps::first_row() : 0;
+#pragma unroll 1
+        for (int i = 0; i < steps; i++) {
             wait_for_copies<STAGES - 2>();
             __syncthreads(); // this step's stage is full, and the last step's is free
-            if (int later = step + STAGES - 1; later < STEPS) {
-                copy_weights(later);
-                copy_input(later);
+            if (int later = i + STAGES - 1; later < steps) {
+                stages[later % STAGES].copy_weights(from, first_step + later, false);
+                stages[later % STAGES].input.copy_step(from, first_step + later);
             }
             commit_copies();
-            if (warp_row() < rows) multiply(sums, stages[step % STAGES]);
+            const Stage &stage = stages[i % STAGES];
+            if (warp_rows > (QUANTIZED ? 16 : 0))
+                stage.template multiply<OCTETS>(sums, carried, first_step + i, i == 0);
+            else if (warp_rows > 0) stage.template multiply<2>(sums, carried, first_step + i, i == 0);
         }
         __syncthreads();
-        finish(arguments, sums, first_row, rows, first_panel);
+        if constexpr (Kernel::splits > 1)
+            if (gridDim.z > 1 && !combine(sums, tile, from.rows, partials, counters)) return;
+        finish(arguments, sums, first_row, from.rows, first_panel);
     }
 };

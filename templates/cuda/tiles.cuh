@@ -15,6 +15,14 @@ INLINE void mma(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned 
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
+// The same for 32 columns of E4M3, four to a register.
+INLINE void mma_e4m3(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    asm("mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
 // Four registers of a 16x16 matrix: one A, or two B side by side.
 struct Fragment {
     unsigned r[4];
@@ -55,6 +63,30 @@ INLINE unsigned shared_address(const void *pointer) {
     return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
 }
 
+// Starts to copy sixteen bytes to shared memory, or to clear them.
+INLINE void copy_piece(void *to, const void *from, bool inside = true) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
+                 "r"(inside ? 16 : 0)
+                 : "memory");
+}
+
+// Four 8x8 matrices, each as it lies or turned over. Lane 8i + j points at row j of matrix i.
+template <bool TURNED>
+INLINE Fragment load_fragment(const void *row) {
+    Fragment f;
+    if constexpr (TURNED)
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(f.r[0]), "=r"(f.r[1]), "=r"(f.r[2]), "=r"(f.r[3])
+                     : "r"(shared_address(row))
+                     : "memory");
+    else
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(f.r[0]), "=r"(f.r[1]), "=r"(f.r[2]), "=r"(f.r[3])
+                     : "r"(shared_address(row))
+                     : "memory");
+    return f;
+}
+
 template <int ROWS, int COLUMNS>
 struct Tile {
     static_assert(ROWS % 16 == 0 && COLUMNS % 16 == 0);
@@ -65,7 +97,7 @@ struct Tile {
     // Starts to fill the tile from the rows that `source(row)` points at, with zeros past `rows` and `columns`.
     // `ALIGNED` promises that rows start on, and `columns` is a multiple of, 8 operands.
     template <int THREADS, bool ALIGNED, class Source>
-    __device__ __forceinline__ void copy(int rows, int columns, Source source) {
+    METHOD void copy(int rows, int columns, Source source) {
         constexpr int UNIT = ALIGNED ? 8 : 1, UNITS = ROWS * COLUMNS / UNIT;
 #pragma unroll(ALIGNED ? 4 : 1)
         for (int first = 0; first < UNITS; first += THREADS) {
@@ -76,46 +108,31 @@ struct Tile {
             if (ALIGNED && COLUMNS == 32) row = row / 8 * 8 + row % 8 / 2 + row % 2 * 4;
             bool inside = row < rows && column < columns;
             const operand *from = source(inside ? row : 0) + (inside ? column : 0);
-            if constexpr (ALIGNED)
-                asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(&at[row][column])),
-                             "l"(from), "r"(inside ? 16 : 0)
-                             : "memory");
+            if constexpr (ALIGNED) copy_piece(&at[row][column], from, inside);
             else at[row][column] = inside ? *from : operand{};
         }
     }
 
     // The 16x16 block at (row, column), or its transpose, as an operand of mma.
-    __device__ __forceinline__ Fragment as_a(int row, int column) const {
+    METHOD Fragment as_a(int row, int column) const {
         return read<true, false>(row, column);
     }
-    __device__ __forceinline__ Fragment transposed_as_a(int row, int column) const {
+    METHOD Fragment transposed_as_a(int row, int column) const {
         return read<false, true>(row, column);
     }
-    __device__ __forceinline__ Fragment as_b(int row, int column) const {
+    METHOD Fragment as_b(int row, int column) const {
         return read<true, true>(row, column);
     }
-    __device__ __forceinline__ Fragment transposed_as_b(int row, int column) const {
+    METHOD Fragment transposed_as_b(int row, int column) const {
         return read<false, false>(row, column);
     }
 
   private:
     // Reads the block's four 8x8 quarters, going down first or across first, each as it lies or turned over.
     template <bool DOWN_FIRST, bool TURNED>
-    __device__ __forceinline__ Fragment read(int row, int column) const {
+    METHOD Fragment read(int row, int column) const {
         unsigned lane = threadIdx.x % WARP, first = lane & 8, second = lane / 16 * 8;
-        unsigned address =
-            shared_address(&at[row + lane % 8 + (DOWN_FIRST ? first : second)][column + (DOWN_FIRST ? second : first)]);
-        Fragment f;
-        if constexpr (TURNED)
-            asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                         : "=r"(f.r[0]), "=r"(f.r[1]), "=r"(f.r[2]), "=r"(f.r[3])
-                         : "r"(address)
-                         : "memory");
-        else
-            asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                         : "=r"(f.r[0]), "=r"(f.r[1]), "=r"(f.r[2]), "=r"(f.r[3])
-                         : "r"(address)
-                         : "memory");
-        return f;
+        return load_fragment<TURNED>(
+            &at[row + lane % 8 + (DOWN_FIRST ? first : second)][column + (DOWN_FIRST ? second : first)]);
     }
 };

@@ -1,4 +1,4 @@
-#include "compiler/hub/progress.h"
+#include "compiler/base/progress.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -46,7 +46,7 @@ static void show(Progress *progress) {
     fprintf(stderr, "\r%.*s", terminal_columns(), line); // a line that wrapped could not be redrawn
 }
 
-void progress_start(Progress *progress, const char *name, int64_t done_bytes, int64_t total_bytes) {
+void progress_start(Progress *progress, const char *doing, const char *name, int64_t done_bytes, int64_t total_bytes) {
     double now = now_s();
     *progress = (Progress){.name = name,
                            .total_bytes = total_bytes,
@@ -57,7 +57,7 @@ void progress_start(Progress *progress, const char *name, int64_t done_bytes, in
     SizeText total = total_bytes < 0 ? (SizeText){"size unknown"} : progress_format_size(total_bytes);
     if (done_bytes)
         fprintf(stderr, "resuming %s at %s of %s\n", name, progress_format_size(done_bytes).text, total.text);
-    else if (!progress->on_terminal) fprintf(stderr, "downloading %s (%s)\n", name, total.text);
+    else if (!progress->on_terminal) fprintf(stderr, "%s %s (%s)\n", doing, name, total.text);
     if (progress->on_terminal) show(progress);
 }
 

@@ -1,4 +1,4 @@
-// A download's progress on standard error: a bar on a terminal, and otherwise a line every ten seconds.
+// A long task's progress on standard error: a bar on a terminal, and otherwise a line every ten seconds.
 #pragma once
 
 #include <stdbool.h>
@@ -13,7 +13,8 @@ typedef struct Progress {
     bool on_terminal;
 } Progress;
 
-void progress_start(Progress *progress, const char *name, int64_t done_bytes, int64_t total_bytes);
+// `doing` is such as "downloading".
+void progress_start(Progress *progress, const char *doing, const char *name, int64_t done_bytes, int64_t total_bytes);
 void progress_update(Progress *progress, int64_t done_bytes);
 
 // Ends the bar's line, so that a message can follow.

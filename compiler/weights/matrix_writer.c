@@ -1,0 +1,149 @@
+#include "compiler/weights/matrix_writer.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "compiler/base/progress.h"
+#include "compiler/weights/panel.h"
+#include "compiler/weights/published.h"
+#include "runtime/base/numbers.h"
+#include "runtime/cpu/team.h"
+
+enum { BATCH_BYTES = 8 << 20 }; // of panels that are filled before any is written
+
+typedef struct Writer {
+    Arena *arena;
+    Team *team;
+    int threads;
+    Progress *progress; // NULL if nothing is quantized
+    uint64_t written_bytes;
+
+    const Band *band;
+    int first, count; // of the band's panels, in this batch
+    uint8_t *panels;
+    size_t capacity_bytes;
+    Damage *damages; // by panel of the batch
+
+    // For FP8 scales that span rows, by side of the band.
+    const Weight *measured[2];
+    float *block_largest[2];
+} Writer;
+
+// Blocks
+
+typedef struct Measuring {
+    const Weight *weight;
+    int block_rows;
+    float *largest; // [threads][blocks][groups], and then a row's for each thread
+    int count;      // blocks times groups
+} Measuring;
+
+static void measure_rows(Worker *worker, void *context) {
+    const Measuring *measuring = context;
+    const Weight *weight = measuring->weight;
+    float *blocks = measuring->largest + worker->index * measuring->count;
+    float *of_row = measuring->largest + worker->count * measuring->count + worker->index * weight->groups;
+    Share rows = worker_share(worker, weight->rows);
+    for (int row = rows.begin; row < rows.end; row++) {
+        panel_find_largest(weight, row, of_row, worker->own);
+        float *block = blocks + row / measuring->block_rows * weight->groups;
+        for (int group = 0; group < weight->groups; group++) block[group] = fmaxf(block[group], of_row[group]);
+    }
+    worker_wait(worker);
+    for (int i = measuring->count; worker->index == 0 && i < worker->count * measuring->count; i++)
+        blocks[i % measuring->count] = fmaxf(blocks[i % measuring->count], blocks[i]);
+}
+
+// The greatest magnitude in each block of a weight, or NULL if its rows can be quantized one by one.
+static float *measure_blocks(const Writer *writer, const Weight *weight) {
+    int block_rows = weight->quantization.block_rows ? weight->quantization.block_rows : weight->rows;
+    if (weight->published || weight->layout.format != E4M3 || block_rows == 1) return NULL;
+    for (int side = 0; side < 2; side++)
+        if (writer->measured[side] == weight) return writer->block_largest[side];
+    int count = divide_up(weight->rows, block_rows) * weight->groups;
+    Measuring measuring = {weight, block_rows,
+                           calloc((size_t)writer->threads * (count + weight->groups), sizeof(float)), count};
+    if (!measuring.largest) fatal("out of memory");
+    team_run(writer->team, measure_rows, &measuring);
+    float *largest = arena_copy(writer->arena, measuring.largest, count * sizeof(float));
+    free(measuring.largest);
+    return largest;
+}
+
+// Panels
+
+static void fill_panels(Worker *worker, void *context) {
+    const Writer *writer = context;
+    size_t stride = panel_bytes(writer->band->weights[0]->layout);
+    for (int i; (i = worker_next_task(worker)) < writer->count;)
+        writer->damages[i] = panel_fill(writer->band, writer->first + i, writer->block_largest,
+                                        writer->panels + i * stride, worker->own);
+}
+
+static void refuse_damage(const Writer *writer, Damage damage) {
+    if (!damage.weight) return;
+    if (writer->progress) progress_finish(writer->progress);
+    bool transposed = damage.weight->order.transposed;
+    fatal("tensor '%s' holds %g at [%d, %d]; the checkpoint is damaged", damage.weight->tensor->name, damage.value,
+          transposed ? damage.column : damage.row, transposed ? damage.row : damage.column);
+}
+
+static void release(const Weight *weight) {
+    if (weight->published) published_release(weight);
+    else checkpoint_release(weight->tensor);
+}
+
+static void write_band(Writer *writer, const Band *band, ByteSink *sink, void *context) {
+    for (int side = 0; side < 2; side++) {
+        writer->block_largest[side] = measure_blocks(writer, band->weights[side]);
+        writer->measured[side] = band->weights[side];
+    }
+    size_t stride = panel_bytes(band->weights[0]->layout);
+    int panels = segment_pairs(&band->segment) / PANEL_PAIRS;
+    writer->band = band;
+    for (writer->first = 0; writer->first < panels; writer->first += writer->count) {
+        writer->count = min_of(writer->capacity_bytes / stride, panels - writer->first);
+        team_run(writer->team, fill_panels, writer);
+        for (int i = 0; i < writer->count; i++) refuse_damage(writer, writer->damages[i]);
+        sink(context, writer->panels, writer->count * stride);
+        for (int side = 0; side < 2; side++) release(band->weights[side]);
+        writer->written_bytes += writer->count * stride;
+        if (writer->progress) progress_update(writer->progress, writer->written_bytes);
+    }
+}
+
+static bool is_quantized_here(const Matrix *matrix) {
+    FOR_EACH (band, matrix->bands)
+        if (format_is_quantized(matrix->plan.layout.format) && !band.weights[0]->published) return true;
+    return false;
+}
+
+void matrices_write(const Packing *packing, Arena *arena, ByteSink *sink, void *context) {
+    int threads = team_available_cores(), columns = 0, rows = 0;
+    Progress progress;
+    Writer writer = {arena, .threads = threads, .capacity_bytes = BATCH_BYTES};
+    FOR_EACH (matrix, packing->matrices) {
+        columns = max_of(columns, matrix->plan.layout.columns);
+        rows = max_of(rows, matrix->plan.rows);
+        writer.capacity_bytes = max_of(writer.capacity_bytes, min_of(threads, matrix->plan.rows / PANEL_ROWS) *
+                                                                  panel_bytes(matrix->plan.layout));
+        if (is_quantized_here(matrix)) writer.progress = &progress;
+    }
+    writer.panels = arena_alloc(arena, min_of(writer.capacity_bytes, packing->matrix_bytes));
+    writer.damages = NEW_ARRAY(arena, Damage, rows / PANEL_ROWS);
+    Error error;
+    writer.team = team_start(threads, NULL, arena_alloc(arena, threads * panel_room_bytes(columns)),
+                             panel_room_bytes(columns), &error);
+    if (!writer.team) fatal("%s", error.message);
+
+    if (writer.progress) progress_start(&progress, "quantizing", "the weights", 0, packing->matrix_bytes);
+    FOR_EACH (matrix, packing->matrices) {
+        static const char zeros[MATRIX_ALIGNMENT];
+        FOR_EACH (band, matrix->bands) write_band(&writer, &band, sink, context);
+        sink(context, zeros, -writer.written_bytes % MATRIX_ALIGNMENT);
+        writer.written_bytes = round_up(writer.written_bytes, MATRIX_ALIGNMENT);
+        if (writer.progress) progress_update(&progress, writer.written_bytes);
+    }
+    if (writer.progress) progress_finish(&progress);
+    team_stop(writer.team);
+}

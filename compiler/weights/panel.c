@@ -1,0 +1,140 @@
+#include "compiler/weights/panel.h"
+
+#include <math.h>
+
+#include "compiler/weights/published.h"
+#include "compiler/weights/quantize.h"
+#include "runtime/base/numbers.h"
+
+// A thread's room: one row in each of its forms.
+typedef struct Room {
+    float *floats, *largest;
+    uint8_t *gathered; // a transposed tensor's
+    CodeRow row;
+} Room;
+
+size_t panel_room_bytes(int columns) {
+    return round_up(columns, COLUMN_UNIT) * (4 * sizeof(float) + 2);
+}
+
+static Room divide_room(void *room, int columns) {
+    float *words = room;
+    uint8_t *bytes = (uint8_t *)(words + 4 * columns);
+    return (Room){words,
+                  words + columns,
+                  (uint8_t *)(words + 2 * columns),
+                  {bytes, (uint32_t *)words + 3 * columns, bytes + columns}};
+}
+
+// Floats
+
+// Where a stored row lies in the checkpoint or, if that is transposed, the row gathered into the room.
+static const uint8_t *read_floats(const Weight *weight, size_t row, Room room) {
+    size_t size = dtype_bytes(weight->dtype);
+    const uint8_t *bytes = weight->tensor->bytes;
+    if (!weight->order.transposed) return bytes + row * weight->columns * size;
+    for (size_t column = 0; column < (size_t)weight->columns; column++)
+        memcpy(room.gathered + column * size, bytes + (column * weight->rows + row) * size, size);
+    return room.gathered;
+}
+
+// The first column that is not finite, or -1. Its exponent, which lies in its upper 16 bits, is all ones.
+static int find_damaged_float(const Weight *weight, const uint8_t *values) {
+    int size = dtype_bytes(weight->dtype), exponent = weight->dtype == DTYPE_F16 ? 0x7c00 : 0x7f80;
+    for (int column = 0; column < weight->columns; column++) {
+        uint16_t upper;
+        memcpy(&upper, values + (column + 1) * size - sizeof upper, sizeof upper);
+        if ((upper & exponent) == exponent) return column;
+    }
+    return -1;
+}
+
+static void pack_floats(const Weight *weight, const uint8_t *values, int panel_row, uint8_t *panel) {
+    size_t size = (size_t)weight->columns * dtype_bytes(weight->dtype), done = 0;
+    if (weight->dtype != DTYPE_F16) // four bytes at a time: one float32, or two bf16
+        for (; done + 4 <= size; done += 4) memcpy(panel + done * PANEL_ROWS + panel_row * 4, values + done, 4);
+    for (int lane = weight->dtype == DTYPE_F16 ? 2 : 4; done < size; done += 2)
+        memcpy(panel + done * PANEL_ROWS + panel_row * lane, values + done, 2);
+}
+
+void panel_find_largest(const Weight *weight, int row, float *largest, void *room) {
+    Room parts = divide_room(room, weight->columns);
+    dtype_read_many(weight->dtype, read_floats(weight, row, parts), weight->columns, parts.floats);
+    quantize_find_largest(weight, parts.floats, largest);
+}
+
+// Codes
+
+static void pack_header(const Weight *weight, CodeRow row, int index, int panel_row, uint8_t *header) {
+    int group = weight->group_order ? weight->group_order[index] : index,
+        size = format_bytes(weight->layout.scale_format);
+    if (group < 0 || group >= weight->groups) return;
+    memcpy(header + panel_row * size, &row.scales[group], size);
+    if (weight->layout.zeros) header[PANEL_ROWS * size + panel_row] = row.zeros[group];
+}
+
+// Padding has the code 0, which need not stand for 0: the input is 0 there.
+static void pack_codes(const Weight *weight, CodeRow row, int panel_row, uint8_t *panel) {
+    const Layout layout = weight->layout;
+    for (int first = 0; first < layout.columns; first += CHUNK_COLUMNS) {
+        if (first % layout.group == 0)
+            pack_header(weight, row, first / layout.group, panel_row, panel + header_offset(layout, first));
+        uint32_t words[CHUNK_COLUMNS / 4] = {0}; // four columns each
+        if (!weight->column_order)
+            memcpy(words, row.codes + first, max_of(0, min_of(CHUNK_COLUMNS, weight->columns - first)));
+        for (int i = 0; weight->column_order && i < CHUNK_COLUMNS; i++)
+            if (weight->column_order[first + i] >= 0)
+                words[i / 4] |= (uint32_t)row.codes[weight->column_order[first + i]] << i % 4 * 8;
+        uint8_t *chunk = panel + chunk_offset(layout, first);
+        for (int i = 0; i < CHUNK_COLUMNS; i += 32 / format_bits(layout.format)) {
+            uint32_t word = layout.format == INT4 ? words[i / 4] | words[i / 4 + 1] << 4 : words[i / 4];
+            memcpy(chunk + image_code_bit(layout.format, panel_row, i) / 8, &word, sizeof word);
+        }
+    }
+}
+
+static Damage fill_row(const Weight *weight, int row, const float *block_largest, int panel_row, uint8_t *panel,
+                       Room room) {
+    if (weight->published) {
+        published_read_row(weight, row, room.row);
+        for (int column = 0; weight->layout.format == E4M3 && column < weight->columns; column++)
+            if ((room.row.codes[column] & 0x7f) == 0x7f) return (Damage){weight, row, column, NAN};
+        pack_codes(weight, room.row, panel_row, panel);
+        return (Damage){0};
+    }
+    const uint8_t *values = read_floats(weight, row, room);
+    int column = find_damaged_float(weight, values), block_rows = weight->quantization.block_rows;
+    if (column >= 0) return (Damage){weight, row, column, dtype_read(weight->dtype, values, column)};
+    if (!format_is_quantized(weight->layout.format)) {
+        pack_floats(weight, values, panel_row, panel);
+        return (Damage){0};
+    }
+    dtype_read_many(weight->dtype, values, weight->columns, room.floats);
+    if (block_largest) block_largest += (block_rows ? row / block_rows : 0) * weight->groups;
+    else if (weight->layout.format == E4M3) quantize_find_largest(weight, room.floats, room.largest);
+    quantize_row(weight, room.floats, block_largest ? block_largest : room.largest, room.row);
+    pack_codes(weight, room.row, panel_row, panel);
+    return (Damage){0};
+}
+
+// Which of its weight's rows one side of a pair is, counted from the band's first; past its width if it is padding.
+static int source_row(const Segment *segment, int pair, int side) {
+    switch (segment->pairing) {
+    case PAIRING_ZIP: return pair;
+    case PAIRING_ROTARY: return rotary_column(pair, side, segment->head_dim, segment->turned);
+    default: return paired_row(pair, side);
+    }
+}
+
+Damage panel_fill(const Band *band, int index, float *const block_largest[2], uint8_t *panel, void *room) {
+    memset(panel, 0, panel_bytes(band->weights[0]->layout));
+    Damage damage = {0};
+    for (int i = 0; i < PANEL_ROWS && !damage.weight; i++) {
+        int side = i / PANEL_PAIRS, row = source_row(&band->segment, index * PANEL_PAIRS + i % PANEL_PAIRS, side);
+        const Weight *weight = band->weights[side];
+        if (row < band->segment.width)
+            damage = fill_row(weight, weight_stored_row(weight, band->first_rows[side] + row), block_largest[side], i,
+                              panel, divide_room(room, weight->columns));
+    }
+    return damage;
+}

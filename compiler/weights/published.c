@@ -1,0 +1,349 @@
+#include "compiler/weights/published.h"
+
+#include <math.h>
+
+#include "compiler/base/text.h"
+#include "runtime/base/numbers.h"
+
+// How an index moves through a tensor's fields: 2^shift adjacent ones, which fill a word, and then `stride` fields on.
+typedef struct Axis {
+    int shift;
+    int64_t stride;
+} Axis;
+
+// A tensor as [rows][columns or groups] of fields, however its method packs them. Fields are little-endian.
+typedef struct Table {
+    const Tensor *tensor;
+    int bits;
+    Axis rows, columns;
+    bool shuffled;      // AWQ: a word holds its rows in the order 0, 2, 4, 6, 1, 3, 5, 7
+    uint32_t word_bias; // GPTQ's first version: added to each whole word, carries and all
+    int bias;           // added to each field, modulo 256: this makes signed bytes unsigned
+} Table;
+
+typedef struct Published {
+    Table codes, scales, zeros;
+} Published;
+
+// Fields
+
+static int64_t along(Axis axis, int index) {
+    return (index >> axis.shift) * axis.stride + (index & ((1 << axis.shift) - 1));
+}
+
+static int64_t row_start(const Table *table, int row) {
+    return along(table->rows, table->shuffled ? (row & ~7) | (row & 1) << 2 | (row & 7) >> 1 : row);
+}
+
+static inline uint8_t small_field(const Table *table, int64_t index) {
+    int64_t bit = index * table->bits;
+    uint32_t word = table->tensor->bytes[bit / 8];
+    if (table->word_bias) {
+        memcpy(&word, table->tensor->bytes + bit / 32 * 4, sizeof word);
+        word = (word + table->word_bias) >> (bit % 32 & ~7);
+    }
+    return (word >> bit % 8 & ((1 << table->bits) - 1)) + table->bias;
+}
+
+// The bits of a scale. One that is only an exponent is a bf16.
+static uint32_t scale_bits(const Table *scales, int64_t index) {
+    uint32_t bits = 0;
+    memcpy(&bits, scales->tensor->bytes + index * (scales->bits / 8), scales->bits / 8);
+    return scales->bits != 8 ? bits : bits == 0 ? 0x0040 : bits == 255 ? 0x7fc0 : bits << 7;
+}
+
+static Format scale_format(const Table *scales) {
+    return scales->bits == 8 ? BF16 : (Format)scales->tensor->dtype;
+}
+
+static int block_of(const Weight *weight, int row) {
+    return weight->quantization.block_rows ? row / weight->quantization.block_rows : 0;
+}
+
+void published_read_row(const Weight *weight, int row, CodeRow to) {
+    const Published published = *weight->published;
+    int64_t start = row_start(&published.codes, row);
+    for (int column = 0, columns = weight->columns; column < columns; column++)
+        to.codes[column] = small_field(&published.codes, start + along(published.codes.columns, column));
+    for (int group = 0, block = block_of(weight, row); group < weight->groups; group++) {
+        to.scales[group] =
+            scale_bits(&published.scales, row_start(&published.scales, block) + along(published.scales.columns, group));
+        if (weight->layout.zeros)
+            to.zeros[group] = small_field(&published.zeros,
+                                          row_start(&published.zeros, block) + along(published.zeros.columns, group));
+    }
+}
+
+void published_release(const Weight *weight) {
+    const Table *tables[] = {&weight->published->codes, &weight->published->scales, &weight->published->zeros};
+    for (size_t i = 0; i < COUNT_OF(tables); i++)
+        if (tables[i]->tensor) checkpoint_release(tables[i]->tensor);
+}
+
+// Tensors
+
+// One module on its way into a weight.
+typedef struct Opening {
+    Arena *arena;
+    Checkpoint *checkpoint;
+    const QuantConfig *config;
+    const char *module;
+    Location location;
+    Weight *weight;
+    Scheme scheme;
+    int blocks, groups; // of scales, down and across
+    int bits, per_word;
+    Published published;
+    const Tensor *group_index; // NULL if the groups are in order
+} Opening;
+
+#define CONTRADICT(opening, ...) contradict(opening, arena_format((opening)->arena, __VA_ARGS__))
+
+static _Noreturn void contradict(const Opening *opening, const char *finding) {
+    const Scheme *scheme = &opening->scheme;
+    fatal("%s, which contradicts %s%s%s (%s%s); correct the one that is wrong", finding, scheme->key,
+          *scheme->key ? " in " : "", opening->config->path, quantization_name(opening->arena, scheme->quantization),
+          scheme->zeros ? " with zero points" : "");
+}
+
+static const Tensor *take(const Opening *opening, const char *name) {
+    return checkpoint_take(opening->checkpoint, arena_format(opening->arena, "%s.%s", opening->module, name));
+}
+
+static const Tensor *require(const Opening *opening, const Tensor *tensor, const char *name) {
+    if (!tensor) CONTRADICT(opening, "the checkpoint has no tensor '%s.%s'", opening->module, name);
+    return tensor;
+}
+
+// Sizes of 1 do not count, since writers differ on them.
+static bool has_shape(const Tensor *tensor, int rows, int columns) {
+    int64_t wanted[3] = {rows == 1 ? columns : rows, rows == 1 ? 1 : columns, 1}, *next = wanted;
+    for (int i = 0; i < tensor->shape.rank; i++)
+        if (tensor->shape.sizes[i] != 1 && tensor->shape.sizes[i] != *next++) return false;
+    return *next == 1;
+}
+
+static const Tensor *expect(const Opening *opening, const Tensor *tensor, const char *type, int rows, int columns) {
+    if (!text_equal(tensor->type, type))
+        CONTRADICT(opening, "tensor '%s' is %s and not %s", tensor->name, tensor->type, type);
+    if (!has_shape(tensor, rows, columns))
+        CONTRADICT(opening, "tensor '%s' is %s and not [%d, %d]", tensor->name,
+                   shape_text(opening->arena, tensor->shape), rows, columns);
+    return tensor;
+}
+
+static Table plain_table(const Tensor *tensor, int bits, int rows, int columns, bool transposed) {
+    return (Table){tensor, bits, {0, transposed ? 1 : columns}, .columns = {0, transposed ? rows : 1}};
+}
+
+// An I32 tensor whose words each hold fields of adjacent rows, or of adjacent columns.
+static Table packed_table(const Opening *opening, const Tensor *tensor, int rows, int columns, bool packs_rows,
+                          bool transposed) {
+    int per_word = opening->per_word, shift = __builtin_ctz(per_word);
+    if (packs_rows) rows = divide_up(rows, per_word);
+    else columns = divide_up(columns, per_word);
+    expect(opening, tensor, "I32", transposed ? columns : rows, transposed ? rows : columns);
+    Table words = plain_table(tensor, opening->bits, rows, columns, transposed);
+    words.rows = (Axis){packs_rows ? shift : 0, words.rows.stride * per_word};
+    words.columns = (Axis){packs_rows ? 0 : shift, words.columns.stride * per_word};
+    return words;
+}
+
+static Table scale_table(const Opening *opening, const Tensor *tensor, bool transposed) {
+    bool exponents = text_equal(tensor->type, "F8_E8M0") || text_equal(tensor->type, "U8");
+    expect(opening, tensor, tensor->is_float || exponents ? tensor->type : "a float",
+           transposed ? opening->groups : opening->blocks, transposed ? opening->blocks : opening->groups);
+    Table scales = plain_table(tensor, exponents ? 8 : 8 * dtype_bytes(tensor->dtype), opening->blocks, opening->groups,
+                               transposed);
+    for (int64_t i = 0; i < (int64_t)opening->blocks * opening->groups; i++) {
+        float scale = dtype_read((DType)scale_format(&scales), &(uint32_t){scale_bits(&scales, i)}, 0);
+        if (!isfinite(scale))
+            fatal("tensor '%s' holds %g at [%lld], but a scale must be finite; the checkpoint is damaged", tensor->name,
+                  scale, (long long)i);
+    }
+    return scales;
+}
+
+// Methods
+
+static void open_gptq_or_awq(Opening *opening, const Tensor *codes) {
+    const Weight *weight = opening->weight;
+    Published *published = &opening->published;
+    bool awq = opening->config->method == METHOD_AWQ;
+    published->codes = packed_table(opening, codes, weight->rows, weight->columns, awq, true);
+    published->scales = scale_table(opening, require(opening, take(opening, "scales"), "scales"), true);
+    published->zeros = packed_table(opening, require(opening, take(opening, "qzeros"), "qzeros"), weight->rows,
+                                    opening->groups, true, true);
+    published->codes.shuffled = published->zeros.shuffled = awq;
+    if (opening->config->zeros_less_one) published->zeros.word_bias = opening->bits == 4 ? 0x11111111 : 0x01010101;
+    if (!awq) opening->group_index = take(opening, "g_idx");
+}
+
+// compressed-tensors and FP8. Integers that are not packed into words are signed bytes, whatever their range.
+static void open_with_weight_scale(Opening *opening, const Tensor *codes, bool packed) {
+    const Weight *weight = opening->weight;
+    Published *published = &opening->published;
+    Quantization *quantization = &opening->scheme.quantization;
+    if (packed && quantization->format == E4M3) CONTRADICT(opening, "tensor '%s' holds integers", codes->name);
+    if (packed) {
+        published->codes = packed_table(opening, codes, weight->rows, weight->columns, false, false);
+        const Tensor *shape = take(opening, "weight_shape");
+        int64_t sizes[2] = {weight->rows, weight->columns};
+        if (shape && memcmp(expect(opening, shape, "I64", 1, 2)->bytes, sizes, sizeof sizes) != 0)
+            fatal_at(opening->location, "tensor '%s' should hold %d and %d, the sizes that the model has", shape->name,
+                     weight->rows, weight->columns);
+    } else {
+        expect(opening, codes, quantization->format == E4M3 ? "F8_E4M3" : "I8", weight->rows, weight->columns);
+        published->codes = plain_table(codes, 8, weight->rows, weight->columns, false);
+        if (quantization->format != E4M3) quantization->format = INT8;
+        published->codes.bias = format_zero(quantization->format);
+    }
+
+    const Tensor *scales = take(opening, "weight_scale"), *zeros = take(opening, "weight_zero_point");
+    if (!scales) scales = take(opening, "weight_scale_inv"); // despite the name, it multiplies
+    if (!scales) scales = take(opening, "scale");
+    require(opening, scales, "weight_scale");
+    if (opening->config->method == METHOD_FP8 && !quantization->block_rows && has_shape(scales, weight->rows, 1))
+        quantization->block_rows = 1, opening->blocks = weight->rows; // this method has no key that says so
+    published->scales = scale_table(opening, scales, false);
+
+    if (opening->scheme.zeros) require(opening, zeros, "weight_zero_point");
+    if (zeros && packed && text_equal(zeros->type, "I32")) {
+        published->zeros = packed_table(opening, zeros, opening->blocks, opening->groups, true, false);
+    } else if (zeros) {
+        expect(opening, zeros, quantization->format == E4M3 ? "F8_E4M3" : "I8", opening->blocks, opening->groups);
+        published->zeros = plain_table(zeros, 8, opening->blocks, opening->groups, false);
+        published->zeros.bias = format_zero(quantization->format);
+    }
+    opening->group_index = take(opening, "weight_g_idx");
+}
+
+// Checks
+
+static void check_zeros(const Opening *opening) {
+    const Table *zeros = &opening->published.zeros;
+    Format format = opening->scheme.quantization.format;
+    for (int group = 0; zeros->tensor && group < opening->groups; group++) {
+        for (int block = 0; block < opening->blocks; block++) {
+            int zero = small_field(zeros, row_start(zeros, block) + along(zeros->columns, group));
+            if (opening->scheme.zeros ? zero < 1 << format_bits(format) : zero == format_zero(format)) continue;
+            bool other_version =
+                opening->config->method == METHOD_GPTQ && zero == format_zero(format) + (zeros->word_bias ? 1 : -1);
+            CONTRADICT(opening, "tensor '%s' has a zero point of %d%s%s", zeros->tensor->name, zero,
+                       opening->scheme.zeros
+                           ? ""
+                           : arena_format(opening->arena, " where symmetric codes have %d", format_zero(format)),
+                       !other_version     ? ""
+                       : zeros->word_bias ? " (checkpoint_format gptq_v2 would fit)"
+                                          : " (checkpoint_format gptq would fit)");
+        }
+    }
+}
+
+// Each column's group, or NULL if they are in order.
+static const int32_t *read_group_index(const Opening *opening) {
+    const Tensor *tensor = opening->group_index;
+    int columns = opening->weight->columns, size = opening->scheme.quantization.group;
+    if (!tensor && opening->scheme.order == GROUPS_REORDERED && opening->groups > 1)
+        CONTRADICT(opening, "'%s' has no g_idx tensor for its activation order", opening->module);
+    if (!tensor) return NULL;
+    int32_t *group_of = arena_copy(opening->arena, expect(opening, tensor, "I32", 1, columns)->bytes, tensor->size);
+    int unset = 0, moved = 0;
+    for (int column = 0; column < columns; column++) unset += group_of[column] == -1;
+    if (unset == columns && opening->config->method == METHOD_COMPRESSED) return NULL;
+    for (int column = 0; column < columns; column++) {
+        if (group_of[column] < 0 || group_of[column] >= opening->groups)
+            fatal("tensor '%s' holds %d at [%d], but the groups go from 0 to %d; the checkpoint is damaged",
+                  tensor->name, group_of[column], column, opening->groups - 1);
+        moved += group_of[column] != (size ? column / size : 0);
+    }
+    if (moved && opening->scheme.order == GROUPS_IN_ORDER)
+        CONTRADICT(opening, "tensor '%s' reorders the columns although activation order is off", tensor->name);
+    return moved ? group_of : NULL;
+}
+
+// `count` scales, from a tensor that has as many or just one.
+static const float *read_positive(Arena *arena, const Tensor *tensor, int count) {
+    bool single = has_shape(tensor, 1, 1);
+    if (!tensor->is_float || !(single || has_shape(tensor, count, 1)))
+        fatal("tensor '%s' is %s %s, but should be one float%s", tensor->name, tensor->type,
+              shape_text(arena, tensor->shape), count > 1 ? arena_format(arena, " or %d", count) : "");
+    float *scales = NEW_ARRAY(arena, float, count);
+    for (int i = 0; i < count; i++) {
+        scales[i] = dtype_read(tensor->dtype, tensor->bytes, single ? 0 : i);
+        if (!(isfinite(scales[i]) && scales[i] > 0))
+            fatal("tensor '%s' holds %g, but a scale must be finite and positive; the checkpoint is damaged",
+                  tensor->name, scales[i]);
+    }
+    return scales;
+}
+
+// Only FP8 products use a stored scale for their input. The others' means nothing here.
+static void read_input_scale(const Opening *opening) {
+    const Tensor *scale = take(opening, "input_scale");
+    if (!scale) scale = take(opening, "activation_scale");
+    take(opening, "input_zero_point");
+    Weight *weight = opening->weight;
+    if (weight->quantization.format != E4M3) return;
+    weight->rounding = opening->scheme.fp8_input;
+    if (weight->rounding == ROUND_STATIC)
+        weight->input_scale = *read_positive(opening->arena, require(opening, scale, "input_scale"), 1);
+}
+
+// Finds the scheme for a module that has `codes`.
+static void start(Opening *opening, const Tensor *codes, WeightUse use) {
+    const QuantConfig *config = opening->config;
+    if (!config->method)
+        fatal_at(
+            opening->location,
+            "tensor '%s' is %s, but %s has no quantization_config to say how to read it; floats are F32, F16 or BF16",
+            codes->name, codes->type, opening->checkpoint->config_path);
+    const Scheme *scheme = quant_config_scheme(config, opening->module, use);
+    if (!scheme)
+        fatal("tensor '%s' is quantized, but no targets in %s cover '%s'", codes->name, config->path, opening->module);
+    opening->scheme = *scheme;
+    Quantization quantization = scheme->quantization;
+    if (!format_is_quantized(quantization.format)) CONTRADICT(opening, "tensor '%s' is quantized", codes->name);
+    opening->blocks = quantization.block_rows ? divide_up(opening->weight->rows, quantization.block_rows) : 1;
+    opening->groups = quantization.group ? divide_up(opening->weight->columns, quantization.group) : 1;
+    opening->bits = format_bits(quantization.format);
+    opening->per_word = 32 / opening->bits;
+}
+
+bool published_open(Checkpoint *checkpoint, const QuantConfig *config, Location location, const char *module,
+                    WeightUse use, Weight *weight) {
+    Opening opening = {checkpoint->arena, checkpoint, config, module, location, .weight = weight};
+    const Tensor *words = take(&opening, "qweight"), *packed = words ? NULL : take(&opening, "weight_packed");
+    const Tensor *codes = words ? words : packed ? packed : take(&opening, "weight");
+    if (!codes || (codes->is_float && !words && !packed)) return false;
+    start(&opening, codes, use);
+    if ((config->method == METHOD_GPTQ || config->method == METHOD_AWQ) != (words != NULL))
+        CONTRADICT(&opening, "tensor '%s' (%s) belongs to another quant_method", codes->name, codes->type);
+    if (words) open_gptq_or_awq(&opening, codes);
+    else open_with_weight_scale(&opening, codes, packed != NULL);
+    check_zeros(&opening);
+
+    weight->tensor = codes;
+    weight->published = arena_copy(opening.arena, &opening.published, sizeof opening.published);
+    weight->quantization = opening.scheme.quantization;
+    weight->order.transposed = false;
+    weight_lay_out(opening.arena, weight, scale_format(&opening.published.scales), opening.scheme.zeros,
+                   read_group_index(&opening));
+    read_input_scale(&opening);
+    published_release(weight);
+    return true;
+}
+
+const float *published_cache_scales(Checkpoint *checkpoint, const char *module, const char *which, int heads) {
+    Arena *arena = checkpoint->arena;
+    Opening opening = {arena, checkpoint, .module = module};
+    take(&opening, "q_scale"); // for FP8 attention, which ingot does not do
+    take(&opening, "prob_scale");
+    const char *names[] = {"kv_scale", arena_format(arena, "%s_proj.output_scale", which),
+                           arena_format(arena, "%s_proj.%s_scale", which, which),
+                           arena_format(arena, "%s_scale", which)};
+    const Tensor *found = NULL;
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (take(&opening, names[i])) found = take(&opening, names[i]);
+    return found ? read_positive(arena, found, heads) : NULL;
+}

@@ -1,0 +1,301 @@
+#include "compiler/weights/quant_config.h"
+
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "compiler/base/text.h"
+#include "runtime/formats/json.h"
+#include "runtime/text/pattern.h"
+
+// A JSON object, with what an error needs to name its keys.
+typedef struct Section {
+    Arena *arena;
+    const char *path, *name;
+    json_t *object;
+} Section;
+
+#define REFUSE(section, key, ...)                                                                                      \
+    fatal("%s: %s %s", (section).path, key_name(section, key), arena_format((section).arena, __VA_ARGS__))
+
+static const char *key_name(Section section, const char *key) {
+    return arena_format(section.arena, "%s%s%s", section.name, *section.name ? "." : "", key);
+}
+
+// NULL if it is missing or null.
+static json_t *get(Section section, const char *key) {
+    json_t *value = json_object_get(section.object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+// Of a key and its synonym, the one to read.
+static const char *either(Section section, const char *key, const char *synonym) {
+    return !get(section, key) && get(section, synonym) ? synonym : key;
+}
+
+static Section get_section(Section section, const char *key) {
+    if (get(section, key) && !json_is_object(get(section, key))) REFUSE(section, key, "must be an object");
+    return (Section){section.arena, section.path, key_name(section, key), get(section, key)};
+}
+
+static const char *get_text(Section section, const char *key, const char *otherwise) {
+    if (!get(section, key)) return otherwise;
+    if (!json_is_string(get(section, key))) REFUSE(section, key, "must be a string");
+    return arena_format(section.arena, "%s", json_string_value(get(section, key)));
+}
+
+static bool get_boolean(Section section, const char *key, bool otherwise) {
+    if (get(section, key) && !json_is_boolean(get(section, key))) REFUSE(section, key, "must be true or false");
+    return get(section, key) ? json_is_true(get(section, key)) : otherwise;
+}
+
+static int whole_number(Section section, const char *key, const json_t *value) {
+    double number = json_number_value(value);
+    if (!json_is_number(value) || number != floor(number) || fabs(number) > INT_MAX)
+        REFUSE(section, key, value ? "must be a whole number" : "is missing");
+    return (int)number;
+}
+
+static StringList get_texts(Section section, const char *key) {
+    StringList texts = {0};
+    json_t *given = get(section, key);
+    for (size_t i = 0; i < (json_is_array(given) ? json_array_size(given) : given != NULL); i++) {
+        const char *text = json_string_value(json_is_array(given) ? json_array_get(given, i) : given);
+        if (!text) REFUSE(section, key, "must be a list of strings");
+        PUSH(section.arena, texts, arena_format(section.arena, "%s", text));
+    }
+    return texts;
+}
+
+// The index of the key's value among `choices`, which end with NULL. Letter case does not matter.
+static int get_choice(Section section, const char *key, const char *otherwise, const char *const *choices) {
+    const char *given = get_text(section, key, otherwise);
+    StringList known = {0};
+    while (choices[known.count]) {
+        if (given && strcasecmp(given, choices[known.count]) == 0) return known.count;
+        PUSH(section.arena, known, choices[known.count]);
+    }
+    REFUSE(section, key, "is %s; ingot reads %s", given ? arena_format(section.arena, "'%s'", given) : "missing",
+           text_join(section.arena, known, ", "));
+}
+
+#define CHOICE(section, key, otherwise, ...)                                                                           \
+    get_choice(section, key, otherwise, (const char *const[]){__VA_ARGS__, NULL})
+
+static Format get_integer_format(Section section, const char *key) {
+    int bits = whole_number(section, key, get(section, key));
+    if (bits != 4 && bits != 8) REFUSE(section, key, "is %d; ingot reads integers of 4 and 8 bits", bits);
+    return bits == 4 ? INT4 : INT8;
+}
+
+// 0 for a whole row.
+static int get_group(Section section, const char *key) {
+    int group = whole_number(section, key, get(section, key));
+    if (group < 1 && group != -1) REFUSE(section, key, "is %d; it must be positive, or -1 for whole rows", group);
+    return group == -1 ? 0 : group;
+}
+
+static void get_block(Section section, const char *key, Quantization *quantization) {
+    json_t *block = get(section, key);
+    if (json_array_size(block) == 2) {
+        quantization->block_rows = whole_number(section, key, json_array_get(block, 0));
+        quantization->group = whole_number(section, key, json_array_get(block, 1));
+    }
+    if (quantization->block_rows < 1 || quantization->group < 1) REFUSE(section, key, "must be two positive sizes");
+}
+
+// Patterns
+
+// As Python's re.match does. False, with a message, if the expression is not one.
+static bool match_regex(const char *regex, const char *module, bool *matches, Error *error) {
+    Pattern *pattern = pattern_compile((ByteView){(const uint8_t *)regex, strlen(regex)}, error);
+    if (!pattern) return false;
+    Matcher matcher;
+    Match match;
+    bool ok = matcher_init(&matcher, error);
+    *matches = ok && matcher_find(&matcher, pattern, (ByteView){(const uint8_t *)module, strlen(module)}, 0, &match) &&
+               match.start == 0;
+    ok = ok && matcher_check(&matcher, error);
+    matcher_free(&matcher);
+    pattern_free(pattern);
+    return ok;
+}
+
+static bool rule_matches(const QuantConfig *config, const SchemeRule *rule, const char *module, WeightUse use) {
+    bool matches = false;
+    Error error;
+    switch (rule->kind) {
+    case MATCH_NAME: return text_equal(rule->text, module);
+    case MATCH_CLASS: return text_equal(rule->text, use >= USE_TOKENS ? "Embedding" : "Linear");
+    case MATCH_REGEX:
+        if (!match_regex(rule->text, module, &matches, &error))
+            fatal("%s: %s has the pattern '%s': %s", config->path, rule->scheme.key, rule->text, error.message);
+        return matches;
+    default: return true;
+    }
+}
+
+const Scheme *quant_config_scheme(const QuantConfig *config, const char *module, WeightUse use) {
+    for (const SchemeRule *rule = config->rules.items; rule < config->rules.items + config->rules.count; rule++)
+        if (rule_matches(config, rule, module, use)) return &rule->scheme;
+    return NULL;
+}
+
+// Methods
+
+// What `section` gives replaces what `scheme` has.
+static Scheme read_gptq_scheme(Section section, Scheme scheme) {
+    bool first = !format_is_quantized(scheme.quantization.format);
+    if (first || get(section, "bits")) scheme.quantization.format = get_integer_format(section, "bits");
+    if (first || get(section, "group_size")) scheme.quantization.group = get_group(section, "group_size");
+    scheme.zeros = !get_boolean(section, "sym", !scheme.zeros);
+    if (get(section, "desc_act"))
+        scheme.order = get_boolean(section, "desc_act", false) ? GROUPS_REORDERED : GROUPS_IN_ORDER;
+    scheme.key = section.name;
+    return scheme;
+}
+
+static void read_gptq(QuantConfig *config, Section section) {
+    Arena *arena = section.arena;
+    if (get_boolean(section, "is_marlin_format", false))
+        REFUSE(section, "is_marlin_format", "is true; ingot reads the formats gptq and gptq_v2");
+    config->zeros_less_one =
+        CHOICE(section, either(section, "checkpoint_format", "format"), "gptq", "gptq", "gptq_v2") == 0;
+    CHOICE(section, "pack_dtype", "int32", "int32");
+    config->head = get_boolean(section, "lm_head", false);
+    Scheme usual = read_gptq_scheme(section, (Scheme){.quantization.block_rows = 1});
+
+    Section dynamic = get_section(section, "dynamic");
+    for (int excluding = 1; excluding >= 0; excluding--) { // exceptions first, as GPTQModel wrote the tensors
+        const char *key;
+        json_t *overrides;
+        json_object_foreach (dynamic.object, key, overrides) {
+            if (text_starts_with(key, "-:") != excluding) continue;
+            const char *regex = arena_format(arena, "%s", excluding || text_starts_with(key, "+:") ? key + 2 : key);
+            Scheme scheme = excluding ? (Scheme){.key = key_name(dynamic, key)}
+                                      : read_gptq_scheme(get_section(dynamic, key), usual);
+            PUSH(arena, config->rules, {MATCH_REGEX, regex, scheme});
+        }
+    }
+    PUSH(arena, config->rules, {MATCH_ALL, .scheme = usual});
+}
+
+static void read_awq(QuantConfig *config, Section section) {
+    CHOICE(section, "version", "gemm", "gemm");
+    const char *bits = either(section, "bits", "w_bit");
+    if (get_integer_format(section, bits) != INT4) REFUSE(section, bits, "is 8; ingot reads AWQ of 4 bits");
+    if (!get_boolean(section, "zero_point", true))
+        REFUSE(section, "zero_point", "is false; ingot reads AWQ with zero points");
+    Quantization quantization = {INT4, 1, get_group(section, either(section, "group_size", "q_group_size"))};
+    PUSH(section.arena, config->rules, {MATCH_ALL, .scheme = {quantization, .zeros = true, .key = section.name}});
+}
+
+static void read_fp8(QuantConfig *config, Section section) {
+    CHOICE(section, "fmt", "e4m3", "e4m3");
+    Scheme scheme = {{E4M3, 0, 0}, .fp8_input = ROUND_DYNAMIC, .key = section.name};
+    if (get(section, "weight_block_size")) get_block(section, "weight_block_size", &scheme.quantization);
+    if (CHOICE(section, "scale_fmt", "float", "float", "ue8m0")) scheme.fp8_input = ROUND_POWER_OF_TWO;
+    if (CHOICE(section, "activation_scheme", "dynamic", "dynamic", "static")) scheme.fp8_input = ROUND_STATIC;
+    PUSH(section.arena, config->rules, {MATCH_ALL, .scheme = scheme});
+}
+
+static void check_compressed_format(Section section) {
+    CHOICE(section, "format", "dense", "pack-quantized", "int-quantized", "float-quantized", "naive-quantized",
+           "mixed-precision", "dense");
+}
+
+static Scheme read_compressed_scheme(Section group) {
+    enum { TENSOR, CHANNEL, GROUP, BLOCK };
+    check_compressed_format(group);
+    Section weights = get_section(group, "weights"), inputs = get_section(group, "input_activations");
+    Scheme scheme = {
+        .zeros = !get_boolean(weights, "symmetric", true), .fp8_input = ROUND_DYNAMIC, .key = weights.name};
+    Quantization *quantization = &scheme.quantization;
+    if (CHOICE(weights, "type", "int", "int", "float") == 0) {
+        quantization->format = get_integer_format(weights, "num_bits");
+    } else {
+        int bits = whole_number(weights, "num_bits", get(weights, "num_bits"));
+        if (bits != 8)
+            REFUSE(weights, "num_bits", "is %d; ingot reads floats of 8 bits, and integers of 4 and 8", bits);
+        if (scheme.zeros) REFUSE(weights, "symmetric", "is false; ingot reads FP8 without zero points");
+        quantization->format = E4M3;
+    }
+    const char *implied = !get(weights, "group_size")        ? "tensor"
+                          : get_group(weights, "group_size") ? "group"
+                                                             : "channel";
+    int strategy = CHOICE(weights, "strategy", implied, "tensor", "channel", "group", "block");
+    quantization->block_rows = strategy == CHANNEL || strategy == GROUP;
+    if (strategy == GROUP) quantization->group = get_group(weights, "group_size");
+    if (strategy == BLOCK) get_block(weights, "block_structure", quantization);
+    bool reordered = json_is_boolean(get(weights, "actorder"))
+                         ? get_boolean(weights, "actorder", false)
+                         : CHOICE(weights, "actorder", "weight", "weight", "static", "group", "dynamic") >= 2;
+    scheme.order = reordered ? GROUPS_REORDERED : GROUPS_IN_ORDER;
+    if (inputs.object && !json_is_true(get(inputs, "dynamic"))) scheme.fp8_input = ROUND_STATIC;
+    return scheme;
+}
+
+static SchemeRule compressed_rule(const char *target, Scheme scheme) {
+    if (text_starts_with(target, "re:")) return (SchemeRule){MATCH_REGEX, target + strlen("re:"), scheme};
+    bool is_class = text_equal(target, "Linear") || text_equal(target, "Embedding");
+    return (SchemeRule){is_class ? MATCH_CLASS : MATCH_NAME, target, scheme};
+}
+
+static void read_compressed(QuantConfig *config, Section section) {
+    Arena *arena = section.arena;
+    check_compressed_format(section);
+    CHOICE(get_section(section, "sparsity_config"), "format", "dense", "dense");
+    if (json_object_size(get(get_section(section, "transform_config"), "config_groups")))
+        REFUSE(section, "transform_config", "rotates the weights; ingot reads checkpoints without transforms");
+    StringList ignored = get_texts(section, "ignore");
+    FOR_EACH (target, ignored)
+        PUSH(arena, config->rules, compressed_rule(target, (Scheme){.key = key_name(section, "ignore")}));
+
+    config->quantizes = false;
+    Section groups = get_section(section, "config_groups");
+    for (unsigned kind = MATCH_NAME; kind <= MATCH_CLASS; kind++) {
+        const char *name;
+        json_t *value;
+        json_object_foreach (groups.object, name, value) {
+            Section group = get_section(groups, name);
+            if (!get(group, "weights")) continue;
+            config->quantizes = true;
+            Scheme scheme = read_compressed_scheme(group);
+            StringList targets = get_texts(group, "targets");
+            FOR_EACH (target, targets)
+                if (compressed_rule(target, scheme).kind == kind)
+                    PUSH(arena, config->rules, compressed_rule(target, scheme));
+        }
+    }
+}
+
+static QuantConfig read_method(Section section, const char *implied) {
+    static void (*const readers[])(QuantConfig *, Section) = {read_gptq, read_awq, read_compressed, read_fp8};
+    int method = CHOICE(section, "quant_method", implied, "gptq", "awq", "compressed-tensors", "fp8");
+    QuantConfig config = {METHOD_GPTQ + method, section.path, .quantizes = true};
+    readers[method](&config, section);
+    return config;
+}
+
+QuantConfig quant_config_read(Checkpoint *checkpoint) {
+    Arena *arena = checkpoint->arena;
+    checkpoint_setting(checkpoint, "quantization_config");
+    Section section =
+        get_section((Section){arena, checkpoint->config_path, "", checkpoint->config}, "quantization_config");
+    if (json_object_size(section.object))
+        return read_method(section,
+                           get(section, "load_in_4bit") || get(section, "load_in_8bit") ? "bitsandbytes" : NULL);
+    if (!checkpoint->folder || spec_override(checkpoint->spec, "quantization_config")) return (QuantConfig){0};
+
+    static const char *const names[] = {"quantize_config.json", "quant_config.json"};
+    for (int i = 0; i < 2; i++) {
+        const char *path = arena_format(arena, "%s/%s", checkpoint->folder, names[i]);
+        if (!file_exists(path)) continue;
+        section = (Section){arena, path, "", checkpoint_read_object(path)};
+        QuantConfig config = read_method(section, get(section, "w_bit") ? "awq" : "gptq");
+        json_decref(section.object);
+        return config;
+    }
+    return (QuantConfig){0};
+}

@@ -1,0 +1,38 @@
+// What a quantized checkpoint's configuration says of each module. docs/quantization.md lists the methods and keys.
+#pragma once
+
+#include "compiler/weights/checkpoint.h"
+
+typedef enum QuantMethod { METHOD_NONE, METHOD_GPTQ, METHOD_AWQ, METHOD_COMPRESSED, METHOD_FP8 } QuantMethod;
+
+// What a matrix is for, which decides the rules that reach it.
+typedef enum WeightUse { USE_LAYER, USE_HEAD, USE_TOKENS, USE_POSITIONS } WeightUse;
+
+typedef struct Scheme {
+    Quantization quantization;
+    bool zeros; // it has zero points
+    enum { GROUPS_UNSTATED, GROUPS_IN_ORDER, GROUPS_REORDERED } order;
+    Rounding fp8_input; // how FP8 activations are scaled, if a spec asks for them
+    const char *key;    // where the configuration says so
+} Scheme;
+
+typedef struct SchemeRule {
+    enum { MATCH_NAME, MATCH_REGEX, MATCH_CLASS, MATCH_ALL } kind;
+    const char *text;
+    Scheme scheme;
+} SchemeRule;
+
+typedef struct QuantConfig {
+    QuantMethod method;
+    const char *path;       // of the file that holds it
+    bool zeros_less_one;    // GPTQ's first version
+    bool head;              // MATCH_ALL covers the head, even where no tensors say so
+    bool quantizes;         // false if it only has scales for the cache
+    LIST(SchemeRule) rules; // the first that matches decides
+} QuantConfig;
+
+// Reads `quantization_config`, or else a file beside config.json. Refuses what ingot does not read.
+QuantConfig quant_config_read(Checkpoint *checkpoint);
+
+// NULL if no rule matches. A scheme whose format is not quantized is a rule's exception.
+const Scheme *quant_config_scheme(const QuantConfig *config, const char *module, WeightUse use);

@@ -1,0 +1,85 @@
+#include "compiler/weights/weight.h"
+
+#include "compiler/base/text.h"
+#include "runtime/base/numbers.h"
+
+static int common_divisor(int a, int b) {
+    return b ? common_divisor(b, a % b) : a;
+}
+
+static const int32_t *unless_in_order(const int32_t *order, int count, int sources) {
+    for (int i = 0; i < count; i++)
+        if (order[i] != (i < sources ? i : -1)) return order;
+    return NULL;
+}
+
+// Kernels want groups that are adjacent, of one size, and whole chunks. So the columns are sorted by group, each group
+// is padded to chunks, and one that is larger than others is cut into several with the same scale.
+static void sort_groups(Arena *arena, Weight *weight, const int32_t *group_of) {
+    int *sizes = NEW_ARRAY(arena, int, weight->groups), last = weight->groups - 1, piece = 0, columns = 0;
+    int size = weight->quantization.group ? weight->quantization.group : weight->columns;
+    for (int column = 0; column < weight->columns; column++) sizes[group_of ? group_of[column] : column / size]++;
+    while (!sizes[last]) last--;
+    int *next = NEW_ARRAY(arena, int, weight->groups); // the packed column that a group's next one takes
+    for (int group = 0; group <= last; group++) {
+        next[group] = columns;
+        columns += round_up(sizes[group], CHUNK_COLUMNS);
+        if (group < last) piece = common_divisor(piece, round_up(sizes[group], CHUNK_COLUMNS));
+    }
+    Layout *layout = &weight->layout;
+    layout->columns = round_up(columns, COLUMN_UNIT);
+    layout->group = piece ? piece : layout->columns;
+
+    int headers = divide_up(layout->columns, layout->group);
+    int32_t *column_order = NEW_ARRAY(arena, int32_t, layout->columns),
+            *group_order = NEW_ARRAY(arena, int32_t, headers);
+    memset(column_order, -1, layout->columns * sizeof *column_order);
+    memset(group_order, -1, headers * sizeof *group_order);
+    for (int column = 0; column < weight->columns; column++) {
+        int group = group_of ? group_of[column] : column / size, place = next[group]++;
+        column_order[place] = column;
+        group_order[place / layout->group] = group;
+    }
+    weight->column_order = unless_in_order(column_order, layout->columns, weight->columns);
+    weight->group_order = unless_in_order(group_order, headers, weight->groups);
+}
+
+void weight_lay_out(Arena *arena, Weight *weight, Format scale_format, bool zeros, const int32_t *group_of) {
+    Quantization quantization = weight->quantization;
+    weight->layout = (Layout){(Format)weight->dtype, .columns = round_up(weight->columns, COLUMN_UNIT)};
+    if (!format_is_quantized(quantization.format)) return;
+    weight->groups = quantization.group ? divide_up(weight->columns, quantization.group) : 1;
+    weight->layout = (Layout){quantization.format, weight->layout.columns,
+                              weight->groups > 1 ? quantization.group : weight->layout.columns, scale_format, zeros};
+    if (group_of || weight->layout.group % CHUNK_COLUMNS) sort_groups(arena, weight, group_of);
+}
+
+int weight_stored_row(const Weight *weight, int row) {
+    StoredOrder order = weight->order;
+    if (!order.parts) return row;
+    int part = row / (weight->rows / order.parts), within = row % (weight->rows / order.parts);
+    return (within / order.run * order.parts + part) * order.run + within % order.run;
+}
+
+static bool same_layout(Layout a, Layout b) {
+    return a.format == b.format && a.columns == b.columns && a.group == b.group && a.scale_format == b.scale_format &&
+           a.zeros == b.zeros;
+}
+
+bool weight_same_rows(const Weight *a, const Weight *b) {
+    return a->columns == b->columns && a->order.transposed == b->order.transposed && a->order.parts == b->order.parts &&
+           a->order.run == b->order.run && same_layout(a->layout, b->layout) &&
+           a->quantization.block_rows == b->quantization.block_rows && a->groups == b->groups &&
+           text_equal(a->storage, b->storage);
+}
+
+bool weight_can_merge(const Weight *a, const Weight *b) {
+    if (!same_layout(a->layout, b->layout) || a->rounding != b->rounding || a->input_scale != b->input_scale)
+        return false;
+    if (!a->column_order || !b->column_order) return a->column_order == b->column_order;
+    return memcmp(a->column_order, b->column_order, a->layout.columns * sizeof *a->column_order) == 0;
+}
+
+const char *weight_format_name(Arena *arena, const Weight *weight) {
+    return weight->layout.group ? quantization_name(arena, weight->quantization) : dtype_name(weight->dtype);
+}

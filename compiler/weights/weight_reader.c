@@ -1,0 +1,190 @@
+#include "compiler/weights/weight_reader.h"
+
+#include <fnmatch.h>
+
+#include "compiler/base/text.h"
+#include "compiler/weights/published.h"
+
+struct WeightReader {
+    Arena *arena;
+    Checkpoint *checkpoint;
+    const Precision *precision;
+    QuantConfig config;
+    StringList layers, others; // the modules so far
+    bool has_codes, has_fp8;
+};
+
+static void refuse_quantizing_twice(const WeightReader *reader, const QuantRule *rule) {
+    if (!reader->config.quantizes || !format_is_quantized(rule->to.format)) return;
+    fatal_at(rule->location,
+             "%s says that the checkpoint is quantized already, so it cannot become %s; leave out %s to keep its "
+             "values, or start from the unquantized checkpoint",
+             reader->config.path, quantization_name(reader->arena, rule->to),
+             rule->location.file ? "this format" : "--quant");
+}
+
+static void warn_of_padding(Arena *arena, const QuantRule *rule) {
+    if (rule->to.group % CHUNK_COLUMNS)
+        note("warning: %s pads each group to a multiple of %d columns, which costs space and time",
+             quantization_name(arena, rule->to), CHUNK_COLUMNS);
+}
+
+WeightReader *weight_reader_new(Checkpoint *checkpoint) {
+    const Precision *precision = &checkpoint->spec->precision;
+    WeightReader *reader = NEW(checkpoint->arena, WeightReader, checkpoint->arena, checkpoint, precision,
+                               .config = quant_config_read(checkpoint));
+    refuse_quantizing_twice(reader, &precision->layers);
+    warn_of_padding(reader->arena, &precision->layers);
+    warn_of_padding(reader->arena, &precision->head);
+    FOR_EACH (rule, precision->rules) {
+        refuse_quantizing_twice(reader, &rule);
+        warn_of_padding(reader->arena, &rule);
+    }
+    return reader;
+}
+
+// The spec's rules
+
+// A shell pattern for the whole path, or for its end from after a dot.
+static bool matches(const char *pattern, const char *module) {
+    const char *dot = strchr(module, '.');
+    return fnmatch(pattern, module, 0) == 0 || (dot && matches(pattern, dot + 1));
+}
+
+static const QuantRule *rule_for(const Precision *precision, WeightRequest request) {
+    static const QuantRule none;
+    FOR_EACH (kept, precision->kept)
+        if (matches(kept.pattern, request.module)) return &none;
+    if (request.use != USE_LAYER) return request.use == USE_POSITIONS ? &none : &precision->head;
+    FOR_EACH (rule, precision->rules)
+        if (matches(rule.pattern, request.module)) return &precision->rules.items[rule_index];
+    return &precision->layers;
+}
+
+static bool matches_any(const char *pattern, StringList modules) {
+    FOR_EACH (module, modules)
+        if (matches(pattern, module)) return true;
+    return false;
+}
+
+static _Noreturn void refuse_unmatched(const WeightReader *reader, QuantRule rule) {
+    if (matches_any(rule.pattern, reader->others))
+        fatal_at(rule.location, "'%s' matches no layer; 'head' gives the format of the head and the embedding",
+                 rule.pattern);
+    StringList endings = {0};
+    FOR_EACH (module, reader->layers)
+        text_add_once(reader->arena, &endings, strchr(module, '.') ? strrchr(module, '.') + 1 : module);
+    fatal_at(rule.location, "'%s' matches no module; the layers' names end in %s", rule.pattern,
+             text_join(reader->arena, endings, ", "));
+}
+
+void weight_reader_finish(const WeightReader *reader) {
+    const Precision *precision = reader->precision;
+    FOR_EACH (rule, precision->kept)
+        if (!matches_any(rule.pattern, reader->layers) && !matches_any(rule.pattern, reader->others))
+            refuse_unmatched(reader, rule);
+    FOR_EACH (rule, precision->rules)
+        if (!matches_any(rule.pattern, reader->layers)) refuse_unmatched(reader, rule);
+    if (reader->config.quantizes && !reader->has_codes)
+        fatal(
+            "%s says that the checkpoint is quantized, but all its matrices are floats; to use them as they are, write "
+            "'config: {quantization_config: null}' in a spec",
+            reader->config.path);
+    if (precision->activations == ACTIVATIONS_FP8 && !reader->has_fp8)
+        fatal_at(precision->activations_location,
+                 "FP8 activations need FP8 weights, from the checkpoint or from a format such as fp8-channel");
+}
+
+// Matrices
+
+static DType configured_dtype(Checkpoint *checkpoint) {
+    const char *name = json_string_value(checkpoint_setting(checkpoint, "dtype"));
+    if (!name) name = json_string_value(checkpoint_setting(checkpoint, "torch_dtype"));
+    return name && text_equal(name, "float16") ? DTYPE_F16 : DTYPE_BF16;
+}
+
+// Of two tied tensors, the one that both use. If they differ they stay apart, as in transformers.
+static const Tensor *shared_tensor(const Tensor *own, const Tensor *other) {
+    if (!own || !other) return own ? own : other;
+    return strcmp(other->name, own->name) < 0 && checkpoint_same_values(own, other) ? other : own;
+}
+
+// Quantizers give a layer that has no bias one of zeros.
+static void accept_empty_bias(Checkpoint *checkpoint, const char *module) {
+    const char *name = arena_format(checkpoint->arena, "%s.bias", module);
+    const Tensor *bias = checkpoint_peek(checkpoint, name);
+    if (!bias || !bias->is_float) return;
+    for (size_t i = 0; i < bias->size / dtype_bytes(bias->dtype); i++)
+        if (dtype_read(bias->dtype, bias->bytes, i) != 0) return;
+    checkpoint_take(checkpoint, name);
+}
+
+static bool open_codes(WeightReader *reader, WeightRequest request, const char *module, WeightUse use, Weight *weight) {
+    if (!published_open(reader->checkpoint, &reader->config, request.location, module, use, weight)) return false;
+    weight->dtype = weight->layout.scale_format == F16 ? DTYPE_F16 : configured_dtype(reader->checkpoint);
+    accept_empty_bias(reader->checkpoint, module);
+    return reader->has_codes = true;
+}
+
+static void open_stored(WeightReader *reader, WeightRequest request, Weight *weight) {
+    Checkpoint *checkpoint = reader->checkpoint;
+    if (open_codes(reader, request, request.module, request.use, weight)) return;
+    Shape shape = request.order.transposed ? (Shape){2, {request.columns, request.rows}}
+                                           : (Shape){2, {request.rows, request.columns}};
+    const char *name = arena_format(reader->arena, "%s.weight", request.module);
+    const Tensor *own = checkpoint_take_floats(checkpoint, request.location, name, shape), *other = NULL;
+    if (request.tied_to) {
+        WeightUse use = request.use == USE_HEAD ? USE_TOKENS : request.use == USE_TOKENS ? USE_HEAD : request.use;
+        if (!own && open_codes(reader, request, request.tied_to, use, weight)) return;
+        const char *tied_name = arena_format(reader->arena, "%s.weight", request.tied_to);
+        other = checkpoint_peek(checkpoint, tied_name);
+        other =
+            other && other->is_float ? checkpoint_take_floats(checkpoint, request.location, tied_name, shape) : NULL;
+    }
+    weight->tensor = shared_tensor(own, other);
+    if (!weight->tensor) checkpoint_report_missing(checkpoint, request.location, name, shape);
+    weight->dtype = weight->tensor->dtype;
+}
+
+// The format that a checkpoint with this configuration would have, but with its groups in order.
+static const Scheme *synthetic_scheme(WeightReader *reader, WeightRequest request) {
+    const QuantConfig *config = &reader->config;
+    bool reached =
+        request.use == USE_LAYER || (request.use == USE_HEAD && config->head) || config->method == METHOD_COMPRESSED;
+    const Scheme *scheme = reached ? quant_config_scheme(config, request.module, request.use) : NULL;
+    if (!scheme || !format_is_quantized(scheme->quantization.format)) return NULL;
+    reader->has_codes = true;
+    return scheme;
+}
+
+const Weight *weight_reader_open(WeightReader *reader, WeightRequest request) {
+    Arena *arena = reader->arena;
+    Weight *weight = NEW(arena, Weight, request.module, .rows = request.rows, request.columns, request.order);
+    if (request.use == USE_LAYER) PUSH(arena, reader->layers, request.module);
+    else PUSH(arena, reader->others, request.module);
+    const Scheme *scheme = NULL;
+    if (reader->checkpoint->synthetic) {
+        weight->storage =
+            request.tied_to && strcmp(request.tied_to, request.module) < 0 ? request.tied_to : request.module;
+        weight->dtype = configured_dtype(reader->checkpoint);
+        scheme = synthetic_scheme(reader, request);
+    } else {
+        open_stored(reader, request, weight);
+        weight->storage = weight->tensor->name;
+    }
+
+    const QuantRule *rule = rule_for(reader->precision, request);
+    if ((weight->published || scheme) && format_is_quantized(rule->to.format))
+        fatal_at(rule->location, "'%s' is quantized already, so it cannot become %s; leave out %s", request.module,
+                 quantization_name(arena, rule->to), rule->location.file ? "this format" : "--quant-head");
+    if (!weight->published) {
+        weight->quantization = scheme ? scheme->quantization : rule->to;
+        weight->rounding = ROUND_DYNAMIC;
+        weight_lay_out(arena, weight, weight->quantization.format == E4M3 ? F32 : BF16, scheme && scheme->zeros, NULL);
+    }
+    bool fp8 = weight->layout.format == E4M3 && request.use <= USE_HEAD;
+    reader->has_fp8 |= fp8;
+    if (!fp8 || reader->precision->activations != ACTIVATIONS_FP8)
+        weight->rounding = ROUND_PLAINLY, weight->input_scale = 0;
+    return weight;
+}

@@ -1,0 +1,22 @@
+// Opens the model's matrices: finds each in the checkpoint, and settles its format.
+#pragma once
+
+#include "compiler/weights/quant_config.h"
+#include "compiler/weights/weight.h"
+
+typedef struct WeightReader WeightReader;
+
+typedef struct WeightRequest {
+    Location location;
+    const char *module;
+    const char *tied_to; // NULL, or a module with the same values: the checkpoint may then hold either or both
+    int rows, columns;
+    StoredOrder order;
+    WeightUse use;
+} WeightRequest;
+
+WeightReader *weight_reader_new(Checkpoint *checkpoint);
+const Weight *weight_reader_open(WeightReader *reader, WeightRequest request);
+
+// Refuses what the spec or the configuration asks for if it came to nothing.
+void weight_reader_finish(const WeightReader *reader);

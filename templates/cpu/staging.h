@@ -1,0 +1,83 @@
+// A product's input as its inner loops read it: [tile][chunk][TILE_ROWS] pieces, each one row's share of a chunk.
+#pragma once
+
+#include "templates/cpu/vec.h"
+#include "templates/cpu/worker.h"
+#include "templates/layout.h"
+
+enum { TILE_ROWS = LANES == 16 ? 12 : 6 }; // with two vectors a row, three quarters of the registers hold sums
+_Static_assert((int)TILE_ROWS <= (int)MAX_TILE_ROWS, "the runtime sizes the staging buffers");
+
+// AVX-512 multiplies bf16 pairs at twice the rate of float32, if the input is rounded to bf16 as on a GPU. Integer
+// weights meet int8, where there are instructions for that.
+INLINE Format staged_format(Format weights) {
+    if (format_is_integer(weights)) return INTEGER_INPUT && LANES >= 8 ? INT8 : F32;
+    return LANES == 16 && weights == BF16 && !PRECISE ? BF16 : F32;
+}
+
+typedef struct IntegerPiece {
+    int8_t codes[CHUNK_COLUMNS]; // from -127 to 127
+    float scale;
+    int32_t offset; // minus their sum; times the weights' zero, if that is the same for all
+} IntegerPiece;
+
+INLINE int piece_bytes(Format weights) {
+    Format format = staged_format(weights);
+    return format == INT8 ? (int)sizeof(IntegerPiece) : CHUNK_COLUMNS * format_bytes(format);
+}
+
+// What the integer loops take off each code before they multiply: sums of two products of unsigned 8-bit codes would
+// saturate the 16 bits that AVX2 keeps them in.
+INLINE int code_shift(Format weights) {
+    return LANES == 8 && weights == INT8 ? 128 : 0;
+}
+
+INLINE void stage_integers(Layout layout, const float *plain, IntegerPiece *piece) {
+    vec x[CHUNK_COLUMNS / LANES], sum = {0}, largest = {0};
+    UNROLLED for (int v = 0; v < CHUNK_COLUMNS / LANES; v++) {
+        x[v] = load(plain + v * LANES, LANES);
+        largest = op_max(largest, magnitude_of(x[v]));
+    }
+    float scale = lane_max(op_max(largest, splat(0x1p-100f))) * (1.0f / 127), inverse = 1 / scale;
+    UNROLLED for (int v = 0; v < CHUNK_COLUMNS / LANES; v++) {
+        vec shifted = x[v] * inverse + 0x1.8p23f; // rounds, and leaves the integer in the lowest bits
+        octets codes = __builtin_convertvector((mask)shifted, octets);
+        memcpy(piece->codes + v * LANES, &codes, sizeof codes);
+        sum += shifted - 0x1.8p23f;
+    }
+    float total = lane_sum(sum);
+    bool finite = total == total; // NOLINT(misc-redundant-expression): what is not must show in the results
+    piece->scale = finite ? scale : total;
+    piece->offset =
+        (finite ? -(int)total : 0) * (layout.zeros ? 1 : format_zero(layout.format) - code_shift(layout.format));
+}
+
+// Rounds a row to FP8 in place, under `static_scale` or else a scale of its own for each group.
+INLINE void round_to_e4m3(Layout layout, Rounding rounding, const float *static_scale, float *plain) {
+    for (int first = 0; first < layout.columns; first += layout.group) {
+        int end = smaller(layout.columns, first + layout.group);
+        vec largest = {0};
+        for (int i = first; i < end; i += LANES) largest = op_max(largest, magnitude_of(load(plain + i, LANES)));
+        float scale = rounding == ROUND_STATIC ? *static_scale
+                                               : e4m3_dynamic_scale(lane_max(largest), rounding == ROUND_POWER_OF_TWO);
+        for (int i = first; i < end; i += LANES) {
+            vec x = load(plain + i, LANES);
+            store(plain + i, widen_e4m3(narrow_e4m3(x / scale) << 24) * scale + x * 0, LANES); // a NaN stays one
+        }
+    }
+}
+
+INLINE char *staged_row(Layout layout, char *staged, int row) {
+    size_t piece = (size_t)(row / TILE_ROWS) * (layout.columns / CHUNK_COLUMNS) * TILE_ROWS + row % TILE_ROWS;
+    return staged + piece * piece_bytes(layout.format);
+}
+
+// `plain` holds a row in the order of the packed columns.
+INLINE void stage_pieces(Layout layout, const float *plain, char *to) {
+    const Format format = staged_format(layout.format);
+    for (int first = 0; first < layout.columns; first += CHUNK_COLUMNS, to += TILE_ROWS * piece_bytes(layout.format)) {
+        if (format == INT8) stage_integers(layout, plain + first, (IntegerPiece *)to);
+        for (int i = 0; i < CHUNK_COLUMNS && format != INT8; i += LANES)
+            store_as(format, to + i * format_bytes(format), load(plain + first + i, LANES), LANES);
+    }
+}
