@@ -21,12 +21,15 @@ typedef struct Options {
 
     int prompt_tokens, new_tokens, depth; // bench
     bool bandwidth;
+
+    int window; // perplexity; 0 if not given
 } Options;
 
 // Each gets a model that is open but on no device yet.
 bool command_run(Model *model, const Options *options, Error *error);
 bool command_logits(Model *model, const Options *options, Error *error);
 bool command_tokenize(Model *model, const Options *options, Error *error);
+bool command_perplexity(Model *model, const Options *options, Error *error);
 bool command_bench(Model *model, const Options *options, Error *error);
 bool command_info(Model *model, const Options *options, Error *error);
 
@@ -35,6 +38,8 @@ Session *cli_open_session(Model *model, const Options *options, SessionLimits li
 
 // All of a stream, with a zero byte after it. The caller frees it.
 char *cli_read_all(FILE *stream, const char *name, size_t *size, Error *error);
+
+bool cli_require_tokenizer(const Model *model, Error *error);
 
 // The tokens of some text, with the special ones that the tokenizer adds.
 bool cli_tokenize(const Model *model, const char *text, size_t size, TokenList *tokens, Error *error);

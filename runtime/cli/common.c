@@ -34,10 +34,14 @@ char *cli_read_all(FILE *stream, const char *name, size_t *size, Error *error) {
     return NULL;
 }
 
-bool cli_tokenize(const Model *model, const char *text, size_t size, TokenList *tokens, Error *error) {
-    if (model->tokenizer) return tokenizer_encode(model->tokenizer, text, size, true, tokens, error);
+bool cli_require_tokenizer(const Model *model, Error *error) {
+    if (model->tokenizer) return true;
     return FAIL(error, "this executable has no tokenizer, since its checkpoint had no tokenizer.json; "
                        "'logits' and 'bench' work without one");
+}
+
+bool cli_tokenize(const Model *model, const char *text, size_t size, TokenList *tokens, Error *error) {
+    return cli_require_tokenizer(model, error) && tokenizer_encode(model->tokenizer, text, size, true, tokens, error);
 }
 
 void cli_print_json_string(const char *text) {

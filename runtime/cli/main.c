@@ -9,7 +9,7 @@
 #include "runtime/base/numbers.h"
 #include "runtime/cli/commands.h"
 
-enum { RUN = 1, LOGITS = 2, TOKENIZE = 4, BENCH = 8, INFO = 16, ALL = 31, MAX_FLAGS = 32 };
+enum { RUN = 1, LOGITS = 2, TOKENIZE = 4, BENCH = 8, INFO = 16, PERPLEXITY = 32, ALL = 63, MAX_FLAGS = 32 };
 
 typedef struct Command {
     const char *name, *usage, *help;
@@ -21,6 +21,7 @@ static const Command commands[] = {
     {"run", "[run] PROMPT", "continue the prompt; '-' reads it from standard input", RUN, command_run},
     {"logits", "logits --tokens IN --output OUT.npy", "write each token's logits", LOGITS, command_logits},
     {"tokenize", "tokenize", "print the token ids of standard input", TOKENIZE, command_tokenize},
+    {"perplexity", "perplexity TEXT", "score a text file; '-' is standard input", PERPLEXITY, command_perplexity},
     {"bench", "bench", "measure prefill and decoding", BENCH, command_bench},
     {"info", "info", "describe the model", INFO, command_info},
 };
@@ -58,7 +59,9 @@ static void list_flags(CommandLine *line, int mask, Flag flags[MAX_FLAGS]) {
         {BENCH, {"--bandwidth", .help = "also time plain reading of the weights", .on = &o->bandwidth}},
         {LOGITS | BENCH, {"--batch", NULL, "N", "sequences at once",
                           .integer = &o->batch, .least = 1, .most = STEP_ROWS}},
-        {BENCH | INFO, {"--json", .help = "print JSON", .on = &o->json}},
+        {PERPLEXITY, {"--window", NULL, "N", "tokens in each sequence (default: 512, or the context if less)",
+                      .integer = &o->window, .least = 2, .most = INT_MAX}},
+        {BENCH | INFO | PERPLEXITY, {"--json", .help = "print JSON", .on = &o->json}},
         {ALL, {"--device", NULL, "D", "auto (the default), cpu, cuda or cuda:N", .text = &line->device}},
         {ALL, {"--threads", NULL, "N", "on the CPU (default: one for each core)",
                .integer = &o->device.threads, .least = 1, .most = 1024}},
@@ -135,7 +138,9 @@ static bool parse(CommandLine *line, int count, char **words, bool *named, Error
     if (line->command->bit == RUN && options->words.count != 1)
         return FAIL(error,
                     options->words.count ? "the prompt is one argument; put it in quotes" : "there is no prompt");
-    if (line->command->bit != RUN && options->words.count)
+    if (line->command->bit == PERPLEXITY && options->words.count != 1)
+        return FAIL(error, "perplexity takes one text file, or '-' for standard input");
+    if (!(line->command->bit & (RUN | PERPLEXITY)) && options->words.count)
         return FAIL(error, "%s does not take '%s'", line->command->name, options->words.items[0]);
     if (line->command->bit == LOGITS && !check_files(options, error)) return false;
     return parse_device(line->device, &options->device, error);

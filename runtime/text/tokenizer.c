@@ -66,6 +66,11 @@ void tokenizer_close(Tokenizer *tokenizer) {
     free(tokenizer);
 }
 
+const int32_t *tokenizer_first_tokens(const Tokenizer *tokenizer, int *count) {
+    *count = tokenizer->tables->ids_before.count;
+    return tables_at(tokenizer->tables, tokenizer->tables->ids_before);
+}
+
 int32_t tokenizer_end_token(const Tokenizer *tokenizer) {
     return tokenizer->tables->end_token;
 }

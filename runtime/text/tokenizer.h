@@ -24,6 +24,9 @@ typedef struct TokenList {
 bool tokenizer_encode(const Tokenizer *tokenizer, const char *text, size_t size, bool add_special, TokenList *tokens,
                       Error *error);
 
+// The tokens that the post-processor puts before a text: BOS, or none.
+const int32_t *tokenizer_first_tokens(const Tokenizer *tokenizer, int *count);
+
 // The EOS token of tokenizer_config.json or special_tokens_map.json, or -1.
 int32_t tokenizer_end_token(const Tokenizer *tokenizer);
 
