@@ -46,7 +46,8 @@ INLINE void add_column(Block block, Sums sums, const vec *weights, const char *i
 
 INLINE void fetch_ahead(Block block, const char *weights, int bytes) {
     enum { DISTANCE = 1024 };
-    UNROLLED for (int panel = 0; panel < (block.streams ? block.vectors / PANEL_VECTORS : 0); panel++) {
+    if (!block.streams) return;
+    UNROLLED for (int panel = 0; panel < block.vectors / PANEL_VECTORS; panel++) {
         UNROLLED for (int line = 0; line < bytes; line += CACHE_LINE) {
             __builtin_prefetch(weights + panel * block.panel_stride + line + DISTANCE);
         }

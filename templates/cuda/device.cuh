@@ -18,17 +18,17 @@ constexpr bool HAS_FP8_MMA = __CUDA_ARCH__ >= 890;
 #define METHOD __device__ __forceinline__
 
 template <bool FIRST, class A, class B>
-struct Choice {
+struct TypeChoice {
     using Type = A;
 };
 
 template <class A, class B>
-struct Choice<false, A, B> {
+struct TypeChoice<false, A, B> {
     using Type = B;
 };
 
 template <bool FIRST, class A, class B>
-using Either = typename Choice<FIRST, A, B>::Type;
+using Either = typename TypeChoice<FIRST, A, B>::Type;
 
 struct operand {
     unsigned short bits;
