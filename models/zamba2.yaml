@@ -32,13 +32,14 @@ let:
     [i for i in range(length(kinds)) if kinds[i] == "hybrid"]
   eps: config.rms_norm_eps
   tied: config.tie_word_embeddings
+  conv_bias: true # as transformers builds it, whatever use_conv_bias is
 
 layers:
   mixer(x, module): |
     mamba2(rms_norm(x, "input_layernorm", eps), "mamba", config.n_mamba_heads,
            config.mamba_expand * hidden // config.n_mamba_heads, config.mamba_d_state, config.mamba_ngroups,
            config.mamba_d_conv, silu, dt_limit=[config.time_step_min, inf], eps=1e-5, norm_groups=config.mamba_ngroups,
-           bias=config.add_bias_linear, conv_bias=true)
+           bias=config.add_bias_linear, conv_bias=conv_bias)
 
   # `y` is a shared projection of `x`. `module` holds this use's adapter.
   adapted(y, x, module): y + linear(linear(x, "0", config.adapter_rank), "1", width(y))

@@ -4,7 +4,7 @@ import math
 import re
 
 import pytest
-from cli_tools import CASES, Weights
+from cli_tools import CASES, MISSING, Weights
 
 FIRST, SECOND = (f"model.layers.{layer}.shared_transformer" for layer in (0, 2))
 
@@ -47,6 +47,54 @@ def test_copies_of_a_shared_block_must_agree(compiler, tensor):
 )
 def test_a_config_that_cannot_run(compiler, case, changes, phrase):
     compiler.build(compiler.checkpoint(case, **changes)).failed(phrase)
+
+
+@pytest.mark.parametrize(
+    ("case", "changes"),
+    [
+        ("mistral", dict(rope_parameters=MISSING, rope_theta=10000.0, head_dim=MISSING)),
+        ("qwen2", dict(rope_parameters=MISSING, rope_theta=10000.0, layer_types=MISSING, sliding_window=8)),
+        ("qwen3", dict(rope_parameters=MISSING, rope_theta=10000, rope_scaling=None, layer_types=MISSING)),
+        ("bloom", dict(hidden_size=MISSING, n_embed=96, n_head=MISSING, num_attention_heads=3)),
+        ("bloom", dict(architectures=["BloomModel"], n_layer=MISSING, num_hidden_layers=1)),
+        ("granite-hybrid", dict(layer_types=["mamba", "attention"], rope_parameters=MISSING, time_step_limit=MISSING)),
+        ("nemotron-h-legacy", dict(head_dim=MISSING, attention_head_dim=32)),
+        ("nemotron-h-legacy", dict(n_groups=MISSING, mamba_n_groups=2, conv_kernel=9, mamba_d_conv=4)),
+        ("nemotron-h-biases", dict(time_step_limit=MISSING, mamba_dt_limit=[0.3, math.inf])),
+        ("nemotron-h-biases", dict(use_conv_bias=MISSING, mamba_conv_bias=False)),
+    ],
+)
+def test_a_published_spelling_means_what_the_conformance_case_does(compiler, case, changes):
+    assert compiler.image(compiler.checkpoint(case, **changes)) == compiler.image(compiler.checkpoint(case))
+
+
+@pytest.mark.parametrize(
+    ("case", "heeded", "unheeded"),
+    [
+        ("nemotron-h-biases", dict(time_step_limit=[0, math.inf]), dict(time_step_min=0.001, time_step_max=0.1)),
+        ("zamba2-repeated", dict(time_step_min=0.001), dict(time_step_limit=[0, 0.1], time_step_max=0.1)),
+    ],
+)
+def test_what_bounds_dt(compiler, case, heeded, unheeded):
+    """The references of these cases bound dt below by 0.3, whichever key says so."""
+    conforming, other, same = (
+        compiler.image(compiler.checkpoint(case, **changes)) for changes in ({}, heeded, unheeded)
+    )
+    assert other != conforming == same
+
+
+def test_zamba2_without_a_bias_on_its_convolutions(compiler):
+    with Weights(compiler.checkpoint("zamba2")) as weights:
+        for name in [name for name in weights.header if name.endswith("conv1d.bias")]:
+            weights.rename(name, f"dropped.{name}")
+    head = "checkpoint: model\nignore: dropped.*\n"
+    compiler.build(compiler.write(head)).failed("conv1d.bias")
+    assert compiler.image(compiler.write(head + "let: {conv_bias: false}"))
+
+
+def test_zamba2_with_a_long_context(compiler):
+    compiler.build(compiler.checkpoint("zamba2"), "--context", "4097").failed("limit of 4096")
+    compiler.build(compiler.checkpoint("zamba2", use_long_context=True), "--context", "16385").failed("limit of 16384")
 
 
 def test_the_context_ends_with_the_learned_positions(compiler):

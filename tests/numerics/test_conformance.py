@@ -14,10 +14,12 @@ from measures import assert_conforms, assert_within
 # Between them these have every kind of kernel and every dtype, at sizes that miss the tiles.
 PRECISE = ["llama-narrow-f32", "llama-head-256-mixed", "llama-linear-f16", "mamba2-odd-groups", "bamba-legacy"]
 PRECISE += ["qwen3-yarn-options", "gpt2-published", "bloom-six-heads", "zamba2-repeated"]
+PRECISE += ["zamba2-head-224", "zamba2-three-blocks"]
 UNFUSED = ["llama-head-256-mixed", "bamba-legacy"]
 BUILT_FOR_SM_80 = ["bamba-long", "llama-head-256-mixed", "mamba2-state-256-f16"]  # the others hold compute_80 PTX
 SIMULATED = [name for name in CASE_NAMES if name.startswith(("llama", "mamba2", "bamba"))]
 SIMULATED += ["qwen2-window-yarn", "qwen3-yarn-options", "gpt2-published", "bloom-six-heads", "zamba2-repeated"]
+SIMULATED += ["nemotron-h-biases", "granite-rope", "zamba2-head-128", "zamba2-head-160", "zamba2-head-224"]
 
 
 def plain(build, name):
