@@ -1,21 +1,52 @@
-"""Compiles Bamba-9B with synthetic weights, and reports the time, the memory, spills and launches."""
+"""Compiles configs with synthetic weights, and reports the time, the memory, spills and launches of each.
+
+Every config must build within the limits on time and memory. Bamba-9B, the default, must also spill nothing and take
+five launches a layer; other families have layers that need more.
+"""
 
 from __future__ import annotations
 
 import argparse
 import contextlib
+import os
 import re
-import resource
+import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 from bamba_9b import write_config
 
 MAX_SECONDS, MAX_MIB, MAX_LAUNCHES = 30, 1024, 5
+COLUMNS = "seconds", "CPU s", "MiB", "kernels", "registers", "spilled", "launches"
+
+
+class BuildError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    cpu_seconds: float
+    mib: float
+    kernels: int
+    registers: int  # the most of any kernel
+    spilled_bytes: int
+    launches: int  # the most of any layer, when decoding
+
+    def cells(self) -> list[str]:
+        counts = self.kernels, self.registers, self.spilled_bytes, self.launches
+        return [f"{self.seconds:.1f}", f"{self.cpu_seconds:.1f}", f"{self.mib:.0f}", *map(str, counts)]
+
+    def excesses(self, strict: bool) -> list[str]:
+        limits = [("seconds", self.seconds, MAX_SECONDS), ("MiB", self.mib, MAX_MIB)]
+        limits += [("spilled bytes", self.spilled_bytes, 0), ("launches", self.launches, MAX_LAUNCHES)] * strict
+        return [f"over {limit} {unit}" for unit, value, limit in limits if value > limit]
 
 
 def resident_bytes(root: psutil.Process) -> int:
@@ -28,39 +59,56 @@ def resident_bytes(root: psutil.Process) -> int:
     return total
 
 
-def run_watched(command: list[object]) -> tuple[float, int]:
-    """Returns the seconds and the peak of resident bytes."""
+def run_watched(command: list[object], messages: Path) -> tuple[float, float, float]:
+    """Returns the seconds, the seconds of CPU, and the peak of resident MiB."""
     start, peak = time.monotonic(), 0
-    process = psutil.Popen([str(word) for word in command])
-    while process.poll() is None:
-        peak = max(peak, resident_bytes(process))
+    with messages.open("w") as stream:
+        process = subprocess.Popen([str(word) for word in command], stderr=stream)
+    while True:
+        ended, status, usage = os.wait4(process.pid, os.WNOHANG)
+        if ended:
+            break
+        peak = max(peak, resident_bytes(psutil.Process(process.pid)))
         time.sleep(0.02)
+    process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
-        sys.exit("the build failed")
-    return time.monotonic() - start, peak
+        raise BuildError(messages.read_text().partition("\n")[0] or f"status {process.returncode}")
+    return time.monotonic() - start, usage.ru_utime + usage.ru_stime, max(peak / 2**20, usage.ru_maxrss / 2**10)
+
+
+def measure(ingot: str, config: Path, target: str) -> Cost:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        flags = ["--synthetic-weights", "--target", target, "--emit", folder]
+        resources = run_watched([ingot, "build", config, "-o", folder / "model", *flags], folder / "messages")
+        log, plan = (folder / f"{target}.log").read_text(), (folder / "cuda-decode.plan").read_text()
+    registers = [int(count) for count in re.findall(r"Used (\d+) registers", log)]
+    spilled = sum(int(count) for count in re.findall(r"(\d+) bytes spill stores", log))
+    launches = Counter(re.findall(r"^launch .*, layer (\d+)$", plan, re.MULTILINE))
+    return Cost(*resources, len(registers), max(registers), spilled, max(launches.values(), default=0))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("configs", nargs="*", type=Path, help="config.json files, folders or specs (default: Bamba-9B)")
     parser.add_argument("--ingot", default="build/ingot")
     parser.add_argument("--target", default="sm_90a")
     options = parser.parse_args()
+    failed = False
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        flags = ["--synthetic-weights", "--target", options.target, "--emit", folder]
-        seconds, peak = run_watched([options.ingot, "build", write_config(folder), "-o", folder / "model", *flags])
-        log, plan = (folder / f"{options.target}.log").read_text(), (folder / "cuda-decode.plan").read_text()
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    mib = max(peak / 2**20, usage.ru_maxrss / 2**10)
-    spills = [int(count) for count in re.findall(r"(\d+) bytes spill stores", log)]
-    registers = max(int(count) for count in re.findall(r"Used (\d+) registers", log))
-    launches = max(Counter(re.findall(r"^launch .*, layer (\d+)$", plan, re.MULTILINE)).values())
-
-    print(f"time      {seconds:.1f} s ({usage.ru_utime + usage.ru_stime:.1f} s of CPU); the limit is {MAX_SECONDS}")
-    print(f"memory    {mib:.0f} MiB; the limit is {MAX_MIB}")
-    print(f"spills    {sum(spills)} bytes in {len(spills)} functions, which use at most {registers} registers")
-    print(f"launches  at most {launches} a decode layer; the limit is {MAX_LAUNCHES}")
-    return seconds > MAX_SECONDS or mib > MAX_MIB or any(spills) or launches > MAX_LAUNCHES
+        configs = options.configs or [write_config(Path(scratch, "Bamba-9B"))]
+        names = [path.resolve().parent.name if path.name == "config.json" else path.name for path in configs]
+        width = max(map(len, ["config", *names]))
+        print("config".ljust(width), *(column.rjust(9) for column in COLUMNS))
+        for name, config in zip(names, configs, strict=True):
+            try:
+                cost = measure(options.ingot, config, options.target)
+                cells, problems = cost.cells(), cost.excesses(strict=not options.configs)
+            except BuildError as error:
+                cells, problems = [], [str(error)]
+            print(name.ljust(width), *(cell.rjust(9) for cell in cells), *(f" {p}" for p in problems), flush=True)
+            failed |= bool(problems)
+    return failed
 
 
 if __name__ == "__main__":
