@@ -1,4 +1,6 @@
 // `ingot build`: compiles and links the generated code, and writes the executable.
+#include <strings.h>
+
 #include "compiler/base/embedded.h"
 #include "compiler/cli/compilation.h"
 #include "compiler/link/image_writer.h"
@@ -86,7 +88,8 @@ static void check_output_is_no_input(const BuildOptions *options) {
     static const char *const endings[] = {".safetensors", ".json", ".yaml", ".yml"};
     if (!file_exists(options->output)) return;
     bool is_input = file_is_same(options->source, options->output);
-    for (size_t i = 0; i < COUNT_OF(endings); i++) is_input |= text_ends_with(options->output, endings[i]);
+    const char *ending = strrchr(options->output, '.');
+    for (size_t i = 0; ending && i < COUNT_OF(endings); i++) is_input |= strcasecmp(ending, endings[i]) == 0;
     if (is_input) fatal("the output would replace %s, which is a spec or part of a checkpoint", options->output);
 }
 

@@ -3,6 +3,7 @@
 #include <libgen.h>
 #include <limits.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "compiler/graph/build.h"
 #include "compiler/hub/hub.h"
@@ -14,7 +15,9 @@ enum { DEFAULT_CONTEXT = 8192, MAX_CONTEXT = 1 << 24 }; // beyond that, float32 
 static Spec *read_spec(Arena *arena, const char *source) {
     if (!text_starts_with(source, "hf:") && !file_exists(source))
         fatal("%s does not exist; a source is a spec, a checkpoint folder or hf:OWNER/NAME", source);
-    bool is_checkpoint = text_starts_with(source, "hf:") || file_is_folder(source) || text_ends_with(source, ".json");
+    const char *extension = strrchr(source, '.');
+    bool is_config = extension && strcasecmp(extension, ".json") == 0;
+    bool is_checkpoint = text_starts_with(source, "hf:") || file_is_folder(source) || is_config;
     Spec *spec = is_checkpoint ? spec_new(arena) : spec_read(arena, source);
     if (is_checkpoint) spec->checkpoint = source;
     if (!spec->checkpoint)

@@ -93,7 +93,7 @@ static void read_extends(Loading *loading, Yaml *key) {
     for (const EmbeddedFile *file = embedded_files; file->path; file++) {
         const char *family = family_name(arena, file);
         if (!family) continue;
-        if (text_equal(family, name)) {
+        if (strcasecmp(family, name) == 0) {
             load_family(arena, loading->spec, file);
             return;
         }

@@ -83,6 +83,7 @@ def test_emit(compiler):
         ("model/model.safetensors", "would replace"),
         ("model/config.json", "would replace"),
         ("./spec", "would replace"),
+        ("OTHER.JSON", "would replace"),
         ("n" * 300, "File name too long"),
     ],
 )
@@ -91,6 +92,7 @@ def test_output_that_cannot_be(compiler, output, phrase):
         return {path: path.read_bytes() for path in compiler.folder.rglob("*") if path.is_file()}
 
     compiler.checkpoint()
+    compiler.write("{}", "OTHER.JSON")
     command = [compiler.ingot, "build", compiler.write("checkpoint: model", "spec"), "-o", output, "--target", "cpu"]
     before = files()
     run(*command, env=compiler.env, cwd=compiler.folder).failed(phrase)

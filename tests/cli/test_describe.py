@@ -50,6 +50,12 @@ def test_check_knows_a_gpus_memory(ingot, simulator):
     assert cuda == pytest.approx(cpu / 2, abs=0.01)
 
 
+def test_targets_in_any_case(ingot, compiler, simulator):
+    spec = compiler.folder / compiler.write(f"checkpoint: {compiler.checkpoint()}\ntargets: [SM_90A, CPU]\n")
+    assert check(ingot, spec)["targets"] == "sm_90a, cpu"
+    assert check(ingot, spec, "--target", "Sm_80,SM_90a")["targets"] == "sm_90a, sm_80, cpu"
+
+
 def test_check_finds_what_a_build_would(ingot, tmp_path):
     checkpoint = copy_checkpoint("llama", tmp_path / "model", num_hidden_layers=1)
     run(ingot, "check", checkpoint, "--target", "cpu").failed("the schedule ends after 1 layer")

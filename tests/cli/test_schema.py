@@ -66,6 +66,7 @@ def test_the_specs_of_the_manual():
         "config: {rms_norm_eps: '1e-5', rope_parameters: {rope_theta: 10k}}",
         "let: {eps: 0.5, qk_norm_eps: null, mlp_bias: false, heads: 1 + 1}\ncontext_limit: 4096",
         "layers:\n  window_of(layer): null\n  relu (x, floor=0): |\n    max(x, floor)",
+        "extends: Llama",
         "extends: llama\nschedule: decoder * 2\nshared: '[]'",
         "<<: {context: 1k, batch: 2}",
         "defaults: &usual {rms_norm_eps: 1e-5}\nconfig: {<<: *usual}",

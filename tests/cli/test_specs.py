@@ -34,6 +34,7 @@ def plain(compiler):
     [
         HEAD,
         "extends: llama\n" + HEAD,
+        "extends: LLaMA\n" + HEAD,
         HEAD + "extends: llama\nconfig:\n  # all commented out\nlet:\nignore:\n",
         HEAD + "schedule: decoder, decoder\n",
         HEAD + "schedule: (decoder * 1, [] * 3) * 2\n",
@@ -79,6 +80,11 @@ def test_paths_are_relative_to_the_file_that_gives_them_and_later_files_win(comp
     compiler.checkpoint()
     extended = compiler.image(compiler.write("config: {rms_norm_eps: 2}\nextends: b/base.yaml", "a/spec.yaml"))
     assert extended == compiler.image(compiler.checkpoint(rms_norm_eps=2, hidden_act="relu"), "--context", "50")
+
+
+def test_a_config_is_known_by_its_extension_in_any_case(compiler):
+    (compiler.checkpoint() / "config.json").rename(compiler.folder / "CONFIG.JSON")
+    assert "llama, 2 layers" in compiler.build("CONFIG.JSON", "--synthetic-weights").succeeded().err
 
 
 def test_tilde_is_the_home_folder(compiler, plain):
