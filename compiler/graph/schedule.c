@@ -30,8 +30,7 @@ typedef struct Member {
 } Member;
 
 static Member member_of(const Checkpoint *checkpoint, const Stack *stack, const char *name) {
-    const char *rest =
-        *stack->module ? after(checkpoint, arena_format(checkpoint->arena, "%s.", stack->module), name) : name;
+    const char *rest = after(checkpoint, stack->prefix, name);
     if (!rest || !isdigit((unsigned char)*rest)) return (Member){-1, name};
     char *end;
     long layer = strtol(rest, &end, 10);
@@ -93,6 +92,13 @@ static bool is_users(Location location) {
     return location.file && !location.file->built_in;
 }
 
+// Whether any of the calls between the schedule's entry and `call` is the user's.
+static bool passes_through_users(const Location *call, Location entry) {
+    for (; call && !(call->file == entry.file && call->offset == entry.offset); call = call->caller)
+        if (is_users(*call)) return true;
+    return false;
+}
+
 static bool has_several_types(const Stack *stack) {
     FOR_EACH (layer, stack->layers)
         if (layer.function != stack->layers.items[0].function) return true;
@@ -111,7 +117,7 @@ static void blame_running_layer(const Checkpoint *checkpoint, const Stack *stack
     const Function *type = stack->layers.items[layer].function;
     Location place = schedule_place(stack, layer);
     Member member = member_of(checkpoint, stack, mismatch.name);
-    bool own = member.layer == layer, may_be_misspelled = is_users(type->signature->location);
+    bool own = member.layer == layer, may_be_misspelled = passes_through_users(&mismatch.asked_at, place);
     if (held && layer >= held && (own || !may_be_misspelled))
         fatal_at(place,
                  "the schedule has %d layers, but the checkpoint has %d; it holds nothing for layer %d, which is '%s'",

@@ -5,7 +5,7 @@
 
 // One call of stack().
 typedef struct Stack {
-    const char *module; // layer 0 is `module`.0
+    const char *prefix; // what precedes a layer's index in a name, such as "model.layers."
     ValueList layers;
     Location location; // of the schedule as a whole
     int running;       // the layer that is being evaluated, or -1

@@ -24,8 +24,8 @@ static Value call_stack(const Call *call) {
     const char *module = module_path(call->arena, call->scope, argument_path(call->arena, call->arguments[1]));
     Value carried = call->arguments[2].value;
     const Definition *schedule = spec_find(interpreter->checkpoint->spec, "schedule");
-    Stack *stack =
-        NEW(call->arena, Stack, module, layers, .location = schedule ? schedule->signature->location : call->location);
+    Stack *stack = NEW(call->arena, Stack, arena_format(call->arena, *module ? "%s." : "%s", module), layers,
+                       .location = schedule ? schedule->signature->location : call->location);
     PUSH(call->arena, *interpreter->stacks, stack);
     int outer_layer = interpreter->layer;
     FOR_EACH (layer, layers) {

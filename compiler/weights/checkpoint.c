@@ -169,7 +169,7 @@ static const Tensor *take(Checkpoint *checkpoint, Location location, const char 
     const Tensor *tensor = stored->tensor;
     const char *wanted = describe(arena, shape), *held = describe(arena, tensor->shape);
     if (!text_equal(wanted, held)) {
-        announce(checkpoint, (Mismatch){tensor->name, wanted, held});
+        announce(checkpoint, (Mismatch){tensor->name, wanted, held, location});
         fatal_at(location, "tensor '%s' should be %s; the checkpoint has %s", tensor->name, wanted, held);
     }
     if (!tensor->is_float)
@@ -180,7 +180,7 @@ static const Tensor *take(Checkpoint *checkpoint, Location location, const char 
 
 static _Noreturn void report_missing(const Checkpoint *checkpoint, Location location, const char *name, Shape shape) {
     Arena *arena = checkpoint->arena;
-    announce(checkpoint, (Mismatch){name, .wanted = describe(arena, shape)});
+    announce(checkpoint, (Mismatch){name, describe(arena, shape), NULL, location});
     StringList unused = {0};
     FOR_EACH (stored, checkpoint->tensors)
         if (!stored.used) PUSH(arena, unused, stored.tensor->name);

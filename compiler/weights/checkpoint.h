@@ -12,6 +12,7 @@ typedef struct StoredTensor {
 // A tensor on which the model and the checkpoint disagree, with its shape in each. NULL is for one that has none.
 typedef struct Mismatch {
     const char *name, *wanted, *held;
+    Location asked_at;
 } Mismatch;
 
 // Hears of a mismatch before it is reported, and reports a deeper cause in its place if it knows one.

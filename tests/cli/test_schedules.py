@@ -151,6 +151,7 @@ def test_a_config_that_disagrees_shows_the_familys_schedule(compiler, case, chan
     ("text", "phrase"),
     [
         ("layers:\n  attention(x): linear(x, 'typo', 64)\n", "no tensor 'model.layers.1.typo.weight'"),
+        ("layers:\n  feed_forward(x): rms_norm(x, 'typo', 1)\n", "no tensor 'model.layers.0.typo.weight'"),
         ("config: {intermediate_size: 95}\n", "should be [95, 64]"),
         ("config: {mlp_bias: true}\n", "no tensor 'model.layers.0.feed_forward.gate_proj.bias'"),
     ],
