@@ -192,7 +192,7 @@ const Tensor *checkpoint_take_floats(Checkpoint *checkpoint, Location location, 
     if (!tensor) return NULL;
     const char *wanted = shape_text(arena, shape), *held = shape_text(arena, tensor->shape);
     if (!text_equal(wanted, held)) {
-        announce(checkpoint, (Mismatch){tensor->name, wanted, held});
+        announce(checkpoint, (Mismatch){tensor->name, wanted, held, location});
         fatal_at(location, "tensor '%s' should be %s; the checkpoint has %s", tensor->name, wanted, held);
     }
     if (!tensor->is_float)
@@ -203,7 +203,7 @@ const Tensor *checkpoint_take_floats(Checkpoint *checkpoint, Location location, 
 _Noreturn void checkpoint_report_missing(const Checkpoint *checkpoint, Location location, const char *name,
                                          Shape shape) {
     Arena *arena = checkpoint->arena;
-    announce(checkpoint, (Mismatch){name, .wanted = shape_text(arena, shape)});
+    announce(checkpoint, (Mismatch){name, shape_text(arena, shape), NULL, location});
     StringList unused = {0};
     FOR_EACH (stored, checkpoint->tensors)
         if (!stored.used) PUSH(arena, unused, stored.tensor->name);
