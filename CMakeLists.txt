@@ -49,7 +49,8 @@ target_link_libraries(ingot_runtime PUBLIC ${RUNTIME_LIBRARIES})
 
 # What the compiler carries inside itself.
 include(cmake/embed.cmake)
-file(GLOB_RECURSE carried CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} models/*.yaml templates/*.h templates/*.cuh)
+file(GLOB_RECURSE carried CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} models/*.yaml templates/*.h templates/*.cuh
+     compiler/inspect/page/*)
 foreach(path ${carried} runtime/base/numbers.h runtime/formats/dtype.h runtime/formats/plan.h)
     list(APPEND embedded ${path}=${PROJECT_SOURCE_DIR}/${path})
 endforeach()

@@ -1,9 +1,10 @@
 // `ingot build`: compiles and links the generated code, and writes the executable.
 #include "compiler/base/embedded.h"
 #include "compiler/cli/compilation.h"
+#include "compiler/inspect/report.h"
+#include "compiler/inspect/sources.h"
 #include "compiler/link/image_writer.h"
 #include "compiler/link/toolchain.h"
-#include "runtime/base/numbers.h"
 #include "runtime/formats/image.h"
 
 // --emit
@@ -39,11 +40,8 @@ static void keep_headers(Compilation *build) {
 // One module for each GPU target.
 static const CudaModule *compile_cuda(Compilation *build, const char *source) {
     Arena *arena = build->arena;
-    int count = build->targets.gpus.count;
-    CudaModule *modules = NEW_ARRAY(arena, CudaModule, count);
-    FOR_EACH (target, build->targets.gpus) modules[target_index].target = target;
-    nvrtc_compile(build->targets.nvrtc, arena, source, modules, count);
-    for (const CudaModule *module = modules; module < modules + count; module++) {
+    const CudaModule *modules = targets_compile(arena, &build->targets, source);
+    for (const CudaModule *module = modules; module < modules + build->targets.gpus.count; module++) {
         const char *name = module->target.name;
         keep_text(build, arena_format(arena, "%s.log", name), module->log);
         if (!module->compiled) fatal("NVRTC failed for %s (--emit DIR keeps the source):\n%s", name, module->log);
@@ -71,6 +69,10 @@ static size_t write_executable(const Compilation *build, ImageWriter *writer, co
         if (module->cubin)
             add_section(writer, arena_format(build->arena, "%s.cubin", target.name), module->cubin, module->cubin_size);
     }
+    const char *report = report_write(build->written, &build->source, modules);
+    const char *sources = sources_write(build->arena, &build->source);
+    add_section(writer, SECTION_REPORT, report, strlen(report));
+    add_section(writer, SECTION_SOURCES, sources, strlen(sources));
     if (build->tokenizer) add_section(writer, SECTION_TOKENIZER, build->tokenizer, build->tokenizer_size);
     image_writer_start_section(writer, SECTION_CONSTANTS);
     packing_write_constants(build->source.packing, image_writer_add, writer);
@@ -81,16 +83,7 @@ static size_t write_executable(const Compilation *build, ImageWriter *writer, co
     return image_writer_commit(writer);
 }
 
-// An earlier executable may be replaced, but never something that the build reads.
-static void check_output_is_no_input(const BuildOptions *options) {
-    static const char *const endings[] = {".safetensors", ".json", ".yaml", ".yml"};
-    if (!file_exists(options->output)) return;
-    bool is_input = file_is_same(options->source, options->output);
-    for (size_t i = 0; i < COUNT_OF(endings); i++) is_input |= text_ends_with(options->output, endings[i]);
-    if (is_input) fatal("the output would replace %s, which is a spec or part of a checkpoint", options->output);
-}
-
-static void report(const Compilation *build, size_t file_size) {
+static void announce(const Compilation *build, size_t file_size) {
     const ModelPlan *facts = &build->source.facts;
     bool billions = facts->parameters >= 1000000000;
     note("wrote %s (%.1f MB): %s, %d layers, %.4g %s parameters, context %d, for %s%s", build->options->output,
@@ -102,7 +95,7 @@ static void report(const Compilation *build, size_t file_size) {
 void command_build(Arena *arena, const BuildOptions *options) {
     const char *workspace = workspace_open(arena);
     Compilation build = compilation_start(arena, options);
-    check_output_is_no_input(options);
+    compilation_check_output(options->source, options->output);
     ImageWriter *writer = image_writer_open(arena, options->output);
     compilation_plan(&build, options->emit_folder ? keep_text : NULL, &build);
 
@@ -115,6 +108,6 @@ void command_build(Arena *arena, const BuildOptions *options) {
 
     Toolchain toolchain = toolchain_start(arena, workspace, model_text, source->cpu->source.chars);
     const CudaModule *modules = source->cuda ? compile_cuda(&build, source->cuda->source.chars) : NULL;
-    report(&build, write_executable(&build, writer, toolchain_link(&toolchain), modules));
+    announce(&build, write_executable(&build, writer, toolchain_link(&toolchain), modules));
     compilation_end(&build);
 }

@@ -13,6 +13,15 @@ typedef struct BuildOptions {
     bool precise, fuse, synthetic;
 } BuildOptions;
 
+typedef struct InspectOptions {
+    bool json;
+    const char *html, *show, *kernel, *device; // NULL if not given
+} InspectOptions;
+
 void command_build(Arena *arena, const BuildOptions *options);
 void command_check(Arena *arena, const BuildOptions *options);
 void command_init(Arena *arena, const BuildOptions *options);
+void command_inspect(Arena *arena, const BuildOptions *options, const InspectOptions *inspect);
+
+// What is wrong with inspect's command line, or NULL.
+const char *inspect_check_flags(Arena *arena, const BuildOptions *options, const InspectOptions *inspect);

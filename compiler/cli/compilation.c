@@ -78,6 +78,7 @@ void compilation_plan(Compilation *compilation, StageSink *sink, void *context) 
     read_tokenizer(compilation);
 
     Graph *graph = compilation->graph = model.graph;
+    compilation->written = graph_snapshot(graph);
     passes_run(graph, options->fuse, sink, context);
     const Packing *packing = packing_plan(graph, spec->narrow_f32 == DTYPE_F16);
     compilation->source = (ModelSource){
@@ -89,6 +90,14 @@ void compilation_plan(Compilation *compilation, StageSink *sink, void *context) 
         .cuda = compilation->targets.gpus.count ? cuda_code(graph, packing, code_options) : NULL,
         .targets = compilation->targets.gpus,
     };
+}
+
+void compilation_check_output(const char *source, const char *output) {
+    static const char *const endings[] = {".safetensors", ".json", ".yaml", ".yml"};
+    if (!file_exists(output)) return;
+    bool is_input = file_is_same(source, output);
+    for (size_t i = 0; i < COUNT_OF(endings); i++) is_input |= text_ends_with(output, endings[i]);
+    if (is_input) fatal("the output would replace %s, which is a spec or part of a checkpoint", output);
 }
 
 const char *compilation_target_names(const Compilation *compilation) {

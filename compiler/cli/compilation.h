@@ -13,6 +13,7 @@ typedef struct Compilation {
 
     // Set by compilation_plan
     Checkpoint *checkpoint;
+    const Graph *written; // before the passes
     Graph *graph;
     ModelSource source;
     void *tokenizer; // NULL if the checkpoint has none
@@ -24,6 +25,9 @@ Compilation compilation_start(Arena *arena, const BuildOptions *options);
 
 // `sink` gets the graph after each pass, and may be NULL.
 void compilation_plan(Compilation *compilation, StageSink *sink, void *context);
+
+// An earlier output may be replaced, but never something that a compilation reads.
+void compilation_check_output(const char *source, const char *output);
 
 // Such as "sm_90a, cpu".
 const char *compilation_target_names(const Compilation *compilation);

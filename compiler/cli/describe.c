@@ -4,17 +4,6 @@
 
 #include "compiler/cli/compilation.h"
 
-// In the layer language: "mamba * 9, attention, mamba * 8".
-static const char *schedule_text(Arena *arena, StringList layers) {
-    StringList runs = {0};
-    for (int first = 0, end = 0; first < layers.count; first = end) {
-        const char *name = layers.items[first];
-        while (end < layers.count && text_equal(layers.items[end], name)) end++;
-        PUSH(arena, runs, end - first > 1 ? arena_format(arena, "%s * %d", name, end - first) : name);
-    }
-    return text_join(arena, runs, ", ");
-}
-
 static const char *size_text(Arena *arena, double bytes) {
     return bytes >= 1e9 ? arena_format(arena, "%.2f GB", bytes / 1e9) : arena_format(arena, "%.2f MB", bytes / 1e6);
 }
@@ -39,7 +28,7 @@ void command_check(Arena *arena, const BuildOptions *options) {
     uint64_t stored =
         (options->synthetic ? 0 : packing->matrix_bytes) + packing->constant_bytes + compilation.tokenizer_size;
     printf("family       %s\n", source->facts.family);
-    printf("layers       %d: %s\n", source->facts.layers, schedule_text(arena, compilation.graph->layers));
+    printf("layers       %d: %s\n", source->facts.layers, graph_schedule(compilation.graph));
     printf("parameters   %" PRIu64 "\n", source->facts.parameters);
     printf("context      %d\n", source->facts.context);
     printf("tokenizer    %s\n", compilation.tokenizer ? "yes" : "no");
@@ -69,7 +58,7 @@ void command_init(Arena *arena, const BuildOptions *options) {
     printf(" # a path is relative to this file\ntargets: [%s]\ncontext: %d # the most tokens in a sequence\n\n",
            compilation_target_names(&compilation), facts->context);
     printf("# The layers, as the family derives them from config.json:\n# schedule: %s\n\n",
-           schedule_text(arena, compilation.graph->layers));
+           graph_schedule(compilation.graph));
     printf("# Values to use in place of config.json's:\n# config: {vocab_size: %d}\n", facts->vocabulary);
     compilation_end(&compilation);
 }

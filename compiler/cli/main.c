@@ -13,6 +13,7 @@ static int wrong_usage(const char *problem) {
 
 static int run(Arena *arena, int argc, char **argv) {
     BuildOptions options = {0};
+    InspectOptions inspect = {0};
     Words targets = {NEW_ARRAY(arena, const char *, argc), 0};
     bool no_fuse = false, help = false, version = false;
     // clang-format off
@@ -28,6 +29,11 @@ static int run(Arena *arena, int argc, char **argv) {
          .on = &options.synthetic},
         {"--emit", NULL, "DIR", "keep the graph after each pass, the plans, sources, PTX and cubins",
          .text = &options.emit_folder},
+        {"--json", .help = "inspect: print the report as JSON", .on = &inspect.json},
+        {"--html", NULL, "FILE", "inspect: write the report as one page", .text = &inspect.html},
+        {"--show", NULL, "WHAT", "inspect: print the kernels' source, ptx, cubin or sass", .text = &inspect.show},
+        {"--kernel", NULL, "NAME", "inspect: only this kernel", .text = &inspect.kernel},
+        {"--device", NULL, "D", "inspect: only cpu, cuda, or one GPU target", .text = &inspect.device},
         {"--help", "-h", .help = "print this", .on = &help},
         {"--version", .help = "print the version", .on = &version},
         {0},
@@ -41,7 +47,8 @@ static int run(Arena *arena, int argc, char **argv) {
         puts("ingot compiles a language model into one executable.\n\n"
              "usage: ingot build SOURCE -o FILE [flags]\n"
              "       ingot check SOURCE [flags]    validate and summarize, compiling nothing\n"
-             "       ingot init SOURCE [flags]     print a spec for a checkpoint\n\n"
+             "       ingot init SOURCE [flags]     print a spec for a checkpoint\n"
+             "       ingot inspect SOURCE|FILE     describe the kernels, their fusions and the memory\n\n"
              "SOURCE is a spec (YAML), a checkpoint folder, or hf:OWNER/NAME. The CPU is always a target.\n");
         flags_print_help(flags, stdout);
         return 0;
@@ -52,17 +59,23 @@ static int run(Arena *arena, int argc, char **argv) {
                                                      : text_equal(name, "check") ? command_check
                                                      : text_equal(name, "init")  ? command_init
                                                                                  : NULL;
-    if (!command) return wrong_usage(arena_format(arena, "unknown command '%s'", name));
-    if (words.count != 2) return wrong_usage(arena_format(arena, "%s takes one SOURCE", name));
+    bool inspects = text_equal(name, "inspect");
+    if (!command && !inspects) return wrong_usage(arena_format(arena, "unknown command '%s'", name));
+    if (words.count != 2)
+        return wrong_usage(arena_format(arena, "%s takes one SOURCE%s", name, inspects ? " or FILE" : ""));
+    if (!inspects && (inspect.json || inspect.html || inspect.show || inspect.kernel || inspect.device))
+        return wrong_usage("only inspect takes --json, --html, --show, --kernel and --device");
     if (command == command_build && !options.output) return wrong_usage("build needs -o FILE");
-    if (command != command_build && (options.output || options.emit_folder))
+    if (command && command != command_build && (options.output || options.emit_folder))
         return wrong_usage(arena_format(arena, "%s writes no files; it prints to standard output", name));
     if (targets.count) options.targets = text_join(arena, (StringList){targets.items, targets.count, 0}, ",");
     const char *problem = options.targets ? targets_check_flag(arena, options.targets) : NULL;
     if (problem) return wrong_usage(problem);
     options.source = words.items[1];
     options.fuse = !no_fuse;
-    command(arena, &options);
+    if (inspects && (problem = inspect_check_flags(arena, &options, &inspect))) return wrong_usage(problem);
+    if (inspects) command_inspect(arena, &options, &inspect);
+    else command(arena, &options);
     if (fflush(stdout) != 0 || ferror(stdout)) fatal("cannot write the output: %s", strerror(errno));
     return 0;
 }

@@ -106,3 +106,10 @@ Targets targets_choose(Arena *arena, const char *flag, const Spec *spec) {
         PUSH(arena, targets.gpus, {.name = "compute_80", .capability = OLDEST_CAPABILITY});
     return targets;
 }
+
+const CudaModule *targets_compile(Arena *arena, const Targets *targets, const char *source) {
+    CudaModule *modules = NEW_ARRAY(arena, CudaModule, targets->gpus.count);
+    FOR_EACH (target, targets->gpus) modules[target_index].target = target;
+    nvrtc_compile(targets->nvrtc, arena, source, modules, targets->gpus.count);
+    return modules;
+}

@@ -12,5 +12,8 @@ typedef struct Targets {
 // From the flag's list if it is not NULL, else from the spec, else from this machine.
 Targets targets_choose(Arena *arena, const char *flag, const Spec *spec);
 
+// One module for each of `gpus`, whether it compiled or not.
+const CudaModule *targets_compile(Arena *arena, const Targets *targets, const char *source);
+
 // What is wrong with a flag's list, or NULL.
 const char *targets_check_flag(Arena *arena, const char *flag);

@@ -58,6 +58,9 @@ static const char *write_device(Text *text, const char *device, const DeviceCode
         scratch_bytes = max_of(scratch_bytes, emitted.program->scratch_bytes);
     }
     text_add(text, "static const ProgramPlan %s_programs[] = {\n%s};\n\n", device, programs.chars);
+    text_add(text, "static const char *const %s_kernel_names[] = {\n", device);
+    FOR_EACH (kernel, code->kernels) text_add(text, "    \"%s\",\n", kernel.name);
+    text_add(text, "};\n\n");
     const Program *any = code->programs.items[0].program;
     Text plan = text_new(text->arena);
     text_add(&plan,
@@ -66,6 +69,7 @@ static const char *write_device(Text *text, const char *device, const DeviceCode
     FOR_EACH (pool, any->pools)
         text_add(&plan, "%15s.pools[%d] = {.window = %d, .page_bytes = %" PRIu64 "},\n", "", pool_index, pool.window,
                  pool.page_bytes);
+    text_add(&plan, "%15s.kernel_names = %s_kernel_names,\n", "", device);
     text_add(&plan, "%15s.kernel_count = %d, .program_count = %d, .programs = %s_programs}", "", code->kernels.count,
              code->programs.count, device);
     return plan.chars;

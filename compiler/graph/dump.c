@@ -43,3 +43,14 @@ void graph_dump(const Graph *graph, Text *text) {
         text_add(text, "\n");
     }
 }
+
+const char *graph_schedule(const Graph *graph) {
+    Arena *arena = graph->arena;
+    StringList layers = graph->layers, runs = {0};
+    for (int first = 0, end = 0; first < layers.count; first = end) {
+        const char *name = layers.items[first];
+        while (end < layers.count && text_equal(layers.items[end], name)) end++;
+        PUSH(arena, runs, end - first > 1 ? arena_format(arena, "%s * %d", name, end - first) : name);
+    }
+    return text_join(arena, runs, ", ");
+}

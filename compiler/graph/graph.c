@@ -39,6 +39,20 @@ void graph_rewrite(Graph *graph, Rewrite *rewrite, void *context) {
     graph_prune(graph);
 }
 
+const Graph *graph_snapshot(Graph *graph) {
+    Arena *arena = graph->arena;
+    Graph *snapshot = NEW(arena, Graph, arena, .layers = graph->layers);
+    FOR_EACH (node, graph->nodes) {
+        node->origin = node->id;
+        Node *copy = arena_copy(arena, node, sizeof *node);
+        copy->inputs = (NodeList){NEW_ARRAY(arena, Node *, node->inputs.count), node->inputs.count, 0};
+        FOR_EACH (input, node->inputs) copy->inputs.items[input_index] = snapshot->nodes.items[input->id];
+        PUSH(arena, snapshot->nodes, copy);
+        if (node == graph->output) snapshot->output = copy;
+    }
+    return snapshot;
+}
+
 void graph_prune(Graph *graph) {
     NodeList *nodes = &graph->nodes;
     FOR_EACH (node, *nodes) node->id = node_index;

@@ -38,6 +38,7 @@ struct Node {
     const char *name; // what the spec called it, or NULL
     Location location;
     int layer; // its index in the schedule, or -1
+    int origin; // the id of the node in graph_snapshot's copy that it comes from
     int chain; // the most operations that lead to it since an anchor
 
     struct Product *product; // of a linear node, once products are formed
@@ -87,6 +88,9 @@ Node *graph_derive(Graph *graph, const Node *original, Operation op, int width, 
 typedef Node *Rewrite(Graph *graph, Node *node, void *context);
 void graph_rewrite(Graph *graph, Rewrite *rewrite, void *context);
 
+// A copy of a pruned graph that passes leave alone.
+const Graph *graph_snapshot(Graph *graph);
+
 // Drops what the output does not need, and numbers the rest.
 void graph_prune(Graph *graph);
 
@@ -95,6 +99,9 @@ void graph_verify(Graph *graph, const char *pass);
 
 void graph_dump(const Graph *graph, Text *text);
 void node_dump(const Node *node, Text *text);
+
+// The layers, in the layer language: "mamba * 9, attention, mamba * 8".
+const char *graph_schedule(const Graph *graph);
 
 static inline const OperationInfo *node_info(const Node *node) {
     return &operations[node->op];

@@ -18,8 +18,12 @@ static void dump_nodes(const Program *program, const Kernel *kernel, const char 
     }
 }
 
+const char *kernel_kind_name(KernelKind kind) {
+    static const char *const names[] = {"rows", "product", "convolve", "attend", "scan"};
+    return names[kind];
+}
+
 void program_dump(const Program *program, Text *text) {
-    static const char *const kinds[] = {"rows", "product", "convolve", "attend", "scan"};
     text_add(text, "# %s: at most %d rows; bytes: scratch %" PRIu64 ", slot %" PRIu64, program->traits.name,
              program->traits.max_rows, program->scratch_bytes, program->slot_bytes);
     FOR_EACH (pool, program->pools) {
@@ -28,7 +32,7 @@ void program_dump(const Program *program, Text *text) {
     }
     text_add(text, "\n");
     FOR_EACH (kernel, program->kernels) {
-        text_add(text, "\nlaunch %d: %s, %s", kernel->index, kinds[kernel->kind],
+        text_add(text, "\nlaunch %d: %s, %s", kernel->index, kernel_kind_name(kernel->kind),
                  kernel->anchor->stage == STAGE_BODY ? "body" : "head");
         text_add(text, kernel->anchor->layer < 0 ? "\n" : ", layer %d\n", kernel->anchor->layer);
         if (kernel->apart) text_add(text, "    # not fused with the kernel that makes its input: %s\n", kernel->apart);

@@ -33,9 +33,19 @@ static const char *why_rope_stays_apart(const Program *program, const Kernel *ho
     return whole_heads ? NULL : "a head spans several groups of the norm";
 }
 
+static const char *why_anchor_stays_apart(const Node *anchor) {
+    switch (anchor->op) {
+    case OP_NORMALIZE: return "a norm needs all columns of a group at once";
+    case OP_LINEAR: return "a product needs all columns of its input at once";
+    case OP_ATTEND: return "attention needs whole heads, and the keys and values of all the step's tokens";
+    default: return "a scan needs whole heads, and all of b and c, which heads share";
+    }
+}
+
 // NULL if `node` can join `host`, and then `*segment` is where.
 static const char *why_apart(const Program *program, const Kernel *host, const Node *node, int *segment) {
     if (!program->traits.fuses) return "fusion is off";
+    if (node_info(node)->role == ROLE_ANCHOR) return why_anchor_stays_apart(node);
     *segment = -1;
     FOR_EACH (input, node->inputs) {
         if (maker_of(program, input) != host) continue;
@@ -69,9 +79,9 @@ static KernelKind kind_for(const Node *anchor) {
     }
 }
 
-static void start_kernel(Program *program, Node *anchor, const char *apart) {
+static void start_kernel(Program *program, Node *anchor, Kernel *before, const char *apart) {
     Arena *arena = program->graph->arena;
-    Kernel *kernel = NEW(arena, Kernel, kind_for(anchor), program->kernels.count, anchor, .apart = apart);
+    Kernel *kernel = NEW(arena, Kernel, kind_for(anchor), program->kernels.count, anchor, .before = before, .apart = apart);
     PUSH(arena, program->kernels, kernel);
     if (kernel->kind != KERNEL_PRODUCT) {
         PUSH(arena, kernel->segments, {PAIRING_NONE, {anchor}, .width = anchor->width});
@@ -88,11 +98,11 @@ static void start_kernel(Program *program, Node *anchor, const char *apart) {
 static void place(Program *program, Node *node) {
     Role role = node_info(node)->role;
     if (role == ROLE_LEAF || role == ROLE_VIEW || placement_of(program, node)->kernel) return;
-    Kernel *host = role == ROLE_ANCHOR ? NULL : latest_maker(program, node);
+    Kernel *host = latest_maker(program, node);
     int segment = 0;
     const char *apart = host ? why_apart(program, host, node, &segment) : NULL;
     if (host && !apart) join(program, host, segment, node);
-    else start_kernel(program, node, apart);
+    else start_kernel(program, node, host, apart);
 }
 
 // Also finds, for each stored node, whether a single kernel reads it.
@@ -111,22 +121,28 @@ static void mark_stored(Program *program, Kernel **only_readers) {
     placement_of(program, program->graph->output)->stored = true;
 }
 
-static bool can_be_prologue(const Program *program, const Kernel *kernel, const Node *result) {
-    if (kernel->kind != KERNEL_ROWS || kernel->segments.items[0].pairing != PAIRING_NONE) return false;
-    FOR_EACH (node, kernel->nodes)
-        if (node != result && placement_of(program, node)->stored) return false;
-    return kernel->anchor->with.groups <= MAX_PROLOGUE_GROUPS;
+// NULL if the kernel over rows that makes a product's input can become its prologue.
+static const char *why_no_prologue(const Program *program, const Kernel *product, Kernel *const *only_readers) {
+    const Kernel *rows = product->before;
+    const Node *input = product->anchor->product->input;
+    if (!program->traits.stages_input) return "its input is copied asynchronously, which leaves no place for a prologue";
+    if (only_readers[input->id] != product) return "other kernels read its input too";
+    if (rows->segments.items[0].pairing != PAIRING_NONE) return "a prologue cannot pair columns for rope";
+    FOR_EACH (node, rows->nodes)
+        if (node != input && placement_of(program, node)->stored) return "that kernel has other results to store";
+    return rows->anchor->with.groups > MAX_PROLOGUE_GROUPS ? "the norm has too many groups for a prologue" : NULL;
 }
 
 static void take_in_prologues(Program *program, Kernel *const *only_readers) {
     FOR_EACH (kernel, program->kernels) {
-        if (kernel->kind != KERNEL_PRODUCT) continue;
-        Node *input = kernel->anchor->product->input;
-        Placement *placement = placement_of(program, input);
-        if (only_readers[input->id] != kernel || !can_be_prologue(program, placement->kernel, input)) continue;
-        kernel->prologue = placement->kernel;
+        if (kernel->kind != KERNEL_PRODUCT || !kernel->before || kernel->before->kind != KERNEL_ROWS) continue;
+        kernel->apart = why_no_prologue(program, kernel, only_readers);
+        if (kernel->apart) continue;
+        kernel->prologue = kernel->before;
+        kernel->before = kernel->prologue->before;
+        kernel->apart = kernel->prologue->apart;
         kernel->prologue->index = -1;
-        placement->stored = false;
+        placement_of(program, kernel->anchor->product->input)->stored = false;
     }
     int kept = 0;
     FOR_EACH (kernel, program->kernels) {
@@ -144,6 +160,6 @@ Program *program_fuse(const Graph *graph, Traits traits) {
     FOR_EACH (node, graph->nodes) place(program, node);
     Kernel **only_readers = NEW_ARRAY(arena, Kernel *, graph->nodes.count);
     mark_stored(program, only_readers);
-    if (traits.fuses && traits.stages_input) take_in_prologues(program, only_readers);
+    if (traits.fuses) take_in_prologues(program, only_readers);
     return program;
 }

@@ -71,6 +71,13 @@ static Address allocate(Program *program, RangeList *ranges, uint64_t bytes, int
     return (Address){REGION_SCRATCH, range.begin};
 }
 
+static void place_buffer(Program *program, RangeList *ranges, const Node *node, int rows, int last_kernel) {
+    Placement *placement = placement_of(program, node);
+    placement->scratch_bytes = buffer_bytes(program, node, rows);
+    placement->last_kernel = last_kernel;
+    placement->buffer = allocate(program, ranges, placement->scratch_bytes, last_kernel);
+}
+
 static void release_after(RangeList *ranges, int kernel) {
     int kept = 0;
     FOR_EACH (range, *ranges)
@@ -88,8 +95,7 @@ void program_plan_memory(Program *program) {
     FOR_EACH (node, graph->nodes) {
         Node *source = node_viewed(node);
         if (node->op != OP_SELECT || placed[source->id] || !placement_of(program, source)->stored) continue;
-        placement_of(program, source)->buffer =
-            allocate(program, &ranges, buffer_bytes(program, source, STEP_ROWS), program->kernels.count);
+        place_buffer(program, &ranges, source, STEP_ROWS, program->kernels.count);
         placed[source->id] = true;
     }
 
@@ -98,8 +104,7 @@ void program_plan_memory(Program *program) {
     FOR_EACH (kernel, program->kernels) {
         FOR_EACH (node, kernel->nodes) {
             if (!placement_of(program, node)->stored || placed[node->id] || node->type == TYPE_CACHED) continue;
-            uint64_t bytes = buffer_bytes(program, node, program->traits.max_rows);
-            placement_of(program, node)->buffer = allocate(program, &ranges, bytes, last_readers[node->id]);
+            place_buffer(program, &ranges, node, program->traits.max_rows, last_readers[node->id]);
         }
         if (kernel->workspace_bytes)
             kernel->workspace = allocate(program, &ranges, kernel->workspace_bytes, kernel->index);

@@ -23,7 +23,8 @@ typedef struct Kernel {
     NodeList nodes;          // all that it computes, but for its prologue
     SegmentList segments;    // one, unless it is a product
     struct Kernel *prologue; // a KERNEL_ROWS that a product has taken in
-    const char *apart;       // why its anchor did not join the kernel before it, if that was in question
+    struct Kernel *before;   // the latest of the kernels that make its anchor's inputs, or NULL
+    const char *apart;       // why its anchor did not join that one
 
     uint64_t workspace_bytes; // set by the back end before memory is planned
     Address workspace;
@@ -34,6 +35,8 @@ typedef struct Placement {
     int segment;
     bool stored;    // other kernels read it from `buffer`
     Address buffer; // [rows][width]
+    uint64_t scratch_bytes; // what `buffer` takes there
+    int last_kernel;        // after which those bytes are free again
     Address state;
 } Placement;
 
@@ -51,6 +54,7 @@ Program *program_fuse(const Graph *graph, Traits traits);
 // memory.c
 void program_plan_memory(Program *program);
 // dump.c
+const char *kernel_kind_name(KernelKind kind);
 void program_dump(const Program *program, Text *text);
 
 static inline Placement *placement_of(const Program *program, const Node *node) {

@@ -1,10 +1,13 @@
 // `bench` times the step that `run` calls: a prefill with logits for its last token, then greedy decoding. Each starts
-// from fresh sequences of --depth tokens, after a short untimed run of both.
+// from fresh sequences of --depth tokens, after a short untimed run of both. --profile then runs both again, so that
+// timing the kernels does not lower the rates.
 #include <math.h>
 #include <stdlib.h>
 
+#include "runtime/base/clock.h"
 #include "runtime/base/numbers.h"
 #include "runtime/cli/commands.h"
+#include "runtime/cli/profile.h"
 #include "templates/random.h"
 
 typedef struct Bench {
@@ -34,38 +37,55 @@ static bool decode(const Bench *bench, int first, int count, Error *error) {
 
 typedef bool Phase(const Bench *bench, int first, int count, Error *error);
 
-static bool measure(const Bench *bench, Phase *phase, int depth, int count, double *tokens_per_s, Error *error) {
+// `times` may be NULL.
+static bool time_phase(const Bench *bench, Phase *phase, int depth, int count, KernelTime *times, double *seconds,
+                       Error *error) {
     for (int i = 0; i < bench->batch; i++) session_start(bench->session);
-    bool ok = !count || prefill(bench, 0, depth, error);
-    double start = cli_seconds();
+    bool ok = (!count || prefill(bench, 0, depth, error)) && (!times || session_profile(bench->session, times, error));
+    double start = clock_seconds();
     ok = ok && phase(bench, depth, count, error);
-    *tokens_per_s = count ? (double)count * bench->batch / (cli_seconds() - start) : 0;
+    *seconds = clock_seconds() - start;
     for (int i = 0; i < bench->batch; i++) session_end(bench->session, i);
+    return ok && (!times || session_profile(bench->session, NULL, error));
+}
+
+static bool measure(const Bench *bench, Phase *phase, int depth, int count, double *tokens_per_s, Error *error) {
+    double seconds;
+    bool ok = time_phase(bench, phase, depth, count, NULL, &seconds, error);
+    *tokens_per_s = count ? (double)count * bench->batch / seconds : 0;
     return ok;
+}
+
+static bool measure_kernels(const Bench *bench, const Options *options, Profile *profile, Error *error) {
+    PhaseProfile *first = &profile->prefill, *second = &profile->decode;
+    return time_phase(bench, prefill, options->depth, options->prompt_tokens, first->times, &first->seconds, error) &&
+           time_phase(bench, decode, options->depth, options->new_tokens, second->times, &second->seconds, error);
 }
 
 // The best of a few readings.
 static bool measure_bandwidth(Session *session, uint64_t *bytes, double *bytes_per_s, Error *error) {
     for (int reading = 0; reading < 5; reading++) {
-        double start = cli_seconds();
+        double start = clock_seconds();
         if (!session_read_weights(session, bytes, error)) return false;
-        *bytes_per_s = fmax(*bytes_per_s, (double)*bytes / (cli_seconds() - start));
+        *bytes_per_s = fmax(*bytes_per_s, (double)*bytes / (clock_seconds() - start));
     }
     return true;
 }
 
-static bool run_bench(const Bench *bench, const Model *model, const Options *options, Error *error) {
+static bool run_bench(const Bench *bench, const Model *model, const Options *options, Profile *profile, Error *error) {
     double prefill_rate, decode_rate, bandwidth = 0;
     uint64_t bytes = 0;
     if (!measure(bench, prefill, 0, min_of(options->prompt_tokens, STEP_ROWS), &prefill_rate, error) ||
         !measure(bench, decode, 0, min_of(options->new_tokens, 2), &decode_rate, error) ||
         !measure(bench, prefill, options->depth, options->prompt_tokens, &prefill_rate, error) ||
         !measure(bench, decode, options->depth, options->new_tokens, &decode_rate, error) ||
-        (options->bandwidth && !measure_bandwidth(bench->session, &bytes, &bandwidth, error)))
+        (options->bandwidth && !measure_bandwidth(bench->session, &bytes, &bandwidth, error)) ||
+        (options->profile && !measure_kernels(bench, options, profile, error)))
         return false;
     if (!options->json) {
         printf("prefill  %10.1f tokens/s\ndecode   %10.1f tokens/s\n", prefill_rate, decode_rate);
         if (options->bandwidth) printf("reading  %10.1f GB/s over %.3f GB of weights\n", bandwidth / 1e9, bytes / 1e9);
+        if (options->profile) profile_print(profile);
         return true;
     }
     printf("{\"device\": ");
@@ -74,6 +94,7 @@ static bool run_bench(const Bench *bench, const Model *model, const Options *opt
            "\"decode_tokens_per_s\": %.6g",
            bench->batch, options->depth, options->prompt_tokens, options->new_tokens, prefill_rate, decode_rate);
     if (options->bandwidth) printf(", \"weight_bytes\": %.0f, \"read_bytes_per_s\": %.6g", (double)bytes, bandwidth);
+    if (options->profile) profile_print_json(profile);
     puts("}");
     return true;
 }
@@ -88,8 +109,11 @@ bool command_bench(Model *model, const Options *options, Error *error) {
     for (int i = 0; i < length; i++) tokens[i] = random_bits(0, i) % model->plan->vocabulary;
     int batch = max_of(options->batch, 1);
     Bench bench = {cli_open_session(model, options, (SessionLimits){batch, length, batch}, error), batch, tokens};
-    bool ok = bench.session && run_bench(&bench, model, options, error);
+    Profile profile = {0};
+    bool ok = bench.session && (!options->profile || profile_open(&profile, model, error)) &&
+              run_bench(&bench, model, options, &profile, error);
     session_close(bench.session);
+    profile_close(&profile);
     free(tokens);
     return ok;
 }

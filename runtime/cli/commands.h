@@ -20,7 +20,7 @@ typedef struct Options {
     int batch; // logits and bench; 0 if not given
 
     int prompt_tokens, new_tokens, depth; // bench
-    bool bandwidth;
+    bool bandwidth, profile;
 } Options;
 
 // Each gets a model that is open but on no device yet.
@@ -40,5 +40,3 @@ char *cli_read_all(FILE *stream, const char *name, size_t *size, Error *error);
 bool cli_tokenize(const Model *model, const char *text, size_t size, TokenList *tokens, Error *error);
 
 void cli_print_json_string(const char *text);
-
-double cli_seconds(void);

@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "runtime/cli/commands.h"
 #include "runtime/text/utf8.h"
@@ -49,10 +48,4 @@ void cli_print_json_string(const char *text) {
         if (scan.status != UTF8_VALID) fputs("\\ufffd", stdout), c += scan.bad_size;
     }
     putchar('"');
-}
-
-double cli_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }

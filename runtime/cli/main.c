@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/random.h>
 
+#include "runtime/base/clock.h"
 #include "runtime/base/numbers.h"
 #include "runtime/cli/commands.h"
 
@@ -56,6 +57,7 @@ static void list_flags(CommandLine *line, int mask, Flag flags[MAX_FLAGS]) {
         {BENCH, {"--new-tokens", NULL, "N", "default: 32", .integer = &o->new_tokens, .most = INT_MAX}},
         {BENCH, {"--depth", NULL, "N", "tokens before those that are timed", .integer = &o->depth, .most = INT_MAX}},
         {BENCH, {"--bandwidth", .help = "also time plain reading of the weights", .on = &o->bandwidth}},
+        {BENCH, {"--profile", .help = "also time each kernel", .on = &o->profile}},
         {LOGITS | BENCH, {"--batch", NULL, "N", "sequences at once",
                           .integer = &o->batch, .least = 1, .most = STEP_ROWS}},
         {BENCH | INFO, {"--json", .help = "print JSON", .on = &o->json}},
@@ -179,7 +181,7 @@ int main(int argc, char **argv) {
         .command = &commands[0],
     };
     unsigned long long *seed = &line.options.sampling.seed;
-    if (getrandom(seed, sizeof *seed, GRND_NONBLOCK) < 0) *seed = (unsigned long long)(cli_seconds() * 1e9);
+    if (getrandom(seed, sizeof *seed, GRND_NONBLOCK) < 0) *seed = (unsigned long long)(clock_seconds() * 1e9);
     int status = run(&line, argc - 1, argv + 1);
     free(room);
     return status;

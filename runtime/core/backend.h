@@ -31,6 +31,9 @@ typedef struct Backend {
 
     // Reads all matrices once and does nothing else.
     bool (*read_weights)(void *session, uint64_t *bytes, Error *error);
+
+    // As session_profile.
+    bool (*profile)(void *session, KernelTime *times, Error *error);
 } Backend;
 
 extern const Backend cpu_backend;

@@ -200,3 +200,7 @@ bool session_copy_logits(Session *session, float *to, Error *error) {
 bool session_read_weights(Session *session, uint64_t *bytes, Error *error) {
     return session->model->backend->read_weights(session->device, bytes, error);
 }
+
+bool session_profile(Session *session, KernelTime *times, Error *error) {
+    return session->model->backend->profile(session->device, times, error);
+}

@@ -1,5 +1,5 @@
 // A session: some sequences, their state, and the step that advances any of them by any number of tokens.
-// One thread uses it at a time. Nothing is allocated after session_open.
+// One thread uses it at a time. Only session_open and session_profile allocate.
 #pragma once
 
 #include "runtime/core/model.h"
@@ -41,3 +41,12 @@ bool session_copy_logits(Session *session, float *to, Error *error); // [outputs
 
 // Reads all the weights once, as a ceiling for the speed of decoding.
 bool session_read_weights(Session *session, uint64_t *bytes, Error *error);
+
+typedef struct KernelTime {
+    int64_t launches;
+    double seconds;
+} KernelTime;
+
+// From now on steps add to `times`, which has an entry for each kernel of the device's plan and then one for sampling.
+// On a GPU that slows them, since launches neither overlap nor form a graph. NULL ends it.
+bool session_profile(Session *session, KernelTime *times, Error *error);

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "runtime/base/clock.h"
 #include "runtime/base/numbers.h"
 #include "runtime/cpu/sample.h"
 #include "runtime/cpu/team.h"
@@ -28,6 +29,7 @@ typedef struct CpuSession {
     const float *logits;
     uintptr_t *addresses;
     Team *team;
+    KernelTime *times; // NULL unless it is profiled
 } CpuSession;
 
 // The model
@@ -129,15 +131,18 @@ static void *open_session(const Model *model, const SessionSizes *sizes, Exchang
     return session;
 }
 
-static void run_step(Worker *worker, void *context) {
-    const CpuSession *session = context;
+static int step_launches(const CpuSession *session) {
     const ProgramPlan *program = session->model->device_plan->programs;
+    return program->stage_starts[session->exchange.step->output_count ? STAGE_COUNT : STAGE_HEAD];
+}
+
+static void run_launch(Worker *worker, const CpuSession *session, const Launch *launch) {
+    session->cpu->kernels[launch->kernel](worker, (void *const *)session->addresses + launch->first_argument);
+    worker_wait(worker);
+}
+
+static void draw_tokens(Worker *worker, const CpuSession *session) {
     const Step *step = session->exchange.step;
-    for (int i = 0; i < program->stage_starts[step->output_count ? STAGE_COUNT : STAGE_HEAD]; i++) {
-        const Launch *launch = &program->launches[i];
-        session->cpu->kernels[launch->kernel](worker, (void *const *)session->addresses + launch->first_argument);
-        worker_wait(worker);
-    }
     int vocabulary = session->model->plan->vocabulary;
     Share outputs = worker_share(worker, step->output_count);
     for (int i = outputs.begin; i < outputs.end; i++)
@@ -146,9 +151,46 @@ static void run_step(Worker *worker, void *context) {
                          step->rows[step->outputs[i].row].position);
 }
 
+static void run_step(Worker *worker, void *context) {
+    const CpuSession *session = context;
+    const Launch *launches = session->model->device_plan->programs->launches;
+    for (int i = 0, count = step_launches(session); i < count; i++) run_launch(worker, session, &launches[i]);
+    draw_tokens(worker, session);
+}
+
+// The first worker keeps the time, from one meeting of the team to the next.
+static void charge(const Worker *worker, KernelTime *time, double *since) {
+    if (worker->index) return;
+    double now = clock_seconds();
+    *time = (KernelTime){time->launches + 1, time->seconds + (now - *since)};
+    *since = now;
+}
+
+static void run_timed_step(Worker *worker, void *context) {
+    const CpuSession *session = context;
+    const DevicePlan *plan = session->model->device_plan;
+    double since = clock_seconds();
+    for (int i = 0, count = step_launches(session); i < count; i++) {
+        const Launch *launch = &plan->programs->launches[i];
+        run_launch(worker, session, launch);
+        charge(worker, &session->times[launch->kernel], &since);
+    }
+    if (!session->exchange.step->output_count) return;
+    draw_tokens(worker, session);
+    worker_wait(worker);
+    charge(worker, &session->times[plan->kernel_count], &since);
+}
+
 static bool step(void *context, Error *error) {
     (void)error;
-    team_run(((CpuSession *)context)->team, run_step, context);
+    CpuSession *session = context;
+    team_run(session->team, session->times ? run_timed_step : run_step, session);
+    return true;
+}
+
+static bool profile(void *context, KernelTime *times, Error *error) {
+    (void)error;
+    ((CpuSession *)context)->times = times;
     return true;
 }
 
@@ -181,4 +223,4 @@ static bool read_weights(void *context, uint64_t *bytes, Error *error) {
     return true;
 }
 
-const Backend cpu_backend = {load, unload, open_session, close_session, step, copy_logits, read_weights};
+const Backend cpu_backend = {load, unload, open_session, close_session, step, copy_logits, read_weights, profile};

@@ -2,12 +2,13 @@
 //
 // Kernels read the step from device memory, and their grids only have to be large enough. So a decode step, in which
 // every sequence has one token and needs logits, is one graph for each power of two of sequences, captured when the
-// session opens. Any other step launches its kernels one by one.
+// session opens. Any other step, and any that is profiled, launches its kernels one by one.
 #include <stddef.h>
 #include <stdlib.h>
 
 #include "runtime/base/numbers.h"
 #include "runtime/cuda/gpu.h"
+#include "runtime/cuda/stopwatch.h"
 #include "templates/cuda/service.h"
 
 enum { GRAPH_SIZES = 10, MAX_PROGRAMS = 2 };
@@ -23,6 +24,7 @@ typedef struct GpuSession {
     uintptr_t *addresses[MAX_PROGRAMS];
     Exchange exchange; // pinned, as one allocation that starts with the step
     ExecutableGraph graphs[GRAPH_SIZES];
+    Stopwatch *stopwatch; // NULL unless it is profiled
 } GpuSession;
 
 // The counts of a step, or upper bounds on them.
@@ -31,6 +33,15 @@ typedef struct Extent {
 } Extent;
 
 // Launching
+
+// `kernel` is its index in the plan, or the count of those for sampling.
+static bool launch_kernel(const GpuSession *session, int kernel, LaunchConfig config, bool dependent,
+                          const void *arguments, Error *error) {
+    const Gpu *gpu = session->gpu;
+    Function function = kernel < session->model->device_plan->kernel_count ? gpu->kernels[kernel] : gpu->sample;
+    if (!session->stopwatch) return gpu_launch(gpu, function, config, dependent, arguments, error);
+    return gpu_launch(gpu, function, config, false, arguments, error) && stopwatch_lap(session->stopwatch, kernel, error);
+}
 
 static bool launch_stage(const GpuSession *session, Stage stage, int rows, int spans, Error *error) {
     const CudaPlan *plan = session->model->plan->cuda;
@@ -45,7 +56,7 @@ static bool launch_stage(const GpuSession *session, Stage stage, int rows, int s
             {kernel->threads, 1, 1},
             kernel->shared_bytes + rows * kernel->shared_bytes_per_row,
             .stream = session->stream};
-        if (!gpu_launch(session->gpu, session->gpu->kernels[launch->kernel], config, i > 0,
+        if (!launch_kernel(session, launch->kernel, config, i > 0,
                         session->addresses[index] + launch->first_argument, error))
             return error_prefix(error, "kernel %s", kernel->name), false;
     }
@@ -60,7 +71,7 @@ static bool launch_step(const GpuSession *session, Extent extent, Error *error) 
                                  session->model->plan->vocabulary};
     LaunchConfig config = {{1, extent.outputs, 1}, {SAMPLE_THREADS, 1, 1}, .stream = session->stream};
     return launch_stage(session, STAGE_HEAD, extent.outputs, 0, error) &&
-           gpu_launch(session->gpu, session->gpu->sample, config, true, &arguments, error);
+           launch_kernel(session, session->model->device_plan->kernel_count, config, true, &arguments, error);
 }
 
 static bool capture(GpuSession *session, int size_index, Error *error) {
@@ -85,6 +96,7 @@ static void close_session(void *context) {
     for (int i = 0; i < GRAPH_SIZES; i++)
         if (session->graphs[i]) driver->GraphExecDestroy(session->graphs[i]);
     if (session->stream) driver->StreamDestroy(session->stream);
+    stopwatch_close(session->stopwatch);
     for (int region = 0; region < REGION_COUNT; region++)
         if (session->regions[region]) driver->MemFree(session->regions[region]);
     if (session->tokens) driver->MemFree(session->tokens);
@@ -181,11 +193,25 @@ static bool step(void *context, Error *error) {
     Extent extent = {step->row_count, step->span_count, step->output_count};
     int size_index = 0;
     while (1 << size_index < extent.rows) size_index++;
-    bool decodes = extent.rows == extent.spans && extent.rows == extent.outputs;
+    Stopwatch *stopwatch = session->stopwatch;
+    bool has_graph = extent.rows == extent.spans && extent.rows == extent.outputs && !stopwatch;
     return CUDA(session->driver, error, CtxSetCurrent, session->gpu->context) && send_step(session, error) &&
-           (decodes ? CUDA(session->driver, error, GraphLaunch, session->graphs[size_index], session->stream)
+           (!stopwatch || stopwatch_start(stopwatch, error)) &&
+           (has_graph ? CUDA(session->driver, error, GraphLaunch, session->graphs[size_index], session->stream)
                     : launch_step(session, extent, error)) &&
-           receive(session, session->exchange.tokens, session->tokens, extent.outputs * sizeof(int), error);
+           receive(session, session->exchange.tokens, session->tokens, extent.outputs * sizeof(int), error) &&
+           (!stopwatch || stopwatch_read(stopwatch, error));
+}
+
+static bool profile(void *context, KernelTime *times, Error *error) {
+    GpuSession *session = context;
+    const DevicePlan *plan = session->model->device_plan;
+    if (!CUDA(session->driver, error, CtxSetCurrent, session->gpu->context)) return false;
+    stopwatch_close(session->stopwatch);
+    int most_launches = 1; // sampling; the stages may come from different programs
+    for (int i = 0; i < plan->program_count; i++) most_launches += plan->programs[i].stage_starts[STAGE_COUNT];
+    session->stopwatch = times ? stopwatch_open(session->driver, session->stream, most_launches, times, error) : NULL;
+    return !times || session->stopwatch;
 }
 
 static bool copy_logits(void *context, float *to, Error *error) {
@@ -205,4 +231,4 @@ static bool read_weights(void *context, uint64_t *bytes, Error *error) {
            gpu_launch(gpu, gpu->read_memory, config, false, &arguments, error) && receive(session, NULL, 0, 0, error);
 }
 
-const Backend cuda_backend = {gpu_load, gpu_unload, open_session, close_session, step, copy_logits, read_weights};
+const Backend cuda_backend = {gpu_load, gpu_unload, open_session, close_session, step, copy_logits, read_weights, profile};

@@ -11,6 +11,7 @@ typedef struct CUctx_st *Context;
 typedef struct CUmod_st *Module;
 typedef struct CUfunc_st *Function;
 typedef struct CUstream_st *Stream;
+typedef struct CUevent_st *Event;
 typedef struct CUgraph_st *CapturedGraph;
 typedef struct CUgraphExec_st *ExecutableGraph;
 
@@ -70,6 +71,10 @@ typedef struct LaunchConfig {
     X(StreamSynchronize, , Stream)                                                                                     \
     X(StreamBeginCapture, _v2, Stream, unsigned)                                                                       \
     X(StreamEndCapture, , Stream, CapturedGraph *)                                                                     \
+    X(EventCreate, , Event *, unsigned) \
+    X(EventDestroy, _v2, Event) \
+    X(EventRecord, , Event, Stream) \
+    X(EventElapsedTime, , float *, Event, Event) /* older drivers lack its _v2 */ \
     X(GraphInstantiateWithFlags, , ExecutableGraph *, CapturedGraph, unsigned long long)                               \
     X(GraphLaunch, , ExecutableGraph, Stream)                                                                          \
     X(GraphExecDestroy, , ExecutableGraph)                                                                             \

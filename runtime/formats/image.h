@@ -11,6 +11,8 @@
 enum { IMAGE_VERSION = 1, IMAGE_ALIGNMENT = 4096 };
 
 // Beside these, each GPU target has a "<target>.ptx" (with a zero byte at its end) and a "<target>.cubin".
+#define SECTION_REPORT "report" // JSON for `ingot inspect`, as is the next
+#define SECTION_SOURCES "sources"
 #define SECTION_TOKENIZER "tokenizer"
 #define SECTION_CONSTANTS "constants" // float32 vectors
 #define SECTION_MATRICES "matrices"   // templates/layout.h

@@ -58,12 +58,16 @@ static inline int pool_sequence_pages(PagePool pool, int tokens) {
     return pool.window ? min_of(whole, divide_up((int64_t)pool.window - 1 + STEP_ROWS, PAGE_TOKENS) + 1) : whole;
 }
 
+// The kernel that draws tokens is the runtime's, and in no program.
+#define SAMPLE_KERNEL "sample"
+
 typedef struct DevicePlan {
     uint64_t scratch_bytes, counter_bytes, slot_bytes;
     int pool_count;
     PagePool pools[MAX_PAGE_POOLS];
     int kernel_count, program_count;
     const ProgramPlan *programs; // by rising max_rows
+    const char *const *kernel_names;
 } DevicePlan;
 
 // A packed matrix (templates/layout.h). Both sizes are padded.

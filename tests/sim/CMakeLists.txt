@@ -14,7 +14,8 @@ add_flex_bison_dependency(ptx_lexer ptx_parser)
 add_library(sim SHARED
     card.c counters.c fault.c launch.c module.c support.c warp.c
     decode/decode.c decode/names.c decode/slots.c decode/values.c
-    driver/command.c driver/context.c driver/errors.c driver/handles.c driver/kernels.c driver/memory.c driver/stream.c
+    driver/command.c driver/context.c driver/errors.c driver/event.c driver/handles.c driver/kernels.c
+    driver/memory.c driver/stream.c
     memory/global.c memory/heap.c memory/request.c memory/shared.c memory/traffic.c
     ops/access.c ops/atomic.c ops/barrier.c ops/collective.c ops/compare.c ops/control.c ops/convert.c ops/float.c
     ops/integer.c ops/matrix.c ops/move.c

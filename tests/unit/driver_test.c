@@ -12,11 +12,15 @@
 #define TEXT(name) #name
 #define EXPANDED_TEXT(name) TEXT(name)
 
+// But for one, whose first version is taken on purpose.
 static void symbols_carry_the_headers_versions(void **state) {
     (void)state;
+#pragma push_macro("cuEventElapsedTime")
+#undef cuEventElapsedTime
 #define CHECK(name, version, ...) assert_string_equal("cu" #name #version, EXPANDED_TEXT(cu##name));
     DRIVER_FUNCTIONS(CHECK)
 #undef CHECK
+#pragma pop_macro("cuEventElapsedTime")
 }
 
 // An enumeration without negative values is compatible with unsigned.

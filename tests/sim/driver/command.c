@@ -43,6 +43,7 @@ CUresult command_check(const Command *command) {
     case LAUNCH: TRY(kernel_check(command->launch.kernel, command->call)); return launch_check(&command->launch);
     case UPLOAD: TRY(check_device_range(command, target)); return check_host_range(command, source);
     case DOWNLOAD: TRY(check_device_range(command, source)); return check_host_range(command, target);
+    case RECORD: return handle_check(EVENT_HANDLE, command->event, command->call);
     case DEVICE_COPY:
         if (target < source + command->bytes && source < target + command->bytes)
             return fault(CUDA_ERROR_INVALID_VALUE, "%s: the source and the target overlap", command->call);
@@ -61,6 +62,7 @@ CUresult command_run(const Command *command, Overlap *overlap) {
     case DOWNLOAD: heap_read((void *)command->target, command->source, command->bytes); break;
     case DEVICE_COPY: heap_copy(command->target, command->source, command->bytes); break;
     case FILL: heap_fill(command->target, &command->element, command->element_bytes, command->bytes); break;
+    case RECORD: event_reach(command->event); break;
     }
     *overlap = (Overlap){0}; // only a kernel can overlap with a kernel
     return CUDA_SUCCESS;

@@ -4,7 +4,7 @@
 #include "tests/sim/driver/api.h"
 #include "tests/sim/launch.h"
 
-typedef enum CommandKind { LAUNCH, UPLOAD, DOWNLOAD, DEVICE_COPY, FILL } CommandKind;
+typedef enum CommandKind { LAUNCH, UPLOAD, DOWNLOAD, DEVICE_COPY, FILL, RECORD } CommandKind;
 
 typedef struct Command {
     CommandKind kind;
@@ -14,6 +14,7 @@ typedef struct Command {
     bool pinned;                // the host side of a copy is
     u64 source_hash;            // of a pinned upload, when it was queued
     u32 element, element_bytes; // of a fill
+    CUevent event; // to record
 } Command;
 
 typedef ARRAY(Command) Commands;
@@ -28,6 +29,9 @@ void commands_clear(Commands *commands);
 // A pinned upload reads its source when the device gets to it, so the host must leave it alone until then.
 void command_note_source(Command *command);
 CUresult command_check_source(const Command *command);
+
+// The stream has come to a record of `event`, which may be gone by now.
+void event_reach(CUevent event);
 
 // The pinned allocation that `pointer` is in, or NULL.
 const Handle *pinned_allocation(u64 pointer);

@@ -23,6 +23,7 @@ static const Status statuses[] = {
     STATUS(CUDA_ERROR_INVALID_HANDLE, "invalid handle"),
     STATUS(CUDA_ERROR_ILLEGAL_STATE, "not possible in this state"),
     STATUS(CUDA_ERROR_NOT_FOUND, "no such name"),
+    STATUS(CUDA_ERROR_NOT_READY, "not finished yet"),
     STATUS(CUDA_ERROR_ILLEGAL_ADDRESS, "illegal memory access"),
     STATUS(CUDA_ERROR_LAUNCH_TIMEOUT, "the kernel did not end"),
     STATUS(CUDA_ERROR_ILLEGAL_INSTRUCTION, "illegal instruction"),

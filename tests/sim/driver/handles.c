@@ -2,7 +2,7 @@
 
 #include "tests/sim/driver/api.h"
 
-static const char *const kind_names[] = {"module", "stream", "graph", "executable graph", "pinned allocation"};
+static const char *const kind_names[] = {"module", "stream", "graph", "executable graph", "pinned allocation", "event"};
 
 static ARRAY(Handle) handles;
 

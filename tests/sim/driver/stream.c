@@ -56,6 +56,8 @@ CUresult stream_submit(CUstream handle, const Command *command) {
     TRY(resolve(handle, &stream, command->call));
     TRY(command_check(command));
     if (stream->capturing) {
+        if (command->kind == RECORD)
+            return fault(CUDA_ERROR_NOT_SUPPORTED, "%s: events in graphs are not simulated", command->call);
         *APPEND(stream->captured) = command_clone(command);
         return CUDA_SUCCESS;
     }

@@ -1,0 +1,71 @@
+// `ingot inspect`: gets the report from an executable or makes it from a source, and shows it.
+#include <signal.h>
+
+#include "compiler/cli/compilation.h"
+#include "compiler/inspect/inspection.h"
+#include "runtime/base/numbers.h"
+#include "runtime/base/staged_file.h"
+
+typedef void Viewer(const Inspection *inspection, Selection selection);
+
+// NULL if --show has no such value.
+static Viewer *viewer_for(const char *show) {
+    static const struct {
+        const char *name;
+        Viewer *view;
+    } viewers[] = {{"source", view_source}, {"ptx", view_ptx}, {"cubin", view_cubin}, {"sass", view_sass}};
+    for (size_t i = 0; show && i < COUNT_OF(viewers); i++)
+        if (text_equal(viewers[i].name, show)) return viewers[i].view;
+    return show ? NULL : view_text;
+}
+
+const char *inspect_check_flags(Arena *arena, const BuildOptions *options, const InspectOptions *inspect) {
+    if (options->output || options->emit_folder) return "inspect takes neither -o nor --emit; --html FILE writes a page";
+    if (!viewer_for(inspect->show))
+        return arena_format(arena, "--show takes source, ptx, cubin or sass, not '%s'", inspect->show);
+    if ((inspect->json || inspect->html) && (inspect->show || inspect->kernel || inspect->device))
+        return "--json and --html hold the whole report, so they take no --show, --kernel or --device";
+    if (viewer_for(inspect->show) == view_cubin && inspect->kernel)
+        return "a cubin holds all of a target's kernels, so --show cubin takes no --kernel";
+    bool shapes_a_build = options->targets || options->context || options->precise || !options->fuse || options->synthetic;
+    if (shapes_a_build && inspection_is_executable(options->source))
+        return "an executable is already built, so it takes none of build's flags; --device chooses among its targets";
+    return NULL;
+}
+
+static Inspection inspect_source(Arena *arena, const BuildOptions *options) {
+    Compilation compilation = compilation_start(arena, options);
+    compilation_plan(&compilation, NULL, NULL);
+    const ModelSource *model = &compilation.source;
+    const CudaModule *modules = model->cuda ? targets_compile(arena, &compilation.targets, model->cuda->source.chars) : NULL;
+    for (int i = 0; modules && i < model->targets.count; i++)
+        if (!modules[i].compiled) fatal("NVRTC failed for %s:\n%s", modules[i].target.name, modules[i].log);
+    Inspection inspection = inspection_make(compilation.written, model, modules);
+    compilation_end(&compilation);
+    return inspection;
+}
+
+static void write_page(const Inspection *inspection, const char *path) {
+    signal(SIGXFSZ, SIG_IGN); // so that a write past the limit fails and is reported
+    const char *page = view_page(inspection);
+    StagedFile file;
+    Error error;
+    bool written = staged_file_open(&file, path, 0666, &error) && staged_file_write(&file, page, strlen(page), &error) &&
+                   staged_file_commit(&file, &error);
+    staged_file_discard(&file);
+    if (!written) fatal("%s", error.message);
+    note("wrote %s (%.1f MB)", path, strlen(page) / 1e6);
+}
+
+void command_inspect(Arena *arena, const BuildOptions *options, const InspectOptions *inspect) {
+    bool is_built = inspection_is_executable(options->source);
+    if (inspect->html && is_built && file_is_same(options->source, inspect->html))
+        fatal("the page would replace %s, which it describes", inspect->html);
+    if (inspect->html) compilation_check_output(options->source, inspect->html);
+    Inspection inspection = is_built ? inspection_read(arena, options->source) : inspect_source(arena, options);
+    if (inspect->html) write_page(&inspection, inspect->html);
+    if (inspect->json) puts(json_text(arena, inspection.report, JSON_COMPACT));
+    if (!inspect->html && !inspect->json)
+        viewer_for(inspect->show)(&inspection, inspection_select(&inspection, inspect->device, inspect->kernel));
+    inspection_close(&inspection);
+}

@@ -1,0 +1,37 @@
+// What a kernel has to move and compute, from its shapes alone, and the least time that a card needs for that.
+// docs/inspect.md gives the method.
+#pragma once
+
+#include "compiler/emit/device_code.h"
+
+// Of one launch.
+typedef struct Cost {
+    int64_t weight_bytes;                 // whatever the rows
+    int64_t state_bytes;                  // for each sequence: read, and written again
+    int64_t row_bytes, row_flops;         // for each row
+    int64_t context_bytes, context_flops; // for each token in reach: bytes for each sequence, flops for each row
+    int window;                           // how far that reach is; 0 for no limit
+} Cost;
+
+Cost cost_of_kernel(const Program *program, const Packing *packing, const Kernel *kernel, bool on_gpu);
+Cost cost_of_sampling(int vocabulary);
+
+typedef struct Work {
+    int64_t bytes, flops;
+} Work;
+
+// For `rows` tokens of one sequence that already holds `depth`.
+Work cost_work(Cost cost, int rows, int depth);
+
+// A data sheet's peaks. The matrix rate is for dense 16-bit inputs with float32 sums.
+typedef struct Card {
+    int capability;
+    const char *name;
+    double bytes_per_s, matrix_flops_per_s, float32_flops_per_s;
+} Card;
+
+// The card that a target stands for, or NULL.
+const Card *card_for(CudaTarget target);
+
+// The rate that bounds a kernel's arithmetic. `kernel` is NULL for sampling.
+double card_peak_flops(const Card *card, const Program *program, const Kernel *kernel);

@@ -1,0 +1,45 @@
+// A model as `ingot inspect` sees it, which is the same whether it comes from an executable or from a source, and the
+// ways to show it.
+#pragma once
+
+#include "compiler/inspect/json_tools.h"
+#include "compiler/inspect/report.h"
+#include "runtime/formats/image.h"
+
+typedef struct Inspection {
+    Arena *arena;
+    json_t *report, *sources;
+    LIST(CudaModule) modules; // of each only the target's name, the PTX and the cubin
+} Inspection;
+
+// inspection.c
+
+// Whether `path` starts as an executable or ends as an image. Anything else may be a source.
+bool inspection_is_executable(const char *path);
+
+// Reads the file, and never runs it.
+Inspection inspection_read(Arena *arena, const char *path);
+Inspection inspection_make(const Graph *written, const ModelSource *model, const CudaModule *modules);
+void inspection_close(Inspection *inspection);
+
+// The part of a model that the flags ask for.
+typedef struct Selection {
+    const json_t *device; // NULL for all
+    const char *target;   // NULL for all of the device's
+    const char *kernel;   // NULL for all
+} Selection;
+
+// Either name may be NULL. A kernel's name settles the device: the first that has it.
+Selection inspection_select(const Inspection *inspection, const char *device_name, const char *kernel);
+
+// view_text.c
+void view_text(const Inspection *inspection, Selection selection);
+
+// view_code.c. Without a device or a target, each takes the first.
+void view_source(const Inspection *inspection, Selection selection);
+void view_ptx(const Inspection *inspection, Selection selection);
+void view_cubin(const Inspection *inspection, Selection selection);
+void view_sass(const Inspection *inspection, Selection selection);
+
+// view_page.c
+const char *view_page(const Inspection *inspection);

@@ -1,0 +1,84 @@
+// The report, and what of it the reader has chosen.
+"use strict";
+
+const {report, sources} = JSON.parse(document.getElementById("data").textContent);
+
+const COLOURS = 8;
+const colourAt = (index) => `c${index % COLOURS}`;
+const named = (items, name) => items.find((item) => item.name === name);
+
+const view = {
+  device: report.devices[0],
+  step: null,
+  target: null,   // none for the CPU
+  launches: [],   // of the step, in order
+  layer: report.layers.length ? 0 : null, // null for what lies outside the layers
+  launch: null,   // one of the layer's
+  file: null,     // a source to show in place of the kernel's own
+};
+
+// A step takes each stage from a program of its own, and ends with sampling.
+function launchesOf(device, step) {
+  const launches = [];
+  for (const stage of ["body", "head"]) {
+    const program = named(device.programs, step[stage]), rows = stage === "body" ? step.tokens : 1;
+    program.launches.forEach((launch, index) => {
+      if (launch.stage === stage) launches.push({...launch, program, index, rows});
+    });
+  }
+  const {program, index} = launches.at(-1);
+  launches.push({kernel: "sample", layer: null, reads: [index], covers: [], program, index: index + 1, rows: 1});
+  return launches.map((launch) => {
+    const kernel = named(device.kernels, launch.kernel);
+    const group = step.kernels.find(({name, rows}) => name === kernel.name && rows === launch.rows);
+    return {...launch, kernel, group, operations: kernel.fusions[launch.fusion] ?? []};
+  });
+}
+
+const layerLaunches = (layer) => view.launches.filter((launch) => launch.layer === layer);
+const bytesOf = (launch) => launch.group.bytes / launch.group.launches;
+const leastSeconds = (group) => group.roofline[view.target.name].least_seconds;
+const kernelColour = (name) => colourAt(view.device.kernels.findIndex((kernel) => kernel.name === name));
+
+function chooseLayer(layer) {
+  view.layer = layer;
+  chooseLaunch(layerLaunches(layer)[0] ?? null);
+}
+
+function chooseLaunch(launch) {
+  view.launch = launch;
+  view.layer = launch ? launch.layer : view.layer;
+  view.file = null;
+}
+
+// In the chosen layer, if that has such a launch.
+function chooseLaunchThat(matches) {
+  chooseLaunch(layerLaunches(view.layer).find(matches) ?? view.launches.find(matches));
+}
+
+function chooseStep(device, stepName) {
+  if (!device.targets.includes(view.target)) view.target = device.targets.find((target) => target.has_cubin) ?? null;
+  view.device = device;
+  view.step = named(device.steps, stepName) ?? device.steps[0];
+  view.launches = launchesOf(device, view.step);
+  chooseLayer(view.layer);
+}
+
+// "in_proj", or for a module that is only a number "adapters.*.0".
+const shortWeight = (weight) => weight.match(/[^.]*(\.[\d*]+)*$/)[0];
+const operationLabel = ({op, weight}) => (weight ? `${op} ${shortWeight(weight)}` : op);
+
+// ["linear in_proj ×5", "silu"]
+function tallied(operations) {
+  const labels = operations.map(operationLabel);
+  return unique(labels).map((text) => {
+    const count = labels.filter((other) => other === text).length;
+    return count > 1 ? `${text} ×${count}` : text;
+  });
+}
+
+// [["prologue", [...]], ["main", [...]]]: the parts that a launch has.
+const partsOf = (launch) =>
+  ["prologue", "main", "epilogue"]
+    .map((part) => [part, tallied(launch.operations.filter((operation) => operation.part === part))])
+    .filter(([, labels]) => labels.length);

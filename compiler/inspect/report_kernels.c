@@ -1,0 +1,164 @@
+// A device's kernels, each once, and the programs that launch them.
+#include "compiler/inspect/cost.h"
+#include "compiler/inspect/reporter.h"
+#include "compiler/inspect/sources.h"
+
+// One launch on its way into the report.
+typedef struct Site {
+    Reporter *reporter;
+    const DeviceCode *code;
+    const EmittedProgram *emitted;
+    const Kernel *kernel;
+    json_t *entry; // of its kernel
+} Site;
+
+static const char *name_of(const Site *site, const Kernel *kernel) {
+    return site->code->kernels.items[site->emitted->launches.items[kernel->index].emitted].name;
+}
+
+// What all launches of a kernel have in common
+
+static json_t *report_cost(Cost cost) {
+    return pack("{sI sI sI sI sI sI si}", "weight_bytes", (json_int_t)cost.weight_bytes, "state_bytes",
+                (json_int_t)cost.state_bytes, "row_bytes", (json_int_t)cost.row_bytes, "row_flops",
+                (json_int_t)cost.row_flops, "context_bytes", (json_int_t)cost.context_bytes, "context_flops",
+                (json_int_t)cost.context_flops, "window", cost.window);
+}
+
+static json_t *new_entry(const Reporter *reporter, const DeviceCode *code, const char *name, const char *kind,
+                         Cost cost) {
+    return pack("{ss ss s[] s[] s[] so so*}", "name", name, "kind", kind, "fusions", "callers", "apart", "cost",
+                report_cost(cost), "resources", is_for_gpu(reporter, code) ? report_resources(reporter, name) : NULL);
+}
+
+static int count_lines(const char *begin, const char *end) {
+    int count = 0;
+    for (const char *c = begin; c < end; c++) count += *c == '\n';
+    return count;
+}
+
+static json_t *report_source(const Site *site, const EmittedKernel *kernel) {
+    const char *whole = site->code->source.chars;
+    const char *own = text_replace(site->reporter->arena, kernel->text, "$", kernel->name);
+    int before = count_lines(whole, strstr(whole, own));
+    return pack("{ss si si}", "file", is_for_gpu(site->reporter, site->code) ? CUDA_SOURCE : CPU_SOURCE, "first_line",
+                before + 1, "last_line", before + count_lines(own, own + strlen(own)));
+}
+
+static const char *template_of(const Site *site) {
+    KernelKind kind = site->kernel->kind;
+    const char *name = kernel_kind_name(kind);
+    if (!is_for_gpu(site->reporter, site->code))
+        return arena_format(site->reporter->arena, "templates/cpu/%s.h", kind == KERNEL_CONVOLVE ? "rows" : name);
+    if (kind == KERNEL_PRODUCT) name = site->emitted->program->traits.stages_input ? "stream_product" : "tile_product";
+    return arena_format(site->reporter->arena, "templates/cuda/%s.cuh", name);
+}
+
+static json_t *kernel_entry(const Site *site, const EmittedKernel *kernel) {
+    const Reporter *reporter = site->reporter;
+    Cost cost = cost_of_kernel(site->emitted->program, reporter->model->packing, site->kernel,
+                               is_for_gpu(reporter, site->code));
+    json_t *entry = new_entry(reporter, site->code, kernel->name, kernel_kind_name(site->kernel->kind), cost);
+    json_object_set_new(entry, "source", report_source(site, kernel));
+    json_object_set_new(entry, "template", json_string(template_of(site)));
+    return entry;
+}
+
+// It is the runtime's, and no program lists it.
+static json_t *sampling_entry(const Reporter *reporter, const DeviceCode *code) {
+    json_t *entry =
+        new_entry(reporter, code, SAMPLE_KERNEL, "sample", cost_of_sampling(reporter->model->facts.vocabulary));
+    if (is_for_gpu(reporter, code)) json_object_set_new(entry, "template", json_string("templates/cuda/sample.cuh"));
+    return entry;
+}
+
+// What each launch adds. Equal text is one kernel, so its launches may come from different lines of the spec.
+
+static NodeList all_nodes(Arena *arena, const Kernel *kernel) {
+    NodeList nodes = kernel->prologue ? all_nodes(arena, kernel->prologue) : (NodeList){0};
+    FOR_EACH (node, kernel->nodes) PUSH(arena, nodes, node);
+    return nodes;
+}
+
+static const char *part_of(const Site *site, const Node *node) {
+    if (placement_of(site->emitted->program, node)->kernel != site->kernel) return "prologue";
+    return node == site->kernel->anchor || node->op == OP_LINEAR ? "main" : "epilogue";
+}
+
+static int add_fusion(const Site *site, NodeList nodes) {
+    json_t *fusion = json_array(), *callers = json_object_get(site->entry, "callers");
+    FOR_EACH (node, nodes) {
+        json_t *operation = report_operation(site->reporter, node);
+        json_object_set_new(operation, "part", json_string(part_of(site, node)));
+        json_array_append_new(fusion, operation);
+        for (const Location *caller = node->location.caller; caller && caller->file; caller = caller->caller)
+            append_once(callers, json_integer(report_line(site->reporter, *caller)));
+    }
+    return append_once(json_object_get(site->entry, "fusions"), fusion);
+}
+
+// Why pass_merge left two products of one input as they were.
+static const char *why_not_merged(const Program *program, const Node *a, const Node *b) {
+    if (!program->traits.fuses) return "fusion is off";
+    if (a->with.weight->dtype != b->with.weight->dtype) return "it has the same input, but weights of another type";
+    return "it has the same input, but one matrix for both would store a shared weight again";
+}
+
+static void add_apart(const Site *site, const Kernel *neighbour, const char *reason) {
+    append_once(json_object_get(site->entry, "apart"),
+                pack("{ss ss}", "neighbour", name_of(site, neighbour), "reason", reason));
+}
+
+static void add_neighbours(const Site *site) {
+    const Program *program = site->emitted->program;
+    const Kernel *kernel = site->kernel;
+    if (kernel->before) add_apart(site, kernel->before, kernel->apart);
+    if (kernel->kind != KERNEL_PRODUCT) return;
+    FOR_EACH (other, program->kernels) {
+        if (other == kernel) break;
+        if (other->kind == KERNEL_PRODUCT && other->anchor->product->input == kernel->anchor->product->input)
+            add_apart(site, other, why_not_merged(program, kernel->anchor, other->anchor));
+    }
+}
+
+static json_t *report_launch(const Site *site) {
+    const Reporter *reporter = site->reporter;
+    const Kernel *kernel = site->kernel;
+    int layer = kernel->anchor->layer;
+    NodeList nodes = all_nodes(reporter->arena, kernel);
+    json_t *covers = json_array(), *reads = json_array();
+    FOR_EACH (node, nodes) {
+        if (reporter->written->nodes.items[node->origin]->layer == layer)
+            append_once(covers, json_integer(reporter->places[node->origin]));
+        FOR_EACH (input, node->inputs) {
+            const Kernel *maker = placement_of(site->emitted->program, node_viewed(input))->kernel;
+            if (maker && maker != kernel && maker != kernel->prologue) append_once(reads, json_integer(maker->index));
+        }
+    }
+    add_neighbours(site);
+    return pack("{ss si so ss so so}", "kernel", name_of(site, kernel), "fusion", add_fusion(site, nodes), "layer",
+                layer < 0 ? json_null() : json_integer(layer), "stage",
+                kernel->anchor->stage == STAGE_BODY ? "body" : "head", "reads", reads, "covers", covers);
+}
+
+void report_kernels(Reporter *reporter, const DeviceCode *code, json_t *device) {
+    json_t *kernels = json_array(), *programs = json_array();
+    FOR_EACH (emitted, code->programs) {
+        const Program *program = emitted.program;
+        json_t *launches = json_array();
+        FOR_EACH (launch, emitted.launches) {
+            Site site = {reporter, code, &emitted, .kernel = launch.kernel};
+            if ((size_t)launch.emitted == json_array_size(kernels)) // kernels are numbered by their first launch
+                json_array_append_new(kernels, kernel_entry(&site, &code->kernels.items[launch.emitted]));
+            site.entry = json_array_get(kernels, launch.emitted);
+            json_array_append_new(launches, report_launch(&site));
+        }
+        json_array_append_new(programs,
+                              pack("{ss si sI so so}", "name", program->traits.name, "max_rows",
+                                   program->traits.max_rows, "scratch_bytes", (json_int_t)program->scratch_bytes,
+                                   "launches", launches, "buffers", report_buffers(reporter, program)));
+    }
+    json_array_append_new(kernels, sampling_entry(reporter, code));
+    json_object_set_new(device, "kernels", kernels);
+    json_object_set_new(device, "programs", programs);
+}

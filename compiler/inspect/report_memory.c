@@ -1,0 +1,47 @@
+// The memory plan: what a device holds, and where in its scratch each value lies, for how long.
+#include "compiler/inspect/reporter.h"
+#include "runtime/base/numbers.h"
+
+json_t *report_memory(const Reporter *reporter, const DeviceCode *code) {
+    const ModelSource *model = reporter->model;
+    const Packing *packing = model->packing;
+    const Program *any = code->programs.items[0].program;
+    json_int_t matrices = is_for_gpu(reporter, code) ? packing->device_matrix_bytes : packing->matrix_bytes;
+    json_int_t scratch = 0, cache = 0, token = 0;
+    FOR_EACH (emitted, code->programs) scratch = max_of(scratch, emitted.program->scratch_bytes);
+    FOR_EACH (pool, any->pools) {
+        cache += pool.page_bytes * pool_sequence_pages(pool, model->facts.context);
+        token += pool.page_bytes / PAGE_TOKENS;
+    }
+    return pack("{sI sI sI sI sI sI}", "matrix_bytes", matrices, "constant_bytes", (json_int_t)packing->constant_bytes,
+                "scratch_bytes", scratch, "slot_bytes", (json_int_t)any->slot_bytes, "cache_bytes", cache,
+                "cache_bytes_per_token", token);
+}
+
+static json_t *report_buffer(json_t *name, Address address, uint64_t bytes, int first, int last) {
+    return pack("{so sI sI si si}", "name", name, "offset", (json_int_t)address.offset, "bytes", (json_int_t)bytes,
+                "first", first, "last", last);
+}
+
+// A cast has the name of what it casts.
+static const char *value_name(const Node *node) {
+    if (!node->name && node->op == OP_CAST) return value_name(node_input(node, 0));
+    return node->name ? node->name : node_info(node)->name;
+}
+
+json_t *report_buffers(const Reporter *reporter, const Program *program) {
+    json_t *buffers = json_array();
+    FOR_EACH (kernel, program->kernels) {
+        FOR_EACH (node, kernel->nodes) {
+            const Placement *placement = placement_of(program, node);
+            if (!placement->scratch_bytes) continue;
+            int last = min_of(placement->last_kernel, program->kernels.count - 1);
+            json_array_append_new(buffers, report_buffer(name_json(reporter->arena, value_name(node)),
+                                                         placement->buffer, placement->scratch_bytes, kernel->index, last));
+        }
+        if (kernel->workspace_bytes)
+            json_array_append_new(buffers, report_buffer(json_string("partial sums"), kernel->workspace,
+                                                         kernel->workspace_bytes, kernel->index, kernel->index));
+    }
+    return buffers;
+}

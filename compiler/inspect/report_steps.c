@@ -1,0 +1,104 @@
+// What typical steps of one sequence launch, move and compute. As in the runtime, each stage comes from the first
+// program that takes its rows.
+#include <math.h>
+
+#include "compiler/inspect/cost.h"
+#include "compiler/inspect/reporter.h"
+#include "runtime/base/numbers.h"
+#include "templates/cuda/service.h"
+
+enum { TYPICAL_LENGTH = 1024 }; // of a sequence that is decoded
+
+// The launches of one kernel over equally many rows.
+typedef struct Group {
+    const char *name;
+    int rows, launches;
+    Work each;
+    const CudaKernelPlan *launch;
+    const Program *program;
+    const Kernel *kernel; // NULL for sampling
+} Group;
+
+typedef LIST(Group) Groups;
+
+static void add_launch(Arena *arena, Groups *groups, Group launch) {
+    for (Group *group = groups->items; group && group < groups->items + groups->count; group++) {
+        if (!text_equal(group->name, launch.name) || group->rows != launch.rows) continue;
+        group->launches++;
+        return;
+    }
+    PUSH(arena, *groups, launch);
+}
+
+static json_t *report_shape(const CudaKernelPlan *launch, int rows) {
+    GridRule y = launch->grid_y;
+    return pack("{s[iii] si si}", "grid", launch->grid_x, (rows * y.per_row + y.per_span + y.constant) / y.divisor,
+                launch->grid_z, "threads", launch->threads, "dynamic_shared_bytes",
+                launch->shared_bytes + rows * launch->shared_bytes_per_row);
+}
+
+// By target.
+static json_t *report_bounds(const Reporter *reporter, const Group *group) {
+    json_t *bounds = json_object();
+    FOR_EACH (target, reporter->model->targets) {
+        const Card *card = card_for(target);
+        if (!card) continue;
+        double moving = group->each.bytes / card->bytes_per_s;
+        double computing = group->each.flops / card_peak_flops(card, group->program, group->kernel);
+        json_object_set_new(bounds, target.name,
+                            pack("{sf ss}", "least_seconds", group->launches * fmax(moving, computing), "limit",
+                                 moving >= computing ? "memory" : "arithmetic"));
+    }
+    return bounds;
+}
+
+static json_t *report_group(const Reporter *reporter, const Group *group, bool on_gpu) {
+    return pack("{ss si si sI sI so* so*}", "name", group->name, "rows", group->rows, "launches", group->launches,
+                "bytes", (json_int_t)group->launches * group->each.bytes, "flops",
+                (json_int_t)group->launches * group->each.flops, "shape",
+                on_gpu ? report_shape(group->launch, group->rows) : NULL, "roofline",
+                on_gpu ? report_bounds(reporter, group) : NULL);
+}
+
+static const EmittedProgram *program_taking(const DeviceCode *code, int rows) {
+    const EmittedProgram *emitted = code->programs.items;
+    while (emitted->program->traits.max_rows < rows) emitted++;
+    return emitted;
+}
+
+// Logits are for the last token only.
+static json_t *report_step(const Reporter *reporter, const DeviceCode *code, const char *name, int tokens, int depth) {
+    static const CudaKernelPlan sampling = {SAMPLE_KERNEL, SAMPLE_THREADS, 1, 1, .grid_y = {.per_row = 1, .divisor = 1}};
+    const ModelSource *model = reporter->model;
+    bool on_gpu = is_for_gpu(reporter, code);
+    Groups groups = {0};
+    for (Stage stage = 0; stage < STAGE_COUNT; stage++) {
+        int rows = stage == STAGE_BODY ? tokens : 1;
+        const EmittedProgram *emitted = program_taking(code, rows);
+        FOR_EACH (launch, emitted->launches) {
+            if (launch.kernel->anchor->stage != stage) continue;
+            const EmittedKernel *kernel = &code->kernels.items[launch.emitted];
+            Work work = cost_work(cost_of_kernel(emitted->program, model->packing, launch.kernel, on_gpu), rows, depth);
+            add_launch(reporter->arena, &groups,
+                       (Group){kernel->name, rows, 1, work, &kernel->launch, emitted->program, launch.kernel});
+        }
+    }
+    Work drawing = cost_work(cost_of_sampling(model->facts.vocabulary), 1, depth);
+    add_launch(reporter->arena, &groups, (Group){SAMPLE_KERNEL, 1, 1, drawing, .launch = &sampling});
+
+    json_t *kernels = json_array();
+    FOR_EACH (group, groups) json_array_append_new(kernels, report_group(reporter, &group, on_gpu));
+    return pack("{ss si si ss ss so}", "name", name, "tokens", tokens, "depth", depth, "body",
+                program_taking(code, tokens)->program->traits.name, "head",
+                program_taking(code, 1)->program->traits.name, "kernels", kernels);
+}
+
+json_t *report_steps(const Reporter *reporter, const DeviceCode *code) {
+    int context = reporter->model->facts.context;
+    bool reaches_further = false;
+    FOR_EACH (pool, code->programs.items[0].program->pools)
+        reaches_further |= context > TYPICAL_LENGTH && (!pool.window || pool.window > TYPICAL_LENGTH);
+    return pack("[o o* o]", report_step(reporter, code, "decode", 1, min_of(context, TYPICAL_LENGTH) - 1),
+                reaches_further ? report_step(reporter, code, "decode-full", 1, context - 1) : NULL,
+                report_step(reporter, code, "prefill", min_of(context, STEP_ROWS), 0));
+}

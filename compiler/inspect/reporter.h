@@ -1,0 +1,38 @@
+// What the files that make the report share.
+#pragma once
+
+#include "compiler/inspect/json_tools.h"
+#include "compiler/inspect/report.h"
+
+typedef struct Reporter {
+    Arena *arena;
+    const Graph *written;
+    const ModelSource *model;
+    const CudaModule *modules;
+    json_t *lines;        // of specs; the rest of the report has indices into them
+    json_t *line_indices; // by place in a file
+    int *places;          // by a written node's id: its index in the graph of its layer
+} Reporter;
+
+// report_graph.c
+int report_line(Reporter *reporter, Location location);
+json_t *report_operation(Reporter *reporter, const Node *node);
+// Sets "layers", "graphs" and "outer_graph", and fills `places`.
+void report_layers(Reporter *reporter, json_t *report);
+
+// report_kernels.c: a device's "kernels" and "programs"
+void report_kernels(Reporter *reporter, const DeviceCode *code, json_t *device);
+
+// report_memory.c
+json_t *report_memory(const Reporter *reporter, const DeviceCode *code);
+json_t *report_buffers(const Reporter *reporter, const Program *program);
+
+// report_steps.c
+json_t *report_steps(const Reporter *reporter, const DeviceCode *code);
+
+// report_resources.c: by target
+json_t *report_resources(const Reporter *reporter, const char *kernel_name);
+
+static inline bool is_for_gpu(const Reporter *reporter, const DeviceCode *code) {
+    return code == reporter->model->cuda;
+}

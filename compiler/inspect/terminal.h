@@ -1,0 +1,10 @@
+// Standard output for text that quotes specs, checkpoints and executables, none of which may steer the terminal.
+#pragma once
+
+#include <stddef.h>
+
+// Prints a line and its end. Controls, line breaks too, and marks that reorder text appear as escapes.
+void print_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+// The same for code, which keeps its tabs and line breaks.
+void print_code(const char *code, size_t size);

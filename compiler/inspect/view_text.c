@@ -1,0 +1,206 @@
+// The report for a terminal: for each device its memory, a table for each step, and a paragraph for each kernel.
+#include "compiler/inspect/inspection.h"
+#include "compiler/inspect/terminal.h"
+
+#define FORMAT(...) arena_format(view->arena, __VA_ARGS__)
+
+typedef struct View {
+    Arena *arena;
+    const json_t *lines, *device;
+    Selection selection;
+} View;
+
+// Such as "18.5 GB" or "3.2 us".
+static const char *scaled(const View *view, double value, const char *unit) {
+    static const char *const prefixes[] = {"n", "u", "m", "", "k", "M", "G", "T", "P"};
+    int prefix = 3, least = text_equal(unit, "s") ? 0 : 3;
+    for (; value >= 999.5 && prefix < 8; prefix++) value /= 1000;
+    for (; value > 0 && value < 0.9995 && prefix > least; prefix--) value *= 1000;
+    return FORMAT("%.3g %s%s", value, prefixes[prefix], unit);
+}
+
+static const char *bytes_at(const View *view, const json_t *object, const char *key) {
+    return scaled(view, number_at(object, key), "B");
+}
+
+static bool is_selected(const char *wanted, const json_t *named) {
+    return !wanted || text_equal(wanted, string_at(named, "name"));
+}
+
+// Steps
+
+// The first of the selected targets that stands for a card, or NULL.
+static const json_t *roofline_target(const View *view) {
+    FOR_EACH_ITEM (target, json_object_get(view->device, "targets"))
+        if (is_selected(view->selection.target, target) && json_is_object(json_object_get(target, "card")))
+            return target;
+    return NULL;
+}
+
+typedef struct TableRow {
+    const char *name, *rows, *limit;
+    double launches, bytes, flops, seconds;
+} TableRow;
+
+static void print_row(const View *view, int name_width, double tokens, TableRow row) {
+    const char *bound = row.seconds ? FORMAT("  %10s%s%s", scaled(view, row.seconds, "s"), *row.limit ? "  " : "", row.limit) : "";
+    print_line("  %-*s  %4s  %8.0f  %13s  %13s  %10.2f%s", name_width, row.name, row.rows, row.launches,
+               scaled(view, row.bytes / tokens, "B"), scaled(view, row.flops / tokens, "flop"), row.flops / row.bytes,
+               bound);
+}
+
+static void print_step(const View *view, const json_t *step) {
+    const json_t *kernels = json_object_get(step, "kernels"), *target = roofline_target(view);
+    double tokens = number_at(step, "tokens");
+    int width = strlen("kernel");
+    FOR_EACH_ITEM (kernel, kernels) width = max_of(width, strlen(string_at(kernel, "name")));
+    print_line("%s %s, computed: %.0f token%s after %.0f", string_at(view->device, "name"), string_at(step, "name"),
+               tokens, tokens == 1 ? "" : "s", number_at(step, "depth"));
+    print_line("  %-*s  rows  launches  bytes a token  flops a token  flops/byte%s", width, "kernel",
+               target ? "  least time  limit" : "");
+    TableRow total = {"all", "", .limit = ""};
+    FOR_EACH_ITEM (kernel, kernels) {
+        const json_t *bound = json_object_get(json_object_get(kernel, "roofline"), string_at(target, "name"));
+        TableRow row = {string_at(kernel, "name"), FORMAT("%.0f", number_at(kernel, "rows")), string_at(bound, "limit"),
+                        number_at(kernel, "launches"), number_at(kernel, "bytes"), number_at(kernel, "flops"),
+                        number_at(bound, "least_seconds")};
+        print_row(view, width, tokens, row);
+        total.launches += row.launches, total.bytes += row.bytes, total.flops += row.flops, total.seconds += row.seconds;
+    }
+    print_row(view, width, tokens, total);
+    putchar('\n');
+}
+
+static void print_overview(const View *view) {
+    const json_t *memory = json_object_get(view->device, "memory"), *target = roofline_target(view);
+    const json_t *card = json_object_get(target, "card");
+    const char *name = string_at(view->device, "name");
+    print_line("%s memory: matrices %s, vectors %s, scratch %s", name, bytes_at(view, memory, "matrix_bytes"),
+               bytes_at(view, memory, "constant_bytes"), bytes_at(view, memory, "scratch_bytes"));
+    print_line("%s memory for each sequence: state %s, cache %s a token and %s at the full context", name,
+               bytes_at(view, memory, "slot_bytes"), bytes_at(view, memory, "cache_bytes_per_token"),
+               bytes_at(view, memory, "cache_bytes"));
+    if (card)
+        print_line("Least times are computed, not measured: %s stands for the data sheet of the %s, %s and %s",
+                   string_at(target, "name"), string_at(card, "name"), scaled(view, number_at(card, "bytes_per_s"), "B/s"),
+                   scaled(view, number_at(card, "matrix_flops_per_s"), "flop/s"));
+    putchar('\n');
+    FOR_EACH_ITEM (step, json_object_get(view->device, "steps")) print_step(view, step);
+}
+
+// Kernels
+
+static void print_field(const char *label, StringList values) {
+    FOR_EACH (value, values) print_line("  %-10s %s", value_index ? "" : label, value);
+}
+
+// "normalize multiply | linear(q_proj) linear(k_proj) | rope": the prologue, the main work and the epilogue.
+static StringList fusion_texts(const View *view, const json_t *kernel) {
+    StringList texts = {0};
+    FOR_EACH_ITEM (fusion, json_object_get(kernel, "fusions")) {
+        Text text = text_new(view->arena);
+        const char *part = NULL;
+        FOR_EACH_ITEM (operation, fusion) {
+            const char *weight = string_at(operation, "weight"), *dot = strrchr(weight, '.');
+            if (part) text_add(&text, text_equal(part, string_at(operation, "part")) ? " " : " | ");
+            part = string_at(operation, "part");
+            text_add(&text, "%s", string_at(operation, "op"));
+            if (*weight) text_add(&text, "(%s)", dot && dot[1 + strspn(dot + 1, "0123456789")] ? dot + 1 : weight);
+        }
+        text_add_once(view->arena, &texts, text.chars);
+    }
+    return texts;
+}
+
+static void add_line(const View *view, StringList *texts, const json_t *line) {
+    text_add_once(view->arena, texts,
+                  FORMAT("%s:%.0f: %s", string_at(line, "file"), number_at(line, "line"), string_at(line, "text")));
+}
+
+static void print_spec_lines(const View *view, const json_t *kernel) {
+    StringList own = {0}, callers = {0};
+    FOR_EACH_ITEM (fusion, json_object_get(kernel, "fusions"))
+        FOR_EACH_ITEM (operation, fusion)
+            if (json_object_get(operation, "line"))
+                add_line(view, &own, json_array_get(view->lines, json_integer_value(json_object_get(operation, "line"))));
+    FOR_EACH_ITEM (index, json_object_get(kernel, "callers")) {
+        const json_t *line = json_array_get(view->lines, json_integer_value(index));
+        if (view->selection.kernel || json_is_false(json_object_get(line, "built_in"))) add_line(view, &callers, line);
+    }
+    print_field("spec", own);
+    print_field("called by", callers);
+}
+
+static StringList apart_texts(const View *view, const json_t *kernel) {
+    StringList texts = {0};
+    FOR_EACH_ITEM (apart, json_object_get(kernel, "apart"))
+        PUSH(view->arena, texts, FORMAT("%s: %s", string_at(apart, "neighbour"), string_at(apart, "reason")));
+    return texts;
+}
+
+static const char *shape_text(const View *view, const json_t *shape, double rows) {
+    const json_t *grid = json_object_get(shape, "grid");
+    return FORMAT("%.0f row%s: grid %lld x %lld x %lld, %.0f threads, %.0f bytes of dynamic shared memory", rows,
+                  rows == 1 ? "" : "s", json_integer_value(json_array_get(grid, 0)),
+                  json_integer_value(json_array_get(grid, 1)), json_integer_value(json_array_get(grid, 2)),
+                  number_at(shape, "threads"), number_at(shape, "dynamic_shared_bytes"));
+}
+
+static void print_launches(const View *view, const json_t *kernel) {
+    StringList shapes = {0}, work = {0};
+    FOR_EACH_ITEM (step, json_object_get(view->device, "steps")) {
+        FOR_EACH_ITEM (group, json_object_get(step, "kernels")) {
+            if (!is_selected(string_at(kernel, "name"), group)) continue;
+            double rows = number_at(group, "rows"), all_rows = rows * number_at(group, "launches");
+            const json_t *shape = json_object_get(group, "shape");
+            if (shape) text_add_once(view->arena, &shapes, shape_text(view, shape, rows));
+            PUSH(view->arena, work,
+                 FORMAT("%s, %.0f row%s: %s and %s in each launch (computed)", string_at(step, "name"), rows,
+                        rows == 1 ? "" : "s", scaled(view, number_at(group, "bytes") / all_rows, "B"),
+                        scaled(view, number_at(group, "flops") / all_rows, "flop")));
+        }
+    }
+    print_field("a token", work);
+    print_field("launch", shapes);
+}
+
+static void print_resources(const View *view, const json_t *kernel) {
+    FOR_EACH_ITEM (target, json_object_get(view->device, "targets")) {
+        const json_t *used = json_object_get(json_object_get(kernel, "resources"), string_at(target, "name"));
+        if (!used || !is_selected(view->selection.target, target)) continue;
+        double stored = number_at(used, "spill_store_bytes"), loaded = number_at(used, "spill_load_bytes");
+        print_line("  %-10s %.0f registers, %.0f bytes of static shared memory, %.0f of stack, %s",
+                   string_at(target, "name"), number_at(used, "registers"), number_at(used, "static_shared_bytes"),
+                   number_at(used, "stack_bytes"),
+                   stored || loaded ? FORMAT("spills: %.0f bytes stored, %.0f loaded", stored, loaded) : "no spills");
+    }
+}
+
+static void print_kernel(const View *view, const json_t *kernel) {
+    const char *template = string_at(kernel, "template");
+    print_line("%s %s: %s%s%s", string_at(view->device, "name"), string_at(kernel, "name"), string_at(kernel, "kind"),
+               *template ? ", from " : "", template);
+    print_field("fuses", fusion_texts(view, kernel));
+    print_spec_lines(view, kernel);
+    print_field("apart from", apart_texts(view, kernel));
+    print_launches(view, kernel);
+    print_resources(view, kernel);
+    putchar('\n');
+}
+
+void view_text(const Inspection *inspection, Selection selection) {
+    const json_t *report = inspection->report, *model = json_object_get(report, "model");
+    if (!selection.kernel) {
+        print_line("%s: %s, %.0f parameters, context %.0f", string_at(model, "name"), string_at(model, "family"),
+                   number_at(model, "parameters"), number_at(model, "context"));
+        print_line("%zu layers: %s", json_array_size(json_object_get(report, "layers")), string_at(model, "schedule"));
+        putchar('\n');
+    }
+    FOR_EACH_ITEM (device, json_object_get(report, "devices")) {
+        if (selection.device && selection.device != device) continue;
+        View view = {inspection->arena, json_object_get(report, "lines"), device, selection};
+        if (!selection.kernel) print_overview(&view);
+        FOR_EACH_ITEM (kernel, json_object_get(device, "kernels"))
+            if (is_selected(selection.kernel, kernel)) print_kernel(&view, kernel);
+    }
+}

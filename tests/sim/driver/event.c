@@ -1,0 +1,54 @@
+// Events. Their clock is the host's: it tells how long the simulator took, and nothing of a GPU.
+#include <stdlib.h>
+
+#include "runtime/base/clock.h"
+#include "tests/sim/driver/stream.h"
+
+struct CUevent_st {
+    bool recorded;
+    int pending; // records that no stream has come to yet
+    double seconds;
+};
+
+void event_reach(CUevent event) {
+    for (const Handle *handle = NULL; (handle = handle_after(EVENT_HANDLE, handle));) {
+        if (handle->object != event) continue;
+        event->pending--;
+        event->seconds = clock_seconds();
+    }
+}
+
+CUresult cuEventCreate(CUevent *phEvent, unsigned int Flags) {
+    ENTER(NEEDS_CONTEXT);
+    if (Flags) return decline(CUDA_ERROR_NOT_SUPPORTED, "%s: flags are not simulated", __func__);
+    *phEvent = allocate(sizeof **phEvent);
+    handle_add((Handle){EVENT_HANDLE, *phEvent, .destroy = free});
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy(CUevent hEvent) {
+    ENTER(NEEDS_CONTEXT);
+    return handle_destroy(EVENT_HANDLE, hEvent, __func__);
+}
+
+CUresult cuEventRecord(CUevent hEvent, CUstream hStream) {
+    ENTER(NEEDS_CONTEXT);
+    TRY(stream_submit(hStream, &(Command){RECORD, __func__, .event = hEvent}));
+    hEvent->recorded = true;
+    hEvent->pending++;
+    return CUDA_SUCCESS;
+}
+
+// The first version, which every driver has, though later headers declare only the second.
+#undef cuEventElapsedTime
+__attribute__((visibility("default"))) CUresult cuEventElapsedTime(float *pMilliseconds, CUevent hStart, CUevent hEnd) {
+    ENTER(NEEDS_CONTEXT);
+    TRY(handle_check(EVENT_HANDLE, hStart, __func__));
+    TRY(handle_check(EVENT_HANDLE, hEnd, __func__));
+    if (!hStart->recorded || !hEnd->recorded)
+        return decline(CUDA_ERROR_INVALID_HANDLE, "%s: an event was never recorded", __func__);
+    if (hStart->pending || hEnd->pending)
+        return decline(CUDA_ERROR_NOT_READY, "%s: the host has not waited for an event", __func__);
+    *pMilliseconds = (hEnd->seconds - hStart->seconds) * 1e3;
+    return CUDA_SUCCESS;
+}
