@@ -82,9 +82,14 @@ install_python_packages() {
     cp "$requirements" "$venv"
 }
 
+# Ubuntu's Chromium is a snap, so there the tests of inspect's page use a browser that is at hand, or are skipped.
+browser_package() {
+    if grep -qsx 'ID=debian' /etc/os-release; then echo chromium; fi
+}
+
 # prepare_tests [PACKAGE...] sets up all that the tests need.
 prepare_tests() {
-    install_missing $build_packages $test_packages "$@"
+    install_missing $build_packages $test_packages $(browser_package) "$@"
     build_targets all
     install_python_packages
 }

@@ -44,7 +44,8 @@ static void print_line(const char *opening, const char *format, va_list argument
 }
 
 static void print_place(Location location) {
-    fprintf(stderr, "%s:%d:%d: ", location.file->name, location_line(location), location_column(location));
+    for (const char *c = location.file->name; *c; c++) fputc(iscntrl((unsigned char)*c) ? '?' : *c, stderr);
+    fprintf(stderr, ":%d:%d: ", location_line(location), location_column(location));
 }
 
 // How many cells of a terminal the character that starts at `c` takes.

@@ -20,14 +20,16 @@ static Viewer *viewer_for(const char *show) {
 }
 
 const char *inspect_check_flags(Arena *arena, const BuildOptions *options, const InspectOptions *inspect) {
-    if (options->output || options->emit_folder) return "inspect takes neither -o nor --emit; --html FILE writes a page";
+    if (options->output || options->emit_folder)
+        return "inspect takes neither -o nor --emit; --html FILE writes a page";
     if (!viewer_for(inspect->show))
         return arena_format(arena, "--show takes source, ptx, cubin or sass, not '%s'", inspect->show);
     if ((inspect->json || inspect->html) && (inspect->show || inspect->kernel || inspect->device))
         return "--json and --html hold the whole report, so they take no --show, --kernel or --device";
     if (viewer_for(inspect->show) == view_cubin && inspect->kernel)
         return "a cubin holds all of a target's kernels, so --show cubin takes no --kernel";
-    bool shapes_a_build = options->targets || options->context || options->precise || !options->fuse || options->synthetic;
+    bool shapes_a_build =
+        options->targets || options->context || options->precise || !options->fuse || options->synthetic;
     if (shapes_a_build && inspection_is_executable(options->source))
         return "an executable is already built, so it takes none of build's flags; --device chooses among its targets";
     return NULL;
@@ -37,7 +39,8 @@ static Inspection inspect_source(Arena *arena, const BuildOptions *options) {
     Compilation compilation = compilation_start(arena, options);
     compilation_plan(&compilation, NULL, NULL);
     const ModelSource *model = &compilation.source;
-    const CudaModule *modules = model->cuda ? targets_compile(arena, &compilation.targets, model->cuda->source.chars) : NULL;
+    const CudaModule *modules =
+        model->cuda ? targets_compile(arena, &compilation.targets, model->cuda->source.chars) : NULL;
     for (int i = 0; modules && i < model->targets.count; i++)
         if (!modules[i].compiled) fatal("NVRTC failed for %s:\n%s", modules[i].target.name, modules[i].log);
     Inspection inspection = inspection_make(compilation.written, model, modules);
@@ -50,8 +53,8 @@ static void write_page(const Inspection *inspection, const char *path) {
     const char *page = view_page(inspection);
     StagedFile file;
     Error error;
-    bool written = staged_file_open(&file, path, 0666, &error) && staged_file_write(&file, page, strlen(page), &error) &&
-                   staged_file_commit(&file, &error);
+    bool written = staged_file_open(&file, path, 0666, &error) &&
+                   staged_file_write(&file, page, strlen(page), &error) && staged_file_commit(&file, &error);
     staged_file_discard(&file);
     if (!written) fatal("%s", error.message);
     note("wrote %s (%.1f MB)", path, strlen(page) / 1e6);

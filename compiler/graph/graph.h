@@ -37,9 +37,9 @@ struct Node {
 
     const char *name; // what the spec called it, or NULL
     Location location;
-    int layer; // its index in the schedule, or -1
+    int layer;  // its index in the schedule, or -1
     int origin; // the id of the node in graph_snapshot's copy that it comes from
-    int chain; // the most operations that lead to it since an anchor
+    int chain;  // the most operations that lead to it since an anchor
 
     struct Product *product; // of a linear node, once products are formed
     Node *replacement;       // during graph_rewrite

@@ -110,9 +110,9 @@ Work cost_work(Cost cost, int rows, int depth) {
 // Cards
 
 static const Card cards[] = {
-    {80, "A100 SXM 80 GB", 2039e9, 312e12, 19.5e12}, {86, "GeForce RTX 3090", 936e9, 71e12, 35.6e12},
+    {80, "A100 SXM 80 GB", 2039e9, 312e12, 19.5e12},     {86, "GeForce RTX 3090", 936e9, 71e12, 35.6e12},
     {89, "GeForce RTX 4090", 1008e9, 165.2e12, 82.6e12}, {90, "H100 SXM", 3350e9, 989e12, 67e12},
-    {100, "B200 (HGX)", 7700e9, 2250e12, 75e12}, {120, "GeForce RTX 5090", 1792e9, 209.5e12, 104.8e12},
+    {100, "B200 (HGX)", 7700e9, 2250e12, 75e12},         {120, "GeForce RTX 5090", 1792e9, 209.5e12, 104.8e12},
 };
 
 const Card *card_for(CudaTarget target) {

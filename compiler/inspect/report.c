@@ -3,10 +3,10 @@
 
 static json_t *report_model(const Reporter *reporter) {
     const ModelPlan *facts = &reporter->model->facts;
-    return pack("{so ss ss sI si si sb sb sb}", "name", name_json(reporter->arena, facts->name), "family", facts->family,
-                "schedule", graph_schedule(reporter->written), "parameters", (json_int_t)facts->parameters,
-                "vocabulary", facts->vocabulary, "context", facts->context, "precise", facts->precise, "fused",
-                facts->fused, "synthetic", facts->synthetic);
+    return pack("{so ss ss sI si si sb sb sb}", "name", name_json(reporter->arena, facts->name), "family",
+                facts->family, "schedule", graph_schedule(reporter->written), "parameters",
+                (json_int_t)facts->parameters, "vocabulary", facts->vocabulary, "context", facts->context, "precise",
+                facts->precise, "fused", facts->fused, "synthetic", facts->synthetic);
 }
 
 static json_t *report_card(const Card *card) {
@@ -30,7 +30,12 @@ static json_t *report_device(Reporter *reporter, const DeviceCode *code) {
 
 const char *report_write(const Graph *written, const ModelSource *model, const CudaModule *modules) {
     Arena *arena = written->arena;
-    Reporter reporter = {arena, written, model, modules, .lines = json_array(), .line_indices = json_object(),
+    Reporter reporter = {arena,
+                         written,
+                         model,
+                         modules,
+                         .lines = json_array(),
+                         .line_indices = json_object(),
                          .places = NEW_ARRAY(arena, int, written->nodes.count)};
     json_t *devices = json_array();
     json_t *report = pack("{si ss so so so}", "version", REPORT_VERSION, "ingot", INGOT_VERSION, "model",

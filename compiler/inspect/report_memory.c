@@ -36,8 +36,9 @@ json_t *report_buffers(const Reporter *reporter, const Program *program) {
             const Placement *placement = placement_of(program, node);
             if (!placement->scratch_bytes) continue;
             int last = min_of(placement->last_kernel, program->kernels.count - 1);
-            json_array_append_new(buffers, report_buffer(name_json(reporter->arena, value_name(node)),
-                                                         placement->buffer, placement->scratch_bytes, kernel->index, last));
+            json_array_append_new(buffers,
+                                  report_buffer(name_json(reporter->arena, value_name(node)), placement->buffer,
+                                                placement->scratch_bytes, kernel->index, last));
         }
         if (kernel->workspace_bytes)
             json_array_append_new(buffers, report_buffer(json_string("partial sums"), kernel->workspace,

@@ -68,7 +68,8 @@ static const EmittedProgram *program_taking(const DeviceCode *code, int rows) {
 
 // Logits are for the last token only.
 static json_t *report_step(const Reporter *reporter, const DeviceCode *code, const char *name, int tokens, int depth) {
-    static const CudaKernelPlan sampling = {SAMPLE_KERNEL, SAMPLE_THREADS, 1, 1, .grid_y = {.per_row = 1, .divisor = 1}};
+    static const CudaKernelPlan sampling = {SAMPLE_KERNEL, SAMPLE_THREADS, 1, 1,
+                                            .grid_y = {.per_row = 1, .divisor = 1}};
     const ModelSource *model = reporter->model;
     bool on_gpu = is_for_gpu(reporter, code);
     Groups groups = {0};

@@ -99,7 +99,8 @@ static pid_t start_nvdisasm(Arena *arena, const char *cubin, const char *listing
     const char *chosen = getenv("INGOT_NVDISASM");
     if (chosen && *chosen) {
         pid_t process = start_program(arena, chosen, cubin, listing);
-        if (process < 0) fatal("SASS needs nvdisasm, and INGOT_NVDISASM cannot be run: %s: %s", chosen, strerror(errno));
+        if (process < 0)
+            fatal("SASS needs nvdisasm, and INGOT_NVDISASM cannot be run: %s: %s", chosen, strerror(errno));
         return process;
     }
     const char *toolkits[] = {getenv("CUDA_HOME"), getenv("CUDA_PATH"), "", "/usr/local/cuda"}; // "": on PATH

@@ -43,7 +43,8 @@ typedef struct TableRow {
 } TableRow;
 
 static void print_row(const View *view, int name_width, double tokens, TableRow row) {
-    const char *bound = row.seconds ? FORMAT("  %10s%s%s", scaled(view, row.seconds, "s"), *row.limit ? "  " : "", row.limit) : "";
+    const char *bound =
+        row.seconds ? FORMAT("  %10s%s%s", scaled(view, row.seconds, "s"), *row.limit ? "  " : "", row.limit) : "";
     print_line("  %-*s  %4s  %8.0f  %13s  %13s  %10.2f%s", name_width, row.name, row.rows, row.launches,
                scaled(view, row.bytes / tokens, "B"), scaled(view, row.flops / tokens, "flop"), row.flops / row.bytes,
                bound);
@@ -61,11 +62,13 @@ static void print_step(const View *view, const json_t *step) {
     TableRow total = {"all", "", .limit = ""};
     FOR_EACH_ITEM (kernel, kernels) {
         const json_t *bound = json_object_get(json_object_get(kernel, "roofline"), string_at(target, "name"));
-        TableRow row = {string_at(kernel, "name"), FORMAT("%.0f", number_at(kernel, "rows")), string_at(bound, "limit"),
-                        number_at(kernel, "launches"), number_at(kernel, "bytes"), number_at(kernel, "flops"),
+        TableRow row = {string_at(kernel, "name"),        FORMAT("%.0f", number_at(kernel, "rows")),
+                        string_at(bound, "limit"),        number_at(kernel, "launches"),
+                        number_at(kernel, "bytes"),       number_at(kernel, "flops"),
                         number_at(bound, "least_seconds")};
         print_row(view, width, tokens, row);
-        total.launches += row.launches, total.bytes += row.bytes, total.flops += row.flops, total.seconds += row.seconds;
+        total.launches += row.launches, total.bytes += row.bytes, total.flops += row.flops,
+            total.seconds += row.seconds;
     }
     print_row(view, width, tokens, total);
     putchar('\n');
@@ -82,7 +85,8 @@ static void print_overview(const View *view) {
                bytes_at(view, memory, "cache_bytes"));
     if (card)
         print_line("Least times are computed, not measured: %s stands for the data sheet of the %s, %s and %s",
-                   string_at(target, "name"), string_at(card, "name"), scaled(view, number_at(card, "bytes_per_s"), "B/s"),
+                   string_at(target, "name"), string_at(card, "name"),
+                   scaled(view, number_at(card, "bytes_per_s"), "B/s"),
                    scaled(view, number_at(card, "matrix_flops_per_s"), "flop/s"));
     putchar('\n');
     FOR_EACH_ITEM (step, json_object_get(view->device, "steps")) print_step(view, step);
@@ -94,6 +98,13 @@ static void print_field(const char *label, StringList values) {
     FOR_EACH (value, values) print_line("  %-10s %s", value_index ? "" : label, value);
 }
 
+// "in_proj", or for a module that is only a number "adapters.*.0".
+static const char *short_weight(const char *pattern) {
+    const char *start = pattern + strlen(pattern);
+    while (start > pattern && (start[-1] != '.' || !start[strspn(start, "0123456789*.")])) start--;
+    return start;
+}
+
 // "normalize multiply | linear(q_proj) linear(k_proj) | rope": the prologue, the main work and the epilogue.
 static StringList fusion_texts(const View *view, const json_t *kernel) {
     StringList texts = {0};
@@ -101,11 +112,11 @@ static StringList fusion_texts(const View *view, const json_t *kernel) {
         Text text = text_new(view->arena);
         const char *part = NULL;
         FOR_EACH_ITEM (operation, fusion) {
-            const char *weight = string_at(operation, "weight"), *dot = strrchr(weight, '.');
+            const char *weight = string_at(operation, "weight");
             if (part) text_add(&text, text_equal(part, string_at(operation, "part")) ? " " : " | ");
             part = string_at(operation, "part");
             text_add(&text, "%s", string_at(operation, "op"));
-            if (*weight) text_add(&text, "(%s)", dot && dot[1 + strspn(dot + 1, "0123456789")] ? dot + 1 : weight);
+            if (*weight) text_add(&text, "(%s)", short_weight(weight));
         }
         text_add_once(view->arena, &texts, text.chars);
     }
@@ -122,7 +133,8 @@ static void print_spec_lines(const View *view, const json_t *kernel) {
     FOR_EACH_ITEM (fusion, json_object_get(kernel, "fusions"))
         FOR_EACH_ITEM (operation, fusion)
             if (json_object_get(operation, "line"))
-                add_line(view, &own, json_array_get(view->lines, json_integer_value(json_object_get(operation, "line"))));
+                add_line(view, &own,
+                         json_array_get(view->lines, json_integer_value(json_object_get(operation, "line"))));
     FOR_EACH_ITEM (index, json_object_get(kernel, "callers")) {
         const json_t *line = json_array_get(view->lines, json_integer_value(index));
         if (view->selection.kernel || json_is_false(json_object_get(line, "built_in"))) add_line(view, &callers, line);

@@ -81,7 +81,8 @@ static KernelKind kind_for(const Node *anchor) {
 
 static void start_kernel(Program *program, Node *anchor, Kernel *before, const char *apart) {
     Arena *arena = program->graph->arena;
-    Kernel *kernel = NEW(arena, Kernel, kind_for(anchor), program->kernels.count, anchor, .before = before, .apart = apart);
+    Kernel *kernel =
+        NEW(arena, Kernel, kind_for(anchor), program->kernels.count, anchor, .before = before, .apart = apart);
     PUSH(arena, program->kernels, kernel);
     if (kernel->kind != KERNEL_PRODUCT) {
         PUSH(arena, kernel->segments, {PAIRING_NONE, {anchor}, .width = anchor->width});
@@ -125,7 +126,8 @@ static void mark_stored(Program *program, Kernel **only_readers) {
 static const char *why_no_prologue(const Program *program, const Kernel *product, Kernel *const *only_readers) {
     const Kernel *rows = product->before;
     const Node *input = product->anchor->product->input;
-    if (!program->traits.stages_input) return "its input is copied asynchronously, which leaves no place for a prologue";
+    if (!program->traits.stages_input)
+        return "its input is copied asynchronously, which leaves no place for a prologue";
     if (only_readers[input->id] != product) return "other kernels read its input too";
     if (rows->segments.items[0].pairing != PAIRING_NONE) return "a prologue cannot pair columns for rope";
     FOR_EACH (node, rows->nodes)

@@ -33,8 +33,8 @@ typedef struct Kernel {
 typedef struct Placement {
     Kernel *kernel; // NULL for leaves and views
     int segment;
-    bool stored;    // other kernels read it from `buffer`
-    Address buffer; // [rows][width]
+    bool stored;            // other kernels read it from `buffer`
+    Address buffer;         // [rows][width]
     uint64_t scratch_bytes; // what `buffer` takes there
     int last_kernel;        // after which those bytes are free again
     Address state;

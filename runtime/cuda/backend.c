@@ -40,7 +40,8 @@ static bool launch_kernel(const GpuSession *session, int kernel, LaunchConfig co
     const Gpu *gpu = session->gpu;
     Function function = kernel < session->model->device_plan->kernel_count ? gpu->kernels[kernel] : gpu->sample;
     if (!session->stopwatch) return gpu_launch(gpu, function, config, dependent, arguments, error);
-    return gpu_launch(gpu, function, config, false, arguments, error) && stopwatch_lap(session->stopwatch, kernel, error);
+    return gpu_launch(gpu, function, config, false, arguments, error) &&
+           stopwatch_lap(session->stopwatch, kernel, error);
 }
 
 static bool launch_stage(const GpuSession *session, Stage stage, int rows, int spans, Error *error) {
@@ -56,8 +57,8 @@ static bool launch_stage(const GpuSession *session, Stage stage, int rows, int s
             {kernel->threads, 1, 1},
             kernel->shared_bytes + rows * kernel->shared_bytes_per_row,
             .stream = session->stream};
-        if (!launch_kernel(session, launch->kernel, config, i > 0,
-                        session->addresses[index] + launch->first_argument, error))
+        if (!launch_kernel(session, launch->kernel, config, i > 0, session->addresses[index] + launch->first_argument,
+                           error))
             return error_prefix(error, "kernel %s", kernel->name), false;
     }
     return true;
@@ -198,7 +199,7 @@ static bool step(void *context, Error *error) {
     return CUDA(session->driver, error, CtxSetCurrent, session->gpu->context) && send_step(session, error) &&
            (!stopwatch || stopwatch_start(stopwatch, error)) &&
            (has_graph ? CUDA(session->driver, error, GraphLaunch, session->graphs[size_index], session->stream)
-                    : launch_step(session, extent, error)) &&
+                      : launch_step(session, extent, error)) &&
            receive(session, session->exchange.tokens, session->tokens, extent.outputs * sizeof(int), error) &&
            (!stopwatch || stopwatch_read(stopwatch, error));
 }
@@ -231,4 +232,5 @@ static bool read_weights(void *context, uint64_t *bytes, Error *error) {
            gpu_launch(gpu, gpu->read_memory, config, false, &arguments, error) && receive(session, NULL, 0, 0, error);
 }
 
-const Backend cuda_backend = {gpu_load, gpu_unload, open_session, close_session, step, copy_logits, read_weights, profile};
+const Backend cuda_backend = {gpu_load, gpu_unload,  open_session, close_session,
+                              step,     copy_logits, read_weights, profile};

@@ -71,10 +71,10 @@ typedef struct LaunchConfig {
     X(StreamSynchronize, , Stream)                                                                                     \
     X(StreamBeginCapture, _v2, Stream, unsigned)                                                                       \
     X(StreamEndCapture, , Stream, CapturedGraph *)                                                                     \
-    X(EventCreate, , Event *, unsigned) \
-    X(EventDestroy, _v2, Event) \
-    X(EventRecord, , Event, Stream) \
-    X(EventElapsedTime, , float *, Event, Event) /* older drivers lack its _v2 */ \
+    X(EventCreate, , Event *, unsigned)                                                                                \
+    X(EventDestroy, _v2, Event)                                                                                        \
+    X(EventRecord, , Event, Stream)                                                                                    \
+    X(EventElapsedTime, , float *, Event, Event) /* older drivers lack its _v2 */                                      \
     X(GraphInstantiateWithFlags, , ExecutableGraph *, CapturedGraph, unsigned long long)                               \
     X(GraphLaunch, , ExecutableGraph, Stream)                                                                          \
     X(GraphExecDestroy, , ExecutableGraph)                                                                             \

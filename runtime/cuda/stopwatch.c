@@ -26,7 +26,8 @@ Stopwatch *stopwatch_open(const Driver *driver, Stream stream, int most_launches
 }
 
 void stopwatch_close(Stopwatch *stopwatch) {
-    for (int i = 0; stopwatch && i < stopwatch->created; i++) stopwatch->driver->EventDestroy(stopwatch->marks[i].event);
+    for (int i = 0; stopwatch && i < stopwatch->created; i++)
+        stopwatch->driver->EventDestroy(stopwatch->marks[i].event);
     free(stopwatch);
 }
 

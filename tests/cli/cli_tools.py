@@ -45,11 +45,19 @@ def run(*command, text="", env=None, file_limit=None, **options):
     return Result(done.returncode, os.fsdecode(done.stdout or b""), os.fsdecode(done.stderr))
 
 
+def without_report(file):
+    """The code and every section but the report, which quotes the spec and so tells equal models apart."""
+    table, _, count = struct.unpack_from("<QQI", file, len(file) - 32)
+    entries = list(struct.iter_unpack("<24sQQQ", file[table : table + 48 * count]))
+    kept = [name + file[start : start + size] for name, start, size, _ in entries if name.rstrip(b"\0") != b"report"]
+    return b"".join([file[: entries[0][1]], *kept])
+
+
 class Compiler:
     """Builds in a folder of its own, and checks after every build that nothing was lost or left behind.
 
     Unless a test sets CC, the C compiler is a stand-in that joins its inputs. So a build takes milliseconds, and two
-    outputs are equal just when their generated code and their weights are.
+    images are equal just when their generated code and their weights are.
     """
 
     def __init__(self, ingot, folder):
@@ -74,7 +82,7 @@ class Compiler:
     def image(self, source, *flags, **options):
         result = self.build(source, *flags, **options).succeeded()
         assert "warning" not in result.err
-        return self.output.read_bytes()
+        return without_report(self.output.read_bytes())
 
     def write(self, text, name="spec.yaml"):
         path = self.folder / name

@@ -14,6 +14,7 @@ FLAGS = [
     "--disable-gpu",
     "--disable-dev-shm-usage",
     "--no-first-run",
+    "--hide-scrollbars",
     "--disable-extensions",
     "--disable-background-networking",
     "--disable-component-update",

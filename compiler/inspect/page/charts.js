@@ -33,7 +33,7 @@ function roofs(card, x, y) {
     svg("polyline", {class: "roof", points: `${at(lowest, lowest * card.bytes_per_s)} ${level(matrix)}`}),
     label(x(end) - 4, y(matrix) - 18, "end", `matrices ${scaled(matrix, "flop/s")}`),
     label(x(end) - 4, y(float32) + 15, "end", `float32 ${scaled(float32, "flop/s")}`),
-    label(x(lowest) + 24, y(lowest * card.bytes_per_s) - 2, "start", `memory ${scaled(card.bytes_per_s, "B/s")}`),
+    label(x(lowest) + 10, y(lowest * card.bytes_per_s) + 12, "start", `memory ${scaled(card.bytes_per_s, "B/s")}`),
   ];
 }
 
@@ -49,11 +49,11 @@ function drawRoofline() {
   const isChosen = (group) => group === view.launch?.group;
   const point = (group, index) => {
     const cx = x(intensityOf(group)), cy = y(heightOf(group)), r = 4 + 9 * Math.sqrt(weightOf(group) / heaviest);
-    const side = cx > WIDTH * 0.7 ? -1 : 1;
+    const side = cx + 20 + group.name.length * CHARACTER_WIDTH > WIDTH ? -1 : 1;
     return svg("g", {class: `point ${kernelColour(group.name)} ${isChosen(group) ? "chosen" : ""}`,
       ...pressable(`point-${index}`, () => update(() => chooseLaunchThat((launch) => launch.group === group)))},
     svg("title", {}, `${group.name}: ${rounded(intensityOf(group))} flops a byte (computed)`), svg("circle", {cx, cy, r}),
-    isChosen(group) && label(cx + side * (r + 6), cy + (side > 0 ? 12 : r + 14), side > 0 ? "start" : "end", group.name, ""));
+    isChosen(group) && label(cx + (side > 0 ? 4 : r), cy + r + 16, side > 0 ? "start" : "end", group.name, ""));
   };
   groups.sort((a, b) => isChosen(a) - isChosen(b) || weightOf(b) - weightOf(a)); // small ones on top of large ones
   show("roofline-title", card ? `Roofline of the ${card.name} ` : "Arithmetic intensity ", computedTag());
@@ -81,29 +81,50 @@ function drawMemory() {
     html("b", {}, `in all ${scaled(total, "B")}`));
 }
 
-// Each buffer spans the launches from its writer to its last reader, and its bytes.
-function drawScratch() {
-  const WIDTH = 1500, HEIGHT = 270, LEFT = 66, TOP = 8, BOTTOM = HEIGHT - 24;
-  const program = named(view.device.programs, view.step.body), {launches, buffers} = program;
-  const x = (index) => LEFT + index / launches.length * (WIDTH - LEFT);
-  const y = (offset) => BOTTOM - offset / (program.scratch_bytes || 1) * (BOTTOM - TOP);
-  const ticks = [0, 0.5, 1].map((part) => part * program.scratch_bytes).map((offset) => [
-    svg("line", {class: "grid", x1: LEFT, x2: WIDTH, y1: y(offset), y2: y(offset)}),
+// The buffers of launches `from` to `to` at addresses `low` to `high`. `mark` draws what goes behind a launch.
+function scratchPicture(width, {launches, buffers}, [from, to], [low, high], mark) {
+  const HEIGHT = 290, LEFT = 66, TOP = 8, BOTTOM = HEIGHT - 24;
+  const within = (value, least, greatest) => (Math.min(Math.max(value, least), greatest) - least) / (greatest - least || 1);
+  const x = (index) => LEFT + within(index, from, to + 1) * (width - LEFT);
+  const y = (offset) => BOTTOM - within(offset, low, high) * (BOTTOM - TOP);
+  const ticks = [low, (low + high) / 2, high].map((offset) => [
+    svg("line", {class: "grid", x1: LEFT, x2: width, y1: y(offset), y2: y(offset)}),
     label(LEFT - 8, y(offset) + 4, "end", scaled(offset, "B"))]);
-  const every = Math.ceil(report.layers.length / 40);
-  const layers = launches.map(({layer}, index) => [
-    layer === view.layer && svg("rect", {class: "band", x: x(index), width: x(1) - LEFT, y: 0, height: HEIGHT}),
-    layer !== null && layer % every === 0 && layer !== launches[index - 1]?.layer && label(x(index) + 2, HEIGHT - 8, "start", layer)]);
   const boxes = buffers.map(({name, offset, bytes, first, last}) => {
-    const {kernel, layer} = launches[first], height = y(offset) - y(offset + bytes);
-    return svg("rect", {
-      class: `buffer ${kernelColour(kernel)} ${kernel === view.launch?.kernel.name ? "chosen" : ""}`,
-      x: x(first), y: y(offset + bytes), width: Math.max(x(last + 1) - x(first) - 1, 0.5), height: Math.max(height - 1, 1),
-      onclick: () => update(() => chooseLayer(layer)),
-    }, svg("title", {}, `${name}: ${scaled(bytes, "B")} at ${whole(offset)}\nwritten by ${kernel}`));
+    const {kernel, layer} = launches[first], top = y(offset + bytes), height = y(offset) - top, length = x(last + 1) - x(first);
+    return height > 0 && length > 0 && [
+      svg("rect", {
+        class: `buffer ${kernelColour(kernel)} ${kernel === view.launch?.kernel.name ? "chosen" : ""}`,
+        x: x(first), y: top, width: Math.max(length - 1, 0.5), height: Math.max(height - 1, 1),
+        onclick: () => update(() => chooseLayer(layer)),
+      }, svg("title", {}, `${name}: ${scaled(bytes, "B")} at ${whole(offset)}\nwritten by ${kernel}`)),
+      height > 13 && length > name.length * CHARACTER_WIDTH + 6 && label(x(first) + length / 2, top + height / 2 + 3, "middle", name, "")];
   });
-  show("scratch-note", `${program.name}, sized for ${counted(program.max_rows, "row")}: ${counted(buffers.length, "buffer")} of ` +
-    `${scaled(sum(buffers, ({bytes}) => bytes), "B")} share ${scaled(program.scratch_bytes, "B")}. ` +
-    "Launches run to the right, addresses upwards; a buffer has its writer's colour.");
-  show("scratch", drawing(WIDTH, HEIGHT, layers, ticks, label(LEFT - 8, HEIGHT - 8, "end", "layer"), boxes));
+  const marks = launches.slice(from, to + 1).map((launch, i) => mark(launch, from + i, x(from + i), x(from + i + 1), HEIGHT));
+  return drawing(width, HEIGHT, marks, ticks, boxes);
+}
+
+function drawScratch() {
+  const program = named(view.device.programs, view.step.body), {launches, buffers} = program;
+  const every = Math.ceil(report.layers.length / 20);
+  const markLayer = ({layer}, index, left, right, height) => [
+    layer === view.layer && svg("rect", {class: "band", x: left, width: right - left, y: 0, height}),
+    index === 0 && label(left - 8, height - 8, "end", "layer"),
+    layer !== null && layer % every === 0 && layer !== launches[index - 1]?.layer && label(left + 2, height - 8, "start", layer)];
+  show("scratch-note", `${program.name}, for ${counted(program.max_rows, "row")}: ${counted(buffers.length, "buffer")} of ` +
+    `${scaled(sum(buffers, ({bytes}) => bytes), "B")} share ${scaled(program.scratch_bytes, "B")}`);
+  show("scratch", scratchPicture(1000, program, [0, launches.length - 1], [0, program.scratch_bytes], markLayer));
+}
+
+// The launches of the chosen layer, and the addresses that they write.
+function drawCloseup() {
+  const program = named(view.device.programs, view.step.body), {launches, buffers} = program;
+  const {layer} = view, written = buffers.filter(({first}) => launches[first].layer === layer);
+  const from = launches.findIndex((launch) => launch.layer === layer);
+  const to = launches.findLastIndex((launch) => launch.layer === layer);
+  const addresses = [Math.min(...written.map(({offset}) => offset)), most(written, ({offset, bytes}) => offset + bytes)];
+  const markKernel = ({kernel}, index, left, right, height) =>
+    right - left > 3 * CHARACTER_WIDTH && label((left + right) / 2, height - 8, "middle", kernel.split("_")[0]);
+  show("closeup-title", layer === null ? "" : `Layer ${layer}, enlarged`);
+  show("closeup", layer !== null && written.length > 0 && scratchPicture(500, program, [from, to], addresses, markKernel));
 }

@@ -39,7 +39,7 @@ const unique = (items) => [...new Set(items)];
 const whole = (number) => number.toLocaleString("en-US");
 const counted = (count, one, many = `${one}s`) => `${whole(count)} ${count === 1 ? one : many}`;
 const rounded = (number) => String(Number(number.toPrecision(3)));
-const shortened = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
+const shortened = (text, length) => (text.length > length ? `${text.slice(0, length - 5)}…${text.slice(-4)}` : text);
 
 // Such as "18.5 GB" or "3.2 µs".
 function scaled(value, unit) {

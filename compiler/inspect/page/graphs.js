@@ -2,7 +2,8 @@
 "use strict";
 
 const CHARACTER_WIDTH = 6.65; // of the drawings' font
-const BOX_GAP = 10;
+const BOX_GAP = 9;
+const SMALLEST_SCALE = 0.72;
 
 // Layout. A box has a `width`, a `height` and `inputs`, which are earlier boxes.
 
@@ -53,6 +54,26 @@ function settle(row, neighbours) {
   }
 }
 
+// Gives an edge's waypoints one `x` for as many rows as have room there.
+function straighten(waypoints, rows) {
+  let run = [], left = -Infinity, right = Infinity;
+  const finish = () => {
+    const x = Math.min(Math.max(sum(run, (point) => point.x) / run.length, left), right);
+    for (const point of run) point.x = x;
+  };
+  for (const point of waypoints) {
+    const row = rows[point.row], before = row[row.indexOf(point) - 1], after = row[row.indexOf(point) + 1];
+    const from = before ? before.x + before.width / 2 + BOX_GAP : -Infinity;
+    const to = after ? after.x - after.width / 2 - BOX_GAP : Infinity;
+    if (from > right || to < left) {
+      finish();
+      [run, left, right] = [[], from, to];
+    }
+    [run, left, right] = [[...run, point], Math.max(left, from), Math.min(right, to)];
+  }
+  finish();
+}
+
 // Gives each box its middle `x` and its top `y`, and draws them with their edges.
 function drawGraph(boxes, rowGap, drawBox) {
   const rows = intoRows(boxes), all = rows.flat();
@@ -61,6 +82,7 @@ function drawGraph(boxes, rowGap, drawBox) {
     for (const row of rows) settle(row, (box) => box.over);
     for (const row of [...rows].reverse()) settle(row, (box) => [...box.under, ...box.over]);
   }
+  for (const box of boxes) straighten(box.trail?.slice(1) ?? [], rows);
   const shift = most(all, (box) => box.width / 2 - box.x) + 3;
   let y = 3;
   for (const row of rows) {
@@ -76,6 +98,21 @@ function drawGraph(boxes, rowGap, drawBox) {
   }));
   return drawing(most(all, (box) => box.x + box.width / 2) + 3, Math.max(y - rowGap + 3, 0),
     svg("path", {class: "edge", d: edges.join("")}), boxes.map(drawBox));
+}
+
+// A wide graph gets more of the row, then shrinks a little, and then scrolls.
+function showGraph(id, graph) {
+  const width = graph.width.baseVal.value;
+  graph.style.minWidth = `${width * SMALLEST_SCALE}px`;
+  show(id, graph).parentElement.style.flexGrow = width;
+}
+
+function scrollToChosen(pane) {
+  const chosen = pane.querySelector(".chosen")?.getBoundingClientRect(), frame = pane.getBoundingClientRect();
+  if (!chosen) return;
+  if (chosen.top < frame.top || chosen.bottom > frame.bottom) pane.scrollTop += chosen.top - frame.top - frame.height / 3;
+  if (chosen.left < frame.left || chosen.right > frame.right)
+    pane.scrollLeft += (chosen.left + chosen.right - frame.left - frame.right) / 2;
 }
 
 function boxGroup(box, id, style, title, ...children) {
@@ -99,23 +136,25 @@ function describeOperation({op, name, weight, width, line}) {
     place ? `${place.file}:${place.line}: ${place.text}` : "from another layer"].join("\n");
 }
 
-// Weights and numbers are left out.
+// Weights and numbers are left out, and so is what they alone decide.
 function drawBefore(launches) {
   const graph = view.layer === null ? report.outer_graph : report.graphs[report.layers[view.layer].graph];
   const boxes = [];
   graph.forEach((operation, index) => {
-    if (operation.op === "constant" || operation.op === "literal") return boxes.push(null);
+    const inputs = unique(operation.inputs.map((input) => boxes[input]).filter(Boolean));
+    if (!inputs.length && !["input", "embedding", "position"].includes(operation.op)) return boxes.push(null);
     const takers = launches.filter(({covers}) => covers.includes(index));
     const launch = takers.includes(view.launch) ? view.launch : takers[0];
-    const text = shortened(operation.op === "slice" && operation.name ? operation.name : operationLabel(operation), 24);
+    const text = shortened(operation.weight ? shortWeight(operation.weight) : (operation.op === "slice" && operation.name) || operation.op, 16);
     boxes.push({operation, launch, text, colour: launch && kernelColour(launch.kernel.name), height: 19,
-      width: text.length * CHARACTER_WIDTH + 12, inputs: unique(operation.inputs.map((i) => boxes[i]).filter(Boolean))});
+      width: text.length * CHARACTER_WIDTH + 12, inputs});
   });
   const drawn = boxes.filter(Boolean);
   show("before-count", counted(drawn.filter((box) => box.operation.op !== "input").length, "operation"));
-  show("before", drawn.length > MAX_DRAWN_OPERATIONS ? "Too many to draw." : drawGraph(drawn, 11, (box, index) =>
+  if (drawn.length > MAX_DRAWN_OPERATIONS) return show("before", "Too many to draw.");
+  showGraph("before", drawGraph(drawn, 13, (box, index) =>
     boxGroup(box, `operation-${index}`, box.operation.op === "input" ? "outside" : "", describeOperation(box.operation),
-      label(box.width / 2, 13.5, "middle", box.text, box.launch ? "" : "faint"))));
+      label(box.width / 2, 13.5, "middle", box.text, box.operation.weight ? "bold" : box.launch ? "" : "faint"))));
 }
 
 function wrapped(words, length) {
@@ -138,7 +177,7 @@ function drawAfter(launches) {
   const LINE_HEIGHT = 15, boxes = new Map();
   const outside = {text: "earlier kernels", width: 116, height: 19, inputs: []};
   for (const launch of launches) {
-    const lines = partsOf(launch).flatMap(([part, labels]) => wrapped(labels, 30).map((text) => ({part, text})));
+    const lines = partsOf(launch).flatMap(([part, labels]) => wrapped(labels, 25).map((text) => ({part, text})));
     const width = Math.max(launch.kernel.name.length * 1.1, most(lines, ({text}) => text.length)) * CHARACTER_WIDTH + 20;
     const inputs = unique(launch.reads.map((index) => boxes.get(makerOf(launch, index, launches)) ?? outside));
     const height = 29 + lines.length * LINE_HEIGHT;
@@ -147,7 +186,7 @@ function drawAfter(launches) {
   const drawn = [...boxes.values()];
   if (drawn.some((box) => box.inputs.includes(outside))) drawn.unshift(outside);
   show("after-count", counted(launches.length, "launch", "launches"));
-  show("after", drawGraph(drawn, 24, (box) => box === outside
+  showGraph("after", drawGraph(drawn, 24, (box) => box === outside
     ? boxGroup(box, "", "outside", "Results of other layers", label(box.width / 2, 13.5, "middle", box.text))
     : boxGroup(box, `launch-${launches.indexOf(box.launch)}`, "", box.launch.kernel.name,
       label(10, 18, "start", box.launch.kernel.name, "strong"),
@@ -159,4 +198,5 @@ function drawLayer() {
   show("layer-title", view.layer === null ? "Outside the layers" : `Layer ${view.layer}: ${report.layers[view.layer].type}`);
   drawBefore(launches);
   drawAfter(launches);
+  document.querySelectorAll(".drawing").forEach(scrollToChosen);
 }

@@ -12,6 +12,7 @@ const view = {
   step: null,
   target: null,   // none for the CPU
   launches: [],   // of the step, in order
+  colours: null,  // by the name of a kernel of the step
   layer: report.layers.length ? 0 : null, // null for what lies outside the layers
   launch: null,   // one of the layer's
   file: null,     // a source to show in place of the kernel's own
@@ -38,7 +39,21 @@ function launchesOf(device, step) {
 const layerLaunches = (layer) => view.launches.filter((launch) => launch.layer === layer);
 const bytesOf = (launch) => launch.group.bytes / launch.group.launches;
 const leastSeconds = (group) => group.roofline[view.target.name].least_seconds;
-const kernelColour = (name) => colourAt(view.device.kernels.findIndex((kernel) => kernel.name === name));
+const kernelColour = (name) => view.colours.get(name) ?? "grey";
+
+// Each kernel takes the colour that is rarest among those that it shares a layer with, and then among all.
+function coloursOf(launches) {
+  const colours = new Map(), palette = Array.from({length: COLOURS}, (_, index) => colourAt(index));
+  const inLayersFirst = [...launches].sort((a, b) => (a.layer === null) - (b.layer === null));
+  for (const kernel of unique(inLayersFirst.map((launch) => launch.kernel))) {
+    const layers = new Set(launches.filter((launch) => launch.kernel === kernel).map(({layer}) => layer));
+    const near = unique(launches.filter(({layer}) => layers.has(layer)).map((launch) => launch.kernel.name));
+    const uses = (names, colour) => names.filter((name) => colours.get(name) === colour).length;
+    const rarer = (a, b) => uses(near, a) - uses(near, b) || uses([...colours.keys()], a) - uses([...colours.keys()], b);
+    colours.set(kernel.name, [...palette].sort(rarer)[0]);
+  }
+  return colours;
+}
 
 function chooseLayer(layer) {
   view.layer = layer;
@@ -61,6 +76,7 @@ function chooseStep(device, stepName) {
   view.device = device;
   view.step = named(device.steps, stepName) ?? device.steps[0];
   view.launches = launchesOf(device, view.step);
+  view.colours = coloursOf(view.launches);
   chooseLayer(view.layer);
 }
 

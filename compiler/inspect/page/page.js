@@ -64,11 +64,13 @@ function drawTable() {
   show("kernels", html("tr", {}, heads.map((head) => html("th", {}, head))), kernels.map(row));
 }
 
+const PARTS = [drawChoices, drawTotals, drawStrip, drawLayer, drawKernel, drawTable, drawRoofline, drawMemory,
+  drawScratch, drawCloseup];
+
 function update(change) {
   const focused = document.activeElement?.id;
   change();
-  for (const draw of [drawChoices, drawTotals, drawStrip, drawLayer, drawKernel, drawTable, drawRoofline, drawMemory, drawScratch])
-    draw();
+  for (const draw of PARTS) draw();
   if (focused) document.getElementById(focused)?.focus({preventScroll: true});
 }
 

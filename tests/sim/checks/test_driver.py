@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 import sys
-from ctypes import byref, c_size_t, c_uint64, c_void_p
+from ctypes import byref, c_float, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 
 import numpy as np
@@ -76,6 +76,24 @@ def test_syntax_error(gpu, capfd):
     with pytest.raises(CudaError, match="INVALID_PTX"):
         gpu.load(".version 8.0\n.target sm_80\n.address_size 64\n.entry cut_off(")
     assert "PTX line 4: syntax error" in capfd.readouterr().err
+
+
+def test_events_tell_time_only_once_the_host_has_waited(gpu):
+    start, end, unused = (gpu.create("cuEventCreate", 0) for _ in range(3))
+    milliseconds = c_float()
+    gpu.call("cuEventRecord", start, gpu.stream)
+    gpu.launch("bounded", 1, 64)
+    gpu.call("cuEventRecord", end, gpu.stream)
+    with pytest.raises(CudaError, match="NOT_READY"):
+        gpu.call("cuEventElapsedTime", byref(milliseconds), start, end)
+    gpu.synchronize()
+    gpu.call("cuEventElapsedTime", byref(milliseconds), start, end)
+    assert milliseconds.value > 0
+    with pytest.raises(CudaError, match="INVALID_HANDLE"):
+        gpu.call("cuEventElapsedTime", byref(milliseconds), start, unused)
+    gpu.call("cuEventDestroy_v2", end)
+    with pytest.raises(CudaError, match="INVALID_HANDLE"):
+        gpu.call("cuEventRecord", end, gpu.stream)
 
 
 def test_full_card(open_gpu):

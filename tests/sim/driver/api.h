@@ -28,7 +28,14 @@ void api_leave(const CUresult *entered);
     } while (0)
 
 // Every object that the program holds a handle to is listed, so that a stale or invented handle is a fault.
-typedef enum HandleKind { MODULE_HANDLE, STREAM_HANDLE, GRAPH_HANDLE, EXECUTABLE_HANDLE, PINNED_HANDLE, EVENT_HANDLE } HandleKind;
+typedef enum HandleKind {
+    MODULE_HANDLE,
+    STREAM_HANDLE,
+    GRAPH_HANDLE,
+    EXECUTABLE_HANDLE,
+    PINNED_HANDLE,
+    EVENT_HANDLE
+} HandleKind;
 
 typedef struct Handle {
     HandleKind kind;

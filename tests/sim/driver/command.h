@@ -14,7 +14,7 @@ typedef struct Command {
     bool pinned;                // the host side of a copy is
     u64 source_hash;            // of a pinned upload, when it was queued
     u32 element, element_bytes; // of a fill
-    CUevent event; // to record
+    CUevent event;              // to record
 } Command;
 
 typedef ARRAY(Command) Commands;

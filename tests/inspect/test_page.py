@@ -1,0 +1,97 @@
+"""The page, in headless Chromium."""
+
+import pytest
+from cli_tools import CASES
+from inspect_tools import HOSTILE, HOSTILE_COMMENT, HOSTILE_FILE, about, named
+
+
+@pytest.fixture
+def visit(inspect, browser, tmp_path):
+    """Opens a model's page. By the test's end it must have written nothing to the console, and fetched nothing."""
+    page = tmp_path / "page.html"
+
+    def opened(*arguments, **options):
+        inspect(*arguments, "--html", page).succeeded()
+        browser.open(page, **options)
+        return browser
+
+    yield opened
+    assert browser.problems() == []
+    assert browser.requests() == [page.as_uri()]
+
+
+def count(page, selector):
+    return len(page.texts(selector))
+
+
+def test_a_click_on_a_layer_leads_to_its_kernels_source(visit, bamba):
+    page, device = visit(bamba.path), bamba.report["devices"][0]
+    assert page.texts("#strip button") == ["0", "1", "2", "rest"]
+    page.click("#layer-1")
+    assert page.text("#layer-title") == "Layer 1: attention"
+    names = [launch["kernel"] for launch in device["programs"][0]["launches"] if launch["layer"] == 1]
+    assert page.texts("#after text.strong") == names
+    assert f" {names[0]}(" in page.text("#source")
+    assert [text for text in page.texts("#before .chosen text") if "proj" in text] == ["q_proj", "k_proj", "v_proj"]
+
+    page.click("#launch-1")
+    kernel = about(device["kernels"], "attend")[0]
+    source = page.text("#source")
+    assert page.text("#kernel-name") == kernel["name"]
+    assert f" {kernel['name']}(" in source and source in (bamba.kept / kernel["source"]["file"]).read_text()
+    assert "attention.yaml:9" in page.text("#kernel dl") and kernel["apart"][0]["reason"] in page.text("#kernel dl")
+
+    page.evaluate(
+        "{const s = document.querySelector('#file'); s.selectedIndex = 1; s.dispatchEvent(new Event('change'))}"
+    )
+    assert page.text("#source") == (bamba.kept / kernel["template"]).read_text()
+
+
+def test_every_step_draws_its_table_and_memory(visit, bamba):
+    page = visit(bamba.path)
+    for device in bamba.report["devices"]:
+        page.click(f"#device-{device['name']}")
+        for step in device["steps"]:
+            page.click(f"#step-{step['name']}")
+            assert page.texts("#kernels td:first-child") == [group["name"] for group in step["kernels"]]
+            assert count(page, "#scratch .buffer") == len(named(device["programs"], step["body"])["buffers"])
+            assert count(page, "#roofline .point") == sum(group["flops"] > 0 for group in step["kernels"])
+            assert "computed" in page.text("#roofline-title") and "Nothing here is measured" in page.text(
+                "#roofline-note"
+            )
+            assert count(page, "#roofline .roof") == (2 if device["name"] == "cuda" else 0)
+            page.click(f"#row-{len(step['kernels']) - 1}")
+            assert (page.text("#kernel-name"), page.text("#layer-title")) == ("sample", "Outside the layers")
+
+
+OVERLAPS = """[...document.querySelectorAll('.drawing')].flatMap((pane) => {
+    const boxes = [...pane.querySelectorAll('.box rect')].map((box) => box.getBoundingClientRect());
+    return boxes.filter((a, i) => boxes.slice(0, i).some(
+        (b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom));
+}).length"""
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-fuse"]])
+def test_a_branching_layer_is_legible_in_a_narrow_dark_window(visit, flags):
+    page = visit(CASES / "zamba2-two-blocks/model", "--target", "cpu", *flags, scheme="dark", width=700)
+    page.click("#layer-1")
+    assert count(page, "#before .box") > 60 and count(page, "#after .box") > 10
+    assert page.evaluate(OVERLAPS) == 0
+    assert page.evaluate("document.documentElement.scrollWidth") == 700
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor.match(/\\d+/g).every((c) => c < 50)")
+
+
+def test_a_model_without_layers(visit, tmp_path):
+    spec = tmp_path / "bare.yaml"
+    spec.write_text(f"checkpoint: {CASES / 'llama/model'}\nmodel: embedding('tokens', 8, 8)\n")
+    page = visit(spec, "--synthetic-weights", "--target", "cpu")
+    assert page.texts("#after text.strong") == ["k00_embedding", "sample"]
+
+
+def test_hostile_names_stay_text(visit, hostile):
+    page = visit(hostile.path)
+    page.click("#layer-1")
+    assert page.text("#name") == f"{HOSTILE_FILE}.json"
+    assert page.text("#layer-title") == "Layer 1: __proto__"
+    assert all(name in page.text("#kernel dl") for name in (HOSTILE, HOSTILE_COMMENT, HOSTILE_FILE))
+    assert count(page, "img") == 0 and page.seen("Page.javascriptDialogOpening") == []
