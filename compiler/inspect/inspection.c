@@ -42,7 +42,7 @@ static const char *copy_section(Arena *arena, const Image *image, const char *pa
 
 static void read_modules(Inspection *inspection, const Image *image, const char *path) {
     Arena *arena = inspection->arena;
-    const json_t *gpu = item_with(json_object_get(inspection->report, "devices"), "name", "cuda");
+    const json_t *gpu = json_item_with(json_object_get(inspection->report, "devices"), "name", "cuda");
     FOR_EACH_ITEM (target, json_object_get(gpu, "targets")) {
         const char *name = string_at(target, "name");
         CudaModule module = {.target.name = name};
@@ -98,7 +98,7 @@ static Selection select_device(const Inspection *inspection, const char *name) {
     FOR_EACH_ITEM (device, devices) {
         const json_t *targets = json_object_get(device, "targets");
         if (text_equal(string_at(device, "name"), name)) return (Selection){.device = device};
-        if (item_with(targets, "name", name)) return (Selection){device, .target = name};
+        if (json_item_with(targets, "name", name)) return (Selection){device, .target = name};
         add_names(inspection->arena, &known, targets);
     }
     fatal("this model has no kernels for '%s'; --device takes %s", name, text_join(inspection->arena, known, ", "));
@@ -111,7 +111,7 @@ Selection inspection_select(const Inspection *inspection, const char *device_nam
     FOR_EACH_ITEM (device, json_object_get(inspection->report, "devices")) {
         if (selection.device && selection.device != device) continue;
         const json_t *kernels = json_object_get(device, "kernels");
-        if (item_with(kernels, "name", kernel)) return (Selection){device, selection.target, kernel};
+        if (json_item_with(kernels, "name", kernel)) return (Selection){device, selection.target, kernel};
         add_names(inspection->arena, &known, kernels);
     }
     fatal("there is no kernel '%s'%s", kernel, text_suggest(inspection->arena, kernel, known));

@@ -5,7 +5,7 @@
 #include "compiler/base/diagnostic.h"
 #include "runtime/text/utf8.h"
 
-json_t *pack(const char *format, ...) {
+json_t *json_make(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     json_error_t error;
@@ -15,7 +15,7 @@ json_t *pack(const char *format, ...) {
     return value;
 }
 
-json_t *name_json(Arena *arena, const char *name) {
+json_t *json_name(Arena *arena, const char *name) {
     Text text = text_new(arena);
     for (const char *end = name + strlen(name); name < end;) {
         Utf8Scan scan = utf8_scan((ByteView){(const uint8_t *)name, end - name});
@@ -23,10 +23,10 @@ json_t *name_json(Arena *arena, const char *name) {
         name += scan.valid_size;
         if (scan.status != UTF8_VALID) text_add(&text, "\ufffd"), name += scan.bad_size;
     }
-    return pack("s", text.chars);
+    return json_make("s", text.chars);
 }
 
-int append_once(json_t *array, json_t *item) {
+int json_append_once(json_t *array, json_t *item) {
     FOR_EACH_ITEM (earlier, array)
         if (json_equal(earlier, item)) return json_decref(item), earlier_index;
     json_array_append_new(array, item);
@@ -41,7 +41,7 @@ const char *json_text(Arena *arena, const json_t *value, size_t flags) {
     return copy;
 }
 
-const json_t *item_with(const json_t *array, const char *key, const char *string) {
+const json_t *json_item_with(const json_t *array, const char *key, const char *string) {
     FOR_EACH_ITEM (item, array)
         if (text_equal(string_at(item, key), string)) return item;
     return NULL;

@@ -7,14 +7,14 @@
 
 // Making
 
-// json_pack, for a format that fits its values. Names from outside go in as "o", through name_json.
-json_t *pack(const char *format, ...);
+// json_pack, for a format that fits its values. Names from outside go in as "o", through json_name.
+json_t *json_make(const char *format, ...);
 
 // A string of any bytes: those that are not UTF-8 become U+FFFD.
-json_t *name_json(Arena *arena, const char *name);
+json_t *json_name(Arena *arena, const char *name);
 
 // Takes `item`, and returns where `array` has it or an equal one.
-int append_once(json_t *array, json_t *item);
+int json_append_once(json_t *array, json_t *item);
 
 // In ASCII. `flags` are Jansson's.
 const char *json_text(Arena *arena, const json_t *value, size_t flags);
@@ -31,7 +31,7 @@ static inline double number_at(const json_t *object, const char *key) {
 }
 
 // The first item of an array whose `key` is this string, or NULL.
-const json_t *item_with(const json_t *array, const char *key, const char *string);
+const json_t *json_item_with(const json_t *array, const char *key, const char *string);
 
 // Declares `name` as each item of an array in turn. `break` does not work.
 // NOLINTBEGIN(bugprone-macro-parentheses): declarations

@@ -3,16 +3,16 @@
 
 static json_t *report_model(const Reporter *reporter) {
     const ModelPlan *facts = &reporter->model->facts;
-    return pack("{so ss ss sI si si sb sb sb}", "name", name_json(reporter->arena, facts->name), "family",
-                facts->family, "schedule", graph_schedule(reporter->written), "parameters",
-                (json_int_t)facts->parameters, "vocabulary", facts->vocabulary, "context", facts->context, "precise",
-                facts->precise, "fused", facts->fused, "synthetic", facts->synthetic);
+    return json_make("{so ss ss sI si si sb sb sb}", "name", json_name(reporter->arena, facts->name), "family",
+                     facts->family, "schedule", graph_schedule(reporter->written), "parameters",
+                     (json_int_t)facts->parameters, "vocabulary", facts->vocabulary, "context", facts->context,
+                     "precise", facts->precise, "fused", facts->fused, "synthetic", facts->synthetic);
 }
 
 static json_t *report_card(const Card *card) {
     if (!card) return json_null();
-    return pack("{ss sf sf sf}", "name", card->name, "bytes_per_s", card->bytes_per_s, "matrix_flops_per_s",
-                card->matrix_flops_per_s, "float32_flops_per_s", card->float32_flops_per_s);
+    return json_make("{ss sf sf sf}", "name", card->name, "bytes_per_s", card->bytes_per_s, "matrix_flops_per_s",
+                     card->matrix_flops_per_s, "float32_flops_per_s", card->float32_flops_per_s);
 }
 
 static json_t *report_device(Reporter *reporter, const DeviceCode *code) {
@@ -20,10 +20,10 @@ static json_t *report_device(Reporter *reporter, const DeviceCode *code) {
     json_t *targets = json_array();
     FOR_EACH (target, reporter->model->targets)
         if (gpu)
-            json_array_append_new(targets, pack("{ss sb so}", "name", target.name, "has_cubin", target.has_cubin,
-                                                "card", report_card(card_for(target))));
-    json_t *device = pack("{ss so so so}", "name", gpu ? "cuda" : "cpu", "targets", targets, "memory",
-                          report_memory(reporter, code), "steps", report_steps(reporter, code));
+            json_array_append_new(targets, json_make("{ss sb so}", "name", target.name, "has_cubin", target.has_cubin,
+                                                     "card", report_card(card_for(target))));
+    json_t *device = json_make("{ss so so so}", "name", gpu ? "cuda" : "cpu", "targets", targets, "memory",
+                               report_memory(reporter, code), "steps", report_steps(reporter, code));
     report_kernels(reporter, code, device);
     return device;
 }
@@ -38,8 +38,8 @@ const char *report_write(const Graph *written, const ModelSource *model, const C
                          .line_indices = json_object(),
                          .places = NEW_ARRAY(arena, int, written->nodes.count)};
     json_t *devices = json_array();
-    json_t *report = pack("{si ss so so so}", "version", REPORT_VERSION, "ingot", INGOT_VERSION, "model",
-                          report_model(&reporter), "devices", devices, "lines", reporter.lines);
+    json_t *report = json_make("{si ss so so so}", "version", REPORT_VERSION, "ingot", INGOT_VERSION, "model",
+                               report_model(&reporter), "devices", devices, "lines", reporter.lines);
     report_layers(&reporter, report);
     if (model->cuda) json_array_append_new(devices, report_device(&reporter, model->cuda));
     json_array_append_new(devices, report_device(&reporter, model->cpu));

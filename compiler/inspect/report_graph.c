@@ -11,8 +11,8 @@ static json_t *quote_line(Arena *arena, Location location) {
     while (start > file->text && start[-1] != '\n') start--;
     start += strspn(start, " \t");
     const char *text = arena_copy(arena, start, min_of(strcspn(start, "\n"), MAX_LINE_BYTES));
-    return pack("{so si so sb}", "file", name_json(arena, slash && !file->built_in ? slash + 1 : file->name), "line",
-                location_line(location), "text", name_json(arena, text), "built_in", file->built_in);
+    return json_make("{so si so sb}", "file", json_name(arena, slash && !file->built_in ? slash + 1 : file->name),
+                     "line", location_line(location), "text", json_name(arena, text), "built_in", file->built_in);
 }
 
 int report_line(Reporter *reporter, Location location) {
@@ -20,7 +20,7 @@ int report_line(Reporter *reporter, Location location) {
     snprintf(place, sizeof place, "%p+%zu", (const void *)location.file, location.offset);
     const json_t *known = json_object_get(reporter->line_indices, place);
     if (known) return json_integer_value(known);
-    int index = append_once(reporter->lines, quote_line(reporter->arena, location));
+    int index = json_append_once(reporter->lines, quote_line(reporter->arena, location));
     json_object_set_new(reporter->line_indices, place, json_integer(index));
     return index;
 }
@@ -39,10 +39,10 @@ static const char *module_pattern(Arena *arena, const char *module) {
 json_t *report_operation(Reporter *reporter, const Node *node) {
     Arena *arena = reporter->arena;
     const Weight *weight = node->with.weight;
-    return pack("{ss si so* so* so*}", "op", node_info(node)->name, "width", node->width, "name",
-                node->name ? name_json(arena, node->name) : NULL, "weight",
-                weight ? name_json(arena, module_pattern(arena, weight->module)) : NULL, "line",
-                node->location.file ? json_integer(report_line(reporter, node->location)) : NULL);
+    return json_make("{ss si so* so* so*}", "op", node_info(node)->name, "width", node->width, "name",
+                     node->name ? json_name(arena, module_pattern(arena, node->name)) : NULL, "weight",
+                     weight ? json_name(arena, module_pattern(arena, weight->module)) : NULL, "line",
+                     node->location.file ? json_integer(report_line(reporter, node->location)) : NULL);
 }
 
 // What comes from another layer becomes an operation "input".
@@ -55,7 +55,7 @@ static json_t *report_graph(Reporter *reporter, NodeList nodes) {
             FOR_EACH (earlier, outside) known |= earlier == input;
             if (known) continue;
             PUSH(reporter->arena, outside, input);
-            json_array_append_new(graph, pack("{ss si s[]}", "op", "input", "width", input->width, "inputs"));
+            json_array_append_new(graph, json_make("{ss si s[]}", "op", "input", "width", input->width, "inputs"));
         }
     }
     FOR_EACH (node, nodes) {
@@ -79,8 +79,8 @@ void report_layers(Reporter *reporter, json_t *report) {
     FOR_EACH (node, written->nodes) PUSH(reporter->arena, by_layer[node->layer], node);
     json_t *layers = json_array(), *graphs = json_array();
     FOR_EACH (type, written->layers) {
-        int graph = append_once(graphs, report_graph(reporter, by_layer[type_index]));
-        json_array_append_new(layers, pack("{so si}", "type", name_json(reporter->arena, type), "graph", graph));
+        int graph = json_append_once(graphs, report_graph(reporter, by_layer[type_index]));
+        json_array_append_new(layers, json_make("{so si}", "type", json_name(reporter->arena, type), "graph", graph));
     }
     json_object_set_new(report, "layers", layers);
     json_object_set_new(report, "graphs", graphs);

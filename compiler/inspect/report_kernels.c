@@ -19,16 +19,17 @@ static const char *name_of(const Site *site, const Kernel *kernel) {
 // What all launches of a kernel have in common
 
 static json_t *report_cost(Cost cost) {
-    return pack("{sI sI sI sI sI sI si}", "weight_bytes", (json_int_t)cost.weight_bytes, "state_bytes",
-                (json_int_t)cost.state_bytes, "row_bytes", (json_int_t)cost.row_bytes, "row_flops",
-                (json_int_t)cost.row_flops, "context_bytes", (json_int_t)cost.context_bytes, "context_flops",
-                (json_int_t)cost.context_flops, "window", cost.window);
+    return json_make("{sI sI sI sI sI sI si}", "weight_bytes", (json_int_t)cost.weight_bytes, "state_bytes",
+                     (json_int_t)cost.state_bytes, "row_bytes", (json_int_t)cost.row_bytes, "row_flops",
+                     (json_int_t)cost.row_flops, "context_bytes", (json_int_t)cost.context_bytes, "context_flops",
+                     (json_int_t)cost.context_flops, "window", cost.window);
 }
 
 static json_t *new_entry(const Reporter *reporter, const DeviceCode *code, const char *name, const char *kind,
                          Cost cost) {
-    return pack("{ss ss s[] s[] s[] so so*}", "name", name, "kind", kind, "fusions", "callers", "apart", "cost",
-                report_cost(cost), "resources", is_for_gpu(reporter, code) ? report_resources(reporter, name) : NULL);
+    return json_make("{ss ss s[] s[] s[] so so*}", "name", name, "kind", kind, "fusions", "callers", "apart", "cost",
+                     report_cost(cost), "resources",
+                     is_for_gpu(reporter, code) ? report_resources(reporter, name) : NULL);
 }
 
 static int count_lines(const char *begin, const char *end) {
@@ -41,8 +42,8 @@ static json_t *report_source(const Site *site, const EmittedKernel *kernel) {
     const char *whole = site->code->source.chars;
     const char *own = text_replace(site->reporter->arena, kernel->text, "$", kernel->name);
     int before = count_lines(whole, strstr(whole, own));
-    return pack("{ss si si}", "file", is_for_gpu(site->reporter, site->code) ? CUDA_SOURCE : CPU_SOURCE, "first_line",
-                before + 1, "last_line", before + count_lines(own, own + strlen(own)));
+    return json_make("{ss si si}", "file", is_for_gpu(site->reporter, site->code) ? CUDA_SOURCE : CPU_SOURCE,
+                     "first_line", before + 1, "last_line", before + count_lines(own, own + strlen(own)));
 }
 
 static const char *template_of(const Site *site) {
@@ -92,9 +93,9 @@ static int add_fusion(const Site *site, NodeList nodes) {
         json_object_set_new(operation, "part", json_string(part_of(site, node)));
         json_array_append_new(fusion, operation);
         for (const Location *caller = node->location.caller; caller && caller->file; caller = caller->caller)
-            append_once(callers, json_integer(report_line(site->reporter, *caller)));
+            json_append_once(callers, json_integer(report_line(site->reporter, *caller)));
     }
-    return append_once(json_object_get(site->entry, "fusions"), fusion);
+    return json_append_once(json_object_get(site->entry, "fusions"), fusion);
 }
 
 // Why pass_merge left two products of one input as they were.
@@ -105,8 +106,8 @@ static const char *why_not_merged(const Program *program, const Node *a, const N
 }
 
 static void add_apart(const Site *site, const Kernel *neighbour, const char *reason) {
-    append_once(json_object_get(site->entry, "apart"),
-                pack("{ss ss}", "neighbour", name_of(site, neighbour), "reason", reason));
+    json_append_once(json_object_get(site->entry, "apart"),
+                     json_make("{ss ss}", "neighbour", name_of(site, neighbour), "reason", reason));
 }
 
 static void add_neighbours(const Site *site) {
@@ -129,16 +130,17 @@ static json_t *report_launch(const Site *site) {
     json_t *covers = json_array(), *reads = json_array();
     FOR_EACH (node, nodes) {
         if (reporter->written->nodes.items[node->origin]->layer == layer)
-            append_once(covers, json_integer(reporter->places[node->origin]));
+            json_append_once(covers, json_integer(reporter->places[node->origin]));
         FOR_EACH (input, node->inputs) {
             const Kernel *maker = placement_of(site->emitted->program, node_viewed(input))->kernel;
-            if (maker && maker != kernel && maker != kernel->prologue) append_once(reads, json_integer(maker->index));
+            if (maker && maker != kernel && maker != kernel->prologue)
+                json_append_once(reads, json_integer(maker->index));
         }
     }
     add_neighbours(site);
-    return pack("{ss si so ss so so}", "kernel", name_of(site, kernel), "fusion", add_fusion(site, nodes), "layer",
-                layer < 0 ? json_null() : json_integer(layer), "stage",
-                kernel->anchor->stage == STAGE_BODY ? "body" : "head", "reads", reads, "covers", covers);
+    return json_make("{ss si so ss so so}", "kernel", name_of(site, kernel), "fusion", add_fusion(site, nodes), "layer",
+                     layer < 0 ? json_null() : json_integer(layer), "stage",
+                     kernel->anchor->stage == STAGE_BODY ? "body" : "head", "reads", reads, "covers", covers);
 }
 
 void report_kernels(Reporter *reporter, const DeviceCode *code, json_t *device) {
@@ -154,9 +156,9 @@ void report_kernels(Reporter *reporter, const DeviceCode *code, json_t *device) 
             json_array_append_new(launches, report_launch(&site));
         }
         json_array_append_new(programs,
-                              pack("{ss si sI so so}", "name", program->traits.name, "max_rows",
-                                   program->traits.max_rows, "scratch_bytes", (json_int_t)program->scratch_bytes,
-                                   "launches", launches, "buffers", report_buffers(reporter, program)));
+                              json_make("{ss si sI so so}", "name", program->traits.name, "max_rows",
+                                        program->traits.max_rows, "scratch_bytes", (json_int_t)program->scratch_bytes,
+                                        "launches", launches, "buffers", report_buffers(reporter, program)));
     }
     json_array_append_new(kernels, sampling_entry(reporter, code));
     json_object_set_new(device, "kernels", kernels);

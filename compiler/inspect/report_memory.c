@@ -13,14 +13,14 @@ json_t *report_memory(const Reporter *reporter, const DeviceCode *code) {
         cache += pool.page_bytes * pool_sequence_pages(pool, model->facts.context);
         token += pool.page_bytes / PAGE_TOKENS;
     }
-    return pack("{sI sI sI sI sI sI}", "matrix_bytes", matrices, "constant_bytes", (json_int_t)packing->constant_bytes,
-                "scratch_bytes", scratch, "slot_bytes", (json_int_t)any->slot_bytes, "cache_bytes", cache,
-                "cache_bytes_per_token", token);
+    return json_make("{sI sI sI sI sI sI}", "matrix_bytes", matrices, "constant_bytes",
+                     (json_int_t)packing->constant_bytes, "scratch_bytes", scratch, "slot_bytes",
+                     (json_int_t)any->slot_bytes, "cache_bytes", cache, "cache_bytes_per_token", token);
 }
 
 static json_t *report_buffer(json_t *name, Address address, uint64_t bytes, int first, int last) {
-    return pack("{so sI sI si si}", "name", name, "offset", (json_int_t)address.offset, "bytes", (json_int_t)bytes,
-                "first", first, "last", last);
+    return json_make("{so sI sI si si}", "name", name, "offset", (json_int_t)address.offset, "bytes", (json_int_t)bytes,
+                     "first", first, "last", last);
 }
 
 // A cast has the name of what it casts.
@@ -37,7 +37,7 @@ json_t *report_buffers(const Reporter *reporter, const Program *program) {
             if (!placement->scratch_bytes) continue;
             int last = min_of(placement->last_kernel, program->kernels.count - 1);
             json_array_append_new(buffers,
-                                  report_buffer(name_json(reporter->arena, value_name(node)), placement->buffer,
+                                  report_buffer(json_name(reporter->arena, value_name(node)), placement->buffer,
                                                 placement->scratch_bytes, kernel->index, last));
         }
         if (kernel->workspace_bytes)

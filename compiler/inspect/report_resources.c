@@ -23,10 +23,10 @@ static json_t *read_resources(Arena *arena, const char *log, const char *kernel_
     const char *last_line = start ? strstr(start, " registers") : NULL;
     if (!last_line) return NULL;
     const char *own = arena_copy(arena, start, last_line + strcspn(last_line, "\n") - start);
-    return pack("{si si si si si}", "registers", number_before(own, " registers"), "static_shared_bytes",
-                number_before(own, " bytes smem"), "stack_bytes", number_before(own, " bytes stack frame"),
-                "spill_store_bytes", number_before(own, " bytes spill stores"), "spill_load_bytes",
-                number_before(own, " bytes spill loads"));
+    return json_make("{si si si si si}", "registers", number_before(own, " registers"), "static_shared_bytes",
+                     number_before(own, " bytes smem"), "stack_bytes", number_before(own, " bytes stack frame"),
+                     "spill_store_bytes", number_before(own, " bytes spill stores"), "spill_load_bytes",
+                     number_before(own, " bytes spill loads"));
 }
 
 json_t *report_resources(const Reporter *reporter, const char *kernel_name) {

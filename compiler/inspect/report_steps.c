@@ -32,9 +32,9 @@ static void add_launch(Arena *arena, Groups *groups, Group launch) {
 
 static json_t *report_shape(const CudaKernelPlan *launch, int rows) {
     GridRule y = launch->grid_y;
-    return pack("{s[iii] si si}", "grid", launch->grid_x, (rows * y.per_row + y.per_span + y.constant) / y.divisor,
-                launch->grid_z, "threads", launch->threads, "dynamic_shared_bytes",
-                launch->shared_bytes + rows * launch->shared_bytes_per_row);
+    return json_make("{s[iii] si si}", "grid", launch->grid_x, (rows * y.per_row + y.per_span + y.constant) / y.divisor,
+                     launch->grid_z, "threads", launch->threads, "dynamic_shared_bytes",
+                     launch->shared_bytes + rows * launch->shared_bytes_per_row);
 }
 
 // By target.
@@ -46,18 +46,18 @@ static json_t *report_bounds(const Reporter *reporter, const Group *group) {
         double moving = group->each.bytes / card->bytes_per_s;
         double computing = group->each.flops / card_peak_flops(card, group->program, group->kernel);
         json_object_set_new(bounds, target.name,
-                            pack("{sf ss}", "least_seconds", group->launches * fmax(moving, computing), "limit",
-                                 moving >= computing ? "memory" : "arithmetic"));
+                            json_make("{sf ss}", "least_seconds", group->launches * fmax(moving, computing), "limit",
+                                      moving >= computing ? "memory" : "arithmetic"));
     }
     return bounds;
 }
 
 static json_t *report_group(const Reporter *reporter, const Group *group, bool on_gpu) {
-    return pack("{ss si si sI sI so* so*}", "name", group->name, "rows", group->rows, "launches", group->launches,
-                "bytes", (json_int_t)group->launches * group->each.bytes, "flops",
-                (json_int_t)group->launches * group->each.flops, "shape",
-                on_gpu ? report_shape(group->launch, group->rows) : NULL, "roofline",
-                on_gpu ? report_bounds(reporter, group) : NULL);
+    return json_make("{ss si si sI sI so* so*}", "name", group->name, "rows", group->rows, "launches", group->launches,
+                     "bytes", (json_int_t)group->launches * group->each.bytes, "flops",
+                     (json_int_t)group->launches * group->each.flops, "shape",
+                     on_gpu ? report_shape(group->launch, group->rows) : NULL, "roofline",
+                     on_gpu ? report_bounds(reporter, group) : NULL);
 }
 
 static const EmittedProgram *program_taking(const DeviceCode *code, int rows) {
@@ -89,9 +89,9 @@ static json_t *report_step(const Reporter *reporter, const DeviceCode *code, con
 
     json_t *kernels = json_array();
     FOR_EACH (group, groups) json_array_append_new(kernels, report_group(reporter, &group, on_gpu));
-    return pack("{ss si si ss ss so}", "name", name, "tokens", tokens, "depth", depth, "body",
-                program_taking(code, tokens)->program->traits.name, "head",
-                program_taking(code, 1)->program->traits.name, "kernels", kernels);
+    return json_make("{ss si si ss ss so}", "name", name, "tokens", tokens, "depth", depth, "body",
+                     program_taking(code, tokens)->program->traits.name, "head",
+                     program_taking(code, 1)->program->traits.name, "kernels", kernels);
 }
 
 json_t *report_steps(const Reporter *reporter, const DeviceCode *code) {
@@ -99,7 +99,7 @@ json_t *report_steps(const Reporter *reporter, const DeviceCode *code) {
     bool reaches_further = false;
     FOR_EACH (pool, code->programs.items[0].program->pools)
         reaches_further |= context > TYPICAL_LENGTH && (!pool.window || pool.window > TYPICAL_LENGTH);
-    return pack("[o o* o]", report_step(reporter, code, "decode", 1, min_of(context, TYPICAL_LENGTH) - 1),
-                reaches_further ? report_step(reporter, code, "decode-full", 1, context - 1) : NULL,
-                report_step(reporter, code, "prefill", min_of(context, STEP_ROWS), 0));
+    return json_make("[o o* o]", report_step(reporter, code, "decode", 1, min_of(context, TYPICAL_LENGTH) - 1),
+                     reaches_further ? report_step(reporter, code, "decode-full", 1, context - 1) : NULL,
+                     report_step(reporter, code, "prefill", min_of(context, STEP_ROWS), 0));
 }

@@ -12,7 +12,7 @@ void sources_add_includes(Arena *arena, StringList *paths, const char *text) {
 }
 
 static void add_file(Arena *arena, json_t *files, StringList *included, const char *path, const char *text) {
-    json_object_set_new(files, path, pack("s", text));
+    json_object_set_new(files, path, json_make("s", text));
     sources_add_includes(arena, included, text);
 }
 

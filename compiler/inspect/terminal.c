@@ -24,7 +24,7 @@ static void print_escaped(const char *text, size_t size, bool keeps_layout) {
     }
 }
 
-void print_line(const char *format, ...) {
+void terminal_line(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     char *line;
@@ -36,6 +36,6 @@ void print_line(const char *format, ...) {
     free(line);
 }
 
-void print_code(const char *code, size_t size) {
+void terminal_code(const char *code, size_t size) {
     print_escaped(code, size, true);
 }

@@ -4,7 +4,7 @@
 #include <stddef.h>
 
 // Prints a line and its end. Controls, line breaks too, and marks that reorder text appear as escapes.
-void print_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void terminal_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 // The same for code, which keeps its tabs and line breaks.
-void print_code(const char *code, size_t size);
+void terminal_code(const char *code, size_t size);

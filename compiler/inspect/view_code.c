@@ -17,8 +17,8 @@ static const char *after_lines(const char *text, json_int_t count) {
 
 static void print_file(const Inspection *inspection, const char *path) {
     const char *text = string_at(inspection->sources, path);
-    print_line("// ---- %s", path);
-    print_code(text, strlen(text));
+    terminal_line("// ---- %s", path);
+    terminal_code(text, strlen(text));
 }
 
 static void print_kernel_source(const Inspection *inspection, const json_t *kernel) {
@@ -30,8 +30,8 @@ static void print_kernel_source(const Inspection *inspection, const json_t *kern
         json_int_t first = json_integer_value(json_object_get(source, "first_line"));
         const char *begin = after_lines(text, max_of(first, 1) - 1);
         const char *end = after_lines(text, json_integer_value(json_object_get(source, "last_line")));
-        print_line("// ---- %s, from line %lld", string_at(source, "file"), first);
-        print_code(begin, max_of(end - begin, 0));
+        terminal_line("// ---- %s, from line %lld", string_at(source, "file"), first);
+        terminal_code(begin, max_of(end - begin, 0));
     }
     print_file(inspection, template);
 }
@@ -40,7 +40,7 @@ void view_source(const Inspection *inspection, Selection selection) {
     const json_t *first = json_array_get(json_object_get(inspection->report, "devices"), 0);
     const json_t *device = selection.device ? selection.device : first;
     if (selection.kernel) {
-        print_kernel_source(inspection, item_with(json_object_get(device, "kernels"), "name", selection.kernel));
+        print_kernel_source(inspection, json_item_with(json_object_get(device, "kernels"), "name", selection.kernel));
         return;
     }
     StringList paths = {0};
@@ -70,7 +70,7 @@ void view_ptx(const Inspection *inspection, Selection selection) {
         for (int depth = 0; *end && (depth += (*end == '{') - (*end == '}'));) end++;
         end = after_lines(end, 1);
     }
-    print_code(begin, end - begin);
+    terminal_code(begin, end - begin);
 }
 
 static CudaModule module_with_cubin(const Inspection *inspection, Selection selection, const char *wanted) {
@@ -135,5 +135,5 @@ void view_sass(const Inspection *inspection, Selection selection) {
         if (!begin) fatal("nvdisasm's listing has no kernel %s", selection.kernel);
         end = strstr(begin, "\n//-----");
     }
-    print_code(begin, end ? (size_t)(end - begin) : strlen(begin));
+    terminal_code(begin, end ? (size_t)(end - begin) : strlen(begin));
 }

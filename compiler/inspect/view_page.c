@@ -23,7 +23,7 @@ const char *view_page(const Inspection *inspection) {
                             arena_format(arena, "<script>\n%s", page_file(arena, scripts[i])));
 
     // Last, so that nothing in it is taken for a place to fill. Without a '<', it cannot end its element either.
-    json_t *data = pack("{sO sO}", "report", inspection->report, "sources", inspection->sources);
+    json_t *data = json_make("{sO sO}", "report", inspection->report, "sources", inspection->sources);
     const char *text = text_replace(arena, json_text(arena, data, JSON_COMPACT), "<", "\\u003c");
     json_decref(data);
     return text_replace(arena, page, "\"the report and the sources\"", text);

@@ -45,9 +45,9 @@ typedef struct TableRow {
 static void print_row(const View *view, int name_width, double tokens, TableRow row) {
     const char *bound =
         row.seconds ? FORMAT("  %10s%s%s", scaled(view, row.seconds, "s"), *row.limit ? "  " : "", row.limit) : "";
-    print_line("  %-*s  %4s  %8.0f  %13s  %13s  %10.2f%s", name_width, row.name, row.rows, row.launches,
-               scaled(view, row.bytes / tokens, "B"), scaled(view, row.flops / tokens, "flop"), row.flops / row.bytes,
-               bound);
+    terminal_line("  %-*s  %4s  %8.0f  %13s  %13s  %10.2f%s", name_width, row.name, row.rows, row.launches,
+                  scaled(view, row.bytes / tokens, "B"), scaled(view, row.flops / tokens, "flop"),
+                  row.flops / row.bytes, bound);
 }
 
 static void print_step(const View *view, const json_t *step) {
@@ -55,10 +55,10 @@ static void print_step(const View *view, const json_t *step) {
     double tokens = number_at(step, "tokens");
     int width = strlen("kernel");
     FOR_EACH_ITEM (kernel, kernels) width = max_of(width, strlen(string_at(kernel, "name")));
-    print_line("%s %s, computed: %.0f token%s after %.0f", string_at(view->device, "name"), string_at(step, "name"),
-               tokens, tokens == 1 ? "" : "s", number_at(step, "depth"));
-    print_line("  %-*s  rows  launches  bytes a token  flops a token  flops/byte%s", width, "kernel",
-               target ? "  least time  limit" : "");
+    terminal_line("%s %s, computed: %.0f token%s after %.0f", string_at(view->device, "name"), string_at(step, "name"),
+                  tokens, tokens == 1 ? "" : "s", number_at(step, "depth"));
+    terminal_line("  %-*s  rows  launches  bytes a token  flops a token  flops/byte%s", width, "kernel",
+                  target ? "  least time  limit" : "");
     TableRow total = {"all", "", .limit = ""};
     FOR_EACH_ITEM (kernel, kernels) {
         const json_t *bound = json_object_get(json_object_get(kernel, "roofline"), string_at(target, "name"));
@@ -78,16 +78,16 @@ static void print_overview(const View *view) {
     const json_t *memory = json_object_get(view->device, "memory"), *target = roofline_target(view);
     const json_t *card = json_object_get(target, "card");
     const char *name = string_at(view->device, "name");
-    print_line("%s memory: matrices %s, vectors %s, scratch %s", name, bytes_at(view, memory, "matrix_bytes"),
-               bytes_at(view, memory, "constant_bytes"), bytes_at(view, memory, "scratch_bytes"));
-    print_line("%s memory for each sequence: state %s, cache %s a token and %s at the full context", name,
-               bytes_at(view, memory, "slot_bytes"), bytes_at(view, memory, "cache_bytes_per_token"),
-               bytes_at(view, memory, "cache_bytes"));
+    terminal_line("%s memory: matrices %s, vectors %s, scratch %s", name, bytes_at(view, memory, "matrix_bytes"),
+                  bytes_at(view, memory, "constant_bytes"), bytes_at(view, memory, "scratch_bytes"));
+    terminal_line("%s memory for each sequence: state %s, cache %s a token and %s at the full context", name,
+                  bytes_at(view, memory, "slot_bytes"), bytes_at(view, memory, "cache_bytes_per_token"),
+                  bytes_at(view, memory, "cache_bytes"));
     if (card)
-        print_line("Least times are computed, not measured: %s stands for the data sheet of the %s, %s and %s",
-                   string_at(target, "name"), string_at(card, "name"),
-                   scaled(view, number_at(card, "bytes_per_s"), "B/s"),
-                   scaled(view, number_at(card, "matrix_flops_per_s"), "flop/s"));
+        terminal_line("Least times are computed, not measured: %s stands for the data sheet of the %s, %s and %s",
+                      string_at(target, "name"), string_at(card, "name"),
+                      scaled(view, number_at(card, "bytes_per_s"), "B/s"),
+                      scaled(view, number_at(card, "matrix_flops_per_s"), "flop/s"));
     putchar('\n');
     FOR_EACH_ITEM (step, json_object_get(view->device, "steps")) print_step(view, step);
 }
@@ -95,7 +95,7 @@ static void print_overview(const View *view) {
 // Kernels
 
 static void print_field(const char *label, StringList values) {
-    FOR_EACH (value, values) print_line("  %-10s %s", value_index ? "" : label, value);
+    FOR_EACH (value, values) terminal_line("  %-10s %s", value_index ? "" : label, value);
 }
 
 // "in_proj", or for a module that is only a number "adapters.*.0".
@@ -181,17 +181,17 @@ static void print_resources(const View *view, const json_t *kernel) {
         const json_t *used = json_object_get(json_object_get(kernel, "resources"), string_at(target, "name"));
         if (!used || !is_selected(view->selection.target, target)) continue;
         double stored = number_at(used, "spill_store_bytes"), loaded = number_at(used, "spill_load_bytes");
-        print_line("  %-10s %.0f registers, %.0f bytes of static shared memory, %.0f of stack, %s",
-                   string_at(target, "name"), number_at(used, "registers"), number_at(used, "static_shared_bytes"),
-                   number_at(used, "stack_bytes"),
-                   stored || loaded ? FORMAT("spills: %.0f bytes stored, %.0f loaded", stored, loaded) : "no spills");
+        terminal_line(
+            "  %-10s %.0f registers, %.0f bytes of static shared memory, %.0f of stack, %s", string_at(target, "name"),
+            number_at(used, "registers"), number_at(used, "static_shared_bytes"), number_at(used, "stack_bytes"),
+            stored || loaded ? FORMAT("spills: %.0f bytes stored, %.0f loaded", stored, loaded) : "no spills");
     }
 }
 
 static void print_kernel(const View *view, const json_t *kernel) {
     const char *template = string_at(kernel, "template");
-    print_line("%s %s: %s%s%s", string_at(view->device, "name"), string_at(kernel, "name"), string_at(kernel, "kind"),
-               *template ? ", from " : "", template);
+    terminal_line("%s %s: %s%s%s", string_at(view->device, "name"), string_at(kernel, "name"),
+                  string_at(kernel, "kind"), *template ? ", from " : "", template);
     print_field("fuses", fusion_texts(view, kernel));
     print_spec_lines(view, kernel);
     print_field("apart from", apart_texts(view, kernel));
@@ -203,9 +203,10 @@ static void print_kernel(const View *view, const json_t *kernel) {
 void view_text(const Inspection *inspection, Selection selection) {
     const json_t *report = inspection->report, *model = json_object_get(report, "model");
     if (!selection.kernel) {
-        print_line("%s: %s, %.0f parameters, context %.0f", string_at(model, "name"), string_at(model, "family"),
-                   number_at(model, "parameters"), number_at(model, "context"));
-        print_line("%zu layers: %s", json_array_size(json_object_get(report, "layers")), string_at(model, "schedule"));
+        terminal_line("%s: %s, %.0f parameters, context %.0f", string_at(model, "name"), string_at(model, "family"),
+                      number_at(model, "parameters"), number_at(model, "context"));
+        terminal_line("%zu layers: %s", json_array_size(json_object_get(report, "layers")),
+                      string_at(model, "schedule"));
         putchar('\n');
     }
     FOR_EACH_ITEM (device, json_object_get(report, "devices")) {

@@ -1,4 +1,5 @@
 // `info` describes the executable without loading it on a device.
+#include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -19,7 +20,8 @@ static void begin_fact(Report *report, const char *key) {
 static void add_text(Report *report, const char *key, const char *text) {
     begin_fact(report, key);
     if (report->json) cli_print_json_string(text);
-    else fputs(text, stdout);
+    else
+        for (const char *c = text; *c; c++) putchar(iscntrl((unsigned char)*c) ? '?' : *c); // a name may be any bytes
 }
 
 static void add_number(Report *report, const char *key, uint64_t number) {

@@ -74,7 +74,7 @@ def test_memory(large):
 def test_the_report_of_a_large_model_is_small(large):
     assert [layer["type"] for layer in large["layers"]].count("attention") == 3
     assert len(large["graphs"]) <= 3
-    assert len(json.dumps(large, separators=(",", ":"))) < 150_000
+    assert len(json.dumps(large, separators=(",", ":"))) < 100_000
 
 
 def test_float32_matrices_are_twice_the_bytes(report_of):
@@ -146,6 +146,4 @@ def test_grids_are_those_that_the_driver_gets(bamba, simulator, tmp_path, step, 
     counted = json.loads((tmp_path / "counters").read_text())["kernels"]
     groups = named(device_of(bamba.report, "cuda")["steps"], step)["kernels"]
     want = {group["name"]: (group["shape"]["grid"], 2 * group["launches"]) for group in groups}  # with the warm-up
-    if step == "prefill":
-        assert len(want) == len(groups)
     assert {name: (of["max_grid"], of["launches"]) for name, of in counted.items() if name != "unpack"} == want

@@ -39,6 +39,7 @@ def test_generated_code_has_them_only_as_identifiers_and_literals(hostile):
         assert not re.search(r"script>|\*/|int injected", re.sub(r'\.name = "[^"\n]*",\n', "", code))
     info = json.loads(run(hostile.path, "info", "--json").succeeded().out)
     assert info["name"] == f"{HOSTILE_FILE}.json"
+    assert "?int injected;?[2J" in run(hostile.path, "info").succeeded().out
 
 
 def test_a_layers_name_is_an_identifier_or_an_error(inspect, tmp_path):

@@ -85,7 +85,7 @@ def test_a_model_without_layers(visit, tmp_path):
     spec = tmp_path / "bare.yaml"
     spec.write_text(f"checkpoint: {CASES / 'llama/model'}\nmodel: embedding('tokens', 8, 8)\n")
     page = visit(spec, "--synthetic-weights", "--target", "cpu")
-    assert page.texts("#after text.strong") == ["k00_embedding", "sample"]
+    assert page.texts("#after text.strong") == ["k00_embedding", "k01_output", "sample"]
 
 
 def test_hostile_names_stay_text(visit, hostile):
