@@ -40,6 +40,7 @@ void graph_rewrite(Graph *graph, Rewrite *rewrite, void *context) {
 }
 
 const Graph *graph_snapshot(Graph *graph) {
+    graph_prune(graph);
     Arena *arena = graph->arena;
     Graph *snapshot = NEW(arena, Graph, arena, .layers = graph->layers);
     FOR_EACH (node, graph->nodes) {

@@ -88,7 +88,7 @@ Node *graph_derive(Graph *graph, const Node *original, Operation op, int width, 
 typedef Node *Rewrite(Graph *graph, Node *node, void *context);
 void graph_rewrite(Graph *graph, Rewrite *rewrite, void *context);
 
-// A copy of a pruned graph that passes leave alone.
+// Prunes the graph, and returns a copy that passes leave alone.
 const Graph *graph_snapshot(Graph *graph);
 
 // Drops what the output does not need, and numbers the rest.
