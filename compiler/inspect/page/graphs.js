@@ -130,6 +130,8 @@ function boxGroup(box, id, style, title, ...children) {
 
 const MAX_DRAWN_OPERATIONS = 1500;
 
+const briefly = ({op, name, weight}) => (weight ? shortWeight(weight) : op === "slice" && name ? name : op);
+
 function describeOperation({op, name, weight, width, line}) {
   const place = report.lines[line];
   return [`${name ? `${name} = ` : ""}${op} ${weight ?? ""}`, `width ${width}`,
@@ -145,7 +147,7 @@ function drawBefore(launches) {
     if (!inputs.length && !["input", "embedding", "position"].includes(operation.op)) return boxes.push(null);
     const takers = launches.filter(({covers}) => covers.includes(index));
     const launch = takers.includes(view.launch) ? view.launch : takers[0];
-    const text = shortened(operation.weight ? shortWeight(operation.weight) : (operation.op === "slice" && operation.name) || operation.op, 16);
+    const text = shortened(briefly(operation), 16);
     boxes.push({operation, launch, text, colour: launch && kernelColour(launch.kernel.name), height: 19,
       width: text.length * CHARACTER_WIDTH + 12, inputs});
   });

@@ -13,8 +13,8 @@ function highlighted(line) {
 
 function sourceView({source, template}) {
   if (!template) return html("p", {class: "note"}, "This kernel is part of the runtime, whose source is not kept.");
-  const family = (path) => (view.device.name === "cuda" ? !/^(templates\/)?cpu|^runtime/.test(path) : !/^(templates\/)?cuda/.test(path));
-  const paths = unique([template, ...Object.keys(sources).filter(family).sort()]);
+  const otherDevices = view.device.name === "cuda" ? /cpu|^runtime/ : /cuda/;
+  const paths = unique([template, ...Object.keys(sources).filter((path) => !otherDevices.test(path)).sort()]);
   const file = view.file ?? (source ? null : template), first = file ? 1 : source.first_line;
   const lines = sources[file ?? source.file].trimEnd().split("\n").slice(first - 1, file ? undefined : source.last_line);
   const onchange = ({target}) => update(() => (view.file = target.value || null));
