@@ -8,17 +8,6 @@
 
 #define SCHEMA_NAME "spec.schema.json"
 
-// In the layer language: "mamba * 9, attention, mamba * 8".
-static const char *schedule_text(Arena *arena, StringList layers) {
-    StringList runs = {0};
-    for (int first = 0, end = 0; first < layers.count; first = end) {
-        const char *name = layers.items[first];
-        while (end < layers.count && text_equal(layers.items[end], name)) end++;
-        PUSH(arena, runs, end - first > 1 ? arena_format(arena, "%s * %d", name, end - first) : name);
-    }
-    return text_join(arena, runs, ", ");
-}
-
 static const char *size_text(Arena *arena, double bytes) {
     return bytes >= 1e9 ? arena_format(arena, "%.2f GB", bytes / 1e9) : arena_format(arena, "%.2f MB", bytes / 1e6);
 }
@@ -46,7 +35,7 @@ void command_check(Arena *arena, const BuildOptions *options) {
     uint64_t stored =
         (options->synthetic ? 0 : packing->matrix_bytes) + packing->constant_bytes + compilation.tokenizer_size;
     printf("family       %s\n", source->facts.family);
-    printf("layers       %d: %s\n", source->facts.layers, schedule_text(arena, compilation.graph->layers));
+    printf("layers       %d: %s\n", source->facts.layers, graph_schedule(compilation.graph));
     printf("parameters   %" PRIu64 "\n", source->facts.parameters);
     printf("context      %d\n", source->facts.context);
     printf("batch        %d\n", (int)max_of(source->facts.batch, 1));
@@ -80,7 +69,7 @@ void command_init(Arena *arena, const BuildOptions *options) {
            compilation_target_names(&compilation), facts->context);
     printf("%sbatch: %d # the sequences to make room for\n\n", facts->batch ? "" : "# ", (int)max_of(facts->batch, 1));
     printf("# The layers, as the family derives them from config.json:\n# schedule: %s\n\n",
-           schedule_text(arena, compilation.graph->layers));
+           graph_schedule(compilation.graph));
     printf("# Values to use in place of config.json's:\n# config: {vocab_size: %d}\n", facts->vocabulary);
     compilation_end(&compilation);
 }
