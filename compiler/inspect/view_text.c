@@ -150,7 +150,7 @@ static StringList apart_texts(const View *view, const json_t *kernel) {
     return texts;
 }
 
-static const char *shape_text(const View *view, const json_t *shape, double rows) {
+static const char *launch_text(const View *view, const json_t *shape, double rows) {
     const json_t *grid = json_object_get(shape, "grid");
     return FORMAT("%.0f row%s: grid %lld x %lld x %lld, %.0f threads, %.0f bytes of dynamic shared memory", rows,
                   rows == 1 ? "" : "s", json_integer_value(json_array_get(grid, 0)),
@@ -165,7 +165,7 @@ static void print_launches(const View *view, const json_t *kernel) {
             if (!is_selected(string_at(kernel, "name"), group)) continue;
             double rows = number_at(group, "rows"), all_rows = rows * number_at(group, "launches");
             const json_t *shape = json_object_get(group, "shape");
-            if (shape) text_add_once(view->arena, &shapes, shape_text(view, shape, rows));
+            if (shape) text_add_once(view->arena, &shapes, launch_text(view, shape, rows));
             PUSH(view->arena, work,
                  FORMAT("%s, %.0f row%s: %s and %s in each launch (computed)", string_at(step, "name"), rows,
                         rows == 1 ? "" : "s", scaled(view, number_at(group, "bytes") / all_rows, "B"),

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "runtime/base/clock.h"
 #include "runtime/base/numbers.h"
 #include "runtime/cli/commands.h"
 #include "runtime/text/token_reader.h"
@@ -91,7 +92,7 @@ static bool score_window(Scorer *scorer, Error *error) {
 
 // A terminal has one line that changes. A log gets a line for the first window, and then one now and again.
 static void report_progress(Scorer *scorer) {
-    double now = cli_seconds();
+    double now = clock_seconds();
     scorer->line_is_open = isatty(STDERR_FILENO);
     if (!scorer->line_is_open && scorer->reported_at && now - scorer->reported_at < SECONDS_BETWEEN_LINES) return;
     scorer->reported_at = now;
