@@ -7,8 +7,8 @@
 
 #include "compiler/graph/build.h"
 #include "compiler/hub/hub.h"
-#include "compiler/text/tokenizer_tables.h"
 #include "runtime/base/numbers.h"
+#include "runtime/text/build/tokenizer_tables.h"
 
 enum { DEFAULT_CONTEXT = 8192, MAX_CONTEXT = 1 << 24 }; // beyond that, float32 cannot hold a position
 

@@ -1,4 +1,4 @@
-// The layout of a compiled tokenizer: what compiler/text writes and runtime/text reads in place.
+// The layout of a compiled tokenizer: what runtime/text/build writes and runtime/text reads in place.
 //
 // The tables are one block that starts with a TokenizerTables and holds no pointers. Every field is a 32-bit integer
 // or an array of bytes, so there is no padding. Tokens are stored as the bytes they stand for: the printable alphabet

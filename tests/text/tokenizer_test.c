@@ -9,9 +9,9 @@
 
 #include <cmocka.h>
 
-#include "compiler/text/tokenizer_tables.h"
 #include "runtime/base/numbers.h"
 #include "runtime/formats/json.h"
+#include "runtime/text/build/tokenizer_tables.h"
 #include "runtime/text/text_stream.h"
 #include "runtime/text/utf8.h"
 

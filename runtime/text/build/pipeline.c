@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "compiler/text/parts.h"
-#include "compiler/text/regex_dialect.h"
 #include "runtime/base/numbers.h"
+#include "runtime/text/build/parts.h"
+#include "runtime/text/build/regex_dialect.h"
 
 // The index of a JSON string among `names`, or -1.
 static int index_of(const json_t *string, const char *const *names, size_t count) {

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "compiler/text/parts.h"
-#include "compiler/text/regex_dialect.h"
 #include "runtime/base/numbers.h"
+#include "runtime/text/build/parts.h"
+#include "runtime/text/build/regex_dialect.h"
 #include "runtime/text/normalizer.h"
 
 typedef struct Entry {

@@ -1,4 +1,4 @@
-#include "compiler/text/byte_alphabet.h"
+#include "runtime/text/build/byte_alphabet.h"
 
 #include "runtime/text/utf8.h"
 

@@ -1,4 +1,4 @@
-#include "compiler/text/unicode_additions.h"
+#include "runtime/text/build/unicode_additions.h"
 
 #include <stdio.h>
 #include <string.h>

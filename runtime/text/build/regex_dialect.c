@@ -1,14 +1,14 @@
 // The two dialects look alike and differ quietly: in \s, \w, \h and \v, in ^ and $, in {n,m}+ and {n}?, in classes
 // within classes, and in case folding. So nothing is copied unread: each construct is known to agree, rewritten, or
 // refused.
-#include "compiler/text/regex_dialect.h"
+#include "runtime/text/build/regex_dialect.h"
 
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "compiler/text/unicode_additions.h"
 #include "runtime/base/numbers.h"
+#include "runtime/text/build/unicode_additions.h"
 #include "runtime/text/pattern.h"
 #include "runtime/text/utf8.h"
 

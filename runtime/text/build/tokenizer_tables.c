@@ -1,14 +1,14 @@
-#include "compiler/text/tokenizer_tables.h"
+#include "runtime/text/build/tokenizer_tables.h"
 
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "compiler/text/parts.h"
 #include "runtime/base/file.h"
 #include "runtime/base/numbers.h"
 #include "runtime/formats/json.h"
+#include "runtime/text/build/parts.h"
 
 static bool read_version(TableBuilder *builder, const json_t *part) {
     const char *version = json_string_value(part);

@@ -1,7 +1,7 @@
 // One reader for each part of tokenizer.json. `part` is NULL if the file lacks it.
 #pragma once
 
-#include "compiler/text/table_builder.h"
+#include "runtime/text/build/table_builder.h"
 
 // vocabulary.c; needs the pre-tokenizer
 bool tokenizer_read_model(TableBuilder *builder, const json_t *part);

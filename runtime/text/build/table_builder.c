@@ -1,4 +1,4 @@
-#include "compiler/text/table_builder.h"
+#include "runtime/text/build/table_builder.h"
 
 #include <string.h>
 

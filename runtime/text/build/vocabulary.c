@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "compiler/text/byte_alphabet.h"
-#include "compiler/text/parts.h"
 #include "runtime/base/numbers.h"
 #include "runtime/text/bpe.h"
+#include "runtime/text/build/byte_alphabet.h"
+#include "runtime/text/build/parts.h"
 #include "runtime/text/utf8.h"
 
 enum { MAX_TOKEN_ID = (1 << 24) - 1 }; // tables are indexed by id, so a wild one must not size them
