@@ -51,7 +51,8 @@ target_link_libraries(ingot_runtime PUBLIC ${RUNTIME_LIBRARIES})
 include(cmake/embed.cmake)
 file(GLOB_RECURSE carried CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} models/*.yaml templates/*.h templates/*.cuh
      compiler/inspect/page/*)
-foreach(path ${carried} docs/spec.schema.json runtime/base/numbers.h runtime/formats/dtype.h runtime/formats/plan.h)
+foreach(path ${carried} docs/spec.schema.json runtime/base/numbers.h runtime/formats/dtype.h runtime/formats/plan.h
+        runtime/formats/lora_plan.h)
     list(APPEND embedded ${path}=${PROJECT_SOURCE_DIR}/${path})
 endforeach()
 embed_files(${PROJECT_BINARY_DIR}/embedded.c ${embedded} lib/runtime.a=${PROJECT_BINARY_DIR}/libingot_runtime.a)

@@ -72,7 +72,7 @@ layers:
   mamba(x, embedded, use): x + mixer(x, ""), embedded, use
 
   hybrid(x, embedded, use): |
-    h = linear(block(concat([x, embedded]), block_path(use % blocks), use), "linear", hidden)
+    h = linear(block(concat([x, embedded]), block_path(use), use), "linear", hidden)
     x + mixer(x + h, "mamba_decoder"), embedded, use + 1
 
 context_limit: 16384 if config.use_long_context else config.max_position_embeddings

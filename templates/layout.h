@@ -107,3 +107,35 @@ INLINE int rotary_column(int pair, int side, int head_dim, int turned) {
     int head = pair / (head_dim / 2), i = pair % (head_dim / 2);
     return head * head_dim + (i < turned ? i + side * turned : turned + i + side * (head_dim / 2 - turned));
 }
+
+// Which two columns one call of an epilogue sees.
+typedef enum Pairing {
+    PAIRING_NONE,   // two columns of one part that have nothing to do with each other
+    PAIRING_ZIP,    // the same column of two parts
+    PAIRING_ROTARY, // the two columns of one part that rope turns into each other
+} Pairing;
+
+// The pairs of packed rows that parts of this width take, padded to whole panels.
+INLINE int paired_pairs(Pairing pairing, int width) {
+    int pairs = pairing == PAIRING_ZIP ? width : (width + 1) / 2;
+    return (pairs + PANEL_PAIRS - 1) / PANEL_PAIRS * PANEL_PAIRS;
+}
+
+// The column of its part that one side of a pair is; past the part's width if it is padding.
+INLINE int paired_column(Pairing pairing, int pair, int side, int head_dim, int turned) {
+    if (pairing == PAIRING_ROTARY) return rotary_column(pair, side, head_dim, turned);
+    return pairing == PAIRING_ZIP ? pair : paired_row(pair, side);
+}
+
+// How a checkpoint stores a matrix, if not plainly as [rows][columns].
+typedef struct StoredOrder {
+    bool transposed; // of floats; codes lie as their method says
+    int parts, run;  // the rows are `parts` equal parts, which take turns `run` rows at a time; 0 if they are not
+} StoredOrder;
+
+// Where a checkpoint has one of `rows` rows, or that row's bias.
+INLINE int stored_row(StoredOrder order, int rows, int row) {
+    if (!order.parts) return row;
+    int part = row / (rows / order.parts), within = row % (rows / order.parts);
+    return (within / order.run * order.parts + part) * order.run + within % order.run;
+}

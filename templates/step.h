@@ -9,6 +9,7 @@ enum {
 
 // One token.
 typedef struct Row {
+    const char *adapter; // templates/update.h; null for the base model
     int token, position;
     int slot;                  // its sequence's state slot and row of the page table
     int pages[MAX_PAGE_POOLS]; // where its keys and values go
@@ -31,6 +32,7 @@ typedef struct Sampling {
 typedef struct Output {
     Sampling sampling;
     int row;
+    int vocabulary; // how many of its logits count
 } Output;
 
 typedef struct Step {

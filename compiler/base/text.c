@@ -1,6 +1,7 @@
 #include "compiler/base/text.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
 #include <limits.h>
 
 #include "runtime/base/numbers.h"
@@ -104,4 +105,10 @@ bool text_is_among(const char *string, StringList strings) {
 
 void text_add_once(Arena *arena, StringList *strings, const char *string) {
     if (!text_is_among(string, *strings)) PUSH(arena, *strings, string);
+}
+
+bool text_matches_path(const char *pattern, const char *path) {
+    for (const char *dot; fnmatch(pattern, path, 0) != 0; path = dot + 1)
+        if (!(dot = strchr(path, '.'))) return false;
+    return true;
 }

@@ -32,6 +32,9 @@ const char *text_nearest(const char *name, StringList candidates);
 // "; did you mean 'x'?" for the candidate nearest to `name`, or "" if there are no candidates.
 const char *text_suggest(Arena *arena, const char *name, StringList candidates);
 
+// Whether a shell pattern matches the whole of a module's path, or its end from after a dot.
+bool text_matches_path(const char *pattern, const char *path);
+
 bool text_is_among(const char *string, StringList strings);
 
 // Adds `string` unless the list has it.

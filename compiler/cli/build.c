@@ -58,6 +58,25 @@ static void add_section(ImageWriter *writer, const char *name, const void *bytes
     image_writer_add(writer, bytes, size);
 }
 
+// As PEFT saved them, so that the runtime reads built-in adapters and folders alike.
+static void add_adapters(const Compilation *build, ImageWriter *writer) {
+    Arena *arena = build->arena;
+    FOR_EACH (adapter, build->lora->adapters) {
+        char *config = json_dumps(adapter->peft.config, JSON_COMPACT);
+        if (!config) fatal("out of memory");
+        add_section(writer, arena_format(arena, SECTION_ADAPTER_CONFIG, adapter_index), config, strlen(config));
+        free(config);
+        MappedFile tensors = adapter->peft.file.file;
+        add_section(writer, arena_format(arena, SECTION_ADAPTER_TENSORS, adapter_index), tensors.bytes, tensors.size);
+        bool as_the_base =
+            adapter->tokenizer_size == build->tokenizer_size &&
+            (!adapter->tokenizer || memcmp(adapter->tokenizer, build->tokenizer, build->tokenizer_size) == 0);
+        if (adapter->tokenizer && !as_the_base)
+            add_section(writer, arena_format(arena, SECTION_ADAPTER_TOKENIZER, adapter_index), adapter->tokenizer,
+                        adapter->tokenizer_size);
+    }
+}
+
 static size_t write_executable(const Compilation *build, ImageWriter *writer, const char *code_path,
                                const CudaModule *modules) {
     MappedFile code;
@@ -76,6 +95,7 @@ static size_t write_executable(const Compilation *build, ImageWriter *writer, co
     add_section(writer, SECTION_REPORT, report, strlen(report));
     add_section(writer, SECTION_SOURCES, sources, strlen(sources));
     if (build->tokenizer) add_section(writer, SECTION_TOKENIZER, build->tokenizer, build->tokenizer_size);
+    add_adapters(build, writer);
     image_writer_start_section(writer, SECTION_CONSTANTS);
     packing_write_constants(build->source.packing, image_writer_add, writer);
     if (!build->options->synthetic) {

@@ -11,6 +11,7 @@ typedef struct BuildOptions {
     const char *emit_folder; // NULL if not given
     int context, batch;      // 0 if not given
     PrecisionFlags precision;
+    StringList adapters; // NAME=DIR
     bool precise, fuse, synthetic;
 } BuildOptions;
 

@@ -7,6 +7,7 @@
 
 #include "compiler/graph/build.h"
 #include "compiler/hub/hub.h"
+#include "compiler/lora/sites.h"
 #include "runtime/base/numbers.h"
 #include "runtime/text/build/tokenizer_tables.h"
 
@@ -30,7 +31,7 @@ static Checkpoint *open_checkpoint(Arena *arena, Spec *spec, bool synthetic) {
     const char *path = spec->checkpoint;
     if (text_starts_with(path, "hf:")) {
         Error error;
-        char *snapshot = hub_fetch(path + strlen("hf:"), &error);
+        char *snapshot = hub_fetch(path + strlen("hf:"), HUB_MODEL, &error);
         if (!snapshot) fatal_at(spec->checkpoint_location, "%s", error.message);
         path = arena_format(arena, "%s", snapshot);
         free(snapshot);
@@ -43,7 +44,8 @@ static Checkpoint *open_checkpoint(Arena *arena, Spec *spec, bool synthetic) {
 
 static void read_tokenizer(Compilation *compilation) {
     Error error;
-    const char *folder = compilation->checkpoint->folder;
+    const BuiltInAdapter *merged = compilation->lora->merged;
+    const char *folder = merged && merged->tokenizer ? merged->folder : compilation->checkpoint->folder;
     if (folder && !tokenizer_tables_build(folder, &compilation->tokenizer, &compilation->tokenizer_size, &error))
         fatal("%s", error.message);
 }
@@ -68,7 +70,9 @@ Compilation compilation_start(Arena *arena, const BuildOptions *options) {
     Compilation compilation = {arena, options, .spec = read_spec(arena, options->source)};
     Precision *precision = &compilation.spec->precision;
     precision_apply_flags(arena, precision, options->precision); // main has checked them
+    precision->precise = options->precise;
     if (options->precise) precision->activations = ACTIVATIONS_FLOAT, precision->fp8_cache = false;
+    FOR_EACH (flag, options->adapters) lora_spec_apply_flag(arena, &compilation.spec->lora, flag);
     compilation.targets = targets_choose(arena, options->targets, compilation.spec);
     return compilation;
 }
@@ -77,8 +81,9 @@ void compilation_plan(Compilation *compilation, StageSink *sink, void *context) 
     Arena *arena = compilation->arena;
     const BuildOptions *options = compilation->options;
     Spec *spec = compilation->spec;
+    compilation->lora = lora_open(arena, spec, options->synthetic);
     Checkpoint *checkpoint = compilation->checkpoint = open_checkpoint(arena, spec, options->synthetic);
-    BuiltModel model = build_model(arena, spec, checkpoint);
+    BuiltModel model = build_model(arena, spec, checkpoint, compilation->lora);
     CodeOptions code_options = {choose_context(compilation, model.context_limit), options->fuse, options->precise,
                                 .integer_input = spec->precision.activations != ACTIVATIONS_FLOAT,
                                 .fp8_cache = spec->precision.fp8_cache};
@@ -94,7 +99,8 @@ void compilation_plan(Compilation *compilation, StageSink *sink, void *context) 
         .facts = {model_name(arena, spec->checkpoint), spec->family ? spec->family : "custom", model.vocabulary,
                   code_options.context, graph->layers.count, model.parameters, options->precise, options->fuse,
                   options->synthetic, end_tokens.count, .end_tokens = end_tokens.items,
-                  .batch = options->batch ? options->batch : spec->batch},
+                  .batch = options->batch ? options->batch : spec->batch, .logits_width = model.logits_width,
+                  .lora = lora_plan(compilation->lora, packing)},
         .packing = packing,
         .cpu = cpu_code(graph, packing, code_options),
         .cuda = compilation->targets.gpus.count ? cuda_code(graph, packing, code_options) : NULL,
@@ -121,5 +127,6 @@ const char *compilation_target_names(const Compilation *compilation) {
 
 void compilation_end(Compilation *compilation) {
     free(compilation->tokenizer);
+    lora_close(compilation->lora);
     checkpoint_close(compilation->checkpoint);
 }

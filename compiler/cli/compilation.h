@@ -3,6 +3,7 @@
 
 #include "compiler/cli/commands.h"
 #include "compiler/cli/targets.h"
+#include "compiler/lora/lora.h"
 #include "compiler/passes/passes.h"
 
 typedef struct Compilation {
@@ -13,6 +14,7 @@ typedef struct Compilation {
 
     // Set by compilation_plan
     Checkpoint *checkpoint;
+    Lora *lora;
     const Graph *written; // before the passes
     Graph *graph;
     ModelSource source;

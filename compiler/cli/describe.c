@@ -21,10 +21,32 @@ static void print_memory(const Compilation *compilation, const char *device, con
     uint64_t weights = matrix_bytes + compilation->source.packing->constant_bytes, scratch = 0, state = any->slot_bytes;
     FOR_EACH (emitted, code->programs) scratch = max_of(scratch, emitted.program->scratch_bytes);
     FOR_EACH (pool, any->pools) state += pool.page_bytes * pool_sequence_pages(pool, facts->context);
-    scratch += batch * facts->vocabulary * sizeof(float); // a row of logits for each sequence
+    scratch += batch * facts->logits_width * sizeof(float); // a row of logits for each sequence
     printf("%-4s memory  %s: weights %s, activations %s, and %s for each sequence at the full context\n", device,
            size_text(arena, weights + scratch + batch * state), size_text(arena, weights), size_text(arena, scratch),
            size_text(arena, state));
+}
+
+static const char *formats_text(const Graph *graph) {
+    StringList names = {0};
+    FOR_EACH (node, graph->nodes)
+        if (node->with.weight) text_add_once(graph->arena, &names, weight_format_name(graph->arena, node->with.weight));
+    return text_join(graph->arena, names, ", ");
+}
+
+// Returns the bytes that the file will hold of them.
+static uint64_t print_adapters(const Lora *lora) {
+    if (lora->merged) printf("merged       %s\n", lora->merged->spec.name);
+    if (!lora->at_run_time) return 0;
+    StringList names = {0};
+    uint64_t bytes = 0;
+    FOR_EACH (adapter, lora->adapters) {
+        PUSH(lora->arena, names, adapter->spec.name);
+        bytes += adapter->peft.file.file.size;
+    }
+    printf("adapters     %s; %d slots, ranks up to %d\n",
+           names.count ? text_join(lora->arena, names, ", ") : "none built in", lora->slots, lora->max_rank);
+    return bytes;
 }
 
 void command_check(Arena *arena, const BuildOptions *options) {
@@ -37,6 +59,8 @@ void command_check(Arena *arena, const BuildOptions *options) {
     printf("family       %s\n", source->facts.family);
     printf("layers       %d: %s\n", source->facts.layers, graph_schedule(compilation.graph));
     printf("parameters   %" PRIu64 "\n", source->facts.parameters);
+    printf("matrices     %s\n", formats_text(compilation.graph));
+    stored += print_adapters(compilation.lora);
     printf("context      %d\n", source->facts.context);
     printf("batch        %d\n", (int)max_of(source->facts.batch, 1));
     printf("tokenizer    %s\n", compilation.tokenizer ? "yes" : "no");
@@ -70,6 +94,9 @@ void command_init(Arena *arena, const BuildOptions *options) {
     printf("%sbatch: %d # the sequences to make room for\n\n", facts->batch ? "" : "# ", (int)max_of(facts->batch, 1));
     printf("# The layers, as the family derives them from config.json:\n# schedule: %s\n\n",
            graph_schedule(compilation.graph));
+    puts("# Smaller weights, and adapters to choose from when the model runs:\n# quant: {format: int8-g32, head: "
+         "int8-g32}\n"
+         "# lora: {adapters: {NAME: FOLDER}}\n");
     printf("# Values to use in place of config.json's:\n# config: {vocab_size: %d}\n", facts->vocabulary);
     compilation_end(&compilation);
 }

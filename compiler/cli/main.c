@@ -19,7 +19,7 @@ static int finish_output(void) {
 static int run(Arena *arena, int argc, char **argv) {
     BuildOptions options = {0};
     InspectOptions inspect = {0};
-    Words targets = {NEW_ARRAY(arena, const char *, argc), 0};
+    Words targets = {NEW_ARRAY(arena, const char *, argc), 0}, adapters = {NEW_ARRAY(arena, const char *, argc), 0};
     bool no_fuse = false, help = false, version = false;
     // clang-format off
     const Flag flags[] = {
@@ -38,6 +38,8 @@ static int run(Arena *arena, int argc, char **argv) {
          .text = &options.precision.activations},
         {"--kv-cache", NULL, "KIND", "keys and values: auto (16 bits, the default) or fp8",
          .text = &options.precision.kv_cache},
+        {"--lora", NULL, "NAME=DIR", "build in a PEFT adapter, from a folder or hf:OWNER/NAME; repeat it for more",
+         .texts = &adapters},
         {"--precise", .help = "keep the CPU's activations and caches in float32", .on = &options.precise},
         {"--no-fuse", .help = "give every operation its own kernel", .on = &no_fuse},
         {"--synthetic-weights", .help = "draw weights at load; SOURCE may then be a config's .json",
@@ -93,6 +95,10 @@ static int run(Arena *arena, int argc, char **argv) {
     if (targets.count) options.targets = text_join(arena, (StringList){targets.items, targets.count, 0}, ",");
     const char *problem = options.targets ? targets_check_flag(arena, options.targets) : NULL;
     if (!problem) problem = precision_apply_flags(arena, &(Precision){0}, options.precision);
+    options.adapters = (StringList){adapters.items, adapters.count, 0};
+    LoraSpec named = {0};
+    FOR_EACH (flag, options.adapters)
+        if (!problem) problem = lora_spec_apply_flag(arena, &named, flag);
     if (problem) return wrong_usage(problem);
     options.source = words.items[1];
     options.fuse = !no_fuse;

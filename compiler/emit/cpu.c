@@ -27,17 +27,30 @@ static const char *multiplier_name(Arena *arena, Layout layout) {
                         layout.zeros ? "_zeros" : "");
 }
 
+static int kept_columns(const Kernel *product) {
+    return round_up(product->anchor->with.weight->columns, COLUMN_UNIT);
+}
+
+static const char *site_field(KernelWriter *writer) {
+    const Kernel *kernel = writer->kernel;
+    int width = product_shrunk_width(kernel->anchor->product);
+    if (!width) return "";
+    return FORMAT(",\n                      .site = {%s, .in_head = %d, .columns = %d, .shrunk_width = %d}",
+                  writer_adapting(writer, kernel), kernel->anchor->stage == STAGE_HEAD, kept_columns(kernel), width);
+}
+
 static const char *call_product(KernelWriter *writer) {
     const Node *anchor = writer->kernel->anchor;
     const Weight *weight = anchor->with.weight;
-    const char *row_count = writer_row_count(writer);
+    const char *row_count = writer_row_count(writer), *weights = writer_product_weights(writer),
+               *site = site_field(writer);
     return FORMAT("product(worker, &a, *a.%s, (ProductWeights)%s,\n"
                   "            (Product){&%s, %s, %s,\n"
                   "                      .width = %d, .panels = %d, .run = %d,\n"
-                  "                      %s.prologue = $_prologue, .epilogue = $_epilogue})",
-                  row_count, writer_product_weights(writer), multiplier_name(writer->arena, weight->layout),
+                  "                      %s.prologue = $_prologue, .epilogue = $_epilogue%s})",
+                  row_count, weights, multiplier_name(writer->arena, weight->layout),
                   layout_literal(writer->arena, weight->layout), rounding_name(weight->rounding), weight->columns,
-                  product_pairs(anchor->product) / PANEL_PAIRS, kernel_run(writer->kernel), norm_field(writer));
+                  product_pairs(anchor->product) / PANEL_PAIRS, kernel_run(writer->kernel), norm_field(writer), site);
 }
 
 static const char *call_convolve(KernelWriter *writer) {
@@ -103,7 +116,11 @@ DeviceCode *cpu_code(const Graph *graph, const Packing *packing, CodeOptions opt
     Format cache = options.precise ? F32 : cache_format(packing, options);
     Program *program =
         program_fuse(graph, (Traits){"cpu", STEP_ROWS, options.fuse, .stages_input = true, .ordered_epilogues = true,
-                                     sizeof(float), format_bytes(cache), options.context});
+                                     sizeof(float), format_bytes(cache), .context = options.context});
+    FOR_EACH (kernel, program->kernels) {
+        int width = kernel->kind == KERNEL_PRODUCT ? product_shrunk_width(kernel->anchor->product) : 0;
+        if (width) kernel->workspace_bytes = sizeof(float) * STEP_ROWS * (kept_columns(kernel) + width);
+    }
     program_plan_memory(program);
 
     DeviceCode *code = NEW(graph->arena, DeviceCode, .source = text_new(graph->arena));
@@ -112,8 +129,9 @@ DeviceCode *cpu_code(const Graph *graph, const Packing *packing, CodeOptions opt
              "// CPU kernels, written by ingot " INGOT_VERSION
              ". This is compiled once for each instruction set, with\n"
              "// KERNEL_TABLE naming that one's table.\n\n"
-             "#define PRECISE %d\n#define INTEGER_INPUT %d\n#define CACHE_FORMAT %s\n",
-             options.precise, options.integer_input, format_name(cache));
+             "#define PRECISE %d\n#define INTEGER_INPUT %d\n#define CACHE_FORMAT %s\n#define ADAPTER_FORMAT %s\n",
+             options.precise, options.integer_input, format_name(cache),
+             format_name(options.precise ? F32 : (Format)packing->half_dtype));
     write_state_strides(source, program);
     text_add(source, "#include \"runtime/formats/plan.h\"\n#include \"templates/cpu/attend.h\"\n"
                      "#include \"templates/cpu/product.h\"\n#include \"templates/cpu/rows.h\"\n"

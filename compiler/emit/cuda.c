@@ -24,13 +24,26 @@ static void write_norm(KernelWriter *writer) {
     write_integer(writer, "centered", norm->with.centered);
 }
 
+// Adapters read the input as it is, so their kernel stages it as if for plain floats.
 static void write_weight(KernelWriter *writer, const Weight *weight) {
+    Weight plain = {.columns = weight->columns,
+                    .layout = {(Format)writer->packing->half_dtype, .columns = round_up(weight->columns, COLUMN_UNIT)}};
+    if (writer->kernel->kind == KERNEL_SHRINK) weight = &plain;
     text_add(&writer->text,
              "    CONSTEXPR Layout layout() { return %s; }\n    static constexpr Rounding rounding = %s;\n",
              layout_literal(writer->arena, weight->layout), rounding_name(weight->rounding));
     if (!kernel_stages(writer->program, writer->kernel)) return;
     write_integer(writer, "width", weight->columns);
     write_integer(writer, "reordered", weight->column_order != NULL);
+}
+
+static void write_site(KernelWriter *writer) {
+    const Kernel *kernel = writer->kernel, *shrink = kernel->kind == KERNEL_SHRINK ? kernel : kernel->shrink;
+    write_integer(writer, "shrunk_width", shrink ? product_shrunk_width(kernel->anchor->product) : 0);
+    if (!shrink) return;
+    write_integer(writer, "shrunk_splits", cuda_tiling(writer->program, shrink).launch.grid_z);
+    write_integer(writer, "max_rows", writer->program->traits.max_rows);
+    write_integer(writer, "in_head", kernel->anchor->stage == STAGE_HEAD);
 }
 
 static void write_attention(KernelWriter *writer, const Node *attend) {
@@ -53,6 +66,7 @@ static void write_shape(KernelWriter *writer, const Tiling *tiling) {
     if (streams) write_integer(writer, "shared_bytes_per_row", tiling->launch.shared_bytes_per_row);
     FOR_EACH (constant, tiling->constants) write_integer(writer, constant.name, constant.value);
     if (writer->kernel->anchor->op == OP_LINEAR) write_weight(writer, writer->kernel->anchor->with.weight);
+    if (kind == KERNEL_PRODUCT || kind == KERNEL_SHRINK) write_site(writer);
     if (kind == KERNEL_ATTEND) write_attention(writer, writer->kernel->anchor);
     if (kind == KERNEL_ROWS || stages) write_norm(writer);
     for (const char *line = functions; line[0] && line[1]; line += strcspn(line, "\n") + 1)
@@ -72,19 +86,21 @@ static const char *split_arguments(KernelWriter *writer) {
 static const char *product_arguments(KernelWriter *writer) {
     const Kernel *kernel = writer->kernel, *preparation = kernel->preparation;
     const char *row_count = writer_row_count(writer);
+    if (kernel->kind == KERNEL_SHRINK) return FORMAT("a.%s, %s", row_count, writer_adapting(writer, kernel));
+    const char *adapting = kernel->shrink ? FORMAT(", %s", writer_adapting(writer, kernel->shrink)) : "";
     if (kernel_stages(writer->program, kernel)) {
         const char *weights = writer_product_weights(writer);
         if (kernel->kind == KERNEL_PREPARE)
             return FORMAT("a.%s, %s, a.%s", row_count, weights,
                           writer_argument(writer, "char", "prepared", kernel->workspace));
         const char *step = writer_step(writer);
-        return FORMAT("a.%s, a.%s, %s, %s", step, row_count, weights, split_arguments(writer));
+        return FORMAT("a.%s, a.%s, %s, %s%s", step, row_count, weights, split_arguments(writer), adapting);
     }
     const char *input = preparation
                             ? FORMAT("a.%s", writer_argument(writer, "const char", "prepared", preparation->workspace))
                             : writer_anchor_inputs(writer);
     const char *matrix = writer_matrix(writer, kernel->anchor);
-    return FORMAT("a.%s, %s, a.%s, %s", row_count, input, matrix, split_arguments(writer));
+    return FORMAT("a.%s, %s, a.%s, %s%s", row_count, input, matrix, split_arguments(writer), adapting);
 }
 
 // What the template takes after the struct of arguments.
@@ -131,8 +147,13 @@ static bool has_codes(const Packing *packing) {
 DeviceCode *cuda_code(const Graph *graph, const Packing *packing, CodeOptions options) {
     DeviceCode *code = NEW(graph->arena, DeviceCode, .source = text_new(graph->arena));
     Format cache = cache_format(packing, options);
-    Traits prefill = {"cuda-prefill", STEP_ROWS, options.fuse, .operand_bytes = 2, .cached_bytes = format_bytes(cache),
-                      options.context},
+    Traits prefill = {"cuda-prefill",
+                      STEP_ROWS,
+                      options.fuse,
+                      .operand_bytes = 2,
+                      .cached_bytes = format_bytes(cache),
+                      options.context,
+                      .shrinks_apart = true},
            decode = prefill;
     decode.name = "cuda-decode";
     decode.max_rows = STREAM_ROWS;
@@ -145,8 +166,8 @@ DeviceCode *cuda_code(const Graph *graph, const Packing *packing, CodeOptions op
              ".\n\n#define OPERAND_F16 %d\n#define CACHE_FORMAT %s\n#define HAS_CODES %d\n",
              packing->half_dtype == DTYPE_F16, format_name(cache), has_codes(packing));
     write_state_strides(&code->source, programs[0]);
-    static const char *const templates[] = {"attend", "convolve", "rows",           "sample",
-                                            "scan",   "service",  "stream_product", "tile_product"};
+    static const char *const templates[] = {"attend",  "convolve", "rows",           "sample",      "scan",
+                                            "service", "shrink",   "stream_product", "tile_product"};
     for (size_t i = 0; i < COUNT_OF(templates); i++)
         text_add(&code->source, "#include \"templates/cuda/%s.cuh\"\n", templates[i]);
     text_add(&code->source, "\n");

@@ -87,6 +87,24 @@ static Tiling tile_preparation(const Program *program, const Kernel *kernel) {
                         (uint64_t)program->traits.max_rows * prepared_row_bytes(kernel->anchor->with.weight)};
 }
 
+// A decoding step has few blocks of ranks, so it cuts K finely.
+static Tiling tile_shrink(const Program *program, const Kernel *kernel, bool few_rows) {
+    enum { THREADS = 256, ROWS = 8 };
+    Arena *arena = program->graph->arena;
+    int units = divide_up(kernel->anchor->with.weight->columns, COLUMN_UNIT),
+        width = product_shrunk_width(kernel->anchor->product);
+    int slice_units = min_of(units, few_rows ? 16 : 64), splits = divide_up(units, slice_units);
+    Tiling tiling = {"Shrink<$_Shape>::run",
+                     .launch = {.threads = THREADS,
+                                min_of(width / RANK_UNIT, divide_up(2 * MULTIPROCESSORS, splits)),
+                                splits,
+                                {.per_row = 1, .constant = ROWS - 1, .divisor = ROWS},
+                                ROWS * (slice_units * COLUMN_UNIT * OPERAND_BYTES + 64)},
+                     .workspace_bytes = sizeof(float) * splits * program->traits.max_rows * width};
+    CONSTANT("slice_units", slice_units);
+    return tiling;
+}
+
 typedef struct ProductTile {
     int rows, panels, columns, threads, stage_bytes;
 } ProductTile;
@@ -197,6 +215,7 @@ Tiling cuda_tiling(const Program *program, const Kernel *kernel) {
     switch (kernel->kind) {
     case KERNEL_PRODUCT: return few_rows ? tile_stream_product(arena, kernel) : tile_large_product(program, kernel);
     case KERNEL_PREPARE: return tile_preparation(program, kernel);
+    case KERNEL_SHRINK: return tile_shrink(program, kernel, few_rows);
     case KERNEL_CONVOLVE: return tile_convolve(arena, kernel->anchor);
     case KERNEL_ATTEND: return tile_attend(arena, kernel->anchor, few_rows);
     case KERNEL_SCAN: return tile_scan(arena, kernel->anchor, few_rows);

@@ -8,7 +8,8 @@ static StringList subjects(Arena *arena, const Kernel *kernel) {
         const char *module = node->with.weight->module, *dot = strrchr(module, '.');
         text_add_once(arena, &names, text_only(arena, dot ? dot + 1 : module, ""));
     }
-    if (!names.count) PUSH(arena, names, kernel->kind == KERNEL_PREPARE ? "prepare" : node_info(kernel->anchor)->name);
+    if (!names.count)
+        PUSH(arena, names, kernel->fed ? kernel_kind_name(kernel->kind) : node_info(kernel->anchor)->name);
     return names;
 }
 
@@ -21,7 +22,7 @@ static void add_operations(Arena *arena, const Kernel *kernel, StringList *names
 const char *kernel_summary(Arena *arena, const Kernel *kernel) {
     StringList names = {0};
     add_operations(arena, kernel, &names);
-    if (kernel->kind == KERNEL_PREPARE) PUSH(arena, names, "prepare");
+    if (kernel->fed) PUSH(arena, names, kernel_kind_name(kernel->kind));
     const char *fused = names.count ? text_join(arena, names, " ") : "cast";
     if (kernel->kind != KERNEL_PRODUCT) return fused;
     return arena_format(arena, "%s: %s", text_join(arena, subjects(arena, kernel), ", "), fused);

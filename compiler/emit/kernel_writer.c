@@ -74,7 +74,7 @@ const char *writer_page_bytes(const KernelWriter *writer, const Node *cached) {
 }
 
 const char *writer_value(KernelWriter *writer, const Node *node) {
-    if (node->op == OP_CONSTANT)
+    if (node->op == OP_CONSTANT || node->op == OP_VECTOR)
         return writer_argument(writer, "const float", "constant",
                                (Address){REGION_CONSTANTS, writer->packing->constant_offsets[node->id]});
     const Placement *placement = placement_of(writer->program, node);
@@ -110,6 +110,16 @@ const char *writer_product_weights(KernelWriter *writer) {
         scale = FORMAT("a.%s", writer_argument(writer, "const float", "scale", address));
     }
     return FORMAT("{%s, %s, %s}", matrix, order, scale);
+}
+
+static const char *site_of(KernelWriter *writer, const Node *node) {
+    return writer_argument(writer, "const int", "site",
+                           (Address){REGION_CONSTANTS, writer->packing->site_offsets[node->id]});
+}
+
+const char *writer_adapting(KernelWriter *writer, const Kernel *holder) {
+    const char *step = writer_step(writer), *site = site_of(writer, writer->kernel->anchor);
+    return FORMAT("{a.%s, a.%s, a.%s}", step, site, writer_argument(writer, "float", "shrunk", holder->workspace));
 }
 
 const char *writer_anchor_inputs(KernelWriter *writer) {
@@ -155,7 +165,12 @@ static const char *load(KernelWriter *writer, Node *node, const char *row, const
                       inner->width, column, node->with.offset);
     }
     const char *start = FORMAT("a->%s", writer_value(writer, node));
-    if (node->op != OP_CONSTANT) start = FORMAT("%s + %s * %d", start, row, node->width);
+    if (node->op == OP_VECTOR) {
+        const char *step = writer_step(writer);
+        start = FORMAT("adapted_vector(%s, a->%s->rows[%s].adapter, *a->%s)", start, step, row, site_of(writer, node));
+    } else if (node->op != OP_CONSTANT) {
+        start = FORMAT("%s + %s * %d", start, row, node->width);
+    }
     // A column that is a number, or none, is a broadcast.
     if (!column || !column[strspn(column, "0123456789 +")])
         return FORMAT("splat((%s)[%s])", start, column ? column : "0");
@@ -196,19 +211,28 @@ static const char *parameter_for(const Scope *scope, const Node *node, int side)
     return segment->pairing == PAIRING_NONE ? "value" : side || node == segment->parts[1] ? "second" : "first";
 }
 
+static const char *look_up(Scope *scope, const Node *embedding, const char *column) {
+    KernelWriter *writer = scope->writer;
+    const Weight *weight = embedding->with.weight;
+    const char *matrix = writer_matrix(writer, embedding), *places = column_order(writer, embedding, "a->");
+    const char *row = FORMAT("a->%s->rows[row]", writer_step(writer)),
+               *index = embedding->with.by_position ? "position" : "token";
+    const char *base =
+        declare(scope, "embedding",
+                FORMAT("load_embedding(a->%s, %s%s, %s, %s.%s, %s, n)", matrix, writer->for_gpu ? "Layout" : "(Layout)",
+                       layout_literal(writer->arena, weight->layout), places, row, index, column));
+    if (!weight_is_adaptable(weight)) return base;
+    return declare(scope, "adapted",
+                   FORMAT("adapt_embedding(%s, %s.adapter, *a->%s, %d, %s.%s, %s, n)", base, row,
+                          site_of(writer, embedding), (int)round_up(weight->columns, COLUMN_UNIT), row, index, column));
+}
+
 static const char *compute(Scope *scope, const Node *node, int side) {
     KernelWriter *writer = scope->writer;
     const OperationInfo *info = node_info(node);
     const char *column = scope->columns[side], *parameter = parameter_for(scope, node, side);
     if (parameter) return parameter;
-    if (node->op == OP_EMBEDDING) {
-        const char *matrix = writer_matrix(writer, node), *places = column_order(writer, node, "a->");
-        return declare(scope, info->name,
-                       FORMAT("load_embedding(a->%s, %s%s, %s, a->%s->rows[row].%s, %s, n)", matrix,
-                              writer->for_gpu ? "Layout" : "(Layout)",
-                              layout_literal(writer->arena, node->with.weight->layout), places, writer_step(writer),
-                              node->with.by_position ? "position" : "token", column));
-    }
+    if (node->op == OP_EMBEDDING) return look_up(scope, node, column);
     if (node->op == OP_LARGEST) return declare(scope, info->name, "splat(norm.scale)");
     const char *x = operand_of(scope, node, 0, side);
     if (node->op == OP_NORMALIZE)

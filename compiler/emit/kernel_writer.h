@@ -36,6 +36,9 @@ const char *writer_value(KernelWriter *writer, const Node *node);        // a co
 const char *writer_state(KernelWriter *writer, const Node *node);
 const char *writer_matrix(KernelWriter *writer, const Node *node);
 
+// The initializer of the anchor's Adapting, whose workspace is that of `holder`.
+const char *writer_adapting(KernelWriter *writer, const Kernel *holder);
+
 // The initializer of the anchor's ProductWeights. A kernel that only prepares the input gets no matrix.
 const char *writer_product_weights(KernelWriter *writer);
 

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "compiler/emit/lora_source.h"
 #include "runtime/base/numbers.h"
 
 const InstructionSetBuild instruction_set_builds[ISA_COUNT] = {
@@ -128,6 +129,7 @@ const char *model_source_write(Arena *arena, const ModelSource *model) {
     int widest_input = write_matrices(&text, model->packing);
     const char *cpu = write_device(&text, "cpu", model->cpu);
     if (model->cuda) write_cuda(&text, model);
+    if (facts->lora) lora_source_write(&text, facts->lora);
 
     StringList tables = {0};
     for (int isa = 0; isa < ISA_COUNT; isa++) PUSH(arena, tables, instruction_set_builds[isa].table);
@@ -139,6 +141,7 @@ const char *model_source_write(Arena *arena, const ModelSource *model) {
     text_add(&text, "    .precise = %s,\n    .fused = %s,\n    .synthetic = %s,\n", boolean(facts->precise),
              boolean(facts->fused), boolean(facts->synthetic));
     if (facts->batch) text_add(&text, "    .batch = %d,\n", facts->batch);
+    text_add(&text, "    .logits_width = %d,\n%s", facts->logits_width, facts->lora ? "    .lora = &lora_plan,\n" : "");
     if (facts->end_token_count) {
         text_add(&text, "    .end_token_count = %d,\n    .end_tokens = (const int32_t[]){", facts->end_token_count);
         for (int i = 0; i < facts->end_token_count; i++) text_add(&text, i ? ", %d" : "%d", facts->end_tokens[i]);

@@ -70,10 +70,10 @@ static int find_context_limit(Interpreter *interpreter) {
     return limit;
 }
 
-BuiltModel build_model(Arena *arena, const Spec *spec, Checkpoint *checkpoint) {
+BuiltModel build_model(Arena *arena, const Spec *spec, Checkpoint *checkpoint, Lora *lora) {
     complete_config(spec, checkpoint->config);
     Graph *graph = NEW(arena, Graph, .arena = arena);
-    Interpreter interpreter = {.arena = arena, .graph = graph, .checkpoint = checkpoint, .layer = -1};
+    Interpreter interpreter = {.arena = arena, .graph = graph, .checkpoint = checkpoint, .lora = lora, .layer = -1};
     checkpoint->on_mismatch = schedule_blame;
     checkpoint->mismatch_context = interpreter.stacks = NEW(arena, StackList, 0);
     interpreter.weights = weight_reader_new(checkpoint);
@@ -85,8 +85,9 @@ BuiltModel build_model(Arena *arena, const Spec *spec, Checkpoint *checkpoint) {
     declare_shared(&interpreter);
     Argument logits = evaluate_global(&interpreter, "model");
     if (!interpreter.vocabulary) fatal_at(logits.location, "the model never reads its tokens with embedding()");
-    if (logits.value.kind != VALUE_NODE || logits.value.node->width != interpreter.vocabulary)
-        argument_reject(arena, logits, arena_format(arena, "logits of width %d", interpreter.vocabulary));
+    lora_finish(lora, &interpreter.vocabulary);
+    if (logits.value.kind != VALUE_NODE || logits.value.node->width != interpreter.logits_width)
+        argument_reject(arena, logits, arena_format(arena, "logits of width %d", interpreter.logits_width));
     graph->output =
         builtins_record(&interpreter, logits.location, (Node){OP_OUTPUT, .inputs = INPUTS(logits.value.node)});
     graph_prune(graph);
@@ -95,5 +96,5 @@ BuiltModel build_model(Arena *arena, const Spec *spec, Checkpoint *checkpoint) {
     weight_reader_finish(interpreter.weights);
     int context_limit = find_context_limit(&interpreter);
     if (spec->file) warn_of_unused(&interpreter, spec->file);
-    return (BuiltModel){graph, interpreter.vocabulary, context_limit, interpreter.parameters};
+    return (BuiltModel){graph, interpreter.vocabulary, context_limit, interpreter.parameters, interpreter.logits_width};
 }

@@ -2,13 +2,15 @@
 #pragma once
 
 #include "compiler/graph/graph.h"
+#include "compiler/lora/lora.h"
 
 typedef struct BuiltModel {
     Graph *graph;
     int vocabulary;
     int context_limit; // 0 if the family has none
     uint64_t parameters;
+    int logits_width;
 } BuiltModel;
 
 // Applies the spec's `defaults` and `config` to the checkpoint's configuration, and marks the tensors that it uses.
-BuiltModel build_model(Arena *arena, const Spec *spec, Checkpoint *checkpoint);
+BuiltModel build_model(Arena *arena, const Spec *spec, Checkpoint *checkpoint, Lora *lora);

@@ -2,7 +2,7 @@
 #include <limits.h>
 #include <math.h>
 
-#include "compiler/graph/interpreter.h"
+#include "compiler/graph/parameters.h"
 #include "compiler/weights/published.h"
 #include "runtime/base/numbers.h"
 
@@ -90,36 +90,15 @@ static bool boolean_at(const Call *call, int index) {
 
 // Weights
 
-static void count_parameters(Interpreter *interpreter, const char *storage, uint64_t count) {
-    int known = interpreter->counted.count;
-    text_add_once(interpreter->arena, &interpreter->counted, storage);
-    if (interpreter->counted.count > known) interpreter->parameters += count;
+static Node *add(const Call *call, Node *a, Node *b) {
+    return record(call, (Node){OP_ADD, .inputs = INPUTS(a, b)});
 }
 
-static const Weight *matrix(const Call *call, WeightRequest request) {
-    request.location = call->location;
-    const Weight *weight = weight_reader_open(call->interpreter->weights, request);
-    count_parameters(call->interpreter, weight->storage, (uint64_t)request.rows * request.columns);
-    return weight;
-}
-
-static Node *vector(const Call *call, const char *name, int width, float typical) {
-    const float *values =
-        checkpoint_floats(call->interpreter->checkpoint, call->location, name, (Shape){1, {width}}, typical, 0.25f);
-    count_parameters(call->interpreter, name, width);
-    return record(call, (Node){OP_CONSTANT, .width = width, .with.values = values, .name = name});
-}
-
-static Value with_bias(const Call *call, Node *node, const char *module, int wanted_index) {
+static Value with_bias(const Call *call, Node *node, const char *module, const Weight *weight, int wanted_index) {
     if (!boolean_at(call, wanted_index)) return value_of_node(node);
-    Node *bias = vector(call, module_path(call->arena, module, "bias"), node->width, 0);
-    if (node->op == OP_LINEAR) {
-        float *values = NEW_ARRAY(call->arena, float, node->width);
-        for (int row = 0; row < node->width; row++)
-            values[row] = bias->with.values[weight_stored_row(node->with.weight, row)];
-        bias->with.values = values;
-    }
-    return value_of_node(record(call, (Node){OP_ADD, .inputs = INPUTS(node, bias)}));
+    VectorRequest request = {module_path(call->arena, module, "bias"), weight ? weight->rows : node->width,
+                             .biased = weight};
+    return value_of_node(add(call, node, parameters_vector(call, request, 0)));
 }
 
 // From linear's `transposed` and `interleaved`, which is [parts, run].
@@ -144,7 +123,8 @@ static Value call_pointwise(const Call *call) {
 
 static Value call_weight(const Call *call) {
     if (boolean_at(call, 3) && !checkpoint_peek(call->interpreter->checkpoint, module_at(call, 0))) return (Value){0};
-    return value_of_node(vector(call, module_at(call, 0), size_at(call, 1), finite_at(call, 2)));
+    return value_of_node(
+        parameters_vector(call, (VectorRequest){module_at(call, 0), .length = size_at(call, 1)}, finite_at(call, 2)));
 }
 
 static Value call_embedding(const Call *call) {
@@ -152,18 +132,17 @@ static Value call_embedding(const Call *call) {
     if (*known && *known != vocabulary)
         fatal_at(call->location, "this embedding has %d tokens, but an earlier one has %d", vocabulary, *known);
     *known = vocabulary;
-    const Weight *weight = matrix(call, (WeightRequest){.module = module_at(call, 0),
-                                                        is_given(call, 3) ? module_at(call, 3) : NULL,
-                                                        vocabulary,
-                                                        width,
-                                                        .use = USE_TOKENS});
+    const char *tied_to = is_given(call, 3) ? module_at(call, 3) : NULL;
+    WeightRequest request = {.module = module_at(call, 0), tied_to, vocabulary, width, .use = USE_TOKENS};
+    const Weight *weight = parameters_matrix(call, request);
+    call->interpreter->logits_width = weight->model_rows;
     return value_of_node(record(call, (Node){OP_EMBEDDING, .width = width, .with.weight = weight}));
 }
 
 static Value call_position_embedding(const Call *call) {
     int positions = size_at(call, 1), width = size_at(call, 2);
     WeightRequest request = {.module = module_at(call, 0), .rows = positions, width, .use = USE_POSITIONS};
-    Attributes with = {.weight = matrix(call, request), .by_position = true};
+    Attributes with = {.weight = parameters_matrix(call, request), .by_position = true};
     return value_of_node(record(call, (Node){OP_EMBEDDING, .width = width, .with = with}));
 }
 
@@ -171,14 +150,16 @@ static Value call_linear(const Call *call) {
     Node *x = cast(call, node_at(call, 0), TYPE_OPERAND);
     int rows = size_at(call, 2);
     bool is_head = call->interpreter->layer < 0 && rows == call->interpreter->vocabulary;
-    const Weight *weight = matrix(call, (WeightRequest){.module = module_at(call, 1),
-                                                        is_given(call, 4) ? module_at(call, 4) : NULL,
-                                                        rows,
-                                                        x->width,
-                                                        stored_order(call, rows),
-                                                        is_head ? USE_HEAD : USE_LAYER});
-    Node *product = record(call, (Node){OP_LINEAR, .width = weight->rows, .inputs = INPUTS(x), .with.weight = weight});
-    return with_bias(call, product, weight->module, 3);
+    const char *module = module_at(call, 1), *tied_to = is_given(call, 4) ? module_at(call, 4) : NULL;
+    WeightRequest request = {
+        .module = module, tied_to, rows, x->width, stored_order(call, rows), is_head ? USE_HEAD : USE_LAYER};
+    const Weight *weight = parameters_matrix(call, request);
+    Node *product =
+        record(call, (Node){OP_LINEAR, .width = weight->model_rows, .inputs = INPUTS(x), .with.weight = weight});
+    const float *merged = lora_merged_bias(call->interpreter->lora, weight);
+    if (merged)
+        product = add(call, product, record(call, (Node){OP_CONSTANT, .width = product->width, .with.values = merged}));
+    return with_bias(call, product, module, weight, 3);
 }
 
 static Value call_normalize(const Call *call) {
@@ -206,6 +187,7 @@ static Node *constant_at(const Call *call, int index) {
     Node *node = node_at(call, index);
     if (node->op == OP_LITERAL || !is_constant(node, 16))
         argument_reject(call->arena, call->arguments[index], "computed from weights alone");
+    parameters_fix(call->interpreter, node);
     return node;
 }
 
@@ -249,17 +231,12 @@ static Value call_attend(const Call *call) {
 
 static Value call_causal_conv(const Call *call) {
     Node *x = cast(call, node_at(call, 0), TYPE_FLOAT);
-    const char *module = module_at(call, 1), *name = module_path(call->arena, module, "weight");
-    int taps = size_at(call, 2), width = x->width;
-    const float *by_column =
-        checkpoint_floats(call->interpreter->checkpoint, call->location, name, (Shape){3, {width, 1, taps}}, 0, 0.8f);
-    count_parameters(call->interpreter, name, (uint64_t)width * taps);
-    float *by_tap = NEW_ARRAY(call->arena, float, width *taps);
-    for (int i = 0; i < width * taps; i++) by_tap[i % taps * width + i / taps] = by_column[i];
+    const char *module = module_at(call, 1);
+    int taps = size_at(call, 2);
     Node *filter =
-        record(call, (Node){OP_CONSTANT, .width = width, .with = {.values = by_tap, .taps = taps}, .name = name});
-    return with_bias(call, record(call, (Node){OP_CONVOLVE, .inputs = INPUTS(x, filter), .with.taps = taps}), module,
-                     3);
+        parameters_vector(call, (VectorRequest){module_path(call->arena, module, "weight"), x->width, .taps = taps}, 0);
+    Node *sums = record(call, (Node){OP_CONVOLVE, .inputs = INPUTS(x, filter), .with.taps = taps});
+    return with_bias(call, sums, module, NULL, 3);
 }
 
 static Value call_ssm_scan(const Call *call) {
@@ -301,7 +278,7 @@ static Value call_concat(const Call *call) {
     Node *sum = NULL;
     FOR_EACH (part, parts) {
         Node *padded = record(call, (Node){OP_PAD, .width = width, .inputs = INPUTS(part), .with.offset = offset});
-        sum = sum ? record(call, (Node){OP_ADD, .inputs = INPUTS(sum, padded)}) : padded;
+        sum = sum ? add(call, sum, padded) : padded;
         offset += part->width;
     }
     if (parts.count < 2) argument_reject(call->arena, call->arguments[0], "a list of two values or more");
@@ -310,11 +287,13 @@ static Value call_concat(const Call *call) {
 
 static Value call_tile(const Call *call) {
     Node *x = node_at(call, 0);
-    if (x->op != OP_CONSTANT) argument_reject(call->arena, call->arguments[0], "a weight or a list of numbers");
+    if (x->op != OP_CONSTANT && x->op != OP_VECTOR)
+        argument_reject(call->arena, call->arguments[0], "a weight or a list of numbers");
     int width = x->width * argument_integer(call->arena, call->arguments[1], 1, MAX_WIDTH / x->width);
     float *values = NEW_ARRAY(call->arena, float, width);
     for (int i = 0; i < width; i++) values[i] = x->with.values[i % x->width];
-    return value_of_node(record(call, (Node){OP_CONSTANT, .width = width, .with.values = values, .name = x->name}));
+    Attributes with = {.values = values, .module = x->with.module};
+    return value_of_node(record(call, (Node){x->op, .width = width, .with = with, .name = x->name}));
 }
 
 static const BuiltIn operation_built_ins[] = {

@@ -92,13 +92,29 @@ void graph_verify(Graph *graph, const char *pass) {
 }
 
 int segment_pairs(const Segment *segment) {
-    return round_up(segment->pairing == PAIRING_ZIP ? segment->width : divide_up(segment->width, 2), PANEL_PAIRS);
+    return paired_pairs(segment->pairing, segment->width);
 }
 
 int product_pairs(const Product *product) {
     int pairs = 0;
     FOR_EACH (segment, product->segments) pairs += segment_pairs(&segment);
     return pairs;
+}
+
+int product_shrunk_width(const Product *product) {
+    int ranks = 0, replaced = 0;
+    for (int i = 0; i < 2 * product->segments.count; i++) {
+        const Node *part = product->segments.items[i / 2].parts[i % 2];
+        if (!part) continue;
+        Reach reach = part->with.weight->reach;
+        if (reach.saved) replaced += part->width;
+        for (int j = 0; j < i; j++) { // the parts of one module share their ranks
+            const Node *earlier = product->segments.items[j / 2].parts[j % 2];
+            if (earlier && earlier->with.weight->reach.module == reach.module) reach.max_rank = 0;
+        }
+        ranks += round_up(reach.max_rank, RANK_UNIT);
+    }
+    return ranks + round_up(replaced, RANK_UNIT);
 }
 
 HeadShape node_head_shape(const Node *node) {

@@ -19,7 +19,7 @@ typedef struct Attributes {
     double number;
     const float *values;
     const Weight *weight;
-    int offset, head_dim, groups, taps, window;
+    int offset, head_dim, groups, taps, window, module;
     bool centered, by_position;
 } Attributes;
 
@@ -44,13 +44,6 @@ struct Node {
     struct Product *product; // of a linear node, once products are formed
     Node *replacement;       // during graph_rewrite
 };
-
-// Which two columns one call of an epilogue sees (templates/layout.h).
-typedef enum Pairing {
-    PAIRING_NONE,   // two columns of `parts[0]` that have nothing to do with each other
-    PAIRING_ZIP,    // the same column of both parts
-    PAIRING_ROTARY, // the two columns of `parts[0]` that rope turns into each other
-} Pairing;
 
 // A range of a kernel's work with one epilogue.
 typedef struct Segment {
@@ -120,6 +113,9 @@ static inline Node *node_viewed(Node *node) {
 // The pairs of packed rows that a segment takes, padded to whole panels.
 int segment_pairs(const Segment *segment);
 int product_pairs(const Product *product);
+
+// The most values that an adapter makes of a row of the product's input (templates/update.h); 0 if none can change it.
+int product_shrunk_width(const Product *product);
 
 // The sizes of an OP_ATTEND or OP_SCAN, as its inputs imply them.
 typedef struct HeadShape {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compiler/graph/schedule.h"
-#include "compiler/weights/weight_reader.h"
+#include "compiler/lora/lora.h"
 
 enum { MAX_LIST = 1 << 16, MAX_LAYERS = 1024 };
 
@@ -42,12 +42,14 @@ struct Interpreter {
     Graph *graph;
     Checkpoint *checkpoint;
     WeightReader *weights;
+    Lora *lora;
     LIST(Global) globals; // later ones win
     StackList *stacks;    // every call of stack(); outlives the interpreter
     int layer;            // of the schedule, or -1
     int depth;
     int64_t steps;
-    int vocabulary;     // rows of the embedding
+    int vocabulary;     // rows of the embedding, as the spec gives them
+    int logits_width;   // and as the model has them
     StringList counted; // the tensors in `parameters`
     uint64_t parameters;
 };

@@ -43,7 +43,7 @@ static const char *shape_slice(Arena *arena, Node *node) {
 
 static const char *shape_linear(Arena *arena, Node *node) {
     const Weight *weight = node->with.weight;
-    REQUIRE(weight->columns == width_of(node, 0) && node->with.offset + node->width <= weight->rows,
+    REQUIRE(weight->columns == width_of(node, 0) && node->with.offset + node->width <= weight->model_rows,
             "%s is [%d, %d], which does not take width %d to width %d", weight->module, weight->rows, weight->columns,
             width_of(node, 0), node->width);
     return shape_given(arena, node);
@@ -127,6 +127,7 @@ static double softplus(double x) { return x > 20 ? x : log1p(exp(x)); }
 const OperationInfo operations[OP_COUNT] = {
     [OP_LITERAL] = {"literal", ROLE_LEAF, 0, .shape = shape_given},
     [OP_CONSTANT] = {"constant", ROLE_LEAF, 0, .shape = shape_given},
+    [OP_VECTOR] = {"vector", ROLE_LEAF, 0, .shape = shape_given},
     [OP_POSITION] = {"position", ROLE_LEAF, 0, .shape = shape_given},
 
     [OP_SLICE] = {"slice", ROLE_VIEW, 1, .shape = shape_slice},

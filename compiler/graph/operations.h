@@ -9,6 +9,7 @@
 typedef enum Operation {
     OP_LITERAL,  // `number`
     OP_CONSTANT, // `values`: [width], or [taps][width] for a convolution
+    OP_VECTOR,   // `values`, unless the token's adapter replaces those of `module`
     OP_POSITION, // the token's position in its sequence
 
     OP_SLICE,  // (x): columns from `offset`

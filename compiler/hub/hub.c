@@ -9,6 +9,7 @@
 #include "compiler/hub/download.h"
 #include "runtime/base/numbers.h"
 #include "runtime/formats/json.h"
+#include "runtime/lora/peft.h"
 
 enum { LOOKUP_TRIES = 3 };
 
@@ -20,6 +21,7 @@ static const char *const optional_names[] = {"generation_config.json",  "tokeniz
                                              "quant_config.json"};
 
 typedef struct Fetch {
+    HubContent content;
     HubSettings settings;
     HubRepository repository;
     HubCache cache;
@@ -173,11 +175,14 @@ static bool require_weights(Fetch *fetch) {
 
 // The weights come last: a snapshot that has them is not waiting for its tokenizer.
 static bool require_checkpoint(Fetch *fetch) {
-    if (!require(fetch, config_name)) return false;
+    if (!require(fetch, fetch->content == HUB_ADAPTER ? PEFT_CONFIG : config_name)) return false;
     bool present;
     for (size_t i = 0; i < COUNT_OF(optional_names); i++)
         if (!obtain(fetch, optional_names[i], &present)) return false;
-    return require_weights(fetch);
+    if (fetch->content == HUB_MODEL) return require_weights(fetch);
+    return obtain(fetch, PEFT_TENSORS, &present) &&
+           (present || FAIL(fetch->error, "the repository has no " PEFT_TENSORS
+                                          ", and ingot does not read a pickled adapter_model.bin"));
 }
 
 // ---- Choosing between the hub and the cache ----
@@ -212,8 +217,8 @@ static bool find_snapshot(Fetch *fetch) {
     return find_in_cache(fetch);
 }
 
-char *hub_fetch(const char *name, Error *error) {
-    Fetch fetch = {.error = error};
+char *hub_fetch(const char *name, HubContent content, Error *error) {
+    Fetch fetch = {.content = content, .error = error};
     char path[PATH_MAX];
     if (hub_parse_repository(name, &fetch.repository, error) && hub_settings_read(&fetch.settings, error) &&
         hub_cache_locate(&fetch.cache, fetch.settings.cache_folder, fetch.repository.name, error) &&

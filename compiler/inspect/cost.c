@@ -43,7 +43,7 @@ static void count_input(Tally *tally, Node *input) {
     PUSH(tally->program->graph->arena, tally->read, input);
     const Node *source = node_viewed(input);
     const Kernel *maker = placement_of(tally->program, source)->kernel;
-    if (source->op == OP_CONSTANT) {
+    if (source->op == OP_CONSTANT || source->op == OP_VECTOR) {
         tally->cost.weight_bytes += sizeof(float) * source->width * max_of(source->with.taps, 1);
     } else if (source->type == TYPE_CACHED) {
         tally->cost.context_bytes += cache_bytes(tally->program, source);

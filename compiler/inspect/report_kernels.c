@@ -119,6 +119,7 @@ static void add_neighbours(const Site *site) {
     if (kernel->preparation)
         add_apart(site, kernel->preparation,
                   "its input is copied asynchronously, so it must be reordered or rounded before");
+    if (kernel->shrink) add_apart(site, kernel->shrink, "every block needs all of what the adapters make of its input");
     if (kernel->kind != KERNEL_PRODUCT) return;
     FOR_EACH (other, program->kernels) {
         if (other == kernel) break;
@@ -144,6 +145,7 @@ static json_t *report_launch(const Site *site) {
     const Kernel *source = kernel->fed ? placement_of(site->emitted->program, kernel->anchor->product->input)->kernel
                                        : kernel->preparation;
     if (source && source->index >= 0) json_append_once(reads, json_integer(source->index));
+    if (kernel->shrink) json_append_once(reads, json_integer(kernel->shrink->index));
     add_neighbours(site);
     return json_make("{ss si so ss so so}", "kernel", name_of(site, kernel), "fusion", add_fusion(site, nodes), "layer",
                      layer < 0 ? json_null() : json_integer(layer), "stage",

@@ -20,8 +20,8 @@ static bool same_node(const Node *a, const Node *b) {
     const Attributes *x = &a->with, *y = &b->with;
     if (a->op != b->op || a->type != b->type || a->width != b->width || x->number != y->number ||
         x->offset != y->offset || x->head_dim != y->head_dim || x->groups != y->groups || x->taps != y->taps ||
-        x->window != y->window || x->centered != y->centered || x->by_position != y->by_position ||
-        !same_weight(x->weight, y->weight))
+        x->window != y->window || x->module != y->module || x->centered != y->centered ||
+        x->by_position != y->by_position || !same_weight(x->weight, y->weight))
         return false;
     FOR_EACH (input, a->inputs)
         if (input != node_input(b, input_index)) return false;

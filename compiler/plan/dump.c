@@ -19,7 +19,7 @@ static void dump_nodes(const Program *program, const Kernel *kernel, const char 
 }
 
 const char *kernel_kind_name(KernelKind kind) {
-    static const char *const names[] = {"rows", "product", "convolve", "attend", "scan", "prepare"};
+    static const char *const names[] = {"rows", "product", "convolve", "attend", "scan", "prepare", "shrink"};
     return names[kind];
 }
 

@@ -12,6 +12,7 @@ typedef struct Traits {
     bool ordered_epilogues; // a product shows a column's rows to its epilogue in order, so a convolution can join it
     int operand_bytes, cached_bytes;
     int context;
+    bool shrinks_apart; // adapters' first half needs a launch of its own
 } Traits;
 
 typedef enum KernelKind {
@@ -21,6 +22,7 @@ typedef enum KernelKind {
     KERNEL_ATTEND,
     KERNEL_SCAN,
     KERNEL_PREPARE, // reorders or rounds the input of a product that cannot stage its own
+    KERNEL_SHRINK,  // multiplies a product's input by each row's adapter's A
 } KernelKind;
 
 typedef struct Kernel {
@@ -35,8 +37,8 @@ typedef struct Kernel {
 
     // A feeder works on a product's input and leaves the result in its own workspace. It has the product's anchor, and
     // no nodes.
-    struct Kernel *fed;         // of a feeder: that product
-    struct Kernel *preparation; // of a product: its feeder, or NULL
+    struct Kernel *fed;                  // of a feeder: that product
+    struct Kernel *preparation, *shrink; // of a product: its feeders, or NULL
 
     uint64_t workspace_bytes; // set by the back end before memory is planned
     Address workspace;

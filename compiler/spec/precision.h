@@ -28,6 +28,7 @@ typedef struct Precision {
     Activations activations;
     Location activations_location;
     bool fp8_cache;
+    bool precise; // --precise
 } Precision;
 
 // The values of the flags. NULL is for one that was not given.

@@ -47,11 +47,11 @@ static void load_family(Arena *arena, Spec *spec, const EmbeddedFile *file) {
 
 // Users' files
 
-static const char *beside(const Loading *loading, const char *path) {
-    const char *home = getenv("HOME"), *slash = loading->path ? strrchr(loading->path, '/') : NULL;
-    if (home && text_starts_with(path, "~/")) return arena_format(loading->arena, "%s%s", home, path + 1);
-    if (*path == '/' || !slash) return path;
-    return arena_format(loading->arena, "%.*s/%s", (int)(slash - loading->path), loading->path, path);
+const char *spec_locate(Arena *arena, const char *spec_path, const char *path) {
+    const char *home = getenv("HOME"), *slash = spec_path ? strrchr(spec_path, '/') : NULL;
+    if (home && text_starts_with(path, "~/")) return arena_format(arena, "%s%s", home, path + 1);
+    if (*path == '/' || !slash || text_starts_with(path, "hf:")) return path;
+    return arena_format(arena, "%.*s/%s", (int)(slash - spec_path), spec_path, path);
 }
 
 // Without a byte-order mark, and with one kind of line end.
@@ -86,7 +86,7 @@ static void read_extends(Loading *loading, Yaml *key) {
     Arena *arena = loading->arena;
     const char *name = yaml_tree_text(key->value, "extends");
     if (strpbrk(name, "./")) {
-        load_path(arena, loading->spec, beside(loading, name), loading, key->value->location);
+        load_path(arena, loading->spec, spec_locate(arena, loading->path, name), loading, key->value->location);
         return;
     }
     StringList families = {0};
@@ -104,7 +104,7 @@ static void read_extends(Loading *loading, Yaml *key) {
 
 static void read_checkpoint(Loading *loading, Yaml *key) {
     const char *name = yaml_tree_text(key->value, "checkpoint");
-    loading->spec->checkpoint = text_starts_with(name, "hf:") ? name : beside(loading, name);
+    loading->spec->checkpoint = spec_locate(loading->arena, loading->path, name);
     loading->spec->checkpoint_location = key->value->location;
 }
 
@@ -146,6 +146,10 @@ static void read_activations(Loading *loading, Yaml *key) {
 
 static void read_kv_cache(Loading *loading, Yaml *key) {
     precision_read_kv_cache(loading->arena, &loading->spec->precision, key->value);
+}
+
+static void read_lora(Loading *loading, Yaml *key) {
+    lora_spec_read(loading->arena, &loading->spec->lora, key, loading->path);
 }
 
 static void read_architectures(Loading *loading, Yaml *key) {
@@ -231,6 +235,7 @@ static const struct {
     {"quant", read_quant},
     {"activations", read_activations},
     {"kv_cache", read_kv_cache},
+    {"lora", read_lora},
     {"architectures", read_architectures},
     {"model_type", read_model_type},
     {"defaults", read_defaults},

@@ -3,6 +3,7 @@
 
 #include <jansson.h>
 
+#include "compiler/spec/lora_spec.h"
 #include "compiler/spec/precision.h"
 #include "runtime/formats/dtype.h"
 
@@ -29,6 +30,7 @@ typedef struct Spec {
     int batch;        // 0 if not given
     DType narrow_f32; // the 16 bits that an F32 checkpoint gets; DTYPE_F32 if not given
     Precision precision;
+    LoraSpec lora;
     YamlList architectures, model_types;
     YamlList defaults;  // keys for what config.json leaves out; later ones win
     YamlList overrides; // keys that replace config.json's; later ones win
@@ -49,6 +51,9 @@ const Definition *spec_find(const Spec *spec, const char *name);
 
 // What `config` gives for a key of config.json, or NULL.
 const Yaml *spec_override(const Spec *spec, const char *key);
+
+// What the file at `spec_path`, which may be NULL, means by a path or an hf: name.
+const char *spec_locate(Arena *arena, const char *spec_path, const char *path);
 
 // Whether `ignore` covers a tensor's name.
 bool spec_ignores(const Spec *spec, const char *tensor);

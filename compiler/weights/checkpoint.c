@@ -119,9 +119,7 @@ void checkpoint_release(const Tensor *tensor) {
 // Tensors
 
 const char *shape_text(Arena *arena, Shape shape) {
-    Text text = text_new(arena);
-    for (int i = 0; i < shape.rank; i++) text_add(&text, "%s%" PRId64, i ? ", " : "", shape.sizes[i]);
-    return arena_format(arena, "[%s]", text.chars);
+    return arena_format(arena, "%s", shape_describe(shape).text);
 }
 
 static StoredTensor *find_exactly(const Checkpoint *checkpoint, const char *name) {
@@ -159,12 +157,25 @@ static StoredTensor *find_shared(const Checkpoint *checkpoint, StringList module
     return first;
 }
 
-static StoredTensor *find(const Checkpoint *checkpoint, const char *name) {
+// The modules that share a tensor, and its name within them. NULL if it is not shared.
+static const StringList *sharers_of(const Checkpoint *checkpoint, const char *name, const char **rest) {
     FOR_EACH (modules, checkpoint->shared)
         FOR_EACH (module, modules)
             if (text_starts_with(name, module) && name[strlen(module)] == '.')
-                return find_shared(checkpoint, modules, name + strlen(module));
-    return find_spelled(checkpoint, name);
+                return *rest = name + strlen(module), &checkpoint->shared.items[modules_index];
+    return NULL;
+}
+
+static StoredTensor *find(const Checkpoint *checkpoint, const char *name) {
+    const char *rest;
+    const StringList *modules = sharers_of(checkpoint, name, &rest);
+    return modules ? find_shared(checkpoint, *modules, rest) : find_spelled(checkpoint, name);
+}
+
+const char *checkpoint_first_name(const Checkpoint *checkpoint, const char *name) {
+    const char *rest;
+    const StringList *modules = sharers_of(checkpoint, name, &rest);
+    return modules ? arena_format(checkpoint->arena, "%s%s", modules->items[0], rest) : name;
 }
 
 void checkpoint_share(Checkpoint *checkpoint, StringList modules) {
@@ -220,7 +231,8 @@ float *checkpoint_floats(Checkpoint *checkpoint, Location location, const char *
     for (int i = 0; i < shape.rank; i++) count *= shape.sizes[i];
     if (count > MAX_SMALL_TENSOR) fatal_at(location, "tensor '%s' is too large for a vector", name);
     float *values = NEW_ARRAY(checkpoint->arena, float, count);
-    uint64_t key = XXH3_64bits(name, strlen(name));
+    const char *first_name = checkpoint_first_name(checkpoint, name);
+    uint64_t key = XXH3_64bits(first_name, strlen(first_name));
     for (int64_t i = 0; i < count; i++) {
         values[i] =
             tensor ? dtype_read(tensor->dtype, tensor->bytes, i) : typical + spread * (2 * random_fraction(key, i) - 1);

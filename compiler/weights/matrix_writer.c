@@ -6,8 +6,10 @@
 #include "compiler/base/progress.h"
 #include "compiler/weights/panel.h"
 #include "compiler/weights/published.h"
+#include "compiler/weights/quantize.h"
 #include "runtime/base/numbers.h"
 #include "runtime/cpu/team.h"
+#include "runtime/lora/change.h"
 
 enum { BATCH_BYTES = 8 << 20 }; // of panels that are filled before any is written
 
@@ -24,15 +26,16 @@ typedef struct Writer {
     size_t capacity_bytes;
     Damage *damages; // by panel of the batch
 
-    // For FP8 scales that span rows, by side of the band.
-    const Weight *measured[2];
-    float *block_largest[2];
+    const Weight *surveyed[2]; // by side of the band
+    Survey surveys[2];
+    void *room; // the first thread's
 } Writer;
 
-// Blocks
+// Surveys
 
 typedef struct Measuring {
     const Weight *weight;
+    Survey survey;
     int block_rows;
     float *largest; // [threads][blocks][groups], and then a row's for each thread
     int count;      // blocks times groups
@@ -43,9 +46,9 @@ static void measure_rows(Worker *worker, void *context) {
     const Weight *weight = measuring->weight;
     float *blocks = measuring->largest + worker->index * measuring->count;
     float *of_row = measuring->largest + worker->count * measuring->count + worker->index * weight->groups;
-    Share rows = worker_share(worker, weight->rows);
+    Share rows = worker_share(worker, panel_filled_rows(weight));
     for (int row = rows.begin; row < rows.end; row++) {
-        panel_find_largest(weight, row, of_row, worker->own);
+        quantize_find_largest(weight, panel_read_row(weight, measuring->survey, row, worker->own), of_row);
         float *block = blocks + row / measuring->block_rows * weight->groups;
         for (int group = 0; group < weight->groups; group++) block[group] = fmaxf(block[group], of_row[group]);
     }
@@ -55,13 +58,12 @@ static void measure_rows(Worker *worker, void *context) {
 }
 
 // The greatest magnitude in each block of a weight, or NULL if its rows can be quantized one by one.
-static float *measure_blocks(const Writer *writer, const Weight *weight) {
-    int block_rows = weight->quantization.block_rows ? weight->quantization.block_rows : weight->rows;
+static float *measure_blocks(const Writer *writer, const Weight *weight, Survey survey) {
+    int rows = panel_filled_rows(weight),
+        block_rows = weight->quantization.block_rows ? weight->quantization.block_rows : rows;
     if (weight->published || weight->layout.format != E4M3 || block_rows == 1) return NULL;
-    for (int side = 0; side < 2; side++)
-        if (writer->measured[side] == weight) return writer->block_largest[side];
-    int count = divide_up(weight->rows, block_rows) * weight->groups;
-    Measuring measuring = {weight, block_rows,
+    int count = divide_up(rows, block_rows) * weight->groups;
+    Measuring measuring = {weight, survey, block_rows,
                            calloc((size_t)writer->threads * (count + weight->groups), sizeof(float)), count};
     if (!measuring.largest) fatal("out of memory");
     team_run(writer->team, measure_rows, &measuring);
@@ -70,22 +72,47 @@ static float *measure_blocks(const Writer *writer, const Weight *weight) {
     return largest;
 }
 
+static const float *find_column_gains(const Writer *writer, const Weight *weight) {
+    const Change *change = weight->merged;
+    if (!change || !change_has_gains(change) || change->module->kind != MODULE_EMBEDDING) return NULL;
+    double *squares = NEW_ARRAY(writer->arena, double, weight->columns);
+    for (int row = 0; row < change->rows; row++) {
+        const float *values = panel_read_row(weight, (Survey){0}, row, writer->room);
+        for (int column = 0; column < weight->columns; column++)
+            squares[column] += (double)values[column] * values[column];
+    }
+    float *gains = NEW_ARRAY(writer->arena, float, weight->columns);
+    for (int column = 0; column < weight->columns; column++)
+        gains[column] = change_gain(change, column, squares[column]);
+    return gains;
+}
+
+// The parts of one projection follow each other, and share one.
+static Survey survey_of(const Writer *writer, const Weight *weight) {
+    for (int side = 0; side < 2; side++)
+        if (writer->surveyed[side] == weight) return writer->surveys[side];
+    Survey survey = {.column_gains = find_column_gains(writer, weight)};
+    survey.block_largest = measure_blocks(writer, weight, survey);
+    return survey;
+}
+
 // Panels
 
 static void fill_panels(Worker *worker, void *context) {
     const Writer *writer = context;
     size_t stride = panel_bytes(writer->band->weights[0]->layout);
     for (int i; (i = worker_next_task(worker)) < writer->count;)
-        writer->damages[i] = panel_fill(writer->band, writer->first + i, writer->block_largest,
-                                        writer->panels + i * stride, worker->own);
+        writer->damages[i] =
+            panel_fill(writer->band, writer->first + i, writer->surveys, writer->panels + i * stride, worker->own);
 }
 
 static void refuse_damage(const Writer *writer, Damage damage) {
     if (!damage.weight) return;
     if (writer->progress) progress_finish(writer->progress);
     bool transposed = damage.weight->order.transposed;
-    fatal("tensor '%s' holds %g at [%d, %d]; the checkpoint is damaged", damage.weight->tensor->name, damage.value,
-          transposed ? damage.column : damage.row, transposed ? damage.row : damage.column);
+    fatal("tensor '%s' holds %g at [%d, %d]%s", damage.weight->tensor->name, damage.value,
+          transposed ? damage.column : damage.row, transposed ? damage.row : damage.column,
+          damage.weight->merged ? " once the adapter is merged" : "; the checkpoint is damaged");
 }
 
 static void release(const Weight *weight) {
@@ -95,8 +122,8 @@ static void release(const Weight *weight) {
 
 static void write_band(Writer *writer, const Band *band, ByteSink *sink, void *context) {
     for (int side = 0; side < 2; side++) {
-        writer->block_largest[side] = measure_blocks(writer, band->weights[side]);
-        writer->measured[side] = band->weights[side];
+        writer->surveys[side] = survey_of(writer, band->weights[side]);
+        writer->surveyed[side] = band->weights[side];
     }
     size_t stride = panel_bytes(band->weights[0]->layout);
     int panels = segment_pairs(&band->segment) / PANEL_PAIRS;
@@ -132,8 +159,8 @@ void matrices_write(const Packing *packing, Arena *arena, ByteSink *sink, void *
     writer.panels = arena_alloc(arena, min_of(writer.capacity_bytes, packing->matrix_bytes));
     writer.damages = NEW_ARRAY(arena, Damage, rows / PANEL_ROWS);
     Error error;
-    writer.team = team_start(threads, NULL, arena_alloc(arena, threads * panel_room_bytes(columns)),
-                             panel_room_bytes(columns), &error);
+    writer.room = arena_alloc(arena, threads * panel_room_bytes(columns));
+    writer.team = team_start(threads, NULL, writer.room, panel_room_bytes(columns), &error);
     if (!writer.team) fatal("%s", error.message);
 
     if (writer.progress) progress_start(&progress, "quantizing", "the weights", 0, packing->matrix_bytes);

@@ -68,7 +68,8 @@ static const int32_t *inverse_order(Arena *arena, const Weight *weight) {
 static void add_weight(Arena *arena, Packing *packing, Node *node, bool f32_narrows_to_f16) {
     const Weight *weight = node->with.weight;
     bool linear = node->op == OP_LINEAR;
-    Segment tokens = {PAIRING_NONE, {node}, .width = weight->rows}; // as a head would be, so that a tied head finds it
+    Segment tokens = {
+        PAIRING_NONE, {node}, .width = weight->model_rows}; // as a head would be, so that a tied head finds it
     packing->matrix_of[node->id] =
         add_matrix(arena, packing, linear ? node->product->segments : (SegmentList){&tokens, 1, 1});
     if (weight->column_order)
@@ -82,15 +83,30 @@ static void add_weight(Arena *arena, Packing *packing, Node *node, bool f32_narr
         packing->half_dtype = DTYPE_BF16;
 }
 
+static void add_site(Arena *arena, Packing *packing, Node *node) {
+    bool adaptable = node->product ? product_shrunk_width(node->product) > 0
+                                   : node->with.weight && weight_is_adaptable(node->with.weight);
+    if (!adaptable && node->op != OP_VECTOR) return;
+    FOR_EACH (earlier, packing->sites) {
+        if (!node->product || earlier->product != node->product) continue;
+        packing->site_offsets[node->id] = packing->site_offsets[earlier->id];
+        return;
+    }
+    packing->site_offsets[node->id] = add_constant(arena, packing, NEW(arena, int, packing->sites.count), sizeof(int));
+    PUSH(arena, packing->sites, node);
+}
+
 Packing *packing_plan(const Graph *graph, bool f32_narrows_to_f16) {
     Arena *arena = graph->arena;
     Packing *packing =
         NEW(arena, Packing, .half_dtype = DTYPE_F16, .matrix_of = NEW_ARRAY(arena, const Matrix *, graph->nodes.count),
             .constant_offsets = NEW_ARRAY(arena, uint64_t, graph->nodes.count),
-            .order_offsets = NEW_ARRAY(arena, uint64_t, graph->nodes.count));
+            .order_offsets = NEW_ARRAY(arena, uint64_t, graph->nodes.count),
+            .site_offsets = NEW_ARRAY(arena, uint64_t, graph->nodes.count));
     FOR_EACH (node, graph->nodes) {
         if (node->with.weight) add_weight(arena, packing, node, f32_narrows_to_f16);
-        if (node->op == OP_CONSTANT)
+        add_site(arena, packing, node);
+        if (node->op == OP_CONSTANT || node->op == OP_VECTOR)
             packing->constant_offsets[node->id] = add_constant(
                 arena, packing, node->with.values, sizeof(float) * node->width * max_of(node->with.taps, 1));
     }

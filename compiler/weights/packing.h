@@ -34,6 +34,9 @@ typedef struct Packing {
     // `order` or, for an embedding, its inverse.
     uint64_t *constant_offsets, *order_offsets;
     uint64_t constant_bytes;
+
+    NodeList sites;         // what adapters may change: vectors, embeddings, and the first node of a product
+    uint64_t *site_offsets; // by node id: where among the constants its site's index lies
 } Packing;
 
 Packing *packing_plan(const Graph *graph, bool f32_narrows_to_f16);

@@ -5,6 +5,7 @@
 #include "compiler/weights/published.h"
 #include "compiler/weights/quantize.h"
 #include "runtime/base/numbers.h"
+#include "runtime/lora/change.h"
 
 // A thread's room: one row in each of its forms.
 typedef struct Room {
@@ -39,9 +40,9 @@ static const uint8_t *read_floats(const Weight *weight, size_t row, Room room) {
 }
 
 // The first column that is not finite, or -1. Its exponent, which lies in its upper 16 bits, is all ones.
-static int find_damaged_float(const Weight *weight, const uint8_t *values) {
-    int size = dtype_bytes(weight->dtype), exponent = weight->dtype == DTYPE_F16 ? 0x7c00 : 0x7f80;
-    for (int column = 0; column < weight->columns; column++) {
+static int find_damaged_float(DType dtype, const uint8_t *values, int columns) {
+    int size = dtype_bytes(dtype), exponent = dtype == DTYPE_F16 ? 0x7c00 : 0x7f80;
+    for (int column = 0; column < columns; column++) {
         uint16_t upper;
         memcpy(&upper, values + (column + 1) * size - sizeof upper, sizeof upper);
         if ((upper & exponent) == exponent) return column;
@@ -50,17 +51,29 @@ static int find_damaged_float(const Weight *weight, const uint8_t *values) {
 }
 
 static void pack_floats(const Weight *weight, const uint8_t *values, int panel_row, uint8_t *panel) {
-    size_t size = (size_t)weight->columns * dtype_bytes(weight->dtype), done = 0;
-    if (weight->dtype != DTYPE_F16) // four bytes at a time: one float32, or two bf16
+    size_t size = (size_t)weight->columns * format_bytes(weight->layout.format), done = 0;
+    if (weight->layout.format != F16) // four bytes at a time: one float32, or two bf16
         for (; done + 4 <= size; done += 4) memcpy(panel + done * PANEL_ROWS + panel_row * 4, values + done, 4);
-    for (int lane = weight->dtype == DTYPE_F16 ? 2 : 4; done < size; done += 2)
+    for (int lane = weight->layout.format == F16 ? 2 : 4; done < size; done += 2)
         memcpy(panel + done * PANEL_ROWS + panel_row * lane, values + done, 2);
 }
 
-void panel_find_largest(const Weight *weight, int row, float *largest, void *room) {
+int panel_filled_rows(const Weight *weight) {
+    return weight->merged ? weight->merged->rows : weight->rows;
+}
+
+const float *panel_read_row(const Weight *weight, Survey survey, int row, void *room) {
     Room parts = divide_room(room, weight->columns);
-    dtype_read_many(weight->dtype, read_floats(weight, row, parts), weight->columns, parts.floats);
-    quantize_find_largest(weight, parts.floats, largest);
+    const Change *change = weight->merged;
+    if (!change || !change_replace_row(change, row, parts.floats))
+        dtype_read_many(weight->dtype, read_floats(weight, row, parts), weight->columns, parts.floats);
+    if (!change) return parts.floats;
+    change_add_low_rank(change, row, parts.floats);
+    bool by_row = change_has_gains(change) && change->module->kind == MODULE_LINEAR;
+    float gain = by_row ? change_gain(change, row, squared_length(parts.floats, weight->columns)) : 1;
+    for (int column = 0; column < weight->columns; column++)
+        parts.floats[column] *= survey.column_gains ? survey.column_gains[column] : gain;
+    return parts.floats;
 }
 
 // Codes
@@ -93,8 +106,8 @@ static void pack_codes(const Weight *weight, CodeRow row, int panel_row, uint8_t
     }
 }
 
-static Damage fill_row(const Weight *weight, int row, const float *block_largest, int panel_row, uint8_t *panel,
-                       Room room) {
+static Damage fill_row(const Weight *weight, Survey survey, int row, int panel_row, uint8_t *panel, void *memory) {
+    Room room = divide_room(memory, weight->columns);
     if (weight->published) {
         published_read_row(weight, row, room.row);
         for (int column = 0; weight->layout.format == E4M3 && column < weight->columns; column++)
@@ -102,39 +115,37 @@ static Damage fill_row(const Weight *weight, int row, const float *block_largest
         pack_codes(weight, room.row, panel_row, panel);
         return (Damage){0};
     }
-    const uint8_t *values = read_floats(weight, row, room);
-    int column = find_damaged_float(weight, values), block_rows = weight->quantization.block_rows;
-    if (column >= 0) return (Damage){weight, row, column, dtype_read(weight->dtype, values, column)};
-    if (!format_is_quantized(weight->layout.format)) {
+    bool quantizes = format_is_quantized(weight->layout.format);
+    DType dtype = quantizes ? DTYPE_F32 : (DType)weight->layout.format;
+    const void *values = quantizes || weight->merged ? (const void *)panel_read_row(weight, survey, row, memory)
+                                                     : read_floats(weight, row, room);
+    if (!quantizes && weight->merged)
+        dtype_write_many(dtype, values, weight->columns, room.gathered), values = room.gathered;
+    int column = find_damaged_float(dtype, values, weight->columns), block_rows = weight->quantization.block_rows;
+    if (column >= 0) return (Damage){weight, row, column, dtype_read(dtype, values, column)};
+    if (!quantizes) {
         pack_floats(weight, values, panel_row, panel);
         return (Damage){0};
     }
-    dtype_read_many(weight->dtype, values, weight->columns, room.floats);
-    if (block_largest) block_largest += (block_rows ? row / block_rows : 0) * weight->groups;
-    else if (weight->layout.format == E4M3) quantize_find_largest(weight, room.floats, room.largest);
-    quantize_row(weight, room.floats, block_largest ? block_largest : room.largest, room.row);
+    const float *largest = room.largest;
+    if (survey.block_largest) largest = survey.block_largest + (block_rows ? row / block_rows : 0) * weight->groups;
+    else if (weight->layout.format == E4M3) quantize_find_largest(weight, values, room.largest);
+    quantize_row(weight, values, largest, room.row);
     pack_codes(weight, room.row, panel_row, panel);
     return (Damage){0};
 }
 
-// Which of its weight's rows one side of a pair is, counted from the band's first; past its width if it is padding.
-static int source_row(const Segment *segment, int pair, int side) {
-    switch (segment->pairing) {
-    case PAIRING_ZIP: return pair;
-    case PAIRING_ROTARY: return rotary_column(pair, side, segment->head_dim, segment->turned);
-    default: return paired_row(pair, side);
-    }
-}
-
-Damage panel_fill(const Band *band, int index, float *const block_largest[2], uint8_t *panel, void *room) {
+Damage panel_fill(const Band *band, int index, const Survey surveys[2], uint8_t *panel, void *room) {
+    const Segment *segment = &band->segment;
     memset(panel, 0, panel_bytes(band->weights[0]->layout));
     Damage damage = {0};
     for (int i = 0; i < PANEL_ROWS && !damage.weight; i++) {
-        int side = i / PANEL_PAIRS, row = source_row(&band->segment, index * PANEL_PAIRS + i % PANEL_PAIRS, side);
+        int side = i / PANEL_PAIRS, pair = index * PANEL_PAIRS + i % PANEL_PAIRS;
+        int column = paired_column(segment->pairing, pair, side, segment->head_dim, segment->turned),
+            row = band->first_rows[side] + column;
         const Weight *weight = band->weights[side];
-        if (row < band->segment.width)
-            damage = fill_row(weight, weight_stored_row(weight, band->first_rows[side] + row), block_largest[side], i,
-                              panel, divide_room(room, weight->columns));
+        if (column < segment->width && row < panel_filled_rows(weight))
+            damage = fill_row(weight, surveys[side], stored_row(weight->order, weight->rows, row), i, panel, room);
     }
     return damage;
 }

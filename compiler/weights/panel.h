@@ -13,9 +13,17 @@ typedef struct Damage {
 // The bytes that a thread needs, beside the panel, for rows of so many columns.
 size_t panel_room_bytes(int columns);
 
-// The greatest magnitude in each group of a stored row of floats.
-void panel_find_largest(const Weight *weight, int row, float *largest, void *room);
+// What the packing of a weight's rows needs to know of all of them. Either may be NULL.
+typedef struct Survey {
+    const float *block_largest; // where FP8 scales span rows: the greatest magnitudes, as [blocks][groups]
+    const float *column_gains;  // of an embedding with DoRA merged into it
+} Survey;
 
-// Panel `index` of a band. Where FP8 scales span rows, `block_largest` has each side's greatest magnitudes as
-// [blocks][groups].
-Damage panel_fill(const Band *band, int index, float *const block_largest[2], uint8_t *panel, void *room);
+// The rows that have values; the model may have more.
+int panel_filled_rows(const Weight *weight);
+
+// A stored row of floats, widened into `room` and with any adapter merged.
+const float *panel_read_row(const Weight *weight, Survey survey, int row, void *room);
+
+// Panel `index` of a band, with a survey for each side.
+Damage panel_fill(const Band *band, int index, const Survey surveys[2], uint8_t *panel, void *room);

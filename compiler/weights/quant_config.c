@@ -107,21 +107,6 @@ static void get_block(Section section, const char *key, Quantization *quantizati
 
 // Patterns
 
-// As Python's re.match does. False, with a message, if the expression is not one.
-static bool match_regex(const char *regex, const char *module, bool *matches, Error *error) {
-    Pattern *pattern = pattern_compile((ByteView){(const uint8_t *)regex, strlen(regex)}, error);
-    if (!pattern) return false;
-    Matcher matcher;
-    Match match;
-    bool ok = matcher_init(&matcher, error);
-    *matches = ok && matcher_find(&matcher, pattern, (ByteView){(const uint8_t *)module, strlen(module)}, 0, &match) &&
-               match.start == 0;
-    ok = ok && matcher_check(&matcher, error);
-    matcher_free(&matcher);
-    pattern_free(pattern);
-    return ok;
-}
-
 static bool rule_matches(const QuantConfig *config, const SchemeRule *rule, const char *module, WeightUse use) {
     bool matches = false;
     Error error;
@@ -129,7 +114,7 @@ static bool rule_matches(const QuantConfig *config, const SchemeRule *rule, cons
     case MATCH_NAME: return text_equal(rule->text, module);
     case MATCH_CLASS: return text_equal(rule->text, use >= USE_TOKENS ? "Embedding" : "Linear");
     case MATCH_REGEX:
-        if (!match_regex(rule->text, module, &matches, &error))
+        if (!pattern_matches_start(rule->text, module, &matches, &error))
             fatal("%s: %s has the pattern '%s': %s", config->path, rule->scheme.key, rule->text, error.message);
         return matches;
     default: return true;

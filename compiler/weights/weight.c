@@ -54,13 +54,6 @@ void weight_lay_out(Arena *arena, Weight *weight, Format scale_format, bool zero
     if (group_of || weight->layout.group % CHUNK_COLUMNS) sort_groups(arena, weight, group_of);
 }
 
-int weight_stored_row(const Weight *weight, int row) {
-    StoredOrder order = weight->order;
-    if (!order.parts) return row;
-    int part = row / (weight->rows / order.parts), within = row % (weight->rows / order.parts);
-    return (within / order.run * order.parts + part) * order.run + within % order.run;
-}
-
 static bool same_layout(Layout a, Layout b) {
     return a.format == b.format && a.columns == b.columns && a.group == b.group && a.scale_format == b.scale_format &&
            a.zeros == b.zeros;
@@ -81,5 +74,6 @@ bool weight_can_merge(const Weight *a, const Weight *b) {
 }
 
 const char *weight_format_name(Arena *arena, const Weight *weight) {
-    return weight->layout.group ? quantization_name(arena, weight->quantization) : dtype_name(weight->dtype);
+    return weight->layout.group ? quantization_name(arena, weight->quantization)
+                                : dtype_name((DType)weight->layout.format);
 }

@@ -4,11 +4,12 @@
 #include "compiler/weights/checkpoint.h"
 #include "templates/layout.h"
 
-// How a checkpoint stores a matrix, if not plainly as [rows][columns].
-typedef struct StoredOrder {
-    bool transposed; // of floats; codes lie as their method says
-    int parts, run;  // the rows are `parts` equal parts, which take turns `run` rows at a time; 0 if they are not
-} StoredOrder;
+// What adapters may do to a matrix when the model runs.
+typedef struct Reach {
+    int module;   // its index in the plan
+    int max_rank; // 0 if it takes no low-rank update
+    bool saved;   // its rows can be replaced
+} Reach;
 
 // [rows][columns], as a linear layer or an embedding uses it.
 typedef struct Weight {
@@ -27,7 +28,16 @@ typedef struct Weight {
     const int32_t *group_order;  // the row's scale for each header, or -1 for padding; NULL if they are in order
     Rounding rounding;
     float input_scale; // under ROUND_STATIC
+
+    bool by_token;               // it has a row for each token
+    int model_rows;              // more or fewer than `rows` if adapters change the vocabulary
+    const struct Change *merged; // what an adapter does to it at build time, or NULL
+    Reach reach;
 } Weight;
+
+static inline bool weight_is_adaptable(const Weight *weight) {
+    return weight->reach.max_rank || weight->reach.saved;
+}
 
 // One row of codes before packing.
 typedef struct CodeRow {
@@ -38,9 +48,6 @@ typedef struct CodeRow {
 
 // Sets the layout from the quantization. `group_of` has each column's group, or is NULL for groups in order.
 void weight_lay_out(Arena *arena, Weight *weight, Format scale_format, bool zeros, const int32_t *group_of);
-
-// Where the checkpoint has one of the weight's rows, or that row's bias.
-int weight_stored_row(const Weight *weight, int row);
 
 // Whether two weights are the same rows of the same tensor, packed alike.
 bool weight_same_rows(const Weight *a, const Weight *b);

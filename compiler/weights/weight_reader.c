@@ -1,7 +1,5 @@
 #include "compiler/weights/weight_reader.h"
 
-#include <fnmatch.h>
-
 #include "compiler/base/text.h"
 #include "compiler/weights/published.h"
 
@@ -45,25 +43,19 @@ WeightReader *weight_reader_new(Checkpoint *checkpoint) {
 
 // The spec's rules
 
-// A shell pattern for the whole path, or for its end from after a dot.
-static bool matches(const char *pattern, const char *module) {
-    const char *dot = strchr(module, '.');
-    return fnmatch(pattern, module, 0) == 0 || (dot && matches(pattern, dot + 1));
-}
-
 static const QuantRule *rule_for(const Precision *precision, WeightRequest request) {
     static const QuantRule none;
     FOR_EACH (kept, precision->kept)
-        if (matches(kept.pattern, request.module)) return &none;
+        if (text_matches_path(kept.pattern, request.module)) return &none;
     if (request.use != USE_LAYER) return request.use == USE_POSITIONS ? &none : &precision->head;
     FOR_EACH (rule, precision->rules)
-        if (matches(rule.pattern, request.module)) return &precision->rules.items[rule_index];
+        if (text_matches_path(rule.pattern, request.module)) return &precision->rules.items[rule_index];
     return &precision->layers;
 }
 
 static bool matches_any(const char *pattern, StringList modules) {
     FOR_EACH (module, modules)
-        if (matches(pattern, module)) return true;
+        if (text_matches_path(pattern, module)) return true;
     return false;
 }
 
@@ -157,15 +149,18 @@ static const Scheme *synthetic_scheme(WeightReader *reader, WeightRequest reques
     return scheme;
 }
 
-const Weight *weight_reader_open(WeightReader *reader, WeightRequest request) {
+Weight *weight_reader_open(WeightReader *reader, WeightRequest request) {
     Arena *arena = reader->arena;
     Weight *weight = NEW(arena, Weight, request.module, .rows = request.rows, request.columns, request.order);
+    weight->model_rows = request.rows;
+    weight->by_token = request.use == USE_TOKENS || request.use == USE_HEAD;
     if (request.use == USE_LAYER) PUSH(arena, reader->layers, request.module);
     else PUSH(arena, reader->others, request.module);
     const Scheme *scheme = NULL;
     if (reader->checkpoint->synthetic) {
-        weight->storage =
+        const char *first =
             request.tied_to && strcmp(request.tied_to, request.module) < 0 ? request.tied_to : request.module;
+        weight->storage = checkpoint_first_name(reader->checkpoint, arena_format(arena, "%s.weight", first));
         weight->dtype = configured_dtype(reader->checkpoint);
         scheme = synthetic_scheme(reader, request);
     } else {

@@ -16,7 +16,7 @@ typedef struct WeightRequest {
 } WeightRequest;
 
 WeightReader *weight_reader_new(Checkpoint *checkpoint);
-const Weight *weight_reader_open(WeightReader *reader, WeightRequest request);
+Weight *weight_reader_open(WeightReader *reader, WeightRequest request);
 
 // Refuses what the spec or the configuration asks for if it came to nothing.
 void weight_reader_finish(const WeightReader *reader);

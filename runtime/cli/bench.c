@@ -11,6 +11,8 @@
 #include "templates/random.h"
 
 typedef struct Bench {
+    Model *model;
+    const Options *options;
     Session *session;
     int batch;
     const int32_t *tokens; // random, as many as a sequence can get
@@ -40,7 +42,10 @@ typedef bool Phase(const Bench *bench, int first, int count, Error *error);
 // `times` may be NULL.
 static bool time_phase(const Bench *bench, Phase *phase, int depth, int count, KernelTime *times, double *seconds,
                        Error *error) {
-    for (int i = 0; i < bench->batch; i++) session_start(bench->session);
+    for (int i = 0; i < bench->batch; i++) {
+        if (!cli_load_adapter(bench->model, cli_adapter(bench->options, i), error)) return false;
+        session_start(bench->session, cli_adapter(bench->options, i));
+    }
     bool ok = (!count || prefill(bench, 0, depth, error)) && (!times || session_profile(bench->session, times, error));
     double start = clock_seconds();
     ok = ok && phase(bench, depth, count, error);
@@ -106,9 +111,11 @@ bool command_bench(Model *model, const Options *options, Error *error) {
                     model->plan->context);
     int32_t *tokens = malloc(length * sizeof *tokens);
     if (!tokens) return FAIL(error, "out of memory");
-    for (int i = 0; i < length; i++) tokens[i] = random_bits(0, i) % model->plan->vocabulary;
-    int batch = max_of(options->batch, 1);
-    Bench bench = {cli_open_session(model, options, (SessionLimits){batch, length, batch}, error), batch, tokens};
+    int batch = max_of(options->batch, 1), vocabulary = model->plan->vocabulary;
+    for (int i = 0; i < batch; i++) vocabulary = min_of(vocabulary, model_vocabulary(model, cli_adapter(options, i)));
+    for (int i = 0; i < length; i++) tokens[i] = random_bits(0, i) % vocabulary;
+    Bench bench = {model, options, cli_open_session(model, options, (SessionLimits){batch, length, batch}, error),
+                   batch, tokens};
     Profile profile = {0};
     bool ok = bench.session && (!options->profile || profile_open(&profile, model, error)) &&
               run_bench(&bench, model, options, &profile, error);

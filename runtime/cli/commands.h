@@ -10,6 +10,8 @@ typedef struct Options {
     Words words;         // what is neither a flag nor the command
     DeviceChoice device;
     bool json;
+    Words adapter_names;
+    Adapter **adapters; // for each of those, or one NULL
 
     int max_tokens; // run
     Sampling sampling;
@@ -33,15 +35,24 @@ bool command_perplexity(Model *model, const Options *options, Error *error);
 bool command_bench(Model *model, const Options *options, Error *error);
 bool command_info(Model *model, const Options *options, Error *error);
 
-// Loads the model on the device that the options choose, says which and why, and opens a session.
+// Loads the model on the device that the options choose, says which and why, loads the first sequence's adapter, and
+// opens a session.
 Session *cli_open_session(Model *model, const Options *options, SessionLimits limits, Error *error);
+
+// adapters.c. The adapter of a command's sequence number `sequence` is NULL for the base model. Loading one makes room
+// by unloading another that is idle.
+bool cli_open_adapters(const Model *model, Options *options, Error *error);
+void cli_close_adapters(Model *model, Options *options);
+Adapter *cli_adapter(const Options *options, int sequence);
+bool cli_has_room(const Model *model, const Adapter *adapter);
+bool cli_load_adapter(Model *model, Adapter *adapter, Error *error);
 
 // All of a stream, with a zero byte after it. The caller frees it.
 char *cli_read_all(FILE *stream, const char *name, size_t *size, Error *error);
 
-bool cli_require_tokenizer(const Model *model, Error *error);
+bool cli_require_tokenizer(const Tokenizer *tokenizer, Error *error);
 
 // The tokens of some text, with the special ones that the tokenizer adds.
-bool cli_tokenize(const Model *model, const char *text, size_t size, TokenList *tokens, Error *error);
+bool cli_tokenize(const Tokenizer *tokenizer, const char *text, size_t size, TokenList *tokens, Error *error);
 
 void cli_print_json_string(const char *text);

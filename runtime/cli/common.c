@@ -13,7 +13,7 @@ Session *cli_open_session(Model *model, const Options *options, SessionLimits li
                                                              : "the first GPU";
     fprintf(stderr, "%s: running on %s, %s%s\n", options->program, model->device_name, reason,
             model->why_no_gpu.message);
-    return session_open(model, limits, error);
+    return cli_load_adapter(model, cli_adapter(options, 0), error) ? session_open(model, limits, error) : NULL;
 }
 
 char *cli_read_all(FILE *stream, const char *name, size_t *size, Error *error) {
@@ -33,14 +33,14 @@ char *cli_read_all(FILE *stream, const char *name, size_t *size, Error *error) {
     return NULL;
 }
 
-bool cli_require_tokenizer(const Model *model, Error *error) {
-    if (model->tokenizer) return true;
+bool cli_require_tokenizer(const Tokenizer *tokenizer, Error *error) {
+    if (tokenizer) return true;
     return FAIL(error, "this executable has no tokenizer, since its checkpoint had no tokenizer.json; "
                        "'logits' and 'bench' work without one");
 }
 
-bool cli_tokenize(const Model *model, const char *text, size_t size, TokenList *tokens, Error *error) {
-    return cli_require_tokenizer(model, error) && tokenizer_encode(model->tokenizer, text, size, true, tokens, error);
+bool cli_tokenize(const Tokenizer *tokenizer, const char *text, size_t size, TokenList *tokens, Error *error) {
+    return cli_require_tokenizer(tokenizer, error) && tokenizer_encode(tokenizer, text, size, true, tokens, error);
 }
 
 void cli_print_json_string(const char *text) {

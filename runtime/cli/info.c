@@ -17,11 +17,15 @@ static void begin_fact(Report *report, const char *key) {
     report->facts++;
 }
 
-static void add_text(Report *report, const char *key, const char *text) {
-    begin_fact(report, key);
+static void print_text(const Report *report, const char *text) {
     if (report->json) cli_print_json_string(text);
     else
         for (const char *c = text; *c; c++) putchar(iscntrl((unsigned char)*c) ? '?' : *c); // a name may be any bytes
+}
+
+static void add_text(Report *report, const char *key, const char *text) {
+    begin_fact(report, key);
+    print_text(report, text);
 }
 
 static void add_number(Report *report, const char *key, uint64_t number) {
@@ -40,6 +44,35 @@ static void add_targets(Report *report, const CudaPlan *cuda) {
     for (int i = 0; cuda && i < cuda->target_count; i++)
         printf(report->json ? ", \"%s\"" : ", %s", cuda->targets[i].name);
     if (report->json) putchar(']');
+}
+
+static void add_item(Report *report, int index, const char *text) {
+    if (index) fputs(", ", stdout);
+    print_text(report, text);
+}
+
+// The built-in adapters, then the folders that --adapter names, which have been found to fit.
+static void add_adapters(Report *report, const LoraPlan *lora, const Options *options) {
+    begin_fact(report, "adapters");
+    if (report->json) putchar('[');
+    int count = 0;
+    for (; lora && count < lora->built_in_count; count++) add_item(report, count, lora->built_ins[count]);
+    for (int i = 0; lora && i < options->adapter_names.count; i++) {
+        bool listed = !options->adapters[i];
+        for (int j = 0; j < i; j++) listed |= options->adapters[j] == options->adapters[i];
+        for (int j = 0; j < lora->built_in_count; j++)
+            listed |= strcmp(lora->built_ins[j], options->adapter_names.items[i]) == 0;
+        if (!listed) add_item(report, count++, options->adapter_names.items[i]);
+    }
+    fputs(report->json ? "]" : count ? "" : NO_ADAPTER, stdout);
+    if (!lora) return;
+    begin_fact(report, "adapter_targets");
+    if (report->json) putchar('[');
+    for (int i = 0; lora->targets[i]; i++) add_item(report, i, lora->targets[i]);
+    if (report->json) putchar(']');
+    add_number(report, "adapter_max_rank", lora->max_rank);
+    add_number(report, "adapter_slots", lora->slots);
+    add_number(report, "adapter_added_tokens", lora->added_tokens);
 }
 
 static void add_device(Report *report, const char *device, const DevicePlan *plan) {
@@ -81,6 +114,7 @@ bool command_info(Model *model, const Options *options, Error *error) {
     add_number(&report, "weight_bytes", plan->matrix_bytes + image_find(&model->image, SECTION_CONSTANTS).size);
     add_number(&report, "file_bytes", model->image.file.size);
     add_targets(&report, plan->cuda);
+    add_adapters(&report, plan->lora, options);
     add_device(&report, "cpu", &plan->cpu.device);
     if (plan->cuda) add_device(&report, "cuda", &plan->cuda->device);
     puts(report.json ? "\n}" : "");

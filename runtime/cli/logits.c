@@ -13,15 +13,18 @@
 typedef struct Job {
     int32_t *tokens;
     int count, done;
+    Adapter *adapter;
+    int vocabulary;
     int sequence; // while its file is open
     StagedFile file;
 } Job;
 
 typedef struct Batch {
     const Options *options;
-    int vocabulary;
+    Model *model;
     Job *jobs;
     int count, started, finished;
+    int sequences; // at once
     Session *session;
     float *logits;
 } Batch;
@@ -36,8 +39,8 @@ static bool parse_tokens(Job *job, const char *text, size_t size, const ModelPla
         long long id = strtoll(text, &end, 10);
         int length = strcspn(text, SPACES), shown = min_of(length, 40);
         if (end != text + length) return FAIL(error, "'%.*s' is not a token id", shown, text);
-        if (id < 0 || id >= plan->vocabulary)
-            return FAIL(error, "token id %.*s is out of range: the vocabulary has %d", shown, text, plan->vocabulary);
+        if (id < 0 || id >= job->vocabulary)
+            return FAIL(error, "token id %.*s is out of range: the vocabulary has %d", shown, text, job->vocabulary);
         job->tokens[job->count++] = (int32_t)id;
         text = end;
     }
@@ -71,9 +74,10 @@ static bool open_npy(StagedFile *file, const char *path, int rows, int columns, 
 static bool admit(Batch *batch, Error *error) {
     for (; batch->started < batch->count; batch->started++) {
         Job *job = &batch->jobs[batch->started];
-        job->sequence = session_start(batch->session);
-        if (job->sequence < 0) break;
-        if (!open_npy(&job->file, batch->options->output_files.items[batch->started], job->count, batch->vocabulary,
+        if (batch->started - batch->finished == batch->sequences || !cli_has_room(batch->model, job->adapter)) break;
+        if (!cli_load_adapter(batch->model, job->adapter, error)) return false;
+        job->sequence = session_start(batch->session, job->adapter);
+        if (!open_npy(&job->file, batch->options->output_files.items[batch->started], job->count, job->vocabulary,
                       error))
             return false;
     }
@@ -99,9 +103,8 @@ static bool advance(Batch *batch, Error *error) {
         if (!session_token(batch->session, row, &(int32_t){0}, error)) return false; // its logits are not finite
     const float *logits = batch->logits;
     for (int i = 0; i < count; i++) {
-        size_t values = (size_t)feeds[i].count * batch->vocabulary;
-        if (!staged_file_write(&fed[i]->file, logits, values * sizeof *logits, error)) return false;
-        logits += values;
+        for (int row = 0; row < feeds[i].count; row++, logits += batch->model->plan->logits_width)
+            if (!staged_file_write(&fed[i]->file, logits, fed[i]->vocabulary * sizeof *logits, error)) return false;
         fed[i]->done += feeds[i].count;
         if (fed[i]->done < fed[i]->count) continue;
         session_end(batch->session, fed[i]->sequence);
@@ -114,14 +117,17 @@ static bool advance(Batch *batch, Error *error) {
 static bool run_batch(Batch *batch, Model *model, Error *error) {
     const Options *options = batch->options;
     SessionLimits limits = {.sequences = min_of(batch->count, options->batch ? options->batch : STEP_ROWS)};
+    batch->sequences = limits.sequences;
     for (int i = 0; i < batch->count; i++) {
+        batch->jobs[i].adapter = cli_adapter(options, i);
+        batch->jobs[i].vocabulary = model_vocabulary(model, batch->jobs[i].adapter);
         if (!read_tokens(&batch->jobs[i], options->token_files.items[i], model->plan, error)) return false;
         limits.tokens = max_of(limits.tokens, batch->jobs[i].count);
         limits.outputs = min_of(STEP_ROWS, limits.outputs + batch->jobs[i].count);
     }
     batch->session = cli_open_session(model, options, limits, error);
     if (!batch->session) return false;
-    batch->logits = malloc(sizeof(float) * max_of(limits.outputs, 1) * batch->vocabulary);
+    batch->logits = malloc(sizeof(float) * max_of(limits.outputs, 1) * model->plan->logits_width);
     if (!batch->logits) return FAIL(error, "out of memory");
     while (batch->finished < batch->count)
         if (!admit(batch, error) || !advance(batch, error)) return false;
@@ -130,7 +136,7 @@ static bool run_batch(Batch *batch, Model *model, Error *error) {
 
 bool command_logits(Model *model, const Options *options, Error *error) {
     int count = options->token_files.count;
-    Batch batch = {options, model->plan->vocabulary, calloc(count, sizeof(Job)), .count = count};
+    Batch batch = {options, model, calloc(count, sizeof(Job)), .count = count};
     if (!batch.jobs) return FAIL(error, "out of memory");
     bool ok = run_batch(&batch, model, error);
     for (int i = 0; i < count; i++) {

@@ -64,6 +64,8 @@ static void list_flags(CommandLine *line, int mask, Flag flags[MAX_FLAGS]) {
         {PERPLEXITY, {"--window", NULL, "N", "tokens in each sequence (default: 512, or the context if less)",
                       .integer = &o->window, .least = 2, .most = INT_MAX}},
         {BENCH | INFO | PERPLEXITY, {"--json", .help = "print JSON", .on = &o->json}},
+        {ALL, {"--adapter", NULL, "NAME|DIR", "a built-in adapter, a PEFT folder, or none; sequences take several in turn",
+               .texts = &o->adapter_names}},
         {ALL, {"--device", NULL, "D", "auto (the default), cpu, cuda or cuda:N", .text = &line->device}},
         {ALL, {"--threads", NULL, "N", "on the CPU (default: one for each core)",
                .integer = &o->device.threads, .least = 1, .most = 1024}},
@@ -99,7 +101,7 @@ static bool parse_device(const char *name, DeviceChoice *choice, Error *error) {
 }
 
 static void forget_words(Options *options) {
-    options->words.count = options->token_files.count = options->output_files.count = 0;
+    options->words.count = options->token_files.count = options->output_files.count = options->adapter_names.count = 0;
 }
 
 static bool check_files(const Options *options, Error *error) {
@@ -145,6 +147,14 @@ static bool parse(CommandLine *line, int count, char **words, bool *named, Error
     if (!(line->command->bit & (RUN | PERPLEXITY)) && options->words.count)
         return FAIL(error, "%s does not take '%s'", line->command->name, options->words.items[0]);
     if (line->command->bit == LOGITS && !check_files(options, error)) return false;
+    int adapters = options->adapter_names.count, bit = line->command->bit;
+    int sequences = bit == LOGITS  ? options->token_files.count
+                    : bit == BENCH ? max_of(options->batch, 1)
+                    : bit == INFO  ? adapters
+                                   : 1;
+    if (adapters > sequences)
+        return FAIL(error, "there are %d adapters for %d sequence%s; a sequence has one", adapters, sequences,
+                    sequences == 1 ? "" : "s");
     return parse_device(line->device, &options->device, error);
 }
 
@@ -158,8 +168,10 @@ static int run(CommandLine *line, int count, char **words) {
     }
     Model model = {0};
     if (line->help) print_help(line, named);
-    bool ok = line->help || (model_open(&model, &model_plan, "/proc/self/exe", &error) &&
-                             line->command->run(&model, &line->options, &error));
+    bool ok = line->help ||
+              (model_open(&model, &model_plan, "/proc/self/exe", &error) &&
+               cli_open_adapters(&model, &line->options, &error) && line->command->run(&model, &line->options, &error));
+    cli_close_adapters(&model, &line->options);
     model_close(&model);
     if (ok && (fflush(stdout) != 0 || ferror(stdout)))
         ok = FAIL(&error, "cannot write the output: %s", strerror(errno));
@@ -169,13 +181,14 @@ static int run(CommandLine *line, int count, char **words) {
 
 int main(int argc, char **argv) {
     signal(SIGXFSZ, SIG_IGN); // so that a write past the limit fails and is reported
-    const char **room = calloc(3 * argc + 1, sizeof *room);
+    const char **room = calloc(4 * argc + 1, sizeof *room);
     if (!room) return 1;
     CommandLine line = {
         .options = {.program = program_invocation_short_name,
                     .words.items = room,
                     .token_files.items = room + argc,
                     .output_files.items = room + 2 * argc,
+                    .adapter_names.items = room + 3 * argc,
                     .max_tokens = 256,
                     .sampling.top_p = 1,
                     .prefill = INT_MAX,

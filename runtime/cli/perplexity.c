@@ -21,7 +21,8 @@ typedef struct Moments {
 
 typedef struct Scorer {
     const Options *options;
-    int vocabulary;
+    Adapter *adapter;
+    int vocabulary, logits_width;
     TokenReader reader;
     int32_t *tokens;          // the window
     int window, added, count; // its capacity, the tokens before the text's, and all that it holds
@@ -72,7 +73,7 @@ static bool count_tokens(Scorer *scorer, Error *error) {
 
 // Each row's logits score the token after it, so the last token is not fed.
 static bool score_window(Scorer *scorer, Error *error) {
-    int sequence = session_start(scorer->session);
+    int sequence = session_start(scorer->session, scorer->adapter);
     for (int first = 0, fed = scorer->count - 1; first < fed; first += STEP_ROWS) {
         int rows = min_of(STEP_ROWS, fed - first);
         Feed feed = {sequence, scorer->tokens + first, rows, .outputs = rows};
@@ -81,7 +82,7 @@ static bool score_window(Scorer *scorer, Error *error) {
             return false;
         for (int row = max_of(0, scorer->added - 1 - first); row < rows; row++) {
             if (!session_token(scorer->session, row, &(int32_t){0}, error)) return false; // its logits are not finite
-            const float *logits = scorer->logits + (size_t)row * scorer->vocabulary;
+            const float *logits = scorer->logits + (size_t)row * scorer->logits_width;
             add_loss(&scorer->losses, loss_of(feed.tokens[row + 1], logits, scorer->vocabulary));
         }
     }
@@ -114,7 +115,7 @@ static bool score_text(Scorer *scorer, Model *model, Error *error) {
     SessionLimits limits = {1, fed, min_of(fed, STEP_ROWS)};
     scorer->session = cli_open_session(model, scorer->options, limits, error);
     if (!scorer->session) return false;
-    scorer->logits = malloc(sizeof(float) * limits.outputs * scorer->vocabulary);
+    scorer->logits = malloc(sizeof(float) * limits.outputs * scorer->logits_width);
     if (!scorer->logits) return FAIL(error, "out of memory");
     while (scorer->count > scorer->added) {
         if (!score_window(scorer, error) || !read_window(scorer, &scorer->reader, error)) return false;
@@ -149,7 +150,7 @@ static void print_result(const Scorer *scorer, const Model *model) {
 
 static bool make_window(Scorer *scorer, const Model *model, Error *error) {
     int context = model->plan->context;
-    const int32_t *added = tokenizer_first_tokens(model->tokenizer, &scorer->added);
+    const int32_t *added = tokenizer_first_tokens(model_tokenizer(model, scorer->adapter), &scorer->added);
     scorer->window = scorer->options->window ? scorer->options->window : min_of(DEFAULT_WINDOW, context);
     if (scorer->window > context)
         return FAIL(error, "the window has %d tokens, but the context is %d; --context sets it when the model is built",
@@ -163,12 +164,14 @@ static bool make_window(Scorer *scorer, const Model *model, Error *error) {
 }
 
 bool command_perplexity(Model *model, const Options *options, Error *error) {
-    if (!cli_require_tokenizer(model, error)) return false;
+    Adapter *adapter = cli_adapter(options, 0);
+    if (!cli_require_tokenizer(model_tokenizer(model, adapter), error)) return false;
     const char *path = options->words.items[0];
     FILE *stream = strcmp(path, "-") == 0 ? stdin : fopen(path, "re");
     if (!stream) return FAIL(error, "cannot open %s: %s", path, strerror(errno));
-    Scorer scorer = {options, model->plan->vocabulary,
-                     .reader = {model->tokenizer, stream, .name = stream == stdin ? "standard input" : path}};
+    Scorer scorer = {
+        options, adapter, model_vocabulary(model, adapter), model->plan->logits_width,
+        .reader = {model_tokenizer(model, adapter), stream, .name = stream == stdin ? "standard input" : path}};
     bool ok = make_window(&scorer, model, error) && score_text(&scorer, model, error);
     if (scorer.line_is_open) fputc('\n', stderr);
     if (ok) print_result(&scorer, model);

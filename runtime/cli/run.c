@@ -6,18 +6,17 @@
 #include "runtime/cli/commands.h"
 #include "runtime/text/text_stream.h"
 
-static bool tokenize_input(const Model *model, TokenList *tokens, Error *error) {
+static bool tokenize_input(const Tokenizer *tokenizer, TokenList *tokens, Error *error) {
     size_t size;
     char *text = cli_read_all(stdin, "standard input", &size, error);
-    bool ok = text && cli_tokenize(model, text, size, tokens, error);
+    bool ok = text && cli_tokenize(tokenizer, text, size, tokens, error);
     free(text);
     return ok;
 }
 
 bool command_tokenize(Model *model, const Options *options, Error *error) {
-    (void)options;
     TokenList tokens = {0};
-    bool ok = tokenize_input(model, &tokens, error);
+    bool ok = tokenize_input(model_tokenizer(model, cli_adapter(options, 0)), &tokens, error);
     for (size_t i = 0; ok && i < tokens.count; i++) printf(i ? " %d" : "%d", tokens.ids[i]);
     if (ok) putchar('\n');
     free(tokens.ids);
@@ -31,15 +30,16 @@ static void print_text(void *context, const char *text, size_t size) {
 static bool generate(const Model *model, Session *session, const Options *options, const TokenList *prompt, int limit,
                      Error *error) {
     int32_t token;
-    Feed feed = {session_start(session), prompt->ids, prompt->count, 1, options->sampling};
+    Adapter *adapter = cli_adapter(options, 0);
+    Feed feed = {session_start(session, adapter), prompt->ids, prompt->count, 1, options->sampling};
     TextStream stream;
-    text_stream_start(&stream, model->tokenizer);
+    text_stream_start(&stream, model_tokenizer(model, adapter));
     text_stream_skip(&stream, prompt->ids, prompt->count);
     int count = 0;
     bool ok = true;
     for (; count < limit && !ferror(stdout); count++) {
         ok = session_prefill(session, feed, error) && session_token(session, 0, &token, error);
-        if (!ok || model_ends_at(model, token)) break;
+        if (!ok || model_ends_at(model, adapter, token)) break;
         if (options->print_ids) printf(count ? " %d" : "%d", token);
         else text_stream_push(&stream, token, print_text, stdout);
         fflush(stdout);
@@ -73,8 +73,9 @@ static bool continue_prompt(Model *model, const Options *options, const TokenLis
 bool command_run(Model *model, const Options *options, Error *error) {
     const char *text = options->words.items[0];
     TokenList prompt = {0};
-    bool ok = strcmp(text, "-") == 0 ? tokenize_input(model, &prompt, error)
-                                     : cli_tokenize(model, text, strlen(text), &prompt, error);
+    const Tokenizer *tokenizer = model_tokenizer(model, cli_adapter(options, 0));
+    bool ok = strcmp(text, "-") == 0 ? tokenize_input(tokenizer, &prompt, error)
+                                     : cli_tokenize(tokenizer, text, strlen(text), &prompt, error);
     ok = ok && continue_prompt(model, options, &prompt, error);
     free(prompt.ids);
     return ok;

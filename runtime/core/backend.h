@@ -22,6 +22,10 @@ typedef struct Backend {
     bool (*load)(Model *model, DeviceChoice choice, Error *error);
     void (*unload)(Model *model);
 
+    // Copies bytes that kernels will read to the device, and returns their address there, or NULL.
+    const char *(*keep)(const Model *model, const void *bytes, size_t size, Error *error);
+    void (*discard)(const Model *model, const char *address, size_t size);
+
     void *(*open)(const Model *model, const SessionSizes *sizes, Exchange *exchange, Error *error);
     void (*close)(void *session);
 

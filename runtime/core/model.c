@@ -43,8 +43,9 @@ void model_close(Model *model) {
     *model = (Model){0};
 }
 
-bool model_ends_at(const Model *model, int32_t token) {
+bool model_ends_at(const Model *model, const Adapter *adapter, int32_t token) {
     for (int i = 0; i < model->plan->end_token_count; i++)
         if (model->plan->end_tokens[i] == token) return true;
-    return model->tokenizer && token == tokenizer_end_token(model->tokenizer);
+    const Tokenizer *tokenizer = model_tokenizer(model, adapter);
+    return tokenizer && token == tokenizer_end_token(tokenizer);
 }

@@ -1,4 +1,5 @@
-// A compiled model on a device. It does not change once it is open; sessions (session.h) hold all that does.
+// A compiled model on a device. Only its adapters change once it is loaded; sessions (session.h) hold all else that
+// does.
 #pragma once
 
 #include "runtime/formats/image.h"
@@ -23,6 +24,8 @@ typedef struct Model {
     const DevicePlan *device_plan;
     char device_name[256];
     Error why_no_gpu; // if the choice was DEVICE_AUTO and fell on the CPU; otherwise empty
+
+    struct Adapter *adapters[MAX_ADAPTER_SLOTS]; // those that are loaded, by slot; their openers own them
 } Model;
 
 // Maps the image at the end of the executable `path`. That is enough for the tokenizer.
@@ -32,6 +35,3 @@ bool model_open(Model *model, const ModelPlan *plan, const char *path, Error *er
 bool model_load(Model *model, DeviceChoice choice, Error *error);
 
 void model_close(Model *model);
-
-// Whether generation stops at `token`.
-bool model_ends_at(const Model *model, int32_t token);

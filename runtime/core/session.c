@@ -8,6 +8,7 @@
 typedef struct Sequence {
     bool open;
     bool in_step; // while a step is checked
+    Adapter *adapter;
     int length;
     int released[MAX_PAGE_POOLS]; // how many of its first pages it has given back
 } Sequence;
@@ -46,7 +47,7 @@ static SessionSizes sizes_for(const Model *model, SessionLimits limits) {
     sizes.bytes[REGION_SCRATCH] = plan->scratch_bytes;
     sizes.bytes[REGION_COUNTERS] = plan->counter_bytes;
     sizes.bytes[REGION_SLOTS] = plan->slot_bytes * limits.sequences;
-    sizes.bytes[REGION_LOGITS] = sizeof(float) * limits.outputs * model->plan->vocabulary;
+    sizes.bytes[REGION_LOGITS] = sizeof(float) * limits.outputs * model->plan->logits_width;
     for (int pool = 0; pool < plan->pool_count; pool++)
         sizes.bytes[REGION_PAGES + pool] = plan->pools[pool].page_bytes * pool_pages(plan->pools[pool], limits);
     return sizes;
@@ -87,6 +88,8 @@ Session *session_open(const Model *model, SessionLimits limits, Error *error) {
 
 void session_close(Session *session) {
     if (!session) return;
+    for (int i = 0; i < session->limits.sequences; i++)
+        if (session->sequences[i].open) session_end(session, i);
     if (session->device) session->model->backend->close(session->device);
     for (int pool = 0; pool < MAX_PAGE_POOLS; pool++) free(session->free[pool].pages);
     free(session);
@@ -103,10 +106,12 @@ static void release_pages(Session *session, int sequence, int pool, int end) {
         free_pages->pages[free_pages->count++] = pages_of(session, sequence, pool)[*page];
 }
 
-int session_start(Session *session) {
+int session_start(Session *session, Adapter *adapter) {
     for (int i = 0; i < session->limits.sequences; i++) {
         if (session->sequences[i].open) continue;
-        session->sequences[i] = (Sequence){.open = true}; // kernels take the state at position 0 as zeros
+        if (adapter) atomic_fetch_add(&adapter->users, 1);
+        session->sequences[i] =
+            (Sequence){.open = true, .adapter = adapter}; // kernels take the state at position 0 as zeros
         return i;
     }
     return -1;
@@ -115,6 +120,7 @@ int session_start(Session *session) {
 void session_end(Session *session, int sequence) {
     for (int pool = 0; pool < session->model->device_plan->pool_count; pool++)
         release_pages(session, sequence, pool, divide_up(session->sequences[sequence].length, PAGE_TOKENS));
+    if (session->sequences[sequence].adapter) atomic_fetch_sub(&session->sequences[sequence].adapter->users, 1);
     session->sequences[sequence] = (Sequence){0};
 }
 
@@ -123,7 +129,9 @@ static bool check_feed(const Session *session, const Feed *feed, Error *error) {
         return FAIL(error, "there is no sequence %d", feed->sequence);
     if (feed->count < 1 || feed->outputs < 0 || feed->outputs > feed->count)
         return FAIL(error, "a feed of %d tokens cannot have %d outputs", feed->count, feed->outputs);
-    int length = session->sequences[feed->sequence].length, vocabulary = session->model->plan->vocabulary;
+    const Adapter *adapter = session->sequences[feed->sequence].adapter;
+    if (adapter && !adapter->address) return FAIL(error, "adapter %s is not loaded", adapter->name);
+    int length = session->sequences[feed->sequence].length, vocabulary = model_vocabulary(session->model, adapter);
     if (feed->count > session->limits.tokens - length)
         return FAIL(error, "%d more tokens after %d exceed the session's %d", feed->count, length,
                     session->limits.tokens);
@@ -163,12 +171,15 @@ static void assign_pages(Session *session, Span span, int pool) {
 
 static void add_feed(Session *session, const Feed *feed) {
     Step *step = session->exchange.step;
+    const Adapter *adapter = session->sequences[feed->sequence].adapter;
     int *length = &session->sequences[feed->sequence].length;
     Span span = step->spans[step->span_count++] = (Span){step->row_count, feed->count, *length, feed->sequence};
     for (int i = 0; i < feed->count; i++, ++*length) {
         if (i >= feed->count - feed->outputs)
-            step->outputs[step->output_count++] = (Output){feed->sampling, step->row_count};
-        step->rows[step->row_count++] = (Row){feed->tokens[i], *length, .slot = feed->sequence};
+            step->outputs[step->output_count++] =
+                (Output){feed->sampling, step->row_count, model_vocabulary(session->model, adapter)};
+        step->rows[step->row_count++] =
+            (Row){adapter ? adapter->address : NULL, feed->tokens[i], *length, .slot = feed->sequence};
     }
     for (int pool = 0; pool < session->model->device_plan->pool_count; pool++) assign_pages(session, span, pool);
 }

@@ -2,7 +2,7 @@
 // One thread uses it at a time. Only session_open and session_profile allocate.
 #pragma once
 
-#include "runtime/core/model.h"
+#include "runtime/core/adapter.h"
 #include "templates/step.h"
 
 typedef struct Session Session;
@@ -25,8 +25,9 @@ typedef struct Feed {
 Session *session_open(const Model *model, SessionLimits limits, Error *error);
 void session_close(Session *session);
 
-// Returns a new, empty sequence, or -1 if all are taken.
-int session_start(Session *session);
+// Returns a new, empty sequence, or -1 if all are taken. `adapter` is a loaded one, which the sequence keeps to its
+// end, or NULL for the base model.
+int session_start(Session *session, Adapter *adapter);
 void session_end(Session *session, int sequence);
 
 // At most STEP_ROWS tokens in all, each sequence at most once. A step that is refused changes nothing.
@@ -37,7 +38,7 @@ bool session_prefill(Session *session, Feed feed, Error *error);
 
 // The results of the last step, for its outputs in the order of its feeds.
 bool session_token(const Session *session, int output, int32_t *token, Error *error);
-bool session_copy_logits(Session *session, float *to, Error *error); // [outputs][vocabulary]
+bool session_copy_logits(Session *session, float *to, Error *error); // [outputs][logits_width]
 
 // Reads all the weights once, as a ceiling for the speed of decoding.
 bool session_read_weights(Session *session, uint64_t *bytes, Error *error);

@@ -84,6 +84,17 @@ static bool load(Model *model, DeviceChoice choice, Error *error) {
     return false;
 }
 
+static const char *keep(const Model *model, const void *bytes, size_t size, Error *error) {
+    (void)model;
+    void *pages = pages_map(size, error);
+    return pages ? memcpy(pages, bytes, size) : NULL;
+}
+
+static void discard(const Model *model, const char *address, size_t size) {
+    (void)model;
+    pages_unmap((void *)address, size);
+}
+
 // Sessions
 
 static void close_session(void *context) {
@@ -144,11 +155,11 @@ static void run_launch(Worker *worker, const CpuSession *session, const Launch *
 
 static void draw_tokens(Worker *worker, const CpuSession *session) {
     const Step *step = session->exchange.step;
-    int vocabulary = session->model->plan->vocabulary;
+    size_t width = session->model->plan->logits_width;
     Share outputs = worker_share(worker, step->output_count);
     for (int i = outputs.begin; i < outputs.end; i++)
         session->exchange.tokens[i] =
-            sample_token(session->logits + (size_t)i * vocabulary, vocabulary, step->outputs[i].sampling,
+            sample_token(session->logits + i * width, step->outputs[i].vocabulary, step->outputs[i].sampling,
                          step->rows[step->outputs[i].row].position);
 }
 
@@ -198,7 +209,7 @@ static bool profile(void *context, KernelTime *times, Error *error) {
 static bool copy_logits(void *context, float *to, Error *error) {
     (void)error;
     const CpuSession *session = context;
-    memcpy(to, session->logits, sizeof *to * session->exchange.step->output_count * session->model->plan->vocabulary);
+    memcpy(to, session->logits, sizeof *to * session->exchange.step->output_count * session->model->plan->logits_width);
     return true;
 }
 
@@ -224,4 +235,5 @@ static bool read_weights(void *context, uint64_t *bytes, Error *error) {
     return true;
 }
 
-const Backend cpu_backend = {load, unload, open_session, close_session, step, copy_logits, read_weights, profile};
+const Backend cpu_backend = {load,          unload, keep,        discard,      open_session,
+                             close_session, step,   copy_logits, read_weights, profile};

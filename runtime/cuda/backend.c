@@ -68,7 +68,7 @@ static bool launch_step(const GpuSession *session, Extent extent, Error *error) 
     if (!extent.outputs) return true;
     SampleArguments arguments = {(const Step *)session->regions[REGION_STEP],
                                  (const float *)session->regions[REGION_LOGITS], (int *)session->tokens,
-                                 session->model->plan->vocabulary};
+                                 session->model->plan->logits_width};
     LaunchConfig config = {{1, extent.outputs, 1}, {SAMPLE_THREADS, 1, 1}, .stream = session->stream};
     return launch_stage(session, STAGE_HEAD, extent.outputs, 0, error) &&
            launch_kernel(session, session->model->device_plan->kernel_count, config, true, &arguments, error);
@@ -216,7 +216,7 @@ static bool profile(void *context, KernelTime *times, Error *error) {
 
 static bool copy_logits(void *context, float *to, Error *error) {
     const GpuSession *session = context;
-    size_t bytes = sizeof *to * session->exchange.step->output_count * session->model->plan->vocabulary;
+    size_t bytes = sizeof *to * session->exchange.step->output_count * session->model->plan->logits_width;
     return CUDA(session->driver, error, CtxSetCurrent, session->gpu->context) &&
            receive(session, to, session->regions[REGION_LOGITS], bytes, error);
 }
@@ -231,5 +231,5 @@ static bool read_weights(void *context, uint64_t *bytes, Error *error) {
            gpu_launch(gpu, gpu->read_memory, config, false, &arguments, error) && receive(session, NULL, 0, 0, error);
 }
 
-const Backend cuda_backend = {gpu_load, gpu_unload,  open_session, close_session,
-                              step,     copy_logits, read_weights, profile};
+const Backend cuda_backend = {gpu_load,      gpu_unload, gpu_keep,    gpu_discard,  open_session,
+                              close_session, step,       copy_logits, read_weights, profile};

@@ -139,6 +139,28 @@ static bool upload_weights(Gpu *gpu, const Model *model, Error *error) {
     return ok;
 }
 
+const char *gpu_keep(const Model *model, const void *bytes, size_t size, Error *error) {
+    const Gpu *gpu = model->device;
+    const Driver *driver = &gpu->driver;
+    DevicePointer kept = 0;
+    Stream stream = NULL;
+    bool ok = CUDA(driver, error, CtxSetCurrent, gpu->context) && gpu_check_free(gpu, size, "it", error) &&
+              gpu_allocate(gpu, &kept, size, error) &&
+              CUDA(driver, error, StreamCreate, &stream, STREAM_NON_BLOCKING) &&
+              CUDA(driver, error, MemcpyHtoDAsync, kept, bytes, size, stream) &&
+              CUDA(driver, error, StreamSynchronize, stream);
+    if (stream) driver->StreamDestroy(stream);
+    if (!ok && kept) driver->MemFree(kept);
+    return ok ? (const char *)kept : NULL;
+}
+
+void gpu_discard(const Model *model, const char *address, size_t size) {
+    (void)size;
+    const Gpu *gpu = model->device;
+    gpu->driver.CtxSetCurrent(gpu->context);
+    gpu->driver.MemFree((DevicePointer)address);
+}
+
 // The device
 
 static bool prepare(Gpu *gpu, Model *model, int ordinal, Error *error) {

@@ -16,6 +16,8 @@ typedef struct Gpu {
 
 bool gpu_load(Model *model, DeviceChoice choice, Error *error);
 void gpu_unload(Model *model);
+const char *gpu_keep(const Model *model, const void *bytes, size_t size, Error *error);
+void gpu_discard(const Model *model, const char *address, size_t size);
 
 // Says how much is needed and how much is free, if `bytes` are not. `purpose` completes "the GPU needs ... for".
 bool gpu_check_free(const Gpu *gpu, uint64_t bytes, const char *purpose, Error *error);

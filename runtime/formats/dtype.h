@@ -19,3 +19,6 @@ static inline const char *dtype_name(DType dtype) {
 // `values` need not be aligned.
 float dtype_read(DType dtype, const void *values, size_t index);
 void dtype_read_many(DType dtype, const void *values, size_t count, float *to);
+
+// Rounds to nearest. False if a value is then not finite.
+bool dtype_write_many(DType dtype, const float *values, size_t count, void *to);

@@ -6,6 +6,7 @@
 
 #include "runtime/base/numbers.h"
 #include "runtime/formats/dtype.h"
+#include "runtime/formats/lora_plan.h"
 #include "templates/layout.h"
 #include "templates/step.h"
 
@@ -18,7 +19,7 @@ typedef enum Region {
     REGION_SCRATCH,  // activations, and partial results within a kernel
     REGION_COUNTERS, // unsigned; zero between kernels
     REGION_SLOTS,    // [slots][slot_bytes]: state of a fixed size
-    REGION_LOGITS,   // float [outputs][vocabulary]
+    REGION_LOGITS,   // float [outputs][logits_width]
     REGION_PAGES,    // [pages][page_bytes]: state that grows with a sequence; one region for each pool
     REGION_COUNT = REGION_PAGES + MAX_PAGE_POOLS,
 } Region;
@@ -140,12 +141,14 @@ typedef struct ModelPlan {
     bool synthetic; // the image has no matrices: they are drawn at load
     int end_token_count;
     const int32_t *end_tokens;
-    int batch; // the default of each command's --batch; 0 leaves that to the command
+    int batch;        // the default of each command's --batch; 0 leaves that to the command
+    int logits_width; // the vocabulary, and room for the tokens that adapters add
     int matrix_count;
     const MatrixPlan *matrices;
     uint64_t matrix_bytes;
     CpuPlan cpu;
     const CudaPlan *cuda; // NULL without a GPU target
+    const LoraPlan *lora; // NULL if the model takes no adapters
 } ModelPlan;
 
 extern const ModelPlan model_plan;

@@ -1,6 +1,7 @@
 #include "runtime/formats/safetensors.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -100,7 +101,7 @@ static bool read_header(Safetensors *safetensors, Error *error) {
 }
 
 bool safetensors_open(Safetensors *safetensors, const char *path, Error *error) {
-    *safetensors = (Safetensors){0};
+    *safetensors = (Safetensors){.owns_file = true};
     if (!file_map(&safetensors->file, path, error)) return false;
     if (read_header(safetensors, error)) return true;
     error_prefix(error, "%s", path);
@@ -108,9 +109,26 @@ bool safetensors_open(Safetensors *safetensors, const char *path, Error *error) 
     return false;
 }
 
+bool safetensors_parse(Safetensors *safetensors, MappedFile borrowed, Error *error) {
+    *safetensors = (Safetensors){.file = borrowed};
+    if (read_header(safetensors, error)) return true;
+    safetensors_close(safetensors);
+    return false;
+}
+
 void safetensors_close(Safetensors *safetensors) {
     free(safetensors->tensors);
     json_decref(safetensors->header);
-    file_unmap(&safetensors->file);
+    if (safetensors->owns_file) file_unmap(&safetensors->file);
     *safetensors = (Safetensors){0};
+}
+
+ShapeText shape_describe(Shape shape) {
+    ShapeText shown = {"["};
+    size_t length = 1;
+    for (int i = 0; i < shape.rank; i++)
+        length +=
+            snprintf(shown.text + length, sizeof shown.text - length, "%s%" PRId64, i ? ", " : "", shape.sizes[i]);
+    shown.text[length] = ']';
+    return shown;
 }

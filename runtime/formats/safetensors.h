@@ -26,6 +26,7 @@ typedef struct Tensor {
 // Owns the tensors and everything that they point to.
 typedef struct Safetensors {
     MappedFile file;
+    bool owns_file;
     json_t *header;
     Tensor *tensors;
     size_t count;
@@ -33,4 +34,12 @@ typedef struct Safetensors {
 
 // On success the tensors fill the file exactly, in this order, and each has the bytes that its shape needs.
 bool safetensors_open(Safetensors *safetensors, const char *path, Error *error);
+bool safetensors_parse(Safetensors *safetensors, MappedFile borrowed, Error *error);
 void safetensors_close(Safetensors *safetensors);
+
+typedef struct ShapeText {
+    char text[24 * TENSOR_MAX_RANK];
+} ShapeText;
+
+// Such as "[64, 32]".
+ShapeText shape_describe(Shape shape);

@@ -1,5 +1,7 @@
 #include "runtime/text/pattern.h"
 
+#include <string.h>
+
 #include "runtime/base/numbers.h"
 
 static bool fail_with_code(Error *error, const char *what, int code) {
@@ -56,4 +58,18 @@ bool matcher_find(Matcher *matcher, const Pattern *pattern, ByteView text, size_
 
 bool matcher_check(const Matcher *matcher, Error *error) {
     return !matcher->failure || fail_with_code(error, "the tokenizer's pattern failed on this text", matcher->failure);
+}
+
+bool pattern_matches_start(const char *regex, const char *text, bool *matches, Error *error) {
+    Pattern *pattern = pattern_compile((ByteView){(const uint8_t *)regex, strlen(regex)}, error);
+    if (!pattern) return false;
+    Matcher matcher;
+    Match match;
+    bool ok = matcher_init(&matcher, error);
+    *matches = ok && matcher_find(&matcher, pattern, (ByteView){(const uint8_t *)text, strlen(text)}, 0, &match) &&
+               match.start == 0;
+    ok = ok && matcher_check(&matcher, error);
+    matcher_free(&matcher);
+    pattern_free(pattern);
+    return ok;
 }

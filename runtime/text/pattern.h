@@ -34,3 +34,6 @@ bool matcher_find(Matcher *matcher, const Pattern *pattern, ByteView text, size_
 
 // False if any search has failed.
 bool matcher_check(const Matcher *matcher, Error *error);
+
+// Whether `regex` matches at the start of `text`, as Python's re.match has it.
+bool pattern_matches_start(const char *regex, const char *text, bool *matches, Error *error);

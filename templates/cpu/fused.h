@@ -5,6 +5,7 @@
 //     PRECISE         1 to keep a product's input in float32
 //     INTEGER_INPUT   1 to round the input of integer weights to int8
 //     CACHE_FORMAT    the Format of keys and values
+//     ADAPTER_FORMAT  and of adapters' matrices
 //     SLOT_BYTES      the stride between two slots' state
 //     SLOT_PAGES      and between their entries in the page table
 #pragma once
@@ -113,4 +114,13 @@ INLINE void store_cache_scales(char *page, int position, int width, int head_dim
         scales[(column + i) / head_dim * PAGE_TOKENS] = scale[i];
 }
 
+INLINE vec load_adapter(const char *values, long long index, int n) {
+    return load_as(ADAPTER_FORMAT, values + index * format_bytes(ADAPTER_FORMAT), n);
+}
+
+INLINE vec splat_adapter(const char *values, long long index) {
+    return splat(load_adapter(values, index, 1)[0]);
+}
+
+#include "templates/adapt_embedding.h"
 #include "templates/convolve_step.h"

@@ -75,6 +75,16 @@ INLINE void store_cache_scales(char *page, int position, int width, int head_dim
     if (column % head_dim == 0) scales[column / head_dim * PAGE_TOKENS + position % PAGE_TOKENS] = scale;
 }
 
+// An adapter's matrices are operands.
+INLINE vec load_adapter(const char *values, long long index, int) {
+    return load(reinterpret_cast<const operand *>(values) + index);
+}
+
+INLINE vec splat_adapter(const char *values, long long index) {
+    return load_adapter(values, index, 1);
+}
+
+#include "templates/adapt_embedding.h"
 #include "templates/convolve_step.h"
 
 // What a norm subtracts from a group of columns, and then multiplies it by.

@@ -62,11 +62,11 @@ extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS, 1) sample(SampleArg
     if (blockIdx.y >= a.step->output_count) return;
     Output output = a.step->outputs[blockIdx.y];
     Sampling sampling = output.sampling;
-    const float *logits = a.logits + static_cast<size_t>(blockIdx.y) * a.vocabulary;
+    const float *logits = a.logits + static_cast<size_t>(blockIdx.y) * a.logits_width;
 
     Choice best = {-INFINITY, -1};
 #pragma unroll 8
-    for (int token = threadIdx.x; token < a.vocabulary; token += SAMPLE_THREADS) {
+    for (int token = threadIdx.x; token < output.vocabulary; token += SAMPLE_THREADS) {
         float logit = logits[token];
         if (!(logit <= best.score)) best = {logit < INFINITY ? logit : INFINITY, token}; // a NaN counts as infinite
     }
@@ -76,11 +76,11 @@ extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS, 1) sample(SampleArg
     if (sampling.temperature > 0 && best.token >= 0) {
         auto gap_of = [=](int token) { return sampling_gap(logits[token], best.score, sampling.temperature); };
         unsigned widest = GAP_NEVER - 1;
-        if (sampling.top_k > 0) widest = find_cut(a.vocabulary, gap_of, widest, sampling.top_k, 1);
-        if (sampling.top_p < 1) widest = find_cut(a.vocabulary, gap_of, widest, 0, sampling.top_p);
+        if (sampling.top_k > 0) widest = find_cut(output.vocabulary, gap_of, widest, sampling.top_k, 1);
+        if (sampling.top_p < 1) widest = find_cut(output.vocabulary, gap_of, widest, 0, sampling.top_p);
         int position = a.step->rows[output.row].position;
         Choice drawn = {-INFINITY, -1};
-        for (int token = threadIdx.x; token < a.vocabulary; token += SAMPLE_THREADS) {
+        for (int token = threadIdx.x; token < output.vocabulary; token += SAMPLE_THREADS) {
             unsigned gap = gap_of(token);
             float score = gap <= widest ? sampling_score(gap, sampling.seed, position, token) : -INFINITY;
             if (score > drawn.score) drawn = {score, token};

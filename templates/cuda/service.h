@@ -10,7 +10,7 @@ typedef struct SampleArguments {
     const Step *step;
     const float *logits;
     int *tokens; // one for each output; -1 if its logits are not finite
-    int vocabulary;
+    int logits_width;
 } SampleArguments;
 
 // Of `unpack` and `draw`.

@@ -4,10 +4,12 @@
 // goes through its panels. Weights are the A of tensor-core products, and the rows of input are the eight columns of B.
 #pragma once
 
+#include "templates/cuda/expand.cuh"
 #include "templates/cuda/weight_streams.cuh"
 
 // Kernel: shared_bytes, for the stream, and shared_bytes_per_row; panels; splits, slice_units, panels_per_block; what
-// Staging needs; epilogue; ordered, whether the epilogue needs each span's rows in order.
+// Staging needs; epilogue; ordered, whether the epilogue needs each span's rows in order; shrunk_width, 0 if adapters
+// cannot change the product, and what Expand needs.
 template <class Kernel>
 struct StreamProduct {
     using Stream = Either<format_is_quantized(Kernel::layout().format), QuantizedStream<Kernel>, FloatStream<Kernel>>;
@@ -51,7 +53,7 @@ struct StreamProduct {
     }
 
     INLINE void run(const void *arguments, const Step *step, const int *row_count, ProductWeights weights,
-                    float *partials, unsigned *counters) {
+                    float *partials, unsigned *counters, Adapting at = {}) {
         release_successor();
         int first_panel = blockIdx.x * Kernel::panels_per_block, first_unit = blockIdx.z * Kernel::slice_units;
         Slice slice = {weights.panels + first_panel * device_panel_bytes(Kernel::layout()),
@@ -69,6 +71,9 @@ struct StreamProduct {
         for (int panel = first_panel; panel < first_panel + slice.panels; panel++) {
             float sums[2][4] = {};
             stream.multiply(sums, {input, rows});
+            if constexpr (Kernel::shrunk_width > 0)
+                Expand<Kernel, 1>::apply(
+                    at, &sums, {0, rows, panel, blockIdx.z ? -1 : static_cast<int>(threadIdx.x / WARP), WARPS});
             finish(arguments, step, rows, panel, sums, partials, counters);
         }
     }

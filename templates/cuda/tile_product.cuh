@@ -5,9 +5,11 @@
 // epilogue on neighbouring columns. The fewer the tiles of rows, the more splits the host asks for.
 #pragma once
 
+#include "templates/cuda/expand.cuh"
 #include "templates/cuda/weight_tiles.cuh"
 
-// Kernel: shared_bytes; panels, stages, splits (the most); what weight_tiles.cuh needs; epilogue.
+// Kernel: shared_bytes; panels, stages, splits (the most); what weight_tiles.cuh needs; epilogue; shrunk_width, 0 if
+// adapters cannot change the product, and what Expand needs.
 template <class Kernel>
 struct TileProduct {
     static constexpr bool QUANTIZED = format_is_quantized(Kernel::layout().format);
@@ -54,7 +56,7 @@ struct TileProduct {
     }
 
     INLINE void run(const void *arguments, const int *row_count, const void *input, const char *matrix, float *partials,
-                    unsigned *counters) {
+                    unsigned *counters, Adapting at = {}) {
         release_successor();
         int tile = blockIdx.y * gridDim.x + blockIdx.x; // blocks that start together share their weights in L2
         int first_row = tile % gridDim.y * TILE_ROWS, first_panel = tile / gridDim.y * Kernel::tile_panels;
@@ -98,6 +100,10 @@ struct TileProduct {
         __syncthreads();
         if constexpr (Kernel::splits > 1)
             if (gridDim.z > 1 && !combine(sums, tile, from.rows, partials, counters)) return;
+        if constexpr (Kernel::shrunk_width > 0)
+            Expand<Kernel, OCTETS>::apply(
+                at, sums,
+                {first_row + Warps::first_row(), smaller(warp_rows, Warps::ROWS), first_panel + Warps::panel(), 0, 1});
         finish(arguments, sums, first_row, from.rows, first_panel);
     }
 };

@@ -45,6 +45,7 @@ static bool count_step(void *fixture, Error *error) {
 
 static const Backend backend = {.open = open_session, .close = close_session, .step = count_step};
 static const ModelPlan plan = {.vocabulary = VOCABULARY,
+                               .logits_width = VOCABULARY,
                                .context = CONTEXT,
                                .cpu.device = {.pool_count = POOLS, .pools = {{0, 256}, {WINDOW, 512}}}};
 static const int32_t tokens[CONTEXT] = {7, 8, 9};

@@ -1,0 +1,52 @@
+// The adapters of a build. While the model is evaluated, this hears of each matrix and vector, merges an adapter into
+// it if one is to be, and says whether others may change it when the model runs.
+#pragma once
+
+#include "compiler/weights/weight_reader.h"
+#include "runtime/lora/change.h"
+
+typedef struct BuiltInAdapter {
+    AdapterSpec spec;
+    const char *folder;
+    Peft peft;
+    void *tokenizer; // its tables, or NULL
+    size_t tokenizer_size;
+} BuiltInAdapter;
+
+typedef LIST(ModulePlan) ModuleList;
+
+typedef struct Lora {
+    Arena *arena;
+    const Spec *spec;
+    LIST(BuiltInAdapter *) adapters; // those that are not merged
+    BuiltInAdapter *merged;          // or NULL
+    bool at_run_time;                // the executable takes adapters
+    StringList targets, saved;       // patterns, given or inferred
+    int max_rank, slots, added_tokens;
+    ModuleList modules, unmerged; // as the executable has them, and as the checkpoint does
+} Lora;
+
+// Downloads and reads the adapters. Never NULL: without `lora`, the rest do nothing.
+Lora *lora_open(Arena *arena, const Spec *spec, bool synthetic);
+void lora_close(Lora *lora);
+
+void lora_meet_matrix(Lora *lora, Weight *weight, WeightRequest request);
+
+// A tensor of [length], or a convolution's of [length, 1, taps], and what it belongs to.
+typedef struct VectorRequest {
+    const char *name;
+    int length, taps;     // `taps` is 0 for a plain vector
+    const Weight *biased; // the linear layer whose bias it is, or NULL
+} VectorRequest;
+
+// Returns the index of its module if adapters may replace it, and otherwise -1. `*values` is in the checkpoint's order,
+// and ends up as long as the biased layer is wide.
+int lora_meet_vector(Lora *lora, VectorRequest request, float **values);
+
+// What a merged adapter's lora_bias adds to a linear layer's results, or NULL.
+const float *lora_merged_bias(Lora *lora, const Weight *weight);
+
+// Refuses a pattern that matched nothing, and a merged adapter that does not fit. Gives the vocabulary after merging.
+void lora_finish(const Lora *lora, int *vocabulary);
+
+_Noreturn void lora_refuse(const BuiltInAdapter *adapter, const Error *error);

@@ -1,0 +1,204 @@
+#include "runtime/lora/change.h"
+
+#include <stdlib.h>
+
+#include "templates/cpu/vec.h"
+
+// Finding
+
+static bool expect_shape(const Tensor *tensor, Shape wanted, Error *error) {
+    if (!tensor || strcmp(shape_describe(tensor->shape).text, shape_describe(wanted).text) == 0) return true;
+    return FAIL(error, "tensor '%s' is %s, but this model needs %s; the adapter is for another base", tensor->name,
+                shape_describe(tensor->shape).text, shape_describe(wanted).text);
+}
+
+static Shape values_shape(const ModulePlan *module, int rows) {
+    if (module->kind == MODULE_VECTOR) return (Shape){1, {rows}};
+    if (module->kind == MODULE_FILTER) return (Shape){3, {rows, 1, module->columns}};
+    return module->order.transposed ? (Shape){2, {module->columns, rows}} : (Shape){2, {rows, module->columns}};
+}
+
+static bool check_low_rank(const Change *change, Error *error) {
+    const PeftModule *own = change->low_rank;
+    const Tensor *const *tensors = own->tensors;
+    int rows = change->rows, columns = change->module->columns, rank = own->rank;
+    bool embeds = change->module->kind == MODULE_EMBEDDING;
+    if (!tensors[embeds ? PEFT_EMBEDDING_A : PEFT_A])
+        return FAIL(error, "tensor '%s' is for %s, which '%s' is not; the adapter is for another base",
+                    own->first->name, embeds ? "a linear layer" : "an embedding", own->name);
+    return expect_shape(tensors[PEFT_A], (Shape){2, {rank, columns}}, error) &&
+           expect_shape(tensors[PEFT_B], (Shape){2, {rows, rank}}, error) &&
+           expect_shape(tensors[PEFT_EMBEDDING_A], (Shape){2, {rank, rows}}, error) &&
+           expect_shape(tensors[PEFT_EMBEDDING_B], (Shape){2, {columns, rank}}, error) &&
+           expect_shape(tensors[PEFT_B_BIAS], (Shape){1, {rows}}, error) &&
+           expect_shape(tensors[PEFT_MAGNITUDE], (Shape){1, {embeds ? columns : rows}}, error);
+}
+
+static bool check_tokens(const Change *change, Error *error) {
+    const Tensor *rows = change->tokens->tensors[PEFT_TOKEN_ROWS];
+    if (change->tokens->token_limit > change->rows)
+        return FAIL(error, "'trainable_token_indices' has token %d, but '%s' has %d rows",
+                    change->tokens->token_limit - 1, change->module->names[0], change->rows);
+    return expect_shape(rows, (Shape){2, {rows->shape.sizes[0], change->module->columns}}, error);
+}
+
+// A tied module follows what is written into the other's own weight, but not into a copy of it.
+static void follow_tie(const Peft *peft, const PeftModule *other, Change *change) {
+    if (!change->values && (!other->is_copy || peft->ties)) change->values = other->tensors[PEFT_VALUES];
+    if (!change->tokens && other->tensors[PEFT_TOKEN_ROWS]) change->tokens = other;
+}
+
+bool change_find(const Peft *peft, const ModulePlan *module, Change *change, Error *error) {
+    const PeftModule *own = peft_find(peft, module->names), *other = peft_find(peft, module->tied_names);
+    *change = (Change){module, own && own->rank ? own : NULL, own ? own->tensors[PEFT_VALUES] : NULL,
+                       own && own->tensors[PEFT_TOKEN_ROWS] ? own : NULL, module->rows};
+    if (other && !(own && own->is_copy)) follow_tie(peft, other, change);
+    if (other && peft->ties && other->rank && !change->low_rank)
+        return FAIL(error, "'ensure_weight_tying' is on, but '%s' has no update to go with that of '%s'",
+                    module->names[0], other->name);
+    if (module->kind >= MODULE_VECTOR && (change->low_rank || change->tokens))
+        return FAIL(error, "tensor '%s' is for a matrix, which '%s' is not", own->first->name, module->names[0]);
+
+    const Tensor *values = change->values;
+    if (values && module->by_token && values->shape.rank == values_shape(module, 0).rank && values->size)
+        change->rows = (int)values->shape.sizes[module->order.transposed];
+    return expect_shape(values, values_shape(module, change->rows), error) &&
+           (!change->low_rank || check_low_rank(change, error)) && (!change->tokens || check_tokens(change, error));
+}
+
+static bool is_used(const Peft *peft, const PeftModule *held, const ModulePlan *modules, int count) {
+    for (const ModulePlan *module = modules; module < modules + count; module++)
+        for (const char *const *name = module->names; *name; name++)
+            if (strcmp(*name, held->name) == 0) return peft_find(peft, module->names) == held;
+    return false;
+}
+
+bool changes_check(const Peft *peft, const ModulePlan *modules, int count, int *vocabulary, Error *error) {
+    const ModulePlan *first_by_token = NULL;
+    for (const ModulePlan *module = modules; module < modules + count; module++) {
+        Change change;
+        if (!change_find(peft, module, &change, error)) return false;
+        if (!module->by_token) continue;
+        if (first_by_token && change.rows != *vocabulary)
+            return FAIL(error, "under the adapter '%s' has %d tokens, but '%s' has %d; it must save both",
+                        first_by_token->names[0], *vocabulary, module->names[0], change.rows);
+        first_by_token = module;
+        *vocabulary = change.rows;
+    }
+    for (const PeftModule *held = peft->modules; held < peft->modules + peft->module_count; held++)
+        if (!is_used(peft, held, modules, count))
+            return FAIL(
+                error, "nothing uses tensor '%s' %s, since this model has no '%s'; the adapter may be for another base",
+                held->first->name, shape_describe(held->first->shape).text, held->name);
+    return true;
+}
+
+// What was compiled
+
+const char *module_short_name(const ModulePlan *module) {
+    const char *name = module->names[0], *start = name + strlen(name);
+    for (int parts = module->kind >= MODULE_VECTOR ? 2 : 1; start > name && (start[-1] != '.' || --parts);) start--;
+    return start;
+}
+
+bool change_refuse_unsaved(const ModulePlan *module, const Tensor *tensor, Error *error) {
+    if (module->fixed)
+        return FAIL(
+            error,
+            "tensor '%s' would replace '%s', which is compiled into the kernels; 'lora: {merge: true}' in a spec can",
+            tensor->name, module->names[0]);
+    return FAIL(error,
+                "tensor '%s' would replace '%s', but the model was not built for that; 'lora: {saved: [%s]}' in its "
+                "spec would allow it",
+                tensor->name, module->names[0], module_short_name(module));
+}
+
+static bool check_reach(const Change *change, const LoraPlan *plan, Error *error) {
+    const ModulePlan *module = change->module;
+    const PeftModule *own = change->low_rank;
+    if (own && !module->targeted)
+        return FAIL(error,
+                    "'%s' is not among the targets that the model was built with; 'lora: {targets: [%s]}' in its spec "
+                    "would allow it",
+                    own->name, module_short_name(module));
+    if (own && own->rank > plan->max_rank)
+        return FAIL(error,
+                    "'%s' has rank %d, but the model was built for at most %d; 'lora: {max_rank: %d}' in its spec "
+                    "would allow it",
+                    own->name, own->rank, plan->max_rank, own->rank);
+    int added = change->rows - module->rows;
+    if (added > plan->added_tokens)
+        return FAIL(error,
+                    "the adapter adds %d tokens, but the model was built with room for %d; 'lora: {added_tokens: %d}' "
+                    "in its spec would allow it",
+                    added, plan->added_tokens, added);
+    return !change->values || !module->fixed || change_refuse_unsaved(module, change->values, error);
+}
+
+bool changes_check_plan(const Peft *peft, const LoraPlan *plan, int *vocabulary, Error *error) {
+    if (!changes_check(peft, plan->modules, plan->module_count, vocabulary, error)) return false;
+    Change change;
+    for (int i = 0; i < plan->module_count; i++)
+        if (!change_find(peft, &plan->modules[i], &change, error) || !check_reach(&change, plan, error)) return false;
+    return true;
+}
+
+// Rows
+
+bool change_replace_row(const Change *change, int row, float *values) {
+    int columns = change->module->columns;
+    const PeftModule *tokens = change->tokens;
+    bool trained = tokens && row < tokens->token_limit && tokens->token_places[row] >= 0;
+    const Tensor *tensor = trained ? tokens->tensors[PEFT_TOKEN_ROWS] : change->values;
+    if (!tensor) return false;
+    size_t first = (size_t)(trained ? tokens->token_places[row] : row) * columns;
+    if (trained || !change->module->order.transposed)
+        dtype_read_many(tensor->dtype, tensor->bytes + first * dtype_bytes(tensor->dtype), columns, values);
+    else
+        for (size_t column = 0; column < (size_t)columns; column++)
+            values[column] = dtype_read(tensor->dtype, tensor->bytes, column * change->rows + row);
+    return true;
+}
+
+void change_add_low_rank(const Change *change, int row, float *values) {
+    enum { RUN = 4 * LANES };
+    const PeftModule *own = change->low_rank;
+    if (!own) return;
+    const float *up = own->up + (size_t)row * own->rank;
+    int column = 0;
+    for (; column + RUN <= own->columns; column += RUN) {
+        vec sums[4] = {0};
+        for (size_t rank = 0; rank < (size_t)own->rank; rank++)
+            UNROLLED for (int v = 0; v < 4; v++) sums[v] +=
+                up[rank] * load(own->down + rank * own->columns + column + v * LANES, LANES);
+        UNROLLED for (int v = 0; v < 4; v++)
+            store(values + column + v * LANES, load(values + column + v * LANES, LANES) + sums[v], LANES);
+    }
+    for (; column < own->columns; column++) {
+        float sum = 0;
+        for (size_t rank = 0; rank < (size_t)own->rank; rank++)
+            sum += up[rank] * own->down[rank * own->columns + column];
+        values[column] += sum;
+    }
+}
+
+double squared_length(const float *values, int count) {
+    vec sums = {0};
+    for (int i = 0; i < count; i += LANES) {
+        vec v = load(values + i, smaller(LANES, count - i));
+        sums += v * v;
+    }
+    return lane_sum(sums);
+}
+
+// PEFT divides by a length of 0 too; here such a row stays 0.
+float change_gain(const Change *change, int index, double squared_length) {
+    const Tensor *magnitudes = change->low_rank->tensors[PEFT_MAGNITUDE];
+    return squared_length > 0 ? (float)(dtype_read(magnitudes->dtype, magnitudes->bytes, index) / sqrt(squared_length))
+                              : 0;
+}
+
+float change_offset(const Change *change, int row) {
+    const Tensor *bias = change->low_rank ? change->low_rank->tensors[PEFT_B_BIAS] : NULL;
+    return bias ? change->low_rank->scale * dtype_read(bias->dtype, bias->bytes, row) : 0;
+}

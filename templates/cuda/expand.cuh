@@ -1,0 +1,96 @@
+// The second half of the adapters' work (templates/update.h), which a warp of a product does to its sums while they are
+// still in registers. It goes through its rows in segments that have one adapter, on tensor cores.
+//
+// The update is linear, so it also serves sums that are yet to be added to other warps': all scale theirs, and each
+// added term goes to one of them.
+#pragma once
+
+#include "templates/cuda/fused.cuh"
+#include "templates/cuda/tiles.cuh"
+
+// A warp's part of the results, and its place among the warps that hold parts of the same sums.
+struct WarpSums {
+    int first_row, rows, panel;
+    int share, shares; // a share below 0 adds nothing
+};
+
+// Kernel: in_head, max_rows, shrunk_width, shrunk_splits.
+template <class Kernel, int OCTETS>
+struct Expand {
+    using Sums = float (*)[2][4];
+
+    INLINE float shrunk(Adapting at, int row, int index) {
+        float total = 0;
+#pragma unroll
+        for (int split = 0; split < Kernel::shrunk_splits; split++)
+            total += at.shrunk[static_cast<size_t>(split * Kernel::max_rows + row) * Kernel::shrunk_width + index];
+        return total;
+    }
+
+    // Calls `action(sum, row, packed row)` for this lane's sums in rows `begin` to `end`.
+    template <class Action>
+    INLINE void each_sum(Sums sums, WarpSums warp, int begin, int end, Action action) {
+#pragma unroll
+        for (int i = 0; i < OCTETS * 8; i++) {
+            int row = i / 8 * 8 + sum_column(i);
+            if (row >= begin && row < end)
+                action(sums[i / 8][i / 4 % 2][i % 4], warp.first_row + row,
+                       warp.panel * PANEL_ROWS + i / 4 % 2 * STRIP_ROWS + sum_row(i % 4));
+        }
+    }
+
+    INLINE void add_low_rank(Adapting at, Sums sums, WarpSums warp, int begin, int end, const char *adapter,
+                             const Update *update) {
+        int g = threadIdx.x % WARP / 4;
+#pragma unroll
+        for (int side = 0; side < 2; side++) {
+            Strip strip = *strip_of(adapter, update, warp.panel * PANEL_ROWS + side * STRIP_ROWS);
+#pragma unroll 1
+            for (int first = 0; first < strip.ranks; first += RANK_UNIT) {
+                int rank = first + sum_column(0);
+                const unsigned short *up =
+                    reinterpret_cast<const unsigned short *>(adapter + strip.up) + rank * STRIP_ROWS + g;
+                unsigned a[4];
+#pragma unroll
+                for (int i = 0; i < 4; i++) {
+                    const unsigned short *pair = up + i / 2 * 8 * STRIP_ROWS + i % 2 * 8;
+                    a[i] = pair[0] | static_cast<unsigned>(pair[STRIP_ROWS]) << 16;
+                }
+#pragma unroll
+                for (int octet = 0; octet < OCTETS; octet++) {
+                    if (8 * octet >= end || 8 * octet + 8 <= begin) continue;
+                    int row = 8 * octet + g;
+                    auto t = [&](int i) {
+                        return row >= begin && row < end ? shrunk(at, warp.first_row + row, strip.first + rank + i) : 0;
+                    };
+                    mma(sums[octet][side], a, narrow_pair(t(0), t(1)), narrow_pair(t(8), t(9)));
+                }
+            }
+        }
+    }
+
+    INLINE void apply(Adapting at, Sums sums, WarpSums warp) {
+#pragma unroll 1
+        for (int begin = 0, end, segment = 0; begin < warp.rows; begin = end, segment++) {
+            const char *adapter = adapter_of(at.step, Kernel::in_head, warp.first_row + begin);
+            for (end = begin + 1;
+                 end < warp.rows && adapter_of(at.step, Kernel::in_head, warp.first_row + end) == adapter;)
+                end++;
+            const Update *update = update_of(adapter, *at.site);
+            if (!update) continue;
+            bool adds = segment % warp.shares == warp.share;
+            if (const int *sources = reinterpret_cast<const int *>(adapter + update->sources); update->sources)
+                each_sum(sums, warp, begin, end, [&](float &sum, int row, int packed) {
+                    if (sources[packed] >= 0) sum = adds ? shrunk(at, row, sources[packed]) : 0;
+                });
+            if (adds) add_low_rank(at, sums, warp, begin, end, adapter, update);
+            const float *gains = update->gains ? reinterpret_cast<const float *>(adapter + update->gains) : nullptr;
+            const float *offsets =
+                update->offsets && adds ? reinterpret_cast<const float *>(adapter + update->offsets) : nullptr;
+            if (gains || offsets)
+                each_sum(sums, warp, begin, end, [&](float &sum, int, int packed) {
+                    sum = fmaf(sum, gains ? gains[packed] : 1, offsets ? offsets[packed] : 0);
+                });
+        }
+    }
+};

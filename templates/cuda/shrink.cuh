@@ -1,0 +1,78 @@
+// The first half of the adapters' work on a product (templates/update.h): t = down * x, on tensor cores.
+// Grid: (blocks of ranks, groups of eight rows, splits of K).
+//
+// A block stages its slice of eight rows, and takes them through each adapter that one of them has. So the rows of a
+// decoding step gather their own adapters, and a prefill's rows share theirs. The splits stay apart, and expand.cuh
+// adds them.
+#pragma once
+
+#include "templates/cuda/staging.cuh"
+#include "templates/cuda/tiles.cuh"
+
+// Kernel: threads, shared_bytes; slice_units; in_head, max_rows, shrunk_width; what Staging needs.
+template <class Kernel>
+struct Shrink {
+    static constexpr int ROWS = 8, WARPS = Kernel::threads / WARP, COLUMNS = Kernel::layout().columns;
+    static constexpr int ROW_BYTES = Kernel::shared_bytes / ROWS;
+    static_assert(ROW_BYTES % 128 == 64 && ROW_BYTES > Kernel::slice_units * COLUMN_UNIT * sizeof(operand));
+
+    // Sixteen rows of `down`, from the slice's first column on. As in FloatStream, a lane takes eight adjacent columns.
+    INLINE void multiply(float (&sums)[4], const operand *down, int units, int rows) {
+        int g = threadIdx.x % WARP / 4, lane_column = threadIdx.x % 4 * 8;
+        const operand *input = shared_at<operand>(g * ROW_BYTES);
+#pragma unroll 4
+        for (int column = threadIdx.x / WARP * 32 + lane_column; column < units * COLUMN_UNIT; column += WARPS * 32) {
+            uint4 upper = load_streaming(down + g * COLUMNS + column),
+                  lower = load_streaming(down + (g + 8) * COLUMNS + column);
+            uint4 x = g < rows ? *reinterpret_cast<const uint4 *>(input + column) : uint4{};
+            mma(sums, {upper.x, lower.x, upper.y, lower.y}, x.x, x.y);
+            mma(sums, {upper.z, lower.z, upper.w, lower.w}, x.z, x.w);
+        }
+    }
+
+    // Adds up the warps' sums for the rows in `chosen`, a bit each. `to` is at the first row and rank.
+    INLINE void save(const float (&sums)[4], unsigned chosen, float *to) {
+        __shared__ float by_warp[WARPS][ROWS][RANK_UNIT + 4];
+#pragma unroll
+        for (int i = 0; i < 4; i++) by_warp[threadIdx.x / WARP][sum_column(i)][sum_row(i)] = sums[i];
+        __syncthreads();
+        int row = threadIdx.x / RANK_UNIT, rank = threadIdx.x % RANK_UNIT;
+        if (chosen >> row & 1) {
+            float total = 0;
+            for (int warp = 0; warp < WARPS; warp++) total += by_warp[warp][row][rank];
+            to[static_cast<size_t>(row) * Kernel::shrunk_width + rank] = total;
+        }
+        __syncthreads();
+    }
+
+    INLINE void run(const void *arguments, const int *row_count, Adapting at) {
+        release_successor();
+        wait_for_predecessor();
+        int first_row = blockIdx.y * ROWS, rows = smaller(ROWS, *row_count - first_row), lane = threadIdx.x % WARP;
+        const char *own =
+            lane < rows ? adapter_of(at.step, Kernel::in_head, first_row + lane) : nullptr; // of row `lane`
+        const Update *own_update = update_of(own, *at.site);
+        unsigned waiting = __ballot_sync(ALL_LANES, own_update && blockIdx.x * RANK_UNIT < own_update->down_rows);
+        if (!waiting) return;
+
+        int first_unit = blockIdx.z * Kernel::slice_units,
+            units = smaller(Kernel::slice_units, COLUMNS / COLUMN_UNIT - first_unit);
+        Staging<Kernel>::template stage<ROWS>(arguments, {}, first_row, rows, first_unit, units, shared_at<char>(0),
+                                              ROW_BYTES);
+        __syncthreads();
+        float *shrunk =
+            at.shrunk + static_cast<size_t>(blockIdx.z * Kernel::max_rows + first_row) * Kernel::shrunk_width;
+        while (waiting) {
+            const char *adapter = adapter_of(at.step, Kernel::in_head, first_row + __ffs(waiting) - 1);
+            const Update *update = update_of(adapter, *at.site);
+            const operand *down = reinterpret_cast<const operand *>(adapter + update->down) + first_unit * COLUMN_UNIT;
+            unsigned chosen = __ballot_sync(ALL_LANES, own == adapter);
+            for (int rank = blockIdx.x * RANK_UNIT; rank < update->down_rows; rank += gridDim.x * RANK_UNIT) {
+                float sums[4] = {};
+                multiply(sums, down + static_cast<size_t>(rank) * COLUMNS, units, rows);
+                save(sums, chosen, shrunk + rank);
+            }
+            waiting &= ~chosen;
+        }
+    }
+};
