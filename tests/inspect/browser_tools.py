@@ -60,13 +60,20 @@ class Browser:
             assert more, "the browser has ended"
             self.unread += more
         message, self.unread = self.unread.split(b"\0", 1)
-        return json.loads(message)
+        message = json.loads(message)
+        if message.get("method") == "Page.javascriptDialogOpening":  # which would stop the page until it is answered
+            self.send("Page.handleJavaScriptDialog", accept=False)
+        return message
 
-    def call(self, method, **parameters):
+    def send(self, method, **parameters):
         self.sent += 1
         command = {"id": self.sent, "method": method, "params": parameters} | self.session
         os.write(self.commands, json.dumps(command).encode() + b"\0")
-        while (message := self.receive()).get("id") != self.sent:
+        return self.sent
+
+    def call(self, method, **parameters):
+        number = self.send(method, **parameters)
+        while (message := self.receive()).get("id") != number:
             self.events.append(message)
         assert "error" not in message, message
         return message["result"]

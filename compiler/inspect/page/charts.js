@@ -5,7 +5,8 @@ const intensityOf = (group) => group.flops / group.bytes;
 
 // From whole powers of ten around `values` to pixels.
 function logScale(values, from, to) {
-  const low = Math.floor(Math.log10(Math.min(...values))), high = Math.max(Math.ceil(Math.log10(Math.max(...values))), low + 1);
+  const low = Math.floor(Math.log10(Math.min(...values)));
+  const high = Math.max(Math.ceil(Math.log10(Math.max(...values))), low + 1);
   const scale = (value) => from + (Math.log10(value) - low) / (high - low) * (to - from);
   return Object.assign(scale, {ticks: Array.from({length: high - low + 1}, (_, i) => 10 ** (low + i))});
 }
@@ -49,11 +50,15 @@ function drawRoofline() {
   const isChosen = (group) => group === view.launch?.group;
   const point = (group, index) => {
     const cx = x(intensityOf(group)), cy = y(heightOf(group)), r = 4 + 9 * Math.sqrt(weightOf(group) / heaviest);
-    const side = cx + 20 + group.name.length * CHARACTER_WIDTH > WIDTH ? -1 : 1;
-    return svg("g", {class: `point ${kernelColour(group.name)} ${isChosen(group) ? "chosen" : ""}`,
-      ...pressable(`point-${index}`, () => update(() => chooseLaunchThat((launch) => launch.group === group)))},
-    svg("title", {}, `${group.name}: ${rounded(intensityOf(group))} flops a byte (computed)`), svg("circle", {cx, cy, r}),
-    isChosen(group) && label(cx + (side > 0 ? 4 : r), cy + r + 16, side > 0 ? "start" : "end", group.name, ""));
+    const fits = cx + 20 + group.name.length * CHARACTER_WIDTH <= WIDTH;
+    const attributes = {
+      class: `point ${kernelColour(group.name)} ${isChosen(group) ? "chosen" : ""}`,
+      ...pressable(`point-${index}`, () => update(() => chooseLaunchThat((launch) => launch.group === group))),
+    };
+    return svg("g", attributes,
+      svg("title", {}, `${group.name}: ${rounded(intensityOf(group))} flops a byte (computed)`),
+      svg("circle", {cx, cy, r}),
+      isChosen(group) && label(cx + (fits ? 4 : r), cy + r + 16, fits ? "start" : "end", group.name, ""));
   };
   groups.sort((a, b) => isChosen(a) - isChosen(b) || weightOf(b) - weightOf(a)); // small ones on top of large ones
   show("roofline-title", card ? `Roofline of the ${card.name} ` : "Arithmetic intensity ", computedTag());
@@ -61,8 +66,8 @@ function drawRoofline() {
     axes(x, y, frame, card ? "flop/s" : "B", card ? "the most that a kernel could reach" : "bytes in the step"),
     card && roofs(card, x, y), groups.map(point)));
   show("roofline-note", card
-    ? `Nothing here is measured. The roofs are data-sheet peaks of the card that ${view.target.name} stands for. Each ` +
-      "kernel is drawn on its roof, and larger for a longer least time. "
+    ? `Nothing here is measured. The roofs are data-sheet peaks of the card that ${view.target.name} stands for. ` +
+      "Each kernel is drawn on its roof, and larger for a longer least time. "
     : "Nothing here is measured, and this device has no data sheet to draw a roof from. ",
   html("code", {}, "FILE bench --profile"), " measures each kernel.");
 }
@@ -76,31 +81,37 @@ function drawMemory() {
     ["state", memory.slot_bytes], [`cache (${scaled(memory.cache_bytes_per_token, "B")} a token)`, memory.cache_bytes],
   ].map(([name, bytes], index) => ({name, bytes, colour: colourAt(index)})).filter(({bytes}) => bytes);
   const total = sum(parts, ({bytes}) => bytes);
-  show("memory-bar", parts.map(({name, bytes, colour}) => html("i", {class: colour, title: name, style: {flexGrow: bytes / total}})));
-  show("memory-legend", parts.map(({name, bytes, colour}) => html("span", {}, swatch(colour), `${name} ${scaled(bytes, "B")}`)),
+  show("memory-bar", parts.map(({name, bytes, colour}) =>
+    html("i", {class: colour, title: name, style: {flexGrow: bytes / total}})));
+  show("memory-legend",
+    parts.map(({name, bytes, colour}) => html("span", {}, swatch(colour), `${name} ${scaled(bytes, "B")}`)),
     html("b", {}, `in all ${scaled(total, "B")}`));
 }
 
 // The buffers of launches `from` to `to` at addresses `low` to `high`. `mark` draws what goes behind a launch.
 function scratchPicture(width, {launches, buffers}, [from, to], [low, high], mark) {
   const HEIGHT = 290, LEFT = 66, TOP = 8, BOTTOM = HEIGHT - 24;
-  const within = (value, least, greatest) => (Math.min(Math.max(value, least), greatest) - least) / (greatest - least || 1);
+  const within = (value, least, greatest) =>
+    (Math.min(Math.max(value, least), greatest) - least) / (greatest - least || 1);
   const x = (index) => LEFT + within(index, from, to + 1) * (width - LEFT);
   const y = (offset) => BOTTOM - within(offset, low, high) * (BOTTOM - TOP);
   const ticks = [low, (low + high) / 2, high].map((offset) => [
     svg("line", {class: "grid", x1: LEFT, x2: width, y1: y(offset), y2: y(offset)}),
     label(LEFT - 8, y(offset) + 4, "end", scaled(offset, "B"))]);
   const boxes = buffers.map(({name, offset, bytes, first, last}) => {
-    const {kernel, layer} = launches[first], top = y(offset + bytes), height = y(offset) - top, length = x(last + 1) - x(first);
+    const {kernel, layer} = launches[first];
+    const top = y(offset + bytes), height = y(offset) - top, length = x(last + 1) - x(first);
+    const hasRoom = height > 13 && length > name.length * CHARACTER_WIDTH + 6;
     return height > 0 && length > 0 && [
       svg("rect", {
         class: `buffer ${kernelColour(kernel)} ${kernel === view.launch?.kernel.name ? "chosen" : ""}`,
         x: x(first), y: top, width: Math.max(length - 1, 0.5), height: Math.max(height - 1, 1),
         onclick: () => update(() => chooseLayer(layer)),
       }, svg("title", {}, `${name}: ${scaled(bytes, "B")} at ${whole(offset)}\nwritten by ${kernel}`)),
-      height > 13 && length > name.length * CHARACTER_WIDTH + 6 && label(x(first) + length / 2, top + height / 2 + 3, "middle", name, "")];
+      hasRoom && label(x(first) + length / 2, top + height / 2 + 3, "middle", name, "")];
   });
-  const marks = launches.slice(from, to + 1).map((launch, i) => mark(launch, from + i, x(from + i), x(from + i + 1), HEIGHT));
+  const marks = launches.slice(from, to + 1)
+    .map((launch, i) => mark(launch, from + i, x(from + i), x(from + i + 1), HEIGHT));
   return drawing(width, HEIGHT, marks, ticks, boxes);
 }
 
@@ -110,9 +121,11 @@ function drawScratch() {
   const markLayer = ({layer}, index, left, right, height) => [
     layer === view.layer && svg("rect", {class: "band", x: left, width: right - left, y: 0, height}),
     index === 0 && label(left - 8, height - 8, "end", "layer"),
-    layer !== null && layer % every === 0 && layer !== launches[index - 1]?.layer && label(left + 2, height - 8, "start", layer)];
-  show("scratch-note", `${program.name}, for ${counted(program.max_rows, "row")}: ${counted(buffers.length, "buffer")} of ` +
-    `${scaled(sum(buffers, ({bytes}) => bytes), "B")} share ${scaled(program.scratch_bytes, "B")}`);
+    layer !== null && layer % every === 0 && layer !== launches[index - 1]?.layer &&
+      label(left + 2, height - 8, "start", layer)];
+  show("scratch-note", `${program.name}, for ${counted(program.max_rows, "row")}: ` +
+    `${counted(buffers.length, "buffer")} of ${scaled(sum(buffers, ({bytes}) => bytes), "B")} ` +
+    `share ${scaled(program.scratch_bytes, "B")}`);
   show("scratch", scratchPicture(1000, program, [0, launches.length - 1], [0, program.scratch_bytes], markLayer));
 }
 
@@ -122,9 +135,10 @@ function drawCloseup() {
   const {layer} = view, written = buffers.filter(({first}) => launches[first].layer === layer);
   const from = launches.findIndex((launch) => launch.layer === layer);
   const to = launches.findLastIndex((launch) => launch.layer === layer);
-  const addresses = [Math.min(...written.map(({offset}) => offset)), most(written, ({offset, bytes}) => offset + bytes)];
+  const low = Math.min(...written.map(({offset}) => offset)), high = most(written, ({offset, bytes}) => offset + bytes);
   const markKernel = ({kernel}, index, left, right, height) =>
     right - left > 3 * CHARACTER_WIDTH && label((left + right) / 2, height - 8, "middle", kernel.split("_")[0]);
   show("closeup-title", layer === null ? "" : `Layer ${layer}, enlarged`);
-  show("closeup", layer !== null && written.length > 0 && scratchPicture(500, program, [from, to], addresses, markKernel));
+  show("closeup", layer !== null && written.length > 0 &&
+    scratchPicture(500, program, [from, to], [low, high], markKernel));
 }

@@ -110,7 +110,8 @@ function showGraph(id, graph) {
 function scrollToChosen(pane) {
   const chosen = pane.querySelector(".chosen")?.getBoundingClientRect(), frame = pane.getBoundingClientRect();
   if (!chosen) return;
-  if (chosen.top < frame.top || chosen.bottom > frame.bottom) pane.scrollTop += chosen.top - frame.top - frame.height / 3;
+  if (chosen.top < frame.top || chosen.bottom > frame.bottom)
+    pane.scrollTop += chosen.top - frame.top - frame.height / 3;
   if (chosen.left < frame.left || chosen.right > frame.right)
     pane.scrollLeft += (chosen.left + chosen.right - frame.left - frame.right) / 2;
 }
@@ -130,6 +131,8 @@ function boxGroup(box, id, style, title, ...children) {
 
 const MAX_DRAWN_OPERATIONS = 1500;
 
+const briefly = ({op, name, weight}) => (weight ? shortWeight(weight) : op === "slice" && name ? name : op);
+
 function describeOperation({op, name, weight, width, line}) {
   const place = report.lines[line];
   return [`${name ? `${name} = ` : ""}${op} ${weight ?? ""}`, `width ${width}`,
@@ -145,7 +148,7 @@ function drawBefore(launches) {
     if (!inputs.length && !["input", "embedding", "position"].includes(operation.op)) return boxes.push(null);
     const takers = launches.filter(({covers}) => covers.includes(index));
     const launch = takers.includes(view.launch) ? view.launch : takers[0];
-    const text = shortened(operation.weight ? shortWeight(operation.weight) : (operation.op === "slice" && operation.name) || operation.op, 16);
+    const text = shortened(briefly(operation), 16);
     boxes.push({operation, launch, text, colour: launch && kernelColour(launch.kernel.name), height: 19,
       width: text.length * CHARACTER_WIDTH + 12, inputs});
   });
@@ -170,7 +173,8 @@ function wrapped(words, length) {
 function makerOf(launch, index, launches) {
   const exact = launches.find((other) => other.program === launch.program && other.index === index);
   const maker = launch.program.launches[index];
-  return exact ?? (maker.layer === view.layer && launches.findLast((other) => other.covers.includes(maker.covers.at(-1))));
+  if (exact || maker.layer !== view.layer) return exact;
+  return launches.findLast((other) => other.covers.includes(maker.covers.at(-1)));
 }
 
 function drawAfter(launches) {
@@ -178,7 +182,8 @@ function drawAfter(launches) {
   const outside = {text: "earlier kernels", width: 116, height: 19, inputs: []};
   for (const launch of launches) {
     const lines = partsOf(launch).flatMap(([part, labels]) => wrapped(labels, 25).map((text) => ({part, text})));
-    const width = Math.max(launch.kernel.name.length * 1.1, most(lines, ({text}) => text.length)) * CHARACTER_WIDTH + 20;
+    const characters = Math.max(launch.kernel.name.length * 1.1, most(lines, ({text}) => text.length));
+    const width = characters * CHARACTER_WIDTH + 20;
     const inputs = unique(launch.reads.map((index) => boxes.get(makerOf(launch, index, launches)) ?? outside));
     const height = 29 + lines.length * LINE_HEIGHT;
     boxes.set(launch, {launch, lines, width, height, inputs, colour: kernelColour(launch.kernel.name)});
@@ -190,12 +195,14 @@ function drawAfter(launches) {
     ? boxGroup(box, "", "outside", "Results of other layers", label(box.width / 2, 13.5, "middle", box.text))
     : boxGroup(box, `launch-${launches.indexOf(box.launch)}`, "", box.launch.kernel.name,
       label(10, 18, "start", box.launch.kernel.name, "strong"),
-      box.lines.map(({part, text}, i) => label(10, 34 + i * LINE_HEIGHT, "start", text, part === "main" ? "" : "faint")))));
+      box.lines.map(({part, text}, i) =>
+        label(10, 34 + i * LINE_HEIGHT, "start", text, part === "main" ? "" : "faint")))));
 }
 
 function drawLayer() {
   const launches = layerLaunches(view.layer);
-  show("layer-title", view.layer === null ? "Outside the layers" : `Layer ${view.layer}: ${report.layers[view.layer].type}`);
+  show("layer-title",
+    view.layer === null ? "Outside the layers" : `Layer ${view.layer}: ${report.layers[view.layer].type}`);
   drawBefore(launches);
   drawAfter(launches);
   document.querySelectorAll(".drawing").forEach(scrollToChosen);

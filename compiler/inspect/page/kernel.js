@@ -13,10 +13,11 @@ function highlighted(line) {
 
 function sourceView({source, template}) {
   if (!template) return html("p", {class: "note"}, "This kernel is part of the runtime, whose source is not kept.");
-  const family = (path) => (view.device.name === "cuda" ? !/^(templates\/)?cpu|^runtime/.test(path) : !/^(templates\/)?cuda/.test(path));
-  const paths = unique([template, ...Object.keys(sources).filter(family).sort()]);
+  const otherDevices = view.device.name === "cuda" ? /cpu|^runtime/ : /cuda/;
+  const paths = unique([template, ...Object.keys(sources).filter((path) => !otherDevices.test(path)).sort()]);
   const file = view.file ?? (source ? null : template), first = file ? 1 : source.first_line;
-  const lines = sources[file ?? source.file].trimEnd().split("\n").slice(first - 1, file ? undefined : source.last_line);
+  const lines = sources[file ?? source.file].trimEnd().split("\n")
+    .slice(first - 1, file ? undefined : source.last_line);
   const onchange = ({target}) => update(() => (view.file = target.value || null));
   const option = (value, text) => html("option", {value, ...(value === (file ?? "") && {selected: ""})}, text);
   return [
@@ -31,7 +32,8 @@ function sourceView({source, template}) {
 
 function quote(index) {
   const {file, line, text} = report.lines[index];
-  return html("div", {class: "quote"}, html("small", {}, `${file.replace(/^models\//, "")}:${line}`), html("code", {}, text));
+  return html("div", {class: "quote"},
+    html("small", {}, `${file.replace(/^models\//, "")}:${line}`), html("code", {}, text));
 }
 
 function specLines({operations, kernel}) {
@@ -63,8 +65,8 @@ function figures({kernel, group, rows}) {
       `${counted(rows, "row")} `, computedTag()]],
     ["Launch", shape ? [`grid ${shape.grid.join(" × ")}, ${shape.threads} threads, ` +
       `${whole(shape.dynamic_shared_bytes)} bytes of dynamic shared memory`] : []],
-    [view.target?.name, used ? [`${used.registers} registers, ${whole(used.static_shared_bytes)} bytes of static shared ` +
-      `memory, ${used.stack_bytes} of stack, ${spills}`] : []],
+    [view.target?.name, used ? [`${used.registers} registers, ${whole(used.static_shared_bytes)} bytes of ` +
+      `static shared memory, ${used.stack_bytes} of stack, ${spills}`] : []],
   ];
 }
 
@@ -73,7 +75,8 @@ function drawKernel() {
   if (!launch) return show("kernel", html("p", {class: "note"}, "No kernel starts in this layer."));
   const {kernel} = launch;
   const fields = [
-    ["Fuses", partsOf(launch).map(([part, labels]) => html("div", {}, html("small", {}, part), html("code", {}, labels.join(", "))))],
+    ["Fuses", partsOf(launch).map(([part, labels]) =>
+      html("div", {}, html("small", {}, part), html("code", {}, labels.join(", "))))],
     ["Spec", specLines(launch)],
     ["Apart from", neighbours(launch)],
     ...figures(launch),
@@ -81,6 +84,7 @@ function drawKernel() {
   show("kernel",
     html("h2", {}, swatch(kernelColour(kernel.name)), html("span", {id: "kernel-name", class: "mono"}, kernel.name),
       html("small", {}, `${kernel.kind}, ${counted(launch.group.launches, "launch", "launches")} in this step`)),
-    html("dl", {}, fields.filter(([, values]) => values.length).map(([name, values]) => [html("dt", {}, name), html("dd", {}, values)])),
+    html("dl", {}, fields.filter(([, values]) => values.length)
+      .map(([name, values]) => [html("dt", {}, name), html("dd", {}, values)])),
     sourceView(kernel));
 }

@@ -49,7 +49,8 @@ function coloursOf(launches) {
     const layers = new Set(launches.filter((launch) => launch.kernel === kernel).map(({layer}) => layer));
     const near = unique(launches.filter(({layer}) => layers.has(layer)).map((launch) => launch.kernel.name));
     const uses = (names, colour) => names.filter((name) => colours.get(name) === colour).length;
-    const rarer = (a, b) => uses(near, a) - uses(near, b) || uses([...colours.keys()], a) - uses([...colours.keys()], b);
+    const rarer = (a, b) =>
+      uses(near, a) - uses(near, b) || uses([...colours.keys()], a) - uses([...colours.keys()], b);
     colours.set(kernel.name, [...palette].sort(rarer)[0]);
   }
   return colours;

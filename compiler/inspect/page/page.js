@@ -13,10 +13,13 @@ function drawHeader() {
 }
 
 function drawChoices() {
-  const choice = (kind, items, chosen, choose) => items.length > 0 && html("div", {class: "choice"}, items.map((item) =>
-    html("button", {id: `${kind}-${item.name}`, "aria-pressed": item === chosen, onclick: () => update(() => choose(item))}, item.name)));
+  const choice = (kind, items, chosen, choose) => items.length > 0 && html("div", {class: "choice"},
+    items.map((item) => html("button", {
+      id: `${kind}-${item.name}`, "aria-pressed": item === chosen, onclick: () => update(() => choose(item)),
+    }, item.name)));
+  const assembled = view.device.targets.filter((target) => target.has_cubin);
   show("choices",
-    choice("target", view.device.targets.filter((target) => target.has_cubin), view.target, (target) => (view.target = target)),
+    choice("target", assembled, view.target, (target) => (view.target = target)),
     choice("device", report.devices, view.device, (device) => chooseStep(device, view.step.name)),
     choice("step", view.device.steps, view.step, (step) => chooseStep(view.device, step.name)));
 }
@@ -26,7 +29,8 @@ function drawTotals() {
   const tile = (figure, ...meaning) => html("div", {}, html("b", {}, figure), html("small", {}, meaning));
   show("totals",
     tile(counted(view.launches.length, "launch", "launches"),
-      `of ${unique(kernels.map(({name}) => name)).length} kernels, for ${counted(tokens, "token")} after ${whole(depth)}`),
+      `of ${unique(kernels.map(({name}) => name)).length} kernels, `,
+      `for ${counted(tokens, "token")} after ${whole(depth)}`),
     tile(scaled(sum(kernels, ({bytes}) => bytes) / tokens, "B"), "moved for a token ", computedTag()),
     tile(scaled(sum(kernels, ({flops}) => flops) / tokens, "flop"), "of arithmetic for a token ", computedTag()),
     card && tile(`≥ ${scaled(sum(kernels, leastSeconds), "s")}`, `a step at the ${card.name}'s peaks `, computedTag()));
@@ -50,13 +54,15 @@ function drawStrip() {
 function drawTable() {
   const {kernels, tokens} = view.step, card = view.target?.card;
   const weightOf = card ? leastSeconds : ({bytes}) => bytes, heaviest = most(kernels, weightOf);
-  const heads = ["kernel", "rows", "launches", "bytes a token", "flops a token", card ? "least time" : "flops a byte", ""];
+  const heads = ["kernel", "rows", "launches", "bytes a token", "flops a token",
+    card ? "least time" : "flops a byte", ""];
   const open = (group) => {
     update(() => chooseLaunchThat((launch) => launch.group === group));
     document.getElementById("kernel").scrollIntoView({block: "nearest"});
   };
   const row = (group, index) => html("tr",
-    {class: `${kernelColour(group.name)} ${group === view.launch?.group ? "chosen" : ""}`, ...pressable(`row-${index}`, () => open(group))},
+    {class: `${kernelColour(group.name)} ${group === view.launch?.group ? "chosen" : ""}`,
+      ...pressable(`row-${index}`, () => open(group))},
     html("td", {class: "mono"}, swatch(""), group.name),
     [group.rows, group.launches, scaled(group.bytes / tokens, "B"), scaled(group.flops / tokens, "flop"),
       card ? scaled(leastSeconds(group), "s") : rounded(intensityOf(group))].map((text) => html("td", {}, text)),
