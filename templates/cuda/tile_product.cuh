@@ -22,20 +22,23 @@ struct TileProduct {
     using Sums = float[OCTETS][2][4];
     static_assert(STAGES * sizeof(Stage) <= Kernel::shared_bytes && sizeof(Results) <= Kernel::shared_bytes);
 
+    // Calls `action` with each of this thread's sums for the first `rows` rows, and its place among a block's partials.
+    template <class Action>
+    INLINE void each_sum(Sums &sums, int rows, Action action) {
+#pragma unroll
+        for (int i = 0; i < OCTETS * 8; i++)
+            if (Warps::first_row() + i / 8 * 8 < rows) action(sums[i / 8][i / 4 % 2][i % 4], i * THREADS);
+    }
+
     // Adds up the splits' sums in a fixed order. True in the one block that then has the totals.
     INLINE bool combine(Sums &sums, int tile, int rows, float *partials, unsigned *counters) {
         constexpr int BLOCK_FLOATS = OCTETS * 8 * THREADS; // `partials` is [tiles][splits][OCTETS * 8][THREADS]
         float *partial = partials + tile * gridDim.z * BLOCK_FLOATS + threadIdx.x;
-        auto each_sum = [&](auto action) {
-#pragma unroll
-            for (int i = 0; i < OCTETS * 8; i++)
-                if (Warps::first_row() + i / 8 * 8 < rows) action(sums[i / 8][i / 4 % 2][i % 4], i * THREADS);
-        };
-        each_sum([&](float &sum, int at) { partial[blockIdx.z * BLOCK_FLOATS + at] = sum, sum = 0; });
+        each_sum(sums, rows, [&](float &sum, int at) { partial[blockIdx.z * BLOCK_FLOATS + at] = sum, sum = 0; });
         if (!last_to_arrive(counters + tile, gridDim.z)) return false;
 #pragma unroll 1
         for (int split = 0; split < gridDim.z; split++, partial += BLOCK_FLOATS)
-            each_sum([&](float &sum, int at) { sum += load_partial(partial + at); });
+            each_sum(sums, rows, [&](float &sum, int at) { sum += load_partial(partial + at); });
         return true;
     }
 
