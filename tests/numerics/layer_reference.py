@@ -46,9 +46,10 @@ def by_head(x: Value, size: int, heads: int) -> Value:
     return own.repeat(heads // own.shape[1], axis=1)
 
 
-def attend(q: Value, k: Value, v: Value, head_dim: int, scale: float) -> Value:
+def attend(q: Value, k: Value, v: Value, head_dim: int, scale: float, window: int | None = None) -> Value:
     queries, keys, values = (by_head(x, head_dim, q.shape[1] // head_dim) for x in (q, k, v))
-    scores = np.where(np.tri(len(q)), scale * np.einsum("thd,shd->hts", queries, keys), -np.inf)
+    seen = np.tri(len(q)) - np.tri(len(q), k=-(window or len(q)))
+    scores = np.where(seen, scale * np.einsum("thd,shd->hts", queries, keys), -np.inf)
     weights = np.exp(scores - scores.max(axis=2, keepdims=True))
     return np.einsum("hts,shd->thd", weights / weights.sum(axis=2, keepdims=True), values).reshape(q.shape)
 
@@ -66,6 +67,7 @@ def ssm_scan(u: Value, b: Value, c: Value, dt: Value, a: Value, d: Value, groups
 STATELESS: dict[str, Any] = {
     **{name: getattr(np, name) for name in ("exp", "log", "sqrt", "sin", "cos", "tanh")},
     **{function.__name__: function for function in (sigmoid, normalize, rope, attend, ssm_scan)},
+    "concat": np.hstack,
     "erf": np.vectorize(math.erf),
     "silu": lambda x: x * sigmoid(x),
     "softplus": lambda x: np.logaddexp(0, x),

@@ -1,4 +1,4 @@
-"""Every conformance case against transformers' logits, on every device."""
+"""Every conformance case with float weights against transformers' logits, on every device."""
 
 import json
 import shutil
@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from conformance_cases import CASE_NAMES, CONFORMANCE, Case
+from conformance_cases import CONFORMANCE, FLOAT_CASES, Case, three_ways
 from executables import INSTRUCTION_SETS
 from measures import assert_conforms, assert_within
 
@@ -17,7 +17,7 @@ PRECISE += ["qwen3-yarn-options", "gpt2-published", "bloom-six-heads", "zamba2-r
 PRECISE += ["zamba2-head-224", "zamba2-three-blocks"]
 UNFUSED = ["llama-head-256-mixed", "bamba-legacy"]
 BUILT_FOR_SM_80 = ["bamba-long", "llama-head-256-mixed", "mamba2-state-256-f16"]  # the others hold compute_80 PTX
-SIMULATED = [name for name in CASE_NAMES if name.startswith(("llama", "mamba2", "bamba"))]
+SIMULATED = [name for name in FLOAT_CASES if name.startswith(("llama", "mamba2", "bamba"))]
 SIMULATED += ["qwen2-window-yarn", "qwen3-yarn-options", "gpt2-published", "bloom-six-heads", "zamba2-repeated"]
 SIMULATED += ["nemotron-h-biases", "granite-rope", "zamba2-head-128", "zamba2-head-160", "zamba2-head-224"]
 
@@ -27,15 +27,9 @@ def plain(build, name):
     return build(Case(name).checkpoint, gpus=gpus)
 
 
-def three_ways(executable, device, case):
-    """The rows that the case has a reference for: by prefill, by decoding, and by prefill in pieces."""
-    schedules = [], ["--prefill", len(case.tokens) - 43], ["--chunk", 13]
-    return [executable.logits(device, case.tokens, *flags)[-len(case.logits) :] for flags in schedules]
-
-
 @pytest.mark.parametrize(
     ("name", "device"),
-    [(name, device) for name in CASE_NAMES for device in INSTRUCTION_SETS]
+    [(name, device) for name in FLOAT_CASES for device in INSTRUCTION_SETS]
     + [(name, "sm_90a") for name in SIMULATED]
     + [(name, "sm_80") for name in BUILT_FOR_SM_80],
     indirect=["device"],
