@@ -122,12 +122,20 @@ static bool match_regex(const char *regex, const char *module, bool *matches, Er
     return ok;
 }
 
+// Whether `parts` stands in the module's path, from a dot or its start to a dot or its end.
+static bool has_parts(const char *module, const char *parts) {
+    size_t length = strlen(parts) - text_ends_with(parts, ".");
+    if (strncmp(module, parts, length) == 0 && (module[length] == '.' || !module[length])) return true;
+    return strchr(module, '.') && has_parts(strchr(module, '.') + 1, parts);
+}
+
 static bool rule_matches(const QuantConfig *config, const SchemeRule *rule, const char *module, WeightUse use) {
     bool matches = false;
     Error error;
     switch (rule->kind) {
     case MATCH_NAME: return text_equal(rule->text, module);
     case MATCH_CLASS: return text_equal(rule->text, use >= USE_TOKENS ? "Embedding" : "Linear");
+    case MATCH_PARTS: return has_parts(module, rule->text);
     case MATCH_REGEX:
         if (!match_regex(rule->text, module, &matches, &error))
             fatal("%s: %s has the pattern '%s': %s", config->path, rule->scheme.key, rule->text, error.message);
@@ -181,6 +189,13 @@ static void read_gptq(QuantConfig *config, Section section) {
     PUSH(arena, config->rules, {MATCH_ALL, .scheme = usual});
 }
 
+// Writers take these as substrings, yet "gate" means a router and never a gate_proj. So only whole parts count.
+static void read_exclusions(QuantConfig *config, Section section, const char *key) {
+    StringList excluded = get_texts(section, key);
+    FOR_EACH (parts, excluded)
+        PUSH(section.arena, config->rules, {MATCH_PARTS, parts, {.key = key_name(section, key)}});
+}
+
 static void read_awq(QuantConfig *config, Section section) {
     CHOICE(section, "version", "gemm", "gemm");
     const char *bits = either(section, "bits", "w_bit");
@@ -188,6 +203,7 @@ static void read_awq(QuantConfig *config, Section section) {
     if (!get_boolean(section, "zero_point", true))
         REFUSE(section, "zero_point", "is false; ingot reads AWQ with zero points");
     Quantization quantization = {INT4, 1, get_group(section, either(section, "group_size", "q_group_size"))};
+    read_exclusions(config, section, "modules_to_not_convert");
     PUSH(section.arena, config->rules, {MATCH_ALL, .scheme = {quantization, .zeros = true, .key = section.name}});
 }
 
@@ -197,6 +213,8 @@ static void read_fp8(QuantConfig *config, Section section) {
     if (get(section, "weight_block_size")) get_block(section, "weight_block_size", &scheme.quantization);
     if (CHOICE(section, "scale_fmt", "float", "float", "ue8m0")) scheme.fp8_input = ROUND_POWER_OF_TWO;
     if (CHOICE(section, "activation_scheme", "dynamic", "dynamic", "static")) scheme.fp8_input = ROUND_STATIC;
+    read_exclusions(config, section, "ignored_layers");
+    read_exclusions(config, section, "modules_to_not_convert");
     PUSH(section.arena, config->rules, {MATCH_ALL, .scheme = scheme});
 }
 

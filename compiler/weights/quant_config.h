@@ -17,7 +17,7 @@ typedef struct Scheme {
 } Scheme;
 
 typedef struct SchemeRule {
-    enum { MATCH_NAME, MATCH_REGEX, MATCH_CLASS, MATCH_ALL } kind;
+    enum { MATCH_NAME, MATCH_REGEX, MATCH_CLASS, MATCH_PARTS, MATCH_ALL } kind;
     const char *text;
     Scheme scheme;
 } SchemeRule;
