@@ -51,6 +51,35 @@ static void narrowing_rounds_to_nearest_even(void **state) {
     }
 }
 
+static void assert_e4m3_code(float value, unsigned code) {
+    assert_int_equal(e4m3_code(value), code);
+    assert_int_equal(e4m3_code(-value), code | 0x80);
+    assert_int_equal(narrow_e4m3(splat(value))[LANES - 1], code);
+    assert_int_equal(narrow_e4m3(splat(-value))[0], code | 0x80);
+}
+
+static float e4m3_by_definition(unsigned code) {
+    return code < 8 ? ldexpf(code, -9) : ldexpf(8 + code % 8, (int)code / 8 - 10);
+}
+
+static void e4m3_widens_exactly_and_rounds_to_nearest_even(void **state) {
+    (void)state;
+    enum { GREATEST = 0x7e };
+    for (unsigned code = 0; code <= GREATEST; code++) {
+        float value = e4m3_by_definition(code), tie = (value + e4m3_by_definition(code + 1)) / 2;
+        vec widened = widen_e4m3((bits){code, code | 0x80} << 24);
+        assert_true(e4m3_value(code) == value && e4m3_value(code | 0x80) == -value);
+        assert_true(widened[0] == value && widened[1] == -value);
+        unsigned next = code + (code < GREATEST);
+        assert_e4m3_code(nextafterf(value, INFINITY), code);
+        assert_e4m3_code(nextafterf(tie, 0), code);
+        assert_e4m3_code(tie, code % 2 ? next : code);
+        assert_e4m3_code(nextafterf(tie, INFINITY), next);
+    }
+    assert_e4m3_code(FLT_MAX, GREATEST);
+    assert_e4m3_code(INFINITY, GREATEST);
+}
+
 static void exp_is_within_two_units_in_the_last_place(void **state) {
     (void)state;
     for (int i = -87000; i <= 88000; i++) {
@@ -102,6 +131,7 @@ int main(void) {
     static const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_half_widens_exactly),
         cmocka_unit_test(narrowing_rounds_to_nearest_even),
+        cmocka_unit_test(e4m3_widens_exactly_and_rounds_to_nearest_even),
         cmocka_unit_test(exp_is_within_two_units_in_the_last_place),
         cmocka_unit_test(functions_hold_at_their_extremes),
         cmocka_unit_test(reductions_see_every_lane),
