@@ -70,7 +70,7 @@ static const char *split_arguments(KernelWriter *writer) {
 }
 
 static const char *product_arguments(KernelWriter *writer) {
-    const Kernel *kernel = writer->kernel, *preparation = kernel_preparation(writer->program, kernel);
+    const Kernel *kernel = writer->kernel, *preparation = kernel->preparation;
     const char *row_count = writer_row_count(writer);
     if (kernel_stages(writer->program, kernel)) {
         const char *weights = writer_product_weights(writer);

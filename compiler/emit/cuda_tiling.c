@@ -125,8 +125,7 @@ static Tiling tile_large_product(const Program *program, const Kernel *kernel) {
         tiling.workspace_bytes = sizeof(float) * across * splits * tile.rows * results;
         tiling.counters = across * (splits / 2);
     }
-    CONSTANT("input_row_bytes",
-             kernel_preparation(program, kernel) ? prepared_row_bytes(weight) : weight->columns * OPERAND_BYTES);
+    CONSTANT("input_row_bytes", kernel->preparation ? prepared_row_bytes(weight) : weight->columns * OPERAND_BYTES);
     CONSTANT("panels", panels);
     CONSTANT("splits", splits);
     CONSTANT("tile_rows", tile.rows);

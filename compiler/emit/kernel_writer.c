@@ -344,7 +344,7 @@ void writer_fused_functions(KernelWriter *writer) {
                        FORMAT("    return %s;\n", load(writer, node_input(norm, 0), "row", "column")));
     if (kernel_stages(writer->program, kernel)) write_prologue(writer);
     if (kernel->kind == KERNEL_PRODUCT) write_product_epilogue(writer);
-    if (kernel->kind == KERNEL_PRODUCT || kernel->kind == KERNEL_PREPARE) return;
+    if (kernel->kind == KERNEL_PRODUCT || kernel->fed) return;
     bool over_rows = kernel->kind == KERNEL_ROWS;
     write_function(writer, over_rows ? "void @body" : "void @epilogue", index_name(&kernel->segments.items[0]),
                    over_rows ? ", Moments norm" : ", vec value", write_segment(writer, kernel, 0).body.chars);

@@ -20,8 +20,7 @@ typedef enum KernelKind {
     KERNEL_CONVOLVE,
     KERNEL_ATTEND,
     KERNEL_SCAN,
-    KERNEL_PREPARE, // reorders or rounds the input of the product after it, which cannot stage its own. It has that
-                    // one's anchor
+    KERNEL_PREPARE, // reorders or rounds the input of a product that cannot stage its own
 } KernelKind;
 
 typedef struct Kernel {
@@ -31,7 +30,13 @@ typedef struct Kernel {
     NodeList nodes;          // all that it computes, but for its prologue
     SegmentList segments;    // one, unless it is a product
     struct Kernel *prologue; // a KERNEL_ROWS that a product has taken in
-    const char *apart;       // why its anchor did not join the kernel before it, if that was in question
+    struct Kernel *before;   // the latest of the kernels that make its anchor's inputs, or NULL
+    const char *apart;       // why its anchor did not join that one
+
+    // A feeder works on a product's input and leaves the result in its own workspace. It has the product's anchor, and
+    // no nodes.
+    struct Kernel *fed;         // of a feeder: that product
+    struct Kernel *preparation; // of a product: its feeder, or NULL
 
     uint64_t workspace_bytes; // set by the back end before memory is planned
     Address workspace;
@@ -40,8 +45,10 @@ typedef struct Kernel {
 typedef struct Placement {
     Kernel *kernel; // NULL for leaves and views
     int segment;
-    bool stored;    // other kernels read it from `buffer`
-    Address buffer; // [rows][width]
+    bool stored;            // other kernels read it from `buffer`
+    Address buffer;         // [rows][width]
+    uint64_t scratch_bytes; // what `buffer` takes there
+    int last_kernel;        // after which those bytes are free again
     Address state;
 } Placement;
 
@@ -59,6 +66,7 @@ Program *program_fuse(const Graph *graph, Traits traits);
 // memory.c
 void program_plan_memory(Program *program);
 // dump.c
+const char *kernel_kind_name(KernelKind kind);
 void program_dump(const Program *program, Text *text);
 
 static inline Placement *placement_of(const Program *program, const Node *node) {
@@ -70,15 +78,9 @@ static inline int pool_of(const Program *program, const Node *node) {
     return placement_of(program, node)->state.region - REGION_PAGES;
 }
 
-// The kernel that leaves a product's input in its workspace, or NULL.
-static inline Kernel *kernel_preparation(const Program *program, const Kernel *kernel) {
-    Kernel *before = kernel->index > 0 ? program->kernels.items[kernel->index - 1] : NULL;
-    return before && before->kind == KERNEL_PREPARE ? before : NULL;
-}
-
 // Whether it computes a product's input, with its prologue if it has one.
 static inline bool kernel_stages(const Program *program, const Kernel *kernel) {
-    return kernel->kind == KERNEL_PREPARE || (kernel->kind == KERNEL_PRODUCT && program->traits.stages_input);
+    return kernel->fed || (kernel->kind == KERNEL_PRODUCT && program->traits.stages_input);
 }
 
 // Whether it first measures groups of its input.

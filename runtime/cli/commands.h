@@ -20,7 +20,7 @@ typedef struct Options {
     int batch; // logits and bench; 0 if neither they nor the build were given one
 
     int prompt_tokens, new_tokens, depth; // bench
-    bool bandwidth;
+    bool bandwidth, profile;
 
     int window; // perplexity; 0 if not given
 } Options;
@@ -45,5 +45,3 @@ bool cli_require_tokenizer(const Model *model, Error *error);
 bool cli_tokenize(const Model *model, const char *text, size_t size, TokenList *tokens, Error *error);
 
 void cli_print_json_string(const char *text);
-
-double cli_seconds(void);

@@ -59,12 +59,16 @@ static inline int pool_sequence_pages(PagePool pool, int tokens) {
     return pool.window ? min_of(whole, divide_up((int64_t)pool.window - 1 + STEP_ROWS, PAGE_TOKENS) + 1) : whole;
 }
 
+// The kernel that draws tokens is the runtime's, and in no program.
+#define SAMPLE_KERNEL "sample"
+
 typedef struct DevicePlan {
     uint64_t scratch_bytes, counter_bytes, slot_bytes;
     int pool_count;
     PagePool pools[MAX_PAGE_POOLS];
     int kernel_count, program_count;
     const ProgramPlan *programs; // by rising max_rows
+    const char *const *kernel_names;
 } DevicePlan;
 
 // A packed matrix.
@@ -100,6 +104,16 @@ typedef struct CudaKernelPlan {
     int shared_bytes, shared_bytes_per_row; // dynamic shared memory
     bool z_yields_to_y;                     // the grid's z size is grid_z / y, and at least 1
 } CudaKernelPlan;
+
+typedef struct Grid {
+    int x, y, z;
+} Grid;
+
+static inline Grid kernel_grid(const CudaKernelPlan *kernel, int rows, int spans) {
+    GridRule rule = kernel->grid_y;
+    int y = (rows * rule.per_row + spans * rule.per_span + rule.constant) / rule.divisor;
+    return (Grid){kernel->grid_x, y, kernel->z_yields_to_y ? max_of(kernel->grid_z / y, 1) : kernel->grid_z};
+}
 
 typedef struct CudaTarget {
     const char *name;
