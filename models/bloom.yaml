@@ -20,11 +20,14 @@ let:
 layers:
   residual(x, normed): normed if config.apply_residual_connection_post_layernorm else x
 
+  # The module may hold scales for an FP8 cache.
+  attention(q, k, v, module): attend(q, k, v, head_dim, head_dim ** -0.5, slopes=alibi_slopes(heads))
+
   block(x): |
     h = layer_norm(x, "input_layernorm", eps)
     qkv = linear(h, "self_attention.query_key_value", 3 * hidden, bias=true, interleaved=[3, head_dim])
     q, k, v = split(qkv, [hidden] * 3)
-    attended = attend(q, k, v, head_dim, head_dim ** -0.5, slopes=alibi_slopes(heads))
+    attended = attention(q, k, v, "self_attention")
     x = residual(x, h) + linear(attended, "self_attention.dense", hidden, bias=true)
     h = layer_norm(x, "post_attention_layernorm", eps)
     inner = gelu_tanh(linear(h, "mlp.dense_h_to_4h", 4 * hidden, bias=true))

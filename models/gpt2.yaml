@@ -26,11 +26,13 @@ let:
 layers:
   affine(x, name, width): linear(x, name, width, bias=true, transposed=true)
 
+  attention(q, k, v, module, scale): attend(q, k, v, head_dim, scale) # the module may hold scales for an FP8 cache
+
   block(x, layer): |
     q, k, v = split(affine(layer_norm(x, "ln_1", eps), "attn.c_attn", 3 * hidden), [hidden] * 3)
     scale = head_dim ** -0.5 if config.scale_attn_weights else 1
     scale = scale / (layer + 1) if config.scale_attn_by_inverse_layer_idx else scale
-    x = x + affine(attend(q, k, v, head_dim, scale), "attn.c_proj", hidden)
+    x = x + affine(attention(q, k, v, "attn", scale), "attn.c_proj", hidden)
     h = affine(layer_norm(x, "ln_2", eps), "mlp.c_fc", config.n_inner ?? 4 * hidden)
     x + affine(activation_named(config.activation_function)(h), "mlp.c_proj", hidden)
 
