@@ -204,6 +204,25 @@ def test_a_wrong_scale_for_the_cache(compiler, shape, phrase):
     compiler.build("model", "--kv-cache", "fp8").failed(f"{ATTENTION}.k_scale", phrase)
 
 
+def test_the_copies_of_a_shared_block_must_be_equal(compiler):
+    checkpoint = compiler.checkpoint("compressed-int8-zamba2")
+    want = compiler.image(checkpoint)
+    first, second = (f"model.layers.{layer}.shared_transformer.self_attn.q_proj" for layer in (0, 1))
+    with Weights(checkpoint) as weights:
+        for part in "weight_packed", "weight_scale", "weight_shape":
+            entry = weights.header[f"{first}.{part}"]
+            begin = len(weights.data)
+            weights.data += weights.data[slice(*entry["data_offsets"])]
+            weights.header[f"{second}.{part}"] = entry | {"data_offsets": [begin, len(weights.data)]}
+    assert compiler.image(checkpoint) == want
+    for part in "weight_packed", "weight_scale":
+        with Weights(checkpoint) as weights:
+            weights.data[weights.header[f"{second}.{part}"]["data_offsets"][0]] ^= 1
+        compiler.build(checkpoint).failed(f"{second}.{part}")
+        with Weights(checkpoint) as weights:
+            weights.data[weights.header[f"{second}.{part}"]["data_offsets"][0]] ^= 1
+
+
 def paths(section, start=""):
     for key, value in section.items():
         yield start + key

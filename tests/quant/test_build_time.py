@@ -21,6 +21,7 @@ INTEGER_FORMATS |= {"int8-g64": (8, 64), "int8-channel": (8, COLUMNS)}
 FP8_FORMATS = {"fp8-tensor": (ROWS, COLUMNS), "fp8-channel": (1, COLUMNS), "fp8-block": (128, 128)}
 FORMATS = [*INTEGER_FORMATS, *FP8_FORMATS, "none"]
 HEAD = "int8-g32"
+STORED_AS = {"int8-g64": "transposed=true", "fp8-block": "transposed=true", "int4-g32": "interleaved=[2, 10]"}
 
 
 def write_model(folder, tensors, model, **keys):
@@ -48,11 +49,15 @@ def weights(build, tmp_path_factory):
     floats = {name: draw(ROWS, name not in ("fp8-tensor", "fp8-block")) for name in FORMATS}
     floats["int4-g128"], floats["fp8-block"] = floats["int4-g128"].bfloat16(), floats["fp8-block"].half()
     floats[HEAD] = draw(vocabulary, True)
-    parts = ", ".join(f'linear(x, "{name}", {ROWS})' for name in FORMATS)
+    products = {name: f'linear(x, "{name}", {ROWS}, {STORED_AS.get(name, "false")})' for name in FORMATS}
+    products["fp8-tensor"] = f"concat(split({products['fp8-tensor']}, [33, {ROWS - 33}]))"
+    parts = ", ".join(products.values())
     model = f'x, y = split(embedding("embed", {vocabulary}, {2 * COLUMNS}), [{COLUMNS}] * 2)\n'
     model += f'concat([{parts}]) + linear(y, "{HEAD}", {vocabulary})'
     quant = dict(head=HEAD, rules={name: name for name in FORMATS})
     tensors = floats | dict(embed=torch.eye(vocabulary, 2 * COLUMNS))
+    tensors |= {name: floats[name].T.contiguous() for name in ("int8-g64", "fp8-block")}
+    tensors["int4-g32"] = floats["int4-g32"].reshape(2, -1, 10, COLUMNS).transpose(0, 1).reshape(ROWS, COLUMNS)
     executable = build(write_model(tmp_path_factory.mktemp("formats"), tensors, model, quant=quant))
     layers, head = np.split(executable.logits(cpu("portable"), range(2 * COLUMNS)).T, 2, axis=1)
     got = dict(zip(FORMATS, np.split(layers, len(FORMATS)), strict=True)) | {HEAD: head}

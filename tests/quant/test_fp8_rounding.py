@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pytest
 import torch
+from cli_tools import Weights
 from executables import INSTRUCTION_SETS
 from formats import WHOLE, Floats, compressed_fp8, fp8
 from layer_reference import attend
@@ -123,6 +124,35 @@ def test_in_the_simulator(rounded, executable, device, rows, prefill):
     got = executable.logits(device, TOKENS[:rows], "--prefill", prefill)
     rounded.model.assert_within(got, rounded.logits, names=rounded.floats)
     rounded.model.assert_within(got, rounded.logits, OPERAND_ROUNDINGS[rounded.dtype], rounded.attentions)
+
+
+@pytest.mark.parametrize("device", [INSTRUCTION_SETS[-1], "sm_89"], indirect=True)
+def test_sequences_that_share_steps_keep_their_own_scales(rounded, executable, device):
+    for got in executable.batch_logits(device, [TOKENS[:n] for n in (70, 3, 66)], "--chunk", 23, "--batch", 2):
+        rounded.model.assert_within(got, rounded.logits, OPERAND_ROUNDINGS[rounded.dtype])
+
+
+@pytest.mark.parametrize(
+    ("case", "module"),
+    [
+        ("fp8-block-ragged", "model.layers.0.self_attn"),
+        ("gptq-gpt2", "transformer.h.0.attn"),
+        ("awq-bloom", "transformer.h.0.self_attention"),
+        ("compressed-int8-zamba2", "model.layers.0.shared_transformer.self_attn"),
+    ],
+)
+def test_each_family_takes_the_checkpoints_scales_for_its_cache(compiler, case, module):
+    def dynamic_scales():
+        compiler.build("model", "--kv-cache", "fp8", "--emit", "kept").succeeded()
+        return (compiler.folder / "kept/00-build.ir").read_text().count("= largest ")
+
+    checkpoint = compiler.checkpoint(case)
+    assert dynamic_scales() > 0
+    with Weights(checkpoint) as weights:
+        for name in f"{module}.k_scale", f"{module}.v_scale":
+            weights.add(name, [1])
+            weights.set_bits(name, 0, 0x3C00)
+    assert dynamic_scales() == 0
 
 
 def test_fp8_matrix_instructions_start_with_sm_89(executable, simulator):

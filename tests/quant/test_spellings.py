@@ -103,10 +103,12 @@ def test_tensors_that_say_nothing(model, image, layout, tensors):
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float8_e8m0fnu])
-def test_scales_that_are_exponents(model, image, dtype):
+def test_scales_that_are_exponents(compiler, model, image, dtype):
     changed = rename(model(fp8(BLOCKS)), weight_scale_inv="scale")
     changed.stored["proj.scale"] = (changed.stored["proj.scale"].float().log2() + 127).byte().view(dtype)
     assert image(changed) == image(model(fp8(BLOCKS)))
+    changed.stored["proj.scale"].view(torch.uint8)[1, 0] = 255
+    compiler.build(changed.save()).failed("'proj.scale' holds nan")
 
 
 def test_the_names_that_transformers_gives_fp8_scales(model, image):
