@@ -28,8 +28,10 @@ const char *inspect_check_flags(Arena *arena, const BuildOptions *options, const
         return "--json and --html hold the whole report, so they take no --show, --kernel or --device";
     if (viewer_for(inspect->show) == view_cubin && inspect->kernel)
         return "a cubin holds all of a target's kernels, so --show cubin takes no --kernel";
-    bool shapes_a_build =
-        options->targets || options->context || options->precise || !options->fuse || options->synthetic;
+    PrecisionFlags numbers = options->precision;
+    bool shapes_a_build = numbers.quant || numbers.quant_head || numbers.activations || numbers.kv_cache ||
+                          options->batch || options->targets || options->context || options->precise ||
+                          !options->fuse || options->synthetic;
     if (shapes_a_build && inspection_is_executable(options->source))
         return "an executable is already built, so it takes none of build's flags; --device chooses among its targets";
     return NULL;
