@@ -110,7 +110,8 @@ function showGraph(id, graph) {
 function scrollToChosen(pane) {
   const chosen = pane.querySelector(".chosen")?.getBoundingClientRect(), frame = pane.getBoundingClientRect();
   if (!chosen) return;
-  if (chosen.top < frame.top || chosen.bottom > frame.bottom) pane.scrollTop += chosen.top - frame.top - frame.height / 3;
+  if (chosen.top < frame.top || chosen.bottom > frame.bottom)
+    pane.scrollTop += chosen.top - frame.top - frame.height / 3;
   if (chosen.left < frame.left || chosen.right > frame.right)
     pane.scrollLeft += (chosen.left + chosen.right - frame.left - frame.right) / 2;
 }
@@ -172,7 +173,8 @@ function wrapped(words, length) {
 function makerOf(launch, index, launches) {
   const exact = launches.find((other) => other.program === launch.program && other.index === index);
   const maker = launch.program.launches[index];
-  return exact ?? (maker.layer === view.layer && launches.findLast((other) => other.covers.includes(maker.covers.at(-1))));
+  if (exact || maker.layer !== view.layer) return exact;
+  return launches.findLast((other) => other.covers.includes(maker.covers.at(-1)));
 }
 
 function drawAfter(launches) {
@@ -180,7 +182,8 @@ function drawAfter(launches) {
   const outside = {text: "earlier kernels", width: 116, height: 19, inputs: []};
   for (const launch of launches) {
     const lines = partsOf(launch).flatMap(([part, labels]) => wrapped(labels, 25).map((text) => ({part, text})));
-    const width = Math.max(launch.kernel.name.length * 1.1, most(lines, ({text}) => text.length)) * CHARACTER_WIDTH + 20;
+    const characters = Math.max(launch.kernel.name.length * 1.1, most(lines, ({text}) => text.length));
+    const width = characters * CHARACTER_WIDTH + 20;
     const inputs = unique(launch.reads.map((index) => boxes.get(makerOf(launch, index, launches)) ?? outside));
     const height = 29 + lines.length * LINE_HEIGHT;
     boxes.set(launch, {launch, lines, width, height, inputs, colour: kernelColour(launch.kernel.name)});
@@ -192,12 +195,14 @@ function drawAfter(launches) {
     ? boxGroup(box, "", "outside", "Results of other layers", label(box.width / 2, 13.5, "middle", box.text))
     : boxGroup(box, `launch-${launches.indexOf(box.launch)}`, "", box.launch.kernel.name,
       label(10, 18, "start", box.launch.kernel.name, "strong"),
-      box.lines.map(({part, text}, i) => label(10, 34 + i * LINE_HEIGHT, "start", text, part === "main" ? "" : "faint")))));
+      box.lines.map(({part, text}, i) =>
+        label(10, 34 + i * LINE_HEIGHT, "start", text, part === "main" ? "" : "faint")))));
 }
 
 function drawLayer() {
   const launches = layerLaunches(view.layer);
-  show("layer-title", view.layer === null ? "Outside the layers" : `Layer ${view.layer}: ${report.layers[view.layer].type}`);
+  show("layer-title",
+    view.layer === null ? "Outside the layers" : `Layer ${view.layer}: ${report.layers[view.layer].type}`);
   drawBefore(launches);
   drawAfter(launches);
   document.querySelectorAll(".drawing").forEach(scrollToChosen);
