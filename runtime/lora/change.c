@@ -1,7 +1,9 @@
 #include "runtime/lora/change.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
+#include "runtime/base/numbers.h"
 #include "templates/cpu/vec.h"
 
 // Finding
@@ -101,45 +103,89 @@ const char *module_short_name(const ModulePlan *module) {
     return start;
 }
 
-bool change_refuse_unsaved(const ModulePlan *module, const Tensor *tensor, Error *error) {
+// A spec's key replaces what was there, so a list names what the model already allows as well as what is missing.
+typedef struct NameList {
+    char text[400]; // each name after ", "
+    bool is_needed, overflowed;
+} NameList;
+
+static void list_module(NameList *list, const ModulePlan *module, bool allowed, bool wanted) {
+    const char *name = module_short_name(module);
+    size_t length = strlen(name), used = strlen(list->text);
+    list->is_needed |= wanted && !allowed;
+    if (!allowed && !wanted) return;
+    for (const char *found = list->text; (found = strchr(found, ' ')); found++)
+        if (strcspn(found + 1, ",") == length && strncmp(found + 1, name, length) == 0) return;
+    list->overflowed |= used + length + 2 >= sizeof list->text;
+    snprintf(list->text + used, sizeof list->text - used, ", %s", name);
+}
+
+// PEFT also saves embeddings that it did not train, and those need no room.
+static bool is_trained_copy(const Peft *peft, const Change *change) {
+    const PeftModule *own = peft_find(peft, change->module->names);
+    return change->tokens || (change->values && (!change->module->by_token || peft->ties || (own && own->is_copy)));
+}
+
+// Ends the error with a line of a spec that allows all of the adapter. Returns false.
+static bool suggest_line(const Peft *peft, const LoraPlan *plan, bool embeddings_differ, Error *error) {
+    NameList targets = {0}, saved = {0};
+    int rank = 0, added = 0;
+    for (const ModulePlan *module = plan->modules; module < plan->modules + plan->module_count; module++) {
+        Change change;
+        if (!change_find(peft, module, &change, error)) return false;
+        list_module(&targets, module, module->targeted, change.low_rank);
+        list_module(&saved, module, module->saved,
+                    !module->fixed && (is_trained_copy(peft, &change) || (change.values && embeddings_differ)));
+        rank = max_of(rank, change.low_rank ? change.low_rank->rank : 0);
+        added = max_of(added, change.rows - module->rows);
+    }
+    char line[sizeof targets.text + sizeof saved.text + 80] = "", *end = line;
+    if (targets.is_needed) end += sprintf(end, ", targets: [%s]", targets.overflowed ? "'*'" : targets.text + 2);
+    if (saved.is_needed) end += sprintf(end, ", saved: [%s]", saved.overflowed ? "'*'" : saved.text + 2);
+    if (rank > plan->max_rank) end += sprintf(end, ", max_rank: %d", rank);
+    if (added > plan->added_tokens) sprintf(end, ", added_tokens: %d", added);
+    Error cause = *error;
+    return FAIL(error, "%s; 'lora: {%s}' in its spec would allow it", cause.message, line + 2);
+}
+
+bool change_refuse_unsaved(const Peft *peft, const LoraPlan *plan, const Change *change, Error *error) {
+    const ModulePlan *module = change->module;
+    const Tensor *tensor = change->tokens ? change->tokens->tensors[PEFT_TOKEN_ROWS] : change->values;
     if (module->fixed)
         return FAIL(
             error,
             "tensor '%s' would replace '%s', which is compiled into the kernels; 'lora: {merge: true}' in a spec can",
             tensor->name, module->names[0]);
-    return FAIL(error,
-                "tensor '%s' would replace '%s', but the model was not built for that; 'lora: {saved: [%s]}' in its "
-                "spec would allow it",
-                tensor->name, module->names[0], module_short_name(module));
+    error_set(error, "tensor '%s' would replace '%s', but the model was not built for that", tensor->name,
+              module->names[0]);
+    return suggest_line(peft, plan, module->by_token && !is_trained_copy(peft, change), error);
 }
 
-static bool check_reach(const Change *change, const LoraPlan *plan, Error *error) {
+// Whether a matrix's values differ from the base's shows only when the adapter is loaded.
+static bool check_reach(const Peft *peft, const Change *change, const LoraPlan *plan, Error *error) {
     const ModulePlan *module = change->module;
     const PeftModule *own = change->low_rank;
-    if (own && !module->targeted)
-        return FAIL(error,
-                    "'%s' is not among the targets that the model was built with; 'lora: {targets: [%s]}' in its spec "
-                    "would allow it",
-                    own->name, module_short_name(module));
-    if (own && own->rank > plan->max_rank)
-        return FAIL(error,
-                    "'%s' has rank %d, but the model was built for at most %d; 'lora: {max_rank: %d}' in its spec "
-                    "would allow it",
-                    own->name, own->rank, plan->max_rank, own->rank);
     int added = change->rows - module->rows;
-    if (added > plan->added_tokens)
-        return FAIL(error,
-                    "the adapter adds %d tokens, but the model was built with room for %d; 'lora: {added_tokens: %d}' "
-                    "in its spec would allow it",
-                    added, plan->added_tokens, added);
-    return !change->values || !module->fixed || change_refuse_unsaved(module, change->values, error);
+    if (own && !module->targeted)
+        error_set(error, "'%s' is not among the targets that the model was built with", own->name);
+    else if (own && own->rank > plan->max_rank)
+        error_set(error, "'%s' has rank %d, but the model was built for at most %d", own->name, own->rank,
+                  plan->max_rank);
+    else if (added > plan->added_tokens)
+        error_set(error, "the adapter adds %d tokens, but the model was built with room for %d", added,
+                  plan->added_tokens);
+    else
+        return !change->values || module->kind < MODULE_VECTOR || module->saved ||
+               change_refuse_unsaved(peft, plan, change, error);
+    return suggest_line(peft, plan, false, error);
 }
 
 bool changes_check_plan(const Peft *peft, const LoraPlan *plan, int *vocabulary, Error *error) {
     if (!changes_check(peft, plan->modules, plan->module_count, vocabulary, error)) return false;
     Change change;
     for (int i = 0; i < plan->module_count; i++)
-        if (!change_find(peft, &plan->modules[i], &change, error) || !check_reach(&change, plan, error)) return false;
+        if (!change_find(peft, &plan->modules[i], &change, error) || !check_reach(peft, &change, plan, error))
+            return false;
     return true;
 }
 

@@ -25,8 +25,8 @@ bool changes_check_plan(const Peft *peft, const LoraPlan *plan, int *vocabulary,
 // The last part of a module's path that says something: "q_proj", or "norm.weight".
 const char *module_short_name(const ModulePlan *module);
 
-// Says that `tensor` would replace values of a module that was not compiled for that. Returns false.
-bool change_refuse_unsaved(const ModulePlan *module, const Tensor *tensor, Error *error);
+// Says that the change would replace values of a module that was not compiled for that. Returns false.
+bool change_refuse_unsaved(const Peft *peft, const LoraPlan *plan, const Change *change, Error *error);
 
 static inline bool change_is_empty(const Change *change) {
     return !change->low_rank && !change->values && !change->tokens;

@@ -10,6 +10,7 @@
 typedef struct Packer {
     const Model *model;
     const LoraPlan *plan;
+    const Peft *peft;
     const Change *changes; // by module
     bool *has_site;        // by module
     Format format;
@@ -119,7 +120,8 @@ static bool add_replaced_rows(SiteWork *work, bool *any) {
         if (!change || !change_replace_row(change, work->owners[i].row, work->room) || equals_base(work, i, work->room))
             continue;
         const Tensor *source = change->tokens ? change->tokens->tensors[PEFT_TOKEN_ROWS] : change->values;
-        if (!change->module->saved) return change_refuse_unsaved(change->module, source, work->packer->error);
+        if (!change->module->saved)
+            return change_refuse_unsaved(work->packer->peft, work->packer->plan, change, work->packer->error);
         work->sources[i] = work->update.down_rows;
         *any = true;
         if (!add_down_row(work, work->room, source)) return false;
@@ -265,9 +267,8 @@ static bool pack_sites(Packer *packer) {
             packer->has_site[plan->parts[site->first_part + part].module] = true;
     }
     for (const Change *change = packer->changes; change < packer->changes + plan->module_count; change++) {
-        const Tensor *replacement = change->tokens ? change->tokens->tensors[PEFT_TOKEN_ROWS] : change->values;
-        if (replacement && !packer->has_site[change - packer->changes] && !change->module->saved)
-            return change_refuse_unsaved(change->module, replacement, packer->error);
+        if ((change->tokens || change->values) && !packer->has_site[change - packer->changes] && !change->module->saved)
+            return change_refuse_unsaved(packer->peft, plan, change, packer->error);
     }
     return true;
 }
@@ -275,7 +276,7 @@ static bool pack_sites(Packer *packer) {
 bool adapter_pack(const Model *model, const Peft *peft, Format format, PackedAdapter *packed, Error *error) {
     const LoraPlan *plan = model->plan->lora;
     Change *changes = calloc(plan->module_count, sizeof *changes);
-    Packer packer = {model, plan, changes, calloc(plan->module_count, sizeof(bool)), format, .error = error};
+    Packer packer = {model, plan, peft, changes, calloc(plan->module_count, sizeof(bool)), format, .error = error};
     bool ok = (changes && packer.has_site) || FAIL(error, "out of memory");
     for (int i = 0; ok && i < plan->module_count; i++) ok = change_find(peft, &plan->modules[i], &changes[i], error);
     ok = ok && pack_sites(&packer);
