@@ -44,10 +44,12 @@ static bool check_tokens(const Change *change, Error *error) {
     return expect_shape(rows, (Shape){2, {rows->shape.sizes[0], change->module->columns}}, error);
 }
 
-// A tied module follows what is written into the other's own weight, but not into a copy of it.
+// A tied module follows what is written into the other's own weight, but not into a copy of it. Only the head follows
+// trainable tokens.
 static void follow_tie(const Peft *peft, const PeftModule *other, Change *change) {
     if (!change->values && (!other->is_copy || peft->ties)) change->values = other->tensors[PEFT_VALUES];
-    if (!change->tokens && other->tensors[PEFT_TOKEN_ROWS]) change->tokens = other;
+    if (!change->tokens && other->tensors[PEFT_TOKEN_ROWS] && change->module->kind == MODULE_LINEAR)
+        change->tokens = other;
 }
 
 bool change_find(const Peft *peft, const ModulePlan *module, Change *change, Error *error) {
@@ -55,6 +57,11 @@ bool change_find(const Peft *peft, const ModulePlan *module, Change *change, Err
     *change = (Change){module, own && own->rank ? own : NULL, own ? own->tensors[PEFT_VALUES] : NULL,
                        own && own->tensors[PEFT_TOKEN_ROWS] ? own : NULL, module->rows};
     if (other && !(own && own->is_copy)) follow_tie(peft, other, change);
+    if (other && other->tensors[PEFT_TOKEN_ROWS] && own && own->is_copy && module->kind == MODULE_LINEAR)
+        return FAIL(
+            error,
+            "'modules_to_save' has '%s', which is tied to the trainable tokens of '%s'; PEFT cannot run that either",
+            own->name, other->name);
     if (other && peft->ties && other->rank && !change->low_rank)
         return FAIL(error, "'ensure_weight_tying' is on, but '%s' has no update to go with that of '%s'",
                     module->names[0], other->name);
