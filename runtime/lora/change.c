@@ -82,18 +82,25 @@ static bool is_used(const Peft *peft, const PeftModule *held, const ModulePlan *
     return false;
 }
 
-bool changes_check(const Peft *peft, const ModulePlan *modules, int count, int *vocabulary, Error *error) {
-    const ModulePlan *first_by_token = NULL;
-    for (const ModulePlan *module = modules; module < modules + count; module++) {
-        Change change;
-        if (!change_find(peft, module, &change, error)) return false;
-        if (!module->by_token) continue;
-        if (first_by_token && change.rows != *vocabulary)
-            return FAIL(error, "under the adapter '%s' has %d tokens, but '%s' has %d; it must save both",
-                        first_by_token->names[0], *vocabulary, module->names[0], change.rows);
-        first_by_token = module;
-        *vocabulary = change.rows;
+// A module that the adapter does not replace may have tokens to spare.
+static bool check_vocabulary(const Peft *peft, const ModulePlan *modules, int count, int *vocabulary, Error *error) {
+    const ModulePlan *replaced = NULL;
+    for (int pass = 0; pass < 2; pass++) { // the second is for those before the first that is replaced
+        for (const ModulePlan *module = modules; module < modules + count; module++) {
+            Change change;
+            if (!change_find(peft, module, &change, error)) return false;
+            if (!module->by_token) continue;
+            if (change.values && !replaced) replaced = module, *vocabulary = change.rows;
+            if (replaced && (change.values ? change.rows != *vocabulary : change.rows < *vocabulary))
+                return FAIL(error, "under the adapter '%s' has %d tokens, but '%s' has %d; it must save both",
+                            replaced->names[0], *vocabulary, module->names[0], change.rows);
+        }
     }
+    return true;
+}
+
+bool changes_check(const Peft *peft, const ModulePlan *modules, int count, int *vocabulary, Error *error) {
+    if (!check_vocabulary(peft, modules, count, vocabulary, error)) return false;
     for (const PeftModule *held = peft->modules; held < peft->modules + peft->module_count; held++)
         if (!is_used(peft, held, modules, count))
             return FAIL(
