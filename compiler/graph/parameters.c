@@ -12,7 +12,7 @@ const Weight *parameters_matrix(const Call *call, WeightRequest request) {
     request.location = call->location;
     Weight *weight = weight_reader_open(call->interpreter->weights, request);
     count(call->interpreter, weight->storage, (uint64_t)request.rows * request.columns);
-    lora_meet_matrix(call->interpreter->lora, weight, request);
+    lora_meet_matrix(call->interpreter->lora, call->interpreter->checkpoint, weight, request);
     return weight;
 }
 

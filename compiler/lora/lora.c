@@ -171,7 +171,7 @@ static void make_room_for_tokens(Lora *lora, const ModulePlan *module) {
     }
 }
 
-void lora_meet_matrix(Lora *lora, Weight *weight, WeightRequest request) {
+void lora_meet_matrix(Lora *lora, const Checkpoint *checkpoint, Weight *weight, WeightRequest request) {
     if (!lora->at_run_time && !lora->merged) return;
     ModulePlan module = {spellings_of(lora, request.module),
                          spellings_of(lora, request.tied_to),
@@ -180,6 +180,11 @@ void lora_meet_matrix(Lora *lora, Weight *weight, WeightRequest request) {
                          request.columns,
                          request.order,
                          .by_token = weight->by_token};
+    StringList twins = checkpoint_other_names(checkpoint, request.module);
+    if (twins.count) {
+        PUSH(lora->arena, twins, NULL);
+        module.twins = twins.items;
+    }
     const Change *merged = find_merged(lora, module);
     if (merged) merge_into(lora, weight, merged);
     if (!lora->at_run_time) return;

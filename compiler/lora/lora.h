@@ -30,7 +30,7 @@ typedef struct Lora {
 Lora *lora_open(Arena *arena, const Spec *spec, bool synthetic);
 void lora_close(Lora *lora);
 
-void lora_meet_matrix(Lora *lora, Weight *weight, WeightRequest request);
+void lora_meet_matrix(Lora *lora, const Checkpoint *checkpoint, Weight *weight, WeightRequest request);
 
 // A tensor of [length], or a convolution's of [length, 1, taps], and what it belongs to.
 typedef struct VectorRequest {

@@ -178,6 +178,17 @@ const char *checkpoint_first_name(const Checkpoint *checkpoint, const char *name
     return modules ? arena_format(checkpoint->arena, "%s%s", modules->items[0], rest) : name;
 }
 
+StringList checkpoint_other_names(const Checkpoint *checkpoint, const char *name) {
+    const char *rest;
+    const StringList *modules = sharers_of(checkpoint, name, &rest);
+    StringList names = {0};
+    for (int i = 0; modules && i < modules->count; i++) {
+        const char *other = arena_format(checkpoint->arena, "%s%s", modules->items[i], rest);
+        if (!text_equal(other, name)) PUSH(checkpoint->arena, names, other);
+    }
+    return names;
+}
+
 void checkpoint_share(Checkpoint *checkpoint, StringList modules) {
     PUSH(checkpoint->arena, checkpoint->shared, modules);
 }

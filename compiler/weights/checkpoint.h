@@ -64,6 +64,9 @@ const char *shape_text(Arena *arena, Shape shape);
 // From now on, a tensor under one of `modules` may lie under any of them. Where several have it, they must agree.
 void checkpoint_share(Checkpoint *checkpoint, StringList modules);
 
+// The names that a tensor has under the other modules that share it.
+StringList checkpoint_other_names(const Checkpoint *checkpoint, const char *name);
+
 // The name that a tensor has under the first of the modules that share it.
 const char *checkpoint_first_name(const Checkpoint *checkpoint, const char *name);
 

@@ -15,10 +15,11 @@ typedef struct ModulePlan {
     ModuleKind kind;
     int rows, columns; // a vector has one column, and a convolution's filter one for each tap
     StoredOrder order;
-    bool by_token; // it has a row for each token, so an adapter that replaces it may have more or fewer
-    bool targeted; // it takes a low-rank update
-    bool saved;    // its values can be replaced
-    bool fixed;    // they never can, whatever the spec says
+    bool by_token;            // it has a row for each token, so an adapter that replaces it may have more or fewer
+    bool targeted;            // it takes a low-rank update
+    bool saved;               // its values can be replaced
+    bool fixed;               // they never can, whatever the spec says
+    const char *const *twins; // its paths in the other uses of a shared block, which need not run it; or NULL
 } ModulePlan;
 
 // Rows of a module within a site.
