@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "runtime/base/numbers.h"
+#include "runtime/lora/peft_options.h"
 #include "templates/cpu/vec.h"
 
 // Finding
@@ -85,6 +86,14 @@ static bool is_used(const Peft *peft, const PeftModule *held, const ModulePlan *
     return false;
 }
 
+// PEFT would fail to load it.
+static bool check_saved(const Peft *peft, const ModulePlan *module, Error *error) {
+    const PeftModule *own = peft_find(peft, module->names), *other = peft_find(peft, module->tied_names);
+    return (own && own->tensors[PEFT_VALUES]) || (other && peft->ties) ||
+           !peft_options_saves(peft->config, module->names[0]) ||
+           FAIL(error, "'modules_to_save' covers '%s', but the adapter has no values for it", module->names[0]);
+}
+
 // A module that the adapter does not replace may have tokens to spare.
 static bool check_vocabulary(const Peft *peft, const ModulePlan *modules, int count, int *vocabulary, Error *error) {
     const ModulePlan *replaced = NULL;
@@ -104,6 +113,8 @@ static bool check_vocabulary(const Peft *peft, const ModulePlan *modules, int co
 
 bool changes_check(const Peft *peft, const ModulePlan *modules, int count, int *vocabulary, Error *error) {
     if (!check_vocabulary(peft, modules, count, vocabulary, error)) return false;
+    for (const ModulePlan *module = modules; module < modules + count; module++)
+        if (!check_saved(peft, module, error)) return false;
     for (const PeftModule *held = peft->modules; held < peft->modules + peft->module_count; held++)
         if (!is_used(peft, held, modules, count))
             return FAIL(

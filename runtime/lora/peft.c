@@ -80,7 +80,9 @@ static bool check_values(const Tensor *tensor, Error *error) {
 }
 
 static bool add_tensor(Peft *peft, const Tensor *tensor, Error *error) {
-    if (strstr(tensor->name, ".original_module.")) return true; // what modules_to_save was before training
+    const char *last = strrchr(tensor->name, '.');
+    if (strstr(tensor->name, ".original_module.") && (strcmp(last, ".weight") == 0 || strcmp(last, ".bias") == 0))
+        return true; // what modules_to_save was before training
     if (strncmp(tensor->name, KEY_PREFIX, strlen(KEY_PREFIX)) != 0)
         return FAIL(error, "nothing uses tensor '%s': PEFT's names start with '" KEY_PREFIX "'", tensor->name);
     if (!check_values(tensor, error)) return false;
@@ -125,6 +127,15 @@ static float *widen(const Tensor *tensor, bool transposed, float scale) {
     return values;
 }
 
+// ensure_weight_tying gives the update of an embedding to its head, or the reverse, whichever the targets name.
+static bool is_tied_to_a_target(const Peft *peft, const PeftModule *module) {
+    PeftRole own = module->tensors[PEFT_A] ? PEFT_B : PEFT_EMBEDDING_A,
+             theirs = own == PEFT_B ? PEFT_EMBEDDING_A : PEFT_B;
+    for (const PeftModule *other = peft->modules; other < peft->modules + peft->module_count; other++)
+        if (other->tensors[theirs] && other->tensors[theirs]->size == module->tensors[own]->size) return true;
+    return false;
+}
+
 static bool read_low_rank(const Peft *peft, PeftModule *module, Error *error) {
     const Tensor *const *tensors = module->tensors;
     bool embeds = tensors[PEFT_EMBEDDING_A] || tensors[PEFT_EMBEDDING_B];
@@ -143,7 +154,7 @@ static bool read_low_rank(const Peft *peft, PeftModule *module, Error *error) {
         !check_switch(peft, module, PEFT_MAGNITUDE, "use_dora", error) ||
         (!embeds && !check_switch(peft, module, PEFT_B_BIAS, "lora_bias", error)))
         return false;
-    if (exclusion && !peft->ties)
+    if (exclusion && !(peft->ties && is_tied_to_a_target(peft, module)))
         return FAIL(error, "nothing uses tensor '%s', since '%s' leaves its module out", a->name, exclusion);
     if (module->rank < 1 || module->rank > MAX_RANK)
         return FAIL(error, "'%s' has rank %d; ingot takes ranks from 1 to %d", module->name, module->rank, MAX_RANK);
