@@ -158,6 +158,9 @@ static bool read_low_rank(const Peft *peft, PeftModule *module, Error *error) {
         return FAIL(error, "nothing uses tensor '%s', since '%s' leaves its module out", a->name, exclusion);
     if (module->rank < 1 || module->rank > MAX_RANK)
         return FAIL(error, "'%s' has rank %d; ingot takes ranks from 1 to %d", module->name, module->rank, MAX_RANK);
+    if (a->shape.rank > 2)
+        return FAIL(error, "tensor '%s' is %s, as for a convolution, and ingot has no LoRA on those", a->name,
+                    shape_describe(a->shape).text);
     for (int side = 0; side < 2; side++) {
         const Tensor *tensor = side ? b : a;
         if (tensor->shape.rank != 2 || tensor->shape.sizes[side] != module->rank)
@@ -168,7 +171,14 @@ static bool read_low_rank(const Peft *peft, PeftModule *module, Error *error) {
     module->columns = (int)(embeds ? b->shape.sizes[0] : a->shape.sizes[1]);
     module->up = widen(embeds ? a : b, embeds, module->scale);
     module->down = widen(embeds ? b : a, embeds, 1);
-    return (module->up && module->down) || FAIL(error, "out of memory");
+    if (!module->up || !module->down) return FAIL(error, "out of memory");
+    for (size_t i = 0; i < (size_t)module->rows * module->rank; i++)
+        if (!isfinite(module->up[i]))
+            return FAIL(error,
+                        "the update of '%s' is too large for float32 at the scale that 'lora_alpha' and "
+                        "'alpha_pattern' give it",
+                        module->name);
+    return true;
 }
 
 static bool read_tokens(const Peft *peft, PeftModule *module, Error *error) {
