@@ -1,4 +1,5 @@
 // The command line of a compiled model.
+#include <ctype.h>
 #include <errno.h>
 #include <limits.h>
 #include <signal.h>
@@ -175,6 +176,8 @@ static int run(CommandLine *line, int count, char **words) {
     model_close(&model);
     if (ok && (fflush(stdout) != 0 || ferror(stdout)))
         ok = FAIL(&error, "cannot write the output: %s", strerror(errno));
+    for (char *c = error.message; !ok && *c; c++) // it may quote an adapter's files, which must not steer the terminal
+        if (iscntrl((unsigned char)*c) && *c != '\n' && *c != '\t') *c = '?';
     if (!ok) fprintf(stderr, "%s: error: %s\n", program, error.message);
     return !ok;
 }
