@@ -13,7 +13,6 @@
 
 enum { LOOKUP_TRIES = 3 };
 
-static const char config_name[] = "config.json";
 static const char weights_name[] = "model.safetensors";
 static const char index_name[] = "model.safetensors.index.json";
 static const char *const optional_names[] = {"generation_config.json",  "tokenizer.json",      "tokenizer_config.json",
@@ -22,6 +21,7 @@ static const char *const optional_names[] = {"generation_config.json",  "tokeniz
 
 typedef struct Fetch {
     HubContent content;
+    const char *config_name; // the file that such a repository must have
     HubSettings settings;
     HubRepository repository;
     HubCache cache;
@@ -53,10 +53,10 @@ static void explain_refusal(const Fetch *fetch, const HttpResponse *response) {
     else if (has_error_code(response, "RepoNotFound") || response->status == 401)
         error_set(fetch->error, "no such repository at %s; if it is private, %s", fetch->client.origin, advice);
     else if (has_error_code(response, "EntryNotFound"))
-        error_set(fetch->error, "the repository has no %s", config_name);
+        error_set(fetch->error, "the repository has no %s", fetch->config_name);
     else if (response->status == 404)
         error_set(fetch->error, "%s has no such repository or revision, or no %s in it", fetch->client.origin,
-                  config_name);
+                  fetch->config_name);
 }
 
 static bool look_up(Fetch *fetch, const char *revision, int tries, RemoteFile *file, HttpResponse *response) {
@@ -83,7 +83,7 @@ static bool read_description(const HttpResponse *response, RemoteFile *file, Err
 }
 
 static bool resolve_revision(Fetch *fetch, int tries) {
-    RemoteFile config = {.name = config_name};
+    RemoteFile config = {.name = fetch->config_name};
     HttpResponse response;
     if (!look_up(fetch, fetch->repository.revision, tries, &config, &response)) return false;
     if (!*response.commit) return FAIL(fetch->error, "%s names no commit; is it a hub?", fetch->client.origin);
@@ -175,7 +175,7 @@ static bool require_weights(Fetch *fetch) {
 
 // The weights come last: a snapshot that has them is not waiting for its tokenizer.
 static bool require_checkpoint(Fetch *fetch) {
-    if (!require(fetch, fetch->content == HUB_ADAPTER ? PEFT_CONFIG : config_name)) return false;
+    if (!require(fetch, fetch->config_name)) return false;
     bool present;
     for (size_t i = 0; i < COUNT_OF(optional_names); i++)
         if (!obtain(fetch, optional_names[i], &present)) return false;
@@ -218,7 +218,8 @@ static bool find_snapshot(Fetch *fetch) {
 }
 
 char *hub_fetch(const char *name, HubContent content, Error *error) {
-    Fetch fetch = {.content = content, .error = error};
+    Fetch fetch = {
+        .content = content, .config_name = content == HUB_ADAPTER ? PEFT_CONFIG : "config.json", .error = error};
     char path[PATH_MAX];
     if (hub_parse_repository(name, &fetch.repository, error) && hub_settings_read(&fetch.settings, error) &&
         hub_cache_locate(&fetch.cache, fetch.settings.cache_folder, fetch.repository.name, error) &&
