@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <strings.h>
+#include <xxhash.h>
 
 #include "compiler/base/text.h"
 #include "compiler/hub/hub.h"
@@ -148,6 +149,20 @@ static const Change *find_merged(Lora *lora, ModulePlan module) {
     return change_is_empty(change) ? NULL : change;
 }
 
+// By content, since PEFT saves tied weights once under each name.
+static const char *fingerprint(Arena *arena, const void *bytes, size_t size) {
+    return arena_format(arena, "%llx", (unsigned long long)XXH3_64bits(bytes, size));
+}
+
+static const char *merged_storage(Arena *arena, const char *storage, const Change *change) {
+    const Tensor *values = change->values, *rows = change->tokens ? change->tokens->tensors[PEFT_TOKEN_ROWS] : NULL;
+    return arena_format(
+        arena, "%s + %s, %s at %s, %s", storage, values ? fingerprint(arena, values->bytes, values->size) : "",
+        rows ? fingerprint(arena, rows->bytes, rows->size) : "",
+        rows ? fingerprint(arena, change->tokens->token_places, change->tokens->token_limit * sizeof(int)) : "",
+        change->low_rank ? change->low_rank->name : "");
+}
+
 static void merge_into(Lora *lora, Weight *weight, const Change *change) {
     if (weight->published)
         fatal_at(lora->spec->lora.merge->location,
@@ -156,9 +171,7 @@ static void merge_into(Lora *lora, Weight *weight, const Change *change) {
                  weight->module);
     weight->merged = change;
     weight->model_rows = change->rows;
-    weight->storage =
-        arena_format(lora->arena, "%s + %s, %s, %s", weight->storage, change->values ? change->values->name : "",
-                     change->tokens ? change->tokens->name : "", change->low_rank ? change->low_rank->name : "");
+    weight->storage = merged_storage(lora->arena, weight->storage, change);
     if (lora->spec->precision.precise && !format_is_quantized(weight->layout.format)) weight->layout.format = F32;
 }
 
