@@ -86,8 +86,10 @@ static bool is_used(const Peft *peft, const PeftModule *held, const ModulePlan *
     return false;
 }
 
-// PEFT would fail to load it.
+// PEFT would fail to load it. A vector other than a weight may be a bare parameter, or come with a quantized base.
 static bool check_saved(const Peft *peft, const ModulePlan *module, Error *error) {
+    const char *last = strrchr(module->names[0], '.');
+    if (module->kind >= MODULE_VECTOR && (!last || strcmp(last, ".weight") != 0)) return true;
     const PeftModule *own = peft_find(peft, module->names), *other = peft_find(peft, module->tied_names);
     return (own && own->tensors[PEFT_VALUES]) || (other && peft->ties) ||
            !peft_options_saves(peft->config, module->names[0]) ||
