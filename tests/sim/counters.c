@@ -8,7 +8,7 @@
 #include "tests/sim/card.h"
 
 static ARRAY(Counters *) kernels;
-static u64 graph_launches;
+static u64 graphs, graph_launches;
 
 Counters *counters_for(const char *kernel_name) {
     for (size_t i = 0; i < kernels.count; i++)
@@ -29,6 +29,10 @@ static AllocationReads *reads_of(Counters *counters, const Allocation *allocatio
 void counters_add_read(Counters *counters, const Allocation *allocation, u32 bytes) {
     counters->global_bytes_read += bytes;
     reads_of(counters, allocation)->bytes_read += bytes;
+}
+
+void counters_add_graph(void) {
+    graphs++;
 }
 
 void counters_add_graph_launch(void) {
@@ -63,6 +67,7 @@ static bool write_counters(const char *path) {
     }
     fprintf(file, "\n  },\n  \"launches\": %" PRIu64 ",\n", launches);
     fprintf(file, "  \"programmatic_launches\": %" PRIu64 ",\n", programmatic_launches);
+    fprintf(file, "  \"graphs\": %" PRIu64 ",\n", graphs);
     fprintf(file, "  \"graph_launches\": %" PRIu64 "\n}\n", graph_launches);
     return fclose(file) == 0;
 }

@@ -35,4 +35,5 @@ typedef struct Counters {
 Counters *counters_for(const char *kernel_name);
 
 void counters_add_read(Counters *counters, const Allocation *allocation, u32 bytes);
+void counters_add_graph(void); // one that was instantiated
 void counters_add_graph_launch(void);

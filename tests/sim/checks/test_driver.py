@@ -309,7 +309,7 @@ def test_launch_counters(count):
 
     counters = count(work)
     kernels = counters.pop("kernels")
-    assert counters == {"launches": 8, "programmatic_launches": 3, "graph_launches": 3}
+    assert counters == {"launches": 8, "programmatic_launches": 3, "graphs": 1, "graph_launches": 3}
     assert kernels["bounded"]["max_grid"] == [4, 1, 3]
     assert kernels["small_product"]["matrix_instructions"] == 1
     assert kernels["small_product"]["bank_conflicts"] == 0

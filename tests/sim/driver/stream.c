@@ -152,6 +152,7 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *phGraphExec, CUgraph hGraph, u
     CUgraphExec executable = *phGraphExec = allocate(sizeof *executable);
     for (size_t i = 0; i < commands->count; i++) *APPEND(executable->commands) = command_clone(&commands->items[i]);
     handle_add((Handle){EXECUTABLE_HANDLE, executable, .destroy = destroy_graph});
+    counters_add_graph();
     return CUDA_SUCCESS;
 }
 
