@@ -10,20 +10,23 @@ from executables import Device, Executable
 
 CONFORMANCE = Path(__file__).resolve().parents[1] / "conformance"
 TAGS = {path.parent.name: json.loads(path.read_text())["tag"] for path in CONFORMANCE.glob("cases/*/case.json")}
-FLOAT_CASES = sorted(name for name, tag in TAGS.items() if tag != "quant")
+FLOAT_CASES = sorted(name for name, tag in TAGS.items() if tag not in ("quant", "lora"))
 QUANTIZED_CASES = sorted(name for name, tag in TAGS.items() if tag == "quant")
+LORA_CASES = sorted(name for name, tag in TAGS.items() if tag == "lora")
 
 
 class Case:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, run: str = "base") -> None:
         self.folder = CONFORMANCE / "cases" / name
         self.checkpoint = self.folder / "model"
-        self.tokens = [int(word) for word in (self.folder / "base.tokens").read_text().split()]
-        self.logits = np.load(self.folder / "base.npy")  # of the last tokens
-        self.tolerance = json.loads((self.folder / "case.json").read_text())["runs"][0]["tolerance"]
+        self.tokens = [int(word) for word in (self.folder / f"{run}.tokens").read_text().split()]
+        self.logits = np.load(self.folder / f"{run}.npy")  # of the last tokens
+        runs = {entry["name"]: entry for entry in json.loads((self.folder / "case.json").read_text())["runs"]}
+        self.tolerance = runs[run]["tolerance"]
+        self.adapters = [entry["adapter"] for entry in runs.values() if entry["adapter"]]
 
 
-def three_ways(executable: Executable, device: Device, case: Case) -> list[np.ndarray]:
+def three_ways(executable: Executable, device: Device, case: Case, *more: object) -> list[np.ndarray]:
     """The rows that the case has a reference for: by prefill, by decoding, and by prefill in pieces."""
     schedules = [], ["--prefill", len(case.tokens) - 43], ["--chunk", 13]
-    return [executable.logits(device, case.tokens, *flags)[-len(case.logits) :] for flags in schedules]
+    return [executable.logits(device, case.tokens, *flags, *more)[-len(case.logits) :] for flags in schedules]
