@@ -45,12 +45,17 @@ def run(*command, text="", env=None, file_limit=None, **options):
     return Result(done.returncode, os.fsdecode(done.stdout or b""), os.fsdecode(done.stderr))
 
 
-def without_report(file):
-    """The code and every section but the report, which quotes the spec and so tells equal models apart."""
+def sections(file):
+    """An executable's sections by name, after its code."""
     table, _, count = struct.unpack_from("<QQI", file, len(file) - 32)
     entries = list(struct.iter_unpack("<24sQQQ", file[table : table + 48 * count]))
-    kept = [name + file[start : start + size] for name, start, size, _ in entries if name.rstrip(b"\0") != b"report"]
-    return b"".join([file[: entries[0][1]], *kept])
+    named = {name.rstrip(b"\0"): file[start : start + size] for name, start, size, _ in entries}
+    return {b"": file[: entries[0][1]]} | named
+
+
+def without_report(file):
+    """The code and every section but the report, which quotes the spec and so tells equal models apart."""
+    return b"".join(name + content for name, content in sections(file).items() if name != b"report")
 
 
 class Compiler:
