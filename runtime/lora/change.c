@@ -92,7 +92,7 @@ static bool check_saved(const Peft *peft, const ModulePlan *module, Error *error
     if (module->kind >= MODULE_VECTOR && (!last || strcmp(last, ".weight") != 0)) return true;
     const PeftModule *own = peft_find(peft, module->names), *other = peft_find(peft, module->tied_names);
     return (own && own->tensors[PEFT_VALUES]) || (other && peft->ties) ||
-           !peft_options_saves(peft->config, module->names[0]) ||
+           !peft_options_saves(peft->config, module->names[0], true) ||
            FAIL(error, "'modules_to_save' covers '%s', but the adapter has no values for it", module->names[0]);
 }
 

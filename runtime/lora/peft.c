@@ -222,7 +222,7 @@ static bool read_modules(Peft *peft, Error *error) {
     for (size_t i = 0; i < peft->file.count; i++)
         if (!add_tensor(peft, &peft->file.tensors[i], error)) return false;
     for (PeftModule *module = peft->modules; module < peft->modules + peft->module_count; module++) {
-        module->is_copy = peft_options_saves(peft->config, module->name);
+        module->is_copy = peft_options_saves(peft->config, module->name, false);
         if (!read_low_rank(peft, module, error) || !read_tokens(peft, module, error)) return false;
     }
     return check_promises(peft, error);

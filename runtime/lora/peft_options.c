@@ -236,12 +236,14 @@ bool peft_options_rank(json_t *config, const char *module, int *rank, float *sca
     return true;
 }
 
-bool peft_options_saves(const json_t *config, const char *name) {
+bool peft_options_saves(const json_t *config, const char *name, bool whole_parts) {
     const json_t *saved = json_object_get(config, "modules_to_save");
     for (size_t i = 0; i < count_of(saved); i++) {
         const char *ending = json_string_value(item_of(saved, i));
         for (const char *found = name; *ending && (found = strstr(found, ending)); found++)
-            if (found[strlen(ending)] == '.' || !found[strlen(ending)]) return true;
+            if ((found[strlen(ending)] == '.' || !found[strlen(ending)]) &&
+                (!whole_parts || found == name || found[-1] == '.'))
+                return true;
     }
     return false;
 }

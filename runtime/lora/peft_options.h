@@ -14,7 +14,8 @@ bool peft_options_exclusion(json_t *config, const char *module, const char **opt
 bool peft_options_rank(json_t *config, const char *module, int *rank, float *scale, Error *error);
 
 // Whether `name` is, or lies in, one of modules_to_save.
-bool peft_options_saves(const json_t *config, const char *name);
+// Releases of PEFT differ on whether an entry may start inside a part of the path, as 'norm' in 'input_layernorm'.
+bool peft_options_saves(const json_t *config, const char *name, bool whole_parts);
 
 // The list of trainable tokens for `module`, or NULL.
 const json_t *peft_options_tokens(json_t *config, const char *module);
