@@ -18,6 +18,7 @@ COMBINED = {
         *LINEAR, "lm_head", lora_bias=True, bias="all", modules_to_save=["q_norm", "model.norm"], added_tokens=3
     ),
     "zamba2": on("in_proj", "q_proj", "down_proj", *ENDS, use_dora=True, modules_to_save=["conv1d", "o_proj"]),
+    "wide": on("lm_head", "down_proj", added_tokens=-37),
     "bloom": on("query_key_value", lora_bias=True, bias="all"),
 }
 
@@ -85,7 +86,7 @@ def peft_merges(base, name, folder, dtype):
 
 
 PLAIN = [("tied", name) for name in ["all-linear", "dora", "rank-pattern", "saved-mlp", "added", "added-tokens"]]
-PLAIN += [("wide", name) for name in ["both-ends", "added-dora", "added-saved", "tokens-of-both", "shrunk"]]
+PLAIN += [("wide", name) for name in ["both-ends", "added-dora", "added-saved", "tokens-of-both"]]
 PLAIN += [("gpt2", "all-linear"), ("bloom", "all-linear"), ("nemotron-h", "linear")]
 
 
@@ -104,6 +105,10 @@ def test_merging_comes_before_quantizing(tied, compiler, tmp_path):
     want = stored(compiler, peft_merges(tied, "dora", tmp_path / "merged", torch.float32), *flags)
     assert (got != want).mean() < 1e-2
     assert (got != stored(compiler, tied.checkpoint, *flags)).mean() > 0.1
+
+
+def test_synthetic_weights_cannot_be_merged_into(tied, compiler):
+    compiler.build(merging(tied, "q"), "--synthetic-weights").failed("cannot be merged into synthetic weights")
 
 
 def test_published_codes_cannot_be_merged_into(compiler):

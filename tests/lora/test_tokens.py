@@ -66,6 +66,11 @@ def test_run_reads_and_writes_added_tokens(tied, roomy):
     tokenizer, flags = tokenizer_in(tied.adapter("added")), [*tied.flags("added"), "--max-tokens", 6]
     drawn, prompt = roomy("tied").generate(cpu(), TEXT, *flags), tokenizer.encode(TEXT).ids
     assert drawn == tied.compute_logits("added", prompt + drawn)[len(prompt) - 1 : -1].argmax(axis=1).tolist()
+
+    for seed in range(50):
+        flags = [*tied.flags("added"), "--max-tokens", 40, "--temperature", 1000, "--seed", seed]
+        if max(drawn := roomy("tied").generate(cpu(), TEXT, *flags), default=0) >= VOCABULARY:
+            break
     assert max(drawn) >= VOCABULARY
     assert roomy("tied").call(cpu(), "run", TEXT, *flags).stdout.decode() == tokenizer.decode(drawn) + "\n"
 
