@@ -13,7 +13,9 @@ from drawn_models import DrawnModel
 from executables import INSTRUCTION_SETS, Executable, cpu
 from measures import HALF_TOLERANCE, assert_conforms, assert_same_bits, assert_within
 
-FIRST, _, LAST = os.environ.get("INGOT_SEEDS", "10-11").partition("-")
+FIRST, _, LAST = os.environ.get("INGOT_SEEDS", "").partition("-")
+# Between them the usual two have both 16-bit formats, both cards, rope, a window and a shared block.
+SEEDS = range(int(FIRST), int(LAST or FIRST) + 1) if FIRST else [11, 15]
 TOLERANCES = {"bf16": HALF_TOLERANCE, "f16": HALF_TOLERANCE / 8}  # f16 has three more bits
 
 
@@ -49,7 +51,7 @@ def draw_split(model, longest, chunks, decoded):
     )
 
 
-@pytest.fixture(scope="module", params=range(int(FIRST), int(LAST or FIRST) + 1))
+@pytest.fixture(scope="module", params=SEEDS)
 def trial(request, build, tmp_path_factory):
     model = DrawnModel(request.param)
     spec, card = (
