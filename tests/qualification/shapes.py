@@ -1,6 +1,6 @@
 """The models that qualification draws synthetic weights for, and the work that it gives them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 
@@ -13,7 +13,8 @@ class Bamba:
     layers: int = 2
     attention_layers: tuple[int, ...] = (1,)
     context: int = 2048
-    precise: bool = False  # for the CPU to be a reference
+    flags: str = ""  # of the build; --precise makes the CPU a reference
+    tolerance: float = 0.03  # against the CPU; this is the least that a conformance case has
 
     def config(self) -> dict[str, Any]:
         """Heads and states have Bamba-9B's sizes at any width, so that the same kernels are chosen."""
@@ -49,38 +50,60 @@ class Bench(NamedTuple):
 
 @dataclass(frozen=True)
 class Shapes:
-    compared: Bamba
-    comparisons: dict[str, Batch]
-    timed: Bamba
-    benchmarks: dict[str, Bench]
-    sanitized: Bamba
+    comparisons: dict[str, tuple[Bamba, Batch]]
+    benchmarks: dict[str, tuple[Bamba, Bench]]
+    sanitized: tuple[Bamba, ...]
     sanitized_batch: Batch
 
+    def models(self) -> list[Bamba]:
+        used = [model for model, _ in (*self.benchmarks.values(), *self.comparisons.values())]
+        return list(dict.fromkeys([*used, *self.sanitized]))
+
+
+LAYERS = Bamba("layers", 4096, 14336, 8192, flags="--precise")
+INT4_LAYERS = replace(LAYERS, name="layers-int4", flags="--precise --quant int4-g128 --quant-head int8-g32")
+# The devices round nearly equal numbers to FP8, and where they fall apart that is by an eighth.
+FP8_LAYERS = replace(
+    LAYERS, name="layers-fp8", flags="--quant fp8-block --activations fp8 --kv-cache fp8", tolerance=0.2
+)
+NINE_B = Bamba("bamba-9b", 4096, 14336, 128256, layers=32, attention_layers=(9, 18, 27), context=40960)
+INT4_NINE_B = replace(NINE_B, name="bamba-9b-int4", flags="--quant int4-g128")
+NARROW = Bamba("narrow", 1024, 2048, 1000)  # the tools slow a kernel down a hundredfold
+MIXED = Batch((40, 12), 10)  # a prefill of 20 rows, then decoding of two and of one
 
 FULL = Shapes(
-    compared=Bamba("layers", 4096, 14336, 8192, precise=True),
     comparisons={
-        "batch-1": Batch((32,), 1),
-        "batch-8": Batch((24, 25, 26, 27, 28, 29, 30, 31), 11),
-        "batch-20": Batch((8,) * 20, 3),  # too many for the streaming product
-        "long": Batch((1100,), 1090),
+        "batch-1": (LAYERS, Batch((32,), 1)),
+        "batch-8": (LAYERS, Batch((24, 25, 26, 27, 28, 29, 30, 31), 11)),
+        "batch-20": (LAYERS, Batch((8,) * 20, 3)),  # too many for the streaming product
+        "long": (LAYERS, Batch((1100,), 1090)),
+        "int4": (INT4_LAYERS, MIXED),
+        "int4-long": (INT4_LAYERS, Batch((600,), 598)),
+        "fp8": (FP8_LAYERS, MIXED),
     },
-    timed=Bamba("bamba-9b", 4096, 14336, 128256, layers=32, attention_layers=(9, 18, 27), context=40960),
     benchmarks={
-        "batch-1": Bench(1, 0, 2048, 128),
-        "batch-8": Bench(8, 0, 512, 128),
-        "deep": Bench(1, 32768, 512, 128),
+        "batch-1": (NINE_B, Bench(1, 0, 2048, 128)),
+        "batch-8": (NINE_B, Bench(8, 0, 512, 128)),
+        "deep": (NINE_B, Bench(1, 32768, 512, 128)),
+        "int4": (INT4_NINE_B, Bench(1, 0, 2048, 128)),
+        "int4-batch-16": (INT4_NINE_B, Bench(16, 0, 64, 128)),
     },
-    sanitized=Bamba("narrow", 1024, 2048, 1000),  # the tools slow a kernel down a hundredfold
+    sanitized=(NARROW, replace(NARROW, name="narrow-int4", flags="--quant int4-g32")),
     sanitized_batch=Batch((140, 138, 9), 137),
 )
 
-SMALL = Bamba("small", 128, 256, 200, precise=True)
+SMALL = Bamba("small", 128, 256, 200, flags="--precise")
 REHEARSAL = Shapes(
-    compared=SMALL,
-    comparisons={"batch-1": Batch((3,), 1), "batch-8": Batch((3,) * 8, 2), "long": Batch((70,), 68)},
-    timed=SMALL,
-    benchmarks={"batch-1": Bench(1, 0, 16, 2), "batch-8": Bench(8, 0, 2, 2), "deep": Bench(1, 70, 2, 2)},
-    sanitized=SMALL,
+    comparisons={
+        "batch-1": (SMALL, Batch((3,), 1)),
+        "batch-8": (SMALL, Batch((3,) * 8, 2)),
+        "long": (SMALL, Batch((70,), 68)),
+    },
+    benchmarks={
+        "batch-1": (SMALL, Bench(1, 0, 16, 2)),
+        "batch-8": (SMALL, Bench(8, 0, 2, 2)),
+        "deep": (SMALL, Bench(1, 70, 2, 2)),
+    },
+    sanitized=(SMALL,),
     sanitized_batch=Batch((12, 3), 11),
 )

@@ -21,7 +21,6 @@ from .runner import Failure, Report, Runner, Skip, Step, Task, gist
 from .shapes import FULL, REHEARSAL, Bamba, Batch, Bench
 
 REHEARSAL_NOTICE = "REHEARSAL in the simulator, with small shapes: no figure here is a GPU measurement."
-TOLERANCE = 0.03  # the least that a conformance case has
 SANITIZER_TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
 SANITIZED_CASE = "bamba"  # its sizes are no multiples of a tile
 CLEAN_SUMMARY = re.compile(r"ERROR SUMMARY: 0 errors|RACECHECK SUMMARY: 0 hazards")
@@ -83,7 +82,7 @@ class Qualification:
         (source / "config.json").write_text(json.dumps(model.config()))
         (source / "tokenizer.json").write_text(json.dumps(ONE_LETTER_TOKENIZER))
         flags: list[object] = ["--synthetic-weights", "--context", model.context]
-        return self.build(model.name, source, flags + ["--precise"] * model.precise, task)
+        return self.build(model.name, source, [*flags, *model.flags.split()], task)
 
     def executable(self, name: str) -> Path:
         if not (self.scratch / name).exists():
@@ -107,8 +106,8 @@ class Qualification:
         task.facts["error"] = float(output.split()[2])
         return f"error {task.facts['error']:.1e} with the kernels for {target}"
 
-    def compare(self, batch: Batch, task: Task) -> str:
-        model, results = self.shapes.compared, []
+    def compare(self, model: Bamba, batch: Batch, task: Task) -> str:
+        results = []
         for device in ("cuda", "cuda", "cpu"):
             command, outputs = self.logits(model.name, batch, model.vocabulary, device)
             task.call(*command)
@@ -117,15 +116,14 @@ class Qualification:
         try:
             errors = sorted(sum(map(self.conformance.row_errors, gpu, cpu, batch.lengths), []))
             task.facts.update(median_error=errors[len(errors) // 2], worst_error=errors[-1])
-            self.conformance.judge(errors, TOLERANCE, routed=False, precise=False)
+            self.conformance.judge(errors, model.tolerance, routed=False, precise=False)
         except self.conformance.Failure as failure:
             raise Failure(f"against the CPU, {failure}") from failure
         if any(first.read_bytes() != second.read_bytes() for first, second in zip(gpu, again, strict=True)):
             raise Failure("two runs on the GPU gave different bits")
         return "median error {median_error:.1e}, worst {worst_error:.1e}; the same bits twice".format_map(task.facts)
 
-    def bench(self, bench: Bench, task: Task) -> str:
-        model = self.shapes.timed
+    def bench(self, model: Bamba, bench: Bench, task: Task) -> str:
         program = self.executable(model.name)
         flags = [word for key, value in bench._asdict().items() for word in (f"--{key.replace('_', '-')}", value)]
         result = json.loads(task.call(program, "bench", "--device", "cuda", "--json", "--bandwidth", *flags))
@@ -146,13 +144,13 @@ class Qualification:
     def sanitize(self, tool: str, task: Task) -> str:
         if not self.sanitizer:
             raise Skip("compute-sanitizer cannot watch the simulator" if self.rehearsal else "no compute-sanitizer")
-        model, batch = self.shapes.sanitized, self.shapes.sanitized_batch
+        first, batch = self.shapes.sanitized[0], self.shapes.sanitized_batch
         vocabulary = json.loads((self.cases / SANITIZED_CASE / "model/config.json").read_text())["vocab_size"]
         sampling = "--ids --max-tokens 2 --temperature 0.8 --top-k 40 --top-p 0.9 --seed 1"
         commands: list[list[object]] = [
             self.logits(SANITIZED_CASE, batch, vocabulary, "cuda")[0],
-            [self.executable(model.name), "run", "a", "--device", "cuda", *sampling.split()],
-            self.logits(model.name, batch, model.vocabulary, "cuda")[0],
+            [self.executable(first.name), "run", "a", "--device", "cuda", *sampling.split()],
+            *(self.logits(model.name, batch, model.vocabulary, "cuda")[0] for model in self.shapes.sanitized),
         ]
         for command in commands:
             output = task.call(self.sanitizer, "--tool", tool, "--error-exitcode", 1, "--print-limit", 10, *command)
@@ -163,7 +161,7 @@ class Qualification:
     # The order
 
     def builds(self) -> list[Step]:
-        models = dict.fromkeys([self.shapes.timed, self.shapes.compared, self.shapes.sanitized])
+        models = self.shapes.models()
         steps = [Step(f"build/{model.name}", 120, partial(self.build_synthetic, model)) for model in models]
         source = self.cases / SANITIZED_CASE / "model"
         sanitized_case = Step(f"build/{SANITIZED_CASE}", 120, partial(self.build, SANITIZED_CASE, source, []))
@@ -182,8 +180,8 @@ class Qualification:
         comparisons, benchmarks = self.shapes.comparisons.items(), self.shapes.benchmarks.items()
         return [
             self.builds() + self.conformance_cases(),
-            [Step(f"compare/{name}", 60, partial(self.compare, batch)) for name, batch in comparisons],
-            *([Step(f"bench/{name}", 45, partial(self.bench, bench))] for name, bench in benchmarks),
+            [Step(f"compare/{name}", 60, partial(self.compare, *work)) for name, work in comparisons],
+            *([Step(f"bench/{name}", 45, partial(self.bench, *work))] for name, work in benchmarks),
             [Step(f"sanitize/{tool}", 240, partial(self.sanitize, tool)) for tool in SANITIZER_TOOLS],
         ]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from qualification.runner import Report, Runner, Step
-from qualification.shapes import FULL
+from qualification.shapes import NINE_B
 
 QUALIFY = Path(__file__).parents[1] / "qualify"
 BENCH_STEPS = ["bench/batch-1", "bench/batch-8", "bench/deep"]
@@ -119,8 +119,8 @@ def test_the_c_compiler_does_not_get_the_bundled_libraries(bundle, tmp_path):
 
 
 def test_the_timed_model_has_the_size_of_bamba_9b(ingot, tmp_path):
-    (tmp_path / "config.json").write_text(json.dumps(FULL.timed.config()))
-    flags = ["--synthetic-weights", "--target", "cpu", "--context", str(FULL.timed.context)]
+    (tmp_path / "config.json").write_text(json.dumps(NINE_B.config()))
+    flags = ["--synthetic-weights", "--target", "cpu", "--context", str(NINE_B.context)]
     subprocess.run([ingot, "build", tmp_path, "-o", tmp_path / "model", *flags], check=True)
     info = json.loads(subprocess.check_output([tmp_path / "model", "info", "--json"]))
     assert info["parameters"] == 9_780_235_392
