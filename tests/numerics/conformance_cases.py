@@ -25,5 +25,5 @@ class Case:
 
 def three_ways(executable: Executable, device: Device, case: Case) -> list[np.ndarray]:
     """The rows that the case has a reference for: by prefill, by decoding, and by prefill in pieces."""
-    schedules = [], ["--prefill", len(case.tokens) - 43], ["--chunk", 13]
+    schedules: list[list[object]] = [[], ["--prefill", len(case.tokens) - 43], ["--chunk", 13]]
     return [executable.logits(device, case.tokens, *flags)[-len(case.logits) :] for flags in schedules]

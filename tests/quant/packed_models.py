@@ -159,7 +159,8 @@ class Probes(PackedModel):
         """The same weights, with other functions in place of `rounded_input` or of the language's."""
         names = dict(self.names)
         self.names |= changes
-        vars(self).update(changes)
+        for name, function in changes.items():
+            setattr(self, name, function)
         try:
             return self.names["model"]()
         finally:

@@ -100,7 +100,7 @@ def test_in_the_simulator(build, saved, card, tmp_path, name, rows):
     model.assert_within(build(spec, gpus="sm_80").logits(device, TOKENS[:rows]), model.logits)
     kernels = json.loads(counters.read_text())["kernels"]
     splits = {kernel.partition("_")[2]: counts["max_grid"][2] for kernel, counts in kernels.items()}
-    assert rows > 64 or all(splits[module] > 1 for module, probe in model.probes.items() if probe.columns > 2880)
+    assert rows == 140 or all(splits[module] > 1 for module, probe in model.probes.items() if probe.columns > 2880)
 
 
 @each_model
