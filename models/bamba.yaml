@@ -26,7 +26,7 @@ let:
   heads: config.num_attention_heads
   kv_heads: config.num_key_value_heads ?? heads
   head_dim: config.head_dim ?? config.hidden_size // heads
-  rotary_factor: rope_settings().partial_rotary_factor ?? 0.5
+  rotary_factor: rope_setting("partial_rotary_factor") ?? 0.5
   mamba_heads: config.mamba_n_heads
   mamba_head_dim: |
     config.mamba_expand * config.hidden_size // mamba_heads if config.mamba_d_head == "auto" else config.mamba_d_head

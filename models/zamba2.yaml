@@ -65,8 +65,9 @@ layers:
     h = block_attention(rms_norm(x, "input_layernorm", eps), "self_attn", use)
     block_mlp(rms_norm(h, "pre_ff_layernorm", eps), "feed_forward", use)
 
+  # Each use has its own path, as LoRA needs. A spec's schedule may have more uses than config.json.
   block_path(use): |
-    ["/model.layers", hybrids[use], "shared_transformer"]
+    ["/model.layers", hybrids[use if use < length(hybrids) else use % blocks], "shared_transformer"]
 
   # Each layer hands on the embedding, and how many hybrid layers there have been.
   mamba(x, embedded, use): x + mixer(x, ""), embedded, use

@@ -19,6 +19,8 @@
 
 enum { PANEL_ROWS = 32, PANEL_PAIRS = 16, CHUNK_COLUMNS = 32, COLUMN_UNIT = 64 };
 
+enum { ROUNDED_UNIT_BYTES = COLUMN_UNIT + 16 }; // on a GPU, that many columns of input in FP8, and their scales
+
 // The one description of a packed matrix.
 typedef struct Layout {
     Format format;

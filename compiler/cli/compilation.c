@@ -55,7 +55,9 @@ static int choose_context(const Compilation *compilation, int model_limit) {
     int wanted = flag ? flag : compilation->spec->context;
     if (wanted > limit)
         fatal_at(flag ? (Location){0} : compilation->spec->context_location,
-                 "a context of %d tokens is more than the model's limit of %d", wanted, limit);
+                 "a context of %d tokens is more than the model's limit of %d; if it can go further, as with a "
+                 "stretched rope, 'context_limit' in a spec says so",
+                 wanted, limit);
     return wanted ? wanted : min_of(limit, DEFAULT_CONTEXT);
 }
 
@@ -64,6 +66,13 @@ static const char *model_name(Arena *arena, const char *checkpoint) {
     if (text_starts_with(checkpoint, "hf:")) return checkpoint + strlen("hf:");
     char *path = arena_alloc(arena, PATH_MAX);
     return realpath(checkpoint, path) ? basename(path) : checkpoint;
+}
+
+static const char *formats_of(const Graph *graph) {
+    StringList names = {0};
+    FOR_EACH (node, graph->nodes)
+        if (node->with.weight) text_add_once(graph->arena, &names, weight_format_name(graph->arena, node->with.weight));
+    return text_join(graph->arena, names, ", ");
 }
 
 Compilation compilation_start(Arena *arena, const BuildOptions *options) {
@@ -99,7 +108,9 @@ void compilation_plan(Compilation *compilation, StageSink *sink, void *context) 
         .facts = {model_name(arena, spec->checkpoint), spec->family ? spec->family : "custom", model.vocabulary,
                   code_options.context, graph->layers.count, model.parameters, options->precise, options->fuse,
                   options->synthetic, end_tokens.count, .end_tokens = end_tokens.items,
-                  .batch = options->batch ? options->batch : spec->batch, .logits_width = model.logits_width,
+                  .batch = options->batch ? options->batch : spec->batch, .formats = formats_of(graph),
+                  .activations = activations_names[spec->precision.activations],
+                  .kv_cache = code_options.fp8_cache ? "fp8" : "auto", .logits_width = model.logits_width,
                   .lora = lora_plan(compilation->lora, packing)},
         .packing = packing,
         .cpu = cpu_code(graph, packing, code_options),

@@ -27,13 +27,6 @@ static void print_memory(const Compilation *compilation, const char *device, con
            size_text(arena, state));
 }
 
-static const char *formats_text(const Graph *graph) {
-    StringList names = {0};
-    FOR_EACH (node, graph->nodes)
-        if (node->with.weight) text_add_once(graph->arena, &names, weight_format_name(graph->arena, node->with.weight));
-    return text_join(graph->arena, names, ", ");
-}
-
 // Returns the bytes that the file will hold of them.
 static uint64_t print_adapters(const Lora *lora) {
     if (lora->merged) printf("merged       %s\n", lora->merged->spec.name);
@@ -59,7 +52,7 @@ void command_check(Arena *arena, const BuildOptions *options) {
     printf("family       %s\n", source->facts.family);
     printf("layers       %d: %s\n", source->facts.layers, graph_schedule(compilation.graph));
     printf("parameters   %" PRIu64 "\n", source->facts.parameters);
-    printf("matrices     %s\n", formats_text(compilation.graph));
+    printf("matrices     %s\n", source->facts.formats);
     stored += print_adapters(compilation.lora);
     printf("context      %d\n", source->facts.context);
     printf("batch        %d\n", (int)max_of(source->facts.batch, 1));
@@ -80,6 +73,27 @@ static void print_quoted(const char *key, const char *text) {
     json_decref(string);
 }
 
+// What the flags chose, and otherwise what there is to choose.
+static void print_choices(const Compilation *compilation) {
+    PrecisionFlags flags = compilation->options->precision;
+    const LoraSpec *lora = &compilation->spec->lora;
+    bool is_quantized = false;
+    FOR_EACH (node, compilation->graph->nodes) is_quantized |= node->with.weight && node->with.weight->layout.group;
+    if (flags.quant || flags.quant_head)
+        printf("quant: {format: %s, head: %s}\n", flags.quant ? flags.quant : "none",
+               flags.quant_head ? flags.quant_head : "none");
+    else if (!is_quantized) puts("# quant: {format: int8-g32, head: int8-g32} # smaller weights");
+    if (flags.activations) printf("activations: %s\n", flags.activations);
+    if (flags.kv_cache) printf("kv_cache: %s\n", flags.kv_cache);
+    puts(lora->adapters.count ? "lora:\n  adapters:"
+                              : "# lora: {adapters: {NAME: FOLDER}} # to choose from when the model runs");
+    FOR_EACH (adapter, lora->adapters) {
+        print_quoted(arena_format(compilation->arena, "    %s", adapter.name), adapter.source);
+        putchar('\n');
+    }
+    putchar('\n');
+}
+
 void command_init(Arena *arena, const BuildOptions *options) {
     Compilation compilation = compilation_start(arena, options);
     if (compilation.spec->file) fatal("%s is a spec already; init takes a checkpoint", options->source);
@@ -87,16 +101,16 @@ void command_init(Arena *arena, const BuildOptions *options) {
     const ModelPlan *facts = &compilation.source.facts;
     puts("# yaml-language-server: $schema=" SCHEMA_NAME
          "\n# For an editor to complete keys, run beside this file: ingot schema > " SCHEMA_NAME);
-    printf("# Compile this with: ingot build THIS_FILE -o model\nextends: %s\n", facts->family);
+    printf("# Compile this with: ingot build THIS_FILE -o model%s%s%s\nextends: %s\n",
+           options->precise ? " --precise" : "", options->fuse ? "" : " --no-fuse",
+           options->synthetic ? " --synthetic-weights" : "", facts->family);
     print_quoted("checkpoint", options->source);
     printf(" # a path is relative to this file\ntargets: [%s]\ncontext: %d # the most tokens in a sequence\n",
            compilation_target_names(&compilation), facts->context);
     printf("%sbatch: %d # the sequences to make room for\n\n", facts->batch ? "" : "# ", (int)max_of(facts->batch, 1));
     printf("# The layers, as the family derives them from config.json:\n# schedule: %s\n\n",
            graph_schedule(compilation.graph));
-    puts("# Smaller weights, and adapters to choose from when the model runs:\n# quant: {format: int8-g32, head: "
-         "int8-g32}\n"
-         "# lora: {adapters: {NAME: FOLDER}}\n");
+    print_choices(&compilation);
     printf("# Values to use in place of config.json's:\n# config: {vocab_size: %d}\n", facts->vocabulary);
     compilation_end(&compilation);
 }

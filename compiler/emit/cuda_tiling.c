@@ -34,7 +34,7 @@ static Tiling tile_rows(Arena *arena, const Kernel *kernel) {
 
 // One row's share of a unit of staged input.
 static int input_unit_bytes(const Weight *weight) {
-    return weight->rounding == ROUND_PLAINLY ? COLUMN_UNIT * OPERAND_BYTES : COLUMN_UNIT + 16;
+    return weight->rounding == ROUND_PLAINLY ? COLUMN_UNIT * OPERAND_BYTES : ROUNDED_UNIT_BYTES;
 }
 
 // A unit of a panel of codes in shared memory, with the headers that it may bring.

@@ -141,6 +141,8 @@ const char *model_source_write(Arena *arena, const ModelSource *model) {
     text_add(&text, "    .precise = %s,\n    .fused = %s,\n    .synthetic = %s,\n", boolean(facts->precise),
              boolean(facts->fused), boolean(facts->synthetic));
     if (facts->batch) text_add(&text, "    .batch = %d,\n", facts->batch);
+    text_add(&text, "    .formats = \"%s\",\n    .activations = \"%s\",\n    .kv_cache = \"%s\",\n", facts->formats,
+             facts->activations, facts->kv_cache);
     text_add(&text, "    .logits_width = %d,\n%s", facts->logits_width, facts->lora ? "    .lora = &lora_plan,\n" : "");
     if (facts->end_token_count) {
         text_add(&text, "    .end_token_count = %d,\n    .end_tokens = (const int32_t[]){", facts->end_token_count);

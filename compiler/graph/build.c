@@ -4,13 +4,19 @@
 
 #include "compiler/graph/interpreter.h"
 
-static void complete_config(const Spec *spec, json_t *config) {
+static void complete_config(const Spec *spec, json_t *config, json_t *given) {
     for (int i = spec->defaults.count; i-- > 0;) {
         const Yaml *key = spec->defaults.items[i];
         if (!json_object_get(config, key->scalar.text))
             json_object_set_new(config, key->scalar.text, json_of_yaml(key->value));
     }
-    FOR_EACH (key, spec->overrides) json_object_set_new(config, key->scalar.text, json_of_yaml(key->value));
+    FOR_EACH (key, spec->overrides) json_object_set_new(given, key->scalar.text, json_of_yaml(key->value));
+    json_object_update(config, given);
+}
+
+static void define_config(Interpreter *interpreter, const char *name, const json_t *config) {
+    PUSH(interpreter->arena, interpreter->globals,
+         {.name = name, .value = value_of_json(interpreter->arena, config, (Origin){.key = ""})});
 }
 
 static void define(Interpreter *interpreter, const Definition *definition) {
@@ -71,15 +77,17 @@ static int find_context_limit(Interpreter *interpreter) {
 }
 
 BuiltModel build_model(Arena *arena, const Spec *spec, Checkpoint *checkpoint, Lora *lora) {
-    complete_config(spec, checkpoint->config);
+    json_t *stored = checkpoint->stored_config = json_copy(checkpoint->config), *given = json_object();
+    complete_config(spec, checkpoint->config, given);
     Graph *graph = NEW(arena, Graph, .arena = arena);
     Interpreter interpreter = {.arena = arena, .graph = graph, .checkpoint = checkpoint, .lora = lora, .layer = -1};
     checkpoint->on_mismatch = schedule_blame;
     checkpoint->mismatch_context = interpreter.stacks = NEW(arena, StackList, 0);
     interpreter.weights = weight_reader_new(checkpoint);
     builtins_define(&interpreter);
-    PUSH(arena, interpreter.globals,
-         {.name = "config", .value = value_of_json(arena, checkpoint->config, (Origin){.key = ""})});
+    define_config(&interpreter, "config", checkpoint->config);
+    define_config(&interpreter, "stored_config", stored);
+    define_config(&interpreter, "spec_config", given);
     FOR_EACH (definition, spec->definitions) define(&interpreter, definition);
 
     declare_shared(&interpreter);
@@ -96,5 +104,7 @@ BuiltModel build_model(Arena *arena, const Spec *spec, Checkpoint *checkpoint, L
     weight_reader_finish(interpreter.weights);
     int context_limit = find_context_limit(&interpreter);
     if (spec->file) warn_of_unused(&interpreter, spec->file);
+
+    json_decref(given);
     return (BuiltModel){graph, interpreter.vocabulary, context_limit, interpreter.parameters, interpreter.logits_width};
 }

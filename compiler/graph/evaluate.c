@@ -195,6 +195,8 @@ static Value member_of(Frame *frame, Argument owner, const char *key) {
     if (object == checkpoint->config) {
         checkpoint_setting(checkpoint, key);
         origin.override = spec_override(checkpoint->spec, key);
+    } else if (origin.override) {
+        text_add_once(arena, &checkpoint->settings_read, origin.key);
     }
     return value_of_json(arena, json_object_get(object, key), origin);
 }

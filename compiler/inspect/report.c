@@ -3,10 +3,11 @@
 
 static json_t *report_model(const Reporter *reporter) {
     const ModelPlan *facts = &reporter->model->facts;
-    return json_make("{so ss ss sI si si sb sb sb}", "name", json_name(reporter->arena, facts->name), "family",
+    return json_make("{so ss ss sI si si sb sb sb ss ss ss}", "name", json_name(reporter->arena, facts->name), "family",
                      facts->family, "schedule", graph_schedule(reporter->written), "parameters",
                      (json_int_t)facts->parameters, "vocabulary", facts->vocabulary, "context", facts->context,
-                     "precise", facts->precise, "fused", facts->fused, "synthetic", facts->synthetic);
+                     "precise", facts->precise, "fused", facts->fused, "synthetic", facts->synthetic, "matrices",
+                     facts->formats, "activations", facts->activations, "kv_cache", facts->kv_cache);
 }
 
 static json_t *report_card(const Card *card) {

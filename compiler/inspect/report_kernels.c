@@ -96,6 +96,12 @@ static int add_fusion(const Site *site, NodeList nodes) {
         for (const Location *caller = node->location.caller; caller && caller->file; caller = caller->caller)
             json_append_once(callers, json_integer(report_line(site->reporter, *caller)));
     }
+    if (site->kernel->fed) { // it has no node, so its product's stands in
+        json_t *operation = report_operation(site->reporter, site->kernel->anchor);
+        json_object_set_new(operation, "op", json_string(kernel_kind_name(site->kernel->kind)));
+        json_object_set_new(operation, "part", json_string("main"));
+        json_array_append_new(fusion, operation);
+    }
     return json_append_once(json_object_get(site->entry, "fusions"), fusion);
 }
 

@@ -116,7 +116,8 @@ static StringList fusion_texts(const View *view, const json_t *kernel) {
             if (part) text_add(&text, text_equal(part, string_at(operation, "part")) ? " " : " | ");
             part = string_at(operation, "part");
             text_add(&text, "%s", string_at(operation, "op"));
-            if (*weight) text_add(&text, "(%s)", short_weight(weight));
+            const char *format = string_at(operation, "format");
+            if (*weight) text_add(&text, "(%s%s%s)", short_weight(weight), *format ? ", " : "", format);
         }
         text_add_once(view->arena, &texts, text.chars);
     }
@@ -207,6 +208,8 @@ void view_text(const Inspection *inspection, Selection selection) {
                       number_at(model, "parameters"), number_at(model, "context"));
         terminal_line("%zu layers: %s", json_array_size(json_object_get(report, "layers")),
                       string_at(model, "schedule"));
+        terminal_line("matrices %s; activations %s; cache %s", string_at(model, "matrices"),
+                      string_at(model, "activations"), string_at(model, "kv_cache"));
         putchar('\n');
     }
     FOR_EACH_ITEM (device, json_object_get(report, "devices")) {

@@ -104,10 +104,7 @@ void lora_close(Lora *lora) {
 
 static const char *const *spellings_of(const Lora *lora, const char *name) {
     if (!name) return NULL;
-    StringList names = {0};
-    PUSH(lora->arena, names, name);
-    FOR_EACH (other, lora->spec->spellings)
-        text_add_once(lora->arena, &names, text_replace(lora->arena, name, other.part, other.spelling));
+    StringList names = spec_spellings_of(lora->arena, lora->spec, name);
     PUSH(lora->arena, names, NULL);
     return names.items;
 }

@@ -4,6 +4,8 @@
 // make its inputs if that kernel has them at hand, column for column; otherwise it starts a kernel that runs over rows.
 // A kernel over rows whose only result feeds one product then becomes that product's prologue, or that of the
 // kernel that prepares the product's input.
+#include <stdlib.h>
+
 #include "compiler/plan/program.h"
 
 enum { MAX_PROLOGUE_GROUPS = 32 }; // a product keeps one scale for each row and group of its input
@@ -39,7 +41,9 @@ static const char *why_anchor_stays_apart(const Node *anchor) {
     case OP_NORMALIZE: return "a norm needs all columns of a group at once";
     case OP_LINEAR: return "a product needs all columns of its input at once";
     case OP_ATTEND: return "attention needs whole heads, and the keys and values of all the step's tokens";
-    default: return "a scan needs whole heads, and all of b and c, which heads share";
+    case OP_LARGEST: return "the greatest magnitude needs all columns of a group at once";
+    case OP_SCAN: return "a scan needs whole heads, and all of b and c, which heads share";
+    default: abort(); // an embedding has no inputs
     }
 }
 

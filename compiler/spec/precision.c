@@ -17,6 +17,8 @@ static const struct {
     {"fp8-tensor", {E4M3, 0, 0}}, {"fp8-channel", {E4M3, 1, 0}},  {"fp8-block", {E4M3, FP8_BLOCK, FP8_BLOCK}},
 };
 
+const char *const activations_names[] = {"auto", "float", "fp8"};
+
 const char *quantization_name(Arena *arena, Quantization quantization) {
     for (size_t i = 0; i < COUNT_OF(named_formats); i++)
         if (memcmp(&named_formats[i].quantization, &quantization, sizeof quantization) == 0)
@@ -31,6 +33,7 @@ const char *quantization_name(Arena *arena, Quantization quantization) {
 
 static const char *parse_format(Arena *arena, const char *text, Quantization *quantization) {
     const char *name = text_replace(arena, text, "_", "-");
+    if (strcasecmp(name, "null") == 0 || text_equal(name, "~")) name = "none";
     for (size_t i = 0; i < COUNT_OF(named_formats); i++)
         if (strcasecmp(name, named_formats[i].name) == 0) return *quantization = named_formats[i].quantization, NULL;
     size_t stem = strlen("int4-g");
@@ -44,14 +47,13 @@ static const char *parse_format(Arena *arena, const char *text, Quantization *qu
     return arena_format(
         arena,
         "unknown format '%s'; ingot quantizes to int4-gN and int8-gN (such as int4-g128), int4-channel, "
-        "int8-channel, fp8-tensor, fp8-channel and fp8-block, or to none",
+        "int8-channel, fp8-tensor, fp8-channel and fp8-block; none keeps the checkpoint's floats",
         text);
 }
 
 static const char *parse_activations(Arena *arena, const char *text, Activations *activations) {
-    static const char *const names[] = {"auto", "float", "fp8"};
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (strcasecmp(text, names[i]) == 0) return *activations = (Activations)i, NULL;
+    for (size_t i = 0; i < COUNT_OF(activations_names); i++)
+        if (strcasecmp(text, activations_names[i]) == 0) return *activations = (Activations)i, NULL;
     return arena_format(arena, "activations are auto, float or fp8, not '%s'", text);
 }
 

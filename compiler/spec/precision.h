@@ -21,6 +21,8 @@ typedef struct QuantRule {
 
 typedef enum Activations { ACTIVATIONS_AUTO, ACTIVATIONS_FLOAT, ACTIVATIONS_FP8 } Activations;
 
+extern const char *const activations_names[ACTIVATIONS_FP8 + 1];
+
 typedef struct Precision {
     QuantRule layers, head; // with no pattern
     LIST(QuantRule) kept;   // come before all others

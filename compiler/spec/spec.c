@@ -185,6 +185,19 @@ static void read_spellings(Loading *loading, Yaml *key) {
     }
 }
 
+static Expr *parse_body(Arena *arena, const Yaml *value, const char *name) {
+    if (value->kind != YAML_TREE_SCALAR)
+        fatal_at(value->location, "YAML reads this as its own list or mapping; put '|' and a line break before it");
+    yaml_tree_text(value, name);
+    return syntax_parse(arena, &value->scalar);
+}
+
+static Expr *parse_items(Arena *arena, const Yaml *sequence, const char *name) {
+    Expr *list = NEW(arena, Expr, EXPR_LIST, .location = sequence->location);
+    FOR_EACH (item, sequence->items) PUSH(arena, list->operands, parse_body(arena, item, name));
+    return list;
+}
+
 static void define(Loading *loading, Yaml *key, ExprKind kind) {
     Arena *arena = loading->arena;
     Expr *signature = syntax_parse_signature(arena, &key->scalar);
@@ -196,12 +209,9 @@ static void define(Loading *loading, Yaml *key, ExprKind kind) {
     if (earlier && earlier->signature->location.file == key->location.file)
         fatal_at(key->location, "'%s' was already defined on line %d", name,
                  location_line(earlier->signature->location));
-    if (key->value->kind != YAML_TREE_SCALAR)
-        fatal_at(key->value->location,
-                 "YAML reads this as its own list or mapping; put '|' and a line break before it");
-    yaml_tree_text(key->value, name);
-    PUSH(arena, loading->spec->definitions,
-         NEW(arena, Definition, name, signature, syntax_parse(arena, &key->value->scalar)));
+    bool is_list = key->value->kind == YAML_TREE_SEQUENCE && text_equal(name, "schedule");
+    Expr *body = is_list ? parse_items(arena, key->value, name) : parse_body(arena, key->value, name);
+    PUSH(arena, loading->spec->definitions, NEW(arena, Definition, name, signature, body));
 }
 
 static void define_each(Loading *loading, YamlList keys, ExprKind kind) {
@@ -296,6 +306,14 @@ const Yaml *spec_override(const Spec *spec, const char *key) {
     for (int i = spec->overrides.count; i-- > 0;)
         if (text_equal(spec->overrides.items[i]->scalar.text, key)) return spec->overrides.items[i]->value;
     return NULL;
+}
+
+StringList spec_spellings_of(Arena *arena, const Spec *spec, const char *path) {
+    StringList names = {0};
+    PUSH(arena, names, path);
+    FOR_EACH (other, spec->spellings)
+        text_add_once(arena, &names, text_replace(arena, path, other.part, other.spelling));
+    return names;
 }
 
 bool spec_ignores(const Spec *spec, const char *tensor) {

@@ -55,6 +55,9 @@ const Yaml *spec_override(const Spec *spec, const char *key);
 // What the file at `spec_path`, which may be NULL, means by a path or an hf: name.
 const char *spec_locate(Arena *arena, const char *spec_path, const char *path);
 
+// A path, and then each other way that `spellings` gives to write it.
+StringList spec_spellings_of(Arena *arena, const Spec *spec, const char *path);
+
 // Whether `ignore` covers a tensor's name.
 bool spec_ignores(const Spec *spec, const char *tensor);
 

@@ -27,16 +27,23 @@ json_t *checkpoint_read_object(const char *path) {
     return object;
 }
 
-void checkpoint_refuse_gguf(Arena *arena, const char *path) {
+// The names in a folder that have an ending, in no order.
+static StringList names_ending(Arena *arena, const char *path, const char *ending) {
+    StringList names = {0};
     DIR *folder = opendir(path);
-    const char *name = folder ? NULL : path;
-    for (struct dirent *entry; folder && !name && (entry = readdir(folder));)
-        if (text_ends_with(entry->d_name, ".gguf")) name = arena_format(arena, "%s/%s", path, entry->d_name);
+    for (struct dirent *entry; folder && (entry = readdir(folder));)
+        if (text_ends_with(entry->d_name, ending)) PUSH(arena, names, arena_format(arena, "%s", entry->d_name));
     if (folder) closedir(folder);
-    if (name && text_ends_with(name, ".gguf"))
+    return names;
+}
+
+void checkpoint_refuse_gguf(Arena *arena, const char *path) {
+    StringList names = names_ending(arena, path, ".gguf");
+    if (names.count) path = arena_format(arena, "%s/%s", path, names.items[0]);
+    if (text_ends_with(path, ".gguf") && !file_is_folder(path))
         fatal(
             "%s is GGUF, which ingot does not read; give it the model's safetensors, and --quant to make them smaller",
-            name);
+            path);
 }
 
 Checkpoint *checkpoint_open(Arena *arena, const Spec *spec, const char *path, bool synthetic) {
@@ -58,6 +65,7 @@ Checkpoint *checkpoint_open(Arena *arena, const Spec *spec, const char *path, bo
 void checkpoint_close(Checkpoint *checkpoint) {
     FOR_EACH (file, checkpoint->files) safetensors_close(&file);
     json_decref(checkpoint->config);
+    json_decref(checkpoint->stored_config);
 }
 
 const json_t *checkpoint_setting(Checkpoint *checkpoint, const char *key) {
@@ -97,8 +105,11 @@ static int compare_names(const void *a, const void *b) {
 void checkpoint_map_tensors(Checkpoint *checkpoint) {
     if (checkpoint->synthetic) return;
     const char *index = in_folder(checkpoint, "model.safetensors.index.json");
+    StringList files = names_ending(checkpoint->arena, checkpoint->folder, ".safetensors");
+    bool freely_named = files.count == 1 && file_exists(in_folder(checkpoint, "quantize_config.json")); // by AutoGPTQ
     if (file_exists(in_folder(checkpoint, "model.safetensors"))) map_file(checkpoint, "model.safetensors");
     else if (file_exists(index)) map_shards(checkpoint, index);
+    else if (freely_named) map_file(checkpoint, files.items[0]);
     else checkpoint_refuse_gguf(checkpoint->arena, checkpoint->folder);
     if (!checkpoint->files.count)
         fatal("%s has neither model.safetensors nor model.safetensors.index.json", checkpoint->folder);
@@ -208,6 +219,13 @@ const Tensor *checkpoint_take(Checkpoint *checkpoint, const char *name) {
     return stored ? stored->tensor : NULL;
 }
 
+void checkpoint_take_if_zero(Checkpoint *checkpoint, const char *name) {
+    const Tensor *tensor = checkpoint_peek(checkpoint, name);
+    for (size_t i = 0; tensor && i < tensor->size / (tensor->is_float ? dtype_bytes(tensor->dtype) : 1); i++)
+        if (tensor->is_float ? dtype_read(tensor->dtype, tensor->bytes, i) != 0 : tensor->bytes[i] != 0) return;
+    checkpoint_take(checkpoint, name);
+}
+
 const Tensor *checkpoint_take_floats(Checkpoint *checkpoint, Location location, const char *name, Shape shape) {
     Arena *arena = checkpoint->arena;
     const Tensor *tensor = checkpoint_take(checkpoint, name);
@@ -253,11 +271,27 @@ float *checkpoint_floats(Checkpoint *checkpoint, Location location, const char *
     return values;
 }
 
+// Only a warning, since settings that were copied from a config.json may hold more than a model reads.
+static void warn_of_unread_members(const Checkpoint *checkpoint, const Yaml *key) {
+    Arena *arena = checkpoint->arena;
+    const char *start = arena_format(arena, "%s.", key->scalar.text);
+    StringList read = {0};
+    FOR_EACH (setting, checkpoint->settings_read)
+        if (text_starts_with(setting, start)) PUSH(arena, read, setting + strlen(start));
+    if (!read.count || key->value->kind != YAML_TREE_MAPPING) return;
+    FOR_EACH (member, key->value->items)
+        if (!text_is_among(member->scalar.text, read))
+            warn_at(member->location, "the model never reads '%s' from '%s'%s", member->scalar.text, key->scalar.text,
+                    text_suggest(arena, member->scalar.text, read));
+}
+
 static void check_overrides_read(const Checkpoint *checkpoint) {
-    FOR_EACH (key, checkpoint->spec->overrides)
+    FOR_EACH (key, checkpoint->spec->overrides) {
         if (!text_is_among(key->scalar.text, checkpoint->settings_read))
             fatal_at(key->location, "the model never reads '%s' from its config%s", key->scalar.text,
                      text_suggest(checkpoint->arena, key->scalar.text, checkpoint->settings_read));
+        if (spec_override(checkpoint->spec, key->scalar.text) == key->value) warn_of_unread_members(checkpoint, key);
+    }
 }
 
 void checkpoint_check_all_used(const Checkpoint *checkpoint) {

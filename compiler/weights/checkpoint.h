@@ -24,7 +24,7 @@ typedef struct Checkpoint {
     const Spec *spec;   // for spellings and for what to ignore
     const char *folder; // NULL when there is only a configuration
     const char *config_path;
-    json_t *config;
+    json_t *config, *stored_config; // with and without a spec's defaults and values
     StringList settings_read;
     bool synthetic; // no tensors: every weight is drawn
     LIST(Safetensors) files;
@@ -52,6 +52,9 @@ json_t *checkpoint_read_object(const char *path);
 const Tensor *checkpoint_peek(const Checkpoint *checkpoint, const char *name);
 const Tensor *checkpoint_take(Checkpoint *checkpoint, const char *name);
 const Tensor *checkpoint_take_floats(Checkpoint *checkpoint, Location location, const char *name, Shape shape);
+
+// For a tensor that the model has no use for, and that means nothing as long as it is all zeros.
+void checkpoint_take_if_zero(Checkpoint *checkpoint, const char *name);
 
 _Noreturn void checkpoint_report_missing(const Checkpoint *checkpoint, Location location, const char *name,
                                          Shape shape);

@@ -189,7 +189,10 @@ static void open_with_weight_scale(Opening *opening, const Tensor *codes, bool p
         published->codes = packed_table(opening, codes, weight->rows, weight->columns, false, false);
         const Tensor *shape = take(opening, "weight_shape");
         int64_t sizes[2] = {weight->rows, weight->columns};
-        if (shape && memcmp(expect(opening, shape, "I64", 1, 2)->bytes, sizes, sizeof sizes) != 0)
+        int32_t short_sizes[2] = {weight->rows, weight->columns};
+        bool is_short = shape && text_equal(shape->type, "I32");
+        if (shape && memcmp(expect(opening, shape, is_short ? "I32" : "I64", 1, 2)->bytes,
+                            is_short ? (void *)short_sizes : sizes, shape->size) != 0)
             fatal_at(opening->location, "tensor '%s' should hold %d and %d, the sizes that the model has", shape->name,
                      weight->rows, weight->columns);
     } else {
@@ -294,11 +297,14 @@ static void read_input_scale(const Opening *opening) {
 static void start(Opening *opening, const Tensor *codes, WeightUse use) {
     const QuantConfig *config = opening->config;
     if (!config->method)
-        fatal_at(
-            opening->location,
-            "tensor '%s' is %s, but %s has no quantization_config to say how to read it; floats are F32, F16 or BF16",
-            codes->name, codes->type, opening->checkpoint->config_path);
-    const Scheme *scheme = quant_config_scheme(config, opening->module, use);
+        fatal_at(opening->location, "tensor '%s' is %s, but %s has no quantization_config to say how to read it; %s",
+                 codes->name, codes->type, opening->checkpoint->config_path,
+                 text_equal(codes->type, "F8_E4M3")
+                     ? "a spec can give one, as in 'config: {quantization_config: {quant_method: fp8}}'"
+                     : "floats are F32, F16 or BF16");
+    const char *stored_name = arena_copy(opening->arena, codes->name, strrchr(codes->name, '.') - codes->name);
+    const Scheme *scheme = quant_config_scheme(config, stored_name, use); // as its quantizer knew it
+    if (!scheme) scheme = quant_config_scheme(config, opening->module, use);
     if (!scheme)
         fatal("tensor '%s' is quantized, but no targets in %s cover '%s'", codes->name, config->path, opening->module);
     opening->scheme = *scheme;
@@ -339,11 +345,12 @@ const float *published_cache_scales(Checkpoint *checkpoint, const char *module, 
     Opening opening = {arena, checkpoint, .module = module};
     take(&opening, "q_scale"); // for FP8 attention, which ingot does not do
     take(&opening, "prob_scale");
+    checkpoint_take_if_zero(checkpoint, arena_format(arena, "%s.%s_zero_point", module, which));
     const char *names[] = {"kv_scale", arena_format(arena, "%s_proj.output_scale", which),
                            arena_format(arena, "%s_proj.%s_scale", which, which),
                            arena_format(arena, "%s_scale", which)};
     const Tensor *found = NULL;
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (take(&opening, names[i])) found = take(&opening, names[i]);
-    return found ? read_positive(arena, found, heads) : NULL;
+    return found && checkpoint->spec->precision.fp8_cache ? read_positive(arena, found, heads) : NULL;
 }

@@ -16,5 +16,5 @@ void published_read_row(const Weight *weight, int row, CodeRow to);
 void published_release(const Weight *weight);
 
 // The scales of an FP8 cache, for the "k" or "v" of the attention in `module`: one for each head, or NULL if the
-// checkpoint has none. They count as used either way.
+// checkpoint has none or the cache is not FP8. They count as used either way.
 const float *published_cache_scales(Checkpoint *checkpoint, const char *module, const char *which, int heads);

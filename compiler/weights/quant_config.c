@@ -284,8 +284,10 @@ static QuantConfig read_method(Section section, const char *implied) {
 QuantConfig quant_config_read(Checkpoint *checkpoint) {
     Arena *arena = checkpoint->arena;
     checkpoint_setting(checkpoint, "quantization_config");
-    Section section =
-        get_section((Section){arena, checkpoint->config_path, "", checkpoint->config}, "quantization_config");
+    Section whole = {arena, checkpoint->config_path, "", checkpoint->config};
+    Section section = get_section(whole, spec_override(checkpoint->spec, "quantization_config")
+                                             ? "quantization_config"
+                                             : either(whole, "quantization_config", "compression_config"));
     if (json_object_size(section.object))
         return read_method(section,
                            get(section, "load_in_4bit") || get(section, "load_in_8bit") ? "bitsandbytes" : NULL);

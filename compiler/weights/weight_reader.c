@@ -43,20 +43,20 @@ WeightReader *weight_reader_new(Checkpoint *checkpoint) {
 
 // The spec's rules
 
-static const QuantRule *rule_for(const Precision *precision, WeightRequest request) {
-    static const QuantRule none;
-    FOR_EACH (kept, precision->kept)
-        if (text_matches_path(kept.pattern, request.module)) return &none;
-    if (request.use != USE_LAYER) return request.use == USE_POSITIONS ? &none : &precision->head;
-    FOR_EACH (rule, precision->rules)
-        if (text_matches_path(rule.pattern, request.module)) return &precision->rules.items[rule_index];
-    return &precision->layers;
-}
-
 static bool matches_any(const char *pattern, StringList modules) {
     FOR_EACH (module, modules)
         if (text_matches_path(pattern, module)) return true;
     return false;
+}
+
+static const QuantRule *rule_for(const Precision *precision, StringList names, WeightUse use) {
+    static const QuantRule none;
+    FOR_EACH (kept, precision->kept)
+        if (matches_any(kept.pattern, names)) return &none;
+    if (use != USE_LAYER) return use == USE_POSITIONS ? &none : &precision->head;
+    FOR_EACH (rule, precision->rules)
+        if (matches_any(rule.pattern, names)) return &precision->rules.items[rule_index];
+    return &precision->layers;
 }
 
 static _Noreturn void refuse_unmatched(const WeightReader *reader, QuantRule rule) {
@@ -101,20 +101,10 @@ static const Tensor *shared_tensor(const Tensor *own, const Tensor *other) {
     return strcmp(other->name, own->name) < 0 && checkpoint_same_values(own, other) ? other : own;
 }
 
-// Quantizers give a layer that has no bias one of zeros.
-static void accept_empty_bias(Checkpoint *checkpoint, const char *module) {
-    const char *name = arena_format(checkpoint->arena, "%s.bias", module);
-    const Tensor *bias = checkpoint_peek(checkpoint, name);
-    if (!bias || !bias->is_float) return;
-    for (size_t i = 0; i < bias->size / dtype_bytes(bias->dtype); i++)
-        if (dtype_read(bias->dtype, bias->bytes, i) != 0) return;
-    checkpoint_take(checkpoint, name);
-}
-
 static bool open_codes(WeightReader *reader, WeightRequest request, const char *module, WeightUse use, Weight *weight) {
     if (!published_open(reader->checkpoint, &reader->config, request.location, module, use, weight)) return false;
     weight->dtype = weight->layout.scale_format == F16 ? DTYPE_F16 : configured_dtype(reader->checkpoint);
-    accept_empty_bias(reader->checkpoint, module);
+    checkpoint_take_if_zero(reader->checkpoint, arena_format(reader->arena, "%s.bias", module)); // which quantizers add
     return reader->has_codes = true;
 }
 
@@ -154,8 +144,11 @@ Weight *weight_reader_open(WeightReader *reader, WeightRequest request) {
     Weight *weight = NEW(arena, Weight, request.module, .rows = request.rows, request.columns, request.order);
     weight->model_rows = request.rows;
     weight->by_token = request.use == USE_TOKENS || request.use == USE_HEAD;
-    if (request.use == USE_LAYER) PUSH(arena, reader->layers, request.module);
-    else PUSH(arena, reader->others, request.module);
+    StringList names = spec_spellings_of(arena, reader->checkpoint->spec, request.module);
+    FOR_EACH (name, names) {
+        if (request.use == USE_LAYER) PUSH(arena, reader->layers, name);
+        else PUSH(arena, reader->others, name);
+    }
     const Scheme *scheme = NULL;
     if (reader->checkpoint->synthetic) {
         const char *first =
@@ -168,7 +161,7 @@ Weight *weight_reader_open(WeightReader *reader, WeightRequest request) {
         weight->storage = weight->tensor->name;
     }
 
-    const QuantRule *rule = rule_for(reader->precision, request);
+    const QuantRule *rule = rule_for(reader->precision, names, request.use);
     if ((weight->published || scheme) && format_is_quantized(rule->to.format))
         fatal_at(rule->location, "'%s' is quantized already, so it cannot become %s; leave out %s", request.module,
                  quantization_name(arena, rule->to), rule->location.file ? "this format" : "--quant-head");

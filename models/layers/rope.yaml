@@ -1,9 +1,17 @@
 # Version 4 of transformers wrote `rope_theta` and `rope_scaling`; version 5 writes `rope_parameters`.
 rope_settings(): config.rope_scaling or config.rope_parameters
 
-rope_type(): rope_settings().rope_type ?? rope_settings().type ?? "default"
+rope_type(): |
+  named, older = rope_settings().rope_type, rope_settings().type
+  named ?? older ?? "default"
 
-rope_theta(): rope_settings().rope_theta ?? config.rope_theta
+# Version 5 keeps what is no part of the scaling among its settings too. A spec that replaces those does not lose it, and
+# can give it at the top level.
+rope_setting(key): |
+  stored = stored_config.rope_scaling or stored_config.rope_parameters
+  config[key] if spec_config[key] != null else (rope_settings()[key] ?? stored[key])
+
+rope_theta(): rope_setting("rope_theta") ?? config.rope_theta
 
 # The context that the model was trained on before its rope was stretched.
 rope_context(): rope_settings().original_max_position_embeddings ?? config.max_position_embeddings

@@ -108,6 +108,9 @@ bool command_info(Model *model, const Options *options, Error *error) {
     add_number(&report, "context", plan->context);
     add_number(&report, "batch", max_of(plan->batch, 1));
     add_switch(&report, "tokenizer", model->tokenizer != NULL);
+    add_text(&report, "matrices", plan->formats);
+    add_text(&report, "activations", plan->activations);
+    add_text(&report, "kv_cache", plan->kv_cache);
     add_switch(&report, "precise", plan->precise);
     add_switch(&report, "fused", plan->fused);
     add_switch(&report, "synthetic_weights", plan->synthetic);

@@ -14,10 +14,10 @@
 enum { DEFAULT_WINDOW = 512, SECONDS_BETWEEN_LINES = 10 };
 
 // Of the tokens' losses, in nats, by Welford's method.
-typedef struct Moments {
+typedef struct Losses {
     int64_t count;
     double mean, squared_deviations;
-} Moments;
+} Losses;
 
 typedef struct Scorer {
     const Options *options;
@@ -28,13 +28,13 @@ typedef struct Scorer {
     int window, added, count; // its capacity, the tokens before the text's, and all that it holds
     Session *session;
     float *logits;
-    Moments losses;
+    Losses losses;
     int64_t tokens_done, tokens_in_all; // of the text; the second is 0 for a pipe
     double reported_at;
     bool line_is_open;
 } Scorer;
 
-static void add_loss(Moments *losses, double loss) {
+static void add_loss(Losses *losses, double loss) {
     double deviation = loss - losses->mean;
     losses->mean += deviation / (double)++losses->count;
     losses->squared_deviations += deviation * (loss - losses->mean);
@@ -130,7 +130,7 @@ static void print_json_number(const char *key, double value) {
 
 // To first order, the standard error of exp(mean) is that of the mean times exp(mean). One loss has none.
 static void print_result(const Scorer *scorer, const Model *model) {
-    Moments losses = scorer->losses;
+    Losses losses = scorer->losses;
     double count = (double)losses.count, perplexity = exp(losses.mean);
     double standard_error = count > 1 ? perplexity * sqrt(losses.squared_deviations / (count - 1) / count) : NAN;
     if (!scorer->options->json) {

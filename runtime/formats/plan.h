@@ -141,8 +141,9 @@ typedef struct ModelPlan {
     bool synthetic; // the image has no matrices: they are drawn at load
     int end_token_count;
     const int32_t *end_tokens;
-    int batch;        // the default of each command's --batch; 0 leaves that to the command
-    int logits_width; // the vocabulary, and room for the tokens that adapters add
+    int batch;                                    // the default of each command's --batch; 0 leaves that to the command
+    const char *formats, *activations, *kv_cache; // in a spec's words
+    int logits_width;                             // the vocabulary, and room for the tokens that adapters add
     int matrix_count;
     const MatrixPlan *matrices;
     uint64_t matrix_bytes;

@@ -13,7 +13,7 @@
 
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffff;
-constexpr bool HAS_FP8_MMA = __CUDA_ARCH__ >= 890;
+constexpr bool HAS_FP8_MMA = __CUDA_ARCH__ >= 890 && 100 * __CUDACC_VER_MAJOR__ + __CUDACC_VER_MINOR__ >= 1204;
 
 #define METHOD __device__ __forceinline__
 

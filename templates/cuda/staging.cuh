@@ -9,6 +9,7 @@ struct alignas(16) RoundedUnit {
     unsigned char codes[COLUMN_UNIT];
     float scales[2][2]; // twice, for each chunk: the second copy only fills the unit
 };
+static_assert(sizeof(RoundedUnit) == ROUNDED_UNIT_BYTES);
 
 // Kernel: threads; width, of the input; layout(), rounding; groups (0 for no norm), and what find_moments needs;
 // prologue.

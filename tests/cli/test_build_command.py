@@ -20,7 +20,7 @@ BUILD = ["build", "model", "-o", "new"]
         ([*BUILD, "more"], "one SOURCE"),
         (["build", "model"], "needs -o FILE"),
         (["build", "model", "-o"], "--output needs a value"),
-        ([*BUILD, "--quant", "int4"], "unknown flag '--quant'"),
+        ([*BUILD, "--bits", "4"], "unknown flag '--bits'"),
         ([*BUILD, "--precise=no"], "--precise takes no value"),
         ([*BUILD, "--context", "0"], "--context takes a whole number"),
         ([*BUILD, "--context=32kb"], "not '32kb'"),

@@ -86,3 +86,21 @@ def test_init_keeps_a_batch(ingot, compiler):
 def test_init_does_not_take_a_spec(ingot, compiler):
     spec = compiler.folder / compiler.write("checkpoint: model\n")
     run(ingot, "init", spec, "--target", "cpu").failed("is a spec already")
+
+
+def test_init_keeps_the_flags_for_numbers_and_adapters(ingot, compiler):
+    compiler.checkpoint("lora-scaling")
+    flags = ["--quant", "fp8-channel", "--quant-head", "int4-g32", "--activations", "fp8", "--kv-cache", "fp8"]
+    flags += ["--lora", f"a={CASES / 'lora-scaling/dora'}"]
+    spec = run(ingot, "init", "model", "--target", "cpu", *flags, cwd=compiler.folder).succeeded().out
+    assert compiler.image(compiler.write(spec)) == compiler.image("model", *flags) != compiler.image("model")
+
+
+def test_inspect_says_how_an_executable_is_quantized(ingot, compiler):
+    compiler.build(
+        compiler.checkpoint(), "--quant", "fp8-block", "--activations", "fp8", "--kv-cache", "fp8"
+    ).succeeded()
+    text = run(ingot, "inspect", compiler.output).succeeded().out
+    assert "matrices bf16, fp8-block; activations fp8; cache fp8" in text
+    assert "linear(down_proj, fp8-block)" in text
+    assert "the greatest magnitude needs all columns" in text

@@ -1,5 +1,6 @@
 """What the families store and refuse, and mistakes with the operations that only some of them use."""
 
+import json
 import math
 import re
 
@@ -15,7 +16,7 @@ def test_shared_weights_are_stored_once(compiler):
     stored = [module for line in table.splitlines()[1:] for module in line.split("// ")[1].split(", ")]
     header = Weights(CASES / "zamba2/model").header
     matrices = [name.removesuffix(".weight") for name in header if len(header[name].get("shape", [])) == 2]
-    assert sorted(stored) == sorted(matrices)
+    assert sorted(module.replace(SECOND, FIRST) for module in stored) == sorted(matrices)
 
 
 def test_a_shared_block_may_lie_in_any_layer_that_uses_it(compiler):
@@ -154,3 +155,21 @@ def test_what_f32_narrows_to(compiler, case, line, cache):
 
 def test_f32_narrows_to_nothing_else(compiler):
     compiler.build(compiler.write("narrow_f32: fp8\n")).failed("f16 or bf16, not 'fp8'")
+
+
+@pytest.mark.parametrize("key", ["rope_scaling", "rope_parameters"])
+def test_stretching_rope_in_a_spec_keeps_the_checkpoints_theta(compiler, key):
+    yarn = {"rope_type": "yarn", "factor": 4}
+    want = compiler.image(compiler.checkpoint(rope_parameters=yarn | {"rope_theta": 5e5}))
+    compiler.checkpoint(rope_parameters={"rope_type": "default", "rope_theta": 5e5})
+    assert compiler.image(compiler.write(f"checkpoint: model\nconfig: {json.dumps({key: yarn})}")) == want
+    compiler.checkpoint(rope_parameters=yarn | {"rope_theta": 7})
+    assert compiler.image("model") != want
+    assert compiler.image(compiler.write("checkpoint: model\nconfig: {rope_theta: 500000}")) == want
+
+
+def test_a_misspelled_rope_setting_gets_a_warning(compiler):
+    compiler.checkpoint()
+    result = compiler.build(compiler.write("checkpoint: model\nconfig: {rope_scaling: {rope_typ: yarn}}")).succeeded()
+    assert "spec.yaml:2:25: warning: the model never reads 'rope_typ' from 'rope_scaling'" in result.err
+    assert "did you mean 'rope_type'" in result.err

@@ -289,3 +289,34 @@ def test_a_wrong_flag(compiler, flag, value, remedy):
 def test_a_wrong_spec(compiler, marked, phrases):
     compiler.checkpoint()
     compiler.assert_points(f"checkpoint: model\n{marked}", *phrases)
+
+
+def test_other_ways_to_publish_the_same_checkpoint(compiler):
+    want = compiler.image(compiler.checkpoint(PACKED))
+    renamed = {"quantization_config": MISSING, "compression_config": quantization_config(PACKED)}
+    assert compiler.image(compiler.checkpoint(PACKED, **renamed)) == want
+
+    want = compiler.image(compiler.checkpoint(GPTQ))
+    folder = compiler.checkpoint(GPTQ, quantization_config=MISSING)
+    (folder / "quantize_config.json").write_text(json.dumps(quantization_config(GPTQ)))
+    with Weights(folder) as weights:
+        for name in ("k_scale", "k_zero_point"):  # zeros, which mean nothing without an FP8 cache
+            weights.add(f"{ATTENTION}.{name}", [1])
+    (folder / "model.safetensors").rename(folder / "gptq_model-4bit-128g.safetensors")
+    assert compiler.image(folder) == want
+
+
+def test_patterns_may_spell_modules_as_the_checkpoint_does(compiler):
+    def image(module):
+        spec = f"checkpoint: model\nquant: {{format: int8-g32, keep: {module}.layers.0.*}}"
+        return compiler.image(compiler.write(spec))
+
+    compiler.checkpoint("nemotron-h-legacy")
+    assert image("backbone") == image("model") != compiler.image("model", "--quant", "int8-g32")
+
+    spelled = "checkpoint: model\nspellings: {model.: net.}"
+    want = compiler.image(compiler.checkpoint(CHANNEL))
+    with Weights(configured(compiler, CHANNEL, {f"{GROUP}.targets": ["re:net.layers"]})) as weights:
+        for name in [name for name in weights.header if name.startswith("model.")]:
+            weights.rename(name, name.replace("model.", "net."))
+    assert compiler.image(compiler.write(spelled)) == want

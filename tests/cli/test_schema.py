@@ -108,7 +108,7 @@ def test_merge_keys_that_an_editor_leaves_unresolved():
         "let:\n  f(x): x",
         "let: {eps: [1, 2]}",
         "layers: {f: x}",
-        "schedule: [decoder, decoder]",
+        "schedule: [[decoder], decoder]",
         "schedule: 2",
         "model:",
         "shared: [[a, b]]",

@@ -37,6 +37,8 @@ def plain(compiler):
         "extends: LLaMA\n" + HEAD,
         HEAD + "extends: llama\nconfig:\n  # all commented out\nlet:\nignore:\n",
         HEAD + "schedule: decoder, decoder\n",
+        HEAD + "schedule: [decoder, decoder]\n",
+        HEAD + "schedule:\n  - decoder * 2\nquant: null\n",
         HEAD + "schedule: (decoder * 1, [] * 3) * 2\n",
         HEAD + "schedule: |\n  [decoder for i in range(2)]\n",
         HEAD + "let: {eps: 1e-6}\n",
@@ -187,7 +189,12 @@ def test_module_parameter_scopes_names(compiler):
     assert modules == ["layers.0.a.b.relative", "whole", "head"]
 
 
-@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.yaml")), ids=lambda path: path.stem)
+DOWNLOADING_EXAMPLES = [
+    path for path in sorted((ROOT / "examples").glob("*.yaml")) if "checkpoint: hf:" in path.read_text()
+]
+
+
+@pytest.mark.parametrize("example", DOWNLOADING_EXAMPLES, ids=lambda path: path.stem)
 def test_example(compiler, example):
     """With a tiny checkpoint in place of the one that it would download."""
     case = "bamba" if "bamba" in example.name else "llama"

@@ -57,7 +57,7 @@ def test_a_users_layer(inspect, report_of, tmp_path):
     assert re.search(
         r"fuses +linear\(a\) \| tanh add\n +spec +odd.yaml:5: a = .*\n +odd.yaml:7: tanh\(a\) \+ h\n", text
     )
-    assert re.search(r"called by +models/llama.yaml:\d+: .*stack\(", text)
+    assert re.search(r"called by +(.*\n +)*models/llama.yaml:\d+: .*stack\(", text)
     assert re.search(r"apart from k\d+_normalize: that kernel has other results to store", text)
 
 
@@ -94,7 +94,7 @@ def test_why_a_gpus_prefill_fuses_less(bamba, simulator):
         ("llama", [], "down_proj", "gate_proj_up_proj", "all columns of its input"),
         ("llama", [], "attend", "q_proj_k_proj_v_proj", "keys and values"),
         ("llama", ["--no-fuse"], "k_proj", "q_proj", "fusion is off"),
-        ("llama-head-256-mixed", [], "k_proj_v_proj", "q_proj", "weights of another type"),
+        ("llama-head-256-mixed", [], "k_proj_v_proj", "q_proj", "weights of another format"),
         ("zamba2", [], "0", "q_proj_k_proj_v_proj", "shared weight"),
         ("zamba2", [], "q_proj_k_proj_v_proj", "normalize", "other kernels read"),
     ],

@@ -67,16 +67,21 @@ static int tear_down(void **state) {
 static void a_step_lists_rows_spans_and_outputs(void **state) {
     Fixture *f = *state;
     Error error;
-    int a = session_start(f->session), b = session_start(f->session);
+    int a = session_start(f->session, NULL), b = session_start(f->session, NULL);
     assert_true(session_step(f->session, &(Feed){a, tokens, .count = 63}, 1, &error));
     Feed feeds[] = {{b, tokens, 2, .outputs = 1, .sampling.seed = 5}, {a, tokens, 3, .outputs = 2}};
     assert_true(session_step(f->session, feeds, 2, &error));
 
-    const Row rows[] = {
-        {7, 0, b, {1, 1}}, {8, 1, b, {1, 1}}, {7, 63, a, {0, 0}}, {8, 64, a, {2, 2}}, {9, 65, a, {2, 2}}};
+    static const Row rows[] = {{NULL, 7, 0, 1, {1, 1}},
+                               {NULL, 8, 1, 1, {1, 1}},
+                               {NULL, 7, 63, 0, {0, 0}},
+                               {NULL, 8, 64, 0, {2, 2}},
+                               {NULL, 9, 65, 0, {2, 2}}};
+    assert_true(a == 0 && b == 1);
     const Span spans[] = {{0, 2, 0, b}, {2, 3, 63, a}};
     assert_true(f->step.row_count == 5 && f->step.span_count == 2 && f->step.output_count == 3);
-    assert_memory_equal(f->step.rows, rows, sizeof rows);
+    for (int i = 0; i < 5; i++)
+        assert_memory_equal(&f->step.rows[i], &rows[i], offsetof(Row, pages) + sizeof rows->pages);
     assert_memory_equal(f->step.spans, spans, sizeof spans);
     assert_true(f->step.outputs[0].row == 1 && f->step.outputs[1].row == 3 && f->step.outputs[2].row == 4);
     assert_int_equal(f->step.outputs[0].sampling.seed, 5);
@@ -84,7 +89,7 @@ static void a_step_lists_rows_spans_and_outputs(void **state) {
 
 static void a_refused_step_changes_nothing(void **state) {
     Fixture *f = *state;
-    int a = session_start(f->session), b = session_start(f->session);
+    int a = session_start(f->session, NULL), b = session_start(f->session, NULL);
     const int32_t beyond = VOCABULARY;
     const struct {
         Feed second;
@@ -110,7 +115,8 @@ static void a_refused_step_changes_nothing(void **state) {
 static void a_long_prefill_takes_several_steps(void **state) {
     Fixture *f = *state;
     Error error;
-    assert_true(session_prefill(f->session, (Feed){session_start(f->session), tokens, 1100, .outputs = 1}, &error));
+    assert_true(
+        session_prefill(f->session, (Feed){session_start(f->session, NULL), tokens, 1100, .outputs = 1}, &error));
     assert_true(f->steps == 3 && f->step.spans[0].position == 1024 && f->step.output_count == 1);
     assert_int_equal(f->step.rows[f->step.outputs[0].row].position, 1099);
 }
@@ -131,13 +137,13 @@ static void sequences_never_share_a_page(void **state) {
     Fixture *f = *state;
     Error error;
     int lengths[SEQUENCES] = {0}, in_window[SEQUENCES] = {0};
-    for (int i = 0; i < SEQUENCES; i++) assert_int_equal(session_start(f->session), i);
-    assert_int_equal(session_start(f->session), -1);
+    for (int i = 0; i < SEQUENCES; i++) assert_int_equal(session_start(f->session, NULL), i);
+    assert_int_equal(session_start(f->session, NULL), -1);
     for (int round = 0; round < 2000; round++) {
         int sequence = random_bits(1, round) % SEQUENCES, count = 1 + random_bits(2, round) % STEP_ROWS;
         if (lengths[sequence] + count > TOKENS) {
             session_end(f->session, sequence);
-            assert_int_equal(session_start(f->session), sequence);
+            assert_int_equal(session_start(f->session, NULL), sequence);
             lengths[sequence] = 0;
         }
         assert_true(session_step(f->session, &(Feed){sequence, tokens, .count = count}, 1, &error));

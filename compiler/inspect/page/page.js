@@ -2,11 +2,12 @@
 "use strict";
 
 function drawHeader() {
-  const {name, family, parameters, context, precise, fused, synthetic} = report.model;
+  const {name, family, parameters, context, precise, fused, synthetic, matrices, activations, kv_cache} = report.model;
   const size = parameters >= 1e9 ? `${rounded(parameters / 1e9)} B` : `${rounded(parameters / 1e6)} M`;
   document.title = `${name} – ingot inspect`;
   show("name", name);
   show("facts", [family, counted(report.layers.length, "layer"), `${size} parameters`, `context ${whole(context)}`,
+    matrices, ...(activations === "fp8" ? ["FP8 activations"] : []), ...(kv_cache === "fp8" ? ["FP8 cache"] : []),
     precise && "precise", !fused && "not fused", synthetic && "synthetic weights"].filter(Boolean).join(" · "));
   show("footer", `Written by ingot ${report.ingot}. Registers, static shared memory and spills are the assembler's ` +
     "figures; bytes, arithmetic and times are computed from shapes.");
