@@ -68,10 +68,9 @@ static void add_adapters(const Compilation *build, ImageWriter *writer) {
         free(config);
         MappedFile tensors = adapter->peft.file.file;
         add_section(writer, arena_format(arena, SECTION_ADAPTER_TENSORS, adapter_index), tensors.bytes, tensors.size);
-        bool as_the_base =
-            adapter->tokenizer_size == build->tokenizer_size &&
-            (!adapter->tokenizer || memcmp(adapter->tokenizer, build->tokenizer, build->tokenizer_size) == 0);
-        if (adapter->tokenizer && !as_the_base)
+        if (!adapter->tokenizer) continue;
+        if (!build->tokenizer || adapter->tokenizer_size != build->tokenizer_size ||
+            memcmp(adapter->tokenizer, build->tokenizer, build->tokenizer_size) != 0)
             add_section(writer, arena_format(arena, SECTION_ADAPTER_TOKENIZER, adapter_index), adapter->tokenizer,
                         adapter->tokenizer_size);
     }

@@ -105,7 +105,7 @@ static void start_kernel(Program *program, Node *anchor, Kernel *before, const c
     Arena *arena = program->graph->arena;
     Kernel *kernel = NEW(arena, Kernel, kind_for(anchor), .anchor = anchor, .before = before, .apart = apart);
     if (needs_preparing(program, anchor)) kernel->preparation = add_feeder(program, kernel, KERNEL_PREPARE);
-    if (anchor->product && program->traits.shrinks_apart && product_shrunk_width(anchor->product))
+    if (anchor->op == OP_LINEAR && program->traits.shrinks_apart && product_shrunk_width(anchor->product))
         kernel->shrink = add_feeder(program, kernel, KERNEL_SHRINK);
     append(program, kernel);
     if (kernel->kind != KERNEL_PRODUCT) {

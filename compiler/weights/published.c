@@ -229,7 +229,7 @@ static void check_zeros(const Opening *opening) {
     for (int group = 0; zeros->tensor && group < opening->groups; group++) {
         for (int block = 0; block < opening->blocks; block++) {
             int zero = small_field(zeros, row_start(zeros, block) + along(zeros->columns, group));
-            if (opening->scheme.zeros ? zero < 1 << format_bits(format) : zero == format_zero(format)) continue;
+            if (opening->scheme.zeros ? zero < 2 * format_zero(format) : zero == format_zero(format)) continue;
             bool other_version =
                 opening->config->method == METHOD_GPTQ && zero == format_zero(format) + (zeros->word_bias ? 1 : -1);
             CONTRADICT(opening, "tensor '%s' has a zero point of %d%s%s", zeros->tensor->name, zero,

@@ -28,7 +28,7 @@ static void sort_groups(Arena *arena, Weight *weight, const int32_t *group_of) {
     }
     Layout *layout = &weight->layout;
     layout->columns = round_up(columns, COLUMN_UNIT);
-    layout->group = piece ? piece : layout->columns;
+    layout->group = max_of(piece ? piece : layout->columns, CHUNK_COLUMNS);
 
     int headers = divide_up(layout->columns, layout->group);
     int32_t *column_order = NEW_ARRAY(arena, int32_t, layout->columns),

@@ -55,7 +55,7 @@ static bool time_phase(const Bench *bench, Phase *phase, int depth, int count, K
 }
 
 static bool measure(const Bench *bench, Phase *phase, int depth, int count, double *tokens_per_s, Error *error) {
-    double seconds;
+    double seconds = 0;
     bool ok = time_phase(bench, phase, depth, count, NULL, &seconds, error);
     *tokens_per_s = count ? (double)count * bench->batch / seconds : 0;
     return ok;

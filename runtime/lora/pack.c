@@ -24,8 +24,8 @@ typedef struct Packer {
 // Appends zeros, and returns where they start. The block may move. 0 is for a failure, since the updates lie there.
 static size_t append(Packer *packer, size_t bytes) {
     size_t place = round_up(packer->block.size, CACHE_LINE), end = place + bytes;
-    if (end > packer->capacity) {
-        char *larger = realloc(packer->block.bytes, end + end / 2);
+    if (!packer->block.bytes || end > packer->capacity) {
+        char *larger = realloc(packer->block.bytes, end + end / 2 + 1);
         if (!larger) return FAIL(packer->error, "out of memory for %.1f MB", end / 1e6);
         packer->block.bytes = larger, packer->capacity = end + end / 2;
     }
@@ -86,13 +86,13 @@ static void find_owners(SiteWork *work, const PartPlan *part) {
 
 static bool add_down_row(SiteWork *work, const float *values, const Tensor *source) {
     if (!work->update.down_rows++) work->update.down = round_up(work->packer->block.size, CACHE_LINE);
-    return append_values(work->packer, values, values ? work->base.width : 0, work->columns, source);
+    return append_values(work->packer, values, work->base.width, work->columns, source);
 }
 
 static bool pad_down(SiteWork *work) {
-    while (work->update.down_rows % RANK_UNIT)
-        if (!add_down_row(work, NULL, NULL)) return false;
-    return true;
+    size_t rows = -(unsigned)work->update.down_rows % RANK_UNIT;
+    work->update.down_rows += (int)rows;
+    return append(work->packer, rows * work->columns * format_bytes(work->packer->format)) != 0;
 }
 
 static bool add_ranks(SiteWork *work, int module) {

@@ -119,7 +119,7 @@ static bool check_switch(const Peft *peft, const PeftModule *module, PeftRole ro
 // `to` is [rows][columns] of the tensor or, if `transposed`, of its transpose.
 static float *widen(const Tensor *tensor, bool transposed, float scale) {
     int64_t rows = tensor->shape.sizes[0], columns = tensor->shape.sizes[1];
-    float *values = malloc(max_of(rows * columns, 1) * sizeof *values);
+    float *values = calloc(max_of(rows * columns, 1), sizeof *values);
     if (values && !transposed) dtype_read_many(tensor->dtype, tensor->bytes, rows * columns, values);
     for (int64_t i = 0; values && transposed && i < rows * columns; i++)
         values[i % columns * rows + i / columns] = dtype_read(tensor->dtype, tensor->bytes, i);
@@ -218,6 +218,7 @@ static bool check_promises(const Peft *peft, Error *error) {
 static bool read_modules(Peft *peft, Error *error) {
     peft->ties = json_is_true(json_object_get(peft->config, "ensure_weight_tying"));
     peft->modules = calloc(peft->file.count + 1, sizeof *peft->modules);
+    peft->module_count = 0;
     if (!peft->modules) return FAIL(error, "out of memory");
     for (size_t i = 0; i < peft->file.count; i++)
         if (!add_tensor(peft, &peft->file.tensors[i], error)) return false;

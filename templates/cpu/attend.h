@@ -87,7 +87,7 @@ INLINE float weigh(float *scores, int ahead, int window, const float *slope, flo
 
 // An FP8 page's scales go on the scores of its keys, and on the weights of its values.
 INLINE void apply_scales(const Attend shape, float factors[][MAX_HEAD_DIM], const char *page, int kv_head) {
-    if (CACHE_FORMAT != E4M3) return;
+    if (!format_is_quantized(CACHE_FORMAT)) return;
     const float *scales = (const float *)(page + shape.kv_heads * shape.head_dim * PAGE_TOKENS) + kv_head * PAGE_TOKENS;
     for (int q = 0; q < QUERIES; q++)
         for (int i = 0; i < PAGE_TOKENS; i += LANES)
