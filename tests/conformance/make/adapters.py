@@ -52,5 +52,8 @@ def write_adapter(base: PreTrainedModel, folder: Path, settings: Config) -> None
 
 
 def load_adapter(base: PreTrainedModel, folder: Path, settings: Config) -> PeftModel:
-    """Changes `base`."""
-    return PeftModel.from_pretrained(resize(base, settings), folder).eval()
+    """Changes `base`. PEFT cannot run an adapter on a grouped projection, but it can merge one."""
+    model = PeftModel.from_pretrained(resize(base, settings), folder).eval()
+    if any(name.endswith("o_a_proj.lora_A") for name, _ in model.named_modules()):
+        model.merge_adapter()
+    return model
