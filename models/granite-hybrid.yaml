@@ -1,4 +1,5 @@
-# Granite 4 hybrid without experts: Bamba's layers with multipliers, and attention that usually has no positions.
+# Granite 4 hybrid: Bamba's layers with multipliers, attention that usually has no positions, and optionally routed
+# experts beside the MLP.
 extends: bamba
 architectures: GraniteMoeHybridForCausalLM
 model_type: granitemoehybrid
@@ -8,19 +9,30 @@ defaults:
   embedding_multiplier: 1
   logits_scaling: 1
   max_position_embeddings: 2048
+  num_experts_per_tok: 2
   num_key_value_heads: null
   num_local_experts: 8
   residual_multiplier: 1
   rms_norm_eps: 1e-6
   shared_intermediate_size: 1024
 
+spellings:
+  experts.gate_up_proj: input_linear
+  experts.down_proj: output_linear
+  block_sparse_moe.router: block_sparse_moe.router.layer
+
 layers:
   add_branch(x, h): x + h * config.residual_multiplier
 
+  sparse_mlp(x, module, experts): |
+    routing = route(router(x, "router", experts), config.num_experts_per_tok, softmax=true, renormalize=true)
+    gated_experts(x, "experts", routing, experts, config.intermediate_size, activation)
+
   feed_forward(x): |
     h = rms_norm(x, "post_attention_layernorm", eps)
-    h = gate_halves(linear(h, "shared_mlp.input_linear", 2 * config.shared_intermediate_size), activation)
-    add_branch(x, linear(h, "shared_mlp.output_linear", width(x)))
+    shared = gate_halves(linear(h, "shared_mlp.input_linear", 2 * config.shared_intermediate_size), activation)
+    x = add_branch(x, linear(shared, "shared_mlp.output_linear", width(x)))
+    add_branch(x, sparse_mlp(h, "block_sparse_moe", config.num_local_experts)) if config.num_local_experts else x
 
   attention(x): |
     h = rms_norm(x, "input_layernorm", eps)
@@ -30,7 +42,6 @@ layers:
 
 schedule: |
   kinds = config.layer_types ?? config.layers_block_type ?? ["mamba"] * config.num_hidden_layers
-  kinds = refuse("ingot cannot run experts ('num_local_experts')") if config.num_local_experts else kinds
   [choose("layer type", kind, linear_attention=mamba, mamba=mamba, full_attention=attention, attention=attention)
    for kind in kinds]
 

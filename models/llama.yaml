@@ -25,16 +25,21 @@ let:
   out_bias: config.attention_bias
   mlp_bias: config.mlp_bias
   qk_norm_eps: null
+  has_sinks: false
 
 layers:
   window_of(layer): null
 
+  attention(x, layer): |
+    self_attention(x, "self_attn", heads, kv_heads, head_dim, rope_angles(head_dim), qkv_bias, out_bias,
+                   window=window_of(layer), norm_eps=qk_norm_eps, sinks=has_sinks)
+
+  # Adds the MLP of `h` to `x`.
+  feed_forward(x, h, layer): x + gated_mlp(h, "mlp", config.intermediate_size, activation, mlp_bias)
+
   decoder(x, layer): |
-    h = rms_norm(x, "input_layernorm", eps)
-    x = x + self_attention(h, "self_attn", heads, kv_heads, head_dim, rope_angles(head_dim), qkv_bias, out_bias,
-                           window=window_of(layer), norm_eps=qk_norm_eps)
-    h = rms_norm(x, "post_attention_layernorm", eps)
-    x + gated_mlp(h, "mlp", config.intermediate_size, activation, mlp_bias)
+    x = x + attention(rms_norm(x, "input_layernorm", eps), layer)
+    feed_forward(x, rms_norm(x, "post_attention_layernorm", eps), layer)
 
 context_limit: config.max_position_embeddings
 

@@ -3,8 +3,11 @@
 
 #include "templates/portable.h"
 
-// From E4M3 on, a value is a code that needs a scale. Integer codes are unsigned, and count from a zero point.
-typedef enum Format { F32, F16, BF16, E4M3, INT8, INT4 } Format;
+// From E4M3 on, a value is a code that needs a scale. Integer codes are unsigned, and count from a zero point. E8M0 is
+// only for scales: MXFP4 is E2M1 under one of those for each 32 columns.
+typedef enum Format { F32, F16, BF16, E4M3, INT8, INT4, E2M1, E8M0 } Format;
+
+enum { MXFP4_GROUP = 32 };
 
 CONSTEXPR bool format_is_quantized(Format format) {
     return format >= E4M3;
@@ -15,7 +18,7 @@ CONSTEXPR bool format_is_integer(Format format) {
 }
 
 CONSTEXPR int format_bits(Format format) {
-    return format == F32 ? 32 : format <= BF16 ? 16 : format == INT4 ? 4 : 8;
+    return format == F32 ? 32 : format <= BF16 ? 16 : format == INT4 || format == E2M1 ? 4 : 8;
 }
 
 CONSTEXPR int format_bytes(Format format) {
@@ -36,6 +39,21 @@ CONSTEXPR int format_zero(Format format) {
 // Under float32's wider exponent the bits are 2^120 too small, subnormals included. The codes for NaN give ±480.
 INLINE float e4m3_value(unsigned code) {
     return float_of_bits((code & 0x80) << 24 | (code & 0x7f) << 20) * 0x1p120f;
+}
+
+// A sign, and then 0, 0.5, 1, 1.5, 2, 3, 4 or 6.
+INLINE float e2m1_value(unsigned code) {
+    return (float)(0xc8643210u >> (code & 7) * 4 & 15) * (code & 8 ? -0.5f : 0.5f);
+}
+
+// 2^(code - 127). The code 255 is NaN, and never reaches a kernel.
+INLINE float e8m0_value(unsigned code) {
+    return float_of_bits(code ? code << 23 : 1 << 22);
+}
+
+// What a code stands for before its scale. Only integers have a `zero`.
+INLINE float code_value(Format format, int code, int zero) {
+    return format == E4M3 ? e4m3_value(code) : format == E2M1 ? e2m1_value(code) : (float)(code - zero);
 }
 
 // Saturates, and rounds to nearest with ties to even: adding 2^20 times the value's leading power of two leaves the

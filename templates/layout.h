@@ -80,17 +80,29 @@ CONSTEXPR int device_code_bit(Format format, int row, int column) {
 INLINE float unscaled_weight(Layout layout, const unsigned char *panel, int row, int column, int code_bit) {
     int code =
         panel[chunk_offset(layout, column) + code_bit / 8] >> code_bit % 8 & ((1 << format_bits(layout.format)) - 1);
-    if (layout.format == E4M3) return e4m3_value(code);
     const unsigned char *zeros = panel + header_offset(layout, column) + PANEL_ROWS * format_bytes(layout.scale_format);
-    return (float)(code - (layout.zeros ? zeros[row] : format_zero(layout.format)));
+    return code_value(layout.format, code, layout.zeros ? zeros[row] : format_zero(layout.format));
 }
 
-// What a product's kernel needs of its matrix.
+// What a product's kernel needs of its matrix. A grouped product has one of each for every member, one after another.
 typedef struct ProductWeights {
     const char *panels;
     const int *order;         // the input's column for each packed one, or -1 for padding; null if they are in order
     const float *input_scale; // under ROUND_STATIC
 } ProductWeights;
+
+// Those of one member, which takes `member_bytes` of panels.
+INLINE ProductWeights member_weights(ProductWeights all, int member, long long member_bytes, int columns) {
+    if (all.panels) all.panels += member * member_bytes;
+    if (all.order) all.order += member * columns;
+    if (all.input_scale) all.input_scale += member;
+    return all;
+}
+
+// The member that an expert is, among `count` of them from `first`; `count` if it is none of those, or no number.
+INLINE int member_among(float expert, int first, int count) {
+    return expert >= (float)first && expert < (float)(first + count) ? (int)expert - first : count;
+}
 
 // Where an element of a matrix of floats lies in the image, in elements.
 INLINE long long packed_index(int row, int column, int columns, int depth) {

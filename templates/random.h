@@ -33,15 +33,16 @@ INLINE float synthetic_weight(unsigned long long octet, int i, float scale) {
     return ((float)(int)(octet >> 8 * i & 255) - 127.5f) * scale;
 }
 
-// A synthetic matrix of codes is drawn as the words that an image would hold. Its scales are bf16 or float32, and their
-// signs vary, so that the weights are 0 on average.
+// A synthetic matrix of codes is drawn as the words that an image would hold. Scales that have a sign get
+// either, so that the weights are 0 on average.
 INLINE unsigned synthetic_word(Layout layout, float scale, int matrix, int panel, int word) {
     unsigned drawn = (unsigned)synthetic_octet(matrix, panel, word);
     int byte = 4 * word % group_bytes(layout);
     if (byte >= header_bytes(layout)) return layout.format == E4M3 ? (drawn & 0x9f9f9f9f) | 0x20202020 : drawn;
     if (byte >= PANEL_ROWS * format_bytes(layout.scale_format))
         return (drawn & 0x01010101) + (format_zero(layout.format) - 1) * 0x01010101u;
-    float smaller_codes = layout.format == INT8 ? 1 : layout.format == INT4 ? 16 : 64;
+    float smaller_codes = layout.format == INT8 ? 1 : layout.format == E4M3 ? 64 : 16;
     unsigned single = bits_of_float(scale * smaller_codes);
+    if (layout.scale_format == E8M0) return (single >> 23) * 0x01010101u;
     return layout.scale_format == F32 ? single | (drawn & 0x80000000) : single | single >> 16 | (drawn & 0x80008000);
 }

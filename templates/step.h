@@ -1,11 +1,20 @@
 // One step of a model over a ragged batch, as the runtime writes it and kernels read it. Both C and CUDA C++.
 #pragma once
 
+#include "templates/portable.h"
+
 enum {
     STEP_ROWS = 512,    // the most tokens in one step
     PAGE_TOKENS = 64,   // tokens whose keys and values share a page
     MAX_PAGE_POOLS = 4, // one for each window of attention that a model has
 };
+
+enum { MAX_ENTRY_WIDTH = 576 }; // of latent attention: two tiles of entries must fit a block's shared memory
+
+// The most runs of `every` tokens that end within one page.
+CONSTEXPR int page_entries(int every) {
+    return (PAGE_TOKENS + every - 1) / every;
+}
 
 // One token.
 typedef struct Row {
@@ -41,3 +50,8 @@ typedef struct Step {
     Span spans[STEP_ROWS];
     Output outputs[STEP_ROWS];
 } Step;
+
+// The token behind a row of the body or of the head.
+INLINE const Row *token_at(const Step *step, bool in_head, int row) {
+    return &step->rows[in_head ? step->outputs[row].row : row];
+}

@@ -7,7 +7,7 @@
 //     gains[n] * ((sources[n] < 0 ? the base's sum : t[sources[n]]) + up[n] . t) + offsets[n]
 //
 // So `down` holds each module's A, and after those the rows that replace the base's. An embedding has the same form
-// with a row for each token, except that its gains go by column.
+// with a row for each token, except that its gains go by column. A grouped product is a site for each of its members.
 #pragma once
 
 #include "templates/layout.h"
@@ -40,7 +40,7 @@ typedef struct Adapting {
 
 // The adapter of a row of the body or of the head, or null.
 INLINE const char *adapter_of(const Step *step, bool in_head, int row) {
-    return step->rows[in_head ? step->outputs[row].row : row].adapter;
+    return token_at(step, in_head, row)->adapter;
 }
 
 // Null if the adapter is, or if it leaves the site's matrix alone.

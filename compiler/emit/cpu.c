@@ -1,6 +1,7 @@
 // The CPU back end: one program, and C that instantiates templates/cpu/ for it.
 #include "compiler/emit/device_code.h"
 #include "runtime/base/numbers.h"
+#include "templates/cpu/worker.h"
 #include "templates/layout.h"
 #include "templates/step.h"
 
@@ -39,18 +40,44 @@ static const char *site_field(KernelWriter *writer) {
                   writer_adapting(writer, kernel), kernel->anchor->stage == STAGE_HEAD, kept_columns(kernel), width);
 }
 
+static uint64_t shrunk_bytes(const Program *program, const Kernel *product) {
+    int width = product_shrunk_width(product->anchor->product);
+    return width ? round_up(sizeof(float) * kernel_max_rows(program, product) * (kept_columns(product) + width),
+                            CACHE_LINE)
+                 : 0;
+}
+
+// What grouped_product takes beside what product does.
+static const char *grouping_arguments(KernelWriter *writer) {
+    const Kernel *kernel = writer->kernel;
+    if (!node_members(kernel->anchor)) return "";
+    Address room = {REGION_SCRATCH, kernel->workspace.offset + shrunk_bytes(writer->program, kernel)};
+    return FORMAT(" a.%s, (Grouping){%d, %d, $_member},", writer_argument(writer, "char", "room", room),
+                  node_members(kernel->anchor), node_choices(kernel->anchor));
+}
+
+static const char *call_sequel(KernelWriter *writer) {
+    const Kernel *sequel = writer->kernel->sequel;
+    if (!sequel) return "";
+    return FORMAT(
+        ";\n    worker_wait(worker);\n    rows(worker, &a, *a.%s, (Rows){.indices = %d, .run = %d, .body = $_sequel})",
+        writer_row_count(writer), kernel_indices(sequel), kernel_run(sequel));
+}
+
 static const char *call_product(KernelWriter *writer) {
     const Node *anchor = writer->kernel->anchor;
     const Weight *weight = anchor->with.weight;
     const char *row_count = writer_row_count(writer), *weights = writer_product_weights(writer),
-               *site = site_field(writer);
-    return FORMAT("product(worker, &a, *a.%s, (ProductWeights)%s,\n"
+               *site = site_field(writer), *grouping = grouping_arguments(writer);
+    int panels = product_pairs(anchor->product) / PANEL_PAIRS;
+    return FORMAT("%sproduct(worker, &a, *a.%s, (ProductWeights)%s,%s\n"
                   "            (Product){&%s, %s, %s,\n"
                   "                      .width = %d, .panels = %d, .run = %d,\n"
-                  "                      %s.prologue = $_prologue, .epilogue = $_epilogue%s})",
-                  row_count, weights, multiplier_name(writer->arena, weight->layout),
-                  layout_literal(writer->arena, weight->layout), rounding_name(weight->rounding), weight->columns,
-                  product_pairs(anchor->product) / PANEL_PAIRS, kernel_run(writer->kernel), norm_field(writer), site);
+                  "                      %s.prologue = $_prologue, .epilogue = $_epilogue%s})%s",
+                  *grouping ? "grouped_" : "", row_count, weights, grouping,
+                  multiplier_name(writer->arena, weight->layout), layout_literal(writer->arena, weight->layout),
+                  rounding_name(weight->rounding), weight->columns, panels, kernel_run(writer->kernel),
+                  norm_field(writer), site, call_sequel(writer));
 }
 
 static const char *call_convolve(KernelWriter *writer) {
@@ -83,10 +110,61 @@ static const char *call_scan(KernelWriter *writer) {
                   (int)round_up(shape.head_dim, SCAN_STATE_UNIT), (int)round_up(shape.state, SCAN_STATE_UNIT));
 }
 
+static const char *call_whole_rows(KernelWriter *writer) {
+    const Node *anchor = writer->kernel->anchor;
+    return FORMAT(
+        "float room[%d];\n"
+        "    whole_rows(worker, &a, *a.%s, room, (WholeRows){%d, %d, $_whole_input, $_transform, $_epilogue})",
+        kernel_room(writer->kernel), writer_row_count(writer), anchor->width, node_input(anchor, 0)->width);
+}
+
+static const char *call_pool(KernelWriter *writer) {
+    const Node *anchor = writer->kernel->anchor;
+    const char *step = writer_step(writer), *inputs = writer_anchor_inputs(writer);
+    return FORMAT("pool(worker, &a, a.%s, (PoolInputs){%s}, a.%s,\n"
+                  "         (Pool){.width = %d, .every = %d, .overlapping = %d}, $_epilogue)",
+                  step, inputs, writer_state(writer, anchor), anchor->width, anchor->with.every,
+                  anchor->with.overlapping);
+}
+
+static const char *call_latent(KernelWriter *writer) {
+    const Node *anchor = writer->kernel->anchor, *entries = node_input(anchor, 4);
+    const char *step = writer_step(writer), *inputs = writer_anchor_inputs(writer);
+    int heads = anchor->with.groups;
+    return FORMAT("attend_latent(worker, &a, a.%s, (LatentInputs){%s},\n"
+                  "                  (Latent){.heads = %d, .width = %d, .value_width = %d, .tail_stride = %d,\n"
+                  "                           .window = %d, .top = %d, .scale = %s, $_epilogue})",
+                  step, inputs, heads, entries->width, anchor->width / heads, node_optional_width(anchor, 1) / heads,
+                  entries->with.window, node_optional_width(anchor, 3),
+                  float_literal(writer->arena, anchor->with.number));
+}
+
+static const char *call_index(KernelWriter *writer) {
+    const Kernel *kernel = writer->kernel;
+    const Node *anchor = kernel->anchor;
+    const char *step = writer_step(writer), *inputs = writer_anchor_inputs(writer);
+    return FORMAT("index_entries(worker, &a, a.%s, (IndexInputs){%s}, a.%s,\n"
+                  "                  (Index){.heads = %d, .width = %d, .top = %d, .most_entries = %d, $_epilogue})",
+                  step, inputs, writer_argument(writer, "float", "ranks", kernel->workspace),
+                  node_input(anchor, 1)->width, node_input(anchor, 2)->width, anchor->width,
+                  program_most_entries(writer->program, node_input(anchor, 2)));
+}
+
+static uint64_t workspace_bytes(const Program *program, const Kernel *kernel) {
+    const Node *anchor = kernel->anchor;
+    if (kernel->kind == KERNEL_INDEX)
+        return sizeof(float) * STEP_ROWS * program_most_entries(program, node_input(anchor, 2));
+    if (kernel->kind != KERNEL_PRODUCT) return 0;
+    if (!node_members(anchor)) return shrunk_bytes(program, kernel);
+    return shrunk_bytes(program, kernel) + grouped_room_bytes(kernel_max_rows(program, kernel), node_members(anchor),
+                                                              anchor->with.weight->layout.columns);
+}
+
 static void write_entry(KernelWriter *writer) {
     static const char *(*const calls[])(KernelWriter *) = {
         [KERNEL_ROWS] = call_rows,     [KERNEL_PRODUCT] = call_product, [KERNEL_CONVOLVE] = call_convolve,
-        [KERNEL_ATTEND] = call_attend, [KERNEL_SCAN] = call_scan,
+        [KERNEL_ATTEND] = call_attend, [KERNEL_SCAN] = call_scan,       [KERNEL_WHOLE_ROWS] = call_whole_rows,
+        [KERNEL_POOL] = call_pool,     [KERNEL_LATENT] = call_latent,   [KERNEL_INDEX] = call_index,
     };
     const char *functions = text_replace(writer->arena, writer->text.chars, "@", "$_");
     writer->text = text_new(writer->arena);
@@ -117,10 +195,7 @@ DeviceCode *cpu_code(const Graph *graph, const Packing *packing, CodeOptions opt
     Program *program =
         program_fuse(graph, (Traits){"cpu", STEP_ROWS, options.fuse, .stages_input = true, .ordered_epilogues = true,
                                      sizeof(float), format_bytes(cache), .context = options.context});
-    FOR_EACH (kernel, program->kernels) {
-        int width = kernel->kind == KERNEL_PRODUCT ? product_shrunk_width(kernel->anchor->product) : 0;
-        if (width) kernel->workspace_bytes = sizeof(float) * STEP_ROWS * (kept_columns(kernel) + width);
-    }
+    FOR_EACH (kernel, program->kernels) kernel->workspace_bytes = workspace_bytes(program, kernel);
     program_plan_memory(program);
 
     DeviceCode *code = NEW(graph->arena, DeviceCode, .source = text_new(graph->arena));
@@ -133,9 +208,12 @@ DeviceCode *cpu_code(const Graph *graph, const Packing *packing, CodeOptions opt
              options.precise, options.integer_input, format_name(cache),
              format_name(options.precise ? F32 : (Format)packing->half_dtype));
     write_state_strides(source, program);
-    text_add(source, "#include \"runtime/formats/plan.h\"\n#include \"templates/cpu/attend.h\"\n"
-                     "#include \"templates/cpu/product.h\"\n#include \"templates/cpu/rows.h\"\n"
-                     "#include \"templates/cpu/scan.h\"\n\n");
+    static const char *const templates[] = {"attend", "grouped_product", "latent", "pool", "product", "rows",
+                                            "scan",   "whole_rows"};
+    text_add(source, "#include \"runtime/formats/plan.h\"\n");
+    for (size_t i = 0; i < COUNT_OF(templates); i++)
+        text_add(source, "#include \"templates/cpu/%s.h\"\n", templates[i]);
+    text_add(source, "\n");
     write_multipliers(source, graph);
     device_code_add_program(code, program, packing, false, write_entry);
     text_add(source, "CpuKernel *const KERNEL_TABLE[] = {\n");

@@ -37,12 +37,21 @@ static void write_weight(KernelWriter *writer, const Weight *weight) {
     write_integer(writer, "reordered", weight->column_order != NULL);
 }
 
+static void write_members(KernelWriter *writer) {
+    const Kernel *kernel = writer->kernel;
+    write_integer(writer, "members", node_members(kernel->anchor));
+    write_integer(writer, "choices", node_choices(kernel->anchor));
+    if (node_members(kernel->anchor)) write_integer(writer, "routed", node_chooser(kernel->anchor) != NULL);
+    if (kernel->kind == KERNEL_PRODUCT)
+        write_integer(writer, "sequel_width", kernel->sequel ? kernel->sequel->anchor->width : 0);
+}
+
 static void write_site(KernelWriter *writer) {
     const Kernel *kernel = writer->kernel, *shrink = kernel->kind == KERNEL_SHRINK ? kernel : kernel->shrink;
     write_integer(writer, "shrunk_width", shrink ? product_shrunk_width(kernel->anchor->product) : 0);
     if (!shrink) return;
     write_integer(writer, "shrunk_splits", cuda_tiling(writer->program, shrink).launch.grid_z);
-    write_integer(writer, "max_rows", writer->program->traits.max_rows);
+    write_integer(writer, "max_rows", kernel_max_rows(writer->program, kernel));
     write_integer(writer, "in_head", kernel->anchor->stage == STAGE_HEAD);
 }
 
@@ -51,6 +60,7 @@ static void write_attention(KernelWriter *writer, const Node *attend) {
     write_float(writer, "scale", attend->with.number);
     write_integer(writer, "window", keys->with.window);
     write_integer(writer, "sloped", node_input(attend, 3)->op != OP_LITERAL);
+    write_integer(writer, "has_sinks", node_input(attend, 4)->op != OP_LITERAL);
     text_add(&writer->text, "    static constexpr long long page_bytes = %s;\n", writer_page_bytes(writer, keys));
 }
 
@@ -66,7 +76,9 @@ static void write_shape(KernelWriter *writer, const Tiling *tiling) {
     if (streams) write_integer(writer, "shared_bytes_per_row", tiling->launch.shared_bytes_per_row);
     FOR_EACH (constant, tiling->constants) write_integer(writer, constant.name, constant.value);
     if (writer->kernel->anchor->op == OP_LINEAR) write_weight(writer, writer->kernel->anchor->with.weight);
+    if (writer->kernel->anchor->op == OP_LINEAR) write_members(writer);
     if (kind == KERNEL_PRODUCT || kind == KERNEL_SHRINK) write_site(writer);
+    if (kind == KERNEL_LATENT) write_float(writer, "scale", writer->kernel->anchor->with.number);
     if (kind == KERNEL_ATTEND) write_attention(writer, writer->kernel->anchor);
     if (kind == KERNEL_ROWS || stages) write_norm(writer);
     for (const char *line = functions; line[0] && line[1]; line += strcspn(line, "\n") + 1)
@@ -77,9 +89,12 @@ static void write_shape(KernelWriter *writer, const Tiling *tiling) {
 
 // Where blocks that split a sum leave their parts and count themselves.
 static const char *split_arguments(KernelWriter *writer) {
-    if (!writer->kernel->workspace_bytes) return "nullptr, nullptr";
-    const char *workspace = writer_argument(writer, "float", "workspace", writer->kernel->workspace);
-    return FORMAT("a.%s, a.%s", workspace,
+    const Kernel *kernel = writer->kernel;
+    if (!kernel->workspace_bytes && !kernel->sequel) return "nullptr, nullptr";
+    const char *workspace = kernel->workspace_bytes
+                                ? FORMAT("a.%s", writer_argument(writer, "float", "workspace", kernel->workspace))
+                                : "nullptr";
+    return FORMAT("%s, a.%s", workspace,
                   writer_argument(writer, "unsigned", "counters", (Address){REGION_COUNTERS, 0}));
 }
 
@@ -96,22 +111,23 @@ static const char *product_arguments(KernelWriter *writer) {
         const char *step = writer_step(writer);
         return FORMAT("a.%s, a.%s, %s, %s%s", step, row_count, weights, split_arguments(writer), adapting);
     }
-    const char *input = preparation
-                            ? FORMAT("a.%s", writer_argument(writer, "const char", "prepared", preparation->workspace))
-                            : writer_anchor_inputs(writer);
+    const char *input = preparation ? writer_argument(writer, "const char", "prepared", preparation->workspace)
+                                    : writer_value(writer, node_input(kernel->anchor, 0));
     const char *matrix = writer_matrix(writer, kernel->anchor);
-    return FORMAT("a.%s, %s, a.%s, %s%s", row_count, input, matrix, split_arguments(writer), adapting);
+    return FORMAT("a.%s, a.%s, a.%s, %s%s", row_count, input, matrix, split_arguments(writer), adapting);
 }
 
 // What the template takes after the struct of arguments.
 static const char *template_arguments(KernelWriter *writer) {
     const Node *anchor = writer->kernel->anchor;
     KernelKind kind = writer->kernel->kind;
-    if (kind == KERNEL_ROWS) return FORMAT("a.%s", writer_row_count(writer));
+    if (kind == KERNEL_ROWS || kind == KERNEL_WHOLE_ROWS) return FORMAT("a.%s", writer_row_count(writer));
     if (anchor->op == OP_LINEAR) return product_arguments(writer);
     const char *step = writer_step(writer), *inputs = writer_anchor_inputs(writer);
+    if (kind == KERNEL_LATENT || kind == KERNEL_INDEX)
+        return FORMAT("a.%s, {%s}, %s", step, inputs, split_arguments(writer));
     if (kind != KERNEL_ATTEND)
-        return FORMAT(kind == KERNEL_SCAN ? "a.%s, {%s}, a.%s" : "a.%s, %s, a.%s", step, inputs,
+        return FORMAT(kind != KERNEL_CONVOLVE ? "a.%s, {%s}, a.%s" : "a.%s, %s, a.%s", step, inputs,
                       writer_state(writer, anchor));
     const char *page_table = writer_page_table(writer, node_input(anchor, 1));
     return FORMAT("a.%s, {%s, a.%s}, %s", step, inputs, page_table, split_arguments(writer));
@@ -166,8 +182,9 @@ DeviceCode *cuda_code(const Graph *graph, const Packing *packing, CodeOptions op
              ".\n\n#define OPERAND_F16 %d\n#define CACHE_FORMAT %s\n#define HAS_CODES %d\n",
              packing->half_dtype == DTYPE_F16, format_name(cache), has_codes(packing));
     write_state_strides(&code->source, programs[0]);
-    static const char *const templates[] = {"attend",  "convolve", "rows",           "sample",      "scan",
-                                            "service", "shrink",   "stream_product", "tile_product"};
+    static const char *const templates[] = {"attend",         "convolve",     "index",     "latent",  "pool",
+                                            "rows",           "sample",       "scan",      "service", "shrink",
+                                            "stream_product", "tile_product", "whole_rows"};
     for (size_t i = 0; i < COUNT_OF(templates); i++)
         text_add(&code->source, "#include \"templates/cuda/%s.cuh\"\n", templates[i]);
     text_add(&code->source, "\n");

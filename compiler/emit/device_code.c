@@ -17,6 +17,7 @@ static void add_operations(Arena *arena, const Kernel *kernel, StringList *names
     if (kernel->prologue) add_operations(arena, kernel->prologue, names);
     FOR_EACH (node, kernel->nodes)
         if (node->op != OP_CAST) text_add_once(arena, names, node_info(node)->name);
+    if (kernel->sequel) add_operations(arena, kernel->sequel, names);
 }
 
 const char *kernel_summary(Arena *arena, const Kernel *kernel) {

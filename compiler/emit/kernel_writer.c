@@ -16,7 +16,7 @@ const char *float_literal(Arena *arena, float value) {
 }
 
 const char *format_name(Format format) {
-    static const char *const names[] = {"F32", "F16", "BF16", "E4M3", "INT8", "INT4"};
+    static const char *const names[] = {"F32", "F16", "BF16", "E4M3", "INT8", "INT4", "E2M1", "E8M0"};
     return names[format];
 }
 
@@ -79,7 +79,8 @@ const char *writer_value(KernelWriter *writer, const Node *node) {
                                (Address){REGION_CONSTANTS, writer->packing->constant_offsets[node->id]});
     const Placement *placement = placement_of(writer->program, node);
     const char *type = node->type == TYPE_OPERAND ? "operand" : "float";
-    if (placement->kernel == writer->kernel) return writer_argument(writer, type, "out", placement->buffer);
+    if (placement->kernel == writer->kernel || placement->kernel == writer->kernel->sequel)
+        return writer_argument(writer, type, "out", placement->buffer);
     return writer_argument(writer, FORMAT("const %s", type), "in", placement->buffer);
 }
 
@@ -122,14 +123,22 @@ const char *writer_adapting(KernelWriter *writer, const Kernel *holder) {
     return FORMAT("{a.%s, a.%s, a.%s}", step, site, writer_argument(writer, "float", "shrunk", holder->workspace));
 }
 
+const char *writer_cache(KernelWriter *writer, const Node *entries) {
+    if (entries->op != OP_ENTRIES) return "{0}";
+    const char *pages = writer_state(writer, entries), *page_table = writer_page_table(writer, entries);
+    return FORMAT("{a.%s, a.%s, %s, %d}", pages, page_table, writer_page_bytes(writer, entries), entries->with.every);
+}
+
 const char *writer_anchor_inputs(KernelWriter *writer) {
+    const Node *anchor = writer->kernel->anchor;
     StringList names = {0};
-    FOR_EACH (input, writer->kernel->anchor->inputs) {
-        if (input->op == OP_LITERAL) PUSH(writer->arena, names, "0");
-        else
-            PUSH(
-                writer->arena, names,
-                FORMAT("a.%s", input->type == TYPE_CACHED ? writer_state(writer, input) : writer_value(writer, input)));
+    FOR_EACH (input, anchor->inputs) {
+        const char *name = "0";
+        if (input->op == OP_ENTRIES || (anchor->op == OP_LATENT && input_index == 5))
+            name = writer_cache(writer, input);
+        else if (input->type == TYPE_CACHED) name = FORMAT("a.%s", writer_state(writer, input));
+        else if (input->op != OP_LITERAL) name = FORMAT("a.%s", writer_value(writer, input));
+        PUSH(writer->arena, names, name);
     }
     return text_join(writer->arena, names, ", ");
 }
@@ -148,17 +157,16 @@ typedef struct Scope {
     int variables;
 } Scope;
 
-// An expression for columns of a value that lies in memory or needs none.
-static const char *load(KernelWriter *writer, Node *node, const char *row, const char *column) {
+// An expression for a value that lies in memory or needs none: `n` columns from `column`, or else that one in all
+// lanes.
+static const char *fetch(KernelWriter *writer, Node *node, const char *row, const char *column, bool broadcast) {
     if (node->op == OP_LITERAL) return FORMAT("splat(%s)", float_literal(writer->arena, node->with.number));
     if (node->op == OP_POSITION) return FORMAT("splat((float)a->%s->rows[%s].position)", writer_step(writer), row);
     if (node->op == OP_SELECT)
-        return load(writer, node_input(node, 0), FORMAT("a->%s->outputs[%s].row", writer_step(writer), row), column);
-    if (node->op == OP_SLICE) {
-        int offset = node->with.offset;
-        return load(writer, node_input(node, 0), row,
-                    column ? FORMAT("%d + %s", offset, column) : FORMAT("%d", offset));
-    }
+        return fetch(writer, node_input(node, 0), FORMAT("a->%s->outputs[%s].row", writer_step(writer), row), column,
+                     broadcast);
+    if (node->op == OP_SLICE)
+        return fetch(writer, node_input(node, 0), row, FORMAT("%d + %s", node->with.offset, column), broadcast);
     if (node->op == OP_PAD) {
         const Node *inner = node_input(node, 0);
         return FORMAT("load_within(a->%s + %s * %d, %d, %s - %d, n)", writer_value(writer, inner), row, inner->width,
@@ -171,17 +179,25 @@ static const char *load(KernelWriter *writer, Node *node, const char *row, const
     } else if (node->op != OP_CONSTANT) {
         start = FORMAT("%s + %s * %d", start, row, node->width);
     }
-    // A column that is a number, or none, is a broadcast.
-    if (!column || !column[strspn(column, "0123456789 +")])
-        return FORMAT("splat((%s)[%s])", start, column ? column : "0");
-    return FORMAT("load(%s + %s, n)", start, column);
+    if (broadcast) return FORMAT("splat((%s)[%s])", start, column);
+    bool is_own = placement_of(writer->program, node)->kernel == writer->kernel; // only a sequel loads those
+    return FORMAT("%s(%s + %s, n)", is_own ? "load_partial" : "load", start, column);
+}
+
+static const char *load(KernelWriter *writer, Node *node, const char *row, const char *column) {
+    return fetch(writer, node, row, column, false);
+}
+
+static const char *load_one(KernelWriter *writer, Node *node, const char *row, const char *column) {
+    return fetch(writer, node, row, column, true);
 }
 
 static const char *operand_of(Scope *scope, const Node *user, int index, int side) {
     Node *input = node_input(user, index);
     FOR_EACH (node, scope->kernel->nodes)
         if (node == input) return scope->values[side][node_index];
-    return load(scope->writer, input, "row", input->width == user->width ? scope->columns[side] : NULL);
+    return input->width == user->width ? load(scope->writer, input, "row", scope->columns[side])
+                                       : load_one(scope->writer, input, "row", "0");
 }
 
 static const char *declare(Scope *scope, const char *stem, const char *expression) {
@@ -227,11 +243,57 @@ static const char *look_up(Scope *scope, const Node *embedding, const char *colu
                           site_of(writer, embedding), (int)round_up(weight->columns, COLUMN_UNIT), row, index, column));
 }
 
+// A member's bias is its own row of the table. A row of the product that has no member has none.
+static const char *add_member_bias(Scope *scope, const Node *linear, const char *sums) {
+    KernelWriter *writer = scope->writer;
+    Address address = {REGION_CONSTANTS, writer->packing->bias_offsets[linear->id]};
+    const char *biases = writer_argument(writer, "const float", "biases", address);
+    int width = linear->width / node_choices(linear);
+    return declare(scope, "biased",
+                   FORMAT("member < %d ? %s + load(a->%s + member * %d + within, n) : %s", node_members(linear), sums,
+                          biases, width, sums));
+}
+
+static const char *write_mix(Scope *scope, const Node *node, const char *column) {
+    KernelWriter *writer = scope->writer;
+    Node *x = node_input(node, 0);
+    int parts = node->with.groups, width = x->width / parts, results = node->width / width;
+    const char *within = results > 1 ? FORMAT("%s %% %d", column, width) : column;
+    const char *weight = results > 1 ? FORMAT("part * %d + %s / %d", results, column, width) : "part";
+    const char *sum = declare(scope, "mix", "splat(0)");
+    const char *values = load(writer, x, "row", FORMAT("part * %d + %s", width, within));
+    text_add(&scope->body, "    for (int part = 0; part < %d; part++)\n        %s = multiply_add(%s, %s, %s);\n", parts,
+             sum, values, load_one(writer, node_input(node, 1), "row", weight), sum);
+    return sum;
+}
+
+static const char *write_turn(Scope *scope, const Node *node, const char *column) {
+    KernelWriter *writer = scope->writer;
+    Node *x = node_input(node, 0);
+    int turned = node_input(node, 1)->width, distance = node->with.interleaved ? 1 : turned;
+    const char *result = declare(scope, "turn", load(writer, x, "row", column)), *place = FORMAT("%s_place", result);
+    const char *angle = node->with.interleaved ? FORMAT("%s / 2", place) : FORMAT("%s %% %d", place, turned);
+    const char *partner = load(writer, x, "row", FORMAT("%s - sign * %d", column, distance));
+    const char *cosine = load(writer, node_input(node, 1), "row", angle),
+               *sine = load(writer, node_input(node, 2), "row", angle);
+    text_add(&scope->body,
+             "    int %s = %s %% %d - %d;\n"
+             "    if (%s >= 0 && %s < %d) {\n"
+             "        int sign = %s / %d %% 2 ? 1 : -1;\n"
+             "        %s = %s * %s + %s * %s * (float)sign;\n"
+             "    }\n",
+             place, column, node->with.head_dim, node->with.offset, place, place, 2 * turned, place, distance, result,
+             result, cosine, partner, sine);
+    return result;
+}
+
 static const char *compute(Scope *scope, const Node *node, int side) {
     KernelWriter *writer = scope->writer;
     const OperationInfo *info = node_info(node);
     const char *column = scope->columns[side], *parameter = parameter_for(scope, node, side);
-    if (parameter) return parameter;
+    if (parameter) return node_members(node) && node->with.values ? add_member_bias(scope, node, parameter) : parameter;
+    if (node->op == OP_MIX) return write_mix(scope, node, column);
+    if (node->op == OP_TURN) return write_turn(scope, node, column);
     if (node->op == OP_EMBEDDING) return look_up(scope, node, column);
     if (node->op == OP_LARGEST) return declare(scope, info->name, "splat(norm.scale)");
     const char *x = operand_of(scope, node, 0, side);
@@ -260,8 +322,14 @@ static void store(Scope *scope, const Node *node, const char *value, int side) {
         return;
     }
     const char *pages = writer_state(writer, node), *row = FORMAT("a->%s->rows[row]", writer_step(writer));
-    const char *place = FORMAT("a->%s + %s.pages[%d] * %s, %s.position, %d", pages, row, pool_of(writer->program, node),
-                               writer_page_bytes(writer, node), row, node->width);
+    const char *token = FORMAT("a->%s + %s.pages[%d] * %s, %s.position", pages, row, pool_of(writer->program, node),
+                               writer_page_bytes(writer, node), row);
+    const char *place = FORMAT("%s, %d", token, node->width);
+    if (node->op == OP_ENTRIES) {
+        text_add(&scope->body, "    store_entry(%s, %d, %d, %s, %s, %s, n);\n", token, node->with.every, node->width,
+                 column, value, operand_of(scope, node, 1, side));
+        return;
+    }
     if (node->with.head_dim) {
         const char *scale = operand_of(scope, node, 1, side);
         text_add(&scope->body, "    store_cache_scales(%s, %d, %s, %s, n);\n", place, node->with.head_dim, column,
@@ -299,11 +367,16 @@ static Scope write_segment(KernelWriter *writer, const Kernel *kernel, int index
 
 // Functions
 
+// Ends a function.
+static void write_body(KernelWriter *writer, const char *body) {
+    if (strstr(body, "a->")) text_add(&writer->text, "    const $_Arguments *a = (const $_Arguments *)arguments;\n");
+    text_add(&writer->text, "%s}\n\n", body);
+}
+
 static void write_function(KernelWriter *writer, const char *head, const char *index, const char *more,
                            const char *body) {
     text_add(&writer->text, "INLINE %s(const void *arguments, int row, int %s, int n%s) {\n", head, index, more);
-    if (strstr(body, "a->")) text_add(&writer->text, "    const $_Arguments *a = (const $_Arguments *)arguments;\n");
-    text_add(&writer->text, "%s}\n\n", body);
+    write_body(writer, body);
 }
 
 static const char *index_name(const Segment *segment) {
@@ -314,10 +387,33 @@ static int segment_indices(const Segment *segment) {
     return segment->pairing == PAIRING_ROTARY ? segment->width / 2 : segment->width;
 }
 
+// Statements that turn a grouped product's row into its token, and `column` into one of a value whose parts lie
+// `stride` apart.
+static const char *split_row(const KernelWriter *writer, int stride) {
+    int choices = node_choices(writer->kernel->anchor);
+    return FORMAT("%s    row /= %d;\n", stride ? FORMAT("    column += row %% %d * %d;\n", choices, stride) : "",
+                  choices);
+}
+
+static void write_member(KernelWriter *writer) {
+    const Node *anchor = writer->kernel->anchor;
+    Node *chooser = node_chooser(anchor);
+    const char *choice = FORMAT("row %% %d", node_choices(anchor));
+    text_add(&writer->text, "INLINE int @member(const void *arguments, int row) {\n");
+    if (chooser) {
+        const char *expert = load_one(writer, chooser, FORMAT("(row / %d)", chooser->width), choice);
+        choice = FORMAT("member_among(first_lane(%s), %d, %d)", expert, anchor->with.weight->members.first,
+                        node_members(anchor));
+    }
+    write_body(writer, FORMAT("    return %s;\n", choice));
+}
+
 static void write_prologue(KernelWriter *writer) {
     const Kernel *prologue = writer->kernel->prologue;
     Node *input = writer->kernel->anchor->product->input;
+    const Node *anchor = writer->kernel->anchor;
     const char *body = "", *result = prologue ? NULL : load(writer, input, "row", "column");
+    if (node_members(anchor)) body = split_row(writer, anchor->with.head_dim);
     if (prologue) {
         Scope scope = write_segment(writer, prologue, 0);
         body = scope.body.chars;
@@ -335,6 +431,11 @@ static void write_product_epilogue(KernelWriter *writer) {
         bool paired = segment.pairing != PAIRING_NONE, last = segment_index == writer->kernel->segments.count - 1;
         int pairs = segment_pairs(&segment), indices = segment_indices(&segment), k = segment_index;
         const char *index = index_name(&segment), *body = write_segment(writer, writer->kernel, k).body.chars;
+        if (node_members(writer->kernel->anchor)) {
+            bool biased = segment.parts[0]->with.values || (segment.parts[1] && segment.parts[1]->with.values);
+            body = FORMAT("%s%s%s", biased ? "    int member = @member(arguments, row), within = column;\n" : "",
+                          split_row(writer, segment.width), body);
+        }
         if (indices < (paired ? pairs : 2 * pairs))
             body = FORMAT("    if (%s >= %d) return; // padding\n    n = smaller(n, %d - %s);\n%s", index, indices,
                           indices, index, body);
@@ -355,6 +456,40 @@ static void write_product_epilogue(KernelWriter *writer) {
     write_function(writer, "void @epilogue", "pair", ", vec first, vec second", choice.chars);
 }
 
+static const char *pointer_or_null(KernelWriter *writer, const Node *constant) {
+    return constant->op == OP_LITERAL ? "0" : FORMAT("a->%s", writer_value(writer, constant));
+}
+
+static const char *call_route(KernelWriter *writer, const Node *node) {
+    const Routing *routing = node->with.routing;
+    const char *bias = pointer_or_null(writer, node_input(node, 1)),
+               *table = pointer_or_null(writer, node_input(node, 2));
+    const char *token = routing->table_tokens
+                            ? FORMAT("token_at(a->%s, %d, row)->token", writer_step(writer), node->stage == STAGE_HEAD)
+                            : "0";
+    return FORMAT(
+        "    const Routing routing = {%d, %d, %d, %d, %d, %d, %s, %s, %s};\n    route(routing, room, %s, %s, %s);\n",
+        routing->experts, routing->top, routing->groups, routing->kept_groups, routing->group_top,
+        routing->table_tokens, routing->softmax ? "true" : "false", routing->renormalize ? "true" : "false",
+        float_literal(writer->arena, routing->scale), bias, table, token);
+}
+
+static void write_whole_rows(KernelWriter *writer) {
+    const Node *node = writer->kernel->anchor;
+    write_function(writer, "vec @whole_input", "column", "",
+                   FORMAT("    return %s;\n", load(writer, node_input(node, 0), "row", "column")));
+    const char *body = node->op == OP_ROUTE ? call_route(writer, node)
+                                            : FORMAT("    balance(room, %d, %d, %s);\n", (int)sqrt(node->width),
+                                                     node->with.count, float_literal(writer->arena, node->with.number));
+    text_add(&writer->text, "INLINE void @transform(const void *arguments, int row, float *room) {\n");
+    write_body(writer, body);
+}
+
+int kernel_room(const Kernel *kernel) {
+    const Node *node = kernel->anchor;
+    return node->op == OP_ROUTE ? routing_room(*node->with.routing) : 2 * node->width;
+}
+
 const Node *writer_norm(const KernelWriter *writer) {
     const Kernel *kernel = writer->kernel->prologue ? writer->kernel->prologue : writer->kernel;
     return kernel_normalizes(kernel) ? kernel->anchor : NULL;
@@ -366,7 +501,12 @@ void writer_fused_functions(KernelWriter *writer) {
     if (norm)
         write_function(writer, "vec @norm_input", "column", "",
                        FORMAT("    return %s;\n", load(writer, node_input(norm, 0), "row", "column")));
+    if (node_members(kernel->anchor)) write_member(writer);
     if (kernel_stages(writer->program, kernel)) write_prologue(writer);
+    if (kernel->kind == KERNEL_WHOLE_ROWS) write_whole_rows(writer);
+    if (kernel->sequel)
+        write_function(writer, "void @sequel", "column", ", Moments norm",
+                       write_segment(writer, kernel->sequel, 0).body.chars);
     if (kernel->kind == KERNEL_PRODUCT) write_product_epilogue(writer);
     if (kernel->kind == KERNEL_PRODUCT || kernel->fed) return;
     bool over_rows = kernel->kind == KERNEL_ROWS;
@@ -378,6 +518,13 @@ int kernel_run(const Kernel *kernel) {
     int run = PANEL_PAIRS;
     FOR_EACH (segment, kernel->segments)
         while (segment.pairing == PAIRING_ROTARY && (segment.turned % run || segment.head_dim / 2 % run)) run /= 2;
+    FOR_EACH (node, kernel->nodes) {
+        if (node_info(node)->role != ROLE_GATHER) continue;
+        int edges = node->op == OP_MIX
+                        ? node_input(node, 0)->width / node->with.groups
+                        : node->with.interleaved | node->with.head_dim | node->with.offset | node_input(node, 1)->width;
+        while (edges % run) run /= 2;
+    }
     return run;
 }
 

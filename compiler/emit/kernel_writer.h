@@ -36,6 +36,9 @@ const char *writer_value(KernelWriter *writer, const Node *node);        // a co
 const char *writer_state(KernelWriter *writer, const Node *node);
 const char *writer_matrix(KernelWriter *writer, const Node *node);
 
+// The initializer of a Cache, for a node of entries or the literal in its place.
+const char *writer_cache(KernelWriter *writer, const Node *entries);
+
 // The initializer of the anchor's Adapting, whose workspace is that of `holder`.
 const char *writer_adapting(KernelWriter *writer, const Kernel *holder);
 
@@ -45,11 +48,16 @@ const char *writer_product_weights(KernelWriter *writer);
 // The stride of the pages that hold a node of keys or values, as a literal.
 const char *writer_page_bytes(const KernelWriter *writer, const Node *cached);
 
-// The anchor's inputs as "a.x, a.y, ...": values, state for keys and values, and a null pointer for a literal.
+// The anchor's inputs as "a.x, a.y, ...": values, state for keys and values, a Cache for entries, and a null pointer
+// for a literal.
 const char *writer_anchor_inputs(KernelWriter *writer);
 
+// The floats that a kernel over whole rows works in.
+int kernel_room(const Kernel *kernel);
+
 // Writes @body for a kernel over rows and @epilogue for any other; @prologue for a product that stages its
-// input; and @norm_input if writer_norm is not NULL.
+// input; @norm_input if writer_norm is not NULL; @member for a grouped product, and @sequel if it has one; @whole_input
+// and @transform for a kernel over whole rows.
 void writer_fused_functions(KernelWriter *writer);
 
 // The norm that the kernel or its prologue starts with, or NULL.

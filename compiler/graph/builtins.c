@@ -1,9 +1,8 @@
-// The built-in functions that record operations.
-#include <limits.h>
+// The built-in functions that record the common operations, and the definition of all.
 #include <math.h>
 
+#include "compiler/graph/call.h"
 #include "compiler/graph/parameters.h"
-#include "compiler/weights/published.h"
 #include "runtime/base/numbers.h"
 
 enum { MAX_CHAIN = 8 * MAX_LAYERS }; // passes recurse along chains, and a residual stream is one
@@ -17,22 +16,6 @@ Node *builtins_record(Interpreter *interpreter, Location location, Node node) {
         if (node_info(&node)->role != ROLE_ANCHOR) node.chain = max_of(node.chain, input->chain + 1);
     if (node.chain > MAX_CHAIN) fatal_at(location, "more than %d operations follow on each other here", MAX_CHAIN);
     return graph_add(interpreter->graph, node);
-}
-
-// A number becomes a literal, and a list of numbers a constant.
-static Node *node_of(Interpreter *interpreter, Argument argument) {
-    Arena *arena = interpreter->arena;
-    Value value = argument.value;
-    if (value.kind == VALUE_NODE) return value.node;
-    if (value.kind != VALUE_LIST) {
-        Attributes with = {.number = argument_number(arena, argument)};
-        return builtins_record(interpreter, argument.location, (Node){OP_LITERAL, .width = 1, .with = with});
-    }
-    float *values = NEW_ARRAY(arena, float, value.list.count);
-    FOR_EACH (item, value.list)
-        values[item_index] = argument_number(arena, (Argument){item, "an item", argument.location});
-    return builtins_record(interpreter, argument.location,
-                           (Node){OP_CONSTANT, .width = value.list.count, .with.values = values});
 }
 
 Value builtins_pointwise(Interpreter *interpreter, Operation op, const Argument *arguments, Location location) {
@@ -52,42 +35,6 @@ Value builtins_pointwise(Interpreter *interpreter, Operation op, const Argument 
     return value_of_node(builtins_record(interpreter, location, (Node){op, .inputs = {inputs, arity, 0}}));
 }
 
-static Node *record(const Call *call, Node node) {
-    return builtins_record(call->interpreter, call->location, node);
-}
-
-static Node *cast(const Call *call, Node *node, ValueType type) {
-    return record(call, (Node){OP_CAST, .type = type, .inputs = INPUTS(node)});
-}
-
-// Arguments, by their place in the signature
-
-static Node *node_at(const Call *call, int index) {
-    return node_of(call->interpreter, call->arguments[index]);
-}
-
-static int size_at(const Call *call, int index) {
-    return argument_integer(call->arena, call->arguments[index], 1, MAX_WIDTH);
-}
-
-static double finite_at(const Call *call, int index) {
-    double number = argument_number(call->arena, call->arguments[index]);
-    if (!isfinite((float)number)) argument_reject(call->arena, call->arguments[index], "a finite number");
-    return number;
-}
-
-static const char *module_at(const Call *call, int index) {
-    return module_path(call->arena, call->scope, argument_path(call->arena, call->arguments[index]));
-}
-
-static bool is_given(const Call *call, int index) {
-    return call->arguments[index].value.kind != VALUE_NULL;
-}
-
-static bool boolean_at(const Call *call, int index) {
-    return argument_boolean(call->arena, call->arguments[index]);
-}
-
 // Weights
 
 static Node *add(const Call *call, Node *a, Node *b) {
@@ -101,20 +48,6 @@ static Value with_bias(const Call *call, Node *node, const char *module, const W
     return value_of_node(add(call, node, parameters_vector(call, request, 0)));
 }
 
-// From linear's `transposed` and `interleaved`, which is [parts, run].
-static StoredOrder stored_order(const Call *call, int rows) {
-    StoredOrder order = {.transposed = boolean_at(call, 5)};
-    if (!is_given(call, 6)) return order;
-    Argument given = call->arguments[6];
-    ValueList sizes = argument_list(call->arena, given);
-    if (sizes.count != 2) argument_reject(call->arena, given, "[parts, run]");
-    order.parts = argument_integer(call->arena, (Argument){sizes.items[0], "parts", given.location}, 1, rows);
-    order.run = argument_integer(call->arena, (Argument){sizes.items[1], "run", given.location}, 1, rows / order.parts);
-    if (rows % (order.parts * order.run))
-        fatal_at(given.location, "%d rows are not %d parts in runs of %d", rows, order.parts, order.run);
-    return order;
-}
-
 // Operations
 
 static Value call_pointwise(const Call *call) {
@@ -123,8 +56,10 @@ static Value call_pointwise(const Call *call) {
 
 static Value call_weight(const Call *call) {
     if (boolean_at(call, 3) && !checkpoint_peek(call->interpreter->checkpoint, module_at(call, 0))) return (Value){0};
-    return value_of_node(
-        parameters_vector(call, (VectorRequest){module_at(call, 0), .length = size_at(call, 1)}, finite_at(call, 2)));
+    int width = size_at(call, 1),
+        rows = is_given(call, 4) ? argument_integer(call->arena, call->arguments[4], 1, MAX_WIDTH / width) : 0;
+    VectorRequest request = {module_at(call, 0), .length = width * max_of(rows, 1), .rows = rows};
+    return value_of_node(parameters_vector(call, request, finite_at(call, 2)));
 }
 
 static Value call_embedding(const Call *call) {
@@ -147,12 +82,17 @@ static Value call_position_embedding(const Call *call) {
 }
 
 static Value call_linear(const Call *call) {
-    Node *x = cast(call, node_at(call, 0), TYPE_OPERAND);
+    Node *x = record_cast(call, node_at(call, 0), TYPE_OPERAND);
     int rows = size_at(call, 2);
     bool is_head = call->interpreter->layer < 0 && rows == call->interpreter->vocabulary;
     const char *module = module_at(call, 1), *tied_to = is_given(call, 4) ? module_at(call, 4) : NULL;
-    WeightRequest request = {
-        .module = module, tied_to, rows, x->width, stored_order(call, rows), is_head ? USE_HEAD : USE_LAYER};
+    WeightRequest request = {.module = module,
+                             tied_to,
+                             rows,
+                             x->width,
+                             stored_order_at(call, 5, rows),
+                             is_head ? USE_HEAD : USE_LAYER,
+                             .is_sensitive = boolean_at(call, 7)};
     const Weight *weight = parameters_matrix(call, request);
     Node *product =
         record(call, (Node){OP_LINEAR, .width = weight->model_rows, .inputs = INPUTS(x), .with.weight = weight});
@@ -170,67 +110,14 @@ static Value call_normalize(const Call *call) {
 
 static Value call_rope(const Call *call) {
     Node *x = node_at(call, 0), *cosines = node_at(call, 1), *sines = node_at(call, 2);
-    return value_of_node(
-        record(call, (Node){OP_ROPE, .inputs = INPUTS(x, cosines, sines), .with.head_dim = size_at(call, 3)}));
-}
-
-static bool is_constant(const Node *node, int depth) {
-    if (node_info(node)->role == ROLE_LEAF) return node->op != OP_POSITION;
-    if ((node_info(node)->role != ROLE_POINTWISE && node->op != OP_SLICE) || !depth) return false;
-    FOR_EACH (input, node->inputs)
-        if (!is_constant(input, depth - 1)) return false;
-    return true;
-}
-
-// An input that a kernel reads as a plain vector.
-static Node *constant_at(const Call *call, int index) {
-    Node *node = node_at(call, index);
-    if (node->op == OP_LITERAL || !is_constant(node, 16))
-        argument_reject(call->arena, call->arguments[index], "computed from weights alone");
-    parameters_fix(call->interpreter, node);
-    return node;
-}
-
-static Node *literal(const Call *call, double number) {
-    return record(call, (Node){OP_LITERAL, .width = 1, .with.number = number});
-}
-
-// For each column, the scale of its head in an FP8 cache: the checkpoint's, or else one from the head's own values.
-static Node *cache_scales(const Call *call, Node *x, int head_dim, const float *stored) {
-    if (stored) {
-        float *values = NEW_ARRAY(call->arena, float, x->width);
-        for (int i = 0; i < x->width; i++) values[i] = stored[i / head_dim];
-        return record(call, (Node){OP_CONSTANT, .width = x->width, .with.values = values});
-    }
-    Node *largest = record(call, (Node){OP_LARGEST, .inputs = INPUTS(x), .with.groups = x->width / head_dim});
-    largest = record(call, (Node){OP_MAX, .inputs = INPUTS(largest, literal(call, LEAST_DYNAMIC_RANGE))});
-    return record(call, (Node){OP_DIVIDE, .inputs = INPUTS(largest, literal(call, E4M3_LARGEST))});
-}
-
-static Node *cached(const Call *call, Operation op, Node *x, int head_dim, int window) {
-    Checkpoint *checkpoint = call->interpreter->checkpoint;
-    bool whole_heads = x->width % head_dim == 0; // attention refuses others
-    const float *stored =
-        whole_heads ? published_cache_scales(checkpoint, call->scope, op == OP_KEYS ? "k" : "v", x->width / head_dim)
-                    : NULL;
-    bool fp8 = whole_heads && checkpoint->spec->precision.fp8_cache;
-    Node *scales = fp8 ? cache_scales(call, x, head_dim, stored) : literal(call, 1);
-    Attributes with = {.window = window, .head_dim = fp8 ? head_dim : 0};
-    return record(call, (Node){op, .type = TYPE_CACHED, .inputs = INPUTS(x, scales), .with = with});
-}
-
-static Value call_attend(const Call *call) {
-    Node *q = cast(call, node_at(call, 0), TYPE_OPERAND), *k = node_at(call, 1), *v = node_at(call, 2);
-    int window = is_given(call, 5) ? argument_integer(call->arena, call->arguments[5], 1, INT_MAX / 2) : 0;
-    Node *slopes = is_given(call, 6) ? constant_at(call, 6) : literal(call, 0);
-    Attributes with = {.head_dim = size_at(call, 3), .number = finite_at(call, 4)};
-    k = cached(call, OP_KEYS, k, with.head_dim, window);
-    v = cached(call, OP_VALUES, v, with.head_dim, window);
-    return value_of_node(record(call, (Node){OP_ATTEND, .inputs = INPUTS(q, k, v, slopes), .with = with}));
+    Attributes with = {.head_dim = size_at(call, 3), .interleaved = boolean_at(call, 4)};
+    if (boolean_at(call, 5)) with.offset = max_of(with.head_dim - 2 * cosines->width, 0);
+    Operation op = with.offset || with.interleaved ? OP_TURN : OP_ROPE;
+    return value_of_node(record(call, (Node){op, .inputs = INPUTS(x, cosines, sines), .with = with}));
 }
 
 static Value call_causal_conv(const Call *call) {
-    Node *x = cast(call, node_at(call, 0), TYPE_FLOAT);
+    Node *x = record_cast(call, node_at(call, 0), TYPE_FLOAT);
     const char *module = module_at(call, 1);
     int taps = size_at(call, 2);
     Node *filter =
@@ -241,7 +128,7 @@ static Value call_causal_conv(const Call *call) {
 
 static Value call_ssm_scan(const Call *call) {
     Node *inputs[6];
-    for (int i = 0; i < 4; i++) inputs[i] = cast(call, node_at(call, i), i < 3 ? TYPE_OPERAND : TYPE_FLOAT);
+    for (int i = 0; i < 4; i++) inputs[i] = record_cast(call, node_at(call, i), i < 3 ? TYPE_OPERAND : TYPE_FLOAT);
     for (int i = 4; i < 6; i++) inputs[i] = constant_at(call, i);
     return value_of_node(record(call, (Node){OP_SCAN, .inputs = {inputs, 6, 0}, .with.groups = size_at(call, 6)}));
 }
@@ -272,7 +159,7 @@ static Value call_concat(const Call *call) {
     int width = 0, offset = 0;
     FOR_EACH (value, values) {
         Node *part = node_of(call->interpreter, (Argument){value, "a part", call->arguments[0].location});
-        PUSH(call->arena, parts, cast(call, part, TYPE_FLOAT));
+        PUSH(call->arena, parts, record_cast(call, part, TYPE_FLOAT));
         width = min_of(width + part->width, MAX_WIDTH + 1);
     }
     Node *sum = NULL;
@@ -297,13 +184,13 @@ static Value call_tile(const Call *call) {
 }
 
 static const BuiltIn operation_built_ins[] = {
-    {"weight(name, width, typical=1, optional=false)", .function = call_weight},
+    {"weight(name, width, typical=1, optional=false, rows=null)", .function = call_weight},
     {"embedding(module, vocabulary, width, tied_to=null)", .function = call_embedding},
     {"position_embedding(module, positions, width)", .function = call_position_embedding},
-    {"linear(x, module, width, bias=false, tied_to=null, transposed=false, interleaved=null)", .function = call_linear},
+    {"linear(x, module, width, bias=false, tied_to=null, transposed=false, interleaved=null, sensitive=false)",
+     .function = call_linear},
     {"normalize(x, eps, groups=1, centered=false)", .function = call_normalize},
-    {"rope(x, cosines, sines, head_dim)", .function = call_rope},
-    {"attend(q, k, v, head_dim, scale, window=null, slopes=null)", .function = call_attend},
+    {"rope(x, cosines, sines, head_dim, interleaved=false, last=false)", .function = call_rope},
     {"causal_conv(x, module, taps, bias=false)", .function = call_causal_conv},
     {"ssm_scan(u, b, c, dt, a, d, groups=1)", .function = call_ssm_scan},
     {"split(x, widths)", .function = call_split},
@@ -335,6 +222,8 @@ static void define_built_ins(Interpreter *interpreter, const BuiltIn *list) {
 void builtins_define(Interpreter *interpreter) {
     define_built_ins(interpreter, operation_built_ins);
     define_built_ins(interpreter, structure_built_ins);
+    define_built_ins(interpreter, attention_built_ins);
+    define_built_ins(interpreter, expert_built_ins);
     for (Operation op = 0; op < OP_COUNT; op++) {
         const OperationInfo *info = &operations[op];
         if (info->role != ROLE_POINTWISE || info->symbol) continue;

@@ -12,6 +12,12 @@ static void dump_attributes(const Node *node, Text *text) {
     if (with->groups) text_add(text, " groups=%d", with->groups);
     if (with->taps) text_add(text, " taps=%d", with->taps);
     if (with->window) text_add(text, " window=%d", with->window);
+    if (node_members(node)) text_add(text, " members=%d", node_members(node));
+    if (with->routing) text_add(text, " top=%d", with->routing->top);
+    if (with->every) text_add(text, " every=%d", with->every);
+    if (with->count) text_add(text, " count=%d", with->count);
+    if (with->interleaved) text_add(text, " interleaved");
+    if (with->overlapping) text_add(text, " overlapping");
     if (with->centered) text_add(text, " centered");
     if (with->by_position) text_add(text, " by_position");
     if (with->number != 0 || node->op == OP_LITERAL) text_add(text, " %.9g", with->number);

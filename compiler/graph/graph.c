@@ -71,7 +71,8 @@ void graph_prune(Graph *graph) {
 }
 
 static const char *broken_invariant(Graph *graph, const Node *node) {
-    if (node->inputs.count != node_info(node)->arity) return "it has the wrong number of inputs";
+    if (node->inputs.count != node_info(node)->arity + (node_members(node) && node_chooser(node)))
+        return "it has the wrong number of inputs";
     FOR_EACH (input, node->inputs) {
         if (input->id >= node->id || graph->nodes.items[input->id] != input) return "an input does not come before it";
         bool everywhere = input->op == OP_LITERAL || input->op == OP_CONSTANT;

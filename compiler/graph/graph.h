@@ -5,6 +5,7 @@
 #include "compiler/graph/operations.h"
 #include "compiler/weights/weight.h"
 #include "runtime/formats/plan.h"
+#include "templates/routing.h"
 
 enum { MAX_WIDTH = 1 << 21 }; // so that an index into a step's rows fits an int
 
@@ -19,8 +20,9 @@ typedef struct Attributes {
     double number;
     const float *values;
     const Weight *weight;
-    int offset, head_dim, groups, taps, window, module;
-    bool centered, by_position;
+    const Routing *routing;
+    int offset, head_dim, groups, taps, window, module, every, count;
+    bool centered, by_position, interleaved, overlapping;
 } Attributes;
 
 typedef struct Node Node;
@@ -58,7 +60,7 @@ typedef LIST(Segment) SegmentList;
 // Linear nodes of one input that are computed together, from one packed matrix.
 typedef struct Product {
     Node *input;
-    SegmentList segments;
+    SegmentList segments; // of one member, if it is grouped
 } Product;
 
 typedef struct Graph {
@@ -108,6 +110,27 @@ static inline Node *node_input(const Node *node, int index) {
 static inline Node *node_viewed(Node *node) {
     while (node_info(node)->role == ROLE_VIEW) node = node_input(node, 0);
     return node;
+}
+
+// The members of a grouped linear node; 0 for any other node.
+static inline int node_members(const Node *node) {
+    return node->op == OP_LINEAR ? node->with.weight->members.count : 0;
+}
+
+// What chooses among a linear node's members, or NULL.
+static inline Node *node_chooser(const Node *linear) {
+    return linear->inputs.count > 1 ? node_input(linear, 1) : NULL;
+}
+
+// How many members each token meets; 1 for a node that has none.
+static inline int node_choices(const Node *node) {
+    if (!node_members(node)) return 1;
+    return node_chooser(node) ? node_chooser(node)->width : node_members(node);
+}
+
+// The width of an optional input, which is a literal if it is left out.
+static inline int node_optional_width(const Node *node, int index) {
+    return node_input(node, index)->op == OP_LITERAL ? 0 : node_input(node, index)->width;
 }
 
 // The pairs of packed rows that a segment takes, padded to whole panels.

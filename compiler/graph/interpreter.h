@@ -1,4 +1,4 @@
-// What the evaluator (evaluate.c), the built-in functions (builtins.c, structure.c) and build.c share.
+// What the evaluator (evaluate.c), the built-in functions and build.c share.
 #pragma once
 
 #include "compiler/graph/schedule.h"
@@ -77,8 +77,8 @@ typedef struct BuiltIn {
     bool takes_more;
 } BuiltIn;
 
-// Those that work on lists, names and layers (structure.c). The list ends at one without a signature.
-extern const BuiltIn structure_built_ins[];
+// Those that builtins.c does not have itself. Each list ends at one without a signature.
+extern const BuiltIn structure_built_ins[], attention_built_ins[], expert_built_ins[];
 
 // Records an operation.
 Node *builtins_record(Interpreter *interpreter, Location location, Node node);

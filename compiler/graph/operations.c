@@ -6,7 +6,7 @@
 #include "runtime/base/numbers.h"
 
 // Limits of the kernels, which keep a head or a row of state in registers.
-enum { MAX_HEAD_DIM = 256, MAX_SCAN_STATE = 256, MAX_TAPS = 16 };
+enum { MAX_HEAD_DIM = 256, MAX_SCAN_STATE = 256, MAX_TAPS = 16, MAX_INDEX_HEADS = 96, MAX_BALANCED = 32 };
 
 #define REQUIRE(condition, ...)                                                                                        \
     if (!(condition)) return arena_format(arena, __VA_ARGS__)
@@ -43,7 +43,10 @@ static const char *shape_slice(Arena *arena, Node *node) {
 
 static const char *shape_linear(Arena *arena, Node *node) {
     const Weight *weight = node->with.weight;
-    REQUIRE(weight->columns == width_of(node, 0) && node->with.offset + node->width <= weight->model_rows,
+    int choices = node_choices(node), stride = node->with.head_dim;
+    bool takes = stride ? weight->columns <= stride && width_of(node, 0) == choices * stride
+                        : weight->columns == width_of(node, 0);
+    REQUIRE(takes && node->with.offset + node->width / choices <= weight->model_rows,
             "%s is [%d, %d], which does not take width %d to width %d", weight->module, weight->rows, weight->columns,
             width_of(node, 0), node->width);
     return shape_given(arena, node);
@@ -65,6 +68,15 @@ static const char *shape_rope(Arena *arena, Node *node) {
     return shape_same(arena, node);
 }
 
+static const char *shape_mix(Arena *arena, Node *node) {
+    int parts = node->with.groups;
+    REQUIRE(width_of(node, 0) % parts == 0, "width %d does not divide into %d parts", width_of(node, 0), parts);
+    REQUIRE(width_of(node, 1) % parts == 0, "%d weights are not the same number for each of %d parts",
+            width_of(node, 1), parts);
+    node->width = min_of((int64_t)width_of(node, 0) / parts * (width_of(node, 1) / parts), MAX_WIDTH + 1);
+    return shape_given(arena, node);
+}
+
 static const char *shape_convolve(Arena *arena, Node *node) {
     REQUIRE(node->with.taps <= MAX_TAPS, "a convolution has at most %d taps, not %d", MAX_TAPS, node->with.taps);
     return shape_same(arena, node);
@@ -76,8 +88,57 @@ static const char *shape_attend(Arena *arena, Node *node) {
     REQUIRE(k == v, "keys have width %d but values %d", k, v);
     REQUIRE(q % head_dim == 0 && k % head_dim == 0, "widths %d and %d are not whole heads of %d", q, k, head_dim);
     REQUIRE(q % k == 0, "%d query heads cannot share %d heads of keys and values", q / head_dim, k / head_dim);
-    REQUIRE(node_input(node, 3)->op == OP_LITERAL || width_of(node, 3) == q / head_dim,
-            "there are %d slopes for %d heads", width_of(node, 3), q / head_dim);
+    for (int i = 3; i < 5; i++)
+        REQUIRE(!node_optional_width(node, i) || width_of(node, i) == q / head_dim, "there are %d %s for %d heads",
+                width_of(node, i), i == 3 ? "slopes" : "sinks", q / head_dim);
+    return shape_same(arena, node);
+}
+
+static const char *shape_latent(Arena *arena, Node *node) {
+    int heads = node->with.groups, tails = node_optional_width(node, 1), width = width_of(node, 4);
+    int value_width = width_of(node, 0) / heads, summary_width = node_optional_width(node, 5);
+    REQUIRE(width <= MAX_ENTRY_WIDTH, "an entry has at most %d columns, not %d", MAX_ENTRY_WIDTH, width);
+    REQUIRE(width_of(node, 0) % heads == 0 && tails % heads == 0, "the queries do not divide into %d heads", heads);
+    REQUIRE(value_width <= width && width <= value_width + tails / heads,
+            "heads of %d columns, and tails of %d, do not fit entries of %d", value_width, tails / heads, width);
+    REQUIRE(!node_optional_width(node, 2) || width_of(node, 2) == heads, "there are %d sinks for %d heads",
+            width_of(node, 2), heads);
+    REQUIRE(!summary_width || summary_width == width, "entries have width %d but summaries %d", width, summary_width);
+    REQUIRE(summary_width || !node_optional_width(node, 3), "there are no summaries to select from");
+    return shape_same(arena, node);
+}
+
+static const char *shape_index(Arena *arena, Node *node) {
+    int heads = width_of(node, 1), width = width_of(node, 2);
+    REQUIRE(heads <= MAX_INDEX_HEADS && width <= MAX_HEAD_DIM,
+            "entries are ranked by at most %d heads of %d, not %d of %d", MAX_INDEX_HEADS, MAX_HEAD_DIM, heads, width);
+    REQUIRE(width_of(node, 0) == heads * width, "q has width %d, but there are %d weights and entries of width %d",
+            width_of(node, 0), heads, width);
+    return shape_given(arena, node);
+}
+
+static const char *shape_pool(Arena *arena, Node *node) {
+    int width = width_of(node, 0), halves = node->with.overlapping ? 2 : 1;
+    REQUIRE(width == width_of(node, 1), "values have width %d but scores %d", width, width_of(node, 1));
+    REQUIRE(width % halves == 0, "runs that overlap need two halves, but the width is %d", width);
+    REQUIRE(width_of(node, 2) == (int64_t)node->with.every * width, "the bias must have %d rows of %d",
+            node->with.every, width);
+    node->width = width / halves;
+    return NULL;
+}
+
+static const char *shape_route(Arena *arena, Node *node) {
+    const Routing *routing = node->with.routing;
+    REQUIRE(!node_optional_width(node, 1) || width_of(node, 1) == routing->experts,
+            "there are %d biases for %d experts", width_of(node, 1), routing->experts);
+    node->width = 2 * routing->top;
+    return NULL;
+}
+
+static const char *shape_balance(Arena *arena, Node *node) {
+    int side = (int)sqrt(width_of(node, 0));
+    REQUIRE(side * side == width_of(node, 0) && side <= MAX_BALANCED,
+            "width %d is not that of a square with a side of at most %d", width_of(node, 0), MAX_BALANCED);
     return shape_same(arena, node);
 }
 
@@ -97,7 +158,16 @@ static const char *shape_scan(Arena *arena, Node *node) {
 
 static StateNeed state_of_cache(const Node *node) {
     int scale_bytes = node->with.head_dim ? node->width / node->with.head_dim * sizeof(float) : 0;
-    return (StateNeed){STATE_PAGED, node->width + scale_bytes, node->with.window};
+    return (StateNeed){STATE_PAGED, node->width + scale_bytes, 1, node->with.window};
+}
+
+static StateNeed state_of_entries(const Node *node) {
+    int64_t elements = node->with.head_dim ? round_up(node->width, sizeof(float)) + (int)sizeof(float) : node->width;
+    return (StateNeed){STATE_PAGED, elements, node->with.every, node->with.window};
+}
+
+static StateNeed state_of_pool(const Node *node) {
+    return (StateNeed){STATE_SLOT, .elements = 3 * (int64_t)width_of(node, 0)};
 }
 
 static StateNeed state_of_convolution(const Node *node) {
@@ -154,16 +224,25 @@ const OperationInfo operations[OP_COUNT] = {
     [OP_CAST] = {"cast", ROLE_FOLLOWER, 1, .shape = shape_same},
     [OP_KEYS] = {"keys", ROLE_FOLLOWER, 2, shape_same, .state = state_of_cache},
     [OP_VALUES] = {"values", ROLE_FOLLOWER, 2, shape_same, .state = state_of_cache},
+    [OP_ENTRIES] = {"entries", ROLE_FOLLOWER, 2, shape_same, .state = state_of_entries},
     [OP_OUTPUT] = {"output", ROLE_FOLLOWER, 1, .shape = shape_same},
     [OP_ROPE] = {"rope", ROLE_FOLLOWER, 3, .shape = shape_rope},
     [OP_CONVOLVE] = {"convolve", ROLE_FOLLOWER, 2, shape_convolve, .state = state_of_convolution},
+
+    [OP_TURN] = {"turn", ROLE_GATHER, 3, .shape = shape_rope},
+    [OP_MIX] = {"mix", ROLE_GATHER, 2, .shape = shape_mix},
 
     [OP_EMBEDDING] = {"embedding", ROLE_ANCHOR, 0, .shape = shape_given},
     [OP_NORMALIZE] = {"normalize", ROLE_ANCHOR, 1, .shape = shape_normalize},
     [OP_LARGEST] = {"largest", ROLE_ANCHOR, 1, .shape = shape_normalize},
     [OP_LINEAR] = {"linear", ROLE_ANCHOR, 1, .shape = shape_linear},
-    [OP_ATTEND] = {"attend", ROLE_ANCHOR, 4, .shape = shape_attend},
+    [OP_ATTEND] = {"attend", ROLE_ANCHOR, 5, .shape = shape_attend},
     [OP_SCAN] = {"scan", ROLE_ANCHOR, 6, shape_scan, .state = state_of_scan},
+    [OP_ROUTE] = {"route", ROLE_ANCHOR, 3, .shape = shape_route},
+    [OP_BALANCE] = {"balance", ROLE_ANCHOR, 1, .shape = shape_balance},
+    [OP_POOL] = {"pool", ROLE_ANCHOR, 3, shape_pool, .state = state_of_pool},
+    [OP_LATENT] = {"latent", ROLE_ANCHOR, 6, .shape = shape_latent},
+    [OP_INDEX] = {"index", ROLE_ANCHOR, 3, .shape = shape_index},
 };
 
 double operation_apply(Operation op, double a, double b) {

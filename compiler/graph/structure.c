@@ -88,6 +88,15 @@ static Value call_characters(const Call *call) {
     return list;
 }
 
+static Value call_ignoring(const Call *call) {
+    ValueList modules = argument_list(call->arena, call->arguments[0]);
+    FOR_EACH (module, modules) {
+        const char *path = argument_path(call->arena, (Argument){module, "a module", call->arguments[0].location});
+        checkpoint_skip_module(call->interpreter->checkpoint, module_path(call->arena, call->scope, path));
+    }
+    return call->arguments[1].value;
+}
+
 static Value call_refuse(const Call *call) {
     fatal_at(call->location, "%s", argument_string(call->arena, call->arguments[0]));
 }
@@ -98,6 +107,7 @@ const BuiltIn structure_built_ins[] = {
     {"length(list)", .function = call_length},
     {"characters(text)", .function = call_characters},
     {"choose(what, chosen)", call_choose, .takes_more = true},
+    {"ignoring(modules, x)", .function = call_ignoring},
     {"refuse(message)", .function = call_refuse},
     {0},
 };

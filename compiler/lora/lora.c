@@ -167,7 +167,8 @@ static void merge_into(Lora *lora, Weight *weight, const Change *change) {
                  "or start from the unquantized checkpoint",
                  weight->module);
     weight->merged = change;
-    weight->model_rows = max_of(weight->rows, change->rows); // the other end may keep tokens that this one drops
+    if (weight->by_token) // the other end may keep tokens that this one drops
+        weight->model_rows = max_of(weight->rows, change->rows);
     weight->storage = merged_storage(lora->arena, weight->storage, change);
     if (lora->spec->precision.precise && !format_is_quantized(weight->layout.format)) weight->layout.format = F32;
 }
@@ -189,7 +190,9 @@ void lora_meet_matrix(Lora *lora, const Checkpoint *checkpoint, Weight *weight, 
                          request.rows,
                          request.columns,
                          request.order,
-                         .by_token = weight->by_token};
+                         .by_token = weight->by_token,
+                         .experts = request.experts,
+                         .backwards = request.backwards};
     StringList twins = checkpoint_other_names(checkpoint, request.module);
     if (twins.count) {
         PUSH(lora->arena, twins, NULL);
@@ -199,14 +202,16 @@ void lora_meet_matrix(Lora *lora, const Checkpoint *checkpoint, Weight *weight, 
     if (merged) merge_into(lora, weight, merged);
     if (!lora->at_run_time) return;
 
-    module.rows = merged ? merged->rows : weight->model_rows;
+    module.rows = merged ? merged->rows : request.rows;
     if (request.use == USE_TOKENS) make_room_for_tokens(lora, &module);
     if (module.by_token) weight->model_rows += lora->added_tokens;
     module.targeted = any_reaches(lora, lora->targets, &module, module.names);
     module.saved = (module.by_token && lora->added_tokens) || any_reaches(lora, lora->saved, &module, module.names) ||
                    any_reaches(lora, lora->saved, &module, module.tied_names);
-    weight->reach =
-        (Reach){add_module(lora->arena, &lora->modules, module), module.targeted ? lora->max_rank : 0, module.saved};
+    module.saved &= !module.experts;
+    int index = add_module(lora->arena, &lora->modules, module);
+    lora->modules.items[index].backwards |= module.backwards;
+    weight->reach = (Reach){index, module.targeted ? lora->max_rank : 0, module.saved, weight->reach.first_row};
 }
 
 int lora_meet_vector(Lora *lora, VectorRequest request, float **values) {

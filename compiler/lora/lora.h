@@ -36,6 +36,7 @@ void lora_meet_matrix(Lora *lora, const Checkpoint *checkpoint, Weight *weight, 
 typedef struct VectorRequest {
     const char *name;
     int length, taps;     // `taps` is 0 for a plain vector
+    int rows;             // if not 0, the tensor is a table with so many, which adapters cannot replace
     const Weight *biased; // the linear layer whose bias it is, or NULL
 } VectorRequest;
 

@@ -1,5 +1,7 @@
 #include "compiler/lora/sites.h"
 
+#include "runtime/base/numbers.h"
+
 typedef LIST(PartPlan) PartList;
 
 static void add_product_parts(Arena *arena, PartList *parts, const Product *product) {
@@ -7,9 +9,12 @@ static void add_product_parts(Arena *arena, PartList *parts, const Product *prod
     FOR_EACH (segment, product->segments) {
         for (int side = 0; side < 2 && segment.parts[side]; side++) {
             const Attributes *with = &segment.parts[side]->with;
+            const Weight *weight = with->weight;
+            const Members *members = &weight->members;
             PUSH(arena, *parts,
-                 {with->weight->reach.module, with->offset, segment.width, segment.pairing, segment.head_dim,
-                  segment.turned, first_pair, side});
+                 {weight->reach.module, weight->reach.first_row + members->backwards_row + with->offset, segment.width,
+                  segment.pairing, segment.head_dim, segment.turned, first_pair, side, members->first,
+                  members->row_stride, members->backwards != NULL});
         }
         first_pair += segment_pairs(&segment);
     }
@@ -18,7 +23,8 @@ static void add_product_parts(Arena *arena, PartList *parts, const Product *prod
 static SitePlan plan_site(Arena *arena, const Packing *packing, const Node *node, PartList *parts) {
     const Weight *weight = node->with.weight;
     SitePlan site = {-1, weight && weight->column_order ? (long long)packing->order_offsets[node->id] : -1,
-                     .first_part = parts->count};
+                     .first_part = parts->count, .members = max_of(node_members(node), 1),
+                     weight ? weight->columns : 0};
     FOR_EACH (matrix, packing->matrices)
         if (matrix == packing->matrix_of[node->id]) site.matrix = matrix_index;
     if (node->op == OP_LINEAR) add_product_parts(arena, parts, node->product);

@@ -8,7 +8,7 @@ void pass_products(Graph *graph) {
     FOR_EACH (node, graph->nodes) {
         if (node->op != OP_LINEAR) continue;
         node->product = NEW(graph->arena, Product, .input = node_input(node, 0));
-        PUSH(graph->arena, node->product->segments, {PAIRING_NONE, {node}, .width = node->width});
+        PUSH(graph->arena, node->product->segments, {PAIRING_NONE, {node}, .width = node->width / node_choices(node)});
     }
 }
 
@@ -28,6 +28,11 @@ static Uses uses_of(NodeList linears, const Node *node) {
     return uses;
 }
 
+// Whether two linear nodes of one input take the same parts of it through the same members.
+static bool group_alike(const Node *a, const Node *b) {
+    return node_chooser(a) == node_chooser(b) && a->with.head_dim == b->with.head_dim;
+}
+
 static void merge_products(Graph *graph) {
     NodeList linears = {0}, *leaders = NEW_ARRAY(graph->arena, NodeList, graph->nodes.count); // by the input's id
     FOR_EACH (node, graph->nodes)
@@ -38,8 +43,8 @@ static void merge_products(Graph *graph) {
         NodeList *same_input = &leaders[node->product->input->id];
         Product *alone = node->product;
         FOR_EACH (leader, *same_input)
-            if (weight_can_merge(leader->with.weight, node->with.weight) && uses[leader->id].count == own.count &&
-                uses[leader->id].first_input == own.first_input)
+            if (group_alike(leader, node) && weight_can_merge(leader->with.weight, node->with.weight) &&
+                uses[leader->id].count == own.count && uses[leader->id].first_input == own.first_input)
                 node->product = leader->product;
         if (node->product == alone) PUSH(graph->arena, *same_input, node);
         else PUSH(graph->arena, node->product->segments, alone->segments.items[0]);
@@ -66,7 +71,7 @@ static void zip(Node *a, Node *b) {
 
 static void pair_for_rope(const Node *linear, const Node *rope) {
     Segment *segment = segment_of(linear);
-    if (segment->pairing != PAIRING_NONE) return;
+    if (segment->pairing != PAIRING_NONE || node_members(linear)) return;
     segment->pairing = PAIRING_ROTARY;
     segment->head_dim = rope->with.head_dim;
     segment->turned = node_input(rope, 1)->width;

@@ -25,7 +25,7 @@ static bool works_by_column(const Node *node) {
 
 static bool can_split(const Pass *pass, const Node *node) {
     return node->id < pass->count && !pass->nodes[node->id].used_whole &&
-           (works_by_column(node) || node->op == OP_LINEAR);
+           (works_by_column(node) || (node->op == OP_LINEAR && !node_members(node)));
 }
 
 static Node *part_of(Graph *graph, Pass *pass, Node *node, int offset, int width) {

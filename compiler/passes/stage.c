@@ -12,7 +12,8 @@ static bool is_constant(const Node *node) {
 // What updates or reads state needs every row, and so does all that leads to it.
 static void mark_needed_for_state(Graph *graph) {
     FOR_EACH (node, graph->nodes) {
-        bool stateful = node_info(node)->state || node->op == OP_ATTEND;
+        bool stateful = node_info(node)->state;
+        FOR_EACH (input, node->inputs) stateful |= input->type == TYPE_CACHED;
         node->stage = stateful || !node->inputs.count ? STAGE_BODY : STAGE_HEAD;
     }
     for (int i = graph->nodes.count; i-- > 0;)
@@ -38,7 +39,12 @@ static Node *select_inputs(Graph *graph, Node *node, void *context) {
             selections[input->id] = graph_derive(graph, input, OP_SELECT, input->width, (Attributes){0}, INPUTS(input));
             selections[input->id]->stage = STAGE_HEAD;
         }
-        node->inputs.items[input_index] = selections[input->id];
+        Node *selected = selections[input->id];
+        if (input->op == OP_CAST && node_info(node)->role == ROLE_ANCHOR) { // which reads a dense buffer
+            selected = graph_derive(graph, input, OP_CAST, input->width, (Attributes){0}, INPUTS(selected));
+            selected->stage = STAGE_HEAD;
+        }
+        node->inputs.items[input_index] = selected;
     }
     return node;
 }

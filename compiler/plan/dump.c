@@ -19,7 +19,8 @@ static void dump_nodes(const Program *program, const Kernel *kernel, const char 
 }
 
 const char *kernel_kind_name(KernelKind kind) {
-    static const char *const names[] = {"rows", "product", "convolve", "attend", "scan", "prepare", "shrink"};
+    static const char *const names[] = {"rows", "product", "convolve", "attend",  "scan",  "whole_rows",
+                                        "pool", "latent",  "index",    "prepare", "shrink"};
     return names[kind];
 }
 
@@ -38,5 +39,6 @@ void program_dump(const Program *program, Text *text) {
         if (kernel->apart) text_add(text, "    # not fused with the kernel that makes its input: %s\n", kernel->apart);
         if (kernel->prologue) dump_nodes(program, kernel->prologue, "prologue ", text);
         dump_nodes(program, kernel, "", text);
+        if (kernel->sequel) dump_nodes(program, kernel->sequel, "sequel ", text);
     }
 }

@@ -3,7 +3,7 @@
 // Assumes that all passes have run. Each anchor starts a kernel. Any other node joins the latest of the kernels that
 // make its inputs if that kernel has them at hand, column for column; otherwise it starts a kernel that runs over rows.
 // A kernel over rows whose only result feeds one product then becomes that product's prologue, or that of the
-// kernel that prepares the product's input.
+// kernel that prepares the product's input. One that adds up a grouped product's parts becomes that product's sequel.
 #include <stdlib.h>
 
 #include "compiler/plan/program.h"
@@ -43,6 +43,11 @@ static const char *why_anchor_stays_apart(const Node *anchor) {
     case OP_ATTEND: return "attention needs whole heads, and the keys and values of all the step's tokens";
     case OP_LARGEST: return "the greatest magnitude needs all columns of a group at once";
     case OP_SCAN: return "a scan needs whole heads, and all of b and c, which heads share";
+    case OP_ROUTE: return "routing needs the scores of all experts at once";
+    case OP_BALANCE: return "balancing needs the whole matrix at once";
+    case OP_POOL: return "it needs the tokens in order";
+    case OP_LATENT:
+    case OP_INDEX: return "it needs whole heads, and the entries of all the step's tokens";
     default: abort(); // an embedding has no inputs
     }
 }
@@ -51,6 +56,7 @@ static const char *why_anchor_stays_apart(const Node *anchor) {
 static const char *why_apart(const Program *program, const Kernel *host, const Node *node, int *segment) {
     if (!program->traits.fuses) return "fusion is off";
     if (node_info(node)->role == ROLE_ANCHOR) return why_anchor_stays_apart(node);
+    if (node_info(node)->role == ROLE_GATHER) return "it reads other rows or columns";
     *segment = -1;
     FOR_EACH (input, node->inputs) {
         if (maker_of(program, input) != host) continue;
@@ -59,7 +65,8 @@ static const char *why_apart(const Program *program, const Kernel *host, const N
             return "its inputs come from parts of the product that are not paired";
         *segment = placement_of(program, input)->segment;
     }
-    if (node->op == OP_CONVOLVE && !(host->kind == KERNEL_PRODUCT && program->traits.ordered_epilogues))
+    if (node->op == OP_CONVOLVE &&
+        !(host->kind == KERNEL_PRODUCT && program->traits.ordered_epilogues && !node_members(host->anchor)))
         return "it needs the tokens in order";
     return node->op == OP_ROPE ? why_rope_stays_apart(program, host, node) : NULL;
 }
@@ -80,6 +87,11 @@ static KernelKind kind_for(const Node *anchor) {
     case OP_CONVOLVE: return KERNEL_CONVOLVE;
     case OP_ATTEND: return KERNEL_ATTEND;
     case OP_SCAN: return KERNEL_SCAN;
+    case OP_ROUTE:
+    case OP_BALANCE: return KERNEL_WHOLE_ROWS;
+    case OP_POOL: return KERNEL_POOL;
+    case OP_LATENT: return KERNEL_LATENT;
+    case OP_INDEX: return KERNEL_INDEX;
     default: return KERNEL_ROWS;
     }
 }
@@ -120,13 +132,25 @@ static void start_kernel(Program *program, Node *anchor, Kernel *before, const c
     }
 }
 
+// A mix that follows another of its width, and does not depend on it, runs in the same kernel. Their sum then can too.
+static Kernel *sibling_of(const Program *program, const Node *node, const Kernel *host) {
+    if (!program->traits.fuses || node->op != OP_MIX || !host) return NULL;
+    Kernel *last = program->kernels.items[program->kernels.count - 1];
+    const Node *anchor = last->anchor;
+    bool alike = anchor->op == OP_MIX && anchor->width == node->width && anchor->stage == node->stage &&
+                 anchor->layer == node->layer && last->segments.items[0].pairing == PAIRING_NONE;
+    return alike && last != host ? last : NULL;
+}
+
 static void place(Program *program, Node *node) {
     Role role = node_info(node)->role;
     if (role == ROLE_LEAF || role == ROLE_VIEW || placement_of(program, node)->kernel) return;
     Kernel *host = latest_maker(program, node);
     int segment = 0;
     const char *apart = host ? why_apart(program, host, node, &segment) : NULL;
-    if (host && !apart) join(program, host, segment, node);
+    Kernel *sibling = sibling_of(program, node, host);
+    if (sibling) join(program, sibling, 0, node);
+    else if (host && !apart) join(program, host, segment, node);
     else start_kernel(program, node, host, apart);
 }
 
@@ -152,11 +176,40 @@ static const char *why_no_prologue(const Program *program, const Kernel *product
     const Node *input = product->anchor->product->input;
     if (!program->traits.stages_input && !product->preparation)
         return "its input is copied asynchronously, which leaves no place for a prologue";
+    if (node_members(product->anchor)) return "each of a token's members reads that input";
+    if (node_info(rows->anchor)->role == ROLE_GATHER) return "a prologue cannot read other columns";
     if (only_readers[input->id] != product) return "other kernels read its input too";
     if (rows->segments.items[0].pairing != PAIRING_NONE) return "a prologue cannot pair columns for rope";
     FOR_EACH (node, rows->nodes)
         if (node != input && placement_of(program, node)->stored) return "that kernel has other results to store";
     return rows->anchor->with.groups > MAX_PROLOGUE_GROUPS ? "the norm has too many groups for a prologue" : NULL;
+}
+
+// Whether `rows`, which comes right after `product`, starts by adding up its parts. The product must compute all
+// that this reads in the same column of a part.
+static bool can_be_sequel(const Program *program, const Kernel *product, const Kernel *rows) {
+    Node *mix = rows->anchor;
+    if (product->kind != KERNEL_PRODUCT || !node_members(product->anchor) || mix->op != OP_MIX) return false;
+    const Segment *segment = product->segments.items;
+    if (product->segments.count > 1 || segment->pairing != PAIRING_NONE ||
+        rows->segments.items->pairing != PAIRING_NONE || mix->width != segment->width ||
+        mix->with.groups != node_choices(product->anchor) || rows->before != product)
+        return false;
+    FOR_EACH (node, rows->nodes)
+        FOR_EACH (input, node->inputs)
+            if (maker_of(program, input) == product && (node != mix || input_index || node_viewed(input) != input))
+                return false;
+    return true;
+}
+
+static void take_in_sequels(Program *program) {
+    for (int i = 1; i < program->kernels.count; i++) {
+        Kernel *product = program->kernels.items[i - 1], *rows = program->kernels.items[i];
+        if (!can_be_sequel(program, product, rows)) continue;
+        product->sequel = rows, rows->index = -1;
+        FOR_EACH (later, program->kernels)
+            if (later->before == rows) later->before = product;
+    }
 }
 
 static void take_in_prologues(Program *program, Kernel *const *only_readers) {
@@ -170,6 +223,10 @@ static void take_in_prologues(Program *program, Kernel *const *only_readers) {
         kernel->prologue->index = -1;
         placement_of(program, kernel->anchor->product->input)->stored = false;
     }
+}
+
+// Drops the kernels that others have taken in.
+static void close_ranks(Program *program) {
     int kept = 0;
     FOR_EACH (kernel, program->kernels) {
         if (kernel->index < 0) continue;
@@ -188,6 +245,9 @@ Program *program_fuse(const Graph *graph, Traits traits) {
     FOR_EACH (node, graph->nodes) place(program, node);
     Kernel **only_readers = NEW_ARRAY(arena, Kernel *, graph->nodes.count);
     mark_stored(program, only_readers);
-    if (traits.fuses) take_in_prologues(program, only_readers);
+    if (!traits.fuses) return program;
+    take_in_sequels(program);
+    take_in_prologues(program, only_readers);
+    close_ranks(program);
     return program;
 }

@@ -41,7 +41,7 @@ static void plan_state(Program *program) {
             continue;
         }
         int pool = pool_for(program, node, need.window);
-        uint64_t bytes = need.elements * PAGE_TOKENS * program->traits.cached_bytes;
+        uint64_t bytes = need.elements * page_entries(need.every) * program->traits.cached_bytes;
         *state = (Address){REGION_PAGES + pool, append(&program->pools.items[pool].page_bytes, bytes)};
     }
 }
@@ -55,6 +55,7 @@ static void note_reads(const Kernel *kernel, int index, int *last_readers) {
     FOR_EACH (node, kernel->nodes)
         FOR_EACH (input, node->inputs) last_readers[node_viewed(input)->id] = index;
     if (kernel->prologue) note_reads(kernel->prologue, index, last_readers);
+    if (kernel->sequel) note_reads(kernel->sequel, index, last_readers);
 }
 
 static Address allocate(Program *program, RangeList *ranges, uint64_t bytes, int last_kernel) {
@@ -102,9 +103,11 @@ void program_plan_memory(Program *program) {
     int *last_readers = NEW_ARRAY(graph->arena, int, graph->nodes.count);
     FOR_EACH (kernel, program->kernels) note_reads(kernel, kernel->index, last_readers);
     FOR_EACH (kernel, program->kernels) {
-        FOR_EACH (node, kernel->nodes) {
-            if (!placement_of(program, node)->stored || placed[node->id] || node->type == TYPE_CACHED) continue;
-            place_buffer(program, &ranges, node, program->traits.max_rows, last_readers[node->id]);
+        for (const Kernel *part = kernel; part; part = part->sequel) {
+            FOR_EACH (node, part->nodes) {
+                if (!placement_of(program, node)->stored || placed[node->id] || node->type == TYPE_CACHED) continue;
+                place_buffer(program, &ranges, node, program->traits.max_rows, last_readers[node->id]);
+            }
         }
         if (kernel->workspace_bytes)
             kernel->workspace =

@@ -21,6 +21,10 @@ typedef enum KernelKind {
     KERNEL_CONVOLVE,
     KERNEL_ATTEND,
     KERNEL_SCAN,
+    KERNEL_WHOLE_ROWS, // routing and balancing
+    KERNEL_POOL,
+    KERNEL_LATENT,
+    KERNEL_INDEX,
     KERNEL_PREPARE, // reorders or rounds the input of a product that cannot stage its own
     KERNEL_SHRINK,  // multiplies a product's input by each row's adapter's A
 } KernelKind;
@@ -29,9 +33,10 @@ typedef struct Kernel {
     KernelKind kind;
     int index;               // in the order of launch
     Node *anchor;            // its first node
-    NodeList nodes;          // all that it computes, but for its prologue
+    NodeList nodes;          // all that it computes, but for its prologue and sequel
     SegmentList segments;    // one, unless it is a product
     struct Kernel *prologue; // a KERNEL_ROWS that a product has taken in
+    struct Kernel *sequel;   // one that a grouped product runs when it has all of a token's parts
     struct Kernel *before;   // the latest of the kernels that make its anchor's inputs, or NULL
     const char *apart;       // why its anchor did not join that one
 
@@ -80,9 +85,19 @@ static inline int pool_of(const Program *program, const Node *node) {
     return placement_of(program, node)->state.region - REGION_PAGES;
 }
 
+// How many a sequence can have of a node of entries; at least 1.
+static inline int program_most_entries(const Program *program, const Node *entries) {
+    return max_of(program->traits.context / entries->with.every, 1);
+}
+
 // Whether it computes a product's input, with its prologue if it has one.
 static inline bool kernel_stages(const Program *program, const Kernel *kernel) {
     return kernel->fed || (kernel->kind == KERNEL_PRODUCT && program->traits.stages_input);
+}
+
+// How many tokens' choices, or else rows, a kernel of a product has at most.
+static inline int kernel_max_rows(const Program *program, const Kernel *kernel) {
+    return program->traits.max_rows * node_choices(kernel->anchor);
 }
 
 // Whether it first measures groups of its input.

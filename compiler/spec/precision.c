@@ -13,8 +13,13 @@ static const struct {
     const char *name;
     Quantization quantization;
 } named_formats[] = {
-    {"none", {F32, 0, 0}},        {"int4-channel", {INT4, 1, 0}}, {"int8-channel", {INT8, 1, 0}},
-    {"fp8-tensor", {E4M3, 0, 0}}, {"fp8-channel", {E4M3, 1, 0}},  {"fp8-block", {E4M3, FP8_BLOCK, FP8_BLOCK}},
+    {"none", {F32, 0, 0}},
+    {"int4-channel", {INT4, 1, 0}},
+    {"int8-channel", {INT8, 1, 0}},
+    {"fp8-tensor", {E4M3, 0, 0}},
+    {"fp8-channel", {E4M3, 1, 0}},
+    {"fp8-block", {E4M3, FP8_BLOCK, FP8_BLOCK}},
+    {"mxfp4", {E2M1, 1, MXFP4_GROUP}},
 };
 
 const char *const activations_names[] = {"auto", "float", "fp8"};
@@ -47,7 +52,7 @@ static const char *parse_format(Arena *arena, const char *text, Quantization *qu
     return arena_format(
         arena,
         "unknown format '%s'; ingot quantizes to int4-gN and int8-gN (such as int4-g128), int4-channel, "
-        "int8-channel, fp8-tensor, fp8-channel and fp8-block; none keeps the checkpoint's floats",
+        "int8-channel, fp8-tensor, fp8-channel, fp8-block and mxfp4; none keeps the checkpoint's floats",
         text);
 }
 

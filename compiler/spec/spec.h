@@ -58,6 +58,10 @@ const char *spec_locate(Arena *arena, const char *spec_path, const char *path);
 // A path, and then each other way that `spellings` gives to write it.
 StringList spec_spellings_of(Arena *arena, const Spec *spec, const char *path);
 
+// Shows `visit` the same names in turn, until it returns true. They last only for the call.
+typedef bool SpellingVisitor(const char *name, void *context);
+void spec_visit_spellings(const Spec *spec, const char *name, SpellingVisitor *visit, void *context);
+
 // Whether `ignore` covers a tensor's name.
 bool spec_ignores(const Spec *spec, const char *tensor);
 

@@ -138,12 +138,20 @@ static StoredTensor *find_exactly(const Checkpoint *checkpoint, const char *name
     return bsearch(&key, checkpoint->tensors.items, checkpoint->tensors.count, sizeof key, compare_names);
 }
 
+typedef struct Lookup {
+    const Checkpoint *checkpoint;
+    StoredTensor *found;
+} Lookup;
+
+static bool look_up(const char *name, void *context) {
+    Lookup *lookup = context;
+    return (lookup->found = find_exactly(lookup->checkpoint, name)) != NULL;
+}
+
 static StoredTensor *find_spelled(const Checkpoint *checkpoint, const char *name) {
-    StoredTensor *stored = find_exactly(checkpoint, name);
-    FOR_EACH (other, checkpoint->spec->spellings)
-        if (!stored)
-            stored = find_exactly(checkpoint, text_replace(checkpoint->arena, name, other.part, other.spelling));
-    return stored;
+    Lookup lookup = {checkpoint, NULL};
+    spec_visit_spellings(checkpoint->spec, name, look_up, &lookup);
+    return lookup.found;
 }
 
 bool checkpoint_same_values(const Tensor *a, const Tensor *b) {
@@ -219,6 +227,23 @@ const Tensor *checkpoint_take(Checkpoint *checkpoint, const char *name) {
     return stored ? stored->tensor : NULL;
 }
 
+const Tensor *checkpoint_slice(Arena *arena, const Tensor *stack, int index) {
+    Tensor *slice = arena_copy(arena, stack, sizeof *stack);
+    slice->name = arena_format(arena, "%s[%d]", stack->name, index);
+    slice->size = stack->size / stack->shape.sizes[0];
+    slice->bytes += index * slice->size;
+    memmove(slice->shape.sizes, slice->shape.sizes + 1, --slice->shape.rank * sizeof *slice->shape.sizes);
+    return slice;
+}
+
+void checkpoint_skip_module(Checkpoint *checkpoint, const char *module) {
+    Arena *arena = checkpoint->arena;
+    StringList starts = spec_spellings_of(arena, checkpoint->spec, arena_format(arena, "%s.", module));
+    FOR_EACH (start, starts)
+        FOR_EACH (stored, checkpoint->tensors)
+            checkpoint->tensors.items[stored_index].used |= text_starts_with(stored.tensor->name, start);
+}
+
 void checkpoint_take_if_zero(Checkpoint *checkpoint, const char *name) {
     const Tensor *tensor = checkpoint_peek(checkpoint, name);
     for (size_t i = 0; tensor && i < tensor->size / (tensor->is_float ? dtype_bytes(tensor->dtype) : 1); i++)
@@ -226,7 +251,7 @@ void checkpoint_take_if_zero(Checkpoint *checkpoint, const char *name) {
     checkpoint_take(checkpoint, name);
 }
 
-const Tensor *checkpoint_take_floats(Checkpoint *checkpoint, Location location, const char *name, Shape shape) {
+static const Tensor *take_shaped(Checkpoint *checkpoint, Location location, const char *name, Shape shape) {
     Arena *arena = checkpoint->arena;
     const Tensor *tensor = checkpoint_take(checkpoint, name);
     if (!tensor) return NULL;
@@ -235,7 +260,12 @@ const Tensor *checkpoint_take_floats(Checkpoint *checkpoint, Location location, 
         announce(checkpoint, (Mismatch){tensor->name, wanted, held, location});
         fatal_at(location, "tensor '%s' should be %s; the checkpoint has %s", tensor->name, wanted, held);
     }
-    if (!tensor->is_float)
+    return tensor;
+}
+
+const Tensor *checkpoint_take_floats(Checkpoint *checkpoint, Location location, const char *name, Shape shape) {
+    const Tensor *tensor = take_shaped(checkpoint, location, name, shape);
+    if (tensor && !tensor->is_float)
         fatal_at(location, "tensor '%s' is %s; ingot reads F32, F16 and BF16", tensor->name, tensor->type);
     return tensor;
 }
@@ -267,6 +297,29 @@ float *checkpoint_floats(Checkpoint *checkpoint, Location location, const char *
             tensor ? dtype_read(tensor->dtype, tensor->bytes, i) : typical + spread * (2 * random_fraction(key, i) - 1);
         if (!isfinite(values[i]))
             fatal("tensor '%s' holds %g at [%" PRId64 "]; the checkpoint is damaged", name, values[i], i);
+    }
+    return values;
+}
+
+float *checkpoint_indices(Checkpoint *checkpoint, Location location, const char *name, Shape shape, int limit,
+                          const char *things) {
+    const Tensor *tensor = take_shaped(checkpoint, location, name, shape);
+    if (!tensor && !checkpoint->synthetic) checkpoint_report_missing(checkpoint, location, name, shape);
+    bool wide = tensor && text_equal(tensor->type, "I64");
+    if (tensor && !wide && !text_equal(tensor->type, "I32"))
+        fatal_at(location, "tensor '%s' is %s, but should be I64 or I32", tensor->name, tensor->type);
+    int64_t columns = shape.sizes[1], count = shape.sizes[0] * columns;
+    float *values = NEW_ARRAY(checkpoint->arena, float, count);
+    for (int64_t i = 0; i < count; i++) {
+        int64_t index = i % limit;
+        int32_t narrow;
+        if (wide) memcpy(&index, tensor->bytes + i * sizeof index, sizeof index);
+        else if (tensor) memcpy(&narrow, tensor->bytes + i * sizeof narrow, sizeof narrow), index = narrow;
+        if (tensor && (index < 0 || index >= limit))
+            fatal("tensor '%s' holds %" PRId64 " at [%" PRId64 ", %" PRId64
+                  "], but the %s go from 0 to %d; the checkpoint is damaged",
+                  tensor->name, index, i / columns, i % columns, things, limit - 1);
+        values[i] = (float)index;
     }
     return values;
 }

@@ -53,6 +53,12 @@ const Tensor *checkpoint_peek(const Checkpoint *checkpoint, const char *name);
 const Tensor *checkpoint_take(Checkpoint *checkpoint, const char *name);
 const Tensor *checkpoint_take_floats(Checkpoint *checkpoint, Location location, const char *name, Shape shape);
 
+// Number `index` of the tensors that lie one after another along the first of `stack`'s dimensions.
+const Tensor *checkpoint_slice(Arena *arena, const Tensor *stack, int index);
+
+// Marks all tensors under a module as used.
+void checkpoint_skip_module(Checkpoint *checkpoint, const char *module);
+
 // For a tensor that the model has no use for, and that means nothing as long as it is all zeros.
 void checkpoint_take_if_zero(Checkpoint *checkpoint, const char *name);
 
@@ -76,6 +82,10 @@ const char *checkpoint_first_name(const Checkpoint *checkpoint, const char *name
 // A small tensor, widened to float32. Synthetic values lie within `spread` of `typical`.
 float *checkpoint_floats(Checkpoint *checkpoint, Location location, const char *name, Shape shape, float typical,
                          float spread);
+
+// A tensor of integers that each name one of `limit` things, as floats. Synthetic ones take turns.
+float *checkpoint_indices(Checkpoint *checkpoint, Location location, const char *name, Shape shape, int limit,
+                          const char *things);
 
 // Refuses a key of the spec's `config` that nothing has read, and a tensor that nothing has used or ignores.
 void checkpoint_check_all_used(const Checkpoint *checkpoint);

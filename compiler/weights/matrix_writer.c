@@ -13,6 +13,13 @@
 
 enum { BATCH_BYTES = 8 << 20 }; // of panels that are filled before any is written
 
+// One member of a grouped weight, as a weight of its own.
+typedef struct MemberRoom {
+    Weight weight;
+    Change merged;
+    Tensor rows; // of a head that is applied backwards; the bytes are owned
+} MemberRoom;
+
 typedef struct Writer {
     Arena *arena;
     Team *team;
@@ -29,6 +36,8 @@ typedef struct Writer {
     const Weight *surveyed[2]; // by side of the band
     Survey surveys[2];
     void *room; // the first thread's
+
+    MemberRoom members[2]; // by side of the band
 } Writer;
 
 // Surveys
@@ -116,6 +125,7 @@ static void refuse_damage(const Writer *writer, Damage damage) {
 }
 
 static void release(const Weight *weight) {
+    if (weight->members.backwards) weight = weight->members.backwards;
     if (weight->published) published_release(weight);
     else checkpoint_release(weight->tensor);
 }
@@ -139,6 +149,62 @@ static void write_band(Writer *writer, const Band *band, ByteSink *sink, void *c
     }
 }
 
+// Members
+
+// Copies a head's rows as floats, from where they are then read transposed.
+static void copy_head(Writer *writer, MemberRoom *room, int head) {
+    const Weight *weight = &room->weight, *whole = weight->members.backwards;
+    size_t row_bytes = (size_t)whole->columns * dtype_bytes(weight->dtype);
+    uint8_t *bytes = realloc((void *)room->rows.bytes, weight->columns * row_bytes);
+    if (!bytes) fatal("out of memory");
+    room->rows = (Tensor){whole->tensor->name, .bytes = bytes};
+    for (int i = 0; i < weight->columns; i++) {
+        int row = head * weight->members.row_stride + weight->members.backwards_row + i;
+        const float *values = panel_read_row(whole, (Survey){0}, row, writer->room);
+        for (int column = 0; column < whole->columns; column++)
+            if (!isfinite(values[column])) refuse_damage(writer, (Damage){whole, row, column, values[column]});
+        dtype_write_many(weight->dtype, values, whole->columns, bytes + i * row_bytes);
+    }
+    room->weight.tensor = &room->rows;
+}
+
+static Band band_of_member(Writer *writer, Band band, int member) {
+    const Weight *first_side = band.weights[0];
+    for (int side = 0; side < 2; side++) {
+        const Weight *weight = band.weights[side];
+        const Members *members = &weight->members;
+        if (!members->own && !members->backwards) {
+            band.first_rows[side] += member * members->row_stride;
+            continue;
+        }
+        writer->surveyed[0] = writer->surveyed[1] = NULL;
+        if (side && weight == first_side) {
+            band.weights[1] = band.weights[0];
+            continue;
+        }
+        MemberRoom *room = &writer->members[side];
+        room->weight = *weight_member(weight, member);
+        room->weight.layout = weight->layout;
+        if (members->backwards) copy_head(writer, room, member);
+        if (weight->merged) {
+            room->merged = change_of_rows(change_of_expert(*weight->merged, members->first + member),
+                                          weight->reach.first_row, weight->rows);
+            room->weight.merged = &room->merged;
+        }
+        band.weights[side] = &room->weight;
+    }
+    return band;
+}
+
+static void write_matrix(Writer *writer, const Matrix *matrix, ByteSink *sink, void *context) {
+    for (int member = 0; member < matrix->members; member++) {
+        FOR_EACH (band, matrix->bands) {
+            Band own = band_of_member(writer, band, member);
+            write_band(writer, &own, sink, context);
+        }
+    }
+}
+
 static bool is_quantized_here(const Matrix *matrix) {
     FOR_EACH (band, matrix->bands)
         if (format_is_quantized(matrix->plan.layout.format) && !band.weights[0]->published) return true;
@@ -150,6 +216,9 @@ void matrices_write(const Packing *packing, Arena *arena, ByteSink *sink, void *
     Progress progress;
     Writer writer = {arena, .threads = threads, .capacity_bytes = BATCH_BYTES};
     FOR_EACH (matrix, packing->matrices) {
+        FOR_EACH (band, matrix->bands)
+            for (int side = 0; side < 2; side++) // a backwards weight's rows are the columns that it is read from
+                if (band.weights[side]->members.backwards) columns = max_of(columns, band.weights[side]->rows);
         columns = max_of(columns, matrix->plan.layout.columns);
         rows = max_of(rows, matrix->plan.rows);
         writer.capacity_bytes = max_of(writer.capacity_bytes, min_of(threads, matrix->plan.rows / PANEL_ROWS) *
@@ -166,11 +235,12 @@ void matrices_write(const Packing *packing, Arena *arena, ByteSink *sink, void *
     if (writer.progress) progress_start(&progress, "quantizing", "the weights", 0, packing->matrix_bytes);
     FOR_EACH (matrix, packing->matrices) {
         static const char zeros[MATRIX_ALIGNMENT];
-        FOR_EACH (band, matrix->bands) write_band(&writer, &band, sink, context);
+        write_matrix(&writer, matrix, sink, context);
         sink(context, zeros, -writer.written_bytes % MATRIX_ALIGNMENT);
         writer.written_bytes = round_up(writer.written_bytes, MATRIX_ALIGNMENT);
         if (writer.progress) progress_update(&progress, writer.written_bytes);
     }
     if (writer.progress) progress_finish(&progress);
     team_stop(writer.team);
+    for (int side = 0; side < 2; side++) free((void *)writer.members[side].rows.bytes);
 }

@@ -23,12 +23,12 @@ static bool same_matrix(const Matrix *a, const Matrix *b) {
 }
 
 static const Matrix *add_matrix(Arena *arena, Packing *packing, SegmentList segments) {
-    Matrix *matrix = NEW(arena, Matrix, .bands = {0});
+    Matrix *matrix = NEW(arena, Matrix, .members = max_of(node_members(segments.items->parts[0]), 1));
     MatrixPlan *plan = &matrix->plan;
     FOR_EACH (segment, segments) {
         const Attributes *first = &segment.parts[0]->with, *second = segment.parts[1] ? &segment.parts[1]->with : first;
         PUSH(arena, matrix->bands, {segment, {first->weight, second->weight}, {first->offset, second->offset}});
-        plan->rows += 2 * segment_pairs(&segment);
+        plan->rows += 2 * segment_pairs(&segment) * matrix->members;
         plan->layout = first->weight->layout;
     }
     FOR_EACH (earlier, packing->matrices)
@@ -65,6 +65,25 @@ static const int32_t *inverse_order(Arena *arena, const Weight *weight) {
     return places;
 }
 
+// ProductWeights' `order` and `input_scale`, for each member in turn.
+
+static uint64_t add_orders(Arena *arena, Packing *packing, const Weight *weight) {
+    int columns = weight->layout.columns, count = max_of(weight->members.count, 1) * columns;
+    int32_t *orders = NEW_ARRAY(arena, int32_t, count);
+    for (int i = 0; i < count; i++) {
+        const int32_t *own = weight_member(weight, i / columns)->column_order;
+        orders[i] = own ? own[i % columns] : i % columns < weight->columns ? i % columns : -1;
+    }
+    return share_constant(arena, packing, orders, count * sizeof *orders);
+}
+
+static uint64_t add_input_scales(Arena *arena, Packing *packing, const Weight *weight) {
+    int count = max_of(weight->members.count, 1);
+    float *scales = NEW_ARRAY(arena, float, count);
+    for (int i = 0; i < count; i++) scales[i] = weight_member(weight, i)->input_scale;
+    return share_constant(arena, packing, scales, count * sizeof *scales);
+}
+
 static void add_weight(Arena *arena, Packing *packing, Node *node, bool f32_narrows_to_f16) {
     const Weight *weight = node->with.weight;
     bool linear = node->op == OP_LINEAR;
@@ -73,12 +92,14 @@ static void add_weight(Arena *arena, Packing *packing, Node *node, bool f32_narr
     packing->matrix_of[node->id] =
         add_matrix(arena, packing, linear ? node->product->segments : (SegmentList){&tokens, 1, 1});
     if (weight->column_order)
-        packing->order_offsets[node->id] =
-            share_constant(arena, packing, linear ? weight->column_order : inverse_order(arena, weight),
-                           weight->layout.columns * sizeof(int32_t));
+        packing->order_offsets[node->id] = linear ? add_orders(arena, packing, weight)
+                                                  : share_constant(arena, packing, inverse_order(arena, weight),
+                                                                   weight->layout.columns * sizeof(int32_t));
     if (weight->rounding == ROUND_STATIC)
-        packing->constant_offsets[node->id] =
-            share_constant(arena, packing, &weight->input_scale, sizeof weight->input_scale);
+        packing->constant_offsets[node->id] = add_input_scales(arena, packing, weight);
+    if (node->with.values)
+        packing->bias_offsets[node->id] = add_constant(
+            arena, packing, node->with.values, sizeof(float) * node->width / node_choices(node) * node_members(node));
     if (weight->dtype == DTYPE_BF16 || (weight->dtype == DTYPE_F32 && !f32_narrows_to_f16))
         packing->half_dtype = DTYPE_BF16;
 }
@@ -92,7 +113,8 @@ static void add_site(Arena *arena, Packing *packing, Node *node) {
         packing->site_offsets[node->id] = packing->site_offsets[earlier->id];
         return;
     }
-    packing->site_offsets[node->id] = add_constant(arena, packing, NEW(arena, int, packing->sites.count), sizeof(int));
+    packing->site_offsets[node->id] = add_constant(arena, packing, NEW(arena, int, packing->update_count), sizeof(int));
+    packing->update_count += max_of(node_members(node), 1);
     PUSH(arena, packing->sites, node);
 }
 
@@ -102,6 +124,7 @@ Packing *packing_plan(const Graph *graph, bool f32_narrows_to_f16) {
         NEW(arena, Packing, .half_dtype = DTYPE_F16, .matrix_of = NEW_ARRAY(arena, const Matrix *, graph->nodes.count),
             .constant_offsets = NEW_ARRAY(arena, uint64_t, graph->nodes.count),
             .order_offsets = NEW_ARRAY(arena, uint64_t, graph->nodes.count),
+            .bias_offsets = NEW_ARRAY(arena, uint64_t, graph->nodes.count),
             .site_offsets = NEW_ARRAY(arena, uint64_t, graph->nodes.count));
     FOR_EACH (node, graph->nodes) {
         if (node->with.weight) add_weight(arena, packing, node, f32_narrows_to_f16);

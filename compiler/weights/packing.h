@@ -15,6 +15,7 @@ typedef struct Band {
 typedef struct Matrix {
     MatrixPlan plan;
     LIST(Band) bands;
+    int members; // how often the bands come, each time for another member; 1 if it is not grouped
 } Matrix;
 
 typedef struct Constant {
@@ -33,10 +34,12 @@ typedef struct Packing {
     // By node id. The first is a constant's, or the scale of a linear node's input. The second is ProductWeights'
     // `order` or, for an embedding, its inverse.
     uint64_t *constant_offsets, *order_offsets;
+    uint64_t *bias_offsets; // of a grouped linear node
     uint64_t constant_bytes;
 
     NodeList sites;         // what adapters may change: vectors, embeddings, and the first node of a product
-    uint64_t *site_offsets; // by node id: where among the constants its site's index lies
+    uint64_t *site_offsets; // by node id: where among the constants the index of its first Update lies
+    int update_count;       // one for each site, or for each of its members
 } Packing;
 
 Packing *packing_plan(const Graph *graph, bool f32_narrows_to_f16);

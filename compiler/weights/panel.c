@@ -65,7 +65,8 @@ int panel_filled_rows(const Weight *weight) {
 const float *panel_read_row(const Weight *weight, Survey survey, int row, void *room) {
     Room parts = divide_room(room, weight->columns);
     const Change *change = weight->merged;
-    if (!change || !change_replace_row(change, row, parts.floats))
+    if (weight->published) published_widen_row(weight, row, parts.row, parts.floats);
+    else if (!change || !change_replace_row(change, row, parts.floats))
         dtype_read_many(weight->dtype, read_floats(weight, row, parts), weight->columns, parts.floats);
     if (!change) return parts.floats;
     change_add_low_rank(change, row, parts.floats);
@@ -100,7 +101,7 @@ static void pack_codes(const Weight *weight, CodeRow row, int panel_row, uint8_t
                 words[i / 4] |= (uint32_t)row.codes[weight->column_order[first + i]] << i % 4 * 8;
         uint8_t *chunk = panel + chunk_offset(layout, first);
         for (int i = 0; i < CHUNK_COLUMNS; i += 32 / format_bits(layout.format)) {
-            uint32_t word = layout.format == INT4 ? words[i / 4] | words[i / 4 + 1] << 4 : words[i / 4];
+            uint32_t word = format_bits(layout.format) == 4 ? words[i / 4] | words[i / 4 + 1] << 4 : words[i / 4];
             memcpy(chunk + image_code_bit(layout.format, panel_row, i) / 8, &word, sizeof word);
         }
     }

@@ -22,7 +22,7 @@ typedef struct Survey {
 // The rows that have values; the model may have more.
 int panel_filled_rows(const Weight *weight);
 
-// A stored row of floats, widened into `room` and with any adapter merged.
+// A stored row, widened into `room` and with any adapter merged.
 const float *panel_read_row(const Weight *weight, Survey survey, int row, void *room);
 
 // Panel `index` of a band, with a survey for each side.

@@ -16,13 +16,15 @@ typedef struct Table {
     const Tensor *tensor;
     int bits;
     Axis rows, columns;
-    bool shuffled;      // AWQ: a word holds its rows in the order 0, 2, 4, 6, 1, 3, 5, 7
-    uint32_t word_bias; // GPTQ's first version: added to each whole word, carries and all
-    int bias;           // added to each field, modulo 256: this makes signed bytes unsigned
+    bool keeps_exponents; // scales that are only exponents stay so
+    bool shuffled;        // AWQ: a word holds its rows in the order 0, 2, 4, 6, 1, 3, 5, 7
+    uint32_t word_bias;   // GPTQ's first version: added to each whole word, carries and all
+    int bias;             // added to each field, modulo 256: this makes signed bytes unsigned
 } Table;
 
 typedef struct Published {
     Table codes, scales, zeros;
+    const int32_t *group_of; // each column's group, or NULL if they are in order
 } Published;
 
 // Fields
@@ -45,15 +47,20 @@ static inline uint8_t small_field(const Table *table, int64_t index) {
     return (word >> bit % 8 & ((1 << table->bits) - 1)) + table->bias;
 }
 
-// The bits of a scale. One that is only an exponent is a bf16.
+// The bits of a scale. One that is only an exponent becomes a bf16, unless it is kept.
 static uint32_t scale_bits(const Table *scales, int64_t index) {
     uint32_t bits = 0;
     memcpy(&bits, scales->tensor->bytes + index * (scales->bits / 8), scales->bits / 8);
-    return scales->bits != 8 ? bits : bits == 0 ? 0x0040 : bits == 255 ? 0x7fc0 : bits << 7;
+    return scales->bits != 8 || scales->keeps_exponents ? bits : bits == 0 ? 0x0040 : bits == 255 ? 0x7fc0 : bits << 7;
 }
 
 static Format scale_format(const Table *scales) {
-    return scales->bits == 8 ? BF16 : (Format)scales->tensor->dtype;
+    return scales->bits != 8 ? (Format)scales->tensor->dtype : scales->keeps_exponents ? E8M0 : BF16;
+}
+
+static float scale_value(Format format, uint32_t bits) {
+    if (format == E8M0) return bits == 255 ? NAN : e8m0_value(bits);
+    return dtype_read((DType)format, &bits, 0);
 }
 
 static int block_of(const Weight *weight, int row) {
@@ -74,6 +81,20 @@ void published_read_row(const Weight *weight, int row, CodeRow to) {
     }
 }
 
+void published_widen_row(const Weight *weight, int row, CodeRow room, float *values) {
+    const Layout layout = weight->layout;
+    const int32_t *group_of = weight->published->group_of;
+    published_read_row(weight, row, room);
+    for (int column = 0; column < weight->columns; column++) {
+        int group = group_of ? group_of[column] : weight->groups > 1 ? column / weight->quantization.group : 0;
+        int code = room.codes[column], zero = layout.zeros ? room.zeros[group] : format_zero(layout.format);
+        values[column] =
+            layout.format == E4M3 && (code & 0x7f) == 0x7f
+                ? NAN
+                : code_value(layout.format, code, zero) * scale_value(layout.scale_format, room.scales[group]);
+    }
+}
+
 void published_release(const Weight *weight) {
     const Table *tables[] = {&weight->published->codes, &weight->published->scales, &weight->published->zeros};
     for (size_t i = 0; i < COUNT_OF(tables); i++)
@@ -89,6 +110,7 @@ typedef struct Opening {
     const QuantConfig *config;
     const char *module;
     Location location;
+    int experts, expert; // as in a WeightRequest
     Weight *weight;
     Scheme scheme;
     int blocks, groups; // of scales, down and across
@@ -106,8 +128,30 @@ static _Noreturn void contradict(const Opening *opening, const char *finding) {
           scheme->zeros ? " with zero points" : "");
 }
 
+const char *published_stack_name(const Checkpoint *checkpoint, const char *parameter, const char *tensor) {
+    const char *dotted = arena_format(checkpoint->arena, "%s.%s", parameter, tensor);
+    if (checkpoint_peek(checkpoint, dotted)) return dotted;
+    if (text_starts_with(tensor, "weight"))
+        return arena_format(checkpoint->arena, "%s%s", parameter, tensor + strlen("weight"));
+    return arena_format(checkpoint->arena, "%s_%s", parameter, tensor);
+}
+
+bool published_has_stack(const Checkpoint *checkpoint, const char *parameter) {
+    static const char *const tensors[] = {"weight", "weight_packed", "qweight", "blocks"};
+    for (size_t i = 0; i < COUNT_OF(tensors); i++)
+        if (checkpoint_peek(checkpoint, published_stack_name(checkpoint, parameter, tensors[i]))) return true;
+    return false;
+}
+
 static const Tensor *take(const Opening *opening, const char *name) {
-    return checkpoint_take(opening->checkpoint, arena_format(opening->arena, "%s.%s", opening->module, name));
+    Checkpoint *checkpoint = opening->checkpoint;
+    if (!opening->experts)
+        return checkpoint_take(checkpoint, arena_format(opening->arena, "%s.%s", opening->module, name));
+    const Tensor *stack = checkpoint_take(checkpoint, published_stack_name(checkpoint, opening->module, name));
+    if (stack && (!stack->shape.rank || stack->shape.sizes[0] != opening->experts))
+        fatal_at(opening->location, "tensor '%s' is %s, but the model has %d experts", stack->name,
+                 shape_text(opening->arena, stack->shape), opening->experts);
+    return stack ? checkpoint_slice(opening->arena, stack, opening->expert) : NULL;
 }
 
 static const Tensor *require(const Opening *opening, const Tensor *tensor, const char *name) {
@@ -155,13 +199,20 @@ static Table scale_table(const Opening *opening, const Tensor *tensor, bool tran
            transposed ? opening->groups : opening->blocks, transposed ? opening->blocks : opening->groups);
     Table scales = plain_table(tensor, exponents ? 8 : 8 * dtype_bytes(tensor->dtype), opening->blocks, opening->groups,
                                transposed);
+    scales.keeps_exponents = opening->scheme.quantization.format == E2M1;
     for (int64_t i = 0; i < (int64_t)opening->blocks * opening->groups; i++) {
-        float scale = dtype_read((DType)scale_format(&scales), &(uint32_t){scale_bits(&scales, i)}, 0);
+        float scale = scale_value(scale_format(&scales), scale_bits(&scales, i));
         if (!isfinite(scale))
             fatal("tensor '%s' holds %g at [%lld], but a scale must be finite; the checkpoint is damaged", tensor->name,
                   scale, (long long)i);
     }
     return scales;
+}
+
+static const Tensor *take_weight_scale(const Opening *opening) {
+    const Tensor *scales = take(opening, "weight_scale");
+    if (!scales) scales = take(opening, "weight_scale_inv"); // despite the name, it multiplies
+    return require(opening, scales ? scales : take(opening, "scale"), "weight_scale");
 }
 
 // Methods
@@ -177,6 +228,19 @@ static void open_gptq_or_awq(Opening *opening, const Tensor *codes) {
     published->codes.shuffled = published->zeros.shuffled = awq;
     if (opening->config->zeros_less_one) published->zeros.word_bias = opening->bits == 4 ? 0x11111111 : 0x01010101;
     if (!awq) opening->group_index = take(opening, "g_idx");
+}
+
+// Two codes to a byte, as [rows][columns / 2] or [rows][groups][16].
+static void open_mxfp4(Opening *opening, const Tensor *codes) {
+    const Weight *weight = opening->weight;
+    Tensor *flat = arena_copy(opening->arena, codes, sizeof *codes);
+    if (flat->shape.rank == 3 && flat->shape.sizes[2] == MXFP4_GROUP / 2)
+        flat->shape = (Shape){2, {codes->shape.sizes[0], codes->shape.sizes[1] * codes->shape.sizes[2]}};
+    int row_bytes = divide_up(weight->columns, 2);
+    expect(opening, flat, text_equal(codes->type, "I8") ? "I8" : "U8", weight->rows, row_bytes);
+    opening->published.codes = plain_table(flat, opening->bits, weight->rows, 2 * row_bytes, false);
+    const Tensor *scales = take(opening, "scales");
+    opening->published.scales = scale_table(opening, scales ? scales : take_weight_scale(opening), false);
 }
 
 // compressed-tensors and FP8. Integers that are not packed into words are signed bytes, whatever their range.
@@ -202,10 +266,7 @@ static void open_with_weight_scale(Opening *opening, const Tensor *codes, bool p
         published->codes.bias = format_zero(quantization->format);
     }
 
-    const Tensor *scales = take(opening, "weight_scale"), *zeros = take(opening, "weight_zero_point");
-    if (!scales) scales = take(opening, "weight_scale_inv"); // despite the name, it multiplies
-    if (!scales) scales = take(opening, "scale");
-    require(opening, scales, "weight_scale");
+    const Tensor *scales = take_weight_scale(opening), *zeros = take(opening, "weight_zero_point");
     if (opening->config->method == METHOD_FP8 && !quantization->block_rows && has_shape(scales, weight->rows, 1))
         quantization->block_rows = 1, opening->blocks = weight->rows; // this method has no key that says so
     published->scales = scale_table(opening, scales, false);
@@ -302,7 +363,9 @@ static void start(Opening *opening, const Tensor *codes, WeightUse use) {
                  text_equal(codes->type, "F8_E4M3")
                      ? "a spec can give one, as in 'config: {quantization_config: {quant_method: fp8}}'"
                      : "floats are F32, F16 or BF16");
-    const char *stored_name = arena_copy(opening->arena, codes->name, strrchr(codes->name, '.') - codes->name);
+    const char *dot = strrchr(codes->name, '.');
+    const char *stored_name =
+        dot && !opening->experts ? arena_copy(opening->arena, codes->name, dot - codes->name) : opening->module;
     const Scheme *scheme = quant_config_scheme(config, stored_name, use); // as its quantizer knew it
     if (!scheme) scheme = quant_config_scheme(config, opening->module, use);
     if (!scheme)
@@ -316,25 +379,28 @@ static void start(Opening *opening, const Tensor *codes, WeightUse use) {
     opening->per_word = 32 / opening->bits;
 }
 
-bool published_open(Checkpoint *checkpoint, const QuantConfig *config, Location location, const char *module,
-                    WeightUse use, Weight *weight) {
-    Opening opening = {checkpoint->arena, checkpoint, config, module, location, .weight = weight};
+bool published_open(Checkpoint *checkpoint, const QuantConfig *config, WeightRequest request, Weight *weight) {
+    Opening opening = {checkpoint->arena, checkpoint,      config,         request.module,
+                       request.location,  request.experts, request.expert, .weight = weight};
     const Tensor *words = take(&opening, "qweight"), *packed = words ? NULL : take(&opening, "weight_packed");
     const Tensor *codes = words ? words : packed ? packed : take(&opening, "weight");
+    if (!codes) codes = take(&opening, "blocks");
     if (!codes || (codes->is_float && !words && !packed)) return false;
-    start(&opening, codes, use);
+    start(&opening, codes, request.use);
     if ((config->method == METHOD_GPTQ || config->method == METHOD_AWQ) != (words != NULL))
         CONTRADICT(&opening, "tensor '%s' (%s) belongs to another quant_method", codes->name, codes->type);
     if (words) open_gptq_or_awq(&opening, codes);
+    else if (opening.scheme.quantization.format == E2M1) open_mxfp4(&opening, codes);
     else open_with_weight_scale(&opening, codes, packed != NULL);
     check_zeros(&opening);
+    opening.published.group_of = read_group_index(&opening);
 
     weight->tensor = codes;
     weight->published = arena_copy(opening.arena, &opening.published, sizeof opening.published);
     weight->quantization = opening.scheme.quantization;
     weight->order.transposed = false;
     weight_lay_out(opening.arena, weight, scale_format(&opening.published.scales), opening.scheme.zeros,
-                   read_group_index(&opening));
+                   opening.published.group_of);
     read_input_scale(&opening);
     published_release(weight);
     return true;

@@ -1,16 +1,22 @@
 // Reads the codes, scales and zero points of quantized checkpoints, exactly as they are stored.
 #pragma once
 
-#include "compiler/weights/quant_config.h"
-#include "compiler/weights/weight.h"
+#include "compiler/weights/weight_reader.h"
 
-// Fills in `weight`, whose sizes are set, if the checkpoint has codes for `module`. Refuses tensors that are damaged or
-// that contradict the configuration.
-bool published_open(Checkpoint *checkpoint, const QuantConfig *config, Location location, const char *module,
-                    WeightUse use, Weight *weight);
+// Fills in `weight`, whose sizes are set, if the checkpoint has codes for the module. Refuses tensors that are damaged
+// or that contradict the configuration.
+bool published_open(Checkpoint *checkpoint, const QuantConfig *config, WeightRequest request, Weight *weight);
+
+// What a parameter that stacks experts calls its `weight`, `weight_scale` or the like. It is a module with those, or
+// else a bare tensor, and the others are then named as in "down_proj_scale".
+const char *published_stack_name(const Checkpoint *checkpoint, const char *parameter, const char *tensor);
+bool published_has_stack(const Checkpoint *checkpoint, const char *parameter);
 
 // `row` counts as the checkpoint does.
 void published_read_row(const Weight *weight, int row, CodeRow to);
+
+// The same as the floats that it stands for, by way of `room`.
+void published_widen_row(const Weight *weight, int row, CodeRow room, float *values);
 
 // Lets the system drop the pages that reading the weight brought in.
 void published_release(const Weight *weight);

@@ -203,6 +203,15 @@ static void read_fp8(QuantConfig *config, Section section) {
     PUSH(section.arena, config->rules, {MATCH_ALL, .scheme = scheme});
 }
 
+static SchemeRule experts_in_mxfp4(const char *key) {
+    return (SchemeRule){MATCH_PARTS, "experts", {{E2M1, 1, MXFP4_GROUP}, .key = key}};
+}
+
+static void read_mxfp4(QuantConfig *config, Section section) {
+    PUSH(section.arena, config->rules, experts_in_mxfp4(section.name));
+    PUSH(section.arena, config->rules, {MATCH_ALL, .scheme.key = section.name});
+}
+
 static void check_compressed_format(Section section) {
     CHOICE(section, "format", "dense", "pack-quantized", "int-quantized", "float-quantized", "naive-quantized",
            "mixed-precision", "dense");
@@ -273,10 +282,14 @@ static void read_compressed(QuantConfig *config, Section section) {
     }
 }
 
-static QuantConfig read_method(Section section, const char *implied) {
-    static void (*const readers[])(QuantConfig *, Section) = {read_gptq, read_awq, read_compressed, read_fp8};
-    int method = CHOICE(section, "quant_method", implied, "gptq", "awq", "compressed-tensors", "fp8");
+// `whole` is config.json, where a key beside the section may give the routed experts another format.
+static QuantConfig read_method(Section section, const char *implied, Section whole) {
+    static void (*const readers[])(QuantConfig *, Section) = {read_gptq, read_awq, read_compressed, read_fp8,
+                                                              read_mxfp4};
+    int method = CHOICE(section, "quant_method", implied, "gptq", "awq", "compressed-tensors", "fp8", "mxfp4");
     QuantConfig config = {METHOD_GPTQ + method, section.path, .quantizes = true};
+    if (config.method == METHOD_FP8 && CHOICE(whole, "expert_dtype", "fp8", "fp8", "fp4"))
+        PUSH(section.arena, config.rules, experts_in_mxfp4("expert_dtype"));
     readers[method](&config, section);
     return config;
 }
@@ -284,13 +297,14 @@ static QuantConfig read_method(Section section, const char *implied) {
 QuantConfig quant_config_read(Checkpoint *checkpoint) {
     Arena *arena = checkpoint->arena;
     checkpoint_setting(checkpoint, "quantization_config");
+    checkpoint_setting(checkpoint, "expert_dtype");
     Section whole = {arena, checkpoint->config_path, "", checkpoint->config};
     Section section = get_section(whole, spec_override(checkpoint->spec, "quantization_config")
                                              ? "quantization_config"
                                              : either(whole, "quantization_config", "compression_config"));
     if (json_object_size(section.object))
         return read_method(section,
-                           get(section, "load_in_4bit") || get(section, "load_in_8bit") ? "bitsandbytes" : NULL);
+                           get(section, "load_in_4bit") || get(section, "load_in_8bit") ? "bitsandbytes" : NULL, whole);
     if (!checkpoint->folder || spec_override(checkpoint->spec, "quantization_config")) return (QuantConfig){0};
 
     static const char *const names[] = {"quantize_config.json", "quant_config.json"};
@@ -298,7 +312,7 @@ QuantConfig quant_config_read(Checkpoint *checkpoint) {
         const char *path = arena_format(arena, "%s/%s", checkpoint->folder, names[i]);
         if (!file_exists(path)) continue;
         section = (Section){arena, path, "", checkpoint_read_object(path)};
-        QuantConfig config = read_method(section, get(section, "w_bit") ? "awq" : "gptq");
+        QuantConfig config = read_method(section, get(section, "w_bit") ? "awq" : "gptq", whole);
         json_decref(section.object);
         return config;
     }

@@ -3,7 +3,14 @@
 
 #include "compiler/weights/checkpoint.h"
 
-typedef enum QuantMethod { METHOD_NONE, METHOD_GPTQ, METHOD_AWQ, METHOD_COMPRESSED, METHOD_FP8 } QuantMethod;
+typedef enum QuantMethod {
+    METHOD_NONE,
+    METHOD_GPTQ,
+    METHOD_AWQ,
+    METHOD_COMPRESSED,
+    METHOD_FP8,
+    METHOD_MXFP4
+} QuantMethod;
 
 // What a matrix is for, which decides the rules that reach it.
 typedef enum WeightUse { USE_LAYER, USE_HEAD, USE_TOKENS, USE_POSITIONS } WeightUse;

@@ -111,6 +111,33 @@ static uint32_t quantize_e4m3(const float *values, int count, float largest, uin
     return bits_of_float(scale);
 }
 
+// The nearest, with ties to even.
+static int e2m1_code(float value) {
+    float size = fabsf(value);
+    return (size > 0.25f) + (size >= 0.75f) + (size > 1.25f) + (size >= 1.75f) + (size > 2.5f) + (size >= 3.5f) +
+           (size > 5) + (value < 0 ? 8 : 0);
+}
+
+// The usual exponent puts the greatest magnitude between 4 and 8, and so may clip it at 6. Its neighbours are tried
+// too.
+static uint32_t quantize_e2m1(const float *values, int count, uint8_t *codes) {
+    uint32_t most = 0;
+    for (int i = 0; i < count; i++) most = max_of(most, bits_of_float(values[i]) & 0x7fffffff);
+    int usual = max_of((int)(most >> 23) - 2, 2), best = usual;
+    float least = INFINITY;
+    for (int exponent = usual - 1; exponent <= min_of(usual + 1, 252); exponent++) { // above that, 6 overflows
+        float inverse = 1 / e8m0_value(exponent), error = 0;
+        for (int i = 0; i < count; i++) {
+            float miss = values[i] * inverse - e2m1_value(e2m1_code(values[i] * inverse));
+            error += miss * miss;
+        }
+        error = ldexpf(error, 2 * (exponent - usual));
+        if (error < least) least = error, best = exponent;
+    }
+    for (int i = 0; i < count; i++) codes[i] = e2m1_code(values[i] / e8m0_value(best));
+    return best;
+}
+
 static int group_size(const Weight *weight) {
     return weight->groups > 1 ? weight->quantization.group : weight->columns;
 }
@@ -128,7 +155,8 @@ void quantize_row(const Weight *weight, const float *values, const float *larges
     Format format = weight->layout.format;
     for (int group = 0, size = group_size(weight); group < weight->groups; group++) {
         int first = group * size, count = min_of(size, weight->columns - first);
-        to.scales[group] = format == E4M3 ? quantize_e4m3(values + first, count, largest[group], to.codes + first)
-                                          : quantize_integers(format, values + first, count, to.codes + first);
+        if (format == E4M3) to.scales[group] = quantize_e4m3(values + first, count, largest[group], to.codes + first);
+        else if (format == E2M1) to.scales[group] = quantize_e2m1(values + first, count, to.codes + first);
+        else to.scales[group] = quantize_integers(format, values + first, count, to.codes + first);
     }
 }

@@ -7,5 +7,6 @@
 void quantize_find_largest(const Weight *weight, const float *values, float *largest);
 
 // Integers get the bf16 scale with the least error that a search finds. FP8 gets the float32 scale that takes
-// `largest`, the greatest magnitude in each group's block, to the greatest code.
+// `largest`, the greatest magnitude in each group's block, to the greatest code. MXFP4 gets the power of two with the
+// least error.
 void quantize_row(const Weight *weight, const float *values, const float *largest, CodeRow to);

@@ -54,23 +54,31 @@ void weight_lay_out(Arena *arena, Weight *weight, Format scale_format, bool zero
     if (group_of || weight->layout.group % CHUNK_COLUMNS) sort_groups(arena, weight, group_of);
 }
 
-static bool same_layout(Layout a, Layout b) {
+bool weight_same_layout(const Weight *first, const Weight *second) {
+    Layout a = first->layout, b = second->layout;
     return a.format == b.format && a.columns == b.columns && a.group == b.group && a.scale_format == b.scale_format &&
            a.zeros == b.zeros;
 }
 
 bool weight_same_rows(const Weight *a, const Weight *b) {
     return a->columns == b->columns && a->order.transposed == b->order.transposed && a->order.parts == b->order.parts &&
-           a->order.run == b->order.run && same_layout(a->layout, b->layout) &&
-           a->quantization.block_rows == b->quantization.block_rows && a->groups == b->groups &&
-           text_equal(a->storage, b->storage);
+           a->order.run == b->order.run && weight_same_layout(a, b) && a->members.count == b->members.count &&
+           a->members.row_stride == b->members.row_stride && a->quantization.block_rows == b->quantization.block_rows &&
+           a->groups == b->groups && text_equal(a->storage, b->storage);
+}
+
+static bool stage_alike(const Weight *a, const Weight *b) {
+    if (!weight_same_layout(a, b) || a->rounding != b->rounding || a->input_scale != b->input_scale) return false;
+    if (!a->column_order || !b->column_order) return a->column_order == b->column_order;
+    return memcmp(a->column_order, b->column_order, a->layout.columns * sizeof *a->column_order) == 0;
 }
 
 bool weight_can_merge(const Weight *a, const Weight *b) {
-    if (!same_layout(a->layout, b->layout) || a->rounding != b->rounding || a->input_scale != b->input_scale)
+    if (a->members.count != b->members.count || a->members.first != b->members.first || a->columns != b->columns)
         return false;
-    if (!a->column_order || !b->column_order) return a->column_order == b->column_order;
-    return memcmp(a->column_order, b->column_order, a->layout.columns * sizeof *a->column_order) == 0;
+    for (int i = 0; i < max_of(a->members.count, 1); i++)
+        if (!stage_alike(weight_member(a, i), weight_member(b, i))) return false;
+    return true;
 }
 
 const char *weight_format_name(Arena *arena, const Weight *weight) {

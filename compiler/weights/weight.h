@@ -6,10 +6,26 @@
 
 // What adapters may do to a matrix when the model runs.
 typedef struct Reach {
-    int module;   // its index in the plan
-    int max_rank; // 0 if it takes no low-rank update
-    bool saved;   // its rows can be replaced
+    int module;    // its index in the plan
+    int max_rank;  // 0 if it takes no low-rank update
+    bool saved;    // its rows can be replaced
+    int first_row; // among the module's, if a checkpoint keeps that in parts
 } Reach;
+
+// The matrices of a grouped product, each with the sizes and the layout of the weight that stands for them all.
+typedef struct Members {
+    int count; // 0 if the weight is not grouped
+
+    // Experts, from number `first`. `own` is NULL if they are synthetic.
+    int first;
+    const struct Weight **own;
+
+    // Or heads, whose rows lie `row_stride` apart in one matrix: the weight itself, or else the one that they are
+    // transposed from, starting at `backwards_row`.
+    int row_stride;
+    const struct Weight *backwards;
+    int backwards_row;
+} Members;
 
 // [rows][columns], as a linear layer or an embedding uses it.
 typedef struct Weight {
@@ -33,7 +49,13 @@ typedef struct Weight {
     int model_rows;              // more or fewer than `rows` if adapters change the vocabulary
     const struct Change *merged; // what an adapter does to it at build time, or NULL
     Reach reach;
+    Members members;
 } Weight;
+
+// The weight that has a member's order of columns and its input's scale.
+static inline const Weight *weight_member(const Weight *weight, int member) {
+    return weight->members.own ? weight->members.own[member] : weight;
+}
 
 static inline bool weight_is_adaptable(const Weight *weight) {
     return weight->reach.max_rank || weight->reach.saved;
@@ -48,6 +70,8 @@ typedef struct CodeRow {
 
 // Sets the layout from the quantization. `group_of` has each column's group, or is NULL for groups in order.
 void weight_lay_out(Arena *arena, Weight *weight, Format scale_format, bool zeros, const int32_t *group_of);
+
+bool weight_same_layout(const Weight *a, const Weight *b);
 
 // Whether two weights are the same rows of the same tensor, packed alike.
 bool weight_same_rows(const Weight *a, const Weight *b);

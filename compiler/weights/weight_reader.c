@@ -41,6 +41,10 @@ WeightReader *weight_reader_new(Checkpoint *checkpoint) {
     return reader;
 }
 
+const Checkpoint *weight_reader_checkpoint(const WeightReader *reader) {
+    return reader->checkpoint;
+}
+
 // The spec's rules
 
 static bool matches_any(const char *pattern, StringList modules) {
@@ -49,14 +53,15 @@ static bool matches_any(const char *pattern, StringList modules) {
     return false;
 }
 
-static const QuantRule *rule_for(const Precision *precision, StringList names, WeightUse use) {
+static const QuantRule *rule_for(const Precision *precision, StringList names, WeightRequest request) {
+    const WeightUse use = request.use;
     static const QuantRule none;
     FOR_EACH (kept, precision->kept)
         if (matches_any(kept.pattern, names)) return &none;
     if (use != USE_LAYER) return use == USE_POSITIONS ? &none : &precision->head;
     FOR_EACH (rule, precision->rules)
         if (matches_any(rule.pattern, names)) return &precision->rules.items[rule_index];
-    return &precision->layers;
+    return request.is_sensitive ? &none : &precision->layers;
 }
 
 static _Noreturn void refuse_unmatched(const WeightReader *reader, QuantRule rule) {
@@ -102,10 +107,20 @@ static const Tensor *shared_tensor(const Tensor *own, const Tensor *other) {
 }
 
 static bool open_codes(WeightReader *reader, WeightRequest request, const char *module, WeightUse use, Weight *weight) {
-    if (!published_open(reader->checkpoint, &reader->config, request.location, module, use, weight)) return false;
+    request.module = module, request.use = use;
+    if (!published_open(reader->checkpoint, &reader->config, request, weight)) return false;
     weight->dtype = weight->layout.scale_format == F16 ? DTYPE_F16 : configured_dtype(reader->checkpoint);
     checkpoint_take_if_zero(reader->checkpoint, arena_format(reader->arena, "%s.bias", module)); // which quantizers add
     return reader->has_codes = true;
+}
+
+static void open_slice(WeightReader *reader, WeightRequest request, Shape shape, Weight *weight) {
+    const char *name = published_stack_name(reader->checkpoint, request.module, "weight");
+    Shape stacked = {3, {request.experts, shape.sizes[0], shape.sizes[1]}};
+    const Tensor *stack = checkpoint_take_floats(reader->checkpoint, request.location, name, stacked);
+    if (!stack) checkpoint_report_missing(reader->checkpoint, request.location, name, stacked);
+    weight->tensor = checkpoint_slice(reader->arena, stack, request.expert);
+    weight->dtype = stack->dtype;
 }
 
 static void open_stored(WeightReader *reader, WeightRequest request, Weight *weight) {
@@ -113,6 +128,10 @@ static void open_stored(WeightReader *reader, WeightRequest request, Weight *wei
     if (open_codes(reader, request, request.module, request.use, weight)) return;
     Shape shape = request.order.transposed ? (Shape){2, {request.columns, request.rows}}
                                            : (Shape){2, {request.rows, request.columns}};
+    if (request.experts) {
+        open_slice(reader, request, shape, weight);
+        return;
+    }
     const char *name = arena_format(reader->arena, "%s.weight", request.module);
     const Tensor *own = checkpoint_take_floats(checkpoint, request.location, name, shape), *other = NULL;
     if (request.tied_to) {
@@ -133,10 +152,19 @@ static const Scheme *synthetic_scheme(WeightReader *reader, WeightRequest reques
     const QuantConfig *config = &reader->config;
     bool reached =
         request.use == USE_LAYER || (request.use == USE_HEAD && config->head) || config->method == METHOD_COMPRESSED;
-    const Scheme *scheme = reached ? quant_config_scheme(config, request.module, request.use) : NULL;
+    const Scheme *scheme =
+        reached && !request.is_sensitive ? quant_config_scheme(config, request.module, request.use) : NULL;
     if (!scheme || !format_is_quantized(scheme->quantization.format)) return NULL;
     reader->has_codes = true;
     return scheme;
+}
+
+// None if the spec has no patterns, since a model may have tens of thousands of experts.
+static StringList names_for_patterns(const WeightReader *reader, WeightRequest request) {
+    if (!reader->precision->kept.count && !reader->precision->rules.count) return (StringList){0};
+    StringList names = spec_spellings_of(reader->arena, reader->checkpoint->spec, request.module);
+    if (request.known_as) PUSH(reader->arena, names, request.known_as);
+    return names;
 }
 
 Weight *weight_reader_open(WeightReader *reader, WeightRequest request) {
@@ -144,7 +172,7 @@ Weight *weight_reader_open(WeightReader *reader, WeightRequest request) {
     Weight *weight = NEW(arena, Weight, request.module, .rows = request.rows, request.columns, request.order);
     weight->model_rows = request.rows;
     weight->by_token = request.use == USE_TOKENS || request.use == USE_HEAD;
-    StringList names = spec_spellings_of(arena, reader->checkpoint->spec, request.module);
+    StringList names = names_for_patterns(reader, request);
     FOR_EACH (name, names) {
         if (request.use == USE_LAYER) PUSH(arena, reader->layers, name);
         else PUSH(arena, reader->others, name);
@@ -161,14 +189,19 @@ Weight *weight_reader_open(WeightReader *reader, WeightRequest request) {
         weight->storage = weight->tensor->name;
     }
 
-    const QuantRule *rule = rule_for(reader->precision, names, request.use);
+    const QuantRule *rule = rule_for(reader->precision, names, request);
     if ((weight->published || scheme) && format_is_quantized(rule->to.format))
         fatal_at(rule->location, "'%s' is quantized already, so it cannot become %s; leave out %s", request.module,
                  quantization_name(arena, rule->to), rule->location.file ? "this format" : "--quant-head");
     if (!weight->published) {
         weight->quantization = scheme ? scheme->quantization : rule->to;
         weight->rounding = ROUND_DYNAMIC;
-        weight_lay_out(arena, weight, weight->quantization.format == E4M3 ? F32 : BF16, scheme && scheme->zeros, NULL);
+        Format format = weight->quantization.format;
+        weight_lay_out(arena, weight,
+                       format == E4M3   ? F32
+                       : format == E2M1 ? E8M0
+                                        : BF16,
+                       scheme && scheme->zeros, NULL);
     }
     bool fp8 = weight->layout.format == E4M3 && request.use <= USE_HEAD;
     reader->has_fp8 |= fp8;

@@ -13,9 +13,15 @@ typedef struct WeightRequest {
     int rows, columns;
     StoredOrder order;
     WeightUse use;
+    bool is_sensitive; // a format for all layers leaves it alone
+    bool backwards;    // it is also applied transposed
+
+    int experts, expert;  // if `experts` is not 0, the module is a parameter that stacks so many such matrices
+    const char *known_as; // NULL, or the stack that this is part of, which patterns also match
 } WeightRequest;
 
 WeightReader *weight_reader_new(Checkpoint *checkpoint);
+const Checkpoint *weight_reader_checkpoint(const WeightReader *reader);
 Weight *weight_reader_open(WeightReader *reader, WeightRequest request);
 
 // Refuses what the spec or the configuration asks for if it came to nothing.

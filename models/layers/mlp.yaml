@@ -1,7 +1,10 @@
-gated_mlp(x, module, inner, activation, bias=false): |
+gated(gate, up, activation): activation(gate) * up
+
+# `join` is a function like `gated`.
+gated_mlp(x, module, inner, activation, bias=false, join=gated): |
   gate = linear(x, "gate_proj", inner, bias)
   up = linear(x, "up_proj", inner, bias)
-  linear(activation(gate) * up, "down_proj", width(x), bias)
+  linear(join(gate, up, activation), "down_proj", width(x), bias)
 
 plain_mlp(x, module, inner, activation, bias=false): |
   linear(activation(linear(x, "up_proj", inner, bias)), "down_proj", width(x), bias)

@@ -1,9 +1,7 @@
 # Version 4 of transformers wrote `rope_theta` and `rope_scaling`; version 5 writes `rope_parameters`.
 rope_settings(): config.rope_scaling or config.rope_parameters
 
-rope_type(): |
-  named, older = rope_settings().rope_type, rope_settings().type
-  named ?? older ?? "default"
+rope_type(settings=rope_settings()): settings.rope_type ?? settings.type ?? "default"
 
 # Version 5 keeps what is no part of the scaling among its settings too. A spec that replaces those does not lose it, and
 # can give it at the top level.
@@ -14,44 +12,47 @@ rope_setting(key): |
 rope_theta(): rope_setting("rope_theta") ?? config.rope_theta
 
 # The context that the model was trained on before its rope was stretched.
-rope_context(): rope_settings().original_max_position_embeddings ?? config.max_position_embeddings
+rope_context(settings): settings.original_max_position_embeddings ?? config.max_position_embeddings
 
 # The angles by which rope turns the first `dims` dimensions of a head.
-rope_angles(dims): |
-  scaling = choose("rope type", rope_type(), default=plain_scaling, linear=linear_scaling, llama3=llama3_scaling,
-                   yarn=yarn_scaling)
-  position * [rope_theta() ** (-2 * i / dims) * scaling(i, dims, rope_settings()) for i in range(dims // 2)]
+rope_angles(dims): position * rope_frequencies(dims, rope_settings(), rope_theta())
+
+rope_frequencies(dims, settings, theta): |
+  scaling = choose("rope type", rope_type(settings), default=plain_scaling, linear=linear_scaling,
+                   llama3=llama3_scaling, yarn=yarn_scaling)
+  [theta ** (-2 * i / dims) * scaling(i, dims, settings, theta) for i in range(dims // 2)]
+
+rope_gain(settings): yarn_gain(settings) if rope_type(settings) == "yarn" else 1
 
 # Applies rope to each head of `x`, unless `angles` is null.
-rotate(x, angles, head_dim): |
-  gain = yarn_gain(rope_settings()) if rope_type() == "yarn" else 1
-  x if angles == null else rope(x, cos(angles) * gain, sin(angles) * gain, head_dim)
+rotate(x, angles, head_dim, interleaved=false, last=false, gain=rope_gain(rope_settings())): |
+  x if angles == null else rope(x, cos(angles) * gain, sin(angles) * gain, head_dim, interleaved, last)
 
 # Each of these gives the factor on the frequency of pair `i`.
 
-plain_scaling(i, dims, settings): 1
+plain_scaling(i, dims, settings, theta): 1
 
-linear_scaling(i, dims, settings): 1 / settings.factor
+linear_scaling(i, dims, settings, theta): 1 / settings.factor
 
 # Slows the waves that turn few times over the original context, keeps the quick ones, and blends those between.
-llama3_scaling(i, dims, settings): |
-  turns = rope_context() * rope_theta() ** (-2 * i / dims) / (2 * pi)
+llama3_scaling(i, dims, settings, theta): |
+  turns = rope_context(settings) * theta ** (-2 * i / dims) / (2 * pi)
   kept = clamp((turns - settings.low_freq_factor) / (settings.high_freq_factor - settings.low_freq_factor), 0, 1)
   kept + (1 - kept) / settings.factor
 
 # The same, but the blend is linear in `i`.
-yarn_scaling(i, dims, settings): |
-  low = yarn_pair(settings.beta_fast or 32, dims)
-  high = yarn_pair(settings.beta_slow or 1, dims)
+yarn_scaling(i, dims, settings, theta): |
+  low = yarn_pair(settings.beta_fast or 32, dims, settings, theta)
+  high = yarn_pair(settings.beta_slow or 1, dims, settings, theta)
   low, high = (low // 1, -(-high // 1)) if settings.truncate ?? true else (low, high)
   low, high = max(low, 0), min(high, dims - 1)
   slowed = clamp((i - low) / (high - low or 0.001), 0, 1)
   1 - slowed + slowed / yarn_factor(settings)
 
 # The pair that turns so many times over the original context.
-yarn_pair(turns, dims): dims * log(rope_context() / (2 * pi * turns)) / (2 * log(rope_theta()))
+yarn_pair(turns, dims, settings, theta): dims * log(rope_context(settings) / (2 * pi * turns)) / (2 * log(theta))
 
-yarn_factor(settings): settings.factor ?? config.max_position_embeddings / rope_context()
+yarn_factor(settings): settings.factor ?? config.max_position_embeddings / rope_context(settings)
 
 # YaRN also lengthens q and k.
 yarn_gain(settings): |

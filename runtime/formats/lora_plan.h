@@ -20,6 +20,8 @@ typedef struct ModulePlan {
     bool saved;               // its values can be replaced
     bool fixed;               // they never can, whatever the spec says
     const char *const *twins; // its paths in the other uses of a shared block, which need not run it; or NULL
+    int experts;              // if not 0, it is a parameter that stacks so many such matrices
+    bool backwards;           // some of its rows are applied transposed
 } ModulePlan;
 
 // Rows of a module within a site.
@@ -30,12 +32,18 @@ typedef struct PartPlan {
     int head_dim, turned;
     int first_pair;
     int side; // under PAIRING_ZIP; otherwise the part has both
+
+    // A grouped site's members are experts from this one, or else heads whose rows lie so far apart.
+    int first_expert, row_stride;
+    bool backwards; // each head's rows from `first_row` are the site's columns
 } PartPlan;
 
 typedef struct SitePlan {
     int matrix;      // -1 for a vector
     long long order; // where among the constants its ProductWeights' `order` lies, or an embedding's inverse; or -1
     int first_part, part_count;
+    int members; // each has an Update; 1 if it is not grouped
+    int columns; // of a matrix, without padding
 } SitePlan;
 
 typedef struct LoraPlan {

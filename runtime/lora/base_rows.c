@@ -1,14 +1,17 @@
 #include "runtime/lora/base_rows.h"
 
-BaseMatrix base_matrix_of(const Model *model, const SitePlan *site) {
+BaseMatrix base_matrix_of(const Model *model, const SitePlan *site, int member) {
     const LoraPlan *lora = model->plan->lora;
     const MatrixPlan *matrix = &model->plan->matrices[site->matrix];
     const ModulePlan *module = &lora->modules[lora->parts[site->first_part].module];
     const uint8_t *matrices = image_find(&model->image, SECTION_MATRICES).bytes;
     const uint8_t *constants = image_find(&model->image, SECTION_CONSTANTS).bytes;
-    return (BaseMatrix){matrices ? matrices + matrix->offset : NULL, matrix->layout,
-                        site->order < 0 ? NULL : (const int32_t *)(constants + site->order),
-                        module->kind == MODULE_EMBEDDING, module->columns};
+    uint64_t offset =
+        matrix->offset + member * (matrix->rows / site->members / PANEL_ROWS * panel_bytes(matrix->layout));
+    return (BaseMatrix){matrices ? matrices + offset : NULL, matrix->layout,
+                        site->order < 0 ? NULL
+                                        : (const int32_t *)(constants + site->order) + member * matrix->layout.columns,
+                        module->kind == MODULE_EMBEDDING, site->columns};
 }
 
 static void read_floats(Layout layout, const uint8_t *panel, int row, float *values, uint8_t *room) {
@@ -22,22 +25,24 @@ static void read_floats(Layout layout, const uint8_t *panel, int row, float *val
 }
 
 // Inlined for each format, which leaves a shift and a mask for each code.
-INLINE void read_chunk(Format format, const uint8_t *chunk, int row, float zero, float scale, float *values) {
+INLINE void read_chunk(Format format, const uint8_t *chunk, int row, int zero, float scale, float *values) {
     for (int column = 0; column < CHUNK_COLUMNS; column++) {
         int bit = image_code_bit(format, row, column),
             code = chunk[bit / 8] >> bit % 8 & ((1 << format_bits(format)) - 1);
-        values[column] = (format == E4M3 ? e4m3_value(code) : (float)code - zero) * scale;
+        values[column] = code_value(format, code, zero) * scale;
     }
 }
 
 static void read_codes(Layout layout, const uint8_t *panel, int row, float *values) {
     for (int first = 0; first < layout.columns; first += CHUNK_COLUMNS) {
         const uint8_t *header = panel + header_offset(layout, first), *chunk = panel + chunk_offset(layout, first);
-        float scale = dtype_read((DType)layout.scale_format, header, row);
-        float zero =
+        float scale =
+            layout.scale_format == E8M0 ? e8m0_value(header[row]) : dtype_read((DType)layout.scale_format, header, row);
+        int zero =
             layout.zeros ? header[PANEL_ROWS * format_bytes(layout.scale_format) + row] : format_zero(layout.format);
         if (layout.format == INT4) read_chunk(INT4, chunk, row, zero, scale, values + first);
         else if (layout.format == INT8) read_chunk(INT8, chunk, row, zero, scale, values + first);
+        else if (layout.format == E2M1) read_chunk(E2M1, chunk, row, zero, scale, values + first);
         else read_chunk(E4M3, chunk, row, zero, scale, values + first);
     }
 }

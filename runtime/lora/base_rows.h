@@ -12,7 +12,7 @@ typedef struct BaseMatrix {
     int width;
 } BaseMatrix;
 
-BaseMatrix base_matrix_of(const Model *model, const SitePlan *site);
+BaseMatrix base_matrix_of(const Model *model, const SitePlan *site, int member);
 
 // `values` gets the row's `width` columns, and must have room for twice the layout's.
 void base_read_row(const BaseMatrix *base, int packed_row, float *values);

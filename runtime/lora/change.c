@@ -21,10 +21,29 @@ static Shape values_shape(const ModulePlan *module, int rows) {
     return module->order.transposed ? (Shape){2, {module->columns, rows}} : (Shape){2, {rows, module->columns}};
 }
 
-static bool check_low_rank(const Change *change, Error *error) {
+static Factor transposed(Factor factor) {
+    return (Factor){factor.values, factor.column_stride, factor.row_stride, factor.expert_stride};
+}
+
+// Older versions of PEFT took a stacked parameter's last two dimensions the other way round. The shapes tell, unless
+// they are square.
+static bool is_exchanged(const Peft *peft, const Change *change) {
+    if (!change->module->experts) return false;
+    if (change->rows != change->columns) return change->low_rank->columns == change->rows;
+    int version = peft_options_version(peft->config);
+    return version == PEFT_VERSION(0, 19, 0) || (version < PEFT_VERSION(0, 19, 0) && !change->module->order.transposed);
+}
+
+// Expert e has row e * rank + i of A, but column i * experts + e of B.
+static bool find_factors(const Peft *peft, Change *change, Error *error) {
     const PeftModule *own = change->low_rank;
     const Tensor *const *tensors = own->tensors;
-    int rows = change->rows, columns = change->module->columns, rank = own->rank;
+    bool exchanged = is_exchanged(peft, change);
+    int rows = exchanged ? change->columns : change->rows, columns = exchanged ? change->rows : change->columns;
+    int experts = max_of(change->module->experts, 1), rank = own->rank * experts;
+    Factor a = {own->down, columns, 1, (size_t)own->rank * columns}, b = {own->up, rank, experts, 1};
+    change->up = exchanged ? transposed(a) : b;
+    change->down = exchanged ? transposed(b) : a;
     bool embeds = change->module->kind == MODULE_EMBEDDING;
     if (!tensors[embeds ? PEFT_EMBEDDING_A : PEFT_A])
         return FAIL(error, "tensor '%s' is for %s, which '%s' is not; the adapter is for another base",
@@ -45,6 +64,19 @@ static bool check_tokens(const Change *change, Error *error) {
     return expect_shape(rows, (Shape){2, {rows->shape.sizes[0], change->module->columns}}, error);
 }
 
+// Experts and backwards heads take only what can be cut up and transposed.
+static bool check_grouped(const Change *change, Error *error) {
+    const ModulePlan *module = change->module;
+    const Tensor *const *tensors = change->low_rank ? change->low_rank->tensors : (const Tensor *[PEFT_ROLES]){0};
+    const Tensor *more = change->values            ? change->values
+                         : change->tokens          ? change->tokens->tensors[PEFT_TOKEN_ROWS]
+                         : tensors[PEFT_MAGNITUDE] ? tensors[PEFT_MAGNITUDE]
+                                                   : tensors[PEFT_B_BIAS];
+    return !more ||
+           FAIL(error, "tensor '%s' is more than a low-rank update, which is all that '%s' can take%s", more->name,
+                module->names[0], module->experts ? "" : " unless it is merged, since it is also applied transposed");
+}
+
 // A tied module follows what is written into the other's own weight, but not into a copy of it. Only the head follows
 // trainable tokens.
 static void follow_tie(const Peft *peft, const PeftModule *other, Change *change) {
@@ -55,8 +87,12 @@ static void follow_tie(const Peft *peft, const PeftModule *other, Change *change
 
 bool change_find(const Peft *peft, const ModulePlan *module, Change *change, Error *error) {
     const PeftModule *own = peft_find(peft, module->names), *other = peft_find(peft, module->tied_names);
-    *change = (Change){module, own && own->rank ? own : NULL, own ? own->tensors[PEFT_VALUES] : NULL,
-                       own && own->tensors[PEFT_TOKEN_ROWS] ? own : NULL, module->rows};
+    *change = (Change){module,
+                       own && own->rank ? own : NULL,
+                       own ? own->tensors[PEFT_VALUES] : NULL,
+                       own && own->tensors[PEFT_TOKEN_ROWS] ? own : NULL,
+                       module->rows,
+                       .columns = module->columns};
     if (other && !(own && own->is_copy)) follow_tie(peft, other, change);
     if (other && other->tensors[PEFT_TOKEN_ROWS] && own && own->is_copy && module->kind == MODULE_LINEAR)
         return FAIL(
@@ -69,11 +105,13 @@ bool change_find(const Peft *peft, const ModulePlan *module, Change *change, Err
     if (module->kind >= MODULE_VECTOR && (change->low_rank || change->tokens))
         return FAIL(error, "tensor '%s' is for a matrix, which '%s' is not", own->first->name, module->names[0]);
 
+    if (module->experts && !check_grouped(change, error)) return false;
+
     const Tensor *values = change->values;
     if (values && module->by_token && values->shape.rank == values_shape(module, 0).rank && values->size)
         change->rows = (int)values->shape.sizes[module->order.transposed];
     return expect_shape(values, values_shape(module, change->rows), error) &&
-           (!change->low_rank || check_low_rank(change, error)) && (!change->tokens || check_tokens(change, error));
+           (!change->low_rank || find_factors(peft, change, error)) && (!change->tokens || check_tokens(change, error));
 }
 
 static bool is_used(const Peft *peft, const PeftModule *held, const ModulePlan *modules, int count) {
@@ -196,6 +234,7 @@ static bool check_reach(const Peft *peft, const Change *change, const LoraPlan *
     const ModulePlan *module = change->module;
     const PeftModule *own = change->low_rank;
     int added = change->rows - module->rows;
+    if (module->backwards && !check_grouped(change, error)) return false;
     if (own && !module->targeted)
         error_set(error, "'%s' is not among the targets that the model was built with", own->name);
     else if (own && own->rank > plan->max_rank)
@@ -221,6 +260,24 @@ bool changes_check_plan(const Peft *peft, const LoraPlan *plan, int *vocabulary,
 
 // Rows
 
+Change change_of_expert(Change change, int expert) {
+    if (!change.low_rank) return change;
+    change.up.values += expert * change.up.expert_stride;
+    change.down.values += expert * change.down.expert_stride;
+    return change;
+}
+
+Change change_of_rows(Change change, int first, int count) {
+    if (change.low_rank) change.up.values += first * change.up.row_stride;
+    change.rows = count;
+    return change;
+}
+
+Change change_transposed(Change change) {
+    return (Change){change.module,          change.low_rank,         .rows = change.columns,
+                    .columns = change.rows, transposed(change.down), transposed(change.up)};
+}
+
 bool change_replace_row(const Change *change, int row, float *values) {
     int columns = change->module->columns;
     const PeftModule *tokens = change->tokens;
@@ -240,20 +297,21 @@ void change_add_low_rank(const Change *change, int row, float *values) {
     enum { RUN = 4 * LANES };
     const PeftModule *own = change->low_rank;
     if (!own) return;
-    const float *up = own->up + (size_t)row * own->rank;
+    const Factor down = change->down;
+    float up[MAX_RANK];
+    for (int rank = 0; rank < own->rank; rank++) up[rank] = factor_at(change->up, row, rank);
     int column = 0;
-    for (; column + RUN <= own->columns; column += RUN) {
+    for (; down.column_stride == 1 && column + RUN <= change->columns; column += RUN) {
         vec sums[4] = {0};
-        for (size_t rank = 0; rank < (size_t)own->rank; rank++)
+        for (int rank = 0; rank < own->rank; rank++)
             UNROLLED for (int v = 0; v < 4; v++) sums[v] +=
-                up[rank] * load(own->down + rank * own->columns + column + v * LANES, LANES);
+                up[rank] * load(down.values + rank * down.row_stride + column + v * LANES, LANES);
         UNROLLED for (int v = 0; v < 4; v++)
             store(values + column + v * LANES, load(values + column + v * LANES, LANES) + sums[v], LANES);
     }
-    for (; column < own->columns; column++) {
+    for (; column < change->columns; column++) {
         float sum = 0;
-        for (size_t rank = 0; rank < (size_t)own->rank; rank++)
-            sum += up[rank] * own->down[rank * own->columns + column];
+        for (int rank = 0; rank < own->rank; rank++) sum += up[rank] * factor_at(down, rank, column);
         values[column] += sum;
     }
 }

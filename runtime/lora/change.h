@@ -4,12 +4,24 @@
 #include "runtime/formats/lora_plan.h"
 #include "runtime/lora/peft.h"
 
+// A view of a matrix of floats.
+typedef struct Factor {
+    const float *values;
+    size_t row_stride, column_stride, expert_stride;
+} Factor;
+
+static inline float factor_at(Factor factor, int row, int column) {
+    return factor.values[row * factor.row_stride + column * factor.column_stride];
+}
+
 typedef struct Change {
     const ModulePlan *module;
     const PeftModule *low_rank; // NULL if there is no update
     const Tensor *values;       // replace the module's, or NULL
     const PeftModule *tokens;   // replaces some rows, or NULL
     int rows;                   // that the module has under the adapter
+    int columns;
+    Factor up, down; // the update is their product: [rows][rank] and [rank][columns]
 } Change;
 
 // Refuses tensors whose shapes do not fit the module.
@@ -31,6 +43,12 @@ bool change_refuse_unsaved(const Peft *peft, const LoraPlan *plan, const Change 
 static inline bool change_is_empty(const Change *change) {
     return !change->low_rank && !change->values && !change->tokens;
 }
+
+// Parts of a change that is only a low-rank update: that to one of the stacked experts, to a range of rows, and to the
+// transposed matrix.
+Change change_of_expert(Change change, int expert);
+Change change_of_rows(Change change, int first, int count);
+Change change_transposed(Change change);
 
 // Rows count as the checkpoint stores them. Returns false, and leaves `values` alone, if the adapter keeps the row.
 bool change_replace_row(const Change *change, int row, float *values);

@@ -62,6 +62,7 @@ typedef struct SiteWork {
     BaseMatrix base;
     int rows, columns; // both padded; the columns are those of `down`
     Owner *owners;
+    Change *changes;  // by part: what the adapter does to this member
     int *first_ranks; // by module
     Strip *strips;
     int *sources;
@@ -70,8 +71,18 @@ typedef struct SiteWork {
     Update update;
 } SiteWork;
 
-static void find_owners(SiteWork *work, const PartPlan *part) {
-    const Change *change = &work->packer->changes[part->module];
+// Leaves `part` with the rows that the member has within that change.
+static Change change_of_member(const SiteWork *work, PartPlan *part, int member) {
+    Change change = work->packer->changes[part->module];
+    if (change.module->experts) return change_of_expert(change, part->first_expert + member);
+    part->first_row += member * part->row_stride;
+    if (!part->backwards) return change;
+    change = change_transposed(change_of_rows(change, part->first_row, work->base.width));
+    part->first_row = 0;
+    return change;
+}
+
+static void find_owners(SiteWork *work, const PartPlan *part, const Change *change) {
     for (int pair = 0; !change_is_empty(change) && pair < paired_pairs(part->pairing, part->width); pair++) {
         for (int side = 0; side < 2; side++) {
             int row = paired_column(part->pairing, pair, side, part->head_dim, part->turned);
@@ -95,12 +106,15 @@ static bool pad_down(SiteWork *work) {
     return append(work->packer, rows * work->columns * format_bytes(work->packer->format)) != 0;
 }
 
-static bool add_ranks(SiteWork *work, int module) {
-    const PeftModule *own = work->packer->changes[module].low_rank;
+static bool add_ranks(SiteWork *work, int module, const Change *change) {
+    const PeftModule *own = change->low_rank;
     if (!own || work->first_ranks[module] >= 0) return true;
     work->first_ranks[module] = work->update.down_rows;
-    for (size_t rank = 0; rank < (size_t)own->rank; rank++)
-        if (!add_down_row(work, own->down + rank * own->columns, own->first)) return false;
+    for (int rank = 0; rank < own->rank; rank++) {
+        for (int column = 0; column < change->columns; column++)
+            work->room[column] = factor_at(change->down, rank, column);
+        if (!add_down_row(work, work->room, own->first)) return false;
+    }
     return pad_down(work);
 }
 
@@ -135,11 +149,12 @@ static bool add_strip(SiteWork *work, int index) {
     if (!own) return true;
     float up[MAX_RANK * STRIP_ROWS];
     for (int i = 0; i < own->rank * STRIP_ROWS; i++)
-        up[i] = owners[i % STRIP_ROWS].change ? own->up[(size_t)owners[i % STRIP_ROWS].row * own->rank + i / STRIP_ROWS]
-                                              : 0;
+        up[i] = owners[i % STRIP_ROWS].change
+                    ? factor_at(owners->change->up, owners[i % STRIP_ROWS].row, i / STRIP_ROWS)
+                    : 0;
     int ranks = round_up(own->rank, RANK_UNIT);
     work->strips[index] = (Strip){round_up(work->packer->block.size, CACHE_LINE),
-                                  work->first_ranks[owners->change - work->packer->changes], ranks};
+                                  work->first_ranks[owners->change->module - work->packer->plan->modules], ranks};
     return append_values(work->packer, up, own->rank * STRIP_ROWS, ranks * STRIP_ROWS, own->first);
 }
 
@@ -197,13 +212,15 @@ static bool add_gains(SiteWork *work) {
 
 // Sites
 
-static bool fill_update(SiteWork *work, const PartPlan *parts, int count) {
+static bool fill_update(SiteWork *work, const PartPlan *parts, int count, int member) {
     Packer *packer = work->packer;
     bool replaces = false, has_gains = false, has_offsets = false;
-    for (const PartPlan *part = parts; part < parts + count; part++) {
-        find_owners(work, part);
-        if (!add_ranks(work, part->module)) return false;
-        has_gains |= change_has_gains(&packer->changes[part->module]);
+    for (int i = 0; i < count; i++) {
+        PartPlan part = parts[i];
+        work->changes[i] = change_of_member(work, &part, member);
+        find_owners(work, &part, &work->changes[i]);
+        if (!add_ranks(work, part.module, &work->changes[i])) return false;
+        has_gains |= change_has_gains(&work->changes[i]);
     }
     if (!add_replaced_rows(work, &replaces)) return false;
     if (!work->update.down_rows) return true;
@@ -219,12 +236,13 @@ static bool fill_update(SiteWork *work, const PartPlan *parts, int count) {
            (!has_gains || add_gains(work));
 }
 
-static bool pack_matrix(Packer *packer, const SitePlan *site, Update *update) {
-    SiteWork work = {packer, base_matrix_of(packer->model, site),
-                     .rows = packer->model->plan->matrices[site->matrix].rows};
+static bool pack_matrix(Packer *packer, const SitePlan *site, int member, Update *update) {
+    SiteWork work = {packer, base_matrix_of(packer->model, site, member),
+                     .rows = packer->model->plan->matrices[site->matrix].rows / site->members};
     work.columns = round_up(work.base.width, COLUMN_UNIT);
     void *arrays[] = {
         work.owners = calloc(work.rows, sizeof(Owner)),
+        work.changes = calloc(site->part_count, sizeof(Change)),
         work.first_ranks = malloc(packer->plan->module_count * sizeof(int)),
         work.strips = calloc(work.rows / STRIP_ROWS, sizeof(Strip)),
         work.sources = malloc(work.rows * sizeof(int)),
@@ -235,7 +253,7 @@ static bool pack_matrix(Packer *packer, const SitePlan *site, Update *update) {
     bool ok = true;
     for (size_t i = 0; i < COUNT_OF(arrays); i++) ok = ok && (arrays[i] || FAIL(packer->error, "out of memory"));
     if (ok) memset(work.first_ranks, -1, packer->plan->module_count * sizeof(int));
-    ok = ok && fill_update(&work, packer->plan->parts + site->first_part, site->part_count);
+    ok = ok && fill_update(&work, packer->plan->parts + site->first_part, site->part_count, member);
     for (size_t i = 0; i < COUNT_OF(arrays); i++) free(arrays[i]);
     *update = work.update;
     return ok;
@@ -254,15 +272,18 @@ static bool pack_vector(Packer *packer, const PartPlan *part, Update *update) {
 
 static bool pack_sites(Packer *packer) {
     const LoraPlan *plan = packer->plan;
-    append(packer, max_of(plan->site_count, 1) * sizeof(Update));
+    size_t updates = 0, done = 0;
+    for (int i = 0; i < plan->site_count; i++) updates += plan->sites[i].members;
+    append(packer, max_of(updates, 1) * sizeof(Update));
     if (!packer->block.bytes) return false;
-    for (int i = 0; i < plan->site_count; i++) {
-        const SitePlan *site = &plan->sites[i];
-        Update update = {0};
-        if (!(site->matrix < 0 ? pack_vector(packer, &plan->parts[site->first_part], &update)
-                               : pack_matrix(packer, site, &update)))
-            return false;
-        memcpy(packer->block.bytes + i * sizeof update, &update, sizeof update);
+    for (const SitePlan *site = plan->sites; site < plan->sites + plan->site_count; site++) {
+        for (int member = 0; member < site->members; member++) {
+            Update update = {0};
+            if (!(site->matrix < 0 ? pack_vector(packer, &plan->parts[site->first_part], &update)
+                                   : pack_matrix(packer, site, member, &update)))
+                return false;
+            memcpy(packer->block.bytes + done++ * sizeof update, &update, sizeof update);
+        }
         for (int part = 0; part < site->part_count; part++)
             packer->has_site[plan->parts[site->first_part + part].module] = true;
     }

@@ -79,6 +79,22 @@ static bool check_values(const Tensor *tensor, Error *error) {
     return true;
 }
 
+// An update of a parameter is saved under the parameter's module, within a wrapper for each later one that has an
+// update too. Replaces `*name` with the parameter's own, less any ".weight".
+static bool name_parameter(const Peft *peft, char **name, bool *is_parameter, Error *error) {
+    char *module = strdup(*name), *whole = NULL;
+    if (!module) return FAIL(error, "out of memory");
+    int depth = 0;
+    while (cut_ending(module, ".base_layer")) depth++;
+    const char *parameter = peft_options_parameter(peft->config, module, depth);
+    *is_parameter = parameter != NULL;
+    bool ok = !parameter || asprintf(&whole, "%s.%s", module, parameter) >= 0;
+    free(module);
+    if (!ok) return FAIL(error, "out of memory");
+    if (parameter) cut_ending(whole, ".weight"), free(*name), *name = whole;
+    return true;
+}
+
 static bool add_tensor(Peft *peft, const Tensor *tensor, Error *error) {
     const char *last = strrchr(tensor->name, '.');
     if (strstr(tensor->name, ".original_module.") && (strcmp(last, ".weight") == 0 || strcmp(last, ".bias") == 0))
@@ -89,9 +105,12 @@ static bool add_tensor(Peft *peft, const Tensor *tensor, Error *error) {
     char *name = strdup(tensor->name + strlen(KEY_PREFIX));
     if (!name) return FAIL(error, "out of memory");
     PeftRole role = classify(name, tensor);
+    bool is_parameter = false;
+    if (role <= PEFT_B && !name_parameter(peft, &name, &is_parameter, error)) return free(name), false;
     PeftModule *module = (PeftModule *)peft_find(peft, (const char *const[]){name, NULL});
     if (module) free(name);
     else *(module = &peft->modules[peft->module_count++]) = (PeftModule){name, .first = tensor};
+    module->is_parameter |= is_parameter;
 
     const Tensor *twin = module->tensors[role];
     if (twin && (twin->dtype != tensor->dtype || twin->size != tensor->size ||
@@ -136,6 +155,16 @@ static bool is_tied_to_a_target(const Peft *peft, const PeftModule *module) {
     return false;
 }
 
+// Patterns see a parameter's whole name.
+static bool read_rank(const Peft *peft, PeftModule *module, Error *error) {
+    const char *parameter = module->is_parameter ? peft_options_parameter(peft->config, module->name, 0) : NULL;
+    char *name;
+    if (asprintf(&name, "%s%s", module->name, parameter ? ".weight" : "") < 0) return FAIL(error, "out of memory");
+    bool ok = peft_options_rank(peft->config, name, &module->rank, &module->scale, error);
+    free(name);
+    return ok;
+}
+
 static bool read_low_rank(const Peft *peft, PeftModule *module, Error *error) {
     const Tensor *const *tensors = module->tensors;
     bool embeds = tensors[PEFT_EMBEDDING_A] || tensors[PEFT_EMBEDDING_B];
@@ -148,10 +177,9 @@ static bool read_low_rank(const Peft *peft, PeftModule *module, Error *error) {
         return false;
     if (!a) return true;
 
-    const char *exclusion;
-    if (!peft_options_exclusion(peft->config, module->name, &exclusion, error) ||
-        !peft_options_rank(peft->config, module->name, &module->rank, &module->scale, error) ||
-        !check_switch(peft, module, PEFT_MAGNITUDE, "use_dora", error) ||
+    const char *exclusion = NULL;
+    if ((!module->is_parameter && !peft_options_exclusion(peft->config, module->name, &exclusion, error)) ||
+        !read_rank(peft, module, error) || !check_switch(peft, module, PEFT_MAGNITUDE, "use_dora", error) ||
         (!embeds && !check_switch(peft, module, PEFT_B_BIAS, "lora_bias", error)))
         return false;
     if (exclusion && !(peft->ties && is_tied_to_a_target(peft, module)))
@@ -163,7 +191,8 @@ static bool read_low_rank(const Peft *peft, PeftModule *module, Error *error) {
                     shape_describe(a->shape).text);
     for (int side = 0; side < 2; side++) {
         const Tensor *tensor = side ? b : a;
-        if (tensor->shape.rank != 2 || tensor->shape.sizes[side] != module->rank)
+        int64_t ranks = tensor->shape.sizes[side];
+        if (tensor->shape.rank != 2 || (module->is_parameter ? ranks % module->rank : ranks != module->rank))
             return FAIL(error, "tensor '%s' is %s, but 'r' and 'rank_pattern' give its module rank %d", tensor->name,
                         shape_describe(tensor->shape).text, module->rank);
     }
@@ -172,7 +201,7 @@ static bool read_low_rank(const Peft *peft, PeftModule *module, Error *error) {
     module->up = widen(embeds ? a : b, embeds, module->scale);
     module->down = widen(embeds ? b : a, embeds, 1);
     if (!module->up || !module->down) return FAIL(error, "out of memory");
-    for (size_t i = 0; i < (size_t)module->rows * module->rank; i++)
+    for (size_t i = 0; i < (size_t)module->rows * b->shape.sizes[1]; i++)
         if (!isfinite(module->up[i]))
             return FAIL(error,
                         "the update of '%s' is too large for float32 at the scale that 'lora_alpha' and "

@@ -23,12 +23,13 @@ typedef struct PeftModule {
     char *name; // a matrix's module, or a vector's tensor
     const Tensor *tensors[PEFT_ROLES];
     const Tensor *first; // for errors
+    bool is_parameter;   // it comes from target_parameters, and so may be a stack of experts
     bool is_copy;        // its values are under modules_to_save, so that a tied module does not follow them
 
     // The low-rank update is up * down, which for an embedding also has a row for each token.
     int rank, rows, columns; // a rank of 0 for none
     float scale;
-    float *up, *down; // [rows][rank], times the scale, and [rank][columns]
+    float *up, *down; // [rows][rank], times the scale, and [rank][columns]; for a stack, the ranks of all
 
     int *token_places; // for each id below `token_limit`, its row of PEFT_TOKEN_ROWS or -1
     int token_limit;

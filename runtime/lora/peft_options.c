@@ -90,6 +90,7 @@ static const struct {
     {"rank_pattern", maps_to_indices, "a mapping to whole numbers"},
     {"alpha_pattern", maps_to_numbers, "a mapping to numbers"},
     {"target_modules", are_texts, "a pattern or a list of names"},
+    {"target_parameters", are_texts, "a list of names"},
     {"exclude_modules", are_texts, "a pattern or a list of names"},
     {"modules_to_save", are_texts, "a list of names"},
     {"layers_to_transform", are_indices, "a layer's number or a list of them"},
@@ -210,6 +211,38 @@ bool peft_options_exclusion(json_t *config, const char *module, const char **opt
         return false;
     *option = excluded ? "exclude_modules" : !targeted ? "target_modules" : !in_layer ? "layers_to_transform" : NULL;
     return true;
+}
+
+// The last part of `target`, if that names a parameter of `module`.
+static const char *parameter_of(const char *module, const char *target) {
+    const char *dot = strrchr(target, '.');
+    if (!dot)
+        return strcmp(module + strlen(module) - min_of(strlen(module), strlen("experts")), "experts") ? NULL : target;
+    size_t length = dot - target, rest = strlen(module) - length;
+    bool named =
+        strlen(module) >= length && strncmp(module + rest, target, length) == 0 && (!rest || module[rest - 1] == '.');
+    return named ? dot + 1 : NULL;
+}
+
+// Wrappers nest in the order in which the module declares its parameters, which no file records. Experts have at most
+// two matrices, and declare the one that projects down last.
+const char *peft_options_parameter(const json_t *config, const char *module, int depth) {
+    const json_t *targets = json_object_get(config, "target_parameters");
+    const char *down = NULL, *other = NULL;
+    for (size_t i = 0; i < count_of(targets); i++) {
+        const char *name = parameter_of(module, json_string_value(item_of(targets, i)));
+        if (name) *(strncmp(name, "down", strlen("down")) ? &other : &down) = name;
+    }
+    return depth == 0 && down ? down : depth == (down != NULL) ? other : NULL;
+}
+
+int peft_options_version(const json_t *config) {
+    const char *text = json_string_value(json_object_get(config, "peft_version"));
+    long parts[3] = {0};
+    char *end;
+    for (int i = 0; text && i < 3; i++, text = *end == '.' ? end + 1 : NULL)
+        parts[i] = max_of(0, min_of(strtol(text, &end, 10), 999));
+    return PEFT_VERSION(parts[0], parts[1], parts[2]);
 }
 
 // The first pattern that matches decides. PEFT's default for both numbers is 8.

@@ -19,3 +19,10 @@ bool peft_options_saves(const json_t *config, const char *name, bool whole_parts
 
 // The list of trainable tokens for `module`, or NULL.
 const json_t *peft_options_tokens(json_t *config, const char *module);
+
+// The one of `target_parameters` whose update a module holds under `depth` wrappers, by its last part; or NULL.
+const char *peft_options_parameter(const json_t *config, const char *module, int depth);
+
+// Of the PEFT that saved the adapter; 0 for those too old to say.
+#define PEFT_VERSION(major, minor, patch) ((int)(((major)*1000 + (minor)) * 1000 + (patch)))
+int peft_options_version(const json_t *config);

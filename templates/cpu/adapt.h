@@ -13,7 +13,13 @@ typedef struct Site {
     Adapting at;
     bool in_head;
     int columns, shrunk_width;
+    const int *rows;     // in a grouped product, which of its rows each of the member's is; otherwise null
+    int choices, member; // its rows for each token; 0 if it is not grouped
 } Site;
+
+INLINE const char *adapter_at(const Site *site, int row) {
+    return adapter_of(site->at.step, site->in_head, site->rows ? site->rows[row] / site->choices : row);
+}
 
 INLINE float *kept_input(const Site *site, int row) {
     return site->at.shrunk + (size_t)row * (site->columns + site->shrunk_width);
@@ -30,15 +36,15 @@ typedef struct Segment {
 } Segment;
 
 INLINE Segment segment_from(const Site *site, int row, int end) {
-    const char *adapter = adapter_of(site->at.step, site->in_head, row);
-    while (++row < end && adapter_of(site->at.step, site->in_head, row) == adapter) {
+    const char *adapter = adapter_at(site, row);
+    while (++row < end && adapter_at(site, row) == adapter) {
     }
-    return (Segment){adapter, update_of(adapter, *site->at.site), row};
+    return (Segment){adapter, update_of(adapter, *site->at.site + site->member), row};
 }
 
 INLINE bool is_adapted(const Site *site, int rows) {
     for (int row = 0; row < rows; row++)
-        if (update_of(adapter_of(site->at.step, site->in_head, row), *site->at.site)) return true;
+        if (update_of(adapter_at(site, row), *site->at.site + site->member)) return true;
     return false;
 }
 

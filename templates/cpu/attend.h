@@ -18,7 +18,7 @@ typedef struct Attend {
 typedef struct AttendInputs {
     const float *queries;
     const char *keys, *values;
-    const float *slopes; // for each head; may be NULL
+    const float *slopes, *sinks; // for each head; either may be NULL
     const int *page_table;
 } AttendInputs;
 
@@ -85,6 +85,11 @@ INLINE float weigh(float *scores, int ahead, int window, const float *slope, flo
     return kept;
 }
 
+// A sink is one more score, which takes its share of the softmax and has no value.
+INLINE float inverse_total(vec total, float largest, const float *sink) {
+    return 1 / (lane_sum(total) + (sink ? op_exp(splat(*sink - largest))[0] : 0));
+}
+
 // An FP8 page's scales go on the scores of its keys, and on the weights of its values.
 INLINE void apply_scales(const Attend shape, float factors[][MAX_HEAD_DIM], const char *page, int kv_head) {
     if (!format_is_quantized(CACHE_FORMAT)) return;
@@ -130,7 +135,7 @@ INLINE void attend_queries(const Attend shape, const void *arguments, Span span,
                    in.values + page + kv_head * head_dim * size, shape.kv_heads * head_dim);
     }
     for (int q = 0; q < count; q++) {
-        float inverse = 1 / lane_sum(totals[q]);
+        float inverse = inverse_total(totals[q], largest[q], in.sinks ? in.sinks + columns[q] / head_dim : NULL);
         for (int i = 0; i < head_dim; i += LANES)
             shape.epilogue(arguments, span.first_row + tokens[q], columns[q] + i, smaller(LANES, head_dim - i),
                            load(sums[q] + i, LANES) * inverse);

@@ -128,9 +128,9 @@ INLINE void add_widened(Block block, Sums sums, const char *header, const char *
             int above = 32 - format_bits(format) - image_code_bit(format, 0, i);
             UNROLLED for (int v = 0; v < block.vectors; v++) {
                 bits top = words_at(block, chunk, 0, v) << above;
-                w[v] = format == E4M3
-                           ? widen_e4m3(top)
-                           : __builtin_convertvector((mask)(top >> (32 - format_bits(format))) - zeros[v], vec);
+                if (format_is_integer(format))
+                    w[v] = __builtin_convertvector((mask)(top >> (32 - format_bits(format))) - zeros[v], vec);
+                else w[v] = format == E4M3 ? widen_e4m3(top) : widen_e2m1(top);
                 w[v] *= scales[v];
             }
             add_column(block, sums, w, input, word * per_word + i);
@@ -140,7 +140,21 @@ INLINE void add_widened(Block block, Sums sums, const char *header, const char *
 
 #if LANES >= 8
 
-// Adds four products to each lane. Under AVX2, those of 4-bit codes stay in two 16-bit halves, which hold a chunk's.
+// The bytes that stand for four columns of each row, from the word that holds them. A word of 4-bit codes holds two.
+INLINE bits quad_of(Format format, bits word, int quad) {
+    if (format == INT8) return word ^ code_shift(format) * 0x01010101u;
+    bits codes = word >> quad % 2 * 4 & 0x0f0f0f0f;
+    if (format == INT4) return codes;
+    __m128i doubled = _mm_setr_epi8(0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12);
+    __m128i table = _mm_add_epi8(doubled, _mm_set1_epi8(E2M1_ZERO));
+#if LANES == 16
+    return (bits)_mm512_shuffle_epi8(_mm512_broadcast_i32x4(table), (__m512i)codes);
+#else
+    return (bits)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(table), (__m256i)codes);
+#endif
+}
+
+// Adds four products to each lane. Under AVX2, those of INT4 stay in two 16-bit halves, which hold a chunk's.
 INLINE void add_dots(Format format, mask *dots, bits codes, int32_t four) {
 #if LANES == 16
     (void)format;
@@ -150,7 +164,8 @@ INLINE void add_dots(Format format, mask *dots, bits codes, int32_t four) {
     if (format == INT4) {
         *dots = (mask)_mm256_add_epi16((__m256i)*dots, _mm256_maddubs_epi16(w, x));
     } else {
-        __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(w), _mm256_sign_epi8(x, w));
+        __m256i pairs = format == E2M1 ? _mm256_maddubs_epi16(w, x)
+                                       : _mm256_maddubs_epi16(_mm256_abs_epi8(w), _mm256_sign_epi8(x, w));
         *dots += (mask)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
     }
     __asm__("" : "+x"(*dots)); // or GCC regroups the additions, and spills
@@ -160,7 +175,7 @@ INLINE void add_dots(Format format, mask *dots, bits codes, int32_t four) {
 // Multiplies codes by int8 input, exactly, and scales each sum once.
 INLINE void add_integers(Block block, Sums sums, const char *header, const char *chunk, const IntegerPiece *input) {
     const Format format = block.layout.format;
-    const int halves_of_word = format == INT4 ? 2 : 1;
+    const int halves_of_word = 8 / format_bits(format);
     const bool in_16_bits = LANES == 8 && format == INT4;
     mask dots[TILE_ROWS][MOST_VECTORS], zeros[MOST_VECTORS];
     UNROLLED for (int v = 0; v < block.vectors; v++) {
@@ -174,9 +189,7 @@ INLINE void add_integers(Block block, Sums sums, const char *header, const char 
         if (quad % halves_of_word == 0) fetch_ahead(block, chunk + word * PANEL_ROWS * 4, PANEL_ROWS * 4);
         bits codes[MOST_VECTORS];
         UNROLLED for (int v = 0; v < block.vectors; v++) {
-            codes[v] = words_at(block, chunk, word, v);
-            codes[v] =
-                format == INT4 ? codes[v] >> quad % 2 * 4 & 0x0f0f0f0f : codes[v] ^ code_shift(format) * 0x01010101u;
+            codes[v] = quad_of(format, words_at(block, chunk, word, v), quad);
         }
         UNROLLED for (int row = 0; row < block.height; row++) {
             int32_t four;

@@ -122,5 +122,11 @@ INLINE vec splat_adapter(const char *values, long long index) {
     return splat(load_adapter(values, index, 1)[0]);
 }
 
+// What other threads of the same kernel have written.
+INLINE vec load_partial(const float *from, int n) {
+    return load(from, n);
+}
+
 #include "templates/adapt_embedding.h"
 #include "templates/convolve_step.h"
+#include "templates/entries.h"

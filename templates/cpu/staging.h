@@ -9,9 +9,9 @@ enum { TILE_ROWS = LANES == 16 ? 12 : 6 }; // with two vectors a row, three quar
 _Static_assert((int)TILE_ROWS <= (int)MAX_TILE_ROWS, "the runtime sizes the staging buffers");
 
 // AVX-512 multiplies bf16 pairs at twice the rate of float32, if the input is rounded to bf16 as on a GPU. Integer
-// weights meet int8, where there are instructions for that.
+// weights meet int8, where there are instructions for that, and so does E2M1, whose values are halves of integers.
 INLINE Format staged_format(Format weights) {
-    if (format_is_integer(weights)) return INTEGER_INPUT && LANES >= 8 ? INT8 : F32;
+    if (format_is_integer(weights) || weights == E2M1) return INTEGER_INPUT && LANES >= 8 ? INT8 : F32;
     return LANES == 16 && weights == BF16 && !PRECISE ? BF16 : F32;
 }
 
@@ -32,6 +32,8 @@ INLINE int code_shift(Format weights) {
     return LANES == 8 && weights == INT8 ? 128 : 0;
 }
 
+enum { E2M1_ZERO = 12 }; // the integer loops multiply by twice the value, plus this
+
 INLINE void stage_integers(Layout layout, const float *plain, IntegerPiece *piece) {
     vec x[CHUNK_COLUMNS / LANES], sum = {0}, largest = {0};
     UNROLLED for (int v = 0; v < CHUNK_COLUMNS / LANES; v++) {
@@ -47,9 +49,9 @@ INLINE void stage_integers(Layout layout, const float *plain, IntegerPiece *piec
     }
     float total = lane_sum(sum);
     bool finite = total == total; // NOLINT(misc-redundant-expression): what is not must show in the results
-    piece->scale = finite ? scale : total;
-    piece->offset =
-        (finite ? -(int)total : 0) * (layout.zeros ? 1 : format_zero(layout.format) - code_shift(layout.format));
+    int zero = layout.format == E2M1 ? E2M1_ZERO : format_zero(layout.format) - code_shift(layout.format);
+    piece->scale = !finite ? total : layout.format == E2M1 ? scale / 2 : scale;
+    piece->offset = (finite ? -(int)total : 0) * (layout.zeros ? 1 : zero);
 }
 
 // Rounds a row to FP8 in place, under `static_scale` or else a scale of its own for each group.

@@ -42,6 +42,10 @@ INLINE vec splat(float x) {
     return x - (vec){0}; // subtracting keeps the sign of a zero, so it compiles to nothing
 }
 
+INLINE float first_lane(vec v) {
+    return v[0];
+}
+
 INLINE vec load(const float *from, int n) {
     vec v = {0};
     if (n == LANES) memcpy(&v, from, sizeof v);
@@ -192,11 +196,17 @@ INLINE bits narrow_e4m3(vec v) {
     return ((bits)(magnitude + (vec)shifter) - shifter + (power >> 20) - (121 << 3)) | ((bits)v >> 24 & 0x80);
 }
 
-// Any format but the integers
+// e2m1_value of each lane's top four bits.
+INLINE vec widen_e2m1(bits codes) {
+    return (vec)((bits)((mask)codes >> 6) & 0x81c00000) * 0x1p126f;
+}
+
+// Floats, E4M3, and for loading E8M0
 
 INLINE vec load_as(Format format, const void *from, int n) {
     if (format == F32) return load(from, n);
     if (format == E4M3) return widen_e4m3((bits)extend_octets(from, n) << 24);
+    if (format == E8M0) return op_max((vec)(((bits)extend_octets(from, n) & 0xff) << 23), splat(0x1p-127f));
     halves h = {0};
     if (n == LANES) memcpy(&h, from, sizeof h);
     else memcpy(&h, from, n * sizeof h[0]);

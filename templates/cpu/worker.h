@@ -25,6 +25,16 @@ typedef struct Worker {
     void *own;    // this thread's: MAX_TILE_ROWS + 2 rows
 } Worker;
 
+// A grouped product's workspace: its tables, and then its staged rows, with each member's padded to whole tiles.
+static inline size_t grouped_table_bytes(int rows, int members) {
+    return (sizeof(int) * (rows + 5 * (members + 2)) / CACHE_LINE + 1) * CACHE_LINE;
+}
+
+static inline size_t grouped_room_bytes(int rows, int members, int columns) {
+    size_t padding = (size_t)(members < rows ? members : rows) * MAX_TILE_ROWS;
+    return grouped_table_bytes(rows, members) + sizeof(float) * (rows + padding) * columns;
+}
+
 // Returns once every thread of the team has called it.
 void worker_wait(Worker *worker);
 

@@ -11,12 +11,12 @@
 struct AttendInputs {
     const operand *queries;
     const char *keys, *values;
-    const float *slopes; // for each head, if Kernel::sloped
+    const float *slopes, *sinks; // for each head, if Kernel::sloped and Kernel::has_sinks
     const int *page_table;
 };
 
-// Kernel: threads, shared_bytes; heads, kv_heads, head_dim, scale, window (0 for none), sloped, page_bytes; queries (64
-// or 16), splits; epilogue.
+// Kernel: threads, shared_bytes; heads, kv_heads, head_dim, scale, window (0 for none), sloped, has_sinks, page_bytes;
+// queries (64 or 16), splits; epilogue.
 template <class Kernel>
 struct Attend {
     static constexpr int THREADS = Kernel::threads, WARPS = THREADS / WARP, QUERIES = Kernel::queries;
@@ -24,6 +24,7 @@ struct Attend {
     static constexpr int GROUP = Kernel::heads / Kernel::kv_heads;
     static constexpr int KEY_PARTS = WARPS * 16 / QUERIES, WARP_KEYS = PAGE_TOKENS / KEY_PARTS;
     static constexpr bool ALIGNED = HEAD_DIM % 8 == 0;
+    static constexpr float LOG2_E = 1.44269504f;
     static constexpr float NO_SCORE = -1e30f; // finite, so that a warp that sees no key rescales by 1
 
     struct Inputs {
@@ -65,7 +66,6 @@ struct Attend {
 
     // Turns the scores of one of a lane's two rows into weights. Its query is `ahead` of the warp's first key.
     INLINE void weigh(Softmax &softmax, Scores &scores, int half, int ahead, float slope) {
-        constexpr float LOG2_E = 1.44269504f;
         float largest = softmax.largest[half];
 #pragma unroll
         for (int i = 0; i < WARP_KEYS / 4; i++) {
@@ -150,11 +150,14 @@ struct Attend {
         return (blockIdx.x * GROUP + (piece.first + query) % GROUP) * HEAD_DIM;
     }
 
-    INLINE void finish(const void *arguments, const Piece &piece, int splits, float *workspace, unsigned *counters) {
+    INLINE void finish(const void *arguments, const Piece &piece, const float *sinks, int splits, float *workspace,
+                       unsigned *counters) {
         const Partial *by_warp = shared_at<Partial>(0);
         int task = blockIdx.y * Kernel::kv_heads + blockIdx.x;
         Partial *by_split = reinterpret_cast<Partial *>(workspace) + task * Kernel::splits * QUERIES;
-        auto emit = [&](int query, int dimension, Merged merged) {
+        auto emit = [&](int query, int dimension, Merged merged) { // a sink counts here, once whatever the splits
+            if (Kernel::has_sinks)
+                merged.total += exp2f(sinks[column_of(piece, query) / HEAD_DIM] * LOG2_E - merged.largest);
             Kernel::epilogue(arguments, row_of(piece, query), column_of(piece, query) + dimension, 1,
                              __fdividef(merged.sum, merged.total));
         };
@@ -223,6 +226,6 @@ struct Attend {
         __syncthreads();
         save(softmax, shared_at<Partial>(0));
         __syncthreads();
-        finish(arguments, piece, splits, workspace, counters);
+        finish(arguments, piece, in.sinks, splits, workspace, counters);
     }
 };

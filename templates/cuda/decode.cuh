@@ -27,6 +27,12 @@ INLINE unsigned decode_e4m3(unsigned word) {
     return multiply_add_pairs(small, OPERAND_F16 ? 0x5c005c00 : 0x7b807b80, 0x80008000); // 2^8 or 2^120
 }
 
+// The same for the lowest four bits of each half.
+INLINE unsigned decode_e2m1(unsigned word) {
+    unsigned small = mask_and_flip(word << 12, 0x80008000, (word & 0x00070007) << (OPERAND_F16 ? 9 : 6));
+    return multiply_add_pairs(small, OPERAND_F16 ? 0x74007400 : 0x7e807e80, 0x80008000); // 2^14 or 2^126
+}
+
 // An integer in the fraction of this power of two is added to it.
 constexpr float INTEGER_BASE = OPERAND_F16 ? 1024 : 128;
 constexpr unsigned INTEGER_BASES = OPERAND_F16 ? 0x64006400 : 0x43004300;
@@ -44,6 +50,8 @@ INLINE unsigned decode(unsigned word, int pair, unsigned bias) {
     word >>= pair * format_bits(FORMAT);
     if constexpr (FORMAT == E4M3) {
         return decode_e4m3(word);
+    } else if constexpr (FORMAT == E2M1) {
+        return decode_e2m1(word);
     } else if constexpr (FORMAT == INT4 || OPERAND_F16) {
         return add_pairs(mask_and_flip(word, FORMAT == INT4 ? 0x000f000f : 0x00ff00ff, INTEGER_BASES), bias);
     } else { // bf16's fraction holds seven bits; the eighth chooses between -256 and -128

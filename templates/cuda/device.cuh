@@ -127,19 +127,47 @@ INLINE float block_largest(int count, Value value) {
     return largest;
 }
 
+struct Prefix {
+    int before, total;
+};
+
+// The sum of `value` over the block's earlier threads, and over all. The whole block calls this.
+template <int THREADS>
+INLINE Prefix block_prefix(int value) {
+    __shared__ int by_warp[THREADS / WARP];
+    int lane = threadIdx.x % WARP, so_far = value;
+#pragma unroll
+    for (int distance = 1; distance < WARP; distance *= 2) {
+        int earlier = __shfl_up_sync(ALL_LANES, so_far, distance);
+        if (lane >= distance) so_far += earlier;
+    }
+    __syncthreads(); // an earlier call's results are done with
+    if (lane == WARP - 1) by_warp[threadIdx.x / WARP] = so_far;
+    __syncthreads();
+    Prefix prefix = {so_far - value, 0};
+#pragma unroll
+    for (int warp = 0; warp < THREADS / WARP; warp++) {
+        prefix.total += by_warp[warp];
+        if (warp < threadIdx.x / WARP) prefix.before += by_warp[warp];
+    }
+    return prefix;
+}
+
+// Counts an arrival, once the block's writes are visible. True for the last, which sets the counter to zero again.
+INLINE bool count_arrival(unsigned *counter, unsigned expected) {
+    if (atomicAdd(counter, 1) != expected - 1) return false;
+    __threadfence();
+    *counter = 0;
+    return true;
+}
+
 // Each of `blocks` blocks writes its partial results and calls this. It is true in the last to do so, which can then
 // read them all with load_partial. Nobody spins, and the counter is zero again afterwards.
 INLINE bool last_to_arrive(unsigned *counter, unsigned blocks) {
     __shared__ bool last;
     __threadfence();
     __syncthreads();
-    if (threadIdx.x == 0) {
-        last = atomicAdd(counter, 1) == blocks - 1;
-        if (last) {
-            __threadfence();
-            *counter = 0;
-        }
-    }
+    if (threadIdx.x == 0) last = count_arrival(counter, blocks);
     __syncthreads();
     return last;
 }

@@ -5,18 +5,23 @@
 // added term goes to one of them.
 #pragma once
 
-#include "templates/cuda/fused.cuh"
+#include "templates/cuda/batches.cuh"
 #include "templates/cuda/tiles.cuh"
 
 // A warp's part of the results, and its place among the warps that hold parts of the same sums.
+template <class Rows>
 struct WarpSums {
-    int first_row, rows, panel;
-    int share, shares; // a share below 0 adds nothing
+    Rows batch;
+    int first_row, rows, panel; // the first two within the batch
+    int share, shares;          // a share below 0 adds nothing
+
+    METHOD int row(int i) const { return batch[first_row + i]; }
 };
 
-// Kernel: in_head, max_rows, shrunk_width, shrunk_splits.
-template <class Kernel, int OCTETS>
+// Kernel: in_head, choices, max_rows, shrunk_width, shrunk_splits.
+template <class Kernel, int OCTETS, class Rows>
 struct Expand {
+    using WarpSums = ::WarpSums<Rows>;
     using Sums = float (*)[2][4];
 
     INLINE float shrunk(Adapting at, int row, int index) {
@@ -34,7 +39,7 @@ struct Expand {
         for (int i = 0; i < OCTETS * 8; i++) {
             int row = i / 8 * 8 + sum_column(i);
             if (row >= begin && row < end)
-                action(sums[i / 8][i / 4 % 2][i % 4], warp.first_row + row,
+                action(sums[i / 8][i / 4 % 2][i % 4], warp.row(row),
                        warp.panel * PANEL_ROWS + i / 4 % 2 * STRIP_ROWS + sum_row(i % 4));
         }
     }
@@ -61,7 +66,7 @@ struct Expand {
                     if (8 * octet >= end || 8 * octet + 8 <= begin) continue;
                     int row = 8 * octet + g;
                     auto t = [&](int i) {
-                        return row >= begin && row < end ? shrunk(at, warp.first_row + row, strip.first + rank + i) : 0;
+                        return row >= begin && row < end ? shrunk(at, warp.row(row), strip.first + rank + i) : 0;
                     };
                     mma(sums[octet][side], a, narrow_pair(t(0), t(1)), narrow_pair(t(8), t(9)));
                 }
@@ -70,13 +75,12 @@ struct Expand {
     }
 
     INLINE void apply(Adapting at, Sums sums, WarpSums warp) {
+        auto adapter_at = [&](int i) { return adapter_of(at.step, Kernel::in_head, warp.row(i) / Kernel::choices); };
 #pragma unroll 1
         for (int begin = 0, end, segment = 0; begin < warp.rows; begin = end, segment++) {
-            const char *adapter = adapter_of(at.step, Kernel::in_head, warp.first_row + begin);
-            for (end = begin + 1;
-                 end < warp.rows && adapter_of(at.step, Kernel::in_head, warp.first_row + end) == adapter;)
-                end++;
-            const Update *update = update_of(adapter, *at.site);
+            const char *adapter = adapter_at(begin);
+            for (end = begin + 1; end < warp.rows && adapter_at(end) == adapter;) end++;
+            const Update *update = update_of(adapter, *at.site + warp.batch.member);
             if (!update) continue;
             bool adds = segment % warp.shares == warp.share;
             if (const int *sources = reinterpret_cast<const int *>(adapter + update->sources); update->sources)

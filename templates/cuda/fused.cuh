@@ -15,7 +15,9 @@ using vec = float;
 
 // clang-format off
 INLINE vec splat(float x) { return x; }
+INLINE float first_lane(vec v) { return v; }
 INLINE vec load(const float *from, int = 1) { return *from; }
+INLINE vec load_partial(const float *from, int) { return load_partial(from); }
 INLINE vec load(const operand *from, int = 1) { return widen(from->bits); }
 INLINE void store(float *to, vec v, int = 1) { *to = v; }
 INLINE void store(operand *to, vec v, int = 1) { *to = narrow(v); }
@@ -38,6 +40,7 @@ INLINE vec op_softplus(vec x) { return x > 20 ? x : log1pf(__expf(x)); }
 // For the formats that scales have.
 INLINE float load_as(Format format, const void *values, long long index) {
     if (format == F32) return static_cast<const float *>(values)[index];
+    if (format == E8M0) return e8m0_value(static_cast<const unsigned char *>(values)[index]);
     unsigned short half = static_cast<const unsigned short *>(values)[index];
     return format == F16 ? widen_f16(half) : widen_bf16(half);
 }
@@ -86,6 +89,7 @@ INLINE vec splat_adapter(const char *values, long long index) {
 
 #include "templates/adapt_embedding.h"
 #include "templates/convolve_step.h"
+#include "templates/entries.h"
 
 // What a norm subtracts from a group of columns, and then multiplies it by.
 struct Moments {

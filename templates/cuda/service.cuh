@@ -46,8 +46,8 @@ INLINE void fill_codes(const UploadArguments &a, Word word) {
             auto of_chunk = [&](int i) { return word(panel, chunk + i); };
             if (copies_header) to[header] = word(panel, header);
             if (threadIdx.x < chunk_bytes(layout) / 4)
-                to[chunk + threadIdx.x] = layout.format == INT4 ? reorder_word<INT4>(threadIdx.x, of_chunk)
-                                                                : reorder_word<INT8>(threadIdx.x, of_chunk);
+                to[chunk + threadIdx.x] = format_bits(layout.format) == 4 ? reorder_word<INT4>(threadIdx.x, of_chunk)
+                                                                          : reorder_word<INT8>(threadIdx.x, of_chunk);
         }
     }
 }

@@ -1,5 +1,5 @@
 // The first half of the adapters' work on a product (templates/update.h): t = down * x, on tensor cores.
-// Grid: (blocks of ranks, groups of eight rows, splits of K).
+// Grid: (blocks of ranks, groups of eight rows, splits of K), or (choices, tokens, splits of K) if it is grouped.
 //
 // A block stages its slice of eight rows, and takes them through each adapter that one of them has. So the rows of a
 // decoding step gather their own adapters, and a prefill's rows share theirs. The splits stay apart, and expand.cuh
@@ -9,7 +9,7 @@
 #include "templates/cuda/staging.cuh"
 #include "templates/cuda/tiles.cuh"
 
-// Kernel: threads, shared_bytes; slice_units; in_head, max_rows, shrunk_width; what Staging needs.
+// Kernel: threads, shared_bytes; slice_units; in_head, max_rows, shrunk_width; what Staging and Members need.
 template <class Kernel>
 struct Shrink {
     static constexpr int ROWS = 8, WARPS = Kernel::threads / WARP, COLUMNS = Kernel::layout().columns;
@@ -30,8 +30,9 @@ struct Shrink {
         }
     }
 
-    // Adds up the warps' sums for the rows in `chosen`, a bit each. `to` is at the first row and rank.
-    INLINE void save(const float (&sums)[4], unsigned chosen, float *to) {
+    // Adds up the warps' sums for the rows in `chosen`, a bit each. `to` is at the first rank.
+    template <class Rows>
+    INLINE void save(const float (&sums)[4], Rows rows, unsigned chosen, float *to) {
         __shared__ float by_warp[WARPS][ROWS][RANK_UNIT + 4];
 #pragma unroll
         for (int i = 0; i < 4; i++) by_warp[threadIdx.x / WARP][sum_column(i)][sum_row(i)] = sums[i];
@@ -40,39 +41,49 @@ struct Shrink {
         if (chosen >> row & 1) {
             float total = 0;
             for (int warp = 0; warp < WARPS; warp++) total += by_warp[warp][row][rank];
-            to[static_cast<size_t>(row) * Kernel::shrunk_width + rank] = total;
+            to[static_cast<size_t>(rows[row]) * Kernel::shrunk_width + rank] = total;
         }
         __syncthreads();
+    }
+
+    // Takes every `blocks`th unit of ranks, from number `block`.
+    template <class Rows>
+    INLINE void shrink(const void *arguments, Rows rows, Adapting at, int block, int blocks) {
+        int lane = threadIdx.x % WARP, site = *at.site + rows.member;
+        auto adapter_at = [&](int i) { return adapter_of(at.step, Kernel::in_head, rows[i] / Kernel::choices); };
+        const char *own = lane < rows.count ? adapter_at(lane) : nullptr;
+        const Update *own_update = update_of(own, site);
+        unsigned waiting = __ballot_sync(ALL_LANES, own_update && block * RANK_UNIT < own_update->down_rows);
+        if (!waiting) return;
+
+        int first_unit = blockIdx.z * Kernel::slice_units,
+            units = smaller(Kernel::slice_units, COLUMNS / COLUMN_UNIT - first_unit);
+        Staging<Kernel>::template stage<ROWS>(arguments, {}, rows, first_unit, units, shared_at<char>(0), ROW_BYTES);
+        __syncthreads();
+        float *shrunk = at.shrunk + static_cast<size_t>(blockIdx.z) * Kernel::max_rows * Kernel::shrunk_width;
+        while (waiting) {
+            const char *adapter = adapter_at(__ffs(waiting) - 1);
+            const Update *update = update_of(adapter, site);
+            const operand *down = reinterpret_cast<const operand *>(adapter + update->down) + first_unit * COLUMN_UNIT;
+            unsigned chosen = __ballot_sync(ALL_LANES, own == adapter);
+            for (int rank = block * RANK_UNIT; rank < update->down_rows; rank += blocks * RANK_UNIT) {
+                float sums[4] = {};
+                multiply(sums, down + static_cast<size_t>(rank) * COLUMNS, units, rows.count);
+                save(sums, rows, chosen, shrunk + rank);
+            }
+            waiting &= ~chosen;
+        }
     }
 
     INLINE void run(const void *arguments, const int *row_count, Adapting at) {
         release_successor();
         wait_for_predecessor();
-        int first_row = blockIdx.y * ROWS, rows = smaller(ROWS, *row_count - first_row), lane = threadIdx.x % WARP;
-        const char *own =
-            lane < rows ? adapter_of(at.step, Kernel::in_head, first_row + lane) : nullptr; // of row `lane`
-        const Update *own_update = update_of(own, *at.site);
-        unsigned waiting = __ballot_sync(ALL_LANES, own_update && blockIdx.x * RANK_UNIT < own_update->down_rows);
-        if (!waiting) return;
-
-        int first_unit = blockIdx.z * Kernel::slice_units,
-            units = smaller(Kernel::slice_units, COLUMNS / COLUMN_UNIT - first_unit);
-        Staging<Kernel>::template stage<ROWS>(arguments, {}, first_row, rows, first_unit, units, shared_at<char>(0),
-                                              ROW_BYTES);
-        __syncthreads();
-        float *shrunk =
-            at.shrunk + static_cast<size_t>(blockIdx.z * Kernel::max_rows + first_row) * Kernel::shrunk_width;
-        while (waiting) {
-            const char *adapter = adapter_of(at.step, Kernel::in_head, first_row + __ffs(waiting) - 1);
-            const Update *update = update_of(adapter, *at.site);
-            const operand *down = reinterpret_cast<const operand *>(adapter + update->down) + first_unit * COLUMN_UNIT;
-            unsigned chosen = __ballot_sync(ALL_LANES, own == adapter);
-            for (int rank = blockIdx.x * RANK_UNIT; rank < update->down_rows; rank += gridDim.x * RANK_UNIT) {
-                float sums[4] = {};
-                multiply(sums, down + static_cast<size_t>(rank) * COLUMNS, units, rows);
-                save(sums, chosen, shrunk + rank);
-            }
-            waiting &= ~chosen;
+        if constexpr (Kernel::members > 0) {
+            RowList rows = Members<Kernel, ROWS>::led_by(arguments, *row_count, blockIdx.y * gridDim.x + blockIdx.x);
+            if (rows.member < Kernel::members) shrink(arguments, rows, at, 0, 1);
+        } else {
+            int first = blockIdx.y * ROWS;
+            shrink(arguments, RowRun{first, smaller(ROWS, *row_count - first)}, at, blockIdx.x, gridDim.x);
         }
     }
 };

@@ -2,7 +2,7 @@
 // with zeros, and rounded to operands or to FP8.
 #pragma once
 
-#include "templates/cuda/fused.cuh"
+#include "templates/cuda/batches.cuh"
 
 // One row's 64 columns in FP8. The codes of each 16 are in the order of the weights' (device_code_bit).
 struct alignas(16) RoundedUnit {
@@ -12,7 +12,7 @@ struct alignas(16) RoundedUnit {
 static_assert(sizeof(RoundedUnit) == ROUNDED_UNIT_BYTES);
 
 // Kernel: threads; width, of the input; layout(), rounding; groups (0 for no norm), and what find_moments needs;
-// prologue.
+// prologue; members (0 if the product is not grouped), choices, member.
 template <class Kernel>
 struct Staging {
     static constexpr int THREADS = Kernel::threads, NORM_GROUPS = Kernel::groups ? Kernel::groups : 1;
@@ -46,21 +46,21 @@ struct Staging {
     }
 
     // The block stages some units of at most `MOST_ROWS` rows, `row_bytes` apart.
-    template <int MOST_ROWS>
-    INLINE void stage(const void *arguments, ProductWeights weights, int first_row, int rows, int first_unit, int units,
-                      char *to, int row_bytes) {
+    template <int MOST_ROWS, class Rows>
+    INLINE void stage(const void *arguments, ProductWeights weights, Rows rows, int first_unit, int units, char *to,
+                      int row_bytes) {
         __shared__ Moments moments[MOST_ROWS * NORM_GROUPS];
         if constexpr (Kernel::groups > 0)
-            find_moments<Kernel>(arguments, first_row * NORM_GROUPS, rows * NORM_GROUPS, moments);
+            find_moments<Kernel>(arguments, rows.first * NORM_GROUPS, rows.count * NORM_GROUPS, moments);
 #pragma unroll 1
-        for (int row = 0; row < rows; row++, to += row_bytes) {
+        for (int row = 0; row < rows.count; row++, to += row_bytes) {
             auto input = [&](int packed) {
                 int column = Kernel::reordered ? weights.order[packed] : packed;
                 bool padding = column < 0 || column >= Kernel::width;
                 if (padding) column = 0;
                 Moments norm =
                     Kernel::groups ? moments[row * NORM_GROUPS + column / (Kernel::width / NORM_GROUPS)] : Moments{};
-                float value = Kernel::prologue(arguments, first_row + row, column, 1, norm);
+                float value = Kernel::prologue(arguments, rows[row], column, 1, norm);
                 return padding ? 0 : value;
             };
             if constexpr (ROUNDED) {
@@ -74,13 +74,15 @@ struct Staging {
         }
     }
 
-    // As a kernel of its own, before a product of many rows. Grid: (1, rows).
+    // As a kernel of its own, before a product of many rows. Grid: (choices, tokens).
     INLINE void run(const void *arguments, const int *row_count, ProductWeights weights, char *staged) {
         constexpr int UNITS = COLUMNS / COLUMN_UNIT;
         release_successor();
         wait_for_predecessor();
         if (blockIdx.y >= *row_count) return;
-        stage<1>(arguments, weights, blockIdx.y, 1, 0, UNITS,
-                 staged + static_cast<size_t>(blockIdx.y) * UNITS * UNIT_BYTES, 0);
+        int row = blockIdx.y * Kernel::choices + blockIdx.x;
+        if constexpr (Kernel::members > 0) weights = weights_of<Kernel>(weights, Kernel::member(arguments, row));
+        stage<1>(arguments, weights, RowRun{row, 1}, 0, UNITS, staged + static_cast<size_t>(row) * UNITS * UNIT_BYTES,
+                 0);
     }
 };

@@ -2,6 +2,9 @@
 //
 // A block starts to fetch its weights, runs the prologue over its slice of the columns into shared memory, and then
 // goes through its panels. Weights are the A of tensor-core products, and the rows of input are the eight columns of B.
+//
+// A grouped product's grid has a y for each token's each choice, and the first with a member takes all of that one's
+// rows. It cannot fetch before it knows the member.
 #pragma once
 
 #include "templates/cuda/expand.cuh"
@@ -9,16 +12,19 @@
 
 // Kernel: shared_bytes, for the stream, and shared_bytes_per_row; panels; splits, slice_units, panels_per_block; what
 // Staging needs; epilogue; ordered, whether the epilogue needs each span's rows in order; shrunk_width, 0 if adapters
-// cannot change the product, and what Expand needs.
+// cannot change the product, and what Expand needs; what Members needs.
 template <class Kernel>
 struct StreamProduct {
     using Stream = Either<format_is_quantized(Kernel::layout().format), QuantizedStream<Kernel>, FloatStream<Kernel>>;
     static constexpr int MAX_ROWS = 8, THREADS = Kernel::threads, WARPS = THREADS / WARP;
+    static constexpr int SEQUEL_COUNTERS = Kernel::sequel_width ? MAX_ROWS * Kernel::panels : 0;
+    static constexpr long long PANEL_BYTES = device_panel_bytes(Kernel::layout());
     static_assert(THREADS == MAX_ROWS * PANEL_ROWS, "a thread sums one result");
     static_assert(Kernel::slice_units * Staging<Kernel>::UNIT_BYTES <= Kernel::shared_bytes_per_row);
 
     // Adds up the warps' sums, then the splits', each in a fixed order, and runs the epilogue.
-    INLINE void finish(const void *arguments, const Step *step, int rows, int panel, const float (&sums)[2][4],
+    template <class Rows>
+    INLINE void finish(const void *arguments, const Step *step, Rows rows, int panel, const float (&sums)[2][4],
                        float *partials, unsigned *counters) {
         __shared__ float by_warp[WARPS][MAX_ROWS][PANEL_ROWS + 4], totals[MAX_ROWS][PANEL_ROWS + PANEL_PAIRS];
 #pragma unroll
@@ -27,12 +33,16 @@ struct StreamProduct {
         __syncthreads();
         int row = threadIdx.x / PANEL_ROWS, result = threadIdx.x % PANEL_ROWS;
         float total = 0;
-        if (row < rows)
+        if (row < rows.count)
             for (int warp = 0; warp < WARPS; warp++) total += by_warp[warp][row][result];
 
         if constexpr (Kernel::splits > 1) {
-            float *partial = partials + panel * Kernel::splits * THREADS + threadIdx.x; // [panels][splits][THREADS]
-            if (row < rows) partial[blockIdx.z * THREADS] = total;
+            int task = (Kernel::members ? blockIdx.y * Kernel::panels : 0) + panel;
+            float *partial = partials + task * Kernel::splits * THREADS + threadIdx.x; // [tasks][splits][THREADS]
+            if (row < rows.count) partial[blockIdx.z * THREADS] = total;
+            if (!last_to_arrive(counters + SEQUEL_COUNTERS + task, Kernel::splits)) return;
+            total = 0;
+            if (row < rows.count) partial[blockIdx.z * THREADS] = total;
             if (!last_to_arrive(counters + panel, Kernel::splits)) return;
             total = 0;
             if (row < rows)
@@ -41,40 +51,66 @@ struct StreamProduct {
         totals[row][result] = total;
         __syncthreads();
 
-        int pair = threadIdx.x % PANEL_PAIRS, first = threadIdx.x / PANEL_PAIRS, count = first < rows;
+        int pair = threadIdx.x % PANEL_PAIRS, first = threadIdx.x / PANEL_PAIRS, count = first < rows.count;
         if constexpr (Kernel::ordered) {
             Span span = first < step->span_count ? step->spans[first] : Span{};
             first = span.first_row, count = span.rows;
         }
 #pragma unroll 1
         for (row = first; row < first + count; row++)
-            Kernel::epilogue(arguments, row, panel * PANEL_PAIRS + pair, 1, totals[row][pair],
+            Kernel::epilogue(arguments, rows[row], panel * PANEL_PAIRS + pair, 1, totals[row][pair],
                              totals[row][PANEL_PAIRS + pair]);
+        if constexpr (Kernel::sequel_width > 0)
+            Members<Kernel, MAX_ROWS>::template run_sequel<PANEL_ROWS>(arguments, rows, panel, Kernel::panels,
+                                                                       counters);
+    }
+
+    INLINE Slice slice_of(const char *panels) {
+        int first_panel = blockIdx.x * Kernel::panels_per_block, first_unit = blockIdx.z * Kernel::slice_units;
+        return {panels + first_panel * PANEL_BYTES, smaller(Kernel::panels_per_block, Kernel::panels - first_panel),
+                first_unit, smaller(Kernel::slice_units, Kernel::layout().columns / COLUMN_UNIT - first_unit)};
+    }
+
+    template <class Rows>
+    INLINE void multiply(const void *arguments, const Step *step, Rows rows, ProductWeights weights, Slice slice,
+                         Stream &stream, float *partials, unsigned *counters, Adapting at) {
+        char *input = shared_at<char>(Kernel::shared_bytes);
+        Staging<Kernel>::template stage<MAX_ROWS>(arguments, weights, rows, slice.first_unit, slice.units, input,
+                                                  Kernel::shared_bytes_per_row);
+        __syncthreads();
+        int first_panel = blockIdx.x * Kernel::panels_per_block;
+#pragma unroll 1
+        for (int panel = first_panel; panel < first_panel + slice.panels; panel++) {
+            float sums[2][4] = {};
+            stream.multiply(sums, {input, rows.count});
+            if constexpr (Kernel::shrunk_width > 0)
+                if (slice.units)
+                    Expand<Kernel, 1, Rows>::apply(
+                        at, &sums,
+                        {rows, 0, rows.count, panel, blockIdx.z ? -1 : static_cast<int>(threadIdx.x / WARP), WARPS});
+            finish(arguments, step, rows, panel, sums, partials, counters);
+        }
     }
 
     INLINE void run(const void *arguments, const Step *step, const int *row_count, ProductWeights weights,
                     float *partials, unsigned *counters, Adapting at = {}) {
         release_successor();
-        int first_panel = blockIdx.x * Kernel::panels_per_block, first_unit = blockIdx.z * Kernel::slice_units;
-        Slice slice = {weights.panels + first_panel * device_panel_bytes(Kernel::layout()),
-                       smaller(Kernel::panels_per_block, Kernel::panels - first_panel), first_unit,
-                       smaller(Kernel::slice_units, Kernel::layout().columns / COLUMN_UNIT - first_unit)};
+        Slice slice = slice_of(weights.panels);
         Stream stream(slice);
-
         wait_for_predecessor();
-        int rows = *row_count;
-        char *input = shared_at<char>(Kernel::shared_bytes);
-        Staging<Kernel>::template stage<MAX_ROWS>(arguments, weights, 0, rows, first_unit, slice.units, input,
-                                                  Kernel::shared_bytes_per_row);
-        __syncthreads();
-#pragma unroll 1
-        for (int panel = first_panel; panel < first_panel + slice.panels; panel++) {
-            float sums[2][4] = {};
-            stream.multiply(sums, {input, rows});
-            if constexpr (Kernel::shrunk_width > 0)
-                Expand<Kernel, 1>::apply(
-                    at, &sums, {0, rows, panel, blockIdx.z ? -1 : static_cast<int>(threadIdx.x / WARP), WARPS});
-            finish(arguments, step, rows, panel, sums, partials, counters);
-        }
+        multiply(arguments, step, RowRun{0, *row_count}, weights, slice, stream, partials, counters, at);
+    }
+
+    INLINE void run_grouped(const void *arguments, const Step *step, const int *row_count, ProductWeights weights,
+                            float *partials, unsigned *counters, Adapting at = {}) {
+        release_successor();
+        wait_for_predecessor();
+        RowList rows = Members<Kernel, MAX_ROWS>::led_by(arguments, *row_count, blockIdx.y);
+        if (!rows.count) return;
+        weights = weights_of<Kernel>(weights, rows.member, Kernel::panels * PANEL_BYTES);
+        Slice slice = slice_of(weights.panels);
+        if (rows.member == Kernel::members) slice.units = 0;
+        Stream stream(slice);
+        multiply(arguments, step, rows, weights, slice, stream, partials, counters, at);
     }
 };

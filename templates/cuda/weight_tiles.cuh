@@ -5,9 +5,16 @@
 #include "templates/cuda/quantized.cuh"
 
 // A block's part of the input and of the matrix.
+// Kernel: input_row_bytes; input_sharers, the adjacent rows of the product that have one row of input.
+template <class Kernel>
 struct TileSources {
-    const char *first_row, *first_panel;
-    int rows, panels;
+    const char *input, *first_panel;
+    int panels;
+    Either<Kernel::members == 0, RowRun, RowList> rows;
+
+    METHOD const char *row(int i) const {
+        return input + static_cast<size_t>(rows[i] / Kernel::input_sharers) * Kernel::input_row_bytes;
+    }
 };
 
 template <class Kernel>
@@ -19,13 +26,14 @@ struct TileWarps {
     INLINE int panel() { return threadIdx.x / WARP / ROW_PARTS; }
 };
 
-// Kernel: threads; layout(), input_row_bytes; tile_rows, tile_panels, tile_columns.
+// Kernel: threads; layout(), input_width; tile_rows, tile_panels, tile_columns.
 template <class Kernel>
 struct OperandTile : Tile<Kernel::tile_rows, Kernel::tile_columns> {
-    METHOD void copy_step(const TileSources &from, int step) {
-        constexpr int WIDTH = Kernel::input_row_bytes / sizeof(operand), DEPTH = Kernel::tile_columns;
-        this->template copy<Kernel::threads, WIDTH % 8 == 0>(from.rows, WIDTH - step * DEPTH, [&](int row) {
-            return reinterpret_cast<const operand *>(from.first_row) + row * WIDTH + step * DEPTH;
+    METHOD void copy_step(const TileSources<Kernel> &from, int step) {
+        constexpr int WIDTH = Kernel::input_width, DEPTH = Kernel::tile_columns;
+        constexpr bool ALIGNED = WIDTH % 8 == 0 && Kernel::input_row_bytes % sizeof(uint4) == 0;
+        this->template copy<Kernel::threads, ALIGNED>(from.rows.count, WIDTH - step * DEPTH, [&](int row) {
+            return reinterpret_cast<const operand *>(from.row(row)) + step * DEPTH;
         });
     }
 
@@ -36,10 +44,10 @@ template <class Kernel>
 struct RoundedTile {
     RoundedUnit at[Kernel::tile_rows];
 
-    METHOD void copy_step(const TileSources &from, int step) {
+    METHOD void copy_step(const TileSources<Kernel> &from, int step) {
         constexpr int ROW_PIECES = sizeof(RoundedUnit) / sizeof(uint4);
         for (int i = threadIdx.x; i < Kernel::tile_rows * ROW_PIECES; i += Kernel::threads) {
-            const char *row = from.first_row + smaller(i / ROW_PIECES, from.rows - 1) * Kernel::input_row_bytes;
+            const char *row = from.row(smaller(i / ROW_PIECES, from.rows.count - 1));
             copy_piece(reinterpret_cast<uint4 *>(at) + i, row + (step * ROW_PIECES + i % ROW_PIECES) * sizeof(uint4));
         }
     }
@@ -56,7 +64,7 @@ struct FloatStage {
     OperandTile<Kernel> input;
     Tile<Kernel::tile_panels * PANEL_ROWS, DEPTH> weights;
 
-    METHOD void copy_weights(const TileSources &from, int step, bool) {
+    METHOD void copy_weights(const TileSources<Kernel> &from, int step, bool) {
         weights.template copy<Kernel::threads, true>(from.panels * PANEL_ROWS, DEPTH, [&](int row) {
             return reinterpret_cast<const operand *>(from.first_panel) + row * STRIDE + step * DEPTH;
         });
@@ -89,7 +97,7 @@ struct QuantizedStage {
     Either<Codes::ROUNDED, RoundedTile<Kernel>, OperandTile<Kernel>> input;
     typename Codes::Unit weights[Kernel::tile_panels];
 
-    METHOD void copy_weights(const TileSources &from, int step, bool first) {
+    METHOD void copy_weights(const TileSources<Kernel> &from, int step, bool first) {
         if (Warps::panel() >= from.panels) return;
         Codes::copy(weights[Warps::panel()], from.first_panel + Warps::panel() * panel_bytes(Kernel::layout()), step,
                     first);

@@ -1,0 +1,50 @@
+# DeepSeek-V2: latent attention, and after the first few layers routed experts beside shared ones.
+extends: llama
+architectures: DeepseekV2ForCausalLM
+model_type: deepseek_v2
+
+defaults:
+  first_k_dense_replace: 0
+  kv_lora_rank: 512
+  moe_intermediate_size: 1407
+  n_routed_experts: 64
+  n_shared_experts: 2
+  q_lora_rank: 1536
+  qk_nope_head_dim: 128
+  qk_rope_head_dim: 64
+  routed_scaling_factor: 1
+  topk_method: greedy
+  v_head_dim: 128
+
+let:
+  experts: config.n_routed_experts
+  interleaved: true
+  latent_eps: 1e-6 # as in transformers, whatever rms_norm_eps is
+  # A stretched rope sharpens the scores of all dimensions.
+  sharpening: |
+    settings = rope_settings()
+    stretched = rope_type() != "default" and settings.mscale_all_dim
+    (1 + 0.1 * settings.mscale_all_dim * log(max(yarn_factor(settings), 1))) ** 2 if stretched else 1
+
+layers:
+  attention(x, layer): |
+    scale = sharpening * (config.qk_nope_head_dim + config.qk_rope_head_dim) ** -0.5
+    latent_attention(x, "self_attn", heads, config.q_lora_rank, config.kv_lora_rank, config.qk_nope_head_dim,
+                     config.qk_rope_head_dim, config.v_head_dim, scale, latent_eps, interleaved, config.attention_bias)
+
+  routing(x, module): |
+    limited = choose("'topk_method'", config.topk_method, greedy=false, group_limited_greedy=true)
+    groups, kept = (config.n_group, config.topk_group) if limited else (1, 1)
+    route(router(x, "", experts), config.num_experts_per_tok, softmax=true, scale=config.routed_scaling_factor,
+          groups=groups, kept_groups=kept)
+
+  # The shared experts come first, so that the sum of the routed ones can end the layer.
+  sparse(x, h): |
+    chosen = routing(h, "mlp.gate")
+    shared = config.moe_intermediate_size * (config.n_shared_experts ?? 0)
+    x = x + gated_mlp(h, "mlp.shared_experts", shared, activation, mlp_bias) if shared else x
+    x + gated_experts(h, "mlp.experts", chosen, experts, config.moe_intermediate_size, activation)
+
+  feed_forward(x, h, layer): |
+    dense = layer < config.first_k_dense_replace
+    x + gated_mlp(h, "mlp", config.intermediate_size, activation, mlp_bias) if dense else sparse(x, h)

@@ -1,0 +1,31 @@
+# DeepSeek-V3: V2 with sigmoid scores and a bias on the choice of experts. Layers that predict further tokens are left out.
+extends: deepseek-v2
+architectures: DeepseekV3ForCausalLM
+model_type: deepseek_v3
+
+defaults:
+  first_k_dense_replace: 3
+  max_position_embeddings: 4096
+  moe_intermediate_size: 2048
+  n_group: 8
+  n_routed_experts: 256
+  n_shared_experts: 1
+  norm_topk_prob: true
+  num_experts_per_tok: 8
+  rope_interleave: true
+  routed_scaling_factor: 2.5
+  topk_group: 4
+
+let:
+  interleaved: config.rope_interleave
+  mlp_bias: false
+
+layers:
+  routing(x, module): |
+    route(sigmoid(router(x, "", experts)), config.num_experts_per_tok, renormalize=config.norm_topk_prob,
+          scale=config.routed_scaling_factor, bias=weight("e_score_correction_bias", experts, typical=0),
+          groups=config.n_group ?? 1, kept_groups=config.topk_group ?? 1, group_top=2)
+
+schedule: |
+  further = range(config.num_nextn_predict_layers ?? config.num_mtp_layers ?? 1)
+  ignoring([["model.layers", config.num_hidden_layers + i] for i in further], decoder * config.num_hidden_layers)

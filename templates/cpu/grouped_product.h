@@ -1,0 +1,94 @@
+// A product in which each row names one of several matrices, its member: a token's experts, or a matrix for each head.
+// Row token * choices + i is the token's choice i. Rows are sorted by member, and each member that has any is then an
+// ordinary product, so a row's result does not depend on the others.
+#pragma once
+
+#include "templates/cpu/product.h"
+
+typedef struct Grouping {
+    int members, choices;
+    int (*member)(const void *arguments, int row); // `members` for a row that has none, and whose sums are 0
+} Grouping;
+
+// The rows of one member.
+typedef struct Group {
+    int member, first, count; // `first` is among the sorted rows
+    int first_staged;         // at a whole tile
+} Group;
+
+// In the kernel's workspace (grouped_room_bytes).
+typedef struct Sorted {
+    int *rows, *ends; // [rows], [members + 1]
+    Group *groups;    // in order, and then one with no rows
+    char *staged;
+} Sorted;
+
+INLINE Sorted divide_grouped_room(char *room, Grouping grouping) {
+    int *ends = (int *)room + STEP_ROWS * grouping.choices;
+    return (Sorted){(int *)room, ends, (Group *)(ends + grouping.members + 1),
+                    room + grouped_table_bytes(STEP_ROWS * grouping.choices, grouping.members)};
+}
+
+INLINE void sort_rows(Grouping grouping, const void *arguments, int rows, Sorted sorted) {
+    memset(sorted.ends, 0, (grouping.members + 1) * sizeof *sorted.ends);
+    for (int row = 0; row < rows; row++) sorted.ends[grouping.member(arguments, row)]++;
+    Group *group = sorted.groups;
+    for (int member = 0, first = 0, first_staged = 0; member <= grouping.members; member++) {
+        int count = sorted.ends[member];
+        if (count) *group++ = (Group){member, first, count, first_staged};
+        sorted.ends[member] = first;
+        first += count, first_staged += (count + TILE_ROWS - 1) / TILE_ROWS * TILE_ROWS;
+    }
+    *group = (Group){.member = grouping.members};
+    for (int row = 0; row < rows; row++) sorted.rows[sorted.ends[grouping.member(arguments, row)]++] = row;
+}
+
+// `site` is room for the batch's.
+INLINE Batch batch_of(const Product shape, Grouping grouping, ProductWeights weights, Sorted sorted, Group group,
+                      Site *site) {
+    Batch batch = {
+        member_weights(weights, group.member, shape.panels * panel_bytes(shape.layout), shape.layout.columns),
+        sorted.rows + group.first, group.count, staged_row(shape.layout, sorted.staged, group.first_staged), NULL};
+    if (!shape.site.shrunk_width) return batch;
+    *site = shape.site;
+    site->at.shrunk = kept_input(site, group.first);
+    site->rows = batch.rows, site->choices = grouping.choices, site->member = group.member;
+    batch.site = is_adapted(site, group.count) ? site : NULL;
+    return batch;
+}
+
+INLINE void finish_with_zeros(const Product shape, const void *arguments, Batch batch, Share panels) {
+    const float zeros[PANEL_ROWS] = {0};
+    for (int i = panels.begin * batch.count; i < panels.end * batch.count; i++)
+        finish(shape, arguments, batch, zeros, 1, i % batch.count, 0, i / batch.count, 0);
+}
+
+INLINE void grouped_product(Worker *worker, const void *arguments, int token_count, ProductWeights weights, char *room,
+                            const Grouping grouping, const Product shape) {
+    const Sorted sorted = divide_grouped_room(room, grouping);
+    const Group *group;
+    Site site;
+    if (worker->index == 0) sort_rows(grouping, arguments, token_count * grouping.choices, sorted);
+    worker_wait(worker);
+
+    Share rows = worker_share(worker, token_count * grouping.choices);
+    for (group = sorted.groups; group->member < grouping.members; group++) {
+        Batch batch = batch_of(shape, grouping, weights, sorted, *group, &site);
+        int begin = rows.begin - group->first, end = smaller(rows.end - group->first, group->count);
+        for (int i = begin < 0 ? 0 : begin; i < end; i++) stage_row(shape, arguments, batch, i, worker->own);
+    }
+    worker_wait(worker);
+    if (shape.site.shrunk_width) {
+        for (group = sorted.groups; group->member < grouping.members; group++)
+            if (batch_of(shape, grouping, weights, sorted, *group, &site).site) shrink(worker, &site, group->count);
+        worker_wait(worker);
+    }
+
+    // The shares move round from member to member, which evens them out when the panels are few.
+    Worker turn = *worker;
+    for (group = sorted.groups; group->member < grouping.members; group++, turn.index = (turn.index + 1) % turn.count)
+        multiply_panels(shape, arguments, batch_of(shape, grouping, weights, sorted, *group, &site),
+                        worker_share(&turn, shape.panels));
+    finish_with_zeros(shape, arguments, (Batch){.rows = sorted.rows + group->first, .count = group->count},
+                      worker_share(worker, shape.panels));
+}
