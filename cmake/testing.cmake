@@ -22,6 +22,10 @@ endfunction()
 # add_pytest(NAME PATH). Python is looked for when the test runs, since scripts/test installs it after the build.
 function(add_pytest name path)
     add_command_test(${name} sh -c [[
+        # Without bytecode, importing torch and transformers takes many times as long.
+        unset PYTHONDONTWRITEBYTECODE
+        export PYTHONPYCACHEPREFIX="$INGOT_BUILD/pycache"
+        export OMP_NUM_THREADS=1 # threads that spin would take the core of another test
         if ! "$0" -c 'import pytest' 2>/dev/null
         then echo "SKIPPED needs $0 with pytest, which scripts/test installs" && exit 77
         fi

@@ -8,6 +8,7 @@ cores=$(nproc)
 build_packages='gcc libc6-dev make cmake flex bison ca-certificates
     libcurl4-openssl-dev libjansson-dev libpcre2-dev libutf8proc-dev libxxhash-dev libyaml-dev'
 test_packages='libcmocka-dev openssl python3 python3-venv'
+lint_packages='git clang-format clang-tidy'
 
 say() {
     printf '==> %s\n' "$*" >&2
@@ -57,8 +58,8 @@ install_missing() {
 # build_targets TARGET...
 build_targets() {
     say "Building in $build"
-    cmake -S "$root" -B "$build" --log-level=WARNING -DINGOT_WERROR="${INGOT_WERROR:-OFF}" -DCMAKE_RULE_MESSAGES=OFF
-    cmake --build "$build" --parallel "$cores" --target "$@"
+    cmake -S "$root" -B "$build" --log-level=WARNING -DINGOT_WERROR="${INGOT_WERROR:-OFF}" -DCMAKE_RULE_MESSAGES=OFF &&
+        cmake --build "$build" --parallel "$cores" --target "$@"
 }
 
 # mention_missing_toolkit CONSEQUENCE
@@ -87,9 +88,11 @@ browser_package() {
     if grep -qsx 'ID=debian' /etc/os-release; then echo chromium; fi
 }
 
-# prepare_tests [PACKAGE...] sets up all that the tests need.
+# prepare_tests [PACKAGE...] sets up all that the tests need, unless the caller's caller has.
 prepare_tests() {
+    [ -z "${INGOT_PREPARED:-}" ] || return 0
     install_missing $build_packages $test_packages $(browser_package) "$@"
-    build_targets all
-    install_python_packages
+    install_python_packages &
+    build_targets all || { wait && exit 1; }
+    wait $!
 }

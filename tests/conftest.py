@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
+from executables import INSTRUCTION_SETS
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -26,6 +27,24 @@ def build_folder():
 @pytest.fixture(scope="session")
 def ingot(build_folder):
     return build_folder / "ingot"
+
+
+@pytest.fixture(scope="session")
+def quick(build_folder):
+    """Variables under which `ingot build` takes the compilers of tests/quick. The best instruction set comes last."""
+    cache, nvrtc = build_folder / "quick-cache", build_folder / "tests/libquick_nvrtc.so"
+    cache.mkdir(exist_ok=True)
+
+    def variables(instruction_sets=INSTRUCTION_SETS):
+        return {
+            "PATH": f"{ROOT / 'tests/quick'}:{os.environ['PATH']}",  # CC cannot hold a path with spaces
+            "CC": f"quick-cc {os.environ.get('CC') or 'cc'}",
+            "INGOT_NVRTC": str(nvrtc) if nvrtc.exists() else os.environ.get("INGOT_NVRTC", ""),
+            "QUICK_CACHE": str(cache),
+            "QUICK_SETS": " ".join(instruction_sets),
+        }
+
+    return variables
 
 
 @pytest.fixture(scope="session")

@@ -93,7 +93,7 @@ def test_info(llama):
     assert (lines.keys(), lines["context"], lines["precise"]) == (facts.keys(), "48", "no")
 
 
-def test_the_batch_of_the_build_is_each_commands_default(ingot, llama, tmp_path):
+def test_the_batch_of_the_build_is_each_commands_default(ingot, quick, llama, tmp_path):
     def reported(executable, *words):
         return json.loads(run(executable, *words, "--json").succeeded().out)["batch"]
 
@@ -106,7 +106,7 @@ def test_the_batch_of_the_build_is_each_commands_default(ingot, llama, tmp_path)
         return len(list(folder.glob("*.npy")))
 
     pairs = tmp_path / "pairs"
-    run(ingot, "build", CASES / "llama/model", "-o", pairs, "--target", "cpu", "--batch", "2").succeeded()
+    run(ingot, "build", CASES / "llama/model", "-o", pairs, "--target", "cpu", "--batch", "2", env=quick()).succeeded()
     assert [reported(llama, "info"), reported(llama, *BENCH), finished(llama)] == [1, 1, 0]
     assert [reported(pairs, "info"), reported(pairs, *BENCH), finished(pairs)] == [2, 2, 2]
     assert [reported(pairs, *BENCH, "--batch", "3"), finished(pairs, "--batch", "3")] == [3, 0]

@@ -9,7 +9,7 @@ import pytest
 import torch
 from adapters import load_adapter
 from cli_tools import CASES, run, sections
-from executables import call, cpu
+from executables import BEST_SET, call, cpu
 from lora_tools import ENDS, LINEAR, PREFILL, VOCABULARY, on
 from measures import assert_within
 
@@ -31,7 +31,8 @@ def merging(base, name, more=""):
 def merged(bases, build):
     def once(name):
         bases(name).adapter("combined", COMBINED[name])
-        return build(merging(bases(name), "combined", ", targets: [dense]" if name == "bloom" else ""), "--precise")
+        spec = merging(bases(name), "combined", ", targets: [dense]" if name == "bloom" else "")
+        return build(spec, "--precise", sets=BEST_SET)
 
     return once
 

@@ -9,6 +9,7 @@ import pytest
 import torch
 import yaml
 from cli_tools import CASES, MISSING, ROOT, change_json, run, sections
+from executables import BEST_SET
 from jsonschema import Draft7Validator
 from lora_tools import ADAPTERS, SAVED_BESIDE_TOKENS, VOCABULARY, on
 from mock_hub import REPOSITORY, MockHub
@@ -233,11 +234,11 @@ def test_the_suggested_line_allows_an_adapter_and_keeps_the_others(tied, build):
     )
     command = ["bench", "--prompt-tokens", "1", "--new-tokens", "1", "--adapter", tied.adapter("demanding", wanted)]
     settings = {"adapters": {"qv": str(tied.adapter("qv"))}, "saved": ["model.norm"]}
-    narrow = build(tied.write_spec("narrow", json.dumps(settings)[1:-1]))
+    narrow = build(tied.write_spec("narrow", json.dumps(settings)[1:-1]), sets=BEST_SET)
     line = suggested(run(narrow.path, *command))
     assert line.keys() == {"targets", "max_rank", "added_tokens", "saved"}
     assert (line["max_rank"], line["added_tokens"]) == (33, 2)
-    wider = build(tied.write_spec("wider", json.dumps(settings | line)[1:-1]))
+    wider = build(tied.write_spec("wider", json.dumps(settings | line)[1:-1]), sets=BEST_SET)
     run(wider.path, *command).succeeded()
 
     norm = tied.adapter("norm", on("q_proj", modules_to_save=["model.norm"]))

@@ -1,22 +1,29 @@
 """Fixtures for the folders whose tests compile models and run them. A conftest.py imports them."""
 
 import functools
+import os
 
 import pytest
 from executables import INSTRUCTION_SETS, Device, compile_model, cpu
 
 
 @pytest.fixture(scope="session")
-def build(ingot, build_folder, tmp_path_factory):
-    """Compiles a source once for each set of flags. Without the CUDA toolkit, `gpus` is ignored."""
+def build(ingot, build_folder, quick, tmp_path_factory):
+    """Compiles a source once for each set of flags. Without the CUDA toolkit, `gpus` is ignored.
+
+    The build is a quick one, which runs only on `gpus` and `sets`, unless `whole` asks for all that a user gets.
+    """
     has_toolkit = (build_folder / "sim" / "libcuda.so.1").exists()
 
     @functools.cache
-    def once(source, *flags, gpus=None):
-        target = gpus if gpus and has_toolkit else "cpu"
-        return compile_model(ingot, source, tmp_path_factory.mktemp("build"), "--target", target, *flags)
+    def once(source, flags, target, sets, whole):
+        folder, environment = tmp_path_factory.mktemp("build"), None if whole else os.environ | quick(sets)
+        return compile_model(ingot, source, folder, "--target", target, *flags, environment=environment)
 
-    return once
+    def built(source, *flags, gpus=None, sets=INSTRUCTION_SETS, whole=False):
+        return once(source, flags, gpus if gpus and has_toolkit else "cpu", tuple(sets), whole)
+
+    return built
 
 
 @pytest.fixture(scope="session")

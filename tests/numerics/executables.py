@@ -18,6 +18,7 @@ REQUIRED_FLAGS = {
 }
 CPU_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
 INSTRUCTION_SETS = [name for name, flags in REQUIRED_FLAGS.items() if flags <= CPU_FLAGS]
+BEST_SET = INSTRUCTION_SETS[-1:]  # for a build that runs only on the default `cpu()`
 
 
 @dataclass(frozen=True)
@@ -69,8 +70,12 @@ class Executable:
         return [int(word) for word in self.call(device, "run", prompt, "--ids", *flags).stdout.split()]
 
 
-def compile_model(ingot: Path, source: object, folder: Path, *flags: object) -> Executable:
+def compile_model(
+    ingot: Path, source: object, folder: Path, *flags: object, environment: Mapping[str, str] | None = None
+) -> Executable:
     executable = Executable(folder / "model")
-    done = call(ingot, "build", source, "-o", executable.path, "--emit", executable.emitted, *flags)
+    done = call(
+        ingot, "build", source, "-o", executable.path, "--emit", executable.emitted, *flags, environment=environment
+    )
     assert b"warning" not in done.stderr, done.stderr.decode()
     return executable

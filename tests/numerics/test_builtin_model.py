@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from executables import cpu
+from executables import BEST_SET, cpu
 from measures import log_softmax, mean_divergence
 from tokenizers import Tokenizer
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -45,7 +45,7 @@ def reference():
 @pytest.fixture(scope="module")
 def model(build):
     """One build serves every test, since --precise changes nothing on a GPU."""
-    return build(CHECKPOINT, "--precise", gpus="sm_90a")
+    return build(CHECKPOINT, "--precise", gpus="sm_90a", sets=BEST_SET)
 
 
 def test_the_folder_is_within_its_size():

@@ -24,7 +24,7 @@ SIMULATED += ["nemotron-h-biases", "granite-rope", "zamba2-head-128", "zamba2-he
 
 def plain(build, name):
     gpus = "sm_80,sm_90a" if name in BUILT_FOR_SM_80 else "sm_90a" if name in SIMULATED else None
-    return build(Case(name).checkpoint, gpus=gpus)
+    return build(Case(name).checkpoint, gpus=gpus, whole=name == "bamba")
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_default_build(build, name, device):
 @pytest.mark.parametrize("name", PRECISE)
 def test_precise_build(build, name, device):
     case = Case(name)
-    for logits in three_ways(build(case.checkpoint, "--precise"), device, case):
+    for logits in three_ways(build(case.checkpoint, "--precise", whole=name == PRECISE[0]), device, case):
         assert_within(logits, case.logits, 1e-4)
 
 

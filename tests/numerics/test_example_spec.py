@@ -71,7 +71,7 @@ def references():
 
 @pytest.fixture(scope="module")
 def model(build):
-    return build(SPEC, gpus=GPU)
+    return build(SPEC, gpus=GPU, whole=True)
 
 
 @pytest.mark.parametrize(("adapter", "other"), [("none", "bible"), ("bible", "none")], ids=["base", "adapter"])

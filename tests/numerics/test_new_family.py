@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from executables import cpu
+from executables import BEST_SET, cpu
 from measures import assert_conforms, assert_within
 from transformers import Olmo2Config, Olmo2ForCausalLM
 
@@ -30,12 +30,14 @@ def olmo(tmp_path_factory):
 
 def test_on_the_cpu(build, olmo):
     spec, want = olmo
-    assert_within(build(spec, "--precise", gpus="sm_90a").logits(cpu(), TOKENS, "--prefill", 70), want, 1e-5)
+    executable = build(spec, "--precise", gpus="sm_90a", sets=BEST_SET)
+    assert_within(executable.logits(cpu(), TOKENS, "--prefill", 70), want, 1e-5)
 
 
 def test_in_the_simulator(build, olmo, card):
     spec, want = olmo
-    assert_conforms(build(spec, "--precise", gpus="sm_90a").logits(card(), TOKENS, "--prefill", 70), want, 0.03)
+    executable = build(spec, "--precise", gpus="sm_90a", sets=BEST_SET)
+    assert_conforms(executable.logits(card(), TOKENS, "--prefill", 70), want, 0.03)
 
 
 def test_the_walk_through_quotes_the_example():

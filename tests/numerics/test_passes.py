@@ -56,13 +56,13 @@ def program(request):
 
 @pytest.fixture(scope="module")
 def bamba(build):
-    return build(Case("bamba").checkpoint, gpus="sm_90a")
+    return build(Case("bamba").checkpoint, gpus="sm_90a", whole=True)
 
 
 @pytest.fixture(scope="module")
 def structure(build, tmp_path_factory):
     spec = Reference(SPECS / "structure.yaml", [0]).write_checkpoint(tmp_path_factory.mktemp("structure"))
-    return launches(build(spec), "cpu")
+    return launches(build(spec, sets=[]), "cpu")
 
 
 def test_a_layer_is_five_launches(bamba, program):
@@ -126,13 +126,13 @@ def test_a_fusion_that_cannot_happen_is_explained(structure):
     }
 
 
-def test_equal_layers_share_their_kernels(ingot, bamba, tmp_path):
+def test_equal_layers_share_their_kernels(build, bamba, tmp_path):
     def kernels(executable):
         return re.findall(r"^static void k\d+_(\w+)", (executable.emitted / "cpu_kernels.c").read_text(), re.MULTILINE)
 
     spec = tmp_path / "deep.yaml"
     spec.write_text(f"checkpoint: {Case('bamba').checkpoint}\nschedule: |\n  [[mamba, attention] * 10, mamba]\n")
-    deep = compile_model(ingot, spec, tmp_path, "--synthetic-weights", "--target", "cpu")
+    deep = build(spec, "--synthetic-weights", sets=[])
     assert len(launches(deep, "cpu")) > 100
     assert kernels(deep) == kernels(bamba)
 

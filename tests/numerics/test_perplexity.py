@@ -11,7 +11,7 @@ import pytest
 import torch
 from byte_tokenizer import CORPUS, write_tokenizer
 from conformance_cases import Case
-from executables import Executable, cpu
+from executables import BEST_SET, Executable, cpu
 from tokenizers import Tokenizer, normalizers, processors
 from transformers import LlamaConfig, LlamaForCausalLM
 
@@ -71,7 +71,8 @@ def make_scorer(build, folder, with_bos, context, gpus=None):
             "<s> $A </s>", special_tokens=[("<s>", 0), ("</s>", 1)]
         )
         tokenizer.save(str(folder / "tokenizer.json"))
-    return Scorer(build(folder, "--precise", "--context", context, gpus=gpus), model, tokenizer, [0] * with_bos)
+    executable = build(folder, "--precise", "--context", context, gpus=gpus, sets=BEST_SET)
+    return Scorer(executable, model, tokenizer, [0] * with_bos)
 
 
 @pytest.fixture(scope="module")
@@ -176,5 +177,5 @@ def test_bos_is_not_text(with_bos):
 
 
 def test_no_tokenizer(build):
-    executable = build(Case("mistral").checkpoint, gpus=None)  # as test_conformance.py builds it
+    executable = build(Case("mistral").checkpoint)  # as test_conformance.py builds it
     assert "has no tokenizer" in run(executable, "-", piped=b"text", status=1)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from executables import INSTRUCTION_SETS, call, cpu
+from executables import BEST_SET, INSTRUCTION_SETS, call, cpu
 from huggingface_hub import hf_hub_download
 from measures import mean_divergence
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -69,7 +69,8 @@ def model(build, checkpoint):
 @pytest.mark.parametrize("prompt", PROMPTS, ids=range(len(PROMPTS)))
 def test_precise_greedy_tokens_are_those_of_transformers(build, checkpoint, tokenizer, reference, prompt):
     """One pass of the reference is enough: if each token is the likeliest after those before it, all are its own."""
-    tokens = build(checkpoint, "--precise").generate(cpu(), prompt, "--max-tokens", NEW_TOKENS)
+    executable = build(checkpoint, "--precise", sets=BEST_SET)
+    tokens = executable.generate(cpu(), prompt, "--max-tokens", NEW_TOKENS, "--threads", 1)
     given = tokenizer(prompt).input_ids
     logits = reference(torch.tensor([given + tokens])).logits[0, len(given) - 1 :]
     assert len(tokens) == NEW_TOKENS

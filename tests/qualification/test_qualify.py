@@ -1,7 +1,9 @@
 """The bundle, unpacked and rehearsed in the simulator: once for real, and then with stand-ins that misbehave."""
 
+import functools
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,6 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
+from executables import BEST_SET
 
 from qualification.runner import Report, Runner, Step
 from qualification.shapes import NINE_B
@@ -57,12 +60,16 @@ def archive(build_folder):
     return build_folder / "ingot-qualify.tar.gz"
 
 
-@pytest.fixture
-def bundle(archive, tmp_path):
-    folder = tmp_path / "another machine"
-    folder.mkdir()
+@pytest.fixture(scope="session")
+def unpacked(archive, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unpacked")
     subprocess.run(["tar", "xf", archive], cwd=folder, check=True)
-    return folder / "ingot-qualify"
+    return folder
+
+
+@pytest.fixture
+def bundle(unpacked, tmp_path):
+    return shutil.copytree(unpacked, tmp_path / "another machine", symlinks=True) / "ingot-qualify"
 
 
 class Rehearsal:
@@ -97,8 +104,9 @@ class Rehearsal:
 
 
 @pytest.fixture
-def rehearsal(bundle, simulator):
-    return Rehearsal(bundle, simulator)
+def rehearsal(bundle, simulator, quick):
+    variables = quick(BEST_SET) | {"INGOT_NVRTC": os.environ.get("INGOT_NVRTC", "")}  # the bundle finds its own
+    return Rehearsal(bundle, functools.partial(simulator, **variables))
 
 
 def test_the_bundle_needs_only_glibc(archive, bundle):
@@ -118,10 +126,10 @@ def test_the_c_compiler_does_not_get_the_bundled_libraries(bundle, tmp_path):
     assert "path=<>" in result.stderr
 
 
-def test_the_timed_model_has_the_size_of_bamba_9b(ingot, tmp_path):
+def test_the_timed_model_has_the_size_of_bamba_9b(ingot, quick, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(NINE_B.config()))
     flags = ["--synthetic-weights", "--target", "cpu", "--context", str(NINE_B.context)]
-    subprocess.run([ingot, "build", tmp_path, "-o", tmp_path / "model", *flags], check=True)
+    subprocess.run([ingot, "build", tmp_path, "-o", tmp_path / "model", *flags], env=os.environ | quick([]), check=True)
     info = json.loads(subprocess.check_output([tmp_path / "model", "info", "--json"]))
     assert info["parameters"] == 9_780_235_392
 

@@ -104,7 +104,7 @@ def rounded(request, models):
 
 @pytest.fixture
 def executable(build, rounded):
-    return build(rounded.spec, gpus=rounded.gpus)
+    return build(rounded.spec, gpus=rounded.gpus, whole=rounded.gpus == "sm_89")  # sm_80 takes its fallback
 
 
 def test_the_bounds_tell_fp8_from_no_rounding(rounded):

@@ -10,7 +10,7 @@ PRECISE = ["compressed-int8-zamba2"]
 
 
 def plain(build, name):
-    return build(Case(name).checkpoint, gpus=SIMULATED.get(name))
+    return build(Case(name).checkpoint, gpus=SIMULATED.get(name), whole=name == "compressed-int4-bamba")
 
 
 @pytest.mark.parametrize(

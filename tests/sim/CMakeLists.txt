@@ -31,8 +31,6 @@ target_link_libraries(sim PRIVATE m Threads::Threads)
 target_link_options(sim PRIVATE LINKER:--no-undefined)
 
 # The simulator's own tests.
-find_library(INGOT_NVRTC_LIBRARY nvrtc HINTS ${CUDA_INCLUDE_DIR}/.. PATH_SUFFIXES lib64 lib)
-get_filename_component(nvrtc_folder ${INGOT_NVRTC_LIBRARY} DIRECTORY) # NVRTC loads its built-ins by name alone
 file(GLOB checks CONFIGURE_DEPENDS checks/test_*.py)
 foreach(check IN LISTS checks)
     string(REGEX REPLACE "^.*/test_(.*)\\.py$" "sim-\\1" name ${check})

@@ -1,18 +1,16 @@
 """Fixtures for the tokenizer's tests."""
 
-import os
-from pathlib import Path
-
 import pytest
+from executables import BEST_SET
 from tokenizer_tools import Compiled
 
 
 @pytest.fixture(scope="module", autouse=True)
-def caching_compiler(tmp_path_factory):
-    cache = tmp_path_factory.getbasetemp() / "objects"
-    cache.mkdir(exist_ok=True)
+def quick_compiler(quick):
+    """These tests build the same model many times, and compiling its kernels is nearly all of a build's time."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CC", f"{Path(__file__).with_name('caching_cc.sh')} {cache} {os.environ.get('CC') or 'cc'}")
+        for name, value in quick(BEST_SET).items():
+            patch.setenv(name, value)
         yield
 
 
