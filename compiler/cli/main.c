@@ -30,7 +30,7 @@ static int run(Arena *arena, int argc, char **argv) {
          .integer = &options.context, .least = 1, .most = INT_MAX},
         {"--batch", NULL, "N", "the sequences that the executable makes room for (default: 1)",
          .integer = &options.batch, .least = 1, .most = STEP_ROWS},
-        {"--quant", NULL, "FORMAT", "quantize the layers: int4-gN, int8-gN, fp8-tensor, fp8-channel, fp8-block",
+        {"--quant", NULL, "FORMAT", "quantize the layers: int4-gN, int8-gN, fp8-tensor, fp8-channel, fp8-block, mxfp4",
          .text = &options.precision.quant},
         {"--quant-head", NULL, "FORMAT", "quantize the output head and the embedding",
          .text = &options.precision.quant_head},

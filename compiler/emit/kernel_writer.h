@@ -35,6 +35,10 @@ const char *writer_page_table(KernelWriter *writer, const Node *cached); // of t
 const char *writer_value(KernelWriter *writer, const Node *node);        // a constant or a stored value
 const char *writer_state(KernelWriter *writer, const Node *node);
 const char *writer_matrix(KernelWriter *writer, const Node *node);
+const char *writer_site(KernelWriter *writer, const Node *node);
+
+// An expression for a weight's order of columns, through `arguments`.
+const char *writer_column_order(KernelWriter *writer, const Node *node, const char *arguments);
 
 // The initializer of a Cache, for a node of entries or the literal in its place.
 const char *writer_cache(KernelWriter *writer, const Node *entries);

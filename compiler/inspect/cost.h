@@ -4,6 +4,12 @@
 
 #include "compiler/emit/device_code.h"
 
+// For each summary of a run of `every` tokens, of which a row reads at most `top`, or all if that is 0.
+typedef struct SummaryCost {
+    int64_t bytes, flops;
+    int every, top; // `every` is 0 if there are none
+} SummaryCost;
+
 // Of one launch.
 typedef struct Cost {
     int64_t weight_bytes;                 // whatever the rows
@@ -11,6 +17,9 @@ typedef struct Cost {
     int64_t row_bytes, row_flops;         // for each row
     int64_t context_bytes, context_flops; // for each token in reach: bytes for each sequence, flops for each row
     int window;                           // how far that reach is; 0 for no limit
+    int64_t member_bytes;                 // of a grouped product: for each member that some row meets
+    int members, choices;
+    SummaryCost summaries;
 } Cost;
 
 Cost cost_of_kernel(const Program *program, const Packing *packing, const Kernel *kernel, bool on_gpu);

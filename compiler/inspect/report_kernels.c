@@ -19,10 +19,17 @@ static const char *name_of(const Site *site, const Kernel *kernel) {
 // What all launches of a kernel have in common
 
 static json_t *report_cost(Cost cost) {
-    return json_make("{sI sI sI sI sI sI si}", "weight_bytes", (json_int_t)cost.weight_bytes, "state_bytes",
+    const SummaryCost *each = &cost.summaries;
+    json_t *members = cost.members ? json_make("{sI si si}", "bytes", (json_int_t)cost.member_bytes, "count",
+                                               cost.members, "choices", cost.choices)
+                                   : NULL;
+    json_t *summaries = each->every ? json_make("{sI sI si si}", "bytes", (json_int_t)each->bytes, "flops",
+                                                (json_int_t)each->flops, "every", each->every, "top", each->top)
+                                    : NULL;
+    return json_make("{sI sI sI sI sI sI si so* so*}", "weight_bytes", (json_int_t)cost.weight_bytes, "state_bytes",
                      (json_int_t)cost.state_bytes, "row_bytes", (json_int_t)cost.row_bytes, "row_flops",
                      (json_int_t)cost.row_flops, "context_bytes", (json_int_t)cost.context_bytes, "context_flops",
-                     (json_int_t)cost.context_flops, "window", cost.window);
+                     (json_int_t)cost.context_flops, "window", cost.window, "members", members, "summaries", summaries);
 }
 
 static json_t *new_entry(const Reporter *reporter, const DeviceCode *code, const char *name, const char *kind,
@@ -49,8 +56,12 @@ static json_t *report_source(const Site *site, const EmittedKernel *kernel) {
 static const char *template_of(const Site *site) {
     KernelKind kind = site->kernel->kind;
     const char *name = kernel_kind_name(kind);
-    if (!is_for_gpu(site->reporter, site->code))
-        return arena_format(site->reporter->arena, "templates/cpu/%s.h", kind == KERNEL_CONVOLVE ? "rows" : name);
+    if (!is_for_gpu(site->reporter, site->code)) {
+        if (kind == KERNEL_CONVOLVE) name = "rows";
+        if (kind == KERNEL_INDEX) name = "latent";
+        if (node_members(site->kernel->anchor)) name = "grouped_product";
+        return arena_format(site->reporter->arena, "templates/cpu/%s.h", name);
+    }
     if (kind == KERNEL_PREPARE) name = "staging";
     if (kind == KERNEL_PRODUCT) name = site->emitted->program->traits.stages_input ? "stream_product" : "tile_product";
     return arena_format(site->reporter->arena, "templates/cuda/%s.cuh", name);
@@ -78,12 +89,14 @@ static json_t *sampling_entry(const Reporter *reporter, const DeviceCode *code) 
 
 static NodeList all_nodes(Arena *arena, const Kernel *kernel) {
     NodeList nodes = kernel->prologue ? all_nodes(arena, kernel->prologue) : (NodeList){0};
-    FOR_EACH (node, kernel->nodes) PUSH(arena, nodes, node);
+    NodeList results = kernel_results(arena, kernel);
+    FOR_EACH (node, results) PUSH(arena, nodes, node);
     return nodes;
 }
 
 static const char *part_of(const Site *site, const Node *node) {
-    if (placement_of(site->emitted->program, node)->kernel != site->kernel) return "prologue";
+    const Kernel *own = placement_of(site->emitted->program, node)->kernel;
+    if (own != site->kernel && own != site->kernel->sequel) return "prologue";
     return node == site->kernel->anchor || node->op == OP_LINEAR ? "main" : "epilogue";
 }
 
@@ -108,6 +121,8 @@ static int add_fusion(const Site *site, NodeList nodes) {
 // Why pass_merge left two products of one input as they were.
 static const char *why_not_merged(const Program *program, const Node *a, const Node *b) {
     if (!program->traits.fuses) return "fusion is off";
+    if (node_members(a) || node_members(b))
+        return "it has the same input, but other members, or members in other formats";
     if (!weight_can_merge(a->with.weight, b->with.weight))
         return "it has the same input, but weights of another format, activation order or input scale";
     return "it has the same input, but one matrix for both would store a shared weight again";
@@ -144,13 +159,13 @@ static json_t *report_launch(const Site *site) {
         if (reporter->written->nodes.items[node->origin]->layer == layer)
             json_append_once(covers, json_integer(reporter->places[node->origin]));
         FOR_EACH (input, node->inputs) {
-            const Kernel *maker = placement_of(site->emitted->program, node_viewed(input))->kernel;
-            if (maker && maker != kernel && maker->index >= 0) json_append_once(reads, json_integer(maker->index));
+            const Kernel *maker = launch_that_makes(site->emitted->program, input);
+            if (maker && maker != kernel) json_append_once(reads, json_integer(maker->index));
         }
     }
-    const Kernel *source = kernel->fed ? placement_of(site->emitted->program, kernel->anchor->product->input)->kernel
-                                       : kernel->preparation;
-    if (source && source->index >= 0) json_append_once(reads, json_integer(source->index));
+    const Kernel *source =
+        kernel->fed ? launch_that_makes(site->emitted->program, kernel->anchor->product->input) : kernel->preparation;
+    if (source) json_append_once(reads, json_integer(source->index));
     if (kernel->shrink) json_append_once(reads, json_integer(kernel->shrink->index));
     add_neighbours(site);
     return json_make("{ss si so ss so so}", "kernel", name_of(site, kernel), "fusion", add_fusion(site, nodes), "layer",

@@ -32,7 +32,8 @@ static const char *value_name(const Node *node) {
 json_t *report_buffers(const Reporter *reporter, const Program *program) {
     json_t *buffers = json_array();
     FOR_EACH (kernel, program->kernels) {
-        FOR_EACH (node, kernel->nodes) {
+        NodeList nodes = kernel_results(reporter->arena, kernel);
+        FOR_EACH (node, nodes) {
             const Placement *placement = placement_of(program, node);
             if (!placement->scratch_bytes) continue;
             int last = min_of(placement->last_kernel, program->kernels.count - 1);

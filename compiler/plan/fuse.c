@@ -206,7 +206,7 @@ static void take_in_sequels(Program *program) {
     for (int i = 1; i < program->kernels.count; i++) {
         Kernel *product = program->kernels.items[i - 1], *rows = program->kernels.items[i];
         if (!can_be_sequel(program, product, rows)) continue;
-        product->sequel = rows, rows->index = -1;
+        product->sequel = rows, rows->host = product, rows->index = -1;
         FOR_EACH (later, program->kernels)
             if (later->before == rows) later->before = product;
     }

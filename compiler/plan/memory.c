@@ -103,11 +103,10 @@ void program_plan_memory(Program *program) {
     int *last_readers = NEW_ARRAY(graph->arena, int, graph->nodes.count);
     FOR_EACH (kernel, program->kernels) note_reads(kernel, kernel->index, last_readers);
     FOR_EACH (kernel, program->kernels) {
-        for (const Kernel *part = kernel; part; part = part->sequel) {
-            FOR_EACH (node, part->nodes) {
-                if (!placement_of(program, node)->stored || placed[node->id] || node->type == TYPE_CACHED) continue;
-                place_buffer(program, &ranges, node, program->traits.max_rows, last_readers[node->id]);
-            }
+        NodeList results = kernel_results(graph->arena, kernel);
+        FOR_EACH (node, results) {
+            if (!placement_of(program, node)->stored || placed[node->id] || node->type == TYPE_CACHED) continue;
+            place_buffer(program, &ranges, node, program->traits.max_rows, last_readers[node->id]);
         }
         if (kernel->workspace_bytes)
             kernel->workspace =

@@ -37,6 +37,7 @@ typedef struct Kernel {
     SegmentList segments;    // one, unless it is a product
     struct Kernel *prologue; // a KERNEL_ROWS that a product has taken in
     struct Kernel *sequel;   // one that a grouped product runs when it has all of a token's parts
+    struct Kernel *host;     // of a sequel: that product
     struct Kernel *before;   // the latest of the kernels that make its anchor's inputs, or NULL
     const char *apart;       // why its anchor did not join that one
 
@@ -80,6 +81,12 @@ static inline Placement *placement_of(const Program *program, const Node *node) 
     return &program->placements[node->id];
 }
 
+// The kernel whose launch stores a node or what it views; NULL for a leaf, and for what a prologue computes.
+static inline const Kernel *launch_that_makes(const Program *program, Node *node) {
+    const Kernel *maker = placement_of(program, node_viewed(node))->kernel;
+    return !maker || maker->index >= 0 ? maker : maker->host;
+}
+
 // The index of the pool that holds a node of keys or values.
 static inline int pool_of(const Program *program, const Node *node) {
     return placement_of(program, node)->state.region - REGION_PAGES;
@@ -103,6 +110,14 @@ static inline int kernel_max_rows(const Program *program, const Kernel *kernel) 
 // Whether it first measures groups of its input.
 static inline bool kernel_normalizes(const Kernel *kernel) {
     return kernel && (kernel->anchor->op == OP_NORMALIZE || kernel->anchor->op == OP_LARGEST);
+}
+
+// Its nodes, and then those of its sequel.
+static inline NodeList kernel_results(Arena *arena, const Kernel *kernel) {
+    NodeList nodes = {0};
+    for (; kernel; kernel = kernel->sequel)
+        FOR_EACH (node, kernel->nodes) PUSH(arena, nodes, node);
+    return nodes;
 }
 
 static inline bool kernel_contains(const Kernel *kernel, Operation op) {
