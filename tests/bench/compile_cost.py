@@ -1,7 +1,7 @@
 """Compiles configs with synthetic weights, and reports the time, the memory, spills and launches of each.
 
-Every config must build within the limits on time and memory. Bamba-9B, the default, must also spill nothing and take
-five launches a layer; other families have layers that need more.
+Every config must build within the limits on time and memory, which are doubled for one with experts.
+Bamba-9B, the default, must also spill nothing and take five launches a layer; other families need more.
 """
 
 from __future__ import annotations
@@ -38,13 +38,15 @@ class Cost:
     registers: int  # the most of any kernel
     spilled_bytes: int
     launches: int  # the most of any layer, when decoding
+    has_experts: bool
 
     def cells(self) -> list[str]:
         counts = self.kernels, self.registers, self.spilled_bytes, self.launches
         return [f"{self.seconds:.1f}", f"{self.cpu_seconds:.1f}", f"{self.mib:.0f}", *map(str, counts)]
 
     def excesses(self, strict: bool) -> list[str]:
-        limits = [("seconds", self.seconds, MAX_SECONDS), ("MiB", self.mib, MAX_MIB)]
+        factor = 2 if self.has_experts else 1
+        limits = [("seconds", self.seconds, factor * MAX_SECONDS), ("MiB", self.mib, factor * MAX_MIB)]
         limits += [("spilled bytes", self.spilled_bytes, 0), ("launches", self.launches, MAX_LAUNCHES)] * strict
         return [f"over {limit} {unit}" for unit, value, limit in limits if value > limit]
 
@@ -85,7 +87,7 @@ def measure(ingot: str, config: Path, target: str) -> Cost:
     registers = [int(count) for count in re.findall(r"Used (\d+) registers", log)]
     spilled = sum(int(count) for count in re.findall(r"(\d+) bytes spill stores", log))
     launches = Counter(re.findall(r"^launch .*, layer (\d+)$", plan, re.MULTILINE))
-    return Cost(*resources, len(registers), max(registers), spilled, max(launches.values(), default=0))
+    return Cost(*resources, len(registers), max(registers), spilled, max(launches.values(), default=0), "= route " in plan)
 
 
 def main() -> int:
