@@ -42,9 +42,6 @@ struct StreamProduct {
             if (row < rows.count) partial[blockIdx.z * THREADS] = total;
             if (!last_to_arrive(counters + SEQUEL_COUNTERS + task, Kernel::splits)) return;
             total = 0;
-            if (row < rows.count) partial[blockIdx.z * THREADS] = total;
-            if (!last_to_arrive(counters + panel, Kernel::splits)) return;
-            total = 0;
             if (row < rows.count)
                 for (int split = 0; split < Kernel::splits; split++) total += load_partial(partial + split * THREADS);
         }
