@@ -5,7 +5,7 @@
 
 #define ENTRY(dtype, shape, offsets) "{\"dtype\":\"" dtype "\",\"shape\":[" shape "],\"data_offsets\":[" offsets "]}"
 #define ONE(dtype, shape, offsets) "{\"t\":" ENTRY(dtype, shape, offsets) "}"
-#define TWO(first, second) "{\"s\":" ENTRY("U8", "", first) ",\"t\":" ENTRY("U8", "", second) "}"
+#define TWO(end) "{\"s\":" ENTRY("U8", end, "0," end) ",\"t\":" ENTRY("U8", "4", "4,8") "}"
 
 enum { DATA_BYTES = 8 };
 
@@ -63,10 +63,11 @@ TEST(refuses_malformed_headers) {
         {ONE("F32", "4294967296,4294967296", "0,0"), "no valid dtype"},
         {ONE("F32", "4611686018427387906", "0,8"), "has 8 bytes for"},
         {ONE("F16", "2", "0,8"), "has 8 bytes for 2 F16 values"},
+        {ONE("U8", "2", "0,8"), "has 8 bytes for 2 U8 values"},
         {ONE("F32", "3", "0,12"), "cut off"},
         {ONE("F32", "1", "0,4"), "the last 4 bytes belong to no tensor"},
-        {TWO("0,5", "4,8"), "'t' overlaps another"},
-        {TWO("0,3", "4,8"), "'t' follows bytes that belong to no tensor"},
+        {TWO("5"), "'t' overlaps another"},
+        {TWO("3"), "'t' follows bytes that belong to no tensor"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         Error error;

@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 
 #include <cmocka.h>
 
@@ -126,8 +127,9 @@ static void a_tail_touches_only_its_lanes(void **state) {
 
 int main(void) {
     enum { SKIPPED = 77 };
-    if (LANES == 8 && !(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))) return SKIPPED;
-    if (LANES == 16 && !__builtin_cpu_supports("avx512bf16")) return SKIPPED;
+    if (LANES == 8 && !(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")))
+        return puts("SKIPPED needs AVX2"), SKIPPED;
+    if (LANES == 16 && !__builtin_cpu_supports("avx512bf16")) return puts("SKIPPED needs AVX-512 with BF16"), SKIPPED;
     static const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_half_widens_exactly),
         cmocka_unit_test(narrowing_rounds_to_nearest_even),
