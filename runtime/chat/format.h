@@ -1,0 +1,34 @@
+// How a model converses: its template, its special tokens, and the syntax of its reasoning and tool calls.
+#pragma once
+
+#include <jansson.h>
+
+#include "runtime/formats/image.h"
+#include "runtime/text/tokenizer.h"
+
+// Immutable once open: any number of threads may use one at the same time.
+typedef struct ChatFormat ChatFormat;
+
+// From the image, but with the template in the file `template_path` if that is not NULL. Fails if there is no template.
+ChatFormat *chat_format_open(const Image *image, const char *template_path, Error *error);
+void chat_format_close(ChatFormat *format);
+
+// Whether the image has a template of its own.
+bool chat_format_is_built_in(const Image *image);
+
+typedef struct Conversation {
+    const json_t *messages;
+    const json_t *tools;     // may be NULL
+    const json_t *variables; // an object of more that the template sees, such as enable_thinking; may be NULL
+    bool add_generation_prompt;
+} Conversation;
+
+// What transformers' apply_chat_template gives, with a zero byte after it. The caller frees it.
+char *chat_format_render(const ChatFormat *format, Conversation conversation, size_t *size, Error *error);
+
+// Whether tools reach the prompt, and the syntax of calls is known.
+bool chat_format_takes_tools(const ChatFormat *format);
+
+// The text of a special token that is part of the syntax, and that a reply's reader must therefore see; otherwise NULL.
+// It is not terminated, and lasts as long as the tokenizer.
+const char *chat_format_marker(const ChatFormat *format, const Tokenizer *tokenizer, int32_t token, size_t *size);
