@@ -22,7 +22,7 @@ find_package(Threads REQUIRED)
 find_library(YAML_LIBRARY yaml REQUIRED)
 
 # These go into every executable that ingot writes, so they are static.
-foreach(name jansson pcre2-8 utf8proc xxhash)
+foreach(name event_extra event_core jansson pcre2-8 utf8proc xxhash)
     find_library(${name}_ARCHIVE lib${name}.a REQUIRED)
     list(APPEND RUNTIME_ARCHIVES ${${name}_ARCHIVE})
     list(APPEND embedded lib/lib${name}.a=${${name}_ARCHIVE})
@@ -44,6 +44,7 @@ endif()
 file(GLOB_RECURSE RUNTIME_SOURCES CONFIGURE_DEPENDS runtime/*.c)
 add_library(ingot_runtime STATIC ${RUNTIME_SOURCES})
 target_compile_options(ingot_runtime PRIVATE -ffunction-sections -fdata-sections)
+set_source_files_properties(runtime/server/routes.c PROPERTIES OBJECT_DEPENDS ${PROJECT_SOURCE_DIR}/runtime/server/page.html)
 set(RUNTIME_LIBRARIES ${RUNTIME_ARCHIVES} Threads::Threads ${CMAKE_DL_LIBS} m)
 target_link_libraries(ingot_runtime PUBLIC ${RUNTIME_LIBRARIES})
 

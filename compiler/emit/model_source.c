@@ -134,6 +134,7 @@ const char *model_source_write(Arena *arena, const ModelSource *model) {
     StringList tables = {0};
     for (int isa = 0; isa < ISA_COUNT; isa++) PUSH(arena, tables, instruction_set_builds[isa].table);
     text_add(&text, "extern CpuKernel *const %s[];\n\n", text_join(arena, tables, "[], *const "));
+    text_add(&text, "PlannedCommand command_chat, command_serve;\n\n");
     text_add(&text, "const ModelPlan model_plan = {\n    .name = %s,\n    .family = %s,\n",
              text_literal(arena, facts->name), text_literal(arena, facts->family));
     text_add(&text, "    .vocabulary = %d,\n    .context = %d,\n    .layers = %d,\n    .parameters = %" PRIu64 ",\n",
@@ -144,6 +145,11 @@ const char *model_source_write(Arena *arena, const ModelSource *model) {
     text_add(&text, "    .formats = \"%s\",\n    .activations = \"%s\",\n    .kv_cache = \"%s\",\n", facts->formats,
              facts->activations, facts->kv_cache);
     text_add(&text, "    .logits_width = %d,\n%s", facts->logits_width, facts->lora ? "    .lora = &lora_plan,\n" : "");
+    text_add(&text, "    .sampling = {.temperature = %s, .top_p = %s, .top_k = %d},\n",
+             float_literal(arena, facts->sampling.temperature), float_literal(arena, facts->sampling.top_p),
+             facts->sampling.top_k);
+    if (!model->left_out.chat) text_add(&text, "    .chat = command_chat,\n");
+    if (!model->left_out.serve) text_add(&text, "    .serve = command_serve,\n");
     if (facts->end_token_count) {
         text_add(&text, "    .end_token_count = %d,\n    .end_tokens = (const int32_t[]){", facts->end_token_count);
         for (int i = 0; i < facts->end_token_count; i++) text_add(&text, i ? ", %d" : "%d", facts->end_tokens[i]);

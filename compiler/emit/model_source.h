@@ -10,6 +10,7 @@ typedef struct ModelSource {
     const Packing *packing;
     const DeviceCode *cpu, *cuda; // `cuda` may be NULL
     CudaTargets targets;
+    LeftOut left_out;
 } ModelSource;
 
 // The instruction sets, in the order of InstructionSet.

@@ -122,6 +122,17 @@ static void read_context(Loading *loading, Yaml *key) {
     loading->spec->context_location = key->value->location;
 }
 
+static void read_leave_out(Loading *loading, Yaml *key) {
+    LeftOut *left_out = &loading->spec->left_out;
+    *left_out = (LeftOut){0};
+    YamlList commands = yaml_tree_scalars(loading->arena, key->value, "a command");
+    FOR_EACH (command, commands) {
+        if (strcasecmp(command->scalar.text, "chat") == 0) left_out->chat = true;
+        else if (strcasecmp(command->scalar.text, "serve") == 0) left_out->serve = true;
+        else fatal_at(command->location, "only chat and serve can be left out, not '%s'", command->scalar.text);
+    }
+}
+
 static void read_batch(Loading *loading, Yaml *key) {
     const char *text = yaml_tree_text(key->value, "batch");
     double sequences;
@@ -242,6 +253,7 @@ static const struct {
     {"targets", read_targets},
     {"context", read_context},
     {"batch", read_batch},
+    {"leave_out", read_leave_out},
     {"narrow_f32", read_narrow_f32},
     {"quant", read_quant},
     {"activations", read_activations},

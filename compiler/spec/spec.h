@@ -19,6 +19,11 @@ typedef struct Spelling {
     const char *part, *spelling;
 } Spelling;
 
+// Commands that an executable does not link.
+typedef struct LeftOut {
+    bool chat, serve;
+} LeftOut;
+
 typedef struct Spec {
     const SourceFile *file; // the user's own, which nothing extends; or NULL
     const char *family;     // the built-in family that it rests on, or NULL
@@ -31,6 +36,7 @@ typedef struct Spec {
     DType narrow_f32; // the 16 bits that an F32 checkpoint gets; DTYPE_F32 if not given
     Precision precision;
     LoraSpec lora;
+    LeftOut left_out;
     YamlList architectures, model_types;
     YamlList defaults;  // keys for what config.json leaves out; later ones win
     YamlList overrides; // keys that replace config.json's; later ones win

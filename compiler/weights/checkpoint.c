@@ -387,3 +387,24 @@ TokenIds checkpoint_end_tokens(Checkpoint *checkpoint) {
     json_decref(generation);
     return ids;
 }
+
+// Sampling
+
+static double sampling_setting(const json_t *settings, const char *key, double usual, double most, const char *path) {
+    const json_t *given = json_object_get(settings, key);
+    if (!given || json_is_null(given)) return usual;
+    if (!json_is_number(given) || json_number_value(given) < -1 || json_number_value(given) > most)
+        fatal("%s: %s must be a number from 0 to %.10g", path, key, most);
+    return fmax(json_number_value(given), 0); // some write a top_k of -1 for none
+}
+
+Sampling checkpoint_sampling(const Checkpoint *checkpoint) {
+    const char *path = checkpoint->folder ? in_folder(checkpoint, "generation_config.json") : NULL;
+    json_t *settings = path && file_exists(path) ? checkpoint_read_object(path) : NULL;
+    Sampling sampling = {.temperature = (float)sampling_setting(settings, "temperature", 1, 1000, path),
+                         .top_p = (float)sampling_setting(settings, "top_p", 1, 1, path),
+                         .top_k = (int)sampling_setting(settings, "top_k", 0, INT32_MAX, path)};
+    if (json_is_false(json_object_get(settings, "do_sample"))) sampling.temperature = 0;
+    json_decref(settings);
+    return sampling;
+}

@@ -3,6 +3,7 @@
 
 #include "compiler/spec/spec.h"
 #include "runtime/formats/safetensors.h"
+#include "templates/step.h"
 
 typedef struct StoredTensor {
     const Tensor *tensor;
@@ -96,3 +97,6 @@ void checkpoint_release(const Tensor *tensor);
 // Every id that config.json or generation_config.json gives as `eos_token_id`.
 typedef LIST(int32_t) TokenIds;
 TokenIds checkpoint_end_tokens(Checkpoint *checkpoint);
+
+// What generation_config.json recommends. For what it leaves out, the API's defaults: a temperature of 1 and no cut.
+Sampling checkpoint_sampling(const Checkpoint *checkpoint);

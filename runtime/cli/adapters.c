@@ -35,24 +35,3 @@ void cli_close_adapters(Model *model, Options *options) {
 Adapter *cli_adapter(const Options *options, int sequence) {
     return options->adapters[options->adapter_names.count ? sequence % options->adapter_names.count : 0];
 }
-
-// A free slot, or else one whose adapter no sequence uses. NULL if there is neither.
-static Adapter *const *find_room(const Model *model) {
-    Adapter *const *idle = NULL;
-    for (Adapter *const *slot = model->adapters; slot < model->adapters + model->plan->lora->slots; slot++) {
-        if (!*slot) return slot;
-        if (!atomic_load(&(*slot)->users)) idle = slot;
-    }
-    return idle;
-}
-
-bool cli_has_room(const Model *model, const Adapter *adapter) {
-    return !adapter || adapter->address || find_room(model);
-}
-
-bool cli_load_adapter(Model *model, Adapter *adapter, Error *error) {
-    if (!adapter || adapter->address) return true;
-    const AdapterLibrary *library = model->plan->lora->library;
-    Adapter *const *slot = find_room(model);
-    return (!slot || !*slot || library->unload(model, *slot, error)) && library->load(model, adapter, error);
-}

@@ -43,7 +43,7 @@ typedef bool Phase(const Bench *bench, int first, int count, Error *error);
 static bool time_phase(const Bench *bench, Phase *phase, int depth, int count, KernelTime *times, double *seconds,
                        Error *error) {
     for (int i = 0; i < bench->batch; i++) {
-        if (!cli_load_adapter(bench->model, cli_adapter(bench->options, i), error)) return false;
+        if (!adapter_make_ready(bench->model, cli_adapter(bench->options, i), error)) return false;
         session_start(bench->session, cli_adapter(bench->options, i));
     }
     bool ok = (!count || prefill(bench, 0, depth, error)) && (!times || session_profile(bench->session, times, error));
@@ -114,7 +114,7 @@ bool command_bench(Model *model, const Options *options, Error *error) {
     int batch = max_of(options->batch, 1), vocabulary = model->plan->vocabulary;
     for (int i = 0; i < batch; i++) vocabulary = min_of(vocabulary, model_vocabulary(model, cli_adapter(options, i)));
     for (int i = 0; i < length; i++) tokens[i] = random_bits(0, i) % vocabulary;
-    Bench bench = {model, options, cli_open_session(model, options, (SessionLimits){batch, length, batch}, error),
+    Bench bench = {model, options, cli_open_session(model, options, (SessionLimits){batch, length, .outputs = batch}, error),
                    batch, tokens};
     Profile profile = {0};
     bool ok = bench.session && (!options->profile || profile_open(&profile, model, error)) &&

@@ -13,7 +13,7 @@ typedef struct Options {
     Words adapter_names;
     Adapter **adapters; // for each of those, or one NULL
 
-    int max_tokens; // run
+    int max_tokens; // run and chat
     Sampling sampling;
     bool print_ids;
 
@@ -25,6 +25,13 @@ typedef struct Options {
     bool bandwidth, profile;
 
     int window; // perplexity; 0 if not given
+
+    const char *chat_template; // chat and serve; may be NULL, as may the other texts
+    const char *system;        // chat
+
+    const char *host, *api_key_file; // serve
+    int port, queue, timeout, cache_tokens, prefix_mib;
+    bool manages_adapters;
 } Options;
 
 // Each gets a model that is open but on no device yet.
@@ -35,17 +42,20 @@ bool command_perplexity(Model *model, const Options *options, Error *error);
 bool command_bench(Model *model, const Options *options, Error *error);
 bool command_info(Model *model, const Options *options, Error *error);
 
-// Loads the model on the device that the options choose, says which and why, loads the first sequence's adapter, and
-// opens a session.
+// These two are reached through the plan, so that an executable without them does not link them.
+bool command_chat(Model *model, const Options *options, Error *error);
+bool command_serve(Model *model, const Options *options, Error *error);
+
+// Loads the model on the device that the options choose, and says which and why.
+bool cli_load_model(Model *model, const Options *options, Error *error);
+
+// The same, and then loads the first sequence's adapter and opens a session.
 Session *cli_open_session(Model *model, const Options *options, SessionLimits limits, Error *error);
 
-// adapters.c. The adapter of a command's sequence number `sequence` is NULL for the base model. Loading one makes room
-// by unloading another that is idle.
+// adapters.c. The adapter of a command's sequence number `sequence` is NULL for the base model.
 bool cli_open_adapters(const Model *model, Options *options, Error *error);
 void cli_close_adapters(Model *model, Options *options);
 Adapter *cli_adapter(const Options *options, int sequence);
-bool cli_has_room(const Model *model, const Adapter *adapter);
-bool cli_load_adapter(Model *model, Adapter *adapter, Error *error);
 
 // All of a stream, with a zero byte after it. The caller frees it.
 char *cli_read_all(FILE *stream, const char *name, size_t *size, Error *error);

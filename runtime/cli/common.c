@@ -6,14 +6,19 @@
 #include "runtime/cli/commands.h"
 #include "runtime/text/utf8.h"
 
-Session *cli_open_session(Model *model, const Options *options, SessionLimits limits, Error *error) {
-    if (!model_load(model, options->device, error)) return NULL;
+bool cli_load_model(Model *model, const Options *options, Error *error) {
+    if (!model_load(model, options->device, error)) return false;
     const char *reason = options->device.kind != DEVICE_AUTO ? "as --device asks"
                          : *model->why_no_gpu.message        ? "because "
                                                              : "the first GPU";
     fprintf(stderr, "%s: running on %s, %s%s\n", options->program, model->device_name, reason,
             model->why_no_gpu.message);
-    return cli_load_adapter(model, cli_adapter(options, 0), error) ? session_open(model, limits, error) : NULL;
+    return true;
+}
+
+Session *cli_open_session(Model *model, const Options *options, SessionLimits limits, Error *error) {
+    bool ok = cli_load_model(model, options, error) && adapter_make_ready(model, cli_adapter(options, 0), error);
+    return ok ? session_open(model, limits, error) : NULL;
 }
 
 char *cli_read_all(FILE *stream, const char *name, size_t *size, Error *error) {

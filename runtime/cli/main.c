@@ -11,7 +11,21 @@
 #include "runtime/base/numbers.h"
 #include "runtime/cli/commands.h"
 
-enum { RUN = 1, LOGITS = 2, TOKENIZE = 4, BENCH = 8, INFO = 16, PERPLEXITY = 32, ALL = 63, MAX_FLAGS = 32 };
+enum { RUN = 1, LOGITS = 2, TOKENIZE = 4, BENCH = 8, INFO = 16, PERPLEXITY = 32, CHAT = 64, SERVE = 128 };
+enum { ALL = 255, SAMPLES = RUN | CHAT | SERVE, MAX_FLAGS = 48 };
+
+static bool run_linked(PlannedCommand *command, const char *name, Model *model, const Options *options, Error *error) {
+    return command ? command(model, options, error)
+                   : FAIL(error, "this executable was built without '%s'; its spec has that under 'leave_out'", name);
+}
+
+static bool run_chat(Model *model, const Options *options, Error *error) {
+    return run_linked(model->plan->chat, "chat", model, options, error);
+}
+
+static bool run_serve(Model *model, const Options *options, Error *error) {
+    return run_linked(model->plan->serve, "serve", model, options, error);
+}
 
 typedef struct Command {
     const char *name, *usage, *help;
@@ -21,6 +35,8 @@ typedef struct Command {
 
 static const Command commands[] = {
     {"run", "[run] PROMPT", "continue the prompt; '-' reads it from standard input", RUN, command_run},
+    {"chat", "chat", "converse in the terminal", CHAT, run_chat},
+    {"serve", "serve [--port N]", "answer OpenAI's API over HTTP", SERVE, run_serve},
     {"logits", "logits --tokens IN --output OUT.npy", "write each token's logits", LOGITS, command_logits},
     {"tokenize", "tokenize", "print the token ids of standard input", TOKENIZE, command_tokenize},
     {"perplexity", "perplexity TEXT", "score a text file; '-' is standard input", PERPLEXITY, command_perplexity},
@@ -40,15 +56,31 @@ static void list_flags(CommandLine *line, int mask, Flag flags[MAX_FLAGS]) {
     Options *o = &line->options;
     // clang-format off
     const struct { int commands; Flag flag; } all[] = {
-        {RUN, {"--max-tokens", NULL, "N", "stop after this many (default: 256)",
-               .integer = &o->max_tokens, .most = INT_MAX}},
-        {RUN, {"--temperature", NULL, "T", "0, the default, takes the likeliest token",
-               .real = &o->sampling.temperature, .most = 1000}},
-        {RUN, {"--top-k", NULL, "K", "draw from the K likeliest (default: 0, all)",
-               .integer = &o->sampling.top_k, .most = INT_MAX}},
-        {RUN, {"--top-p", NULL, "P", "draw from the likeliest that hold this much probability (default: 1)",
-               .real = &o->sampling.top_p, .most = 1}},
-        {RUN, {"--seed", NULL, "S", "repeat a draw (default: a random seed)", .seed = &o->sampling.seed}},
+        {RUN | CHAT, {"--max-tokens", NULL, "N", "stop after this many (default: 256 for run)",
+                      .integer = &o->max_tokens, .most = INT_MAX}},
+        {SAMPLES, {"--temperature", NULL, "T", "0 takes the likeliest token (default: 0 for run, else the model's)",
+                   .real = &o->sampling.temperature, .most = 1000}},
+        {SAMPLES, {"--top-k", NULL, "K", "draw from the K likeliest; 0 for all",
+                   .integer = &o->sampling.top_k, .most = INT_MAX}},
+        {SAMPLES, {"--top-p", NULL, "P", "draw from the likeliest that hold this much probability; 1 for all",
+                   .real = &o->sampling.top_p, .most = 1}},
+        {RUN | CHAT, {"--seed", NULL, "S", "repeat a draw (default: a random seed)", .seed = &o->sampling.seed}},
+        {CHAT | SERVE, {"--chat-template", NULL, "FILE", "a Jinja template in place of the model's",
+                        .text = &o->chat_template}},
+        {CHAT, {"--system", NULL, "TEXT", "the system message", .text = &o->system}},
+        {SERVE, {"--host", NULL, "ADDRESS", "where to listen (default: 127.0.0.1)", .text = &o->host}},
+        {SERVE, {"--port", NULL, "N", "default: 8080; 0 takes any that is free", .integer = &o->port, .most = 65535}},
+        {SERVE, {"--api-key-file", NULL, "FILE", "require this key (default: $INGOT_API_KEY, or none)",
+                 .text = &o->api_key_file}},
+        {SERVE, {"--queue", NULL, "N", "answers that may wait beside the batch (default: 256)",
+                 .integer = &o->queue, .most = 1 << 16}},
+        {SERVE, {"--timeout", NULL, "SECONDS", "drop a client that neither sends nor reads for so long (default: 60)",
+                 .integer = &o->timeout, .least = 1, .most = 86400}},
+        {SERVE, {"--cache-tokens", NULL, "N", "tokens that all answers have pages for (default: up to 65536)",
+                 .integer = &o->cache_tokens, .least = 1, .most = 1 << 30}},
+        {SERVE, {"--prefix-memory", NULL, "MIB", "state to keep for later prompts (default: 1024); 0 for none",
+                 .integer = &o->prefix_mib, .most = 1 << 24}},
+        {SERVE, {"--manage-adapters", .help = "let clients load and unload adapters", .on = &o->manages_adapters}},
         {RUN, {"--ids", .help = "print token ids in place of text", .on = &o->print_ids}},
         {LOGITS, {"--tokens", NULL, "IN", "a file of token ids; repeat it for a batch", .texts = &o->token_files}},
         {LOGITS, {"--output", NULL, "OUT.npy", "one for each --tokens", .texts = &o->output_files}},
@@ -60,7 +92,7 @@ static void list_flags(CommandLine *line, int mask, Flag flags[MAX_FLAGS]) {
         {BENCH, {"--depth", NULL, "N", "tokens before those that are timed", .integer = &o->depth, .most = INT_MAX}},
         {BENCH, {"--bandwidth", .help = "also time plain reading of the weights", .on = &o->bandwidth}},
         {BENCH, {"--profile", .help = "also time each kernel", .on = &o->profile}},
-        {LOGITS | BENCH, {"--batch", NULL, "N", "sequences at once (default: the build's)",
+        {LOGITS | BENCH | SERVE, {"--batch", NULL, "N", "sequences at once (default: the build's)",
                           .integer = &o->batch, .least = 1, .most = STEP_ROWS}},
         {PERPLEXITY, {"--window", NULL, "N", "tokens in each sequence (default: 512, or the context if less)",
                       .integer = &o->window, .least = 2, .most = INT_MAX}},
@@ -134,6 +166,11 @@ static bool parse(CommandLine *line, int count, char **words, bool *named, Error
         if (strcmp(options->words.items[0], commands[i].name) == 0) line->command = &commands[i], *named = true;
 
     forget_words(options);
+    if (line->command->bit & (CHAT | SERVE)) { // their defaults differ, and the flags are read again over them
+        unsigned long long seed = options->sampling.seed;
+        options->sampling = model_plan.sampling, options->sampling.seed = seed;
+        options->max_tokens = INT_MAX;
+    }
     list_flags(line, line->command->bit, flags);
     if (!flags_parse(flags, count, words, &options->words, error))
         return error_prefix(error, "%s", line->command->name), false;
@@ -149,10 +186,10 @@ static bool parse(CommandLine *line, int count, char **words, bool *named, Error
         return FAIL(error, "%s does not take '%s'", line->command->name, options->words.items[0]);
     if (line->command->bit == LOGITS && !check_files(options, error)) return false;
     int adapters = options->adapter_names.count, bit = line->command->bit;
-    int sequences = bit == LOGITS  ? options->token_files.count
-                    : bit == BENCH ? max_of(options->batch, 1)
-                    : bit == INFO  ? adapters
-                                   : 1;
+    int sequences = bit == LOGITS          ? options->token_files.count
+                    : bit == BENCH         ? max_of(options->batch, 1)
+                    : bit & (INFO | SERVE) ? adapters
+                                           : 1;
     if (adapters > sequences)
         return FAIL(error, "there are %d adapters for %d sequence%s; a sequence has one", adapters, sequences,
                     sequences == 1 ? "" : "s");
@@ -169,9 +206,9 @@ static int run(CommandLine *line, int count, char **words) {
     }
     Model model = {0};
     if (line->help) print_help(line, named);
-    bool ok = line->help ||
-              (model_open(&model, &model_plan, "/proc/self/exe", &error) &&
-               cli_open_adapters(&model, &line->options, &error) && line->command->run(&model, &line->options, &error));
+    bool ok = line->help || (model_open(&model, &model_plan, "/proc/self/exe", &error) &&
+                             (line->command->bit == SERVE || cli_open_adapters(&model, &line->options, &error)) &&
+                             line->command->run(&model, &line->options, &error));
     cli_close_adapters(&model, &line->options);
     model_close(&model);
     if (ok && (fflush(stdout) != 0 || ferror(stdout)))
@@ -198,7 +235,12 @@ int main(int argc, char **argv) {
                     .chunk = STEP_ROWS,
                     .batch = model_plan.batch,
                     .prompt_tokens = 256,
-                    .new_tokens = 32},
+                    .new_tokens = 32,
+                    .host = "127.0.0.1",
+                    .port = 8080,
+                    .queue = 256,
+                    .timeout = 60,
+                    .prefix_mib = 1024},
         .device = "auto",
         .command = &commands[0],
     };

@@ -112,7 +112,7 @@ static bool score_text(Scorer *scorer, Model *model, Error *error) {
         return FAIL(error, "%s has only one token, and a perplexity takes at least two", name);
 
     int fed = scorer->count - 1; // no later window is longer
-    SessionLimits limits = {1, fed, min_of(fed, STEP_ROWS)};
+    SessionLimits limits = {1, fed, .outputs = min_of(fed, STEP_ROWS)};
     scorer->session = cli_open_session(model, scorer->options, limits, error);
     if (!scorer->session) return false;
     scorer->logits = malloc(sizeof(float) * limits.outputs * scorer->logits_width);

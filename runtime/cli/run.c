@@ -63,7 +63,7 @@ static bool continue_prompt(Model *model, const Options *options, const TokenLis
                     "the prompt has %zu tokens, but the context is %d; --context sets it when the model is built",
                     prompt->count, context);
     int limit = min_of(options->max_tokens, context - (int)prompt->count + 1); // the last token is not fed back
-    SessionLimits limits = {1, prompt->count + max_of(limit - 1, 0), 1};
+    SessionLimits limits = {1, prompt->count + max_of(limit - 1, 0), .outputs = 1};
     Session *session = cli_open_session(model, options, limits, error);
     bool ok = session && generate(model, session, options, prompt, limit, error);
     session_close(session);

@@ -32,6 +32,10 @@ typedef struct AdapterLibrary {
 
 extern const AdapterLibrary adapter_library;
 
+// Whether an adapter is NULL or loaded, or a slot is free or holds one that no sequence uses. The second then loads it.
+bool adapter_has_room(const Model *model, const Adapter *adapter);
+bool adapter_make_ready(Model *model, Adapter *adapter, Error *error);
+
 // Under `adapter`, which is NULL for the base model.
 
 static inline int model_vocabulary(const Model *model, const Adapter *adapter) {

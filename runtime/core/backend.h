@@ -33,6 +33,11 @@ typedef struct Backend {
     bool (*step)(void *session, Error *error);
     bool (*copy_logits)(void *session, float *to, Error *error);
 
+    // For forking a sequence, before the next step: copies state within a region, and takes note of entries in the page
+    // table that no step has begun.
+    bool (*copy_state)(void *session, Region region, uint64_t to, uint64_t from, uint64_t bytes, Error *error);
+    bool (*send_pages)(void *session, const int *begin, const int *end, Error *error);
+
     // Reads all matrices once and does nothing else.
     bool (*read_weights)(void *session, uint64_t *bytes, Error *error);
 

@@ -15,7 +15,14 @@ typedef struct Sequence {
 
 typedef struct FreePages {
     int *pages, count;
+    int *holders; // by page: how many sequences have it
 } FreePages;
+
+static int take_page(FreePages *free_pages) {
+    int page = free_pages->pages[--free_pages->count];
+    free_pages->holders[page] = 1;
+    return page;
+}
 
 struct Session {
     const Model *model;
@@ -36,7 +43,8 @@ uintptr_t *program_resolve(const ProgramPlan *program, const uintptr_t bases[REG
 }
 
 static int pool_pages(PagePool pool, SessionLimits limits) {
-    return limits.sequences * pool_sequence_pages(pool, limits.tokens);
+    int each = pool_sequence_pages(pool, limits.tokens), all = limits.sequences * each;
+    return limits.all_tokens ? max_of(each, min_of(all, divide_up(limits.all_tokens, PAGE_TOKENS))) : all;
 }
 
 static SessionSizes sizes_for(const Model *model, SessionLimits limits) {
@@ -65,10 +73,10 @@ static bool fill_session(Session *session, Error *error) {
     const Model *model = session->model;
     for (int pool = 0; pool < model->device_plan->pool_count; pool++) {
         int count = pool_pages(model->device_plan->pools[pool], session->limits),
-            *pages = malloc(count * sizeof *pages);
+            *pages = malloc(2 * sizeof *pages * count);
         if (!pages) return FAIL(error, "out of memory");
         for (int i = 0; i < count; i++) pages[i] = count - 1 - i;
-        session->free[pool] = (FreePages){pages, count};
+        session->free[pool] = (FreePages){pages, count, pages + count};
     }
     SessionSizes sizes = sizes_for(model, session->limits);
     session->device = model->backend->open(model, &sizes, &session->exchange, error);
@@ -102,8 +110,16 @@ static int *pages_of(const Session *session, int sequence, int pool) {
 // Gives back a sequence's pages before `end`.
 static void release_pages(Session *session, int sequence, int pool, int end) {
     FreePages *free_pages = &session->free[pool];
-    for (int *page = &session->sequences[sequence].released[pool]; *page < end; ++*page)
-        free_pages->pages[free_pages->count++] = pages_of(session, sequence, pool)[*page];
+    for (int *page = &session->sequences[sequence].released[pool]; *page < end; ++*page) {
+        int released = pages_of(session, sequence, pool)[*page];
+        if (!--free_pages->holders[released]) free_pages->pages[free_pages->count++] = released;
+    }
+}
+
+// The first of its pages that a sequence of this length will read again.
+static int first_page_needed(const Session *session, int pool, int length) {
+    int window = session->model->device_plan->pools[pool].window;
+    return window ? max_of(length - window + 1, 0) / PAGE_TOKENS : 0;
 }
 
 int session_start(Session *session, Adapter *adapter) {
@@ -122,6 +138,80 @@ void session_end(Session *session, int sequence) {
         release_pages(session, sequence, pool, divide_up(session->sequences[sequence].length, PAGE_TOKENS));
     if (session->sequences[sequence].adapter) atomic_fetch_sub(&session->sequences[sequence].adapter->users, 1);
     session->sequences[sequence] = (Sequence){0};
+}
+
+// Forks
+
+int session_fork_length(const Session *session, int sequence, int wanted) {
+    const Sequence *own = &session->sequences[sequence];
+    const DevicePlan *plan = session->model->device_plan;
+    if (wanted >= own->length) return own->length;
+    for (int pool = 0; pool < plan->pool_count; pool++)
+        if (first_page_needed(session, pool, wanted) < own->released[pool]) return 0;
+    return plan->slot_bytes ? 0 : wanted;
+}
+
+// Returns the page that the fork's last one must become a copy of, or -1 if it has only whole ones.
+static int share_pages(Session *session, int sequence, int fork, int pool) {
+    int length = session->sequences[fork].length, whole = length / PAGE_TOKENS;
+    int first = session->sequences[fork].released[pool] = first_page_needed(session, pool, length);
+    const int *from = pages_of(session, sequence, pool);
+    int *to = pages_of(session, fork, pool);
+    for (int i = first; i < whole; i++) session->free[pool].holders[to[i] = from[i]]++;
+    if (length % PAGE_TOKENS == 0) return -1;
+    to[whole] = take_page(&session->free[pool]);
+    return from[whole];
+}
+
+bool session_fork(Session *session, int sequence, int length, int *fork, Error *error) {
+    const DevicePlan *plan = session->model->device_plan;
+    const Backend *backend = session->model->backend;
+    if (session_fork_length(session, sequence, length) != length)
+        return FAIL(error, "sequence %d cannot be forked after %d tokens", sequence, length);
+    *fork = -1;
+    for (int pool = 0; pool < plan->pool_count; pool++)
+        if (length % PAGE_TOKENS && !session->free[pool].count) return true;
+    if ((*fork = session_start(session, session->sequences[sequence].adapter)) < 0) return true;
+    session->sequences[*fork].length = length;
+
+    bool ok = !plan->slot_bytes || backend->copy_state(session->device, REGION_SLOTS, *fork * plan->slot_bytes,
+                                                       sequence * plan->slot_bytes, plan->slot_bytes, error);
+    for (int pool = 0; pool < plan->pool_count; pool++) {
+        int partial = share_pages(session, sequence, *fork, pool), end = divide_up(length, PAGE_TOKENS);
+        const int *pages = pages_of(session, *fork, pool);
+        uint64_t bytes = plan->pools[pool].page_bytes;
+        ok = ok && (partial < 0 || backend->copy_state(session->device, REGION_PAGES + pool, pages[end - 1] * bytes,
+                                                       partial * bytes, bytes, error));
+        ok = ok &&
+             backend->send_pages(session->device, pages + session->sequences[*fork].released[pool], pages + end, error);
+    }
+    if (!ok) session_end(session, *fork);
+    return ok;
+}
+
+uint64_t session_sequence_bytes(const Session *session, int sequence) {
+    const DevicePlan *plan = session->model->device_plan;
+    const Sequence *own = &session->sequences[sequence];
+    uint64_t bytes = plan->slot_bytes;
+    for (int pool = 0; pool < plan->pool_count; pool++)
+        bytes += (divide_up(own->length, PAGE_TOKENS) - own->released[pool]) * plan->pools[pool].page_bytes;
+    return bytes;
+}
+
+// Steps
+
+bool session_find_pages(Session *session, const Feed *feeds, int count) {
+    bool enough = true;
+    for (int pool = 0; pool < session->model->device_plan->pool_count; pool++) {
+        int needed = 0;
+        for (const Feed *feed = feeds; feed < feeds + count; feed++) {
+            int length = session->sequences[feed->sequence].length;
+            release_pages(session, feed->sequence, pool, first_page_needed(session, pool, length));
+            needed += divide_up(length + feed->count, PAGE_TOKENS) - divide_up(length, PAGE_TOKENS);
+        }
+        enough &= needed <= session->free[pool].count;
+    }
+    return enough;
 }
 
 static bool check_feed(const Session *session, const Feed *feed, Error *error) {
@@ -152,19 +242,18 @@ static bool check_step(Session *session, const Feed *feeds, int count, Error *er
         rows += feed->count;
         outputs += feed->outputs;
     }
-    if (rows >= 1 && rows <= STEP_ROWS && outputs <= session->limits.outputs) return true;
+    if (rows >= 1 && rows <= STEP_ROWS && outputs <= session->limits.outputs)
+        return session_find_pages(session, feeds, count) || FAIL(error, "the cache has no free page for this step");
     return FAIL(error, "a step takes from 1 to %d tokens and at most %d outputs", STEP_ROWS, session->limits.outputs);
 }
 
 // Gives the span's rows their pages in one pool.
 static void assign_pages(Session *session, Span span, int pool) {
-    int window = session->model->device_plan->pools[pool].window, *pages = pages_of(session, span.slot, pool);
-    if (window) release_pages(session, span.slot, pool, (span.position - window + 1) / PAGE_TOKENS);
-    FreePages *free_pages = &session->free[pool];
+    int *pages = pages_of(session, span.slot, pool);
     Row *rows = session->exchange.step->rows + span.first_row;
     for (Row *row = rows; row < rows + span.rows; row++) {
         int *page = &pages[row->position / PAGE_TOKENS];
-        if (row->position % PAGE_TOKENS == 0) *page = free_pages->pages[--free_pages->count];
+        if (row->position % PAGE_TOKENS == 0) *page = take_page(&session->free[pool]);
         row->pages[pool] = *page;
     }
 }

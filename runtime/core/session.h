@@ -8,9 +8,10 @@
 typedef struct Session Session;
 
 typedef struct SessionLimits {
-    int sequences; // at once; at most STEP_ROWS
-    int tokens;    // in each; at most the model's context
-    int outputs;   // rows of logits in one step; at most STEP_ROWS
+    int sequences;  // at once; at most STEP_ROWS
+    int tokens;     // in each; at most the model's context
+    int outputs;    // rows of logits in one step; at most STEP_ROWS
+    int all_tokens; // that all sequences together have pages for, if that is less than each one's most; otherwise 0
 } SessionLimits;
 
 // One sequence's part of a step.
@@ -29,6 +30,20 @@ void session_close(Session *session);
 // end, or NULL for the base model.
 int session_start(Session *session, Adapter *adapter);
 void session_end(Session *session, int sequence);
+
+// The most of a sequence's first `wanted` tokens that a fork can begin with. That is none but all of them if the model
+// has state beside its pages, and none that reach behind what a window has kept.
+int session_fork_length(const Session *session, int sequence, int wanted);
+
+// Starts a sequence as if it had been fed `length` of another's tokens. They share whole pages, which neither writes
+// again. `*fork` is -1 if there is no free sequence or page.
+bool session_fork(Session *session, int sequence, int length, int *fork, Error *error);
+
+// The state that a sequence holds, shared or not.
+uint64_t session_sequence_bytes(const Session *session, int sequence);
+
+// Whether the free pages suffice for a step, after its sequences have given back those behind their windows.
+bool session_find_pages(Session *session, const Feed *feeds, int count);
 
 // At most STEP_ROWS tokens in all, each sequence at most once. A step that is refused changes nothing.
 bool session_step(Session *session, const Feed *feeds, int count, Error *error);

@@ -26,6 +26,7 @@ typedef struct CpuSession {
     char *memory; // all of the session's regions and the team's buffers
     uint64_t memory_bytes;
     Exchange exchange;
+    uintptr_t regions[REGION_COUNT];
     const float *logits;
     uintptr_t *addresses;
     Team *team;
@@ -117,7 +118,7 @@ static bool fill_session(CpuSession *session, const SessionSizes *sizes, Error *
     uint64_t tokens = reserve(session, STEP_ROWS * sizeof(int)),
              own = reserve(session, session->cpu->threads * own_bytes);
     uint64_t shared = reserve(session, (STEP_ROWS + MAX_TILE_ROWS) * row_bytes);
-    uintptr_t bases[REGION_COUNT];
+    uintptr_t *bases = session->regions;
     for (int region = 0; region < REGION_COUNT; region++) bases[region] = reserve(session, sizes->bytes[region]);
     char *memory = session->memory = pages_map(session->memory_bytes, error);
     if (!memory) return false;
@@ -213,6 +214,19 @@ static bool copy_logits(void *context, float *to, Error *error) {
     return true;
 }
 
+static bool copy_state(void *context, Region region, uint64_t to, uint64_t from, uint64_t bytes, Error *error) {
+    (void)error;
+    char *start = (char *)((CpuSession *)context)->regions[region];
+    memcpy(start + to, start + from, bytes);
+    return true;
+}
+
+// The kernels read the host's own table.
+static bool send_pages(void *context, const int *begin, const int *end, Error *error) {
+    (void)context, (void)begin, (void)end, (void)error;
+    return true;
+}
+
 // Touches every cache line, in several runs at once as the products do.
 static void read_share(Worker *worker, void *context) {
     enum { RUNS = 4, AHEAD_BYTES = 1024 };
@@ -235,5 +249,5 @@ static bool read_weights(void *context, uint64_t *bytes, Error *error) {
     return true;
 }
 
-const Backend cpu_backend = {load,          unload, keep,        discard,      open_session,
-                             close_session, step,   copy_logits, read_weights, profile};
+const Backend cpu_backend = {load, unload,      keep,       discard,    open_session, close_session,
+                             step, copy_logits, copy_state, send_pages, read_weights, profile};

@@ -221,6 +221,21 @@ static bool copy_logits(void *context, float *to, Error *error) {
            receive(session, to, session->regions[REGION_LOGITS], bytes, error);
 }
 
+static bool copy_state(void *context, Region region, uint64_t to, uint64_t from, uint64_t bytes, Error *error) {
+    const GpuSession *session = context;
+    DevicePointer start = session->regions[region];
+    return CUDA(session->driver, error, CtxSetCurrent, session->gpu->context) &&
+           CUDA(session->driver, error, MemcpyDtoDAsync, start + to, start + from, bytes, session->stream);
+}
+
+// Waits, since the host may write these entries again before any step has.
+static bool send_pages(void *context, const int *begin, const int *end, Error *error) {
+    const GpuSession *session = context;
+    return CUDA(session->driver, error, CtxSetCurrent, session->gpu->context) &&
+           send(session, REGION_PAGE_TABLE, session->exchange.page_table, begin, end, error) &&
+           receive(session, NULL, 0, 0, error);
+}
+
 static bool read_weights(void *context, uint64_t *bytes, Error *error) {
     const GpuSession *session = context;
     const Gpu *gpu = session->gpu;
@@ -231,5 +246,5 @@ static bool read_weights(void *context, uint64_t *bytes, Error *error) {
            gpu_launch(gpu, gpu->read_memory, config, false, &arguments, error) && receive(session, NULL, 0, 0, error);
 }
 
-const Backend cuda_backend = {gpu_load,      gpu_unload, gpu_keep,    gpu_discard,  open_session,
-                              close_session, step,       copy_logits, read_weights, profile};
+const Backend cuda_backend = {gpu_load, gpu_unload,  gpu_keep,   gpu_discard, open_session, close_session,
+                              step,     copy_logits, copy_state, send_pages,  read_weights, profile};

@@ -66,6 +66,7 @@ typedef struct LaunchConfig {
     X(MemsetD8Async, , DevicePointer, unsigned char, size_t, Stream)                                                   \
     X(MemcpyHtoDAsync, _v2, DevicePointer, const void *, size_t, Stream)                                               \
     X(MemcpyDtoHAsync, _v2, void *, DevicePointer, size_t, Stream)                                                     \
+    X(MemcpyDtoDAsync, _v2, DevicePointer, DevicePointer, size_t, Stream)                                              \
     X(StreamCreate, , Stream *, unsigned)                                                                              \
     X(StreamDestroy, _v2, Stream)                                                                                      \
     X(StreamSynchronize, , Stream)                                                                                     \

@@ -133,6 +133,11 @@ typedef struct CudaPlan {
     const CudaTarget *targets;
 } CudaPlan;
 
+struct Model;
+struct Options;
+struct Error;
+typedef bool PlannedCommand(struct Model *model, const struct Options *options, struct Error *error);
+
 typedef struct ModelPlan {
     const char *name, *family;
     int vocabulary, context, layers;
@@ -148,8 +153,10 @@ typedef struct ModelPlan {
     const MatrixPlan *matrices;
     uint64_t matrix_bytes;
     CpuPlan cpu;
-    const CudaPlan *cuda; // NULL without a GPU target
-    const LoraPlan *lora; // NULL if the model takes no adapters
+    const CudaPlan *cuda;         // NULL without a GPU target
+    const LoraPlan *lora;         // NULL if the model takes no adapters
+    Sampling sampling;            // the defaults of chat and serve
+    PlannedCommand *chat, *serve; // NULL if the spec leaves them out
 } ModelPlan;
 
 extern const ModelPlan model_plan;

@@ -111,3 +111,17 @@ bool text_stream_finish(TextStream *stream, TextSink *sink, void *context) {
     stream->fallback_run = (ByteBuffer){0};
     return complete;
 }
+
+ByteView text_of_token(const Tokenizer *tokenizer, int32_t id) {
+    const TokenizerTables *tables = tokenizer_tables(tokenizer);
+    const TokenText *texts = tables_at(tables, tables->decoder.texts);
+    if (id >= 0 && (uint32_t)id < tables->decoder.texts.count && texts[id].bytes.offset)
+        return tables_bytes(tables, texts[id].bytes);
+    const TableArray sets[] = {tables->added_raw.tokens, tables->added_normalized.tokens};
+    for (int set = 0; set < 2; set++) {
+        const AddedToken *added = tables_at(tables, sets[set]);
+        for (uint32_t i = 0; i < sets[set].count; i++)
+            if (added[i].id == id) return tables_bytes(tables, added[i].content);
+    }
+    return BYTES_OF("");
+}

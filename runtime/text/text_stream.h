@@ -31,3 +31,6 @@ void text_stream_push(TextStream *stream, int32_t id, TextSink *sink, void *cont
 
 // Emits what is held, and frees the stream's memory. False if text was lost for lack of memory.
 bool text_stream_finish(TextStream *stream, TextSink *sink, void *context);
+
+// The bytes that one token stands for, which need not be whole characters; a special token's are its name.
+ByteView text_of_token(const Tokenizer *tokenizer, int32_t id);

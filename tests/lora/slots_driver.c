@@ -58,7 +58,7 @@ int driver_main(int argc, char **argv) {
     Error error;
     if (model_open(&driver.model, &model_plan, "/proc/self/exe", &error) &&
         model_load(&driver.model, (DeviceChoice){.kind = DEVICE_CPU}, &error))
-        driver.session = session_open(&driver.model, (SessionLimits){ADAPTERS, 64, 1}, &error);
+        driver.session = session_open(&driver.model, (SessionLimits){ADAPTERS, 64, .outputs = 1}, &error);
     if (!driver.session) return fprintf(stderr, "%s\n", error.message), 1;
     for (char line[4096]; fgets(line, sizeof line, stdin); fflush(stdout)) {
         line[strcspn(line, "\n")] = 0;

@@ -20,7 +20,7 @@ typedef struct Fixture {
     Session *session;
     Step step;
     int page_table[SEQUENCES][POOLS][TABLE_STRIDE];
-    int steps;
+    int steps, copied_from[POOLS], copied_to[POOLS];
 } Fixture;
 
 static void *open_session(const Model *model, const SessionSizes *sizes, Exchange *exchange, Error *error) {
@@ -43,7 +43,21 @@ static bool count_step(void *fixture, Error *error) {
     return true;
 }
 
-static const Backend backend = {.open = open_session, .close = close_session, .step = count_step};
+static bool note_copy(void *device, Region region, uint64_t to, uint64_t from, uint64_t bytes, Error *error) {
+    (void)error;
+    Fixture *fixture = device;
+    fixture->copied_from[region - REGION_PAGES] = (int)(from / bytes);
+    fixture->copied_to[region - REGION_PAGES] = (int)(to / bytes);
+    return true;
+}
+
+static bool send_pages(void *fixture, const int *first, const int *end, Error *error) {
+    (void)fixture, (void)error;
+    return first <= end;
+}
+
+static const Backend backend = {
+    .open = open_session, .close = close_session, .step = count_step, .copy_state = note_copy, .send_pages = send_pages};
 static const ModelPlan plan = {.vocabulary = VOCABULARY,
                                .logits_width = VOCABULARY,
                                .context = CONTEXT,
@@ -54,7 +68,7 @@ static int set_up(void **state) {
     Fixture *fixture = *state = calloc(1, sizeof *fixture);
     if (!fixture) return -1;
     fixture->model = (Model){&plan, .backend = &backend, .device = fixture, .device_plan = &plan.cpu.device};
-    fixture->session = session_open(&fixture->model, (SessionLimits){SEQUENCES, TOKENS, 4}, &(Error){0});
+    fixture->session = session_open(&fixture->model, (SessionLimits){SEQUENCES, TOKENS, .outputs = 4}, &(Error){0});
     return fixture->session ? 0 : -1;
 }
 
@@ -154,12 +168,46 @@ static void sequences_never_share_a_page(void **state) {
     }
 }
 
+static void a_fork_shares_whole_pages_and_copies_the_last(void **state) {
+    Fixture *f = *state;
+    Error error;
+    int a = session_start(f->session, NULL), b;
+    assert_true(session_step(f->session, &(Feed){a, tokens, .count = 150}, 1, &error));
+    assert_true(session_fork(f->session, a, 140, &b, &error));
+    for (int pool = 0; pool < POOLS; pool++) {
+        const int *of_a = f->page_table[a][pool], *of_b = f->page_table[b][pool];
+        assert_true(of_a[0] == of_b[0] && of_a[1] == of_b[1] && of_a[2] != of_b[2]);
+        assert_true(f->copied_from[pool] == of_a[2] && f->copied_to[pool] == of_b[2]);
+    }
+
+    session_end(f->session, a);
+    a = session_start(f->session, NULL);
+    assert_true(session_step(f->session, (Feed[]){{b, tokens, .count = 1}, {a, tokens, .count = 300}}, 2, &error));
+    assert_int_equal(f->step.rows[0].position, 140);
+    assert_pages_distinct(f, 0, PAGES, (int[SEQUENCES]){0}, (int[SEQUENCES]){300, 141});
+}
+
+static void a_fork_cannot_reach_behind_the_window(void **state) {
+    Fixture *f = *state;
+    Error error;
+    int a = session_start(f->session, NULL), b;
+    assert_true(session_step(f->session, &(Feed){a, tokens, .count = 400}, 1, &error));
+    assert_true(session_step(f->session, &(Feed){a, tokens, .count = 1}, 1, &error));
+    int least = 4 * PAGE_TOKENS + WINDOW - 1;
+    assert_int_equal(session_fork_length(f->session, a, least), least);
+    assert_int_equal(session_fork_length(f->session, a, least - 1), 0);
+    assert_int_equal(session_fork_length(f->session, a, 999), 401);
+    assert_false(session_fork(f->session, a, least - 1, &b, &error));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(a_step_lists_rows_spans_and_outputs, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_refused_step_changes_nothing, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_long_prefill_takes_several_steps, set_up, tear_down),
         cmocka_unit_test_setup_teardown(sequences_never_share_a_page, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_fork_shares_whole_pages_and_copies_the_last, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_fork_cannot_reach_behind_the_window, set_up, tear_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,63 @@
+// One answer to a request: its tokens so far, and the text that they make.
+#pragma once
+
+#include <stdatomic.h>
+
+#include "runtime/engine/request.h"
+#include "runtime/text/text_stream.h"
+
+typedef enum Finish { FINISH_NOT_YET, FINISH_STOP, FINISH_LENGTH, FINISH_CANCELLED, FINISH_FAILED } Finish;
+
+typedef struct Logprob {
+    int32_t token;
+    float value; // under the model alone, before any steering or temperature
+} Logprob;
+
+typedef struct Logprobs {
+    Logprob drawn, top[MAX_TOP_LOGPROBS];
+    int top_count;
+} Logprobs;
+
+// What one token adds. It lasts only for the call. The text is whole characters, and no part of a stop string.
+typedef struct Progress {
+    ByteView text;
+    const Logprobs *logprobs; // may be NULL
+    bool is_last;             // the generation is then its owner's again
+} Progress;
+
+typedef struct Generation Generation;
+
+struct Generation {
+    // The owner sets these, and zeroes the rest.
+    const Request *request;
+    int choice; // its number among the request's answers, which varies its seed
+    void (*report)(Generation *generation, Progress progress);
+    void *owner;
+    atomic_bool cancelled; // any thread may set it at any time
+
+    // The owner may read these after the last report.
+    Finish finish;
+    Error error;
+    int new_tokens, cached_tokens;
+
+    // The scheduler's.
+    Generation *next;
+    int32_t *tokens; // the prompt's, and then the new ones
+    int count, fed;
+    int sequence;
+    int branch; // where its prompt parts from one that was seen before; 0 if that is of no use
+    TextStream stream;
+    ByteBuffer text; // not reported yet
+    GrammarState *grammar;
+};
+
+// After a failure, as after any other end, comes generation_end.
+bool generation_begin(Generation *generation, const Model *model);
+
+Sampling generation_sampling(const Generation *generation);
+
+// Takes the next token and reports it. Sets `finish` if it was the last.
+void generation_advance(Generation *generation, const Model *model, int32_t token, const Logprobs *logprobs);
+
+// Frees what it holds, and makes the last report.
+void generation_end(Generation *generation, Finish finish);

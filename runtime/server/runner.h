@@ -1,0 +1,45 @@
+// The thread that runs the scheduler, so that the server's own stays free for its clients.
+#pragma once
+
+#include "runtime/engine/scheduler.h"
+
+typedef struct Runner Runner;
+
+// A generation's Progress, on its way to the server's thread.
+typedef struct News {
+    struct News *next;
+    Generation *generation;
+    bool is_last, has_logprobs;
+    Logprobs logprobs;
+    size_t size;
+    char text[];
+} News;
+
+// The runner borrows the scheduler until it stops.
+Runner *runner_start(Scheduler *scheduler, Error *error);
+
+// Every generation must have had its last news.
+void runner_stop(Runner *runner);
+
+// What a runner needs beside a generation. The owner sets the generation's `request` and `choice`, and `owner` here.
+typedef struct Task {
+    Generation generation;
+    void *owner;
+    News *last; // allocated beforehand, so that the end is always heard of
+} Task;
+
+bool runner_add(Runner *runner, Task *task, Error *error);
+
+// A descriptor that is readable when there is news.
+int runner_descriptor(const Runner *runner);
+
+// All news so far, in order. The caller frees each.
+News *runner_take_news(Runner *runner);
+
+typedef struct RunnerStatus {
+    SchedulerCounts counts;
+    bool failed; // the device has
+    Error error;
+} RunnerStatus;
+
+RunnerStatus runner_status(Runner *runner);
