@@ -23,19 +23,19 @@ struct _nvrtcProgram {
     char *ptx;
 };
 
-static void add_to_hash(nvrtcProgram program, const char *text) {
-    program->hash = XXH64(text, strlen(text), program->hash);
+static void add_to_hash(nvrtcProgram prog, const char *text) {
+    prog->hash = XXH64(text, strlen(text), prog->hash);
 }
 
-nvrtcResult nvrtcCreateProgram(nvrtcProgram *program, const char *source, const char *name, int count,
-                               const char *const *headers, const char *const *names) {
-    if (!(*program = calloc(1, sizeof **program))) return NVRTC_ERROR_OUT_OF_MEMORY;
+nvrtcResult nvrtcCreateProgram(nvrtcProgram *prog, const char *src, const char *name, int numHeaders,
+                               const char *const *headers, const char *const *includeNames) {
+    if (!(*prog = calloc(1, sizeof **prog))) return NVRTC_ERROR_OUT_OF_MEMORY;
     int major, minor;
     nvrtcVersion(&major, &minor);
-    (*program)->hash = 100 * major + minor;
-    add_to_hash(*program, source);
-    for (int i = 0; i < count; i++) add_to_hash(*program, headers[i]);
-    return REAL(nvrtcCreateProgram)(&(*program)->real, source, name, count, headers, names);
+    (*prog)->hash = 100 * major + minor;
+    add_to_hash(*prog, src);
+    for (int i = 0; i < numHeaders; i++) add_to_hash(*prog, headers[i]);
+    return REAL(nvrtcCreateProgram)(&(*prog)->real, src, name, numHeaders, headers, includeNames);
 }
 
 // NULL if there is no such file.
@@ -57,62 +57,61 @@ static void write_text(const char *path, const char *text) {
     free(partial);
 }
 
-static nvrtcResult compile(nvrtcProgram program, int count, const char *const *options) {
+static nvrtcResult compile(nvrtcProgram prog, int count, const char *const *options) {
     size_t size;
-    nvrtcResult result = REAL(nvrtcCompileProgram)(program->real, count, options);
-    if (result || (result = REAL(nvrtcGetPTXSize)(program->real, &size))) return result;
-    return (program->ptx = malloc(size)) ? REAL(nvrtcGetPTX)(program->real, program->ptx) : NVRTC_ERROR_OUT_OF_MEMORY;
+    nvrtcResult result = REAL(nvrtcCompileProgram)(prog->real, count, options);
+    if (result || (result = REAL(nvrtcGetPTXSize)(prog->real, &size))) return result;
+    return (prog->ptx = malloc(size)) ? REAL(nvrtcGetPTX)(prog->real, prog->ptx) : NVRTC_ERROR_OUT_OF_MEMORY;
 }
 
-nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *const *options) {
+nvrtcResult nvrtcCompileProgram(nvrtcProgram prog, int numOptions, const char *const *options) {
     if (strncmp(options[0], architecture_option, strlen(architecture_option)) != 0)
-        return (program->ptx = strdup(no_fallback)) ? NVRTC_SUCCESS : NVRTC_ERROR_OUT_OF_MEMORY;
+        return (prog->ptx = strdup(no_fallback)) ? NVRTC_SUCCESS : NVRTC_ERROR_OUT_OF_MEMORY;
     char virtual[64], *path;
     snprintf(virtual, sizeof virtual, "--gpu-architecture=compute_%s", options[0] + strlen(architecture_option));
-    const char *changed[count];
-    for (int i = 0; i < count; i++) add_to_hash(program, changed[i] = i ? options[i] : virtual);
-    if (asprintf(&path, "%s/%016llx.ptx", getenv("QUICK_CACHE"), (unsigned long long)program->hash) < 0) abort();
+    const char *changed[numOptions];
+    for (int i = 0; i < numOptions; i++) add_to_hash(prog, changed[i] = i ? options[i] : virtual);
+    if (asprintf(&path, "%s/%016llx.ptx", getenv("QUICK_CACHE"), (unsigned long long)prog->hash) < 0) abort();
     nvrtcResult result = NVRTC_SUCCESS;
-    if (!(program->ptx = read_text(path)) && !(result = compile(program, count, changed)))
-        write_text(path, program->ptx);
+    if (!(prog->ptx = read_text(path)) && !(result = compile(prog, numOptions, changed))) write_text(path, prog->ptx);
     free(path);
     return result;
 }
 
-nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram program, size_t *size) {
-    return REAL(nvrtcGetProgramLogSize)(program->real, size);
+nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram prog, size_t *logSizeRet) {
+    return REAL(nvrtcGetProgramLogSize)(prog->real, logSizeRet);
 }
 
-nvrtcResult nvrtcGetProgramLog(nvrtcProgram program, char *log) {
-    return REAL(nvrtcGetProgramLog)(program->real, log);
+nvrtcResult nvrtcGetProgramLog(nvrtcProgram prog, char *log) {
+    return REAL(nvrtcGetProgramLog)(prog->real, log);
 }
 
-nvrtcResult nvrtcGetPTXSize(nvrtcProgram program, size_t *size) {
-    *size = strlen(program->ptx) + 1;
+nvrtcResult nvrtcGetPTXSize(nvrtcProgram prog, size_t *ptxSizeRet) {
+    *ptxSizeRet = strlen(prog->ptx) + 1;
     return NVRTC_SUCCESS;
 }
 
-nvrtcResult nvrtcGetPTX(nvrtcProgram program, char *ptx) {
-    memcpy(ptx, program->ptx, strlen(program->ptx) + 1);
+nvrtcResult nvrtcGetPTX(nvrtcProgram prog, char *ptx) {
+    memcpy(ptx, prog->ptx, strlen(prog->ptx) + 1);
     return NVRTC_SUCCESS;
 }
 
-nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t *size) {
-    (void)program;
-    *size = sizeof no_cubin;
+nvrtcResult nvrtcGetCUBINSize(nvrtcProgram prog, size_t *cubinSizeRet) {
+    (void)prog;
+    *cubinSizeRet = sizeof no_cubin;
     return NVRTC_SUCCESS;
 }
 
-nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char *cubin) {
-    (void)program;
+nvrtcResult nvrtcGetCUBIN(nvrtcProgram prog, char *cubin) {
+    (void)prog;
     memcpy(cubin, no_cubin, sizeof no_cubin);
     return NVRTC_SUCCESS;
 }
 
-nvrtcResult nvrtcDestroyProgram(nvrtcProgram *program) {
-    nvrtcResult result = REAL(nvrtcDestroyProgram)(&(*program)->real);
-    free((*program)->ptx);
-    free(*program);
-    *program = NULL;
+nvrtcResult nvrtcDestroyProgram(nvrtcProgram *prog) {
+    nvrtcResult result = REAL(nvrtcDestroyProgram)(&(*prog)->real);
+    free((*prog)->ptx);
+    free(*prog);
+    *prog = NULL;
     return result;
 }
