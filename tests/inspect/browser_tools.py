@@ -5,7 +5,10 @@ import fcntl
 import json
 import os
 import select
+import shutil
 import subprocess
+
+import pytest
 
 FLAGS = [
     "--headless",
@@ -18,7 +21,8 @@ FLAGS = [
     "--disable-extensions",
     "--disable-background-networking",
     "--disable-component-update",
-    "--host-resolver-rules=MAP * ~NOTFOUND",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--no-proxy-server",
 ]
 
 
@@ -81,11 +85,12 @@ class Browser:
     def seen(self, *methods):
         return [event["params"] for event in self.events if event.get("method") in methods]
 
-    def open(self, path, scheme="light", width=1500):
+    def open(self, page, scheme="light", width=1500):
+        """`page` is a path, or a URL on loopback."""
         self.call("Emulation.setDeviceMetricsOverride", width=width, height=1000, deviceScaleFactor=1, mobile=False)
         self.call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
         self.events.clear()
-        self.call("Page.navigate", url=path.as_uri())
+        self.call("Page.navigate", url=page if isinstance(page, str) else page.as_uri())
         while not self.seen("Page.loadEventFired"):
             self.events.append(self.receive())
 
@@ -125,3 +130,13 @@ class Browser:
         clip = self.call("Page.getLayoutMetrics")["cssContentSize"] | {"scale": 1}
         picture = self.call("Page.captureScreenshot", captureBeyondViewport=True, clip=clip)
         path.write_bytes(base64.b64decode(picture["data"]))
+
+
+@pytest.fixture(scope="session")
+def browser(tmp_path_factory):
+    program = shutil.which("chromium") or shutil.which("google-chrome")
+    if not program or program.startswith("/snap/"):  # a snap cannot read the tests' folders
+        pytest.skip("needs Chromium, and not as a snap")
+    started = Browser(program, tmp_path_factory.mktemp("profile"))
+    yield started
+    started.close()

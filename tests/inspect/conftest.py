@@ -1,5 +1,4 @@
 import json
-import shutil
 import sys
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import pytest
 sys.path.append(str(Path(__file__).parents[1] / "cli"))
 pytest.register_assert_rewrite("cli_tools", "browser_tools", "inspect_tools")
 
-from browser_tools import Browser  # noqa: E402
+from browser_tools import browser  # noqa: E402, F401
 from cli_tools import CASES, run  # noqa: E402
 from inspect_tools import HOSTILE, HOSTILE_FILE, HOSTILE_SPEC, Built  # noqa: E402
 
@@ -56,13 +55,3 @@ def hostile(build, tmp_path_factory):
     spec = folder / f"{HOSTILE_FILE}\udcff.yaml"
     spec.write_text(f"checkpoint: {json.dumps(HOSTILE_FILE + '.json')}\n{HOSTILE_SPEC}")
     return build(spec, "--synthetic-weights")
-
-
-@pytest.fixture(scope="session")
-def browser(tmp_path_factory):
-    program = shutil.which("chromium") or shutil.which("google-chrome")
-    if not program or program.startswith("/snap/"):  # a snap cannot read the tests' folders
-        pytest.skip("needs Chromium, and not as a snap")
-    started = Browser(program, tmp_path_factory.mktemp("profile"))
-    yield started
-    started.close()

@@ -1,0 +1,211 @@
+"""What the fields of a request do. The reference is the executable's `logits`, which tests/numerics checks."""
+
+import json
+import re
+from collections import Counter
+
+import jsonschema
+import numpy as np
+import pytest
+from cli_tools import ROOT
+from executables import cpu
+from serve_models import rendered
+from serve_tools import user
+from tokenizers import Tokenizer
+
+TOKENIZER = Tokenizer.from_file(str(ROOT / "examples/tales/tokenizer.json"))
+PROMPT = "Once upon a time there"
+IDS = TOKENIZER.encode(PROMPT).ids
+NO_END = {"0": -100}
+
+
+def greedy(executable, count, steer):
+    answer = []
+    for _ in range(count):
+        answer.append(int(steer(executable.logits(cpu(), IDS + answer)[-1], answer).argmax()))
+    return TOKENIZER.decode(answer)
+
+
+@pytest.mark.parametrize("sampling", [{}, {"temperature": 0.9, "top_p": 0.8, "top_k": 30, "seed": 7}])
+def test_a_completion_is_what_run_prints(server, tales, sampling):
+    flags = [word for name, value in sampling.items() for word in ("--" + name.replace("_", "-"), value)]
+    expected = tales.generate(cpu(), PROMPT, "--max-tokens", 20, *flags)
+    for fields in ({}, {"logprobs": 0}):  # the second is drawn on the host
+        completion = server.complete(PROMPT, max_tokens=20, extra_body=sampling, **fields)
+        assert completion.choices[0].text == TOKENIZER.decode(expected)
+    assert completion.choices[0].finish_reason == "length"
+    usage = completion.usage
+    assert (usage.prompt_tokens, usage.completion_tokens, usage.total_tokens) == (len(IDS), 20, len(IDS) + 20)
+
+
+def test_prompts_are_texts_or_ids_and_choices_come_in_their_order(server):
+    alone = [server.text(PROMPT), server.text("The king")]
+    assert alone[0] != alone[1] and server.text(IDS) == alone[0]
+    for prompts in ([PROMPT, "The king"], [IDS, TOKENIZER.encode("The king").ids]):
+        choices = server.complete(prompts, n=2).choices
+        assert [(c.index, c.text) for c in choices] == list(enumerate([alone[0]] * 2 + [alone[1]] * 2))
+
+
+def test_a_seed_repeats_its_answers_which_differ_from_each_other(server):
+    def draw(**fields):
+        return [choice.text for choice in server.complete(PROMPT, temperature=1, n=3, **fields).choices]
+
+    assert draw(seed=1) == draw(seed=1) != draw(seed=2)
+    assert len(set(draw(seed=1))) == 3
+    assert draw() != draw()
+
+
+def test_logprobs_are_the_models(server, tales):
+    logprobs = server.complete(PROMPT, max_tokens=6, logprobs=3, temperature=1.5, seed=3).choices[0].logprobs
+    answer = tales.generate(cpu(), PROMPT, "--max-tokens", 6, "--temperature", 1.5, "--seed", 3)
+    logits = tales.logits(cpu(), IDS + answer[:-1])[len(IDS) - 1 :].astype(np.float64)
+    expected = logits - np.log(np.exp(logits).sum(-1, keepdims=True))
+    assert logprobs.tokens == [TOKENIZER.decode([token]) for token in answer]
+    assert logprobs.text_offset == [len("".join(logprobs.tokens[:i])) for i in range(6)]
+    for row, token, value, top in zip(expected, answer, logprobs.token_logprobs, logprobs.top_logprobs, strict=True):
+        assert value == pytest.approx(row[token], abs=1e-5)
+        likeliest = {TOKENIZER.decode([int(t)]): row[t] for t in [*np.argsort(-row)[:3], token]}
+        assert top == pytest.approx(likeliest, abs=1e-5)
+
+
+def test_penalties_and_biases_change_the_logits_as_defined(server, tales):
+    the, comma = TOKENIZER.encode(" the,", add_special_tokens=False).ids
+
+    def steer(logits, answer):
+        logits[the] += 7
+        logits[comma] -= 100
+        for token in set(IDS + answer):
+            logits[token] = logits[token] / 1.2 if logits[token] > 0 else logits[token] * 1.2
+        for token, count in Counter(answer).items():
+            logits[token] -= 1.1 * count - 0.8
+        return logits
+
+    fields = dict(logit_bias={the: 7, comma: -100}, frequency_penalty=1.1, presence_penalty=-0.8)
+    fields |= dict(extra_body={"repetition_penalty": 1.2})
+    text = server.text(PROMPT, max_tokens=14, **fields)
+    assert text == greedy(tales, 14, steer)
+    for name in fields:
+        assert server.text(PROMPT, max_tokens=14, **{key: fields[key] for key in fields if key != name}) != text, name
+
+
+def test_an_end_token_stops_an_answer_and_so_does_the_context(server):
+    ended = server.complete(PROMPT, logit_bias={0: 100})
+    assert (ended.choices[0].text, ended.choices[0].finish_reason, ended.usage.completion_tokens) == ("", "stop", 1)
+    full = server.complete([5] * 510, max_tokens=99, logit_bias=NO_END)
+    assert (full.choices[0].finish_reason, full.usage.completion_tokens) == ("length", 3)
+
+
+@pytest.mark.parametrize(
+    "stops, text",
+    [
+        (["o, w"], "Hell"),
+        (["world", "lo, wo"], "Hel"),
+        (["H"], ""),
+        (["lo, word", "ld!?"], "Hello, world!"),
+        ("!", "Hello, world"),
+    ],
+)
+def test_a_stream_leaks_no_part_of_a_stop_string(parrot_server, stops, text):
+    assert parrot_server.text("[hello]", stop=stops) == text
+    chunks = [chunk.choices[0] for chunk in parrot_server.complete("[hello]", stop=stops, stream=True)]
+    assert "".join(chunk.text for chunk in chunks) == text
+    assert [chunk.finish_reason for chunk in chunks] == [None] * (len(chunks) - 1) + ["stop"]
+
+
+def test_a_stream_splits_no_character(server):
+    pieces = TOKENIZER.encode("日🙂é", add_special_tokens=False).ids
+    fields = dict(logit_bias=dict.fromkeys(pieces, 100), temperature=2, seed=1, max_tokens=300, logprobs=0)
+    whole = server.complete(PROMPT, **fields).choices[0]
+    as_bytes = [
+        bytes.fromhex(token[6:].replace("\\x", "")) if token.startswith("bytes:") else token.encode()
+        for token in whole.logprobs.tokens
+    ]
+    assert whole.text == b"".join(as_bytes).decode(errors="replace") and re.search("[^\ufffd]", whole.text)
+    chunks = [chunk.choices[0] for chunk in server.complete(PROMPT, stream=True, **fields)]
+    assert "".join(chunk.text for chunk in chunks) == whole.text
+    assert [token for chunk in chunks for token in chunk.logprobs.tokens] == whole.logprobs.tokens
+
+
+# Chat
+
+MESSAGES = [{"role": "system", "content": "Tell a tale."}, *user("Of a fox,\nplease.")]
+
+
+def test_a_chat_continues_its_rendered_prompt_without_a_second_bos(server):
+    ids = TOKENIZER.encode(rendered(MESSAGES), add_special_tokens=False).ids
+    answer = server.chat(MESSAGES, max_completion_tokens=12)
+    assert answer.choices[0].message.content.strip() == server.text(ids, max_tokens=12).strip()
+    assert (answer.usage.prompt_tokens, answer.usage.completion_tokens) == (len(ids), 12)
+
+    parts = [{"type": "text", "text": "Of a fox,"}, {"type": "text", "text": "please."}]
+    same = server.chat([MESSAGES[0] | {"role": "developer"}, *user(parts)], max_tokens=12)
+    assert same.choices[0].message == answer.choices[0].message
+
+    opened = server.chat(MESSAGES, max_tokens=1, extra_body={"chat_template_kwargs": {"opening": "A b c d"}})
+    assert opened.usage.prompt_tokens == len(TOKENIZER.encode(rendered(MESSAGES, "A b c d"), add_special_tokens=False))
+
+
+def test_a_streamed_chat_adds_up_to_the_whole(server):
+    fields = dict(max_tokens=15, n=2, temperature=1, seed=4, logprobs=True, top_logprobs=2)
+    whole = server.chat(MESSAGES, **fields)
+    *chunks, last = server.chat(MESSAGES, stream=True, stream_options={"include_usage": True}, **fields)
+    assert last.choices == [] and last.usage.total_tokens == whole.usage.total_tokens
+    assert len({chunk.id for chunk in chunks}) == 1 and not any(chunk.usage for chunk in chunks)
+    for choice in whole.choices:
+        own = [chunk.choices[0] for chunk in chunks if chunk.choices[0].index == choice.index]
+        assert [part.delta.role for part in own] == ["assistant"] + [None] * (len(own) - 1)
+        assert "".join(part.delta.content or "" for part in own) == choice.message.content
+        assert [entry for part in own for entry in part.logprobs.content] == choice.logprobs.content
+        assert own[-1].finish_reason == choice.finish_reason
+        assert [len(entry.top_logprobs) for entry in choice.logprobs.content] == [2] * 15
+
+
+def test_reasoning_is_kept_apart(parrot_server):
+    message = parrot_server.chat(user("[think]")).choices[0].message
+    assert (message.reasoning_content, message.content) == ("Let me see.", "Four.")
+
+
+TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}]
+
+
+def test_a_tool_is_called_and_its_result_goes_back(parrot_server):
+    whole = parrot_server.chat(user("[call]"), tools=TOOLS).choices[0]
+    with parrot_server.client.chat.completions.stream(
+        model=parrot_server.name, messages=user("[call]"), tools=TOOLS, temperature=0
+    ) as stream:
+        streamed = stream.until_done().current_completion_snapshot.choices[0]
+    for choice in whole, streamed:
+        (call,) = choice.message.tool_calls
+        assert (choice.finish_reason, choice.message.content) == ("tool_calls", "I will ask.")
+        assert (call.function.name, json.loads(call.function.arguments)) == ("weather", {"city": "Zürich"})
+
+    result = {"role": "tool", "tool_call_id": whole.message.tool_calls[0].id, "content": "[hello]"}
+    following = parrot_server.chat([*user("[call]"), whole.message, result], tools=TOOLS)
+    assert following.choices[0].message.content == "Hello, world!"
+    unasked = parrot_server.chat(user("[call]"), tools=TOOLS, tool_choice="none").choices[0]
+    assert unasked.message.tool_calls is None and "<tool_call>" in unasked.message.content
+
+
+SCHEMA = {
+    "type": "object",
+    "properties": {
+        "hero": {"type": "string", "maxLength": 12},
+        "age": {"type": "integer", "minimum": 3, "maximum": 99},
+        "beasts": {"type": "array", "items": {"enum": ["fox", "wolf"]}, "minItems": 1, "maxItems": 3},
+    },
+    "required": ["hero", "age", "beasts"],
+    "additionalProperties": False,
+}
+
+
+def test_a_model_that_knows_no_json_keeps_to_a_schema(server):
+    wanted = {"type": "json_schema", "json_schema": {"name": "tale", "schema": SCHEMA}}
+    choices = server.chat(MESSAGES, response_format=wanted, temperature=1.5, seed=1, n=8).choices
+    for choice in choices:
+        assert choice.finish_reason == "stop"
+        jsonschema.validate(json.loads(choice.message.content), SCHEMA)
+    assert len({choice.message.content for choice in choices}) > 4
+
+    closing = dict.fromkeys(TOKENIZER.encode("}", add_special_tokens=False).ids, 100)
+    any_object = server.chat(MESSAGES, response_format={"type": "json_object"}, logit_bias=closing)
+    assert json.loads(any_object.choices[0].message.content) == {}

@@ -1,0 +1,220 @@
+"""Refusals, limits, keys, clients that vanish, and the server's start and end."""
+
+import json
+import re
+import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import openai
+import pytest
+from cli_tools import run
+from serve_models import write_other_adapter, write_spec
+from serve_tools import user, wait_until
+
+ENDLESS = dict(prompt="[ever]", max_tokens=1 << 17)
+CHAT, COMPLETE = "/v1/chat/completions", "/v1/completions"
+TOOL = {"type": "function", "function": {"name": "f"}}
+
+
+def schema(value):
+    return {"type": "json_schema", "json_schema": {"name": "x", "schema": value}}
+
+
+@pytest.mark.parametrize(
+    "field, value, phrase",
+    [
+        ("messages", [], "at least one"),
+        ("messages", [{"role": "king", "content": ""}], "role of message 0"),
+        ("messages", user(None), "content of message 0"),
+        ("messages", user([{"type": "image_url", "image_url": {"url": "data:,"}}]), "not text"),
+        ("messages", user("fail"), "the template objects"),
+        ("temperature", -1, "from 0 to 2"),
+        ("temperature", "hot", "from 0 to 2"),
+        ("top_p", 1.5, "from 0 to 1"),
+        ("n", 0, "from 1 to 128"),
+        ("n", 129, "from 1 to 128"),
+        ("max_tokens", 0, "from 1"),
+        ("max_completion_tokens", 1.5, "whole"),
+        ("seed", "1", "whole"),
+        ("stop", [""], "1 to"),
+        ("stop", ["x"] * 17, "at most 16"),
+        ("stream", "yes", "true or false"),
+        ("top_logprobs", 2, "needs 'logprobs'"),
+        ("logit_bias", {"99999": 1}, "token ids below"),
+        ("logit_bias", {"1": 101}, "-100 to 100"),
+        ("response_format", {"type": "xml"}, "json_schema"),
+        ("response_format", schema({"type": "array", "uniqueItems": True}), "uniqueItems"),
+        ("tool_choice", "required", "cannot be forced"),
+        ("tools", [{"type": "web_search"}], "type function"),
+        ("tools", [TOOL | {"function": {"name": "f", "strict": True}}], "strict"),
+        ("min_p", 0.1, "min_p"),
+        ("audio", {"voice": "alloy"}, "audio"),
+    ],
+)
+def test_a_bad_field_is_named(parrot_server, field, value, phrase):
+    status, error = parrot_server.refusal(CHAT, {"messages": user("[hello]"), field: value})
+    assert (status, error["param"], error["type"]) == (400, field, "invalid_request_error")
+    assert phrase in error["message"]
+
+
+def test_nulls_and_fields_that_change_no_answer_pass(parrot_server):
+    body = dict(messages=user("[hello]"), temperature=0, user="someone", store=False, stop=None, audio=None, n=1.0)
+    status, text = parrot_server.fetch(CHAT, body)
+    assert status == 200 and json.loads(text)["choices"][0]["message"]["content"] == "Hello, world!"
+
+
+@pytest.mark.parametrize(
+    "path, body, status, phrase",
+    [
+        (COMPLETE, b"", 400, "not JSON"),
+        (COMPLETE, b'{"prompt": "\xff"}', 400, "not JSON"),
+        (COMPLETE, b'{"prompt": "a", "prompt": "b"}', 400, "duplicate"),
+        (COMPLETE, b"[" * 100_000, 400, "depth"),
+        (COMPLETE, b"[]", 400, "object"),
+        (COMPLETE, {"prompt": ""}, 400, "empty"),
+        (COMPLETE, {"prompt": [1, 1 << 20]}, 400, "out of range"),
+        (COMPLETE, {"prompt": "a", "echo": True}, 400, "echo"),
+        (COMPLETE, {"prompt": ["a"] * 65, "n": 2}, 400, "at most 128 choices"),
+        (COMPLETE, {"prompt": "a", "model": "gpt"}, 404, "no model 'gpt'"),
+        (COMPLETE, b" " * (9 << 20), 413, "at most 8388608"),
+        (COMPLETE, None, 405, "POST"),
+        ("/v1/embeddings", {}, 404, "no such route"),
+        ("/v1/models/gpt", None, 404, "no model"),
+        ("/v1/load_lora_adapter", {}, 403, "--manage-adapters"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_request_is_refused(parrot_server, path, body, status, phrase):
+    given, error = parrot_server.refusal(path, body)
+    assert given == status and phrase in error["message"]
+
+
+def test_a_prompt_beyond_the_context_is_refused_with_both_sizes(server):
+    with pytest.raises(openai.BadRequestError, match="513 tokens.* 512") as refused:
+        server.complete([5] * 513, stream=True)
+    assert refused.value.code == "context_length_exceeded"
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_a_client_that_hangs_up_frees_its_place_running_or_queued(serve, parrot, streams):
+    server = serve(parrot, "--batch", 1, "--queue", 1)
+    running = server.send(stream=streams, **ENDLESS)
+    wait_until(lambda: server.metric("running") == 1)
+    queued = server.send(stream=streams, **ENDLESS)
+    wait_until(lambda: server.metric("waiting") == 1)
+    with pytest.raises(openai.RateLimitError):
+        server.complete("[hello]")
+
+    queued.close()
+    wait_until(lambda: server.metric('requests_total{status="499"}') == 1)
+    assert (server.metric("running"), server.metric("waiting")) == (1, 0)
+    running.close()
+    assert server.text("[hello]") == "Hello, world!"
+    assert server.metric("new_tokens_total") < ENDLESS["max_tokens"]
+
+
+def test_a_client_that_stalls_is_dropped(serve, parrot):
+    server = serve(parrot, "--batch", 1, "--timeout", 1)
+    with server.connect() as silent, server.send(stream=True, logprobs=20, **ENDLESS):
+        silent.sendall(b"POST /v1/completions HTTP/1.1\r\nContent-Length: 99\r\n\r\n{")
+        wait_until(lambda: server.metric('requests_total{status="499"}') == 1)
+        assert server.text("[hello]") == "Hello, world!"
+        assert silent.recv(1) == b""
+
+
+def test_sigterm_lets_answers_finish_and_a_second_signal_does_not(serve, parrot):
+    server = serve(parrot)
+    finite, endless = (server.complete("[ever]", max_tokens=most, stream=True) for most in (3000, 1 << 17))
+    server.process.send_signal(signal.SIGTERM)
+    wait_until(lambda: any("finishing" in line for line in server.log))
+    assert "".join(chunk.choices[0].text for chunk in finite) == "and again " * 1500
+    with pytest.raises(ConnectionRefusedError):
+        server.connect()
+    server.process.send_signal(signal.SIGINT)
+    with pytest.raises(openai.APIError, match="cut short"):
+        list(endless)
+    assert server.process.wait() == 0
+
+
+@pytest.mark.parametrize("source", ["file", "variable"])
+def test_a_key_guards_all_but_health_and_the_page(serve, parrot, tmp_path, source):
+    (tmp_path / "key").write_bytes(b"\xef\xbb\xbfsesame\r\n")
+    flags = ["--api-key-file", tmp_path / "key"] if source == "file" else []
+    server = serve(parrot, *flags, key="sesame", variables={"INGOT_API_KEY": "other" if flags else "sesame"})
+    assert server.text("[hello]") == "Hello, world!"
+    for wrong in "", "Bearer ", "Bearer sesam", "Bearer sesamesesame", "Bearer other", "sesame":
+        for path in "/v1/models", "/metrics", COMPLETE:
+            status, error = server.refusal(path, Authorization=wrong)
+            assert (status, error["code"]) == (401, "invalid_api_key")
+    assert [server.fetch(path, Authorization="")[0] for path in ("/health", "/")] == [200, 200]
+
+
+def test_without_a_key_pages_of_other_sites_are_refused(parrot_server):
+    assert parrot_server.refusal(COMPLETE, {"prompt": "a"}, Origin="https://example.org")[0] == 403
+    assert parrot_server.fetch(COMPLETE, {"prompt": "a"}, Origin=parrot_server.url)[0] == 200
+
+
+def test_the_log_and_the_metrics_count_a_request_and_never_quote_it(serve, parrot):
+    server = serve(parrot)
+    server.complete("secret[hello]")
+    server.refusal("/secret?secret")
+    wait_until(lambda: any("status=404" in line for line in server.log))
+    (line,) = [line for line in server.log if COMPLETE in line]
+    assert re.search(r"status=200 seconds=\S+ model=\S+ prompt_tokens=7 cached_tokens=0 new_tokens=5$", line)
+    assert not re.search("secret|world", "".join(server.log))
+    names = ["prompt_tokens_total", "new_tokens_total", "first_token_seconds_count", 'requests_total{status="404"}']
+    assert [server.metric(name) for name in names] == [7, 5, 1, 1]
+    for line in server.fetch("/metrics")[1].decode().splitlines():
+        assert re.fullmatch(r'# (HELP|TYPE) \w+ .+|\w+(\{\w+="[^"]+"\})? [\d.]+', line)
+
+
+def test_adapters_come_and_go_while_others_are_answered(serve, tales, tmp_path):
+    server, folder = serve(tales, "--manage-adapters"), str(write_other_adapter(tmp_path / "other"))
+    load, unload = "/v1/load_lora_adapter", "/v1/unload_lora_adapter"
+    long = dict(prompt="And", model="bible", max_tokens=200, logit_bias={0: -100})
+    with ThreadPoolExecutor() as pool:
+        meanwhile = pool.submit(server.text, **long)
+        assert server.fetch(load, {"lora_name": "my/own", "lora_path": folder})[0] == 200
+    assert meanwhile.result() == server.text(**long) != server.text(**long | {"model": "my/own"})
+    assert [model.id for model in server.client.models.list()] == [server.name, "bible", "my/own"]
+    assert server.client.models.retrieve("my/own").parent == server.name
+
+    assert "my/own" in server.refusal(load, {"lora_name": "my/own", "lora_path": folder})[1]["message"]
+    assert "adapter_config.json" in server.refusal(load, {"lora_name": "x", "lora_path": str(tmp_path)})[1]["message"]
+    assert "base model" in server.refusal(unload, {"lora_name": server.name})[1]["message"]
+    assert server.fetch(unload, {"lora_name": "my/own"})[0] == 200
+    assert [model.id for model in server.client.models.list()] == [server.name, "bible"]
+    with pytest.raises(openai.NotFoundError):
+        server.complete("And", model="my/own")
+
+
+def test_flags_replace_the_template_and_the_sampling_defaults(serve, parrot, tmp_path):
+    (tmp_path / "own.jinja").write_text("[think]")
+    server = serve(parrot, "--chat-template", tmp_path / "own.jinja", "--temperature", 1000)
+    assert server.chat(user("[hello]")).choices[0].message.content.endswith("Four.")
+    assert server.text("[hello]", temperature=openai.omit) != "Hello, world!"
+
+
+def test_a_server_that_cannot_start_says_why(parrot, tmp_path):
+    (tmp_path / "empty").write_text("\n")
+    (tmp_path / "bad.jinja").write_text("\n{% if %}")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = str(taken.getsockname()[1])
+        for flags, phrase in [
+            ([], f"port {port}: Address already in use"),
+            (["--api-key-file", tmp_path / "empty"], "is empty"),
+            (["--cache-tokens", "5"], "one whole context"),
+            (["--chat-template", tmp_path / "bad.jinja"], "bad.jinja"),
+        ]:
+            run(parrot.path, "serve", "--port", port, *flags).failed(phrase)
+
+
+def test_what_a_spec_leaves_out_is_not_linked(build, parrot):
+    spec = f"extends: {json.dumps(str(parrot.path.with_name('spec.yaml')))}\nleave_out: [serve, chat]"
+    lean = build(lambda folder: write_spec(folder, spec))
+    for command in "serve", "chat":
+        run(lean.path, command).failed(f"without '{command}'")
+    for sign in b"/v1/chat/completions", b"evhttp", b"Ctrl-C stops":
+        assert sign in parrot.path.read_bytes() and sign not in lean.path.read_bytes()
+    assert run(lean.path, "[hello]").succeeded().out.strip() == "Hello, world!"
