@@ -1,0 +1,30 @@
+// One character of a JSON string, read a byte at a time: UTF-8, a short escape, \uXXXX, or a pair of those.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { FIRST_SURROGATE = 0xd800, FIRST_LOW_SURROGATE = 0xdc00, LAST_SURROGATE = 0xdfff, LAST_CHARACTER = 0x10ffff };
+
+// Code points, both ends included.
+typedef struct Span {
+    int32_t low, high;
+} Span;
+
+// The bytes so far. Starts zeroed.
+typedef struct Character {
+    uint8_t size, bytes[15];
+} Character;
+
+// What a character can still turn out to be. With no spans its bytes are wrong; half a surrogate pair is wrong too.
+typedef struct Candidates {
+    Span spans[2];
+    int count;
+    bool is_whole; // the one span is one code point
+} Candidates;
+
+// Zeroes `character` once it is whole.
+Candidates character_push(Character *character, uint8_t byte);
+
+// -1 for what is no hexadecimal digit.
+int character_hex_value(int byte);

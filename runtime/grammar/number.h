@@ -1,0 +1,47 @@
+// JSON numbers read a byte at a time, and whether one can still end within its bounds.
+//
+// Bounds hold for a reader that takes integers exactly and rounds all else to a double, as Python does.
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+// Enough for any int64, and for any double that Python or JavaScript prints with 17 digits after "0.000".
+enum { MAX_INTEGER_DIGITS = 19, MAX_DIGITS_BEFORE_POINT = 18, MAX_FRACTION_DIGITS = 20, MAX_EXPONENT_DIGITS = 3 };
+
+typedef __int128 Wide;
+
+// The least value allowed, for each way to write a number.
+typedef struct Bound {
+    Wide integer;
+    Wide fixed; // with a point, in units of the last digit that a fraction may have
+    double real;
+} Bound;
+
+typedef struct NumberRange {
+    Bound least[2]; // of the number, and of its negation
+    bool is_integer;
+} NumberRange;
+
+NumberRange number_range_all(bool is_integer);
+NumberRange number_range_beyond(const json_t *bound, bool is_upper, bool is_exclusive);
+NumberRange number_range_intersect(NumberRange a, NumberRange b);
+bool number_range_is_empty(const NumberRange *range);
+bool number_range_is_writable(const NumberRange *range); // within the limits on digits
+
+// The text so far. Starts zeroed, and has no padding.
+typedef struct Number {
+    Wide digits; // those before the exponent, without the point
+    uint32_t part;
+    uint16_t whole_count, fraction_count, exponent_count, exponent;
+    uint16_t is_negative, exponent_is_negative;
+} Number;
+
+// False, changing nothing, if the byte does not continue a number.
+bool number_push(Number *number, uint8_t byte);
+
+// An exponent may only follow digits that are in range without it. Or else a model that wants 85 where 1 is the most
+// would be let through to "8.5" and then forced to write "e-1".
+bool number_can_reach(const Number *number, const NumberRange *range);
+bool number_is_within(const Number *number, const NumberRange *range);
