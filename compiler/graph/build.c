@@ -81,6 +81,8 @@ BuiltModel build_model(Arena *arena, const Spec *spec, Checkpoint *checkpoint, L
     complete_config(spec, checkpoint->config, given);
     Graph *graph = NEW(arena, Graph, .arena = arena);
     Interpreter interpreter = {.arena = arena, .graph = graph, .checkpoint = checkpoint, .lora = lora, .layer = -1};
+    for (size_t i = 0; i < checkpoint->files.count; i++)
+        interpreter.checkpoint_bytes += checkpoint->files.items[i].file.size;
     checkpoint->on_mismatch = schedule_blame;
     checkpoint->mismatch_context = interpreter.stacks = NEW(arena, StackList, 0);
     interpreter.weights = weight_reader_new(checkpoint);

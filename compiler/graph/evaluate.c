@@ -5,7 +5,7 @@
 #include "runtime/base/numbers.h"
 
 // Bounds on a spec that recurses, loops or grows without end. Producing a list takes a step for all that it holds,
-// which pays for whatever then walks it.
+// which pays for whatever then walks it. Memory may also grow with the checkpoint, for each expert's order of columns.
 enum { MAX_DEPTH = 512, MAX_STEPS = 1 << 24, NAMES_PER_STEP = 32, MAX_ARENA_BYTES = 512 << 20 };
 
 // One running layer type or global.
@@ -307,7 +307,7 @@ static Value evaluate(Frame *frame, const Expr *expr) {
         fatal_at(place(frame, expr), "calls nest too deep; does a layer call itself?");
     Value value = evaluate_by_kind(frame, expr);
     interpreter->steps += 1 + value.size;
-    if (interpreter->steps > MAX_STEPS || frame->arena->bytes > MAX_ARENA_BYTES)
+    if (interpreter->steps > MAX_STEPS || frame->arena->bytes > MAX_ARENA_BYTES + interpreter->checkpoint_bytes / 16)
         fatal_at(place(frame, expr), "the spec takes too many steps or too much memory to evaluate");
     interpreter->depth--;
     return value;

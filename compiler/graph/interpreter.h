@@ -48,6 +48,7 @@ struct Interpreter {
     int layer;            // of the schedule, or -1
     int depth;
     int64_t steps;
+    uint64_t checkpoint_bytes;
     int vocabulary;     // rows of the embedding, as the spec gives them
     int logits_width;   // and as the model has them
     StringList counted; // the tensors in `parameters`

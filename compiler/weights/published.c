@@ -311,7 +311,8 @@ static const int32_t *read_group_index(const Opening *opening) {
     if (!tensor && opening->scheme.order == GROUPS_REORDERED && opening->groups > 1)
         CONTRADICT(opening, "'%s' has no g_idx tensor for its activation order", opening->module);
     if (!tensor) return NULL;
-    int32_t *group_of = arena_copy(opening->arena, expect(opening, tensor, "I32", 1, columns)->bytes, tensor->size);
+    typedef int32_t Unaligned __attribute__((aligned(1), may_alias));
+    const Unaligned *group_of = (const Unaligned *)expect(opening, tensor, "I32", 1, columns)->bytes;
     int unset = 0, moved = 0;
     for (int column = 0; column < columns; column++) unset += group_of[column] == -1;
     if (unset == columns && opening->config->method == METHOD_COMPRESSED) return NULL;
@@ -323,7 +324,7 @@ static const int32_t *read_group_index(const Opening *opening) {
     }
     if (moved && opening->scheme.order == GROUPS_IN_ORDER)
         CONTRADICT(opening, "tensor '%s' reorders the columns although activation order is off", tensor->name);
-    return moved ? group_of : NULL;
+    return moved ? arena_copy(opening->arena, tensor->bytes, tensor->size) : NULL;
 }
 
 // `count` scales, from a tensor that has as many or just one.

@@ -17,6 +17,17 @@ LLAMA_3_PATTERN = (
 )
 QWEN_PATTERN = LLAMA_3_PATTERN.replace(r"\p{N}{1,3}", r"\p{N}")
 BLOOM_PATTERN = r" ?[^(\s|[.,!?…。，、।۔،])]+"
+UPPER, LOWER, ENDING = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]", "(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+GPT_OSS_PATTERN = (
+    rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+{ENDING}|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*{ENDING}"
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+DEEPSEEK_PATTERNS = [
+    r"\p{N}{1,3}",
+    "[一-龥぀-ゟ゠-ヿ]+",
+    "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+"
+    "| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+",
+]
 
 
 def train(pre_tokenizer, alphabet=None):
@@ -51,10 +62,17 @@ def test_published_tokenizer(compile_tokenizer, name):
 
 
 @pytest.mark.parametrize(
-    ("pattern", "normalizer"), [(BLOOM_PATTERN, None), (QWEN_PATTERN, normalizers.NFC())], ids=["bloom", "qwen"]
+    ("patterns", "normalizer"),
+    [
+        ([BLOOM_PATTERN], None),
+        ([QWEN_PATTERN], normalizers.NFC()),
+        ([GPT_OSS_PATTERN], None),
+        (DEEPSEEK_PATTERNS, normalizers.Sequence([])),
+    ],
+    ids=["bloom", "qwen", "gpt-oss", "deepseek"],
 )
-def test_published_shape(compile_tokenizer, pattern, normalizer):
-    tokenizer = train(no_regex(Split(Regex(pattern), "isolated")))
+def test_published_shape(compile_tokenizer, patterns, normalizer):
+    tokenizer = train(no_regex(*(Split(Regex(pattern), "isolated") for pattern in patterns)))
     tokenizer.normalizer = normalizer
     tokenizer.post_processor = processors.ByteLevel(trim_offsets=False)
     tokenizer.add_special_tokens(["<|endoftext|>"])
