@@ -12,6 +12,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 option(INGOT_WERROR "Treat warnings as errors" OFF)
 add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off $<$<BOOL:${INGOT_WERROR}>:-Werror>)
+add_compile_options(-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=) # so that no output depends on where the checkout lies
 add_compile_definitions(_GNU_SOURCE INGOT_VERSION="${PROJECT_VERSION}")
 include_directories(${PROJECT_SOURCE_DIR})
 
@@ -53,7 +54,7 @@ include(cmake/embed.cmake)
 file(GLOB_RECURSE carried CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} models/*.yaml templates/*.h templates/*.cuh
      compiler/inspect/page/*)
 foreach(path ${carried} docs/spec.schema.json runtime/base/numbers.h runtime/formats/dtype.h runtime/formats/plan.h
-        runtime/formats/lora_plan.h)
+        runtime/formats/lora_plan.h runtime/library/ingot.h)
     list(APPEND embedded ${path}=${PROJECT_SOURCE_DIR}/${path})
 endforeach()
 embed_files(${PROJECT_BINARY_DIR}/embedded.c ${embedded} lib/runtime.a=${PROJECT_BINARY_DIR}/libingot_runtime.a)
@@ -76,6 +77,8 @@ set(COMPILER_LIBRARIES ${YAML_LIBRARY} CURL::libcurl)
 target_link_libraries(ingot_compiler PUBLIC ingot_embedded ingot_parser ingot_runtime ${COMPILER_LIBRARIES})
 add_executable(ingot compiler/cli/main.c)
 target_link_libraries(ingot PRIVATE ingot_compiler)
+
+include(cmake/packaging.cmake)
 
 enable_testing()
 add_subdirectory(tests)

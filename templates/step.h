@@ -22,6 +22,7 @@ typedef struct Row {
     int token, position;
     int slot;                  // its sequence's state slot and row of the page table
     int pages[MAX_PAGE_POOLS]; // where its keys and values go
+    int is_embedded;           // the caller has given its embedding
 } Row;
 
 // One sequence's tokens, which are adjacent and in order.

@@ -76,12 +76,21 @@ static void add_adapters(const Compilation *build, ImageWriter *writer) {
     }
 }
 
-static size_t write_executable(const Compilation *build, ImageWriter *writer, const char *code_path,
-                               const CudaModule *modules) {
+// `apart` is the weights' own file, or NULL.
+static void add_matrices(const Compilation *build, ImageWriter *writer, ImageWriter *apart) {
+    image_writer_start_section(apart ? apart : writer, SECTION_MATRICES);
+    matrices_write(build->source.packing, build->arena, image_writer_add, apart ? apart : writer);
+    if (!apart) return;
+    uint64_t checksum = image_writer_checksum(apart);
+    add_section(writer, SECTION_EXTERNAL, &checksum, sizeof checksum);
+}
+
+static void write_image(const Compilation *build, ImageWriter *writer, ImageWriter *apart, const char *code_path,
+                        const CudaModule *modules) {
     MappedFile code;
     Error error;
     if (!file_map(&code, code_path, &error)) fatal("%s", error.message);
-    image_writer_add(writer, code.bytes, code.size);
+    add_section(writer, SECTION_CODE, code.bytes, code.size);
     file_unmap(&code);
     for (const CudaModule *module = modules; module && module < modules + build->targets.gpus.count; module++) {
         CudaTarget target = module->target;
@@ -97,17 +106,22 @@ static size_t write_executable(const Compilation *build, ImageWriter *writer, co
     add_adapters(build, writer);
     image_writer_start_section(writer, SECTION_CONSTANTS);
     packing_write_constants(build->source.packing, image_writer_add, writer);
-    if (!build->options->synthetic) {
-        image_writer_start_section(writer, SECTION_MATRICES);
-        matrices_write(build->source.packing, build->arena, image_writer_add, writer);
-    }
-    return image_writer_commit(writer);
+    if (!build->options->synthetic) add_matrices(build, writer, apart);
+}
+
+static void write_header(Arena *arena, const char *library) {
+    const char *slash = strrchr(library, '/');
+    const EmbeddedFile *header = embedded_files;
+    while (!text_equal(header->path, "runtime/library/ingot.h")) header++;
+    write_whole_file(arena, arena_format(arena, "%.*singot.h", slash ? (int)(slash + 1 - library) : 0, library),
+                     header->bytes, header->end - header->bytes);
 }
 
 static void announce(const Compilation *build, size_t file_size) {
     const ModelPlan *facts = &build->source.facts;
     bool billions = facts->parameters >= 1000000000;
-    note("wrote %s (%.1f MB): %s, %d layers, %.4g %s parameters, context %d, for %s%s", build->options->output,
+    note("wrote %s%s (%.1f MB): %s, %d layers, %.4g %s parameters, context %d, for %s%s", build->options->output,
+         build->options->external_weights ? " and its " WEIGHTS_ENDING : "",
          file_size / 1e6, facts->family, facts->layers, facts->parameters / (billions ? 1e9 : 1e6),
          billions ? "B" : "M", facts->context, compilation_target_names(build),
          build->tokenizer ? "" : "; no tokenizer");
@@ -117,7 +131,9 @@ void command_build(Arena *arena, const BuildOptions *options) {
     const char *workspace = workspace_open(arena);
     Compilation build = compilation_start(arena, options);
     compilation_check_output(options->source, options->output);
-    ImageWriter *writer = image_writer_open(arena, options->output);
+    ImageWriter *writer = image_writer_open(arena, options->output, 0777), *apart = NULL;
+    if (options->external_weights)
+        apart = image_writer_open(arena, arena_format(arena, "%s" WEIGHTS_ENDING, options->output), 0666);
     compilation_plan(&build, options->emit_folder ? keep_text : NULL, &build);
 
     const ModelSource *source = &build.source;
@@ -129,6 +145,11 @@ void command_build(Arena *arena, const BuildOptions *options) {
 
     Toolchain toolchain = toolchain_start(arena, workspace, model_text, source->cpu->source.chars);
     const CudaModule *modules = source->cuda ? compile_cuda(&build, source->cuda->source.chars) : NULL;
-    announce(&build, write_executable(&build, writer, toolchain_link(&toolchain), modules));
+    write_image(&build, writer, apart, toolchain_link(&toolchain, options->library), modules);
+    size_t size = image_writer_finish(writer) + (apart ? image_writer_finish(apart) : 0);
+    if (options->library) write_header(arena, options->output);
+    if (apart) image_writer_commit(apart);
+    image_writer_commit(writer);
+    announce(&build, size);
     compilation_end(&build);
 }

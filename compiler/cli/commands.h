@@ -12,7 +12,7 @@ typedef struct BuildOptions {
     int context, batch;      // 0 if not given
     PrecisionFlags precision;
     StringList adapters; // NAME=DIR
-    bool precise, fuse, synthetic;
+    bool precise, fuse, synthetic, library, external_weights;
 } BuildOptions;
 
 typedef struct InspectOptions {

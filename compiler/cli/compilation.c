@@ -92,7 +92,7 @@ void compilation_plan(Compilation *compilation, StageSink *sink, void *context) 
     Spec *spec = compilation->spec;
     compilation->lora = lora_open(arena, spec, options->synthetic);
     Checkpoint *checkpoint = compilation->checkpoint = open_checkpoint(arena, spec, options->synthetic);
-    BuiltModel model = build_model(arena, spec, checkpoint, compilation->lora);
+    BuiltModel model = build_model(arena, spec, checkpoint, compilation->lora, options->library);
     CodeOptions code_options = {choose_context(compilation, model.context_limit), options->fuse, options->precise,
                                 .integer_input = spec->precision.activations != ACTIVATIONS_FLOAT,
                                 .fp8_cache = spec->precision.fp8_cache};
@@ -111,8 +111,9 @@ void compilation_plan(Compilation *compilation, StageSink *sink, void *context) 
                   .batch = options->batch ? options->batch : spec->batch, .formats = formats_of(graph),
                   .activations = activations_names[spec->precision.activations],
                   .kv_cache = code_options.fp8_cache ? "fp8" : "auto", .logits_width = model.logits_width,
+                  .embedding_width = model.embedding_width, .hidden_width = graph->hidden ? graph->hidden->width : 0,
                   .lora = lora_plan(compilation->lora, packing), .sampling = checkpoint_sampling(checkpoint)},
-        .left_out = spec->left_out,
+        .left_out = options->library ? (LeftOut){.chat = true, .serve = true} : spec->left_out,
         .packing = packing,
         .cpu = cpu_code(graph, packing, code_options),
         .cuda = compilation->targets.gpus.count ? cuda_code(graph, packing, code_options) : NULL,

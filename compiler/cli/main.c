@@ -44,6 +44,8 @@ static int run(Arena *arena, int argc, char **argv) {
         {"--no-fuse", .help = "give every operation its own kernel", .on = &no_fuse},
         {"--synthetic-weights", .help = "draw weights at load; SOURCE may then be a config's .json",
          .on = &options.synthetic},
+        {"--library", .help = "write a shared library, and ingot.h beside it", .on = &options.library},
+        {"--external-weights", .help = "keep the matrices in FILE.weights", .on = &options.external_weights},
         {"--emit", NULL, "DIR", "keep the graph after each pass, the plans, sources, PTX and cubins",
          .text = &options.emit_folder},
         {"--json", .help = "inspect: print the report as JSON", .on = &inspect.json},
@@ -92,6 +94,8 @@ static int run(Arena *arena, int argc, char **argv) {
     if (command == command_build && !options.output) return wrong_usage("build needs -o FILE");
     if (command && command != command_build && (options.output || options.emit_folder))
         return wrong_usage(arena_format(arena, "%s writes no files; it prints to standard output", name));
+    if (options.external_weights && (command != command_build || options.synthetic))
+        return wrong_usage("only build takes --external-weights, and not with --synthetic-weights");
     if (targets.count) options.targets = text_join(arena, (StringList){targets.items, targets.count, 0}, ",");
     const char *problem = options.targets ? targets_check_flag(arena, options.targets) : NULL;
     if (!problem) problem = precision_apply_flags(arena, &(Precision){0}, options.precision);

@@ -145,6 +145,9 @@ const char *model_source_write(Arena *arena, const ModelSource *model) {
     text_add(&text, "    .formats = \"%s\",\n    .activations = \"%s\",\n    .kv_cache = \"%s\",\n", facts->formats,
              facts->activations, facts->kv_cache);
     text_add(&text, "    .logits_width = %d,\n%s", facts->logits_width, facts->lora ? "    .lora = &lora_plan,\n" : "");
+    if (facts->embedding_width)
+        text_add(&text, "    .embedding_width = %d,\n    .hidden_width = %d,\n", facts->embedding_width,
+                 facts->hidden_width);
     text_add(&text, "    .sampling = {.temperature = %s, .top_p = %s, .top_k = %d},\n",
              float_literal(arena, facts->sampling.temperature), float_literal(arena, facts->sampling.top_p),
              facts->sampling.top_k);

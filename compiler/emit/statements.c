@@ -105,6 +105,16 @@ static const char *look_up(Scope *scope, const Node *embedding, const char *colu
                           column));
 }
 
+static const char *embed(Scope *scope, const Node *embedding, const char *column) {
+    KernelWriter *writer = scope->writer;
+    const char *own = look_up(scope, embedding, column);
+    if (!embedding->with.replaceable) return own;
+    const char *given = writer_argument(writer, "const float", "given", (Address){REGION_EMBEDDINGS, 0});
+    return declare(scope, "embedded",
+                   FORMAT("a->%s->rows[row].is_embedded ? load(a->%s + row * %d + %s, n) : %s", writer_step(writer),
+                          given, embedding->width, column, own));
+}
+
 // A member's bias is its own row of the table. A row of the product that has no member has none.
 static const char *add_member_bias(Scope *scope, const Node *linear, const char *sums) {
     KernelWriter *writer = scope->writer;
@@ -157,7 +167,7 @@ static const char *compute(Scope *scope, const Node *node, int side) {
     if (parameter) return node_members(node) && node->with.values ? add_member_bias(scope, node, parameter) : parameter;
     if (node->op == OP_MIX) return write_mix(scope, node, column);
     if (node->op == OP_TURN) return write_turn(scope, node, column);
-    if (node->op == OP_EMBEDDING) return look_up(scope, node, column);
+    if (node->op == OP_EMBEDDING) return embed(scope, node, column);
     if (node->op == OP_LARGEST) return declare(scope, info->name, "splat(norm.scale)");
     const char *x = operand_of(scope, node, 0, side);
     if (node->op == OP_NORMALIZE)

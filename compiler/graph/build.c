@@ -46,10 +46,21 @@ static void warn_of_unused(const Interpreter *interpreter, const SourceFile *fil
     }
 }
 
-static bool has_embedding(const Graph *graph) {
+static Node *first_embedding(const Graph *graph) {
     FOR_EACH (node, graph->nodes)
-        if (node->op == OP_EMBEDDING && !node->with.by_position) return true;
-    return false;
+        if (node->op == OP_EMBEDDING && !node->with.by_position) return node;
+    return NULL;
+}
+
+// Lets a caller give embeddings and take hidden states. Returns the width of the former.
+static int open_both_ends(Interpreter *interpreter, Location location) {
+    Graph *graph = interpreter->graph;
+    if (interpreter->head_input)
+        graph->hidden =
+            builtins_record(interpreter, location, (Node){OP_OUTPUT, .inputs = INPUTS(interpreter->head_input)});
+    Node *embedding = first_embedding(graph);
+    if (embedding) embedding->with.replaceable = true;
+    return embedding ? embedding->width : 0;
 }
 
 static void declare_shared(Interpreter *interpreter) {
@@ -76,7 +87,7 @@ static int find_context_limit(Interpreter *interpreter) {
     return limit;
 }
 
-BuiltModel build_model(Arena *arena, const Spec *spec, Checkpoint *checkpoint, Lora *lora) {
+BuiltModel build_model(Arena *arena, const Spec *spec, Checkpoint *checkpoint, Lora *lora, bool for_library) {
     json_t *stored = checkpoint->stored_config = json_copy(checkpoint->config), *given = json_object();
     complete_config(spec, checkpoint->config, given);
     Graph *graph = NEW(arena, Graph, .arena = arena);
@@ -100,13 +111,14 @@ BuiltModel build_model(Arena *arena, const Spec *spec, Checkpoint *checkpoint, L
         argument_reject(arena, logits, arena_format(arena, "logits of width %d", interpreter.logits_width));
     graph->output =
         builtins_record(&interpreter, logits.location, (Node){OP_OUTPUT, .inputs = INPUTS(logits.value.node)});
+    int embedding_width = for_library ? open_both_ends(&interpreter, logits.location) : 0;
     graph_prune(graph);
-    if (!has_embedding(graph)) fatal_at(logits.location, "these logits do not depend on the tokens");
+    if (!first_embedding(graph)) fatal_at(logits.location, "these logits do not depend on the tokens");
 
     weight_reader_finish(interpreter.weights);
     int context_limit = find_context_limit(&interpreter);
     if (spec->file) warn_of_unused(&interpreter, spec->file);
 
     json_decref(given);
-    return (BuiltModel){graph, interpreter.vocabulary, context_limit, interpreter.parameters, interpreter.logits_width};
+    return (BuiltModel){graph, interpreter.vocabulary, context_limit, interpreter.parameters, interpreter.logits_width, embedding_width};
 }

@@ -10,7 +10,8 @@ typedef struct BuiltModel {
     int context_limit; // 0 if the family has none
     uint64_t parameters;
     int logits_width;
+    int embedding_width; // 0 unless it is for a library
 } BuiltModel;
 
 // Applies the spec's `defaults` and `config` to the checkpoint's configuration, and marks the tensors that it uses.
-BuiltModel build_model(Arena *arena, const Spec *spec, Checkpoint *checkpoint, Lora *lora);
+BuiltModel build_model(Arena *arena, const Spec *spec, Checkpoint *checkpoint, Lora *lora, bool for_library);

@@ -85,6 +85,7 @@ static Value call_linear(const Call *call) {
     Node *x = record_cast(call, node_at(call, 0), TYPE_OPERAND);
     int rows = size_at(call, 2);
     bool is_head = call->interpreter->layer < 0 && rows == call->interpreter->vocabulary;
+    if (is_head) call->interpreter->head_input = node_at(call, 0);
     const char *module = module_at(call, 1), *tied_to = is_given(call, 4) ? module_at(call, 4) : NULL;
     WeightRequest request = {.module = module,
                              tied_to,

@@ -20,6 +20,7 @@ static void dump_attributes(const Node *node, Text *text) {
     if (with->overlapping) text_add(text, " overlapping");
     if (with->centered) text_add(text, " centered");
     if (with->by_position) text_add(text, " by_position");
+    if (with->replaceable) text_add(text, " replaceable");
     if (with->number != 0 || node->op == OP_LITERAL) text_add(text, " %.9g", with->number);
 }
 

@@ -36,6 +36,7 @@ void graph_rewrite(Graph *graph, Rewrite *rewrite, void *context) {
         if (node->replacement == node) PUSH(graph->arena, graph->nodes, node);
     }
     graph->output = graph->output->replacement;
+    if (graph->hidden) graph->hidden = graph->hidden->replacement;
     graph_prune(graph);
 }
 
@@ -50,6 +51,7 @@ const Graph *graph_snapshot(Graph *graph) {
         FOR_EACH (input, node->inputs) copy->inputs.items[input_index] = snapshot->nodes.items[input->id];
         PUSH(arena, snapshot->nodes, copy);
         if (node == graph->output) snapshot->output = copy;
+        if (node == graph->hidden) snapshot->hidden = copy;
     }
     return snapshot;
 }
@@ -58,7 +60,7 @@ void graph_prune(Graph *graph) {
     NodeList *nodes = &graph->nodes;
     FOR_EACH (node, *nodes) node->id = node_index;
     bool *needed = NEW_ARRAY(graph->arena, bool, nodes->count);
-    needed[graph->output->id] = true;
+    FOR_EACH (node, *nodes) needed[node->id] = node->op == OP_OUTPUT;
     for (int i = nodes->count; i-- > 0;)
         FOR_EACH (input, nodes->items[i]->inputs) needed[input->id] |= needed[i];
     int kept = 0;

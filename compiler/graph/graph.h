@@ -22,7 +22,7 @@ typedef struct Attributes {
     const Weight *weight;
     const Routing *routing;
     int offset, head_dim, groups, taps, window, module, every, count;
-    bool centered, by_position, interleaved, overlapping;
+    bool centered, by_position, interleaved, overlapping, replaceable;
 } Attributes;
 
 typedef struct Node Node;
@@ -67,6 +67,7 @@ typedef struct Graph {
     Arena *arena;
     NodeList nodes; // inputs before their users
     Node *output;
+    Node *hidden;      // in a library, a second output: what the head reads; otherwise NULL
     StringList layers; // the name of each one's type
 } Graph;
 
@@ -86,7 +87,7 @@ void graph_rewrite(Graph *graph, Rewrite *rewrite, void *context);
 // Prunes the graph, and returns a copy that passes leave alone.
 const Graph *graph_snapshot(Graph *graph);
 
-// Drops what the output does not need, and numbers the rest.
+// Drops what the outputs do not need, and numbers the rest.
 void graph_prune(Graph *graph);
 
 // Aborts, naming `pass`, if the graph breaks an invariant.

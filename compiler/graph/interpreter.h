@@ -51,6 +51,7 @@ struct Interpreter {
     uint64_t checkpoint_bytes;
     int vocabulary;     // rows of the embedding, as the spec gives them
     int logits_width;   // and as the model has them
+    Node *head_input;   // NULL until the head has been seen
     StringList counted; // the tensors in `parameters`
     uint64_t parameters;
 };

@@ -38,14 +38,14 @@ typedef enum Operation {
                  // `head_dim` it is kept in FP8, each head under its scale
     OP_VALUES,   // (x, scales): the same, in the layout for values
     OP_ENTRIES,  // (x, scales): the same, as entries (templates/entries.h) for the last token of each `every`
-    OP_OUTPUT,   // (x): the logits
+    OP_OUTPUT,   // (x): the logits, or the hidden state
     OP_ROPE,     // (x, cosines, sines): turns the first 2 * width(cosines) of each `head_dim` columns
     OP_CONVOLVE, // (x, constant): each column's causal convolution over `taps` tokens
 
     OP_TURN, // (x, cosines, sines): rope from column `offset` of each head, on adjacent columns if `interleaved`
     OP_MIX,  // (x, weights): x has `groups` parts, and part j of the result is the sum of weights[i][j] * part i
 
-    OP_EMBEDDING, // the row of `weight` for the token, or `by_position`
+    OP_EMBEDDING, // the row of `weight` for the token, or `by_position`; if `replaceable`, a caller may give another
     OP_NORMALIZE, // (x): each of `groups` ranges, less its mean if `centered`, over sqrt(its mean square + `number`)
     OP_LARGEST,   // (x): for each column, the greatest magnitude in its one of `groups` ranges
     OP_LINEAR,    // (x): x times the transposed rows of `weight` from `offset`. If that has members, the result has a

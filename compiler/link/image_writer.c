@@ -20,14 +20,14 @@ struct ImageWriter {
     XXH3_state_t *checksum; // of the open section
 };
 
-ImageWriter *image_writer_open(Arena *arena, const char *path) {
+ImageWriter *image_writer_open(Arena *arena, const char *path, int mode) {
     struct stat status;
     if (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) fatal("cannot write %s: it is not a regular file", path);
     ImageWriter *writer =
         NEW(arena, ImageWriter, arena, .buffer = arena_alloc(arena, BUFFER_BYTES), .checksum = XXH3_createState());
     if (!writer->checksum) fatal("out of memory");
     Error error;
-    if (!staged_file_open(&writer->file, path, 0777, &error)) fatal("%s", error.message);
+    if (!staged_file_open(&writer->file, path, mode, &error)) fatal("%s", error.message);
     setbuf(writer->file.stream, NULL);
     workspace_adopt(writer->file.temporary_path);
     XXH3_64bits_reset(writer->checksum);
@@ -69,7 +69,11 @@ void image_writer_start_section(ImageWriter *writer, const char *name) {
     PUSH(writer->arena, writer->sections, entry);
 }
 
-size_t image_writer_commit(ImageWriter *writer) {
+uint64_t image_writer_checksum(const ImageWriter *writer) {
+    return XXH3_64bits_digest(writer->checksum);
+}
+
+size_t image_writer_finish(ImageWriter *writer) {
     end_section(writer);
     ImageTrailer trailer = {
         .table_offset = writer->size, .section_count = writer->sections.count, .version = IMAGE_VERSION};
@@ -80,8 +84,11 @@ size_t image_writer_commit(ImageWriter *writer) {
     XXH3_freeState(writer->checksum);
 
     write_buffer(writer, writer->size % BUFFER_BYTES);
+    return writer->size;
+}
+
+void image_writer_commit(ImageWriter *writer) {
     workspace_ignore_interruptions();
     Error error;
     if (!staged_file_commit(&writer->file, &error)) fatal("%s", error.message);
-    return writer->size;
 }

@@ -7,11 +7,15 @@
 typedef struct ImageWriter ImageWriter;
 
 // Finds out now whether `path` can be written.
-ImageWriter *image_writer_open(Arena *arena, const char *path);
+ImageWriter *image_writer_open(Arena *arena, const char *path, int mode);
 
-// Appends to the code or to the latest section. `context` is an ImageWriter, so that this is a ByteSink.
+// Appends to the latest section. `context` is an ImageWriter, so that this is a ByteSink.
 void image_writer_add(void *context, const void *bytes, size_t size);
 void image_writer_start_section(ImageWriter *writer, const char *name);
 
-// Returns the file's size.
-size_t image_writer_commit(ImageWriter *writer);
+// Of the latest section, so far.
+uint64_t image_writer_checksum(const ImageWriter *writer);
+
+// Writes all that is left, and returns the file's size. Only committing then gives the file its name.
+size_t image_writer_finish(ImageWriter *writer);
+void image_writer_commit(ImageWriter *writer);

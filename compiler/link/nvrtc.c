@@ -1,6 +1,7 @@
 #include "compiler/link/nvrtc.h"
 
 #include <dlfcn.h>
+#include <glob.h>
 #include <limits.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -35,6 +36,19 @@ struct Nvrtc {
     int capability_count, *capabilities;
 };
 
+// Under a toolkit, a conda environment, or a prefix into which pip has put NVIDIA's wheel.
+static void *open_under(Arena *arena, const char *prefix, const char *name) {
+    Text pattern = text_new(arena);
+    for (const char *c = prefix; *c; c++) text_add(&pattern, strchr("*?[]{}\\", *c) ? "\\%c" : "%c", *c);
+    text_add(&pattern, "/{lib64,lib,lib/python3*/*-packages/nvidia/*/lib}/%s", name);
+    glob_t found;
+    void *library = NULL;
+    if (glob(pattern.chars, GLOB_BRACE, NULL, &found) != 0) return NULL;
+    for (size_t i = 0; i < found.gl_pathc && !library; i++) library = dlopen(found.gl_pathv[i], RTLD_NOW);
+    globfree(&found);
+    return library;
+}
+
 static void *open_library(Arena *arena, Error *error) {
     const char *chosen = getenv("INGOT_NVRTC");
     if (chosen && *chosen) {
@@ -43,14 +57,18 @@ static void *open_library(Arena *arena, Error *error) {
         return library;
     }
     static const char *const names[] = {"libnvrtc.so.13", "libnvrtc.so.12"};
-    const char *toolkits[] = {getenv("CUDA_HOME"), getenv("CUDA_PATH"), "", "/usr/local/cuda"}; // "": the loader's path
-    for (size_t i = 0; i < COUNT_OF(toolkits) * COUNT_OF(names); i++) {
-        const char *toolkit = toolkits[i / COUNT_OF(names)], *name = names[i % COUNT_OF(names)];
-        void *library =
-            toolkit ? dlopen(*toolkit ? arena_format(arena, "%s/lib64/%s", toolkit, name) : name, RTLD_NOW) : NULL;
+    static const char loader[] = "the loader's path";
+    const char *home = getenv("HOME"), *user = home ? arena_format(arena, "%s/.local", home) : NULL;
+    const char *places[] = {getenv("CUDA_HOME"), getenv("CUDA_PATH"), getenv("VIRTUAL_ENV"), getenv("CONDA_PREFIX"),
+                            loader,              "/usr/local/cuda",   user,                  "/usr/local"};
+    for (size_t i = 0; i < COUNT_OF(places) * COUNT_OF(names); i++) {
+        const char *place = places[i / COUNT_OF(names)], *name = names[i % COUNT_OF(names)];
+        if (!place || !*place) continue;
+        void *library = place == loader ? dlopen(name, RTLD_NOW) : open_under(arena, place, name);
         if (library) return library;
     }
-    error_set(error, "NVRTC of CUDA 12 or 13 is not in $CUDA_HOME, in /usr/local/cuda or on the library path");
+    error_set(error, "NVRTC of CUDA 12 or 13 is not in $CUDA_HOME, in /usr/local/cuda, in the active Python or conda "
+                     "environment, or on the library path; 'pip install nvidia-cuda-nvrtc' provides it");
     return NULL;
 }
 

@@ -80,9 +80,18 @@ Toolchain toolchain_start(Arena *arena, const char *workspace, const char *model
     return toolchain;
 }
 
-const char *toolchain_link(Toolchain *toolchain) {
+// A library shows ingot.h alone, and its own calls stay inside it, so that a process can hold several.
+static void add_library_flags(Arena *arena, StringList *command) {
+    static const char script[] = "{ global: ingot_*; local: *; };\n";
+    add_words(arena, command, "-shared -Wl,-Bsymbolic,-z,defs,--undefined=ingot_open -Xlinker");
+    PUSH(arena, *command,
+         arena_format(arena, "--version-script=%s", write_source(arena, "exports", script, strlen(script))));
+}
+
+const char *toolchain_link(Toolchain *toolchain, bool as_library) {
     Arena *arena = toolchain->arena;
     StringList command = compiler_command(arena, "-Wl,--gc-sections");
+    if (as_library) add_library_flags(arena, &command);
     FOR_EACH (job, toolchain->jobs) {
         finish(job);
         PUSH(arena, command, job.object);

@@ -17,5 +17,5 @@ typedef struct Toolchain {
 // Starts to compile, in the workspace and in the background.
 Toolchain toolchain_start(Arena *arena, const char *workspace, const char *model_source, const char *kernel_source);
 
-// Waits for the compilers, links, and returns the executable's path in the workspace.
-const char *toolchain_link(Toolchain *toolchain);
+// Waits for the compilers, links, and returns the path of the executable or the library in the workspace.
+const char *toolchain_link(Toolchain *toolchain, bool as_library);

@@ -61,7 +61,7 @@ static Node *split(Graph *graph, Node *node, void *context) {
 
 void pass_split(Graph *graph) {
     Pass pass = {graph->nodes.count, NEW_ARRAY(graph->arena, Splitting, graph->nodes.count)};
-    pass.nodes[graph->output->id].used_whole = true;
+    FOR_EACH (node, graph->nodes) pass.nodes[node->id].used_whole = node->op == OP_OUTPUT;
     for (int i = graph->nodes.count; i-- > 0;) {
         const Node *node = graph->nodes.items[i];
         if (node->op == OP_SLICE) continue;

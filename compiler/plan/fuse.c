@@ -167,7 +167,8 @@ static void mark_stored(Program *program, Kernel **only_readers) {
             }
         }
     }
-    placement_of(program, program->graph->output)->stored = true;
+    FOR_EACH (node, program->graph->nodes)
+        if (node->op == OP_OUTPUT) placement_of(program, node)->stored = true;
 }
 
 // NULL if the kernel over rows that makes a product's input can become its prologue.

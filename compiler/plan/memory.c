@@ -91,8 +91,11 @@ void program_plan_memory(Program *program) {
     plan_state(program);
     RangeList ranges = {0};
     bool *placed = NEW_ARRAY(graph->arena, bool, graph->nodes.count);
-    placement_of(program, graph->output)->buffer = (Address){REGION_LOGITS, 0};
-    placed[graph->output->id] = true;
+    FOR_EACH (node, graph->nodes) {
+        if (node->op != OP_OUTPUT) continue;
+        placement_of(program, node)->buffer = (Address){node == graph->output ? REGION_LOGITS : REGION_HIDDEN, 0};
+        placed[node->id] = true;
+    }
     FOR_EACH (node, graph->nodes) {
         Node *source = node_viewed(node);
         if (node->op != OP_SELECT || placed[source->id] || !placement_of(program, source)->stored) continue;

@@ -122,6 +122,13 @@ static void read_context(Loading *loading, Yaml *key) {
     loading->spec->context_location = key->value->location;
 }
 
+static void read_version(Loading *loading, Yaml *key) {
+    (void)loading;
+    const char *text = key->value->kind == YAML_TREE_SCALAR ? key->value->scalar.text : "";
+    if (!text_equal(text, "1"))
+        fatal_at(key->value->location, "ingot " INGOT_VERSION " reads specs of version 1, not '%s'", text);
+}
+
 static void read_leave_out(Loading *loading, Yaml *key) {
     LeftOut *left_out = &loading->spec->left_out;
     *left_out = (LeftOut){0};
@@ -248,6 +255,7 @@ static const struct {
     void (*read)(Loading *loading, Yaml *key);
 } keys[] = {
     // clang-format off
+    {"version", read_version},
     {"extends", read_extends},
     {"checkpoint", read_checkpoint},
     {"targets", read_targets},
@@ -285,6 +293,8 @@ static void check_known(Arena *arena, const Yaml *key) {
 
 static void load(Loading *loading, const SourceFile *file) {
     YamlList given = yaml_tree_keys(yaml_tree_parse(loading->arena, file), "a spec");
+    FOR_EACH (key, given) // first, since a later version's keys may be unknown here
+        if (text_equal(key->scalar.text, "version")) read_version(loading, key);
     FOR_EACH (key, given) check_known(loading->arena, key);
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         FOR_EACH (key, given)

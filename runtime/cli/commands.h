@@ -4,6 +4,8 @@
 #include "runtime/base/flags.h"
 #include "runtime/core/session.h"
 
+#define OWN_PATH "/proc/self/exe"
+
 // Every command's flags, with their values.
 typedef struct Options {
     const char *program; // the executable's name, for messages
@@ -40,6 +42,7 @@ bool command_logits(Model *model, const Options *options, Error *error);
 bool command_tokenize(Model *model, const Options *options, Error *error);
 bool command_perplexity(Model *model, const Options *options, Error *error);
 bool command_bench(Model *model, const Options *options, Error *error);
+bool command_verify(Model *model, const Options *options, Error *error);
 bool command_info(Model *model, const Options *options, Error *error);
 
 // These two are reached through the plan, so that an executable without them does not link them.

@@ -5,6 +5,9 @@
 
 #include "runtime/cli/commands.h"
 
+#define LICENCES                                                                                                       \
+    "ingot MIT, Jansson MIT, utf8proc MIT and Unicode, PCRE2 BSD-3-Clause, libevent BSD-3-Clause, xxHash BSD-2-Clause"
+
 // A flat list of facts, as aligned lines or as one JSON object.
 typedef struct Report {
     bool json;
@@ -102,6 +105,8 @@ bool command_info(Model *model, const Options *options, Error *error) {
     add_text(&report, "name", plan->name);
     add_text(&report, "family", plan->family);
     add_text(&report, "compiler", "ingot " INGOT_VERSION);
+    add_number(&report, "image_version", IMAGE_VERSION);
+    add_text(&report, "licences", LICENCES);
     add_number(&report, "layers", plan->layers);
     add_number(&report, "parameters", plan->parameters);
     add_number(&report, "vocabulary", plan->vocabulary);
@@ -114,6 +119,7 @@ bool command_info(Model *model, const Options *options, Error *error) {
     add_switch(&report, "precise", plan->precise);
     add_switch(&report, "fused", plan->fused);
     add_switch(&report, "synthetic_weights", plan->synthetic);
+    add_switch(&report, "external_weights", model->external.file.size);
     add_number(&report, "weight_bytes", plan->matrix_bytes + image_find(&model->image, SECTION_CONSTANTS).size);
     add_number(&report, "file_bytes", model->image.file.size);
     add_targets(&report, plan->cuda);

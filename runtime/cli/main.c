@@ -12,7 +12,7 @@
 #include "runtime/cli/commands.h"
 
 enum { RUN = 1, LOGITS = 2, TOKENIZE = 4, BENCH = 8, INFO = 16, PERPLEXITY = 32, CHAT = 64, SERVE = 128 };
-enum { ALL = 255, SAMPLES = RUN | CHAT | SERVE, MAX_FLAGS = 48 };
+enum { VERIFY = 256, ALL = 511, SAMPLES = RUN | CHAT | SERVE, MAX_FLAGS = 48 };
 
 static bool run_linked(PlannedCommand *command, const char *name, Model *model, const Options *options, Error *error) {
     return command ? command(model, options, error)
@@ -41,6 +41,7 @@ static const Command commands[] = {
     {"tokenize", "tokenize", "print the token ids of standard input", TOKENIZE, command_tokenize},
     {"perplexity", "perplexity TEXT", "score a text file; '-' is standard input", PERPLEXITY, command_perplexity},
     {"bench", "bench", "measure prefill and decoding", BENCH, command_bench},
+    {"verify", "verify", "check the checksums, and the device against the CPU", VERIFY, command_verify},
     {"info", "info", "describe the model", INFO, command_info},
 };
 
@@ -121,17 +122,6 @@ static void print_help(CommandLine *line, bool named) {
     flags_print_help(flags, stdout);
 }
 
-static bool parse_device(const char *name, DeviceChoice *choice, Error *error) {
-    choice->instruction_set = getenv("INGOT_ISA");
-    if (choice->instruction_set && !*choice->instruction_set) choice->instruction_set = NULL;
-    choice->kind = strcmp(name, "auto") == 0 ? DEVICE_AUTO : strcmp(name, "cpu") == 0 ? DEVICE_CPU : DEVICE_CUDA;
-    if (choice->kind != DEVICE_CUDA || strcmp(name, "cuda") == 0) return true;
-    const char *ordinal = strncmp(name, "cuda:", 5) == 0 ? name + 5 : "";
-    size_t digits = strspn(ordinal, "0123456789");
-    choice->ordinal = (int)strtol(ordinal, NULL, 10);
-    return (digits && digits < 6 && !ordinal[digits]) ||
-           FAIL(error, "--device takes auto, cpu, cuda or cuda:N, not '%s'", name);
-}
 
 static void forget_words(Options *options) {
     options->words.count = options->token_files.count = options->output_files.count = options->adapter_names.count = 0;
@@ -143,7 +133,7 @@ static bool check_files(const Options *options, Error *error) {
         return FAIL(error, "logits needs --tokens IN and --output OUT.npy, as many of one as of the other");
     for (int i = 0; i < outputs.count; i++) {
         const char *output = outputs.items[i];
-        bool is_input = file_is_same(output, "/proc/self/exe");
+        bool is_input = file_is_same(output, OWN_PATH);
         for (int j = 0; j < inputs.count; j++) {
             is_input |= file_is_same(output, inputs.items[j]);
             if (j < i && strcmp(output, outputs.items[j]) == 0)
@@ -193,7 +183,7 @@ static bool parse(CommandLine *line, int count, char **words, bool *named, Error
     if (adapters > sequences)
         return FAIL(error, "there are %d adapters for %d sequence%s; a sequence has one", adapters, sequences,
                     sequences == 1 ? "" : "s");
-    return parse_device(line->device, &options->device, error);
+    return device_choice_parse(&options->device, line->device, error);
 }
 
 static int run(CommandLine *line, int count, char **words) {
@@ -206,7 +196,7 @@ static int run(CommandLine *line, int count, char **words) {
     }
     Model model = {0};
     if (line->help) print_help(line, named);
-    bool ok = line->help || (model_open(&model, &model_plan, "/proc/self/exe", &error) &&
+    bool ok = line->help || (model_open(&model, &model_plan, OWN_PATH, &error) &&
                              (line->command->bit == SERVE || cli_open_adapters(&model, &line->options, &error)) &&
                              line->command->run(&model, &line->options, &error));
     cli_close_adapters(&model, &line->options);

@@ -31,7 +31,10 @@ typedef struct Backend {
 
     // Runs the step in the exchange to its end. The page table's entries are new for the pages that its rows begin.
     bool (*step)(void *session, Error *error);
-    bool (*copy_logits)(void *session, float *to, Error *error);
+
+    // Between steps: from the start of a region, and to a place in one.
+    bool (*read)(void *session, Region region, void *to, uint64_t bytes, Error *error);
+    bool (*write)(void *session, Region region, uint64_t offset, const void *from, uint64_t bytes, Error *error);
 
     // For forking a sequence, before the next step: copies state within a region, and takes note of entries in the page
     // table that no step has begun.

@@ -1,15 +1,52 @@
 #include "runtime/core/model.h"
 
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
 #include "runtime/core/backend.h"
+
+bool device_choice_parse(DeviceChoice *choice, const char *name, Error *error) {
+    choice->instruction_set = getenv("INGOT_ISA");
+    if (choice->instruction_set && !*choice->instruction_set) choice->instruction_set = NULL;
+    choice->kind = strcmp(name, "auto") == 0 ? DEVICE_AUTO : strcmp(name, "cpu") == 0 ? DEVICE_CPU : DEVICE_CUDA;
+    if (choice->kind != DEVICE_CUDA || strcmp(name, "cuda") == 0) return true;
+    const char *ordinal = strncmp(name, "cuda:", 5) == 0 ? name + 5 : "";
+    size_t digits = strspn(ordinal, "0123456789");
+    choice->ordinal = (int)strtol(ordinal, NULL, 10);
+    return (digits && digits < 6 && !ordinal[digits]) ||
+           FAIL(error, "--device takes auto, cpu, cuda or cuda:N, not '%s'", name);
+}
+
+static bool open_external(Model *model, const char *own_path, Error *error) {
+    char path[PATH_MAX + sizeof WEIGHTS_ENDING];
+    Section wanted;
+    if (!image_read(&model->image, SECTION_EXTERNAL, &wanted, error)) return false;
+    if (!realpath(own_path, path)) return FAIL(error, "cannot find this executable's folder, which has its weights");
+    memcpy(path + strlen(path), WEIGHTS_ENDING, sizeof WEIGHTS_ENDING);
+    if (!file_exists(path)) return FAIL(error, "this executable's weights belong in %s, which does not exist", path);
+    MappedFile file;
+    if (!file_map(&file, path, error)) return false;
+    file_unmap(&file);
+    if (!image_open(&model->external, path, error)) return FAIL(error, "%s is cut off, or is no file of weights", path);
+    model->matrices = image_find(&model->external, SECTION_MATRICES);
+    return (wanted.size == sizeof(uint64_t) && memcmp(wanted.bytes, &model->matrices.checksum, wanted.size) == 0) ||
+           FAIL(error, "%s holds the weights of another build", path);
+}
+
+static bool open_tokenizer(Model *model, Error *error) {
+    Section tables;
+    return image_read(&model->image, SECTION_TOKENIZER, &tables, error) &&
+           (model->tokenizer = tokenizer_open(tables.bytes, tables.size, error));
+}
 
 bool model_open(Model *model, const ModelPlan *plan, const char *path, Error *error) {
     *model = (Model){.plan = plan};
     if (!image_open(&model->image, path, error)) return false;
-    Section tables;
-    if (!image_find(&model->image, SECTION_TOKENIZER).bytes) return true;
-    if (image_read(&model->image, SECTION_TOKENIZER, &tables, error))
-        model->tokenizer = tokenizer_open(tables.bytes, tables.size, error);
-    if (model->tokenizer) return true;
+    model->matrices = image_find(&model->image, SECTION_MATRICES);
+    if ((!image_find(&model->image, SECTION_EXTERNAL).bytes || open_external(model, path, error)) &&
+        (!image_find(&model->image, SECTION_TOKENIZER).bytes || open_tokenizer(model, error)))
+        return true;
     model_close(model);
     return false;
 }
@@ -29,7 +66,7 @@ static bool load_on_gpu(Model *model, DeviceChoice choice, Error *error) {
 }
 
 bool model_load(Model *model, DeviceChoice choice, Error *error) {
-    if (!model->plan->synthetic && image_find(&model->image, SECTION_MATRICES).size != model->plan->matrix_bytes)
+    if (!model->plan->synthetic && model->matrices.size != model->plan->matrix_bytes)
         return FAIL(error, "this executable is damaged: its weights do not belong to its code");
     if (choice.kind == DEVICE_CUDA) return load_on_gpu(model, choice, error);
     if (choice.kind == DEVICE_AUTO && load_on_gpu(model, choice, &model->why_no_gpu)) return true;
@@ -39,6 +76,7 @@ bool model_load(Model *model, DeviceChoice choice, Error *error) {
 void model_close(Model *model) {
     if (model->backend) model->backend->unload(model);
     if (model->tokenizer) tokenizer_close(model->tokenizer);
+    image_close(&model->external);
     image_close(&model->image);
     *model = (Model){0};
 }

@@ -13,9 +13,13 @@ typedef struct DeviceChoice {
     const char *instruction_set; // on the CPU; NULL for the best
 } DeviceChoice;
 
+// `name` is auto, cpu, cuda or cuda:N. INGOT_ISA names the instruction set.
+bool device_choice_parse(DeviceChoice *choice, const char *name, Error *error);
+
 typedef struct Model {
     const ModelPlan *plan;
-    Image image;
+    Image image, external; // the second is empty unless the matrices have their own file
+    Section matrices;      // empty if they are synthetic
     Tokenizer *tokenizer; // NULL if the checkpoint had none
 
     // Set by model_load

@@ -56,6 +56,8 @@ static SessionSizes sizes_for(const Model *model, SessionLimits limits) {
     sizes.bytes[REGION_COUNTERS] = plan->counter_bytes;
     sizes.bytes[REGION_SLOTS] = plan->slot_bytes * limits.sequences;
     sizes.bytes[REGION_LOGITS] = sizeof(float) * limits.outputs * model->plan->logits_width;
+    sizes.bytes[REGION_EMBEDDINGS] = sizeof(float) * STEP_ROWS * model->plan->embedding_width;
+    sizes.bytes[REGION_HIDDEN] = sizeof(float) * limits.outputs * model->plan->hidden_width;
     for (int pool = 0; pool < plan->pool_count; pool++)
         sizes.bytes[REGION_PAGES + pool] = plan->pools[pool].page_bytes * pool_pages(plan->pools[pool], limits);
     return sizes;
@@ -214,7 +216,7 @@ bool session_find_pages(Session *session, const Feed *feeds, int count) {
     return enough;
 }
 
-static bool check_feed(const Session *session, const Feed *feed, Error *error) {
+bool session_check_feed(const Session *session, const Feed *feed, Error *error) {
     if (feed->sequence < 0 || feed->sequence >= session->limits.sequences || !session->sequences[feed->sequence].open)
         return FAIL(error, "there is no sequence %d", feed->sequence);
     if (feed->count < 1 || feed->outputs < 0 || feed->outputs > feed->count)
@@ -235,7 +237,7 @@ static bool check_step(Session *session, const Feed *feeds, int count, Error *er
     int64_t rows = 0, outputs = 0;
     for (int i = 0; i < session->limits.sequences; i++) session->sequences[i].in_step = false;
     for (const Feed *feed = feeds; feed < feeds + count; feed++) {
-        if (!check_feed(session, feed, error)) return false;
+        if (!session_check_feed(session, feed, error)) return false;
         Sequence *sequence = &session->sequences[feed->sequence];
         if (sequence->in_step) return FAIL(error, "sequence %d is in the step twice", feed->sequence);
         sequence->in_step = true;
@@ -268,13 +270,22 @@ static void add_feed(Session *session, const Feed *feed) {
             step->outputs[step->output_count++] =
                 (Output){feed->sampling, step->row_count, model_vocabulary(session->model, adapter)};
         step->rows[step->row_count++] =
-            (Row){adapter ? adapter->address : NULL, feed->tokens[i], *length, .slot = feed->sequence};
+            (Row){adapter ? adapter->address : NULL, feed->tokens[i], *length, feed->sequence, .is_embedded = feed->embeddings != NULL};
     }
     for (int pool = 0; pool < session->model->device_plan->pool_count; pool++) assign_pages(session, span, pool);
 }
 
+static bool send_embeddings(Session *session, const Feed *feeds, int count, Error *error) {
+    uint64_t row_bytes = sizeof(float) * session->model->plan->embedding_width, row = 0;
+    for (const Feed *feed = feeds; feed < feeds + count; row += feed++->count)
+        if (feed->embeddings && !session->model->backend->write(session->device, REGION_EMBEDDINGS, row * row_bytes,
+                                                                feed->embeddings, feed->count * row_bytes, error))
+            return false;
+    return true;
+}
+
 bool session_step(Session *session, const Feed *feeds, int count, Error *error) {
-    if (!check_step(session, feeds, count, error)) return false;
+    if (!check_step(session, feeds, count, error) || !send_embeddings(session, feeds, count, error)) return false;
     Step *step = session->exchange.step;
     step->row_count = step->span_count = step->output_count = 0;
     for (int i = 0; i < count; i++) add_feed(session, &feeds[i]);
@@ -282,9 +293,12 @@ bool session_step(Session *session, const Feed *feeds, int count, Error *error) 
 }
 
 bool session_prefill(Session *session, Feed feed, Error *error) {
-    if (!check_feed(session, &feed, error)) return false;
-    for (; feed.count > STEP_ROWS; feed.tokens += STEP_ROWS, feed.count -= STEP_ROWS)
-        if (!session_step(session, &(Feed){feed.sequence, feed.tokens, .count = STEP_ROWS}, 1, error)) return false;
+    if (!session_check_feed(session, &feed, error)) return false;
+    for (; feed.count > STEP_ROWS; feed.tokens += STEP_ROWS, feed.count -= STEP_ROWS) {
+        Feed piece = {feed.sequence, feed.tokens, STEP_ROWS, .embeddings = feed.embeddings};
+        if (!session_step(session, &piece, 1, error)) return false;
+        if (feed.embeddings) feed.embeddings += (size_t)STEP_ROWS * session->model->plan->embedding_width;
+    }
     return session_step(session, &feed, 1, error);
 }
 
@@ -293,8 +307,17 @@ bool session_token(const Session *session, int output, int32_t *token, Error *er
     return *token >= 0 || FAIL(error, "the logits are not finite: the weights are damaged, or a value overflowed");
 }
 
+static bool copy_outputs(Session *session, Region region, int width, float *to, Error *error) {
+    uint64_t bytes = sizeof *to * session->exchange.step->output_count * width;
+    return session->model->backend->read(session->device, region, to, bytes, error);
+}
+
 bool session_copy_logits(Session *session, float *to, Error *error) {
-    return session->model->backend->copy_logits(session->device, to, error);
+    return copy_outputs(session, REGION_LOGITS, session->model->plan->logits_width, to, error);
+}
+
+bool session_copy_hidden(Session *session, float *to, Error *error) {
+    return copy_outputs(session, REGION_HIDDEN, session->model->plan->hidden_width, to, error);
 }
 
 bool session_read_weights(Session *session, uint64_t *bytes, Error *error) {

@@ -21,6 +21,7 @@ typedef struct Feed {
     int count;
     int outputs; // how many of its last tokens need logits, and a token drawn from them
     Sampling sampling;
+    const float *embeddings; // [count][embedding_width], in place of the tokens' own; may be NULL
 } Feed;
 
 Session *session_open(const Model *model, SessionLimits limits, Error *error);
@@ -45,6 +46,9 @@ uint64_t session_sequence_bytes(const Session *session, int sequence);
 // Whether the free pages suffice for a step, after its sequences have given back those behind their windows.
 bool session_find_pages(Session *session, const Feed *feeds, int count);
 
+// Whether the sequence can take these tokens, in however many steps.
+bool session_check_feed(const Session *session, const Feed *feed, Error *error);
+
 // At most STEP_ROWS tokens in all, each sequence at most once. A step that is refused changes nothing.
 bool session_step(Session *session, const Feed *feeds, int count, Error *error);
 
@@ -54,6 +58,7 @@ bool session_prefill(Session *session, Feed feed, Error *error);
 // The results of the last step, for its outputs in the order of its feeds.
 bool session_token(const Session *session, int output, int32_t *token, Error *error);
 bool session_copy_logits(Session *session, float *to, Error *error); // [outputs][logits_width]
+bool session_copy_hidden(Session *session, float *to, Error *error); // [outputs][hidden_width]
 
 // Reads all the weights once, as a ceiling for the speed of decoding.
 bool session_read_weights(Session *session, uint64_t *bytes, Error *error);

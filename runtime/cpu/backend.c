@@ -65,7 +65,7 @@ static void unload(Model *model) {
 static bool load(Model *model, DeviceChoice choice, Error *error) {
     const ModelPlan *plan = model->plan;
     InstructionSet isa;
-    Section constants, matrices = image_find(&model->image, SECTION_MATRICES);
+    Section constants, matrices = model->matrices;
     if (!choose_instruction_set(choice.instruction_set, &isa, error) ||
         !image_read(&model->image, SECTION_CONSTANTS, &constants, error))
         return false;
@@ -207,10 +207,15 @@ static bool profile(void *context, KernelTime *times, Error *error) {
     return true;
 }
 
-static bool copy_logits(void *context, float *to, Error *error) {
+static bool read_region(void *context, Region region, void *to, uint64_t bytes, Error *error) {
     (void)error;
-    const CpuSession *session = context;
-    memcpy(to, session->logits, sizeof *to * session->exchange.step->output_count * session->model->plan->logits_width);
+    memcpy(to, (const char *)((CpuSession *)context)->regions[region], bytes);
+    return true;
+}
+
+static bool write_region(void *context, Region region, uint64_t offset, const void *from, uint64_t bytes, Error *error) {
+    (void)error;
+    memcpy((char *)((CpuSession *)context)->regions[region] + offset, from, bytes);
     return true;
 }
 
@@ -250,4 +255,4 @@ static bool read_weights(void *context, uint64_t *bytes, Error *error) {
 }
 
 const Backend cpu_backend = {load, unload,      keep,       discard,    open_session, close_session,
-                             step, copy_logits, copy_state, send_pages, read_weights, profile};
+                             step, read_region, write_region, copy_state, send_pages, read_weights, profile};

@@ -214,11 +214,17 @@ static bool profile(void *context, KernelTime *times, Error *error) {
     return !times || session->stopwatch;
 }
 
-static bool copy_logits(void *context, float *to, Error *error) {
+static bool read_region(void *context, Region region, void *to, uint64_t bytes, Error *error) {
     const GpuSession *session = context;
-    size_t bytes = sizeof *to * session->exchange.step->output_count * session->model->plan->logits_width;
     return CUDA(session->driver, error, CtxSetCurrent, session->gpu->context) &&
-           receive(session, to, session->regions[REGION_LOGITS], bytes, error);
+           receive(session, to, session->regions[region], bytes, error);
+}
+
+// The source may be read until the next step has ended.
+static bool write_region(void *context, Region region, uint64_t offset, const void *from, uint64_t bytes, Error *error) {
+    const GpuSession *session = context;
+    return CUDA(session->driver, error, CtxSetCurrent, session->gpu->context) &&
+           CUDA(session->driver, error, MemcpyHtoDAsync, session->regions[region] + offset, from, bytes, session->stream);
 }
 
 static bool copy_state(void *context, Region region, uint64_t to, uint64_t from, uint64_t bytes, Error *error) {
@@ -247,4 +253,4 @@ static bool read_weights(void *context, uint64_t *bytes, Error *error) {
 }
 
 const Backend cuda_backend = {gpu_load, gpu_unload,  gpu_keep,   gpu_discard, open_session, close_session,
-                              step,     copy_logits, copy_state, send_pages,  read_weights, profile};
+                              step, read_region, write_region, copy_state, send_pages,  read_weights, profile};

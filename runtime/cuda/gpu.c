@@ -114,7 +114,7 @@ static bool upload_matrix(const Upload *upload, const MatrixPlan *matrix, int in
 static bool upload_weights(Gpu *gpu, const Model *model, Error *error) {
     const Driver *driver = &gpu->driver;
     const ModelPlan *plan = model->plan;
-    Upload upload = {gpu, .packed = image_find(&model->image, SECTION_MATRICES).bytes};
+    Upload upload = {gpu, .packed = model->matrices.bytes};
     for (const MatrixPlan *matrix = plan->matrices; upload.packed && matrix < plan->matrices + plan->matrix_count;
          matrix++) {
         int64_t stride = panel_bytes(matrix->layout);

@@ -51,13 +51,23 @@ static const SectionEntry *find_entry(const Image *image, const char *name) {
 
 Section image_find(const Image *image, const char *name) {
     const SectionEntry *entry = find_entry(image, name);
-    return entry ? (Section){image->file.bytes + entry->offset, entry->size} : (Section){0};
+    return entry ? (Section){image->file.bytes + entry->offset, entry->size, entry->checksum} : (Section){0};
+}
+
+static bool check_entry(const Image *image, const SectionEntry *entry, Error *error) {
+    return XXH3_64bits(image->file.bytes + entry->offset, entry->size) == entry->checksum ||
+           FAIL(error, "this executable is damaged: section '%.24s' does not match its checksum", entry->name);
+}
+
+bool image_verify(const Image *image, Error *error) {
+    for (uint32_t i = 0; i < image->section_count; i++)
+        if (!check_entry(image, &image->sections[i], error)) return false;
+    return true;
 }
 
 bool image_read(const Image *image, const char *name, Section *section, Error *error) {
     const SectionEntry *entry = find_entry(image, name);
     if (!entry) return FAIL(error, "this executable has no section '%s'", name);
     *section = image_find(image, name);
-    if (XXH3_64bits(section->bytes, section->size) == entry->checksum) return true;
-    return FAIL(error, "this executable is damaged: section '%s' does not match its checksum", name);
+    return check_entry(image, entry, error);
 }

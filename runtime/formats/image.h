@@ -1,6 +1,6 @@
-// The image: data that the compiler appends to a linked executable, and that the executable maps at start.
+// The image: a linked executable or library with data after it, which it maps at start.
 //
-//     code | section | ... | section | SectionEntry[count] | ImageTrailer
+//     code section | section | ... | section | SectionEntry[count] | ImageTrailer
 //
 // Integers are little-endian. Offsets count from the start of the file; each section starts on a page.
 #pragma once
@@ -11,11 +11,16 @@
 enum { IMAGE_VERSION = 1, IMAGE_ALIGNMENT = 4096 };
 
 // Beside these, each GPU target has a "<target>.ptx" (with a zero byte at its end) and a "<target>.cubin".
+#define SECTION_CODE "code"
 #define SECTION_REPORT "report" // JSON for `ingot inspect`, as is the next
 #define SECTION_SOURCES "sources"
 #define SECTION_TOKENIZER "tokenizer"
 #define SECTION_CONSTANTS "constants" // float32 vectors
 #define SECTION_MATRICES "matrices"   // templates/layout.h
+
+// In place of the matrices, their checksum. They are then the only section of an image whose name has this ending.
+#define SECTION_EXTERNAL "external"
+#define WEIGHTS_ENDING ".weights"
 
 typedef struct SectionEntry {
     char name[24]; // padded with zeros
@@ -40,6 +45,7 @@ typedef struct Image {
 typedef struct Section {
     const uint8_t *bytes; // NULL if the image has no such section
     size_t size;
+    uint64_t checksum; // as the table has it
 } Section;
 
 bool image_open(Image *image, const char *path, Error *error);
@@ -50,3 +56,6 @@ Section image_find(const Image *image, const char *name);
 
 // Fails if the section is missing or does not match its checksum.
 bool image_read(const Image *image, const char *name, Section *section, Error *error);
+
+// Reads every section.
+bool image_verify(const Image *image, Error *error);

@@ -4,7 +4,7 @@ BaseMatrix base_matrix_of(const Model *model, const SitePlan *site, int member) 
     const LoraPlan *lora = model->plan->lora;
     const MatrixPlan *matrix = &model->plan->matrices[site->matrix];
     const ModulePlan *module = &lora->modules[lora->parts[site->first_part].module];
-    const uint8_t *matrices = image_find(&model->image, SECTION_MATRICES).bytes;
+    const uint8_t *matrices = model->matrices.bytes;
     const uint8_t *constants = image_find(&model->image, SECTION_CONSTANTS).bytes;
     uint64_t offset =
         matrix->offset + member * (matrix->rows / site->members / PANEL_ROWS * panel_bytes(matrix->layout));

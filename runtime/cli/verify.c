@@ -1,0 +1,99 @@
+// `verify` finds out whether this copy of the model is whole, and whether the chosen device computes it.
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/cli/commands.h"
+#include "runtime/core/backend.h"
+#include "templates/random.h"
+
+enum { PREFILLED = 12, TOKENS = 16 };
+
+#define PROMPT "Once upon a time there lived a king who had three daughters, and the youngest of them was so fair that"
+
+static bool check_sections(const Model *model, Error *error) {
+    if (!image_verify(&model->image, error)) return false;
+    if (!image_verify(&model->external, error))
+        return FAIL(error, "the " WEIGHTS_ENDING " file is damaged: it does not match its checksum");
+    printf("checksums: all %u sections match\n", model->image.section_count + model->external.section_count);
+    return true;
+}
+
+static void choose_tokens(const Model *model, int32_t *tokens, int count) {
+    TokenList text = {0};
+    if (model->tokenizer) tokenizer_encode(model->tokenizer, PROMPT, strlen(PROMPT), true, &text, &(Error){0});
+    for (int i = 0; i < count; i++)
+        tokens[i] = (int32_t)(((size_t)i < text.count ? (uint64_t)text.ids[i] : random_bits(0, i)) % model->plan->vocabulary);
+    free(text.ids);
+}
+
+// Through both prefill and decoding. `logits` is [count][logits_width].
+static bool compute(Model *model, Adapter *adapter, const int32_t *tokens, int count, float *logits, Error *error) {
+    Session *session = adapter_make_ready(model, adapter, error)
+                           ? session_open(model, (SessionLimits){1, count, .outputs = count}, error)
+                           : NULL;
+    bool ok = session != NULL;
+    for (int done = 0, sequence = ok ? session_start(session, adapter) : 0; ok && done < count;) {
+        int more = done ? 1 : min_of(count, PREFILLED);
+        ok = session_step(session, &(Feed){sequence, tokens + done, more, .outputs = more}, 1, error) &&
+             session_copy_logits(session, logits + (size_t)done * model->plan->logits_width, error);
+        done += more;
+    }
+    session_close(session);
+    return ok;
+}
+
+// A GPU is compared with the CPU, and the CPU with its portable kernels.
+static bool open_reference(Model *reference, const Model *model, Options *options, Error *error) {
+    options->device.kind = DEVICE_CPU;
+    if (model->backend == &cpu_backend) options->device.instruction_set = "portable";
+    return model_open(reference, model->plan, OWN_PATH, error) && cli_open_adapters(reference, options, error) &&
+           model_load(reference, options->device, error);
+}
+
+// |got - want| / |want|, or infinity if either is not finite.
+static double row_error(const float *got, const float *want, int width) {
+    double difference = 0, size = 1e-30;
+    for (int i = 0; i < width; i++) difference += pow(got[i] - want[i], 2), size += pow(want[i], 2);
+    return isfinite(difference / size) ? sqrt(difference / size) : INFINITY;
+}
+
+// Rounding may send a token to another expert, so a few rows may be far off. A wrong kernel spoils all of its phase.
+static bool judge(const Model *model, int vocabulary, const float *got, const float *want, int begin, int end,
+                  Error *error) {
+    const ModelPlan *plan = model->plan;
+    double limit = strcmp(plan->activations, "fp8") == 0 || strcmp(plan->kv_cache, "fp8") == 0 ? 0.25 : 0.1, worst = 0;
+    int beyond = 0;
+    for (size_t row = begin; row < (size_t)end; row++) {
+        double off = row_error(got + row * plan->logits_width, want + row * plan->logits_width, vocabulary);
+        worst = fmax(worst, off), beyond += off > limit;
+    }
+    const char *phase = begin ? "decoding" : "prefill";
+    if (begin < end) printf("%s: %d of %d rows of logits are within %g; the worst is off by %.2g\n", phase,
+           end - begin - beyond, end - begin, limit, worst);
+    return (isfinite(worst) && 4 * beyond <= end - begin) ||
+           FAIL(error, "%s on %s does not agree with the reference", phase, model->device_name);
+}
+
+bool command_verify(Model *model, const Options *options, Error *error) {
+    if (!check_sections(model, error) || !cli_load_model(model, options, error)) return false;
+    int count = min_of(TOKENS, model->plan->context), prefilled = min_of(count, PREFILLED);
+    int vocabulary = model_vocabulary(model, cli_adapter(options, 0));
+    int32_t tokens[TOKENS];
+    choose_tokens(model, tokens, count);
+    size_t size = (size_t)count * model->plan->logits_width;
+    float *got = malloc(2 * size * sizeof *got);
+    Model reference = {0};
+    Options its_options = *options;
+    its_options.adapters = NULL;
+    bool ok = (got || FAIL(error, "out of memory")) && compute(model, cli_adapter(options, 0), tokens, count, got, error) &&
+              open_reference(&reference, model, &its_options, error) &&
+              compute(&reference, cli_adapter(&its_options, 0), tokens, count, got + size, error);
+    if (ok) printf("reference: %s\n", reference.device_name);
+    ok = ok && judge(model, vocabulary, got, got + size, 0, prefilled, error) &&
+         judge(model, vocabulary, got, got + size, prefilled, count, error);
+    cli_close_adapters(&reference, &its_options);
+    model_close(&reference);
+    free(got);
+    return ok;
+}

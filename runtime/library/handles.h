@@ -1,0 +1,14 @@
+// What the types of ingot.h are.
+#pragma once
+
+#include "runtime/core/session.h"
+#include "runtime/library/ingot.h"
+
+struct IngotModel {
+    Model core;
+};
+
+// An IngotAdapter is an Adapter, and an IngotError an Error.
+_Static_assert(sizeof(IngotError) == sizeof(Error), "the same message");
+#define ADAPTER(handle) ((Adapter *)(handle))
+#define ERROR ((Error *)error)

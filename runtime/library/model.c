@@ -1,0 +1,147 @@
+// ingot.h: the model, its adapters and its text.
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "runtime/chat/format.h"
+#include "runtime/library/handles.h"
+#include "runtime/text/text_stream.h"
+
+// The file that this code is mapped from. dladdr would give its name as it was opened, perhaps in another folder.
+static bool find_own_path(char path[PATH_MAX], Error *error) {
+    FILE *maps = fopen("/proc/self/maps", "re");
+    char line[PATH_MAX + 128];
+    bool found = false;
+    while (maps && !found && fgets(line, sizeof line, maps)) {
+        char *rest, *name = strchr(line, '/');
+        uintptr_t begin = strtoumax(line, &rest, 16), end = strtoumax(rest + 1, NULL, 16);
+        found = name && begin <= (uintptr_t)find_own_path && (uintptr_t)find_own_path < end;
+        if (found) snprintf(path, PATH_MAX, "%.*s", (int)strcspn(name, "\n"), name);
+    }
+    if (maps) fclose(maps);
+    return found || FAIL(error, "cannot find this library's file, which has its weights, in /proc/self/maps");
+}
+
+IngotModel *ingot_open(const char *device, int threads, IngotError *error) {
+    DeviceChoice choice = {.threads = threads};
+    char path[PATH_MAX];
+    IngotModel *model = calloc(1, sizeof *model);
+    if ((model || FAIL(ERROR, "out of memory")) &&
+        ((threads >= 0 && threads <= 1024) || FAIL(ERROR, "a session has from 1 to 1024 threads, not %d", threads)) &&
+        device_choice_parse(&choice, device ? device : "auto", ERROR) && find_own_path(path, ERROR) &&
+        model_open(&model->core, &model_plan, path, ERROR) && model_load(&model->core, choice, ERROR))
+        return model;
+    ingot_close(model);
+    return NULL;
+}
+
+void ingot_close(IngotModel *model) {
+    if (model) model_close(&model->core);
+    free(model);
+}
+
+const char *ingot_device(const IngotModel *model) {
+    return model->core.device_name;
+}
+
+int ingot_context(const IngotModel *model) {
+    return model->core.plan->context;
+}
+
+int ingot_vocabulary(const IngotModel *model, const IngotAdapter *adapter) {
+    return model_vocabulary(&model->core, ADAPTER(adapter));
+}
+
+int ingot_embedding_width(const IngotModel *model) {
+    return model->core.plan->embedding_width;
+}
+
+int ingot_hidden_width(const IngotModel *model) {
+    return model->core.plan->hidden_width;
+}
+
+bool ingot_is_end(const IngotModel *model, const IngotAdapter *adapter, int32_t token) {
+    return model_ends_at(&model->core, ADAPTER(adapter), token);
+}
+
+// Adapters
+
+IngotAdapter *ingot_adapter_open(IngotModel *model, const char *source, IngotError *error) {
+    const LoraPlan *lora = model->core.plan->lora;
+    if (!lora) return error_set(ERROR, "this library takes no adapters; its spec needs 'lora'"), NULL;
+    for (int slot = 0; slot < lora->slots; slot++) // loading would take its place
+        if (model->core.adapters[slot] && strcmp(model->core.adapters[slot]->name, source) == 0)
+            return error_set(ERROR, "adapter %s is open already", source), NULL;
+    Adapter *adapter = lora->library->open(&model->core, source, source, ERROR);
+    if (!adapter || lora->library->load(&model->core, adapter, ERROR)) return (IngotAdapter *)adapter;
+    lora->library->close(&model->core, adapter);
+    return NULL;
+}
+
+bool ingot_adapter_close(IngotModel *model, IngotAdapter *adapter, IngotError *error) {
+    if (!adapter) return true;
+    const AdapterLibrary *library = model->core.plan->lora->library;
+    if (!library->unload(&model->core, ADAPTER(adapter), ERROR)) return false;
+    library->close(&model->core, ADAPTER(adapter));
+    return true;
+}
+
+// Text
+
+static const Tokenizer *tokenizer_of(const IngotModel *model, const IngotAdapter *adapter, Error *error) {
+    const Tokenizer *tokenizer = model_tokenizer(&model->core, ADAPTER(adapter));
+    if (!tokenizer) error_set(error, "this library has no tokenizer, since its checkpoint had no tokenizer.json");
+    return tokenizer;
+}
+
+int32_t *ingot_tokenize(const IngotModel *model, const IngotAdapter *adapter, const char *text, size_t size,
+                        bool add_special, size_t *count, IngotError *error) {
+    const Tokenizer *tokenizer = tokenizer_of(model, adapter, ERROR);
+    TokenList tokens = {0};
+    if (!tokenizer || !tokenizer_encode(tokenizer, text, size, add_special, &tokens, ERROR))
+        return free(tokens.ids), NULL;
+    if (!tokens.ids && !(tokens.ids = malloc(sizeof *tokens.ids))) error_set(ERROR, "out of memory");
+    *count = tokens.count;
+    return tokens.ids;
+}
+
+static void append_text(void *buffer, const char *text, size_t size) {
+    bytes_append(buffer, text, size);
+}
+
+char *ingot_detokenize(const IngotModel *model, const IngotAdapter *adapter, const int32_t *tokens, size_t count,
+                       size_t *size, IngotError *error) {
+    const Tokenizer *tokenizer = tokenizer_of(model, adapter, ERROR);
+    if (!tokenizer) return NULL;
+    ByteBuffer text = {0};
+    TextStream stream;
+    text_stream_start(&stream, tokenizer);
+    for (size_t i = 0; i < count; i++) text_stream_push(&stream, tokens[i], append_text, &text);
+    text.failed |= !text_stream_finish(&stream, append_text, &text);
+    *size = text.size;
+    bytes_append(&text, "", 1);
+    if (!text.failed) return (char *)text.bytes;
+    free(text.bytes);
+    return error_set(ERROR, "out of memory"), NULL;
+}
+
+char *ingot_render_chat(const IngotModel *model, const char *conversation, size_t *size, IngotError *error) {
+    json_error_t problem;
+    json_t *variables = json_loads(conversation, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &problem);
+    if (!variables) return error_set(ERROR, "the conversation is not JSON: %s", problem.text), NULL;
+    json_t *messages = json_incref(json_object_get(variables, "messages"));
+    json_t *tools = json_incref(json_object_get(variables, "tools"));
+    json_object_del(variables, "messages");
+    json_object_del(variables, "tools");
+    bool ok = json_is_array(messages) || FAIL(ERROR, "the conversation must be an object with a list of 'messages'");
+    ChatFormat *format = ok ? chat_format_open(&model->core.image, NULL, ERROR) : NULL;
+    char *text = format ? chat_format_render(format, (Conversation){messages, tools, variables, true}, size, ERROR) : NULL;
+    if (format) chat_format_close(format);
+    json_decref(messages), json_decref(tools), json_decref(variables);
+    return text;
+}
+
+void ingot_free(void *result) {
+    free(result);
+}
