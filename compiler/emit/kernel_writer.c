@@ -206,7 +206,7 @@ static void write_product_epilogue(KernelWriter *writer) {
         const char *index = index_name(&segment), *body = write_segment(writer, writer->kernel, k, NULL);
         if (node_members(writer->kernel->anchor)) {
             bool biased = segment.parts[0]->with.values || (segment.parts[1] && segment.parts[1]->with.values);
-            body = FORMAT("%s%s%s", biased ? "    int member = @member(arguments, row), within = column;\n" : "",
+            body = FORMAT("%s%s%s", biased ? "    int owner = @member(arguments, row), within = column;\n" : "",
                           split_row(writer, segment.width), body);
         }
         if (indices < (paired ? pairs : 2 * pairs))

@@ -112,7 +112,7 @@ static const char *add_member_bias(Scope *scope, const Node *linear, const char 
     const char *biases = writer_argument(writer, "const float", "biases", address);
     int width = linear->width / node_choices(linear);
     return declare(scope, "biased",
-                   FORMAT("member < %d ? %s + load(a->%s + member * %d + within, n) : %s", node_members(linear), sums,
+                   FORMAT("owner < %d ? %s + load(a->%s + owner * %d + within, n) : %s", node_members(linear), sums,
                           biases, width, sums));
 }
 

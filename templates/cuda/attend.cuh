@@ -176,7 +176,8 @@ struct Attend {
         if (splits == 1 || !last_to_arrive(counters + task, splits)) return;
         for (int i = threadIdx.x; i < piece.count * HEAD_DIM; i += THREADS)
             emit(i / HEAD_DIM, i % HEAD_DIM,
-                 merge<Kernel::splits>(by_split + i / HEAD_DIM, splits, i % HEAD_DIM, load_partial));
+                 merge<Kernel::splits>(by_split + i / HEAD_DIM, splits, i % HEAD_DIM,
+                                       [](const float *from) { return load_partial(from); }));
     }
 
     INLINE void run(const void *arguments, const Step *step, AttendInputs in, float *workspace, unsigned *counters) {
