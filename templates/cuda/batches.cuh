@@ -50,7 +50,9 @@ struct Members {
         return {rows, smaller(MOST, total - skipped), member};
     }
 
-    // For a grid with a block for each row: every MOSTth row of a member leads a list, and the others get an empty one.
+    // For a grid with a block for each row: the first of each run of a member's rows leads a list, and the others get
+    // an empty one. A token may name a member twice, but no list has more rows than the step, which sizes shared
+    // memory.
     INLINE RowList led_by(const void *arguments, int tokens, int row) {
         if (row >= tokens * CHOICES) return {};
         int member = Kernel::member(arguments, row), earlier = row / CHOICES;
@@ -59,7 +61,10 @@ struct Members {
             for (int i = threadIdx.x % WARP; i < row; i += WARP) earlier += Kernel::member(arguments, i) == member;
             earlier = __reduce_add_sync(ALL_LANES, earlier);
         }
-        return earlier % MOST ? RowList{} : rows_of(arguments, tokens, member, earlier);
+        int run = smaller(MOST, tokens);
+        if (earlier % run) return {};
+        RowList list = rows_of(arguments, tokens, member, earlier);
+        return {list.rows, smaller(list.count, run), member};
     }
 
     // After the block has stored its rows' results in COLUMNS columns, which are number `tile` of `tiles`. Whichever

@@ -3,8 +3,8 @@
 // A block starts to fetch its weights, runs the prologue over its slice of the columns into shared memory, and then
 // goes through its panels. Weights are the A of tensor-core products, and the rows of input are the eight columns of B.
 //
-// A grouped product's grid has a y for each token's each choice, and the first with a member takes all of that one's
-// rows. It cannot fetch before it knows the member.
+// A grouped product's grid has a y for each token's each choice, and the first with a member takes that one's rows.
+// It cannot fetch before it knows the member.
 #pragma once
 
 #include "templates/cuda/expand.cuh"
