@@ -30,21 +30,27 @@ static bool rides_along(const Node *node) {
     return true;
 }
 
+// A node's rows that need logits. Its readers share them, so that their products can merge.
+typedef struct Selection {
+    Node *view, *dense;
+} Selection;
+
+static Node *derive_in_head(Graph *graph, Node *origin, Operation op, Node *input) {
+    Node *node = graph_derive(graph, origin, op, origin->width, (Attributes){0}, INPUTS(input));
+    node->stage = STAGE_HEAD;
+    return node;
+}
+
 static Node *select_inputs(Graph *graph, Node *node, void *context) {
-    Node **selections = context; // by id
+    Selection *selections = context; // by id
     if (node->stage == STAGE_BODY) return node;
     FOR_EACH (input, node->inputs) {
         if (input->stage == STAGE_HEAD || is_constant(input)) continue;
-        if (!selections[input->id]) {
-            selections[input->id] = graph_derive(graph, input, OP_SELECT, input->width, (Attributes){0}, INPUTS(input));
-            selections[input->id]->stage = STAGE_HEAD;
-        }
-        Node *selected = selections[input->id];
-        if (input->op == OP_CAST && node_info(node)->role == ROLE_ANCHOR) { // which reads a dense buffer
-            selected = graph_derive(graph, input, OP_CAST, input->width, (Attributes){0}, INPUTS(selected));
-            selected->stage = STAGE_HEAD;
-        }
-        node->inputs.items[input_index] = selected;
+        Selection *own = &selections[input->id];
+        bool dense = input->op == OP_CAST && node_info(node)->role == ROLE_ANCHOR; // which reads a dense buffer
+        if (!own->view) own->view = derive_in_head(graph, input, OP_SELECT, input);
+        if (dense && !own->dense) own->dense = derive_in_head(graph, input, OP_CAST, own->view);
+        node->inputs.items[input_index] = dense ? own->dense : own->view;
     }
     return node;
 }
@@ -71,6 +77,6 @@ void pass_stage(Graph *graph) {
     mark_needed_for_state(graph);
     FOR_EACH (node, graph->nodes)
         if (rides_along(node)) node->stage = STAGE_BODY;
-    graph_rewrite(graph, select_inputs, NEW_ARRAY(graph->arena, Node *, graph->nodes.count));
+    graph_rewrite(graph, select_inputs, NEW_ARRAY(graph->arena, Selection, graph->nodes.count));
     reorder(graph);
 }
