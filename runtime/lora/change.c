@@ -151,15 +151,32 @@ static bool check_vocabulary(const Peft *peft, const ModulePlan *modules, int co
     return true;
 }
 
+// Whether `name` is of a module within one expert: the experts' own module, and then a number.
+static bool is_within_expert(const char *name, const ModulePlan *modules, int count) {
+    for (const ModulePlan *module = modules; module < modules + count; module++)
+        for (const char *const *stack = module->names; module->experts && *stack; stack++) {
+            const char *dot = strrchr(*stack, '.');
+            size_t length = dot ? dot + 1 - *stack : 0;
+            if (!strncmp(name, *stack, length) && name[length] >= '0' && name[length] <= '9') return true;
+        }
+    return false;
+}
+
 bool changes_check(const Peft *peft, const ModulePlan *modules, int count, int *vocabulary, Error *error) {
     if (!check_vocabulary(peft, modules, count, vocabulary, error)) return false;
     for (const ModulePlan *module = modules; module < modules + count; module++)
         if (!check_saved(peft, module, error)) return false;
-    for (const PeftModule *held = peft->modules; held < peft->modules + peft->module_count; held++)
-        if (!is_used(peft, held, modules, count))
-            return FAIL(
-                error, "nothing uses tensor '%s' %s, since this model has no '%s'; the adapter may be for another base",
-                held->first->name, shape_describe(held->first->shape).text, held->name);
+    for (const PeftModule *held = peft->modules; held < peft->modules + peft->module_count; held++) {
+        if (is_used(peft, held, modules, count)) continue;
+        if (is_within_expert(held->name, modules, count))
+            return FAIL(error,
+                        "tensor '%s' is for one expert, but experts take only the stacked updates that PEFT makes "
+                        "with 'target_parameters'",
+                        held->first->name);
+        return FAIL(error,
+                    "nothing uses tensor '%s' %s, since this model has no '%s'; the adapter may be for another base",
+                    held->first->name, shape_describe(held->first->shape).text, held->name);
+    }
     return true;
 }
 
