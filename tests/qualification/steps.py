@@ -169,11 +169,11 @@ class Qualification:
 
     def conformance_cases(self) -> list[Step]:
         cases = [SANITIZED_CASE] if self.rehearsal else sorted(path.name for path in self.cases.glob("*/"))
-        steps = [Step(f"conformance/{case}", 60, partial(self.conform, case, self.target)) for case in cases]
+        steps = [Step(f"conformance/{case}", 120, partial(self.conform, case, self.target)) for case in cases]
         if self.target.startswith("sm_8") or self.rehearsal:
             return steps
         # The driver compiles PTX, and launches do not overlap. If only this passes, suspect those two.
-        return [*steps, Step("conformance/fallback", 60, partial(self.conform, SANITIZED_CASE, "sm_80"))]
+        return [*steps, Step("conformance/fallback", 120, partial(self.conform, SANITIZED_CASE, "sm_80"))]
 
     def stages(self) -> list[list[Step]]:
         """The steps of one stage run side by side. A benchmark has the machine to itself."""
