@@ -26,7 +26,7 @@ foreach(folder IN LISTS folders)
     add_pytest(${folder} ${CMAKE_CURRENT_SOURCE_DIR}/${folder})
 endforeach()
 set_tests_properties(numerics PROPERTIES COST 1000) # the longest start first
-set_tests_properties(lora quant PROPERTIES COST 500)
+set_tests_properties(experts lora quant PROPERTIES COST 500)
 set_tests_properties(cli qualification text PROPERTIES COST 100)
 
 if(CUDA_INCLUDE_DIR)

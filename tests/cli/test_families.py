@@ -38,7 +38,6 @@ def test_copies_of_a_shared_block_must_agree(compiler, tensor):
 @pytest.mark.parametrize(
     ("case", "changes", "phrase"),
     [
-        ("granite-hybrid", dict(num_local_experts=4), "num_local_experts"),
         ("nemotron-h", dict(layers_block_type=["mamba", "moe"]), "unknown layer type 'moe'"),
         ("nemotron-h-legacy", dict(hybrid_override_pattern="M-é"), "unknown layer type 'é'"),
         ("mistral", dict(sliding_window=0), "sliding_window"),

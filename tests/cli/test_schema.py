@@ -66,7 +66,10 @@ def test_the_specs_of_the_manual():
         "config: {rms_norm_eps: '1e-5', rope_parameters: {rope_theta: 10k}}",
         "let: {eps: 0.5, qk_norm_eps: null, mlp_bias: false, heads: 1 + 1}\ncontext_limit: 4096",
         "layers:\n  window_of(layer): null\n  relu (x, floor=0): |\n    max(x, floor)",
-        *[f"quant: {name}" for name in ["int4-g128", "INT8_G32", "int4-channel", "fp8-block", "none", "", "{}"]],
+        *[
+            f"quant: {name}"
+            for name in ["int4-g128", "INT8_G32", "int4-channel", "fp8-block", "mxfp4", "none", "", "{}"]
+        ],
         "quant: {format: int4-g32, head: fp8-channel, keep: [layers.0.*], rules: {'*.up_proj': none}}",
         "quant: {keep: up_proj, rules: }\nactivations: Float\nkv_cache: auto",
         "quant: fp8-tensor\nactivations: fp8\nkv_cache: FP8",

@@ -119,6 +119,14 @@ def test_spellings(compiler, plain):
     assert compiler.image(compiler.write(HEAD + "spellings: {self_attn: [attention, attn]}")) == plain
 
 
+def test_spellings_combine_in_order(compiler, plain):
+    with Weights(compiler.folder / "model") as weights:
+        for name in list(weights.header):
+            weights.rename(name, name.replace("self_attn", "attn").replace("attn.q_proj", "attn.wq"))
+    assert compiler.image(compiler.write(HEAD + "spellings: {self_attn: attn, .attn.q_proj: .attn.wq}")) == plain
+    compiler.build(compiler.write(HEAD + "spellings: {.attn.q_proj: .attn.wq, self_attn: attn}")).failed("q_proj")
+
+
 def test_ignore(compiler, plain):
     with Weights(compiler.folder / "model") as weights:
         weights.add("vision.patches.weight", [4, 4])

@@ -39,12 +39,23 @@ def test_a_click_on_a_layer_leads_to_its_kernels_source(visit, bamba):
     source = page.text("#source")
     assert page.text("#kernel-name") == kernel["name"]
     assert f" {kernel['name']}(" in source and source in (bamba.kept / kernel["source"]["file"]).read_text()
-    assert "attention.yaml:9" in page.text("#kernel dl") and kernel["apart"][0]["reason"] in page.text("#kernel dl")
+    assert "attention.yaml:10" in page.text("#kernel dl") and kernel["apart"][0]["reason"] in page.text("#kernel dl")
 
     page.evaluate(
         "{const s = document.querySelector('#file'); s.selectedIndex = 1; s.dispatchEvent(new Event('change'))}"
     )
     assert page.text("#source") == (bamba.kept / kernel["template"]).read_text()
+
+
+def test_a_model_with_experts_and_summaries_draws_every_layer(visit):
+    page = visit(CASES / "deepseek-v4/model", "--target", "cpu")
+    assert page.texts("#strip button") == ["0", "1", "2", "rest"]
+    for layer in range(3):
+        page.click(f"#layer-{layer}")
+        kinds = {name.partition("_")[2] for name in page.texts("#after text.strong")}
+        assert {"balance", "latent", "route", "gate_up_proj"} <= kinds
+        assert ("pool" in kinds, "index" in kinds) == (layer > 0, layer == 2)
+    assert not any(word in page.text("#kernels") for word in ("NaN", "undefined"))
 
 
 def test_every_step_draws_its_table_and_memory(visit, bamba):

@@ -10,7 +10,8 @@ from executables import Device, Executable
 
 CONFORMANCE = Path(__file__).resolve().parents[1] / "conformance"
 TAGS = {path.parent.name: json.loads(path.read_text())["tag"] for path in CONFORMANCE.glob("cases/*/case.json")}
-FLOAT_CASES = sorted(name for name, tag in TAGS.items() if tag not in ("quant", "lora"))
+ROUTED_CASES = sorted(name for name, tag in TAGS.items() if tag in ("moe", "v4"))
+FLOAT_CASES = sorted(name for name, tag in TAGS.items() if tag not in ("quant", "lora", "moe", "v4"))
 QUANTIZED_CASES = sorted(name for name, tag in TAGS.items() if tag == "quant")
 LORA_CASES = sorted(name for name, tag in TAGS.items() if tag == "lora")
 

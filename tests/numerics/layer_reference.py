@@ -94,12 +94,15 @@ class Reference:
         self.spec, self.tokens = spec, tokens
         self.tensors: dict[str, Value] = {}
         self.scope: list[str] = []
-        methods = self.weight, self.embedding, self.linear, self.causal_conv, self.stack
-        self.names: dict[str, Any] = STATELESS | {method.__name__: method for method in methods}
+        self.names = self.built_ins()
         self.names["position"] = np.arange(len(tokens), dtype=float)[:, None]
         for signature, body in read_definitions(spec).items():
             self.define(signature, body)
         self.logits = self.names["model"]()
+
+    def built_ins(self) -> dict[str, Any]:
+        methods = self.weight, self.embedding, self.linear, self.causal_conv, self.stack
+        return STATELESS | {method.__name__: method for method in methods}
 
     def write_checkpoint(self, folder: Path) -> Path:
         """Returns a spec that names it."""

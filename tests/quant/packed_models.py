@@ -51,6 +51,27 @@ def exact_inputs(width: int) -> torch.Tensor:
     return values / torch.where(torch.arange(DRAWN_TOKENS) == 5, 2**24, 64)[:, None]
 
 
+def through_fp8(x: torch.Tensor, scale: Any, power_of_two: bool = False) -> Value:
+    """A `scale` of None is each row's own."""
+    x = x.float()
+    if scale is None:
+        scale = x.abs().amax(dim=-1, keepdim=True).clamp(min=1e-4) / torch.tensor([448.0])
+        scale = scale.double().log2().ceil().exp2() if power_of_two else scale
+    scale = torch.atleast_1d(torch.as_tensor(scale)).float()
+    return ((x / scale).clamp(-448, 448).to(torch.float8_e4m3fn).double() * scale).numpy()
+
+
+def through_int8(x: Value, index: Value) -> Value:
+    """A scale for each 32 columns of a group, in their order. Groups in order and of whole 32s need no sorting."""
+    rounded = np.empty_like(x)
+    for group in np.unique(index):
+        members = np.flatnonzero(index == group)
+        for columns in np.split(members, range(32, len(members), 32)):
+            scale = np.abs(x[:, columns]).max(axis=1, keepdims=True) / 127
+            rounded[:, columns] = np.rint(x[:, columns] / scale) * scale
+    return rounded
+
+
 def gptq_config(layouts: Mapping[str, Format]) -> Config:
     """The first module's format is the usual one, and the others override what differs."""
     usual, *_ = (layout.config for layout in layouts.values())

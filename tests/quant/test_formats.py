@@ -3,13 +3,12 @@
 import functools
 import json
 
-import numpy as np
 import pytest
 import torch
 from executables import INSTRUCTION_SETS
 from formats import WHOLE, Floats, Integers, blocks_of, compressed_fp8, compressed_int, gptq
 from measures import assert_same_bits
-from packed_models import ROW_COUNTS, TOKENS, Probe, Probes
+from packed_models import ROW_COUNTS, TOKENS, Probe, Probes, through_int8
 
 # The first model's GPU operands are f16, and the second's bf16.
 GPTQ = {
@@ -47,18 +46,11 @@ def saved(tmp_path_factory):
 
 
 def int8_input(model, x, module):
-    """A scale for each 32 columns of a group, in their order. Groups in order and of whole 32s need no sorting."""
     stored = {key.removeprefix(f"{module}."): tensor for key, tensor in model.stored.items()}
     if module not in model.layouts or module.startswith("fp8"):
         return x
     index = stored.get("g_idx", stored.get("weight_g_idx", blocks_of(x.shape[1], WHOLE))).numpy()
-    rounded = np.empty_like(x)
-    for group in np.unique(index):
-        members = np.flatnonzero(index == group)
-        for columns in np.split(members, range(32, len(members), 32)):
-            scale = np.abs(x[:, columns]).max(axis=1, keepdims=True) / 127
-            rounded[:, columns] = np.rint(x[:, columns] / scale) * scale
-    return rounded
+    return through_int8(x, index)
 
 
 @each_model

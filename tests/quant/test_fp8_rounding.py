@@ -9,7 +9,7 @@ from cli_tools import Weights
 from executables import INSTRUCTION_SETS
 from formats import WHOLE, Floats, compressed_fp8, fp8
 from layer_reference import attend
-from packed_models import ROW_COUNTS, TOKENS, Probe, Probes
+from packed_models import ROW_COUNTS, TOKENS, Probe, Probes, through_fp8
 
 # Keys and values are exact in float32, rope included, so that every device rounds the same numbers.
 LAYERS = {
@@ -51,15 +51,6 @@ class Rounded:
             return through_fp8(torch.from_numpy(x).unflatten(1, (-1, size)), scales).reshape(x.shape)
 
         return attend(q, cached(k, "k"), cached(v, "v"), size, *more)
-
-
-def through_fp8(x, scale, power_of_two=False):
-    x = x.float()
-    if scale is None:
-        scale = x.abs().amax(dim=-1, keepdim=True).clamp(min=1e-4) / torch.tensor([448.0])
-        scale = scale.double().log2().ceil().exp2() if power_of_two else scale
-    scale = torch.atleast_1d(torch.as_tensor(scale)).float()
-    return ((x / scale).clamp(-448, 448).to(torch.float8_e4m3fn).double() * scale).numpy()
 
 
 MODELS = {

@@ -1,0 +1,45 @@
+"""The conformance cases that have experts, with all their adapters, against transformers' logits."""
+
+import re
+
+import numpy as np
+import pytest
+from case_tools import SIMULATED, built_in, plain, runs_of, sets_of
+from cli_tools import run
+from conformance_cases import ROUTED_CASES, Case, three_ways
+from executables import BEST_SET, cpu
+from measures import assert_same_bits, assert_usually_within, assert_within
+
+
+@pytest.mark.parametrize(
+    ("name", "device"),
+    [*[(name, device) for name in ROUTED_CASES for device in sets_of(name)], *SIMULATED.items()],
+    indirect=["device"],
+)
+def test_default_build(build, name, device):
+    for adapter, case in runs_of(name):
+        for logits in three_ways(plain(build, name), device, case, "--adapter", adapter):
+            assert_usually_within(logits, case.logits, case.tolerance)
+
+
+@pytest.mark.parametrize("name", ["deepseek-v4-published", "lora-experts"])
+def test_precise_build(build, name):
+    executable = build(Case(name).checkpoint, "--precise", *built_in(name), sets=BEST_SET)
+    for adapter, case in runs_of(name):
+        for logits in three_ways(executable, cpu(), case, "--adapter", adapter):
+            assert_within(logits, case.logits, 1e-4)
+
+
+def test_summaries_and_streams_give_the_same_bits_for_any_schedule(build):
+    executable, generator = plain(build, "deepseek-v4"), np.random.default_rng(1)
+    sequences = [generator.integers(131, size=length).tolist() for length in (203, 1, 70, 3, 17, 530)]
+    want = np.concatenate([executable.logits(cpu(), tokens, "--threads", 1) for tokens in sequences])
+    schedules = ["--threads 1 --prefill 0", "--threads 1 --batch 1", "--threads 2 --batch 2 --chunk 67"]
+    for flags in [*schedules, "--threads 7", "--threads 1 --chunk 5 --batch 3 --prefill 61"]:
+        assert_same_bits(np.concatenate(executable.batch_logits(cpu(), sequences, *flags.split())), want)
+
+
+def test_a_model_too_large_for_the_gpu_is_refused_at_start(build, simulator):
+    command = plain(build, "lora-deepseek-v4").path, "bench", "--device", "cuda"
+    said = run(*command, env=simulator(INGOT_SIM_MEMORY_BYTES="200000")).failed().err
+    assert re.search(r"needs 0\.[3-9] MB for the weights, but has 0\.2 MB free", said), said
