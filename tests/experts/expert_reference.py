@@ -206,15 +206,16 @@ class ExpertProbes(Reference):
         floats = None if holder in self.layouts else self.floats(stack, experts, rows, columns)
         biases = self.tensor(f"{module}_bias", (experts, rows), 0, 1) if how.get("bias") else np.zeros((experts, rows))
         results = np.zeros((len(parts), *chosen.shape, width))
-        for expert in range(*how.get("range") or [experts]):
+        for expert in range(experts):
+            rows_of_expert = (chosen == expert) & (expert in range(*how.get("range") or [experts]))
             for index, part in enumerate(parts):
                 own, at = f"{holder}.{expert}.{part}", slice(index * width, (index + 1) * width)
                 if floats is None:
                     matrix = self.codes(own, self.layouts[holder](expert), width, columns)
                 else:
                     matrix = floats[expert, at]
-                product = self.rounded_input(inputs[chosen == expert], own) @ matrix.T
-                results[index, chosen == expert] = product + biases[expert, at]
+                product = self.rounded_input(inputs[rows_of_expert], own) @ matrix.T
+                results[index, rows_of_expert] = product + biases[expert, at]
         joined = list(results.reshape(len(parts), len(x), -1))
         return joined if len(parts) > 1 else joined[0]
 

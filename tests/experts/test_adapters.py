@@ -28,6 +28,23 @@ def test_a_merged_model_gives_the_adapters_logits(build, tmp_path, adapter):
     assert_within(got[-len(case.logits) :], case.logits, 1e-4)
 
 
+RANGES = """
+layers:
+  sparse(x, h): |
+    chosen = routing(h, "mlp.gate")
+    low, high = [gated_experts(h, "mlp.experts", chosen, 6, 20, activation, range=ends) for ends in [[0, 2], [2, 6]]]
+    x + gated_mlp(h, "mlp.shared_experts", 20, activation) + low + high
+"""
+
+
+def test_ranges_of_experts_add_up_under_an_adapter(build, tmp_path):
+    case, spec = Case("lora-experts", "stacked"), tmp_path / "spec.yaml"
+    spec.write_text(f"checkpoint: {CASE.checkpoint}{RANGES}")
+    executable = build(spec, "--precise", f"--lora=it={CASE.folder / 'stacked'}", sets=BEST_SET)
+    got = executable.logits(cpu(), case.tokens, "--prefill", 30, "--adapter", "it")
+    assert_within(got[-len(case.logits) :], case.logits, 1e-4)
+
+
 def mixed(executable, device, runs, *flags):
     """Each run is an adapter and its tokens."""
     adapters = [word for adapter, _ in runs for word in ("--adapter", adapter)]

@@ -14,6 +14,7 @@ from safetensors.torch import save_file
 EXPERTS = 5
 OPERAND_ROUNDINGS = 2 * 2**-11  # a GPU rounds the widened entries and the attention's weights to f16
 SCHEDULES = [(140, 137), (8, 8)]  # tokens, and how many of them are the prompt
+RANGES = {"static": [1, 5], "int8": [2, 4]}  # these have a scale or an order of columns for each expert
 LAYERS = {"start(x, size)": "split(x, [size, width(x) - size])[0]"}
 
 
@@ -25,7 +26,8 @@ def inputs(width):
 
 def product(name, rows, columns, each=False):
     x = f"start(x, {columns * (2 if each else 1)})"
-    return f'expert_linear({x}, chosen, "{name}.w", {EXPERTS}, {rows}, ["w"], each={str(each).lower()})'
+    options = f"each={str(each).lower()}, range={RANGES.get(name, 'null')}"
+    return f'expert_linear({x}, chosen, "{name}.w", {EXPERTS}, {rows}, ["w"], {options})'
 
 
 # ---- FP8 and integers ----
