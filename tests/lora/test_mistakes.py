@@ -44,7 +44,6 @@ NOT_PLAIN = dict(
     use_qalora=True,
     use_bdlora={"nblocks": 2},
     arrow_config={"top_k": 3},
-    target_parameters=["mlp.up_proj.weight"],
     megatron_config={"a": 1},
     loftq_config={"loftq_bits": 4},
     option_of_next_year=0,
@@ -65,7 +64,7 @@ WRONG += [("layers_to_transform", ["0"]), ("layers_to_transform", -1), ("trainab
 # These are well formed, but disagree with the tensors.
 WRONG += [("target_modules", ["q_proj"]), ("target_modules", "q_proj|v_proj"), ("exclude_modules", ["v_proj"])]
 WRONG += [("layers_to_transform", [0]), ("use_dora", True), ("lora_bias", True), ("trainable_token_indices", [4])]
-WRONG += [("modules_to_save", ["lm_head"]), ("modules_to_save", ["v_proj"])]
+WRONG += [("modules_to_save", ["lm_head"]), ("modules_to_save", ["v_proj"]), ("target_parameters", [3])]
 
 
 @pytest.mark.parametrize(("key", "value"), [*NOT_PLAIN.items(), *WRONG], ids=str)
