@@ -5,6 +5,8 @@
 #include "runtime/grammar/formats.h"
 #include "runtime/grammar/schema.h"
 
+enum { STEPS_PER_BOUND = 1000 }; // converting it to decimal digits
+
 typedef enum Role {
     ROLE_SHAPE,    // describes values of its types
     ROLE_VALUES,   // lists the values
@@ -129,14 +131,14 @@ static bool read_types(Reader *reader, Node *node) {
             return REFUSE(reader, node, "type", "expected null, boolean, integer, number, string, array or object");
         node->types |= type_names[known].types;
     }
-    return true;
+    return schema_spend(reader, COUNT_OF(type_names) * json_array_size(type));
 }
 
 // ---- Shapes ----
 
 // The node's choice has room for it.
 static bool add_shape(Reader *reader, Node *node, const Shape *draft) {
-    Shape *shape = reader_take(reader, 1, sizeof *shape);
+    Shape *shape = schema_take(reader, 1, sizeof *shape);
     if (!shape) return false;
     *shape = *draft;
     shape->id = reader->grammar->shape_count++;
@@ -170,6 +172,7 @@ static bool read_range(Reader *reader, const Node *node, NumberRange *range) {
         const json_t *bound = get(node, bounds[i]);
         if (!bound) continue;
         if (!json_is_number(bound)) return REFUSE(reader, node, bounds[i], "expected a number");
+        if (!schema_spend(reader, STEPS_PER_BOUND)) return false;
         *range = number_range_intersect(*range, number_range_beyond(bound, i % 2, i / 2));
     }
     return true;
@@ -194,13 +197,13 @@ static bool read_string(Reader *reader, const Node *node, Shape *shape) {
     if (format && !known) return REFUSE(reader, node, keyword, "the format \"%s\" is not supported", name);
     shape->pattern = automaton_new(known ? bytes_of_name(known) : bytes_of_string(pattern), shape->min_length,
                                    shape->max_length, &reader->grammar->pool, reader->error);
-    if (!shape->pattern) return reader_locate(reader, node, keyword);
+    if (!shape->pattern) return schema_locate(reader, node, keyword);
     return !format || automaton_can_finish(shape->pattern, 0, 0) ||
            REFUSE(reader, node, keyword, "the format \"%s\" is not supported at these lengths", name);
 }
 
 static bool add_member(Reader *reader, const Node *node, Place place, const json_t *json, Shape *shape) {
-    Node *child = reader_add_node(reader, node, place, json);
+    Node *child = schema_add_node(reader, node, place, json);
     if (!child) return false;
     child->is_constant = node->is_constant;
     shape->members[shape->member_count++] = (Member){.value = &child->choice, .is_required = node->is_constant};
@@ -210,7 +213,7 @@ static bool add_member(Reader *reader, const Node *node, Place place, const json
 static bool read_rest(Reader *reader, const Node *node, const char *keyword, Shape *shape) {
     const json_t *json = get(node, keyword);
     Node *rest = node->is_constant ? reader->nothing : reader->anything;
-    if (json) rest = reader_add_node(reader, node, (Place){keyword, NULL, -1}, json);
+    if (json) rest = schema_add_node(reader, node, (Place){keyword, NULL, -1}, json);
     if (rest) shape->rest = &rest->choice;
     return rest;
 }
@@ -219,7 +222,7 @@ static bool read_array(Reader *reader, const Node *node, Shape *shape) {
     const char *keyword = node->is_constant ? NULL : "prefixItems";
     const json_t *first = keyword ? get(node, keyword) : node->json;
     if (first && !json_is_array(first)) return REFUSE(reader, node, keyword, "expected an array");
-    shape->members = reader_take(reader, json_array_size(first), sizeof *shape->members);
+    shape->members = schema_take(reader, json_array_size(first), sizeof *shape->members);
     if (!shape->members) return false;
     for (size_t i = 0; i < json_array_size(first); i++)
         if (!add_member(reader, node, (Place){keyword, NULL, i}, json_array_get(first, i), shape)) return false;
@@ -261,8 +264,8 @@ static bool read_object(Reader *reader, const Node *node, Shape *shape) {
     if (declared && !json_is_object(declared)) return REFUSE(reader, node, "properties", "expected an object");
     if (required && !json_is_array(required)) return REFUSE(reader, node, "required", "expected an array of names");
     size_t most = json_object_size(declared) + json_array_size(required);
-    shape->members = reader_take(reader, most, sizeof *shape->members);
-    shape->words.items = reader_take(reader, most, sizeof *shape->words.items);
+    shape->members = schema_take(reader, most, sizeof *shape->members);
+    shape->words.items = schema_take(reader, most, sizeof *shape->words.items);
     if (!shape->members || !shape->words.items || !read_rest(reader, node, "additionalProperties", shape)) return false;
     json_t *indices = json_object();
     bool read = indices ? read_members(reader, node, declared, indices, shape) : FAIL(reader->error, "out of memory");
@@ -316,13 +319,14 @@ static bool add_value(Reader *reader, Node *node, Place place, const json_t *val
     if (!(node->types & 1 << kind)) return true;
     if (kind == KIND_STRING) return add_word(reader, node, value, scalars);
     if (kind == KIND_NUMBER) {
+        if (!schema_spend(reader, 2 * STEPS_PER_BOUND)) return false;
         NumberRange range =
             number_range_intersect(number_range_beyond(value, false, false), number_range_beyond(value, true, false));
         range.is_integer = json_is_integer(value);
         return add_number(reader, node, number_range_intersect(range, scalars->range));
     }
     if (kind < KIND_NUMBER || node->is_constant) return read_shape(reader, node, kind);
-    Node *branch = node->branches[node->branch_count++] = reader_add_node(reader, node, place, value);
+    Node *branch = node->branches[node->branch_count++] = schema_add_node(reader, node, place, value);
     if (!branch) return false;
     branch->is_constant = true;
     return refuse_beside(reader, node, ROLE_SHAPE, 1 << kind, place.keyword);
@@ -332,9 +336,9 @@ static bool add_value(Reader *reader, Node *node, Place place, const json_t *val
 static bool read_values(Reader *reader, Node *node, const char *keyword, const json_t *values, bool is_enum) {
     if (is_enum && !json_is_array(values)) return REFUSE(reader, node, keyword, "expected an array");
     size_t count = is_enum ? json_array_size(values) : 1;
-    Shape scalars = {.kind = KIND_STRING, .words.items = reader_take(reader, count, sizeof(Word))};
-    node->choice.shapes = reader_take(reader, count, sizeof *node->choice.shapes);
-    node->branches = reader_take(reader, count, sizeof *node->branches);
+    Shape scalars = {.kind = KIND_STRING, .words.items = schema_take(reader, count, sizeof(Word))};
+    node->choice.shapes = schema_take(reader, count, sizeof *node->choice.shapes);
+    node->branches = schema_take(reader, count, sizeof *node->branches);
     if (!scalars.words.items || !node->choice.shapes || !node->branches) return false;
     if (node->types & TYPE_NUMBER && !read_range(reader, node, &scalars.range)) return false;
     if (node->types & TYPE_STRING && !read_string(reader, node, &scalars)) return false;
@@ -370,11 +374,11 @@ static bool read_branches(Reader *reader, Node *node) {
     if (!node->branch_count) return REFUSE(reader, node, keyword, "expected an array of at least one schema");
     if (node->branch_count > 1 && strcmp(keyword, "allOf") == 0)
         return REFUSE(reader, node, keyword, "\"allOf\" is supported with one schema only");
-    node->branches = reader_take(reader, node->branch_count, sizeof *node->branches);
+    node->branches = schema_take(reader, node->branch_count, sizeof *node->branches);
     for (uint32_t i = 0; node->branches && i < node->branch_count; i++) {
         node->branches[i] = is_reference
-                                ? reader_follow(reader, node, name_of(json))
-                                : reader_add_node(reader, node, (Place){keyword, NULL, i}, json_array_get(json, i));
+                                ? schema_follow(reader, node, name_of(json))
+                                : schema_add_node(reader, node, (Place){keyword, NULL, i}, json_array_get(json, i));
         if (!node->branches[i]) return false;
     }
     return node->branches;
@@ -392,7 +396,7 @@ bool keywords_read(Reader *reader, Node *node) {
     if (node->combiner) return read_branches(reader, node);
     if (find_keyword(node, ROLE_VALUES, node->types, NULL)) return read_listed(reader, node);
 
-    node->choice.shapes = reader_take(reader, KIND_OBJECT + 1, sizeof *node->choice.shapes);
+    node->choice.shapes = schema_take(reader, KIND_OBJECT + 1, sizeof *node->choice.shapes);
     for (Kind kind = KIND_NULL; node->choice.shapes && kind <= KIND_OBJECT; kind++)
         if (node->types & 1 << kind && !read_shape(reader, node, kind)) return false;
     return node->choice.shapes;

@@ -1,15 +1,11 @@
 // "oneOf" is matched as "anyOf" is, which is right only if no branch accepts what is written for another. This proves
-// that, or refuses the schema. The proof is cautious: whatever it cannot tell apart overlaps.
+// that, or refuses the schema. The proof is cautious: whatever it cannot tell apart overlaps, as does all once the
+// steps run out.
 #include "runtime/grammar/schema.h"
 
 enum { MAX_PROOF_DEPTH = 4 };
 
 static bool choices_differ(Reader *reader, const Choice *a, const Choice *b, int depth);
-
-// Once the steps run out nothing more is proved, and the refusal says why.
-static bool spend(Reader *reader, size_t steps) {
-    return pool_spend(&reader->grammar->pool, steps, reader->error);
-}
 
 static bool lengths_differ(const Shape *a, const Shape *b) {
     return a->max_length < b->min_length || b->max_length < a->min_length;
@@ -18,7 +14,7 @@ static bool lengths_differ(const Shape *a, const Shape *b) {
 static bool lacks_words_of(Reader *reader, const Shape *shape, const Shape *listed) {
     for (uint32_t i = 0; i < listed->words.count; i++) {
         const Word *word = &listed->words.items[i];
-        if (!spend(reader, 8 + word->length)) return false;
+        if (!schema_spend(reader, 8 + word->length)) return false;
         if (word->length < shape->min_length || word->length > shape->max_length) continue;
         if (!shape->words.count || words_find(&shape->words, word)) return false;
     }
@@ -27,14 +23,14 @@ static bool lacks_words_of(Reader *reader, const Shape *shape, const Shape *list
 
 static bool items_differ(Reader *reader, const Shape *a, const Shape *b, int depth) {
     uint32_t present = a->min_length > b->min_length ? a->min_length : b->min_length;
-    for (uint32_t i = 0; i < present && (i <= a->member_count || i <= b->member_count) && spend(reader, 1); i++)
+    for (uint32_t i = 0; i < present && (i <= a->member_count || i <= b->member_count) && schema_spend(reader, 1); i++)
         if (choices_differ(reader, shape_item(a, i), shape_item(b, i), depth + 1)) return true;
     return false;
 }
 
 // Looks for a key that `a` requires, or that both always write, and whose values differ.
 static bool properties_differ(Reader *reader, const Shape *a, const Shape *b, int depth) {
-    for (uint32_t i = 0; i < a->words.count && spend(reader, 8 + a->words.items[i].length); i++) {
+    for (uint32_t i = 0; i < a->words.count && schema_spend(reader, 8 + a->words.items[i].length); i++) {
         const Word *key = &a->words.items[i], *same = words_find(&b->words, key);
         const Member *ours = &a->members[key->index], *theirs = same ? &b->members[same->index] : NULL;
         if (!ours->is_required && !(ours->is_tag && theirs && theirs->is_tag)) continue;
@@ -58,7 +54,7 @@ static bool shapes_differ(Reader *reader, const Shape *a, const Shape *b, int de
 }
 
 static bool choices_differ(Reader *reader, const Choice *a, const Choice *b, int depth) {
-    if (depth > MAX_PROOF_DEPTH || !spend(reader, 1 + 4 * a->count * b->count)) return false;
+    if (depth > MAX_PROOF_DEPTH || !schema_spend(reader, 1 + 4 * a->count * b->count)) return false;
     for (uint32_t i = 0; i < a->count; i++)
         for (uint32_t j = 0; j < b->count; j++)
             if (a->shapes[i] == b->shapes[j] || !shapes_differ(reader, a->shapes[i], b->shapes[j], depth)) return false;
@@ -69,7 +65,7 @@ static bool check_branches(Reader *reader, const Node *node) {
     for (uint32_t i = 0; i < node->branch_count; i++)
         for (uint32_t j = 0; j < i; j++) {
             if (choices_differ(reader, &node->branches[j]->choice, &node->branches[i]->choice, 0)) continue;
-            if (!spend(reader, 0)) return reader_locate(reader, node, "oneOf");
+            if (!schema_spend(reader, 0)) return schema_locate(reader, node, "oneOf");
             return REFUSE(reader, node, "oneOf", "branches %u and %u may both accept a value; use \"anyOf\"", j, i);
         }
     return true;

@@ -7,22 +7,13 @@
 enum { END = -1, NO_LIMIT = -1, SEVERAL = -2 };
 
 // Sorted, and ended by a span that is beyond all characters.
-#define BEYOND                                                                                                         \
-    { LAST_CHARACTER + 1, 0 }
-static const Span digits[] = {{'0', '9'}, BEYOND};
-static const Span word_characters[] = {{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}, BEYOND};
-static const Span line_ends[] = {{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}, BEYOND};
-static const Span spaces[] = {{'\t', '\r'},
-                              {' ', ' '},
-                              {0xa0, 0xa0},
-                              {0x1680, 0x1680},
-                              {0x2000, 0x200a},
-                              {0x2028, 0x2029},
-                              {0x202f, 0x202f},
-                              {0x205f, 0x205f},
-                              {0x3000, 0x3000},
-                              {0xfeff, 0xfeff},
-                              BEYOND};
+enum { BEYOND = LAST_CHARACTER + 1 };
+static const Span digits[] = {{'0', '9'}, {BEYOND, 0}};
+static const Span word_characters[] = {{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}, {BEYOND, 0}};
+static const Span line_ends[] = {{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}, {BEYOND, 0}};
+static const Span spaces[] = {{'\t', '\r'},     {' ', ' '},       {0xa0, 0xa0},     {0x1680, 0x1680},
+                              {0x2000, 0x200a}, {0x2028, 0x2029}, {0x202f, 0x202f}, {0x205f, 0x205f},
+                              {0x3000, 0x3000}, {0xfeff, 0xfeff}, {BEYOND, 0}};
 
 // Lists run backwards, since nodes are made from the end of the pattern: each needs the one that follows it.
 typedef struct Branch {
@@ -72,7 +63,7 @@ static void add_span(Parser *parser, int32_t low, int32_t high) {
 
 static void add_set(Parser *parser, const Span *set, bool is_negated) {
     int32_t gap = 0;
-    for (; set->low <= LAST_CHARACTER; gap = set++->high + 1)
+    for (; set->low != BEYOND; gap = set++->high + 1)
         add_span(parser, is_negated ? gap : set->low, is_negated ? set->low - 1 : set->high);
     if (is_negated) add_span(parser, gap, LAST_CHARACTER);
 }

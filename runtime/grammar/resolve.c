@@ -22,7 +22,7 @@ static bool gather(Resolver *resolver, const Node *node, const Choice *choice) {
         resolver->holders[shape->id] = node;
         resolver->shapes[resolver->count++] = shape;
     }
-    return pool_spend(&reader->grammar->pool, choice->count, reader->error);
+    return schema_spend(reader, choice->count);
 }
 
 static bool resolve(Resolver *resolver, Node *node, int depth) {
@@ -43,7 +43,7 @@ static bool resolve(Resolver *resolver, Node *node, int depth) {
     for (uint32_t i = 0; i < node->branch_count; i++)
         if (!gather(resolver, node, &node->branches[i]->choice)) return false;
     node->choice.count = resolver->count;
-    node->choice.shapes = reader_take(reader, resolver->count, sizeof *resolver->shapes);
+    node->choice.shapes = schema_take(reader, resolver->count, sizeof *resolver->shapes);
     if (node->choice.shapes) memcpy(node->choice.shapes, resolver->shapes, resolver->count * sizeof *resolver->shapes);
     return node->choice.shapes;
 }
@@ -51,23 +51,22 @@ static bool resolve(Resolver *resolver, Node *node, int depth) {
 // OpenAPI's "discriminator" names the property that tells branches apart. pydantic does not list it as required if it
 // has a default, and yet cannot read an object without it.
 static bool mark_tags(Reader *reader, const Node *node) {
-    Pool *pool = &reader->grammar->pool;
     const json_t *name = json_object_get(json_object_get(node->json, "discriminator"), "propertyName");
     if (!node->combiner || !json_is_string(name)) return true;
     Word tag;
     ByteView text = {(const uint8_t *)json_string_value(name), json_string_length(name)};
-    if (!words_add(&(Words){&tag, 0}, text, pool, reader->error)) return false;
+    if (!words_add(&(Words){&tag, 0}, text, &reader->grammar->pool, reader->error)) return false;
     for (uint32_t i = 0; i < node->choice.count; i++) {
         Shape *shape = node->choice.shapes[i];
         const Word *key = shape->kind == KIND_OBJECT ? words_find(&shape->words, &tag) : NULL;
         if (key) shape->members[key->index].is_tag = true;
     }
-    return pool_spend(pool, (size_t)node->choice.count * tag.length, reader->error);
+    return schema_spend(reader, (size_t)node->choice.count * tag.length);
 }
 
 bool resolve_branches(Reader *reader) {
     Resolver resolver = {.reader = reader};
-    resolver.holders = reader_take(reader, reader->grammar->shape_count, sizeof *resolver.holders);
+    resolver.holders = schema_take(reader, reader->grammar->shape_count, sizeof *resolver.holders);
     for (Node *node = reader->root; resolver.holders && node; node = node->next)
         if (!resolve(&resolver, node, 0) || !mark_tags(reader, node)) return false;
     return resolver.holders;
@@ -93,15 +92,22 @@ static const Choice *find_obstacle(const Shape *shape) {
 
 // Follows obstacles for as long as there is no alternative, to name the place that is to blame.
 static bool refuse_unsatisfiable(Reader *reader) {
-    const Node *node = reader->root;
+    const Node *node = (const Node *)reader->grammar->root; // a node starts with its choice
     for (int depth = 0; depth < MAX_ANSWER_NESTING && node->choice.count == 1; depth++) {
-        const Node *inner = (const Node *)find_obstacle(node->choice.shapes[0]); // a node starts with its choice
+        const Node *inner = (const Node *)find_obstacle(node->choice.shapes[0]);
         if (!inner || inner == reader->nothing) break;
         node = inner;
     }
     if (!node->choice.count) return REFUSE(reader, node, NULL, "no value satisfies this schema");
     return REFUSE(reader, reader->root, NULL, "no value that nests at most %d deep satisfies this schema",
                   MAX_ANSWER_NESTING);
+}
+
+// Returns the steps that it took.
+static size_t update_nesting(Choice *choice) {
+    uint32_t i = 0;
+    while (i < choice->count && choice->nesting == ENDLESS) choice->nesting = choice->shapes[i++]->nesting;
+    return 1 + i;
 }
 
 // Round n finds the choices whose flattest value nests n deep, and then the containers that those complete.
@@ -112,15 +118,11 @@ bool resolve_nesting(Reader *reader) {
     bool found = true;
     for (uint32_t nesting = 0; found; nesting++) {
         size_t steps = 0;
-        for (Node *node = reader->root; node; node = node->next) {
-            Choice *choice = &node->choice;
-            for (uint32_t i = 0; i < choice->count && choice->nesting == ENDLESS; i++, steps++)
-                choice->nesting = choice->shapes[i]->nesting;
-        }
+        for (Node *node = reader->root; node; node = node->next) steps += update_nesting(&node->choice);
         found = false;
         for (Shape *shape = grammar->shapes; shape && nesting < MAX_ANSWER_NESTING; shape = shape->next, steps++)
             if (shape->nesting == ENDLESS && !find_obstacle(shape)) shape->nesting = nesting + 1, found = true;
-        if (!pool_spend(&grammar->pool, steps, reader->error)) return false;
+        if (!schema_spend(reader, steps)) return false;
     }
     return grammar->root->nesting != ENDLESS || refuse_unsatisfiable(reader);
 }

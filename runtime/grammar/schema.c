@@ -6,12 +6,16 @@
 
 #include "runtime/text/utf8.h"
 
-void *reader_take(Reader *reader, size_t count, size_t size) {
+void *schema_take(Reader *reader, size_t count, size_t size) {
     return pool_take(&reader->grammar->pool, count, size, reader->error);
 }
 
-Node *reader_add_node(Reader *reader, const Node *parent, Place place, const json_t *json) {
-    Node *node = reader_take(reader, 1, sizeof *node);
+bool schema_spend(Reader *reader, size_t steps) {
+    return pool_spend(&reader->grammar->pool, steps, reader->error);
+}
+
+Node *schema_add_node(Reader *reader, const Node *parent, Place place, const json_t *json) {
+    Node *node = schema_take(reader, 1, sizeof *node);
     if (!node) return NULL;
     *node = (Node){.choice.nesting = ENDLESS, .json = json, .parent = parent, .place = place, .types = TYPE_ANY};
     if (reader->last) reader->last->next = node;
@@ -41,7 +45,7 @@ static void append_pointer(ByteBuffer *pointer, const Node *node) {
     if (place.name || place.index >= 0) append_step(pointer, place.name ? place.name : index);
 }
 
-bool reader_locate(Reader *reader, const Node *node, const char *keyword) {
+bool schema_locate(Reader *reader, const Node *node, const char *keyword) {
     enum { MAX_SHOWN = 600 }; // leaves room for the reason
     ByteBuffer pointer = {0};
     append_pointer(&pointer, node);
@@ -88,10 +92,10 @@ static bool starts_document(const Reader *reader, const json_t *json) {
 }
 
 static bool find_target(Reader *reader, const Node *node, const char *reference, const json_t **target) {
-    size_t size = strlen(reference);
-    char *steps = reader_take(reader, size, 1);
+    size_t size = strlen(reference) + 1;
+    char *steps = schema_take(reader, size, 1);
     if (!steps) return false;
-    decode_fragment(memcpy(steps, reference + 1, size));
+    decode_fragment(memcpy(steps, reference, size));
     *target = reader->root->json;
     for (strsep(&steps, "/"); *target && steps;) {
         if (starts_document(reader, *target))
@@ -110,17 +114,16 @@ static bool check_reference(Reader *reader, const Node *node, const char *refere
     return true;
 }
 
-Node *reader_follow(Reader *reader, const Node *node, const char *reference) {
-    if (!check_reference(reader, node, reference)) return NULL;
-    if (!reference[1]) return reader->root;
-    const json_t *known = json_object_get(reader->targets, reference), *json;
-    if (known) return ((Node **)reader->target_nodes.bytes)[json_integer_value(known)];
-    if (!find_target(reader, node, reference, &json)) return NULL;
-    Node *target = reader_add_node(reader, NULL, (Place){reference, NULL, -1}, json);
-    if (!target) return NULL;
-    json_int_t index = json_object_size(reader->targets);
-    bytes_append(&reader->target_nodes, &target, sizeof target);
-    if (reader->target_nodes.failed || json_object_set_new(reader->targets, reference, json_integer(index)))
+Node *schema_follow(Reader *reader, const Node *node, const char *reference) {
+    const json_t *json;
+    if (!check_reference(reader, node, reference) || !find_target(reader, node, reference, &json)) return NULL;
+    if (json == reader->root->json) return reader->root;
+    char address[32]; // a pointer has many spellings, and its target is read once
+    snprintf(address, sizeof address, "%p", (const void *)json);
+    const json_t *known = json_object_get(reader->targets, address);
+    if (known) return (Node *)(intptr_t)json_integer_value(known);
+    Node *target = schema_add_node(reader, NULL, (Place){reference, NULL, -1}, json);
+    if (target && json_object_set_new(reader->targets, address, json_integer((intptr_t)target)))
         return error_set(reader->error, "out of memory"), NULL;
     return target;
 }
@@ -152,9 +155,9 @@ static bool check_size(const json_t *json, int nesting, Size *size, Error *error
 static bool compile(Reader *reader, const json_t *schema) {
     Place top = {"#", NULL, -1};
     if (!check_size(schema, 0, &(Size){0}, reader->error)) return false;
-    reader->root = reader_add_node(reader, NULL, top, schema);
-    reader->anything = reader_add_node(reader, NULL, top, json_true());
-    reader->nothing = reader_add_node(reader, NULL, top, json_false());
+    reader->root = schema_add_node(reader, NULL, top, schema);
+    reader->anything = schema_add_node(reader, NULL, top, json_true());
+    reader->nothing = schema_add_node(reader, NULL, top, json_false());
     if (!reader->root || !reader->anything || !reader->nothing) return false;
     reader->grammar->root = &reader->root->choice;
     for (Node *node = reader->root; node; node = node->next)
@@ -166,7 +169,6 @@ Grammar *grammar_from_schema(const json_t *schema, Error *error) {
     Reader reader = {.grammar = calloc(1, sizeof(Grammar)), .targets = json_object(), .error = error};
     bool compiled = reader.grammar && reader.targets ? compile(&reader, schema) : FAIL(error, "out of memory");
     json_decref(reader.targets);
-    free(reader.target_nodes.bytes);
     if (compiled) return reader.grammar;
     grammar_free(reader.grammar);
     return NULL;

@@ -42,22 +42,23 @@ typedef struct Reader {
     Grammar *grammar;
     Node *root, *last; // the list of all nodes, which is also the queue of those to read
     Node *anything, *nothing;
-    json_t *targets; // from each $ref to the index of its node in `target_nodes`
-    ByteBuffer target_nodes;
+    json_t *targets; // from the address of each subschema that a "$ref" names to that of its node
     Error *error;
 } Reader;
 
-void *reader_take(Reader *reader, size_t count, size_t size);
+// From the grammar's pool.
+void *schema_take(Reader *reader, size_t count, size_t size);
+bool schema_spend(Reader *reader, size_t steps);
 
 // These queue a node for `json`, which lies at `place` in `parent`, or find the one that "$ref" in `node` points to.
-Node *reader_add_node(Reader *reader, const Node *parent, Place place, const json_t *json);
-Node *reader_follow(Reader *reader, const Node *node, const char *reference);
+Node *schema_add_node(Reader *reader, const Node *parent, Place place, const json_t *json);
+Node *schema_follow(Reader *reader, const Node *node, const char *reference);
 
 // Puts the JSON pointer of `keyword` in `node`, or with NULL that of the node, before the error. Returns false.
-bool reader_locate(Reader *reader, const Node *node, const char *keyword);
+bool schema_locate(Reader *reader, const Node *node, const char *keyword);
 
 #define REFUSE(reader, node, keyword, ...)                                                                             \
-    (error_set((reader)->error, __VA_ARGS__), reader_locate((reader), (node), (keyword)), false)
+    (error_set((reader)->error, __VA_ARGS__), schema_locate((reader), (node), (keyword)), false)
 
 // The stages, in order. The first is for each node, and queues more.
 bool keywords_read(Reader *reader, Node *node);

@@ -2,8 +2,8 @@
 //
 //     schema.c, keywords.c   read each subschema into shapes, or into branches that refer to other subschemas
 //     resolve.c, overlap.c   turn branches into choices, and find what can be finished within the limit on nesting
-//     state.c, matcher.c     follow a text through the shapes, a byte at a time
-//     grammar.c              tries the tokens of token_trie.c on the matcher
+//     state.c, recognizer.c  follow a text through the shapes, a byte at a time
+//     grammar.c              tries the tokens of token_trie.c on the recognizer
 #pragma once
 
 #include "runtime/grammar/automaton.h"

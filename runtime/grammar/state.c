@@ -16,6 +16,8 @@ typedef enum Phase {
     AT_END,
 } Phase;
 
+enum { COSTLY_TEST_STEPS = 8 }; // for one that searches or multiplies
+
 static const char *const literals[] = {[KIND_NULL] = "null", [KIND_TRUE] = "true", [KIND_FALSE] = "false"};
 
 // Decides whether a parse goes on, and may advance it.
@@ -156,6 +158,7 @@ static bool take_character(Stepper *stepper, Parse *parse, const void *argument)
     const Candidates *candidates = argument;
     const Shape *shape = parse->shape;
     Span span = candidates->spans[0];
+    stepper->steps += COSTLY_TEST_STEPS;
     if (!takes_span(stepper, parse, span))
         return candidates->count == 2 && takes_span(stepper, parse, candidates->spans[1]);
     if (!candidates->is_whole) return true;
@@ -202,11 +205,11 @@ int32_t state_free_room(const State *state) {
 static bool step_literal(Stepper *stepper, uint8_t byte) {
     Parse *parse = &stepper->draft->parses[0]; // all are of one kind, so the first counts for them
     const char *rest = literals[parse->shape->kind] + parse->count++;
-    return byte == rest[0] && (rest[1] || end_value(stepper));
+    return byte == (uint8_t)rest[0] && (rest[1] || end_value(stepper));
 }
 
 static bool can_reach(Stepper *stepper, Parse *parse, const void *number) {
-    stepper->steps += 10;
+    stepper->steps += COSTLY_TEST_STEPS;
     return number_can_reach(number, &parse->shape->range);
 }
 
