@@ -29,6 +29,9 @@ set_tests_properties(numerics PROPERTIES COST 1000) # the longest start first
 set_tests_properties(lora quant PROPERTIES COST 500)
 set_tests_properties(cli qualification text PROPERTIES COST 100)
 
+add_executable(grammar_driver grammar/driver.c)
+target_link_libraries(grammar_driver PRIVATE ingot_runtime)
+
 if(CUDA_INCLUDE_DIR)
     find_library(INGOT_NVRTC_LIBRARY nvrtc HINTS ${CUDA_INCLUDE_DIR}/.. PATH_SUFFIXES lib64 lib)
     get_filename_component(nvrtc_folder ${INGOT_NVRTC_LIBRARY} DIRECTORY) # NVRTC loads its built-ins by name alone

@@ -1,0 +1,342 @@
+"""What can be written under a schema, judged by the jsonschema package."""
+
+import datetime
+import ipaddress
+import itertools
+import json
+import random
+import re
+import uuid
+from typing import Annotated, Literal
+
+import pytest
+from jsonschema import Draft202012Validator
+from pydantic import BaseModel, Field, TypeAdapter
+
+
+class Cat(BaseModel):
+    kind: Literal["cat"] = "cat"
+    lives: int = Field(ge=1, le=9)
+
+
+class Dog(BaseModel):
+    kind: Literal["dog"] = "dog"
+    tricks: list[str] = Field(max_length=2)
+
+
+class Owner(BaseModel):
+    name: str = Field(min_length=1, max_length=5, description="Ignored")
+    pet: Annotated[Cat | Dog, Field(discriminator="kind")]
+    place: tuple[float, bool] | None = None
+    scores: dict[str, int] = {}
+    friend: "Owner | None" = None
+
+
+def closed(required=None, **properties):
+    required = list(properties) if required is None else required
+    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+
+
+def nested(depth, value):
+    return [nested(depth - 1, value)] if depth else value
+
+
+INTEGER, STRING, SELF = {"type": "integer"}, {"type": "string"}, {"$ref": "#"}
+CAT = {"kind": "cat", "lives": 9}
+SUM = {"anyOf": [INTEGER, closed(a=SELF, op={"const": "+"}), closed(a=SELF, op={"const": "-"}, b=INTEGER)]}
+DEEP_SUM = json.loads('{"a":' * 20 + "1" + ',"op":"+"},"op":"-","b":2}' * 10)  # a million ways to read its start
+
+# A schema, and values on both sides of it, with their properties in order.
+CASES = {
+    "anything": (True, [None, True, -1.5e-7, 1e300, 'é\n"\\😀\0', [[], {}], {"": {"a": [1]}}]),
+    "object": ({"type": "object"}, [{}, {"a": 1, "日本": [None]}, [], "a"]),
+    "types": ({"type": ["boolean", "null", "integer"]}, [True, False, None, 0, -(2**63), 1.5, "1", []]),
+    "no type": ({"minimum": 2, "maxLength": 1, "required": ["a"]}, [1, 2, "a", "ab", {}, {"a": 0}, None]),
+    "lengths": (STRING | {"minLength": 2, "maxLength": 3}, ["", "😀", "😀😀", "é\n日", "abc", "abcd", " the"]),
+    "enum": (
+        {"enum": ["a", "ab", "é😀", "", 'q"\0', 1, 12, -2.5, None, [1, "a"], {"b": [], "a": True}]},
+        [
+            "a",
+            "ab",
+            "abc",
+            "é",
+            "é😀",
+            "",
+            'q"\0',
+            1,
+            12,
+            2,
+            -2.5,
+            None,
+            False,
+            [1],
+            [1, "a"],
+            {"b": [], "a": True},
+            {},
+        ],
+    ),
+    "filtered enum": (
+        {"type": ["string", "integer"], "enum": ["a", "bb", "cc", 1, 5, 5.5, None], "minLength": 2, "pattern": "b|a"}
+        | {"minimum": 2},
+        ["a", "bb", "cc", 1, 5, 5.5, None],
+    ),
+    "const": ({"const": {"type": "x", "enum": [0]}}, [{"type": "x", "enum": [0]}, {"type": "x"}, 0]),
+    "optional": (
+        closed(["ab"], a=INTEGER, ab=STRING, abc=INTEGER, never=False, é=True),
+        [{"ab": ""}, {"a": 1, "ab": "", "é": 1}, {"a": 1}, {}, {"ab": 1}, {"ab": "", "never": 1}, {"ab": "", "x": 1}],
+    ),
+    "additional": (
+        closed(["a", "z"], a=STRING, ab=STRING) | {"additionalProperties": INTEGER},
+        [
+            {"a": "", "z": 1},
+            {"a": "", "z": 1, "abc": 1, "": 2},
+            {"a": "", "z": ""},
+            {"a": "", "z": 1, "ab": 1},
+            {"a": ""},
+        ],
+    ),
+    "items": (
+        {"type": "array", "items": INTEGER, "minItems": 2, "maxItems": 3},
+        [[1] * n for n in range(5)] + [[1, ""]],
+    ),
+    "tuple": (
+        {"type": "array", "prefixItems": [STRING, INTEGER], "items": False, "minItems": 1},
+        [[], [""], ["", 1], ["", 1, 1], [1]],
+    ),
+    "empty array": ({"type": "array", "items": {"type": "integer", "minimum": 1, "maximum": 0}}, [[], [0], [1]]),
+    "dead branches": (
+        {"anyOf": [closed(a=False), closed(a=INTEGER, b=closed(c={"enum": []})), closed(ab=INTEGER)]},
+        [{"a": 1}, {"ab": 1}],
+    ),
+    "ambiguous": (SUM, [1, DEEP_SUM, {"a": 1, "op": "-"}, {"a": 1, "op": "+", "b": 1}]),
+    "correlated": (
+        {"anyOf": [closed(a=STRING | {"maxLength": 1}, b=INTEGER), closed(a=STRING | {"pattern": "^ab"}, b=STRING)]},
+        [{"a": a, "b": b} for a in ("a", "abc", "ba") for b in (1, "")],
+    ),
+    "oneOf": (
+        {
+            "oneOf": [
+                INTEGER | {"maximum": 0},
+                {"type": "number", "exclusiveMinimum": 0},
+                closed(a=True),
+                closed(b=True),
+            ]
+        },
+        [0, 1, -0.5, 0.5, {"a": 1}, {"b": 1}, {"a": 1, "b": 1}],
+    ),
+    "references": (
+        {"type": "array", "items": {"type": "integer", "allOf": [{"$ref": "#/definitions/a~1b%20c/anyOf/1"}]}}
+        | {"definitions": {"a/b c": {"anyOf": [True, {"enum": [1, "a"]}]}}, "x-note": 1, "uniqueItems": False},
+        [[1, 1], ["a"], [2]],
+    ),
+    "pydantic": (
+        Owner.model_json_schema(),
+        [
+            {"name": "Zoë", "pet": CAT, "place": [0.5, True], "scores": {"a": 1}, "friend": {"name": "B", "pet": CAT}},
+            {"name": "A", "pet": {"kind": "dog", "tricks": ["sit"]}, "friend": None},
+            {"name": "A", "pet": CAT | {"kind": "dog"}},
+            {"name": "A", "pet": CAT | {"lives": 10}},
+            {"name": "A", "pet": CAT, "place": [0.5]},
+        ],
+    ),
+}
+
+
+def walks(driver, schema, count):
+    reply = driver.ask(schema, walks=count)
+    assert "error" not in reply, reply["error"]
+    assert None not in reply["walks"]
+    return reply["walks"]
+
+
+def check_walks(driver, schema, count):
+    validator = Draft202012Validator(schema)
+    for text in walks(driver, schema, count):
+        assert validator.is_valid(json.loads(text)), (schema, text)
+        json.dumps(json.loads(text), ensure_ascii=False, allow_nan=False).encode()  # no lone surrogate or infinity
+
+
+def check_values(driver, schema, values, styles=({},)):
+    is_valid = Draft202012Validator(schema).is_valid
+    texts = {json.dumps(value, **style): value for value in values for style in styles}
+    assert driver.accepted(schema, list(texts)) == [text for text, value in texts.items() if is_valid(value)], schema
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_walks_end_in_valid_values(drivers, name):
+    for vocabulary, count in (("bytes", 60), ("strip", 15), ("metaspace", 15)):
+        check_walks(drivers[vocabulary], CASES[name][0], count)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_exactly_the_valid_values_can_be_written(driver, name):
+    schema, values = CASES[name]
+    styles = [{}, {"separators": (",", ":"), "ensure_ascii": False}, {"indent": 4}]
+    if name == "ambiguous":  # jsonschema takes exponential time on the deep one
+        assert len(driver.accepted(schema, [json.dumps(value) for value in values])) == 2
+    else:
+        check_values(driver, schema, values, styles)
+
+
+def test_bounds_on_numbers(driver):
+    rng = random.Random(0)
+    points = [0, 1, -1, 7, 10, 99, 100, -250, 0.1, 0.3, -0.75, 2.5, 0.00012345678901234567, 2**53 + 1, -(2**63), 1e15]
+    values = points + [point + step for point in points[:-3] for step in (1, -1, 0.01)] + [2**53, 0.30000000000000004]
+    for _ in range(40):
+        low, high = sorted(rng.sample(points, 2))
+        schema = {"type": rng.choice(["integer", "number"])}
+        schema |= {rng.choice(["minimum", "exclusiveMinimum", "x-none"]): low}
+        schema |= {rng.choice(["maximum", "exclusiveMaximum", "x-none"]): high}
+        if "no value satisfies" in driver.ask(schema).get("error", ""):
+            assert not any(map(Draft202012Validator(schema).is_valid, values))
+            continue
+        check_walks(driver, schema, 6)
+        whole = schema["type"] == "integer"
+        check_values(driver, schema, [low, high] * (not whole) + [v for v in rng.sample(values, 14) if v != 1e15])
+
+
+def test_spellings_of_numbers(driver):
+    good = ["0", "-0", "0.0", "1E+2", "1e-07", "1e308", "9" * 19, "0." + "1" * 20]
+    bad = ["", "-", "01", "1.", ".5", "+1", "1e", "1e+", "1e309", "1e0001", "9" * 20, "0." + "1" * 21, "1 ", "NaN"]
+    assert driver.accepted({"type": "number"}, good + bad) == good
+    unit = {"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1}
+    texts = ["0.5e-3", "0.5e1", "0.5e-999", "5e-1", "0." + "9" * 16, "0." + "9" * 17, "-0"]
+    assert driver.accepted(unit, texts) == ["0.5e-3", "0." + "9" * 16]
+
+
+def test_spellings_of_strings(driver):
+    good = [rb'"\/\b\uD83D\uDe00\ud7ff\ue000"', b'"\xf4\x8f\xbf\xbf\xed\x9f\xbf\xe0\xa0\x80\x7f"']
+    bad = [rb"\ud83d", rb"\ude00", rb"\ud83d\u0041", rb"\ud83d\n", rb"\x41", rb"\u00g0", b"\n", b"\x80", b"\xc3"]
+    bad += [b"\xc0\x80", b"\xe0\x9f\xbf", b"\xed\xa0\x80", b"\xf0\x8f\xbf\xbf", b"\xf4\x90\x80\x80", b"\xff"]
+    assert driver.accepted(STRING, good + [b'"' + text + b'"' for text in bad]) == good
+
+
+def test_declared_keys_come_once_and_in_order(driver):
+    schema = {"properties": {"a": True, "b": True}}
+    good = ['{"a":1,"b":1}', '{"x":1,"b":1,"ab":1}', r'{"\u0061":1}']
+    assert driver.accepted(schema, [*good, '{"b":1,"a":1}', '{"a":1,"a":1}', r'{"a":1,"x":1,"\u0061":1}']) == good
+
+
+def test_whitespace_is_bounded(driver):
+    good = ["\n\n[]", "[" + " " * 12 + "]", "[\r\n\t1\r\n]", '{ "a" : 1 , "b" : [ ] }']
+    assert driver.accepted(True, [*good, " " * 5 + "1", "[" + " " * 13 + "]", "[\n\n\n]", "[] "]) == good
+
+
+def test_when_an_answer_may_and_must_end(driver):
+    tokens = [driver.split(text) for text in ("", "1", "12", "[", "[]")]
+    reply = driver.ask({"enum": [1, 12, []]}, tokens=tokens)
+    assert [ends for _, *ends in reply["tokens"]] == [[0, 0], [1, 0], [1, 1], [0, 0], [1, 1]]
+
+
+def test_special_and_unknown_tokens_are_ruled_out(driver):
+    tokens = [[*driver.split('"'), len(driver.ids) + extra] for extra in (0, 1)]
+    assert [taken for taken, *_ in driver.ask(STRING, tokens=tokens)["tokens"]] == [1, 1]
+
+
+def test_a_first_token_may_lose_only_leading_spaces(drivers):
+    assert drivers["metaspace"].accepted(STRING, ['" a"', ' "a"']) == [' "a"']
+    assert drivers["strip"].accepted(STRING, ['" a"', ' "a"']) == ['" a"', ' "a"']
+
+
+def test_nesting_stops_where_the_value_can_still_be_finished(driver):
+    assert driver.accepted(True, [json.dumps(nested(n, 0)) for n in (64, 65)]) == [json.dumps(nested(64, 0))]
+    schema = {"anyOf": [{"type": "array", "items": SELF, "minItems": 1}, closed(a=closed(b=INTEGER))]}
+    assert driver.ask(schema, tokens=[driver.split("[" * 70)])["tokens"][0][0] == 62
+
+
+def test_an_answer_that_outgrows_the_recognizers_memory(driver):
+    schema = closed(a={"type": "array", "items": STRING | {"minLength": 400, "maxLength": 400}}, b=INTEGER)
+    texts = [json.dumps({"a": ["x" * 400, "y" * length], "b": 1}) for length in (400, 401)]
+    assert driver.accepted(schema, texts) == texts[:1]
+
+
+def test_parses_past_the_limit_are_dropped(driver):
+    halves = [closed(a={"enum": list(range(start, start + 600))}) for start in (0, 600)]
+    assert driver.accepted({"anyOf": halves}, ['{"a":1023}', '{"a":1024}']) == ['{"a":1023}']
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "ab",
+        "^a|b$",
+        "^(ab|a)*$",
+        "^a{2,3}b?$",
+        "^(?:a?){2}[^a]+?$",
+        r"^[\d-]\.?(?P<x>é|)$",
+        "^(aa)+$",
+        "^.{2,}$",
+        "(^|-)a",
+    ],
+)
+def test_patterns(driver, pattern):
+    values = ["".join(letters) for n in range(4) for letters in itertools.product("ab-é", repeat=n)][::2] + ["aaaa"]
+    for lengths in ({}, {"minLength": 3, "maxLength": 4}):
+        schema = STRING | {"pattern": pattern} | lengths
+        check_values(driver, schema, values)
+        for text in walks(driver, {"maxLength": 9} | schema, 10):
+            value = json.loads(text)
+            assert re.search(pattern.replace("$", r"\Z"), value) and (not lengths or 3 <= len(value) <= 4)
+
+
+FORMATS = {
+    "date": (datetime.date.fromisoformat, ["2024-02-29", "2000-02-29"], ["1900-02-29", "2023-04-31", "0000-01-01"]),
+    "time": (datetime.time.fromisoformat, ["23:59:59.5Z", "00:00:00+05:30"], ["24:00:00Z", "12:00:00"]),
+    "date-time": (datetime.datetime.fromisoformat, ["1999-12-31T23:59:59-08:00"], ["1999-12-31"]),
+    "duration": (lambda text: text.startswith("P"), ["P1Y2M3DT4H5M6S", "PT1M", "P2W"], ["P", "PT", "P1S"]),
+    "uuid": (uuid.UUID, [str(uuid.UUID(int=3**80))], ["0" * 32]),
+    "ipv4": (ipaddress.IPv4Address, ["192.0.2.255"], ["192.0.2.256", "192.0.02.1"]),
+    "email": (lambda text: text.index("@"), ["a.b+c@mail.example.org"], ["a@", "a..b@example.org"]),
+}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_formats(driver, name):
+    parse, good, bad = FORMATS[name]
+    schema = STRING | {"format": name, "maxLength": 40}
+    assert driver.accepted(schema, [json.dumps(text) for text in good + bad]) == [json.dumps(text) for text in good]
+    for text in walks(driver, schema, 10):
+        assert parse(json.loads(text)) is not False
+
+
+def test_pydantic_reads_what_is_written_for_its_union(driver):
+    adapter = TypeAdapter(Annotated[Cat | Dog, Field(discriminator="kind")])
+    assert {adapter.validate_json(text).kind for text in walks(driver, adapter.json_schema(), 20)} == {"cat", "dog"}
+
+
+def random_schema(rng, depth):
+    def inner():
+        return random_schema(rng, depth - 1) if rng.random() < 0.9 else {"$ref": "#/$defs/shared"}
+
+    def some(**keywords):
+        return {name: value for name, value in keywords.items() if rng.random() < 0.6}
+
+    low, high, names = rng.randrange(3), rng.randrange(4), rng.sample(["a", "ab", "b", ""], 2)
+    match rng.randrange(7 if depth else 4):
+        case 0:
+            return rng.choice([True, False, {"type": "null"}, {"type": "boolean"}])
+        case 1:
+            return {"type": rng.choice(["number", "integer"])} | some(exclusiveMinimum=low, maximum=high)
+        case 2:
+            return STRING | some(minLength=low, maxLength=high)
+        case 3:
+            return {"enum": rng.sample(["", "a", "ab", 0, 1, 1.0, True, [], [1], {"a": 1}], 2)}
+        case 4:
+            return {"type": "array"} | some(prefixItems=[inner()], items=inner(), minItems=low, maxItems=high)
+        case 5:
+            properties = {name: inner() for name in names}
+            return {"type": "object"} | some(properties=properties, required=["a"], additionalProperties=inner())
+    return {rng.choice(["anyOf", "oneOf"]): [inner(), inner()]}
+
+
+def test_random_schemas(driver):
+    rng, compiled = random.Random(0), 0
+    for _ in range(200):
+        pair = [random_schema(rng, 2), random_schema(rng, 2)]
+        schema = {rng.choice(["anyOf", "oneOf"]): pair, "$defs": {"shared": random_schema(rng, 1)}}
+        if error := driver.ask(schema).get("error"):
+            assert re.search("no value|may both accept|refers to itself", error)
+        else:
+            compiled += 1
+            check_walks(driver, schema, 4)
+    assert compiled > 100
