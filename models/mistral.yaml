@@ -10,3 +10,11 @@ defaults:
 
 layers:
   window_of(layer): config.sliding_window
+
+# A list of calls, or in later templates each call's name and then its arguments.
+replies:
+  - when: "[TOOL_CALLS]"
+    reasoning: "[THINK]"
+    content: "[/THINK]"
+    call: "[TOOL_CALLS]"
+    header: '((?<name>[\w.-]+)(\[CALL_ID\]\w+)?\[ARGS\])?'

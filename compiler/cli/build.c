@@ -7,6 +7,7 @@
 #include "compiler/link/image_writer.h"
 #include "compiler/link/toolchain.h"
 #include "compiler/weights/matrix_writer.h"
+#include "runtime/chat/parts.h"
 #include "runtime/formats/image.h"
 
 // --emit
@@ -76,6 +77,13 @@ static void add_adapters(const Compilation *build, ImageWriter *writer) {
     }
 }
 
+static void add_chat(const ChatSections *chat, ImageWriter *writer) {
+    add_section(writer, SECTION_CHAT, chat->settings, strlen(chat->settings));
+    if (chat->template.bytes) add_section(writer, SECTION_CHAT_TEMPLATE, chat->template.bytes, chat->template.size);
+    if (chat->tool_template.bytes)
+        add_section(writer, SECTION_CHAT_TOOL_TEMPLATE, chat->tool_template.bytes, chat->tool_template.size);
+}
+
 static size_t write_executable(const Compilation *build, ImageWriter *writer, const char *code_path,
                                const CudaModule *modules) {
     MappedFile code;
@@ -94,6 +102,7 @@ static size_t write_executable(const Compilation *build, ImageWriter *writer, co
     add_section(writer, SECTION_REPORT, report, strlen(report));
     add_section(writer, SECTION_SOURCES, sources, strlen(sources));
     if (build->tokenizer) add_section(writer, SECTION_TOKENIZER, build->tokenizer, build->tokenizer_size);
+    add_chat(&build->chat, writer);
     add_adapters(build, writer);
     image_writer_start_section(writer, SECTION_CONSTANTS);
     packing_write_constants(build->source.packing, image_writer_add, writer);

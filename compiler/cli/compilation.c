@@ -99,6 +99,7 @@ void compilation_plan(Compilation *compilation, StageSink *sink, void *context) 
     TokenIds end_tokens = checkpoint_end_tokens(checkpoint);
     checkpoint_check_all_used(checkpoint);
     read_tokenizer(compilation);
+    compilation->chat = chat_gather(arena, &spec->chat, checkpoint->folder);
 
     Graph *graph = compilation->graph = model.graph;
     compilation->written = graph_snapshot(graph);

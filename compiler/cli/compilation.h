@@ -1,6 +1,7 @@
 // The way from a source to generated code, which every command takes. It runs no compiler and writes nothing.
 #pragma once
 
+#include "compiler/chat/chat.h"
 #include "compiler/cli/commands.h"
 #include "compiler/cli/targets.h"
 #include "compiler/lora/lora.h"
@@ -20,6 +21,7 @@ typedef struct Compilation {
     ModelSource source;
     void *tokenizer; // NULL if the checkpoint has none
     size_t tokenizer_size;
+    ChatSections chat;
 } Compilation;
 
 // Reads the spec and settles the targets: all that can be checked before a download.

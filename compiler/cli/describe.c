@@ -57,6 +57,7 @@ void command_check(Arena *arena, const BuildOptions *options) {
     printf("context      %d\n", source->facts.context);
     printf("batch        %d\n", (int)max_of(source->facts.batch, 1));
     printf("tokenizer    %s\n", compilation.tokenizer ? "yes" : "no");
+    printf("chat         %s\n", compilation.chat.summary);
     printf("targets      %s\n", compilation_target_names(&compilation));
     printf("file         %s, and the code\n", size_text(arena, stored));
     print_memory(&compilation, "cpu", source->cpu, packing->matrix_bytes);

@@ -15,9 +15,10 @@ enum { LOOKUP_TRIES = 3 };
 
 static const char weights_name[] = "model.safetensors";
 static const char index_name[] = "model.safetensors.index.json";
-static const char *const optional_names[] = {"generation_config.json",  "tokenizer.json",      "tokenizer_config.json",
-                                             "special_tokens_map.json", "chat_template.jinja", "quantize_config.json",
-                                             "quant_config.json"};
+static const char *const optional_names[] = {"generation_config.json", "tokenizer.json",
+                                             "tokenizer_config.json",  "special_tokens_map.json",
+                                             "chat_template.jinja",    "quantize_config.json",
+                                             "quant_config.json",      "additional_chat_templates/tool_use.jinja"};
 
 typedef struct Fetch {
     HubContent content;

@@ -153,6 +153,14 @@ static void read_lora(Loading *loading, Yaml *key) {
     lora_spec_read(loading->arena, &loading->spec->lora, key, loading->path);
 }
 
+static void read_chat_template(Loading *loading, Yaml *key) {
+    chat_spec_read_template(loading->arena, &loading->spec->chat, key->value, loading->path);
+}
+
+static void read_replies(Loading *loading, Yaml *key) {
+    chat_spec_read_replies(loading->arena, &loading->spec->chat, key->value);
+}
+
 static void read_architectures(Loading *loading, Yaml *key) {
     loading->spec->architectures = yaml_tree_scalars(loading->arena, key->value, "an architecture");
 }
@@ -247,6 +255,8 @@ static const struct {
     {"activations", read_activations},
     {"kv_cache", read_kv_cache},
     {"lora", read_lora},
+    {"chat_template", read_chat_template},
+    {"replies", read_replies},
     {"architectures", read_architectures},
     {"model_type", read_model_type},
     {"defaults", read_defaults},
@@ -376,6 +386,7 @@ static void rest_on(Arena *arena, Spec *spec, Spec *family) {
     FOR_EACH (spelling, spec->spellings) PUSH(arena, family->spellings, spelling);
     append(arena, &family->defaults, spec->defaults);
     append(arena, &spec->ignored, family->ignored);
+    append(arena, &spec->chat.replies, family->chat.replies);
     spec->family = family->family;
     if (spec->narrow_f32 == DTYPE_F32) spec->narrow_f32 = family->narrow_f32;
     spec->definitions = family->definitions;

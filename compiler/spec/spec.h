@@ -3,6 +3,7 @@
 
 #include <jansson.h>
 
+#include "compiler/spec/chat_spec.h"
 #include "compiler/spec/lora_spec.h"
 #include "compiler/spec/precision.h"
 #include "runtime/formats/dtype.h"
@@ -31,6 +32,7 @@ typedef struct Spec {
     DType narrow_f32; // the 16 bits that an F32 checkpoint gets; DTYPE_F32 if not given
     Precision precision;
     LoraSpec lora;
+    ChatSpec chat;
     YamlList architectures, model_types;
     YamlList defaults;  // keys for what config.json leaves out; later ones win
     YamlList overrides; // keys that replace config.json's; later ones win

@@ -11,14 +11,23 @@
 
 // Numbers
 
+// Writes `real` with an exponent, and says whether that reads back. Above a power of two floats are twice as far apart
+// as below it, so there the next digit up may do where the nearest does not.
+static bool spells(char *text, size_t room, double real, int decimals) {
+    snprintf(text, room, "%.*e", decimals, real);
+    if (strtod(text, NULL) == real) return true;
+    int exponent;
+    char *last = strchr(text, 'e') - 1;
+    if (fabs(frexp(real, &exponent)) != 0.5 || *last == '9') return false;
+    ++*last;
+    return strtod(text, NULL) == real;
+}
+
 // The fewest digits that read back as the same float, with an exponent outside [1e-4, 1e16).
 static void put_finite(Run *run, Buffer *out, double real) {
     char text[32];
-    int decimals = -1;
-    do {
-        jinja_spend(run, 32);
-        snprintf(text, sizeof text, "%.*e", ++decimals, real);
-    } while (strtod(text, NULL) != real);
+    int decimals = 0;
+    for (; !spells(text, sizeof text, real, decimals); decimals++) jinja_spend(run, 32);
     int exponent = (int)strtol(strchr(text, 'e') + 1, NULL, 10);
     if (exponent < -4 || exponent >= 16) jinja_put(run, out, view_of(text));
     else jinja_printf(run, out, "%.*f", decimals > exponent ? decimals - exponent : 1, real);
@@ -85,7 +94,11 @@ static void put_repr(Run *run, Buffer *out, Value value) {
     case KIND_BOOLEAN: jinja_put(run, out, view_of(value.integer ? "True" : "False")); break;
     case KIND_INTEGER:
     case KIND_FLOAT: put_number(run, out, value, "nan", "inf"); break;
-    case KIND_STRING: put_literal(run, out, value.text); break;
+    case KIND_STRING:
+        if (value.is_markup) jinja_put(run, out, BYTES_OF("Markup("));
+        put_literal(run, out, value.text);
+        if (value.is_markup) jinja_put(run, out, BYTES_OF(")"));
+        break;
     case KIND_LIST: put_items(run, out, value, "[", "]"); break;
     case KIND_TUPLE: put_items(run, out, value, "(", value.count == 1 ? ",)" : ")"); break;
     case KIND_DICT: put_entries(run, out, value.dict, "{", "}"); break;

@@ -106,6 +106,7 @@ def shard(hub, names):
 def test_builds_a_model_from_only_the_files_it_reads(client, hub):
     hub.files[CONFIG] = (MODEL / CONFIG).read_bytes()
     hub.files |= {"generation_config.json": b"{}", "chat_template.jinja": b""}
+    hub.files["additional_chat_templates/tool_use.jinja"] = b"{{ tools }}"
     wanted = dict(hub.files)
     hub.files |= {"README.md": b"#", "pytorch_model.bin": b"PK", INDEX: b"{}"}
     log = client.builds()

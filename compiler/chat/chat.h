@@ -1,0 +1,14 @@
+// What an executable needs for a conversation (runtime/chat/parts.h), gathered from the checkpoint and the spec.
+#pragma once
+
+#include "compiler/spec/chat_spec.h"
+#include "runtime/text/bytes.h"
+
+typedef struct ChatSections {
+    const char *settings;
+    ByteView template, tool_template; // `bytes` is NULL for one that the model lacks
+    const char *summary;              // for `ingot check`
+} ChatSections;
+
+// Compiles the templates, so that their mistakes are reported now. `folder` is the checkpoint's, and may be NULL.
+ChatSections chat_gather(Arena *arena, const ChatSpec *spec, const char *folder);
