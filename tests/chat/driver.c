@@ -1,0 +1,41 @@
+// `driver IMAGE [TEMPLATE]` renders the conversation on standard input, and prints what the format says, all as JSON.
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "runtime/chat/format.h"
+
+static json_t *list_markers(const ChatFormat *format, const Image *image) {
+    json_t *markers = json_array();
+    Section tables = image_find(image, SECTION_TOKENIZER);
+    Error error;
+    Tokenizer *tokenizer = tables.bytes ? tokenizer_open(tables.bytes, tables.size, &error) : NULL;
+    for (int32_t id = -1; tokenizer && id <= tokenizer_size(tokenizer); id++) {
+        size_t size;
+        const char *marker = chat_format_marker(format, tokenizer, id, &size);
+        if (marker) json_array_append_new(markers, json_stringn(marker, size));
+    }
+    if (tokenizer) tokenizer_close(tokenizer);
+    return markers;
+}
+
+int main(int count, char **arguments) {
+    Image image;
+    Error error = {""};
+    json_t *request = json_loadf(stdin, JSON_ALLOW_NUL, NULL);
+    if (count < 2 || !request || !image_open(&image, arguments[1], &error)) return 2;
+    Conversation conversation = {json_object_get(request, "messages"), json_object_get(request, "tools"),
+                                 json_object_get(request, "variables"), true};
+    ChatFormat *format = chat_format_open(&image, arguments[2], &error);
+    size_t size = 0;
+    char *text = format ? chat_format_render(format, conversation, &size, &error) : NULL;
+    json_t *answer = json_pack("{s:b, s:b, s:o?, s:s, s:o?}", "built_in", chat_format_is_built_in(&image), "compiled",
+                               format != NULL, "text", text ? json_stringn(text, size) : NULL, "error", error.message,
+                               "markers", format ? list_markers(format, &image) : NULL);
+    int status = json_dumpf(answer, stdout, 0) != 0;
+    json_decref(answer);
+    json_decref(request);
+    free(text);
+    chat_format_close(format);
+    image_close(&image);
+    return status;
+}
