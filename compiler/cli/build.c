@@ -7,6 +7,7 @@
 #include "compiler/link/image_writer.h"
 #include "compiler/link/toolchain.h"
 #include "compiler/weights/matrix_writer.h"
+#include "runtime/chat/parts.h"
 #include "runtime/formats/image.h"
 
 // --emit
@@ -76,6 +77,13 @@ static void add_adapters(const Compilation *build, ImageWriter *writer) {
     }
 }
 
+static void add_chat(const ChatSections *chat, ImageWriter *writer) {
+    add_section(writer, SECTION_CHAT, chat->settings, strlen(chat->settings));
+    if (chat->template.bytes) add_section(writer, SECTION_CHAT_TEMPLATE, chat->template.bytes, chat->template.size);
+    if (chat->tool_template.bytes)
+        add_section(writer, SECTION_CHAT_TOOL_TEMPLATE, chat->tool_template.bytes, chat->tool_template.size);
+}
+
 // `apart` is the weights' own file, or NULL.
 static void add_matrices(const Compilation *build, ImageWriter *writer, ImageWriter *apart) {
     image_writer_start_section(apart ? apart : writer, SECTION_MATRICES);
@@ -103,6 +111,7 @@ static void write_image(const Compilation *build, ImageWriter *writer, ImageWrit
     add_section(writer, SECTION_REPORT, report, strlen(report));
     add_section(writer, SECTION_SOURCES, sources, strlen(sources));
     if (build->tokenizer) add_section(writer, SECTION_TOKENIZER, build->tokenizer, build->tokenizer_size);
+    add_chat(&build->chat, writer);
     add_adapters(build, writer);
     image_writer_start_section(writer, SECTION_CONSTANTS);
     packing_write_constants(build->source.packing, image_writer_add, writer);

@@ -3,6 +3,7 @@
 
 #include <jansson.h>
 
+#include "compiler/spec/chat_spec.h"
 #include "compiler/spec/lora_spec.h"
 #include "compiler/spec/precision.h"
 #include "runtime/formats/dtype.h"
@@ -37,6 +38,7 @@ typedef struct Spec {
     Precision precision;
     LoraSpec lora;
     LeftOut left_out;
+    ChatSpec chat;
     YamlList architectures, model_types;
     YamlList defaults;  // keys for what config.json leaves out; later ones win
     YamlList overrides; // keys that replace config.json's; later ones win
