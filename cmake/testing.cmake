@@ -64,3 +64,20 @@ function(add_unit_test name source)
     set(CMAKE_EXPORT_COMPILE_COMMANDS OFF) # or clang-tidy would read each file twice
     add_cmocka_program(${name}-sanitized ${source} ingot_sanitized ${ARGN})
 endfunction()
+
+# add_fuzz_test(NAME SOURCE CORPUS). With INGOT_FUZZ the program is a fuzzer, and otherwise it only replays.
+option(INGOT_FUZZ "Link the fuzz targets with libFuzzer, which needs Clang" OFF)
+if(INGOT_FUZZ)
+    target_compile_options(ingot_sanitized PUBLIC -fsanitize=fuzzer-no-link)
+endif()
+
+function(add_fuzz_test name source corpus)
+    if(NOT TARGET ingot_sanitized)
+        add_skipped_test(${name} "cmocka, and the C compiler to have ASan and UBSan")
+        return()
+    endif()
+    add_executable(${name} ${source} $<$<NOT:$<BOOL:${INGOT_FUZZ}>>:${PROJECT_SOURCE_DIR}/tests/fuzz/replay.c>)
+    target_link_libraries(${name} PRIVATE ingot_sanitized $<$<BOOL:${INGOT_FUZZ}>:-fsanitize=fuzzer>)
+    add_command_test(${name} $<TARGET_FILE:${name}> ${corpus} $<$<BOOL:${INGOT_FUZZ}>:-runs=0>)
+    set_tests_properties(${name} PROPERTIES LABELS unit)
+endfunction()

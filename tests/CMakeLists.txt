@@ -27,7 +27,14 @@ foreach(folder IN LISTS folders)
 endforeach()
 set_tests_properties(numerics PROPERTIES COST 1000) # the longest start first
 set_tests_properties(experts lora quant PROPERTIES COST 500)
-set_tests_properties(cli qualification text PROPERTIES COST 100)
+set_tests_properties(cli qualification serve shipping text PROPERTIES COST 100)
+
+# fuzz/NAME_fuzz.c is the program fuzz-NAME, whose test replays fuzz/corpus/NAME.
+file(GLOB sources CONFIGURE_DEPENDS fuzz/*_fuzz.c)
+foreach(source IN LISTS sources)
+    string(REGEX REPLACE "^.*/(.*)_fuzz\\.c$" "\\1" name ${source})
+    add_fuzz_test(fuzz-${name} ${source} ${CMAKE_CURRENT_SOURCE_DIR}/fuzz/corpus/${name})
+endforeach()
 
 add_executable(grammar_driver grammar/driver.c)
 target_link_libraries(grammar_driver PRIVATE ingot_runtime)

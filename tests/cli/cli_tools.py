@@ -46,11 +46,10 @@ def run(*command, text="", env=None, file_limit=None, **options):
 
 
 def sections(file):
-    """An executable's sections by name, after its code."""
+    """An executable's sections by name. The first is its code."""
     table, _, count = struct.unpack_from("<QQI", file, len(file) - 32)
     entries = list(struct.iter_unpack("<24sQQQ", file[table : table + 48 * count]))
-    named = {name.rstrip(b"\0"): file[start : start + size] for name, start, size, _ in entries}
-    return {b"": file[: entries[0][1]]} | named
+    return {name.rstrip(b"\0"): file[start : start + size] for name, start, size, _ in entries}
 
 
 def without_report(file):

@@ -1,0 +1,119 @@
+"""External weights, `verify`, and builds that repeat."""
+
+import json
+import os
+import shutil
+import struct
+
+import pytest
+from cli_tools import CASES, run, sections
+from conformance_cases import Case
+from executables import BEST_SET, Executable, cpu
+from measures import assert_conforms
+
+LLAMA = CASES / "llama/model"
+
+
+@pytest.fixture(scope="module")
+def apart(build):
+    return build(LLAMA, "--external-weights", gpus="sm_80")
+
+
+@pytest.fixture
+def copy(apart, tmp_path):
+    shutil.copy(f"{apart.path}.weights", tmp_path / "moved.weights")
+    return shutil.copy(apart.path, tmp_path / "moved")
+
+
+def flip(path, section, at=0):
+    content = bytearray(path.read_bytes())
+    content[content.index(sections(bytes(content))[section]) + at] ^= 1
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize("device", [*BEST_SET, "sm_80"], indirect=True)
+def test_external_weights_are_found_beside_the_real_file(copy, device, tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/link").symlink_to(copy)
+    case = Case("llama")
+    assert b"matrices" not in sections(copy.read_bytes())
+    assert_conforms(Executable(tmp_path / "bin/link").logits(device, case.tokens)[-len(case.logits) :], case.logits)
+
+
+def test_weights_that_are_missing_cut_or_another_builds_are_named(copy, compiler):
+    weights = copy.with_suffix(".weights")
+    weights.write_bytes(weights.read_bytes()[:-1])
+    run(copy, "info").failed(str(weights), "cut off")
+    weights.unlink()
+    run(copy, "info").failed(str(weights), "does not exist")
+
+    other = shutil.copytree(LLAMA, compiler.folder / "other") / "model.safetensors"
+    content = bytearray(other.read_bytes())
+    content[8 + struct.unpack_from("<Q", content)[0]] ^= 1
+    other.write_bytes(content)
+    command = [compiler.ingot, "build", "other", "-o", "twin", "--target", "cpu", "--external-weights"]
+    run(*command, env=compiler.env, cwd=compiler.folder).succeeded()
+    shutil.copy(compiler.folder / "twin.weights", weights)
+    run(copy, "info").failed("another build")
+
+
+def test_a_failed_build_leaves_both_files(compiler, tmp_path):
+    for name in "model", "model.weights":
+        (tmp_path / "out" / name).write_text("earlier")
+    command = [compiler.ingot, "build", LLAMA, "-o", "out/model", "--target", "cpu", "--external-weights"]
+    run(*command, env={"CC": "false"}, cwd=tmp_path).failed("C compiler")
+    assert {path.name: path.read_text() for path in (tmp_path / "out").iterdir()} == dict.fromkeys(
+        ["model", "model.weights"], "earlier"
+    )
+
+
+@pytest.mark.parametrize("device", [*BEST_SET, "sm_80"], indirect=True)
+def test_verify_passes_a_whole_model(apart, device):
+    report = apart.call(device, "verify").stdout.decode()
+    assert "12 of 12 rows" in report and "4 of 4 rows" in report
+    assert ("portable" in report) == (device.kind == "cpu" or cpu().name == "portable")
+
+
+def test_verify_finds_damage_that_a_run_does_not(copy):
+    flip(copy.with_suffix(".weights"), b"matrices", at=5000)
+    run(copy, "info").succeeded()
+    run(copy, "verify").failed(".weights file is damaged")
+    flip(copy, b"code", at=10)  # padding of the ELF header
+    run(copy, "verify").failed("damaged", "'code'")
+
+
+def test_verify_finds_kernels_that_compute_wrongly(ingot, quick, tmp_path):
+    if BEST_SET == ["portable"]:
+        pytest.skip("needs an instruction set beside the portable one")
+    (tmp_path / "cc.sh").write_text(
+        'case "$*" in *=portable_kernels*) ;; *) set -- "$@" -include ./fault.h ;; esac\nexec "$@"'
+    )
+    (tmp_path / "fault.h").write_text("#include <math.h>\n#define sqrtf(x) (2 * sqrtf(x))\n")
+    variables = quick()
+    variables["CC"] = f"sh cc.sh {variables['CC']}"
+    variables["QUICK_CACHE"] = str(tmp_path)
+    run(ingot, "build", LLAMA, "-o", "wrong", "--target", "cpu", env=variables, cwd=tmp_path).succeeded()
+    run(tmp_path / "wrong", "verify").failed("prefill on", "does not agree")
+
+
+def test_the_same_inputs_give_the_same_bytes(ingot, build_folder, tmp_path):
+    """With the real compilers, in other folders, on other cores and in another time zone."""
+    target, cores, files = "sm_80" if (build_folder / "sim/libcuda.so.1").exists() else "cpu", os.sched_getaffinity(0), []
+    for name, allowed, zone in ("one", cores, "UTC"), ("a second", {min(cores)}, "Asia/Tokyo"):
+        folder = tmp_path / name
+        shutil.copytree(CASES / "bloom/model", folder / "tiny")
+        (folder / "spec.yaml").write_text("version: 1\ncheckpoint: tiny\nquant: int8-g32")
+        run(
+            *(ingot, "build", "spec.yaml", "-o", name, "--target", target),
+            env={"TMPDIR": str(folder), "TZ": zone},
+            cwd=folder,
+            preexec_fn=lambda allowed=allowed: os.sched_setaffinity(0, allowed),
+        ).succeeded()
+        files.append(sections((folder / name).read_bytes()))
+    assert [name for name in files[0] if files[0][name] != files[1][name]] == []
+    assert (tmp_path / "one/one").read_bytes() == (tmp_path / "a second/a second").read_bytes()
+    assert json.loads(run(tmp_path / "one/one", "info", "--json").out)["image_version"] == 1
+
+
+def test_a_later_version_of_the_spec_is_refused_before_its_keys(compiler):
+    compiler.assert_points("novelty: true\nversion: §2", "reads specs of version 1, not '2'")
