@@ -76,6 +76,12 @@ static Value slice(Run *run, Scope *scope, const Node *bounds, Value subject) {
     return jinja_slice(run, subject, start, stop, jinja_evaluate(run, scope, bounds->next->next));
 }
 
+// A product, since a difference from 0 would never give -0.0.
+static Value with_sign(Run *run, Value sign, Value number) {
+    if (!is_number(number)) jinja_refuse(run, number, "a number after a sign");
+    return jinja_operate(run, OPERATOR_MULTIPLY, sign, number);
+}
+
 static Value combine(Run *run, Scope *scope, const Node *node, Value left) {
     if (node->operation != OPERATOR_AND && node->operation != OPERATOR_OR)
         return jinja_operate(run, node->operation, left, jinja_evaluate(run, scope, node->operand));
@@ -106,6 +112,7 @@ static Value evaluate_node(Run *run, Scope *scope, const Node *node) {
     case NODE_ATTRIBUTE: return jinja_attribute(run, subject, node->value.text);
     case NODE_SUBSCRIPT: return jinja_subscript(run, subject, jinja_evaluate(run, scope, node->operand));
     case NODE_SLICE: return slice(run, scope, node->list, subject);
+    case NODE_SIGN: return with_sign(run, node->value, subject);
     case NODE_NOT: return boolean_value(!jinja_is_true(subject));
     case NODE_BINARY: return combine(run, scope, node, subject);
     case NODE_COMPARISON: return compare(run, scope, node->list, subject);

@@ -74,7 +74,7 @@ static Value strftime_now(const Call *call) {
         char directive[4] = "%", text[128];
         size_t size = 1;
         for (; at + size < format.size && format.bytes[at + size] < 0x80 && size < 3; size++) {
-            if (size == 2 && !memchr("-_0^", directive[1], 4)) break;
+            if (size == 2 && (!directive[1] || !strchr("-_0^", directive[1]))) break;
             directive[size] = format.bytes[at + size];
         }
         char letter = directive[size - 1];

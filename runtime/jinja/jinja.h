@@ -17,7 +17,7 @@ typedef struct JinjaLimits {
     size_t memory_bytes, output_bytes;
 } JinjaLimits;
 
-#define JINJA_LIMITS ((JinjaLimits){100000000, 512 << 20, 64 << 20})
+#define JINJA_LIMITS ((JinjaLimits){50000000, 512 << 20, 64 << 20})
 
 // Immutable: any number of threads may render one at the same time.
 typedef struct JinjaTemplate JinjaTemplate;

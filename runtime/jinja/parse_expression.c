@@ -190,14 +190,13 @@ static Node *parse_test(Parser *parser, Node *subject) {
 
 // Operators
 
-// A sign is a product with 1 or -1, which unlike a difference from 0 gives -0.0.
 static Node *parse_signed(Parser *parser) {
     int sign = parser_takes(parser, "-") ? -1 : parser_takes(parser, "+");
     if (!sign) return parse_postfix(parser, parse_primary(parser));
     jinja_nest(parser);
-    Node *operand = parse_signed(parser), *factor = constant(parser, integer_value(sign));
+    Node *subject = parse_signed(parser);
     parser->nesting--;
-    return NODE(parser, NODE_BINARY, .operation = OPERATOR_MULTIPLY, .subject = factor, .operand = operand);
+    return NODE(parser, NODE_SIGN, .value = integer_value(sign), .subject = subject);
 }
 
 static Node *parse_filtered(Parser *parser) {

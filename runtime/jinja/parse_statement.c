@@ -76,8 +76,7 @@ static Node *parse_set(Parser *parser) {
 
 static Node *parse_with(Parser *parser) {
     Node *node = NODE(parser, NODE_WITH, .list = NULL), **end = &node->list;
-    while (!parser_sees(parser, "%}")) {
-        if (node->list) jinja_expect(parser, ",");
+    for (bool goes_on = !parser_sees(parser, "%}"); goes_on; goes_on = parser_takes(parser, ",")) {
         Node *target = parse_targets(parser);
         jinja_expect(parser, "=");
         Node *subject = jinja_parse_expression(parser);

@@ -106,10 +106,6 @@ void *jinja_allocate(Run *run, size_t count, size_t item_bytes) {
     return bytes;
 }
 
-void *jinja_copy(Run *run, const void *bytes, size_t size) {
-    return memcpy(jinja_allocate(run, size, 1), bytes, size);
-}
-
 static void reserve(Run *run, Buffer *buffer, size_t more) {
     if (buffer->bytes && more <= buffer->capacity - buffer->size) return;
     if (more > run->limits.memory_bytes) fail_for_memory(run);

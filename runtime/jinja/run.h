@@ -42,7 +42,11 @@ static inline void jinja_leave(Run *run) {
 
 // Uninitialized.
 void *jinja_allocate(Run *run, size_t count, size_t item_bytes) __attribute__((returns_nonnull));
-void *jinja_copy(Run *run, const void *bytes, size_t size) __attribute__((returns_nonnull));
+
+static inline void *jinja_copy(Run *run, const void *bytes, size_t size) {
+    return memcpy(jinja_allocate(run, size, 1), bytes, size);
+}
+
 #define MAKE(run, Type, ...) ((Type *)jinja_copy((run), &(Type){__VA_ARGS__}, sizeof(Type)))
 
 // Starts zeroed. When it grows, the old bytes stay where they were, so views of it remain valid.

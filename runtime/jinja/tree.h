@@ -13,6 +13,7 @@ typedef enum NodeKind {
     NODE_ATTRIBUTE,  // subject
     NODE_SUBSCRIPT,  // subject, operand
     NODE_SLICE,      // subject, list: start, stop and step
+    NODE_SIGN,       // subject, and 1 or -1 as its value
     NODE_NOT,        // subject
     NODE_BINARY,     // subject, operand
     NODE_COMPARISON, // subject, list: for each link of the chain, a NODE_BINARY without a subject

@@ -41,7 +41,7 @@ TEST(size) {
 }
 
 TEST(nesting) {
-    static const char *const openers[] = {"(", "[", "-", "not ", "x|d(", "x is eq [", "1 if 1 else "};
+    static const char *const openers[] = {"(", "[", "-", "not ", "x|d(", "x is eq [", "(1 if 1 else "};
     const char *complaint = "deeper than the limit of 100 levels";
     char end[203] = {[200] = '%', '}'};
     memset(end, ')', 200);

@@ -77,6 +77,7 @@ nothing + 1
 messages[2].content.strip()
 1 in 'a'
 1 < 'a'
+-'1' | int
 1 // 0
 1 | length
 n | select | length
@@ -108,7 +109,8 @@ TEMPLATES = [
     "{% for x in n %}{% for y in n %}{% if y == 1 %}{% continue %}{% elif y == x %}{% break %}{% endif %}"
     "{{ y }}{% endfor %}{{ loop.index }};{% endfor %}",
     "{% set t = namespace(on=true) %}{% for x in n if t.on %}{{ x }}{% set t.on = x != 1 %}{% endfor %}",
-    "{% set x = 0 %}{% for y in n %}{{ x }}{% set x = y %}{{ x }}{% endfor %}{% if 1 %}{% set z = x %}{% endif %}{{ z }}",
+    "{% set x = 0 %}{% for y in n %}{{ x }}{% set x = y %}{{ x }}{% endfor %}"
+    "{% if 1 %}{% set z = x %}{% endif %}{{ z }}",
     "{% set a = 'x' + 'y' %}{% set b = a + '1' %}{% set c = a + '2' %}{{ a, b, c, b + b, b }}",
     "{% set a, b = 1, 2 %}{% with a = b, b = a %}{{ a, b }}{% set c = 3 %}{% endwith %}{{ a, b, c }}",
     "{% set x | trim | upper %} a{% set y = 1 %}{{ y }} {% endset %}{{ x, y }}{% filter upper %}b{% endfilter %}",

@@ -6,8 +6,8 @@ static const char *const syntaxes[] = {
     "{'reasoning': ['<t>'], 'content': ['</t>', '\\n</t>'], 'call': ['<c>', '\\n<c>'], 'call_end': ['</c>']}",
     "{'call': ['<c>'], 'bare': true, 'call_end': [';']}",
     "{'call': ['[C]', '｜｜', '｜'], 'header': '((?<name>[a-zé]+)\\\\[A])?'}",
-    "{'reasoning': ['<t>'], 'content': ['<e>', '<f>'], 'call': ['<s> '], 'skip': ['<s>', '<e>'], 'bare': true,"
-    " 'header': ' ?to=(?<name>[a-z]+)[a-z ]*<m>'}",
+    ("{'reasoning': ['<t>'], 'content': ['<e>', '<f>'], 'call': ['<s> '], 'skip': ['<s>', '<e>'], 'bare': true,"
+     " 'header': ' ?to=(?<name>[a-z]+)[a-z ]*<m>'}"),
 };
 
 static ChatFormat *open_format(const char *syntax) {
