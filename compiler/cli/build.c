@@ -130,10 +130,9 @@ static void announce(const Compilation *build, size_t file_size) {
     const ModelPlan *facts = &build->source.facts;
     bool billions = facts->parameters >= 1000000000;
     note("wrote %s%s (%.1f MB): %s, %d layers, %.4g %s parameters, context %d, for %s%s", build->options->output,
-         build->options->external_weights ? " and its " WEIGHTS_ENDING : "",
-         file_size / 1e6, facts->family, facts->layers, facts->parameters / (billions ? 1e9 : 1e6),
-         billions ? "B" : "M", facts->context, compilation_target_names(build),
-         build->tokenizer ? "" : "; no tokenizer");
+         build->options->external_weights ? " and its " WEIGHTS_ENDING : "", file_size / 1e6, facts->family,
+         facts->layers, facts->parameters / (billions ? 1e9 : 1e6), billions ? "B" : "M", facts->context,
+         compilation_target_names(build), build->tokenizer ? "" : "; no tokenizer");
 }
 
 void command_build(Arena *arena, const BuildOptions *options) {

@@ -17,8 +17,9 @@ static const char *boolean(bool value) {
 }
 
 static void write_arguments(Text *text, const char *name, const EmittedProgram *program) {
-    static const char *const regions[] = {"STEP",  "PAGE_TABLE", "CONSTANTS", "MATRICES",  "SCRATCH",   "COUNTERS",
-                                          "SLOTS", "LOGITS",     "PAGES",     "PAGES + 1", "PAGES + 2", "PAGES + 3"};
+    static const char *const regions[] = {"STEP",     "PAGE_TABLE", "CONSTANTS", "MATRICES",   "SCRATCH",
+                                          "COUNTERS", "SLOTS",      "LOGITS",    "EMBEDDINGS", "HIDDEN",
+                                          "PAGES",    "PAGES + 1",  "PAGES + 2", "PAGES + 3"};
     _Static_assert(COUNT_OF(regions) == REGION_COUNT, "a name for each");
     text_add(text, "// One line for each launch.\nstatic const Address %s_arguments[] = {\n", name);
     FOR_EACH (launch, program->launches) {

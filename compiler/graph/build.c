@@ -92,8 +92,7 @@ BuiltModel build_model(Arena *arena, const Spec *spec, Checkpoint *checkpoint, L
     complete_config(spec, checkpoint->config, given);
     Graph *graph = NEW(arena, Graph, .arena = arena);
     Interpreter interpreter = {.arena = arena, .graph = graph, .checkpoint = checkpoint, .lora = lora, .layer = -1};
-    for (size_t i = 0; i < checkpoint->files.count; i++)
-        interpreter.checkpoint_bytes += checkpoint->files.items[i].file.size;
+    FOR_EACH (shard, checkpoint->files) interpreter.checkpoint_bytes += shard.file.size;
     checkpoint->on_mismatch = schedule_blame;
     checkpoint->mismatch_context = interpreter.stacks = NEW(arena, StackList, 0);
     interpreter.weights = weight_reader_new(checkpoint);
@@ -120,5 +119,7 @@ BuiltModel build_model(Arena *arena, const Spec *spec, Checkpoint *checkpoint, L
     if (spec->file) warn_of_unused(&interpreter, spec->file);
 
     json_decref(given);
-    return (BuiltModel){graph, interpreter.vocabulary, context_limit, interpreter.parameters, interpreter.logits_width, embedding_width};
+    return (BuiltModel){
+        graph,          interpreter.vocabulary, context_limit, interpreter.parameters, interpreter.logits_width,
+        embedding_width};
 }

@@ -2,6 +2,8 @@
 // and complete, or not at all.
 #pragma once
 
+#include <stdint.h>
+
 #include "compiler/base/arena.h"
 
 typedef struct ImageWriter ImageWriter;

@@ -59,8 +59,14 @@ static void *open_library(Arena *arena, Error *error) {
     static const char *const names[] = {"libnvrtc.so.13", "libnvrtc.so.12"};
     static const char loader[] = "the loader's path";
     const char *home = getenv("HOME"), *user = home ? arena_format(arena, "%s/.local", home) : NULL;
-    const char *places[] = {getenv("CUDA_HOME"), getenv("CUDA_PATH"), getenv("VIRTUAL_ENV"), getenv("CONDA_PREFIX"),
-                            loader,              "/usr/local/cuda",   user,                  "/usr/local"};
+    const char *places[] = {getenv("CUDA_HOME"),
+                            getenv("CUDA_PATH"),
+                            getenv("VIRTUAL_ENV"),
+                            getenv("CONDA_PREFIX"),
+                            loader,
+                            "/usr/local/cuda",
+                            user,
+                            "/usr/local"};
     for (size_t i = 0; i < COUNT_OF(places) * COUNT_OF(names); i++) {
         const char *place = places[i / COUNT_OF(names)], *name = names[i % COUNT_OF(names)];
         if (!place || !*place) continue;

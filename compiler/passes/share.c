@@ -21,9 +21,9 @@ static bool same_node(const Node *a, const Node *b) {
     if (a->op != b->op || a->type != b->type || a->width != b->width || x->number != y->number ||
         x->offset != y->offset || x->head_dim != y->head_dim || x->groups != y->groups || x->taps != y->taps ||
         x->window != y->window || x->module != y->module || x->centered != y->centered ||
-        x->by_position != y->by_position || x->replaceable != y->replaceable || x->every != y->every || x->count != y->count ||
-        x->interleaved != y->interleaved || x->overlapping != y->overlapping || x->routing != y->routing ||
-        !same_weight(x->weight, y->weight) || a->inputs.count != b->inputs.count ||
+        x->by_position != y->by_position || x->replaceable != y->replaceable || x->every != y->every ||
+        x->count != y->count || x->interleaved != y->interleaved || x->overlapping != y->overlapping ||
+        x->routing != y->routing || !same_weight(x->weight, y->weight) || a->inputs.count != b->inputs.count ||
         (a->op == OP_LINEAR && x->values != y->values))
         return false;
     FOR_EACH (input, a->inputs)

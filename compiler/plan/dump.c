@@ -12,7 +12,10 @@ static void dump_nodes(const Program *program, const Kernel *kernel, const char 
             text_add(text, "  <> %s+%" PRIu64, placement->state.region == REGION_SLOTS ? "slot" : "page",
                      placement->state.offset);
         if (placement->stored && node->type != TYPE_CACHED)
-            text_add(text, "  -> %s+%" PRIu64, placement->buffer.region == REGION_LOGITS ? "logits" : placement->buffer.region == REGION_HIDDEN ? "hidden" : "scratch",
+            text_add(text, "  -> %s+%" PRIu64,
+                     placement->buffer.region == REGION_LOGITS   ? "logits"
+                     : placement->buffer.region == REGION_HIDDEN ? "hidden"
+                                                                 : "scratch",
                      placement->buffer.offset);
         text_add(text, "\n");
     }

@@ -114,8 +114,9 @@ bool command_bench(Model *model, const Options *options, Error *error) {
     int batch = max_of(options->batch, 1), vocabulary = model->plan->vocabulary;
     for (int i = 0; i < batch; i++) vocabulary = min_of(vocabulary, model_vocabulary(model, cli_adapter(options, i)));
     for (int i = 0; i < length; i++) tokens[i] = random_bits(0, i) % vocabulary;
-    Bench bench = {model, options, cli_open_session(model, options, (SessionLimits){batch, length, .outputs = batch}, error),
-                   batch, tokens};
+    Bench bench = {model, options,
+                   cli_open_session(model, options, (SessionLimits){batch, length, .outputs = batch}, error), batch,
+                   tokens};
     Profile profile = {0};
     bool ok = bench.session && (!options->profile || profile_open(&profile, model, error)) &&
               run_bench(&bench, model, options, &profile, error);

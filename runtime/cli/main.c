@@ -122,7 +122,6 @@ static void print_help(CommandLine *line, bool named) {
     flags_print_help(flags, stdout);
 }
 
-
 static void forget_words(Options *options) {
     options->words.count = options->token_files.count = options->output_files.count = options->adapter_names.count = 0;
 }

@@ -31,7 +31,7 @@ static bool generate(const Model *model, Session *session, const Options *option
                      Error *error) {
     int32_t token;
     Adapter *adapter = cli_adapter(options, 0);
-    Feed feed = {session_start(session, adapter), prompt->ids, prompt->count, 1, options->sampling};
+    Feed feed = {session_start(session, adapter), prompt->ids, prompt->count, 1, .sampling = options->sampling};
     TextStream stream;
     text_stream_start(&stream, model_tokenizer(model, adapter));
     text_stream_skip(&stream, prompt->ids, prompt->count);

@@ -23,7 +23,8 @@ static void choose_tokens(const Model *model, int32_t *tokens, int count) {
     TokenList text = {0};
     if (model->tokenizer) tokenizer_encode(model->tokenizer, PROMPT, strlen(PROMPT), true, &text, &(Error){0});
     for (int i = 0; i < count; i++)
-        tokens[i] = (int32_t)(((size_t)i < text.count ? (uint64_t)text.ids[i] : random_bits(0, i)) % model->plan->vocabulary);
+        tokens[i] =
+            (int32_t)(((size_t)i < text.count ? (uint64_t)text.ids[i] : random_bits(0, i)) % model->plan->vocabulary);
     free(text.ids);
 }
 
@@ -69,8 +70,9 @@ static bool judge(const Model *model, int vocabulary, const float *got, const fl
         worst = fmax(worst, off), beyond += off > limit;
     }
     const char *phase = begin ? "decoding" : "prefill";
-    if (begin < end) printf("%s: %d of %d rows of logits are within %g; the worst is off by %.2g\n", phase,
-           end - begin - beyond, end - begin, limit, worst);
+    if (begin < end)
+        printf("%s: %d of %d rows of logits are within %g; the worst is off by %.2g\n", phase, end - begin - beyond,
+               end - begin, limit, worst);
     return (isfinite(worst) && 4 * beyond <= end - begin) ||
            FAIL(error, "%s on %s does not agree with the reference", phase, model->device_name);
 }
@@ -86,7 +88,8 @@ bool command_verify(Model *model, const Options *options, Error *error) {
     Model reference = {0};
     Options its_options = *options;
     its_options.adapters = NULL;
-    bool ok = (got || FAIL(error, "out of memory")) && compute(model, cli_adapter(options, 0), tokens, count, got, error) &&
+    bool ok = (got || FAIL(error, "out of memory")) &&
+              compute(model, cli_adapter(options, 0), tokens, count, got, error) &&
               open_reference(&reference, model, &its_options, error) &&
               compute(&reference, cli_adapter(&its_options, 0), tokens, count, got + size, error);
     if (ok) printf("reference: %s\n", reference.device_name);

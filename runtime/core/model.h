@@ -20,7 +20,7 @@ typedef struct Model {
     const ModelPlan *plan;
     Image image, external; // the second is empty unless the matrices have their own file
     Section matrices;      // empty if they are synthetic
-    Tokenizer *tokenizer; // NULL if the checkpoint had none
+    Tokenizer *tokenizer;  // NULL if the checkpoint had none
 
     // Set by model_load
     const struct Backend *backend;

@@ -269,8 +269,8 @@ static void add_feed(Session *session, const Feed *feed) {
         if (i >= feed->count - feed->outputs)
             step->outputs[step->output_count++] =
                 (Output){feed->sampling, step->row_count, model_vocabulary(session->model, adapter)};
-        step->rows[step->row_count++] =
-            (Row){adapter ? adapter->address : NULL, feed->tokens[i], *length, feed->sequence, .is_embedded = feed->embeddings != NULL};
+        step->rows[step->row_count++] = (Row){adapter ? adapter->address : NULL, feed->tokens[i], *length,
+                                              feed->sequence, .is_embedded = feed->embeddings != NULL};
     }
     for (int pool = 0; pool < session->model->device_plan->pool_count; pool++) assign_pages(session, span, pool);
 }

@@ -213,7 +213,8 @@ static bool read_region(void *context, Region region, void *to, uint64_t bytes, 
     return true;
 }
 
-static bool write_region(void *context, Region region, uint64_t offset, const void *from, uint64_t bytes, Error *error) {
+static bool write_region(void *context, Region region, uint64_t offset, const void *from, uint64_t bytes,
+                         Error *error) {
     (void)error;
     memcpy((char *)((CpuSession *)context)->regions[region] + offset, from, bytes);
     return true;
@@ -254,5 +255,5 @@ static bool read_weights(void *context, uint64_t *bytes, Error *error) {
     return true;
 }
 
-const Backend cpu_backend = {load, unload,      keep,       discard,    open_session, close_session,
-                             step, read_region, write_region, copy_state, send_pages, read_weights, profile};
+const Backend cpu_backend = {load,        unload,       keep,       discard,    open_session, close_session, step,
+                             read_region, write_region, copy_state, send_pages, read_weights, profile};

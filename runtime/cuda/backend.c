@@ -221,10 +221,12 @@ static bool read_region(void *context, Region region, void *to, uint64_t bytes, 
 }
 
 // The source may be read until the next step has ended.
-static bool write_region(void *context, Region region, uint64_t offset, const void *from, uint64_t bytes, Error *error) {
+static bool write_region(void *context, Region region, uint64_t offset, const void *from, uint64_t bytes,
+                         Error *error) {
     const GpuSession *session = context;
     return CUDA(session->driver, error, CtxSetCurrent, session->gpu->context) &&
-           CUDA(session->driver, error, MemcpyHtoDAsync, session->regions[region] + offset, from, bytes, session->stream);
+           CUDA(session->driver, error, MemcpyHtoDAsync, session->regions[region] + offset, from, bytes,
+                session->stream);
 }
 
 static bool copy_state(void *context, Region region, uint64_t to, uint64_t from, uint64_t bytes, Error *error) {
@@ -252,5 +254,5 @@ static bool read_weights(void *context, uint64_t *bytes, Error *error) {
            gpu_launch(gpu, gpu->read_memory, config, false, &arguments, error) && receive(session, NULL, 0, 0, error);
 }
 
-const Backend cuda_backend = {gpu_load, gpu_unload,  gpu_keep,   gpu_discard, open_session, close_session,
-                              step, read_region, write_region, copy_state, send_pages,  read_weights, profile};
+const Backend cuda_backend = {gpu_load,    gpu_unload,   gpu_keep,   gpu_discard, open_session, close_session, step,
+                              read_region, write_region, copy_state, send_pages,  read_weights, profile};

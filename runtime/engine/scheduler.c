@@ -220,7 +220,7 @@ static int plan_feed(const Scheduler *scheduler, Plan *plan, Generation *generat
     while (count < min_of(most, left) && !is_worth_keeping(scheduler, generation, generation->fed + count)) count++;
     plan->fed[plan->count] = generation;
     plan->feeds[plan->count++] = (Feed){generation->sequence, generation->tokens + generation->fed, count,
-                                        count == left, generation_sampling(generation)};
+                                        count == left, .sampling = generation_sampling(generation)};
     return count;
 }
 

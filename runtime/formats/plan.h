@@ -16,13 +16,13 @@ typedef enum Region {
     REGION_PAGE_TABLE, // int [slots][pools][pages of a full context]
     REGION_CONSTANTS,
     REGION_MATRICES,
-    REGION_SCRATCH,  // activations, and partial results within a kernel
-    REGION_COUNTERS, // unsigned; zero between kernels
-    REGION_SLOTS,    // [slots][slot_bytes]: state of a fixed size
-    REGION_LOGITS,   // float [outputs][logits_width]
+    REGION_SCRATCH,    // activations, and partial results within a kernel
+    REGION_COUNTERS,   // unsigned; zero between kernels
+    REGION_SLOTS,      // [slots][slot_bytes]: state of a fixed size
+    REGION_LOGITS,     // float [outputs][logits_width]
     REGION_EMBEDDINGS, // float [rows][embedding_width]
     REGION_HIDDEN,     // float [outputs][hidden_width]
-    REGION_PAGES,    // [pages][page_bytes]: state that grows with a sequence; one region for each pool
+    REGION_PAGES,      // [pages][page_bytes]: state that grows with a sequence; one region for each pool
     REGION_COUNT = REGION_PAGES + MAX_PAGE_POOLS,
 } Region;
 
@@ -151,7 +151,7 @@ typedef struct ModelPlan {
     int batch;                                    // the default of each command's --batch; 0 leaves that to the command
     const char *formats, *activations, *kv_cache; // in a spec's words
     int logits_width;                             // the vocabulary, and room for the tokens that adapters add
-    int embedding_width, hidden_width; // 0 except in a library
+    int embedding_width, hidden_width;            // 0 except in a library
     int matrix_count;
     const MatrixPlan *matrices;
     uint64_t matrix_bytes;

@@ -8,6 +8,10 @@
 #include "runtime/library/handles.h"
 #include "runtime/text/text_stream.h"
 
+// Debian's archive of Jansson compares a stream with `stdin` in a way that only an executable can be linked for. The
+// linker gives it this one.
+FILE *const no_standard_input __asm__("__wrap_stdin") = NULL;
+
 // The file that this code is mapped from. dladdr would give its name as it was opened, perhaps in another folder.
 static bool find_own_path(char path[PATH_MAX], Error *error) {
     FILE *maps = fopen("/proc/self/maps", "re");
@@ -136,7 +140,8 @@ char *ingot_render_chat(const IngotModel *model, const char *conversation, size_
     json_object_del(variables, "tools");
     bool ok = json_is_array(messages) || FAIL(ERROR, "the conversation must be an object with a list of 'messages'");
     ChatFormat *format = ok ? chat_format_open(&model->core.image, NULL, ERROR) : NULL;
-    char *text = format ? chat_format_render(format, (Conversation){messages, tools, variables, true}, size, ERROR) : NULL;
+    char *text =
+        format ? chat_format_render(format, (Conversation){messages, tools, variables, true}, size, ERROR) : NULL;
     if (format) chat_format_close(format);
     json_decref(messages), json_decref(tools), json_decref(variables);
     return text;

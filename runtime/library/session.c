@@ -84,7 +84,8 @@ static bool cut_pieces(const IngotSession *session, const IngotFeed *feeds, int 
         if (embeddings) embeddings += (size_t)done[i] * session->plan->embedding_width;
         pieces->sources[pieces->count] = feed;
         pieces->first_outputs[pieces->count] = done[i] + silent - first_output;
-        pieces->feeds[pieces->count++] = (Feed){feed->sequence, feed->tokens + done[i], taken, given, sampling, embeddings};
+        pieces->feeds[pieces->count++] =
+            (Feed){feed->sequence, feed->tokens + done[i], taken, given, sampling, embeddings};
         done[i] += taken, rows -= taken, outputs -= given;
     }
     return pieces->count;
@@ -97,7 +98,8 @@ static bool hand_out_rows(IngotSession *session, const Pieces *pieces, bool of_h
         const IngotFeed *source = pieces->sources[i];
         float *to = of_hidden ? source->hidden : source->logits;
         if (!to || !pieces->feeds[i].outputs) continue;
-        if (!is_copied && !(of_hidden ? session_copy_hidden : session_copy_logits)(session->core, session->results, error))
+        if (!is_copied &&
+            !(of_hidden ? session_copy_hidden : session_copy_logits)(session->core, session->results, error))
             return false;
         is_copied = true;
         size_t width = of_hidden ? stride : (size_t)session->vocabularies[source->sequence];
@@ -123,8 +125,9 @@ bool ingot_feed(IngotSession *session, const IngotFeed *feeds, int count, IngotE
     if (!check_feeds(session, feeds, count, ERROR)) return false;
     int done[STEP_ROWS] = {0};
     for (Pieces pieces; cut_pieces(session, feeds, count, done, &pieces);)
-        if (!session_step(session->core, pieces.feeds, pieces.count, ERROR) || !hand_out_tokens(session, &pieces, ERROR) ||
-            !hand_out_rows(session, &pieces, false, ERROR) || !hand_out_rows(session, &pieces, true, ERROR))
+        if (!session_step(session->core, pieces.feeds, pieces.count, ERROR) ||
+            !hand_out_tokens(session, &pieces, ERROR) || !hand_out_rows(session, &pieces, false, ERROR) ||
+            !hand_out_rows(session, &pieces, true, ERROR))
             return false;
     return true;
 }

@@ -108,10 +108,12 @@ int runner_descriptor(const Runner *runner) {
 }
 
 News *runner_take_news(Runner *runner) {
-    eventfd_read(runner->descriptor, &(eventfd_t){0});
+    enum { MOST_AT_ONCE = 64 }; // so that a fast model cannot keep the server from its sockets
     pthread_mutex_lock(&runner->lock);
-    News *news = runner->news;
-    runner->news = NULL, runner->news_end = &runner->news;
+    News *news = runner->news, **end = &news;
+    for (int i = 0; *end && i < MOST_AT_ONCE; i++) end = &(*end)->next;
+    runner->news = *end, *end = NULL;
+    if (!runner->news) runner->news_end = &runner->news, eventfd_read(runner->descriptor, &(eventfd_t){0});
     pthread_mutex_unlock(&runner->lock);
     return news;
 }

@@ -33,7 +33,7 @@ bool runner_add(Runner *runner, Task *task, Error *error);
 // A descriptor that is readable when there is news.
 int runner_descriptor(const Runner *runner);
 
-// All news so far, in order. The caller frees each.
+// The oldest news, as a list. The caller frees each.
 News *runner_take_news(Runner *runner);
 
 typedef struct RunnerStatus {

@@ -71,12 +71,12 @@ def write_parrot(folder):
     size = tokenizer.get_vocab_size()
 
     embedding, head = np.zeros((2, size, width), np.float16)
-    embedding[:, 0], head[0, :] = 1, 1  # the end is the second choice everywhere
+    embedding[:, 0], head[0, :] = 1, 4  # the end is the second choice everywhere
     for place, piece in enumerate(pieces, start=1):
         embedding[tokenizer.token_to_id(piece)] = np.eye(width)[place]
     for script in SCRIPTS:
         for piece, following in zip(script, script[1:], strict=False):
-            head[tokenizer.token_to_id(following), pieces.index(piece) + 1] = 8
+            head[tokenizer.token_to_id(following), pieces.index(piece) + 1] = 10
     matrices = [f"self_attn.{name}_proj" for name in "qkvo"] + [f"mlp.{name}_proj" for name in ("gate", "up", "down")]
     norms = ["layers.0.input_layernorm", "layers.0.post_attention_layernorm", "norm"]
     tensors = {"model.embed_tokens.weight": embedding, "lm_head.weight": head}

@@ -5,11 +5,13 @@ import os
 import shutil
 import struct
 
+import numpy as np
 import pytest
-from cli_tools import CASES, run, sections
+from cli_tools import CASES, ROOT, run, sections
 from conformance_cases import Case
 from executables import BEST_SET, Executable, cpu
 from measures import assert_conforms
+from safetensors.numpy import save_file
 
 LLAMA = CASES / "llama/model"
 
@@ -85,13 +87,10 @@ def test_verify_finds_damage_that_a_run_does_not(copy):
 def test_verify_finds_kernels_that_compute_wrongly(ingot, quick, tmp_path):
     if BEST_SET == ["portable"]:
         pytest.skip("needs an instruction set beside the portable one")
-    (tmp_path / "cc.sh").write_text(
-        'case "$*" in *=portable_kernels*) ;; *) set -- "$@" -include ./fault.h ;; esac\nexec "$@"'
-    )
-    (tmp_path / "fault.h").write_text("#include <math.h>\n#define sqrtf(x) (2 * sqrtf(x))\n")
+    (tmp_path / "cc.sh").write_text('case "$*" in *=portable_*) exec "$@" ;; esac\nexec "$@" -Dsqrtf=expf')
     variables = quick()
     variables["CC"] = f"sh cc.sh {variables['CC']}"
-    variables["QUICK_CACHE"] = str(tmp_path)
+
     run(ingot, "build", LLAMA, "-o", "wrong", "--target", "cpu", env=variables, cwd=tmp_path).succeeded()
     run(tmp_path / "wrong", "verify").failed("prefill on", "does not agree")
 
@@ -99,10 +98,15 @@ def test_verify_finds_kernels_that_compute_wrongly(ingot, quick, tmp_path):
 def test_the_same_inputs_give_the_same_bytes(ingot, build_folder, tmp_path):
     """With the real compilers, in other folders, on other cores and in another time zone."""
     target, cores, files = "sm_80" if (build_folder / "sim/libcuda.so.1").exists() else "cpu", os.sched_getaffinity(0), []
+    matrix = np.random.default_rng(0).normal(size=(4096, 64)).astype("f2")
     for name, allowed, zone in ("one", cores, "UTC"), ("a second", {min(cores)}, "Asia/Tokyo"):
         folder = tmp_path / name
-        shutil.copytree(CASES / "bloom/model", folder / "tiny")
-        (folder / "spec.yaml").write_text("version: 1\ncheckpoint: tiny\nquant: int8-g32")
+        (folder / "tiny").mkdir(parents=True)
+        (folder / "tiny/config.json").write_text("{}")
+        shutil.copy(ROOT / "examples/tales/tokenizer.json", folder / "tiny")
+        save_file(dict.fromkeys(["in.weight", "out.weight"], matrix), folder / "tiny/model.safetensors")
+        model = 'linear(embedding("in", 4096, 64), "out", 4096)'
+        (folder / "spec.yaml").write_text(f"version: 1\ncheckpoint: tiny\nquant: {{head: int8-g32}}\nmodel: {model}")
         run(
             *(ingot, "build", "spec.yaml", "-o", name, "--target", target),
             env={"TMPDIR": str(folder), "TZ": zone},

@@ -31,7 +31,7 @@ def test_an_installed_ingot_knows_nothing_of_the_checkout(prefix, build_folder, 
         assert os.fsencode(f"{folder}/") not in program.read_bytes()
     shutil.copytree(ROOT / "examples/tales", tmp_path / "tales")
     run(program, "build", "tales", "-o", "model", "--target", "cpu", env=quick(BEST_SET), cwd=tmp_path).succeeded()
-    assert "was" in run(tmp_path / "model", "Once upon a time", "--max-tokens", "4").succeeded().out
+    assert run(tmp_path / "model", "Once upon a", "--max-tokens", "1").succeeded().out == " time\n"
 
 
 def test_the_deb_holds_what_the_tarball_does(packages, prefix):

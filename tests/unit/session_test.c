@@ -56,8 +56,11 @@ static bool send_pages(void *fixture, const int *first, const int *end, Error *e
     return first <= end;
 }
 
-static const Backend backend = {
-    .open = open_session, .close = close_session, .step = count_step, .copy_state = note_copy, .send_pages = send_pages};
+static const Backend backend = {.open = open_session,
+                                .close = close_session,
+                                .step = count_step,
+                                .copy_state = note_copy,
+                                .send_pages = send_pages};
 static const ModelPlan plan = {.vocabulary = VOCABULARY,
                                .logits_width = VOCABULARY,
                                .context = CONTEXT,
@@ -86,11 +89,11 @@ static void a_step_lists_rows_spans_and_outputs(void **state) {
     Feed feeds[] = {{b, tokens, 2, .outputs = 1, .sampling.seed = 5}, {a, tokens, 3, .outputs = 2}};
     assert_true(session_step(f->session, feeds, 2, &error));
 
-    static const Row rows[] = {{NULL, 7, 0, 1, {1, 1}},
-                               {NULL, 8, 1, 1, {1, 1}},
-                               {NULL, 7, 63, 0, {0, 0}},
-                               {NULL, 8, 64, 0, {2, 2}},
-                               {NULL, 9, 65, 0, {2, 2}}};
+    static const Row rows[] = {{NULL, 7, 0, 1, .pages = {1, 1}},
+                               {NULL, 8, 1, 1, .pages = {1, 1}},
+                               {NULL, 7, 63, 0, .pages = {0, 0}},
+                               {NULL, 8, 64, 0, .pages = {2, 2}},
+                               {NULL, 9, 65, 0, .pages = {2, 2}}};
     assert_true(a == 0 && b == 1);
     const Span spans[] = {{0, 2, 0, b}, {2, 3, 63, a}};
     assert_true(f->step.row_count == 5 && f->step.span_count == 2 && f->step.output_count == 3);
