@@ -83,7 +83,7 @@ Toolchain toolchain_start(Arena *arena, const char *workspace, const char *model
 // A library shows ingot.h alone, and its own calls stay inside it, so that a process can hold several.
 static void add_library_flags(Arena *arena, StringList *command) {
     static const char script[] = "{ global: ingot_*; local: *; };\n";
-    add_words(arena, command, "-shared -Wl,-Bsymbolic,-z,defs,--undefined=ingot_open,--wrap=stdin -Xlinker");
+    add_words(arena, command, "-shared -Wl,-Bsymbolic,-z,defs,-u,ingot_open,-u,ingot_feed,--wrap=stdin -Xlinker");
     PUSH(arena, *command,
          arena_format(arena, "--version-script=%s", write_source(arena, "exports", script, strlen(script))));
 }

@@ -135,8 +135,20 @@ void client_send_json(Client *client, int status, json_t *body) {
     free(text);
 }
 
+// libevent's own timeout starts again with each chunk that is added, so it never ends a stream that nobody reads.
+static void send_chunk(Client *client, struct evbuffer *chunk) {
+    struct evhttp_connection *connection = evhttp_request_get_connection(client->request);
+    struct evbuffer *unsent = bufferevent_get_output(evhttp_connection_get_bufferevent(connection));
+    size_t size = evbuffer_get_length(unsent);
+    if (!size || size < client->unsent_size) client->last_read = clock_seconds();
+    else if (clock_seconds() - client->last_read > client->server->settings->timeout_seconds) give_up(client);
+    evhttp_send_reply_chunk(client->request, chunk);
+    client->unsent_size = evbuffer_get_length(unsent);
+}
+
 static void send_event(Client *client, const char *data) {
     if (!client->is_streaming) {
+        client->last_read = clock_seconds();
         add_headers(client, HTTP_OK, "text/event-stream");
         if (client->is_connected) evhttp_send_reply_start(client->request, HTTP_OK, NULL);
     }
@@ -144,7 +156,7 @@ static void send_event(Client *client, const char *data) {
     struct evbuffer *chunk = client->is_connected ? evbuffer_new() : NULL;
     if (!chunk) return;
     evbuffer_add_printf(chunk, "data: %s\n\n", data);
-    evhttp_send_reply_chunk(client->request, chunk);
+    send_chunk(client, chunk);
     evbuffer_free(chunk);
 }
 

@@ -37,7 +37,9 @@ struct Client {
     struct event *hang_up;          // NULL unless it has an errand
     Errand *errand;
     bool is_connected, has_left, is_streaming;
-    Visit visit; // for the log and the metrics
+    Visit visit;        // for the log and the metrics
+    size_t unsent_size; // of a stream, after its last chunk
+    double last_read;   // when that was last seen to shrink
 };
 
 // NULL if there is no memory, and the request is then answered. `route` must last.

@@ -87,7 +87,9 @@ def measure(ingot: str, config: Path, target: str) -> Cost:
     registers = [int(count) for count in re.findall(r"Used (\d+) registers", log)]
     spilled = sum(int(count) for count in re.findall(r"(\d+) bytes spill stores", log))
     launches = Counter(re.findall(r"^launch .*, layer (\d+)$", plan, re.MULTILINE))
-    return Cost(*resources, len(registers), max(registers), spilled, max(launches.values(), default=0), "= route " in plan)
+    return Cost(
+        *resources, len(registers), max(registers), spilled, max(launches.values(), default=0), "= route " in plan
+    )
 
 
 def main() -> int:

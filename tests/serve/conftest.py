@@ -10,7 +10,7 @@ pytest.register_assert_rewrite("browser_tools", "cli_tools", "serve_tools")
 from browser_tools import browser  # noqa: E402, F401
 from device_tools import card  # noqa: E402, F401
 from executables import BEST_SET, compile_model  # noqa: E402
-from serve_models import write_parrot, write_tales, write_tiny  # noqa: E402
+from model_tools import write_parrot, write_tales, write_tiny  # noqa: E402
 from serve_tools import Server  # noqa: E402
 
 

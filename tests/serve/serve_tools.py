@@ -13,7 +13,7 @@ import time
 import openai
 from executables import cpu
 
-PATIENCE = 120  # seconds; only a failing test waits so long
+PATIENCE = 60  # seconds; only a failing test waits so long
 
 
 def user(text):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from cli_tools import ROOT
 from executables import cpu
-from serve_models import rendered
+from model_tools import rendered
 from serve_tools import user
 from tokenizers import Tokenizer
 
@@ -176,7 +176,7 @@ def test_a_tool_is_called_and_its_result_goes_back(parrot_server):
         streamed = stream.until_done().current_completion_snapshot.choices[0]
     for choice in whole, streamed:
         (call,) = choice.message.tool_calls
-        assert (choice.finish_reason, choice.message.content) == ("tool_calls", "I will ask.")
+        assert (choice.finish_reason, choice.message.content) == ("tool_calls", "I ask.")
         assert (call.function.name, json.loads(call.function.arguments)) == ("weather", {"city": "Zürich"})
 
     result = {"role": "tool", "tool_call_id": whole.message.tool_calls[0].id, "content": "[hello]"}

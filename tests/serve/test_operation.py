@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 from cli_tools import run
-from serve_models import write_other_adapter, write_spec
+from model_tools import write_other_adapter, write_spec
 from serve_tools import user, wait_until
 
 ENDLESS = dict(prompt="[ever]", max_tokens=1 << 17)

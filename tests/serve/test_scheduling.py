@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from serve_models import write_other_adapter
+from model_tools import write_other_adapter
 from serve_tools import cached, exact, user
 
 # Whole attention, a window, a recurrent state, and compressed attention with a state of its own.

@@ -89,7 +89,7 @@ def test_verify_finds_kernels_that_compute_wrongly(ingot, quick, tmp_path):
         pytest.skip("needs an instruction set beside the portable one")
     (tmp_path / "cc.sh").write_text('case "$*" in *=portable_*) exec "$@" ;; esac\nexec "$@" -Dsqrtf=expf')
     variables = quick()
-    variables["CC"] = f"sh cc.sh {variables['CC']}"
+    variables["CC"] = variables["CC"].replace(" ", " sh cc.sh ", 1)
 
     run(ingot, "build", LLAMA, "-o", "wrong", "--target", "cpu", env=variables, cwd=tmp_path).succeeded()
     run(tmp_path / "wrong", "verify").failed("prefill on", "does not agree")
@@ -97,7 +97,11 @@ def test_verify_finds_kernels_that_compute_wrongly(ingot, quick, tmp_path):
 
 def test_the_same_inputs_give_the_same_bytes(ingot, build_folder, tmp_path):
     """With the real compilers, in other folders, on other cores and in another time zone."""
-    target, cores, files = "sm_80" if (build_folder / "sim/libcuda.so.1").exists() else "cpu", os.sched_getaffinity(0), []
+    target, cores, files = (
+        "sm_80" if (build_folder / "sim/libcuda.so.1").exists() else "cpu",
+        os.sched_getaffinity(0),
+        [],
+    )
     matrix = np.random.default_rng(0).normal(size=(4096, 64)).astype("f2")
     for name, allowed, zone in ("one", cores, "UTC"), ("a second", {min(cores)}, "Asia/Tokyo"):
         folder = tmp_path / name

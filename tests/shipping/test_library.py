@@ -2,10 +2,11 @@
 
 import ctypes as c
 import json
+import multiprocessing
 import os
 import shutil
 import sys
-from pathlib import Path
+from concurrent.futures import ProcessPoolExecutor
 
 import checkpoints
 import numpy as np
@@ -52,7 +53,9 @@ def tales(build, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tales")
     (folder / "chat.jinja").write_text("{{ greeting }}, {{ messages[0].content }}{{ '?' if add_generation_prompt }}")
     (folder / "spec.yaml").write_text(f"checkpoint: {json.dumps(str(TALES))}\nchat_template: chat.jinja")
-    return build(folder / "spec.yaml", "--library", "--precise", f"--lora=bible={ROOT / 'examples/bible'}", sets=BEST_SET)
+    return build(
+        folder / "spec.yaml", "--library", "--precise", f"--lora=bible={ROOT / 'examples/bible'}", sets=BEST_SET
+    )
 
 
 @pytest.fixture(scope="module")
@@ -80,12 +83,11 @@ def given_embeddings(path, device):
 
 
 @pytest.mark.parametrize("device", [*BEST_SET, "sm_90a"], indirect=True)
-def test_embeddings_go_in_and_hidden_states_come_out(granite, device, tmp_path):
-    if device.kind == "cpu":
-        tokens, given, logits, hidden = given_embeddings(granite.path, "cpu")
-    else:  # once the simulator is loaded, the library finds it under the driver's name
-        c.CDLL(str(Path(device.environment["LD_LIBRARY_PATH"], "libcuda.so.1")))
-        tokens, given, logits, hidden = given_embeddings(granite.path, "cuda")
+def test_embeddings_go_in_and_hidden_states_come_out(granite, device):
+    # Once the simulator is loaded, the library finds it under the driver's name. So would torch, in this process.
+    driver = None if device.kind == "cpu" else f"{device.environment['LD_LIBRARY_PATH']}/libcuda.so.1"
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), c.CDLL, [driver]) as child:
+        tokens, given, logits, hidden = child.submit(given_embeddings, granite.path, device.kind).result()
     model = checkpoints.load(CASES / "granite-hybrid/model")
     embeddings = model.get_input_embeddings().weight.detach()[tokens].clone()
     embeddings[5:17] = torch.from_numpy(given)
@@ -101,14 +103,15 @@ def test_long_feeds_together_equal_short_ones_alone(granite):
     draw = {"temperature": 1, "seed": 3}
     _, together = opened.feed((b, tokens[:70]), (a, tokens, {"embeddings": given, "outputs": 700} | draw))
     pieces = [
-        opened.feed((alone, tokens[i : i + 50], {"embeddings": given[i : i + 50]} | draw))[0] for i in range(0, 1100, 50)
+        opened.feed((alone, tokens[i : i + 50], {"embeddings": given[i : i + 50]} | draw))[0]
+        for i in range(0, 1100, 50)
     ]
     for kind, got in enumerate(together):
         assert_same_bits(got, np.concatenate([piece[kind] for piece in pieces])[400:])
     assert (together[2] != together[0].argmax(-1)).any()
 
 
-def test_two_models_and_an_adapter_share_a_process(tales, granite, tmp_path, monkeypatch):
+def test_two_models_and_an_adapter_share_a_process(tales, granite):
     first, second, tokens = Opened(tales.path), Opened(granite.path), list(range(40, 60))
     bible = first.ingot.adapter_open(first.model, b"bible")
     base, adapted = first.start(), first.start(bible)

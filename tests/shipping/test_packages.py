@@ -54,12 +54,20 @@ def test_the_manual_has_every_flag(prefix, ingot):
 
 @pytest.mark.parametrize(
     "words, choices",
-    [("in", "init inspect"), ("build x --q", "--quant --quant-head"), ("build --target sm_9", "sm_90a"), ("build x", "")],
+    [
+        ("in", "init inspect"),
+        ("build x --q", "--quant --quant-head"),
+        ("build --target sm_9", "sm_90a"),
+        ("build x", ""),
+    ],
 )
 def test_completion(prefix, words, choices):
     script = f'. "$0"; COMP_WORDS=(ingot {words}); COMP_CWORD={len(words.split())}; _ingot; echo "${{COMPREPLY[@]}}"'
     variables = {"PATH": f"{prefix}/bin:{os.environ['PATH']}"}
-    assert run("bash", "-c", script, prefix / "share/bash-completion/completions/ingot", env=variables).out == f"{choices}\n"
+    assert (
+        run("bash", "-c", script, prefix / "share/bash-completion/completions/ingot", env=variables).out
+        == f"{choices}\n"
+    )
 
 
 @pytest.mark.parametrize(

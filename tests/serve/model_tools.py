@@ -49,7 +49,14 @@ def write_tiny(case):
 SCRIPTS = [
     ["[hello]", "Hel", "lo, ", "wor", "ld!"],
     ["[think]", "<think>", "Let me see.", "</think>", "Four."],
-    ["[call]", "I will ask.", "<tool_call>", '{"name": "weather", ', '"arguments": {"city": "Zürich"}}', "</tool_call>"],
+    [
+        "[call]",
+        "I ask.",
+        "<tool_call>",
+        '{"name": "weather", ',
+        '"arguments": {"city": "Zürich"}}',
+        "</tool_call>",
+    ],
     ["[markup]", "<img src=x onerror=alert(1)>", "<b>bold</b> &amp;"],
     ["[escape]", "\x1b]0;title\x07"],
     ["[ever]", "and ", "again ", "and "],
