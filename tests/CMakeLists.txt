@@ -36,6 +36,10 @@ foreach(source IN LISTS sources)
     add_fuzz_test(fuzz-${name} ${source} ${CMAKE_CURRENT_SOURCE_DIR}/fuzz/corpus/${name})
 endforeach()
 
+if(TARGET fuzz-spec)
+    target_link_options(fuzz-spec PRIVATE LINKER:--wrap=exit)
+endif()
+
 add_executable(grammar_driver grammar/driver.c)
 target_link_libraries(grammar_driver PRIVATE ingot_runtime)
 

@@ -121,6 +121,7 @@ bool command_info(Model *model, const Options *options, Error *error) {
     add_switch(&report, "synthetic_weights", plan->synthetic);
     add_switch(&report, "external_weights", model->external.file.size);
     add_number(&report, "weight_bytes", plan->matrix_bytes + image_find(&model->image, SECTION_CONSTANTS).size);
+    add_number(&report, "tokenizer_bytes", image_find(&model->image, SECTION_TOKENIZER).size);
     add_number(&report, "file_bytes", model->image.file.size);
     add_targets(&report, plan->cuda);
     add_adapters(&report, plan->lora, options);

@@ -61,7 +61,7 @@ SCRIPTS = [
     ["[escape]", "\x1b]0;title\x07"],
     ["[ever]", "and ", "again ", "and "],
 ]
-PARROT_TEMPLATE = """{% if tools %}Call {{ tools | tojson }} in <tool_call></tool_call>, after <think></think>.{% endif %}
+PARROT_TEMPLATE = """{% if tools %}Call {{ tools | tojson }} in <tool_call></tool_call> after <think></think>{% endif %}
 {%- for message in messages %}
 {%- for call in message.tool_calls | default([]) %}{{ call.function.arguments.city }}{% endfor %}
 {%- if message.content == 'fail' %}{{ raise_exception('the template objects') }}{% endif %}

@@ -1,0 +1,36 @@
+// The input is a tokenizer.json, and also the text for it. What a stream makes of the ids must be UTF-8.
+#include "runtime/text/build/tokenizer_tables.h"
+#include "runtime/text/text_stream.h"
+#include "runtime/text/utf8.h"
+#include "tests/fuzz/scratch.h"
+
+static void check_piece(void *context, const char *text, size_t size) {
+    (void)context;
+    if (utf8_scan((ByteView){(const uint8_t *)text, size}).status != UTF8_VALID) abort();
+}
+
+static void encode_and_decode(const Tokenizer *tokenizer, const uint8_t *text, size_t size) {
+    TokenList tokens = {0};
+    tokenizer_encode(tokenizer, (const char *)text, size, true, &tokens, &(Error){0});
+    TextStream stream;
+    text_stream_start(&stream, tokenizer);
+    for (size_t i = 0; i < tokens.count; i++) text_stream_push(&stream, tokens.ids[i], check_piece, NULL);
+    for (int32_t id = -1; id < 16; id++) text_stream_push(&stream, id, check_piece, NULL);
+    text_stream_finish(&stream, check_piece, NULL);
+    free(tokens.ids);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
+    Scratch scratch = scratch_write("tokenizer.json", bytes, size);
+    void *tables = NULL;
+    size_t tables_size;
+    bool built = tokenizer_tables_build(scratch.folder, &tables, &tables_size, &(Error){0});
+    scratch_remove(&scratch);
+    if (!built) return 0;
+    Tokenizer *tokenizer = tokenizer_open(tables, tables_size, &(Error){0});
+    if (!tokenizer) abort();
+    encode_and_decode(tokenizer, bytes, size);
+    tokenizer_close(tokenizer);
+    free(tables);
+    return 0;
+}
