@@ -17,7 +17,8 @@ install(TARGETS ingot)
 install(FILES runtime/library/ingot.h TYPE INCLUDE)
 install(FILES packaging/completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME ingot)
 install(FILES README.md LICENSE TYPE DOC)
-install(DIRECTORY docs models TYPE DOC)
+install(DIRECTORY docs examples models TYPE DOC PATTERN __pycache__ EXCLUDE)
+install(FILES runtime/library/ingot.h DESTINATION ${CMAKE_INSTALL_DOCDIR}/runtime/library) # where the manual links to
 
 # The notices of what is linked into every executable, where Debian keeps them.
 foreach(package libevent-dev libjansson-dev libpcre2-dev libutf8proc-dev libxxhash-dev)

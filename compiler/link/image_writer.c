@@ -84,6 +84,8 @@ size_t image_writer_finish(ImageWriter *writer) {
     XXH3_freeState(writer->checksum);
 
     write_buffer(writer, writer->size % BUFFER_BYTES);
+    Error error;
+    if (!staged_file_settle(&writer->file, &error)) fatal("%s", error.message);
     return writer->size;
 }
 

@@ -20,3 +20,6 @@ bool file_is_folder(const char *path);
 
 // Whether both paths lead to one regular file.
 bool file_is_same(const char *a, const char *b);
+
+// Puts a copy at the same address, which later changes to the file do not reach.
+bool file_detach(const MappedFile *file, Error *error);

@@ -43,16 +43,22 @@ bool staged_file_write(StagedFile *file, const void *bytes, size_t size, Error *
     return check(file, fwrite(bytes, 1, size, file->stream) == size, error);
 }
 
-static bool publish(const StagedFile *file) {
+static bool store(StagedFile *file) {
     char open_file[32];
     snprintf(open_file, sizeof open_file, "/proc/self/fd/%d", fileno(file->stream));
-    return fdatasync(fileno(file->stream)) == 0 && // some file systems report a full disk only now
-           (!file->nameless || linkat(AT_FDCWD, open_file, AT_FDCWD, file->temporary_path, AT_SYMLINK_FOLLOW) == 0) &&
-           rename(file->temporary_path, file->path) == 0;
+    if (fdatasync(fileno(file->stream)) != 0) return false; // some file systems report a full disk only now
+    if (file->nameless)
+        file->nameless = linkat(AT_FDCWD, open_file, AT_FDCWD, file->temporary_path, AT_SYMLINK_FOLLOW) != 0;
+    return !file->nameless;
+}
+
+bool staged_file_settle(StagedFile *file, Error *error) {
+    return check(file, fflush(file->stream) == 0 && (!*file->temporary_path || store(file)), error);
 }
 
 bool staged_file_commit(StagedFile *file, Error *error) {
-    bool ok = check(file, fflush(file->stream) == 0 && (!*file->temporary_path || publish(file)), error);
+    bool ok = staged_file_settle(file, error) &&
+              check(file, !*file->temporary_path || rename(file->temporary_path, file->path) == 0, error);
     staged_file_discard(file);
     return ok;
 }

@@ -17,6 +17,9 @@ typedef struct StagedFile {
 // `mode` is as for open().
 bool staged_file_open(StagedFile *file, const char *path, int mode, Error *error);
 bool staged_file_write(StagedFile *file, const void *bytes, size_t size, Error *error);
+
+// Does all of committing that needs room on the disk, so that several files can then be committed together.
+bool staged_file_settle(StagedFile *file, Error *error);
 bool staged_file_commit(StagedFile *file, Error *error);
 
 // Drops a file that is not committed. Safe on a zeroed or committed one.

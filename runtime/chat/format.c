@@ -113,8 +113,13 @@ char *chat_format_render(const ChatFormat *format, Conversation conversation, si
     return text;
 }
 
+bool chat_format_reads(const ChatFormat *format, bool with_tools, const char *variable) {
+    const JinjaTemplate *template = template_for(format, with_tools);
+    return template && jinja_mentions(template, variable);
+}
+
 bool chat_format_takes_tools(const ChatFormat *format) {
-    return format->syntax.header && jinja_mentions(template_for(format, true), "tools");
+    return format->syntax.header && chat_format_reads(format, true, "tools");
 }
 
 // Markers

@@ -26,6 +26,9 @@ typedef struct Conversation {
 // What transformers' apply_chat_template gives, with a zero byte after it. The caller frees it.
 char *chat_format_render(const ChatFormat *format, Conversation conversation, size_t *size, Error *error);
 
+// Whether the template for a conversation with or without tools has this variable anywhere.
+bool chat_format_reads(const ChatFormat *format, bool with_tools, const char *variable);
+
 // Whether tools reach the prompt, and the syntax of calls is known.
 bool chat_format_takes_tools(const ChatFormat *format);
 

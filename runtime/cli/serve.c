@@ -44,6 +44,13 @@ static bool add_adapters(Catalog *catalog, Words given, Error *error) {
     return true;
 }
 
+// Some faults of an adapter show only when it is loaded.
+static bool try_adapters(const Catalog *catalog, Error *error) {
+    for (int i = catalog->count; i-- > 0;)
+        if (!adapter_make_ready(catalog->model, catalog->offers[i]->adapter, error)) return false;
+    return true;
+}
+
 static bool serve(Model *model, const Options *options, const Menu *menu, const char *api_key, Error *error) {
     int context = model->plan->context, batch = options->batch ? options->batch : USUAL_BATCH;
     int usual_tokens = max_of(context, min_of((int64_t)batch * round_up(context, PAGE_TOKENS), USUAL_CACHE_TOKENS));
@@ -55,7 +62,8 @@ static bool serve(Model *model, const Options *options, const Menu *menu, const 
     ServerSettings settings = {
         options->program,         options->host, options->port, api_key, batch, options->queue, options->timeout,
         options->manages_adapters};
-    Scheduler *scheduler = cli_load_model(model, options, error) ? scheduler_open(model, limits, error) : NULL;
+    bool is_loaded = cli_load_model(model, options, error) && try_adapters(menu->catalog, error);
+    Scheduler *scheduler = is_loaded ? scheduler_open(model, limits, error) : NULL;
     bool ok = scheduler && server_run(&settings, menu, scheduler, error);
     scheduler_close(scheduler);
     return ok;

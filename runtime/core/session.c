@@ -16,6 +16,7 @@ typedef struct Sequence {
 typedef struct FreePages {
     int *pages, count;
     int *holders; // by page: how many sequences have it
+    int *marks;   // by page; zero between calls
 } FreePages;
 
 static int take_page(FreePages *free_pages) {
@@ -75,10 +76,10 @@ static bool fill_session(Session *session, Error *error) {
     const Model *model = session->model;
     for (int pool = 0; pool < model->device_plan->pool_count; pool++) {
         int count = pool_pages(model->device_plan->pools[pool], session->limits),
-            *pages = malloc(2 * sizeof *pages * count);
+            *pages = calloc(count, 3 * sizeof *pages);
         if (!pages) return FAIL(error, "out of memory");
         for (int i = 0; i < count; i++) pages[i] = count - 1 - i;
-        session->free[pool] = (FreePages){pages, count, pages + count};
+        session->free[pool] = (FreePages){pages, count, pages + count, pages + count + count};
     }
     SessionSizes sizes = sizes_for(model, session->limits);
     session->device = model->backend->open(model, &sizes, &session->exchange, error);
@@ -191,12 +192,25 @@ bool session_fork(Session *session, int sequence, int length, int *fork, Error *
     return ok;
 }
 
-uint64_t session_sequence_bytes(const Session *session, int sequence) {
+// Returns how many of the sequences' pages had the other mark.
+static int mark_pages(Session *session, const int *sequences, int count, int pool, int mark) {
+    int *marks = session->free[pool].marks, changed = 0;
+    for (const int *sequence = sequences; sequence < sequences + count; sequence++) {
+        const Sequence *own = &session->sequences[*sequence];
+        const int *pages = pages_of(session, *sequence, pool);
+        for (int i = own->released[pool]; i < divide_up(own->length, PAGE_TOKENS); i++)
+            changed += marks[pages[i]] != mark, marks[pages[i]] = mark;
+    }
+    return changed;
+}
+
+uint64_t session_held_bytes(Session *session, const int *sequences, int count) {
     const DevicePlan *plan = session->model->device_plan;
-    const Sequence *own = &session->sequences[sequence];
-    uint64_t bytes = plan->slot_bytes;
-    for (int pool = 0; pool < plan->pool_count; pool++)
-        bytes += (divide_up(own->length, PAGE_TOKENS) - own->released[pool]) * plan->pools[pool].page_bytes;
+    uint64_t bytes = count * plan->slot_bytes;
+    for (int pool = 0; pool < plan->pool_count; pool++) {
+        bytes += mark_pages(session, sequences, count, pool, 1) * plan->pools[pool].page_bytes;
+        mark_pages(session, sequences, count, pool, 0);
+    }
     return bytes;
 }
 

@@ -40,8 +40,8 @@ int session_fork_length(const Session *session, int sequence, int wanted);
 // again. `*fork` is -1 if there is no free sequence or page.
 bool session_fork(Session *session, int sequence, int length, int *fork, Error *error);
 
-// The state that a sequence holds, shared or not.
-uint64_t session_sequence_bytes(const Session *session, int sequence);
+// The state that some sequences hold together. A page that several share counts once.
+uint64_t session_held_bytes(Session *session, const int *sequences, int count);
 
 // Whether the free pages suffice for a step, after its sequences have given back those behind their windows.
 bool session_find_pages(Session *session, const Feed *feeds, int count);

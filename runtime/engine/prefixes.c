@@ -9,10 +9,16 @@ static Snapshot take_out(Prefixes *prefixes, int index) {
     return snapshot;
 }
 
+static void count_bytes(Prefixes *prefixes) {
+    int sequences[STEP_ROWS];
+    for (int i = 0; i < prefixes->count; i++) sequences[i] = prefixes->snapshots[i].sequence;
+    prefixes->bytes = session_held_bytes(prefixes->session, sequences, prefixes->count);
+}
+
 static void drop(Prefixes *prefixes, int index) {
     Snapshot snapshot = take_out(prefixes, index);
     session_end(prefixes->session, snapshot.sequence);
-    prefixes->bytes -= snapshot.bytes;
+    count_bytes(prefixes);
     free(snapshot.tokens);
 }
 
@@ -64,7 +70,7 @@ static void drop_covered(Prefixes *prefixes, const Snapshot *latest) {
 bool prefixes_keep(Prefixes *prefixes, int sequence, const Adapter *adapter, const int32_t *tokens, int count,
                    Error *error) {
     if (!prefixes->capacity || !count || prefixes_find(prefixes, adapter, tokens, count).length == count ||
-        session_sequence_bytes(prefixes->session, sequence) > prefixes->budget_bytes)
+        session_held_bytes(prefixes->session, &sequence, 1) > prefixes->budget_bytes)
         return true;
     Snapshot snapshot = {-1, count, malloc(count * sizeof *tokens), .adapter = adapter};
     if (!snapshot.tokens) return true; // only time is lost
@@ -76,9 +82,9 @@ bool prefixes_keep(Prefixes *prefixes, int sequence, const Adapter *adapter, con
     if (!ok || snapshot.sequence < 0) return free(snapshot.tokens), ok;
 
     drop_covered(prefixes, &snapshot);
-    prefixes->bytes += snapshot.bytes = session_sequence_bytes(prefixes->session, snapshot.sequence);
+    prefixes->snapshots[prefixes->count++] = snapshot;
+    count_bytes(prefixes);
     while (prefixes->bytes > prefixes->budget_bytes && prefixes_drop_oldest(prefixes)) {
     }
-    prefixes->snapshots[prefixes->count++] = snapshot;
     return true;
 }

@@ -8,7 +8,6 @@ typedef struct Snapshot {
     int sequence, length;
     int32_t *tokens; // owned
     const Adapter *adapter;
-    uint64_t bytes;
 } Snapshot;
 
 typedef struct Prefixes {

@@ -30,7 +30,7 @@ Scheduler *scheduler_open(Model *model, SchedulerLimits limits, Error *error) {
     Scheduler *scheduler = malloc(sizeof *scheduler);
     if (!scheduler) return error_set(error, "out of memory"), NULL;
     *scheduler = (Scheduler){model, limits, .logits = malloc(sizeof(float) * limits.batch * width),
-                             .room = {malloc(sizeof(float) * width), calloc(width, sizeof(int))}};
+                             .room = {malloc(2 * sizeof(float) * width), calloc(width, sizeof(int))}};
     SessionLimits sizes = {limits.batch + snapshots, model->plan->context, limits.batch, limits.cache_tokens};
     if (scheduler->logits && scheduler->room.logits && scheduler->room.counts)
         scheduler->session = session_open(model, sizes, error);

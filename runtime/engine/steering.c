@@ -53,14 +53,16 @@ static void penalize(const Generation *generation, float *logits, int *counts) {
     for (int i = 0; i < generation->count; i++) counts[tokens[i]] = 0;
 }
 
-// `steered` is `logits` with the changes so far. An end token may come exactly when the value is whole.
-static void constrain(Generation *generation, const Model *model, const float *logits, float *steered, int vocabulary) {
+// An end token may come exactly when the value is whole. `spare` has room for the logits.
+static void constrain(Generation *generation, const Model *model, float *logits, float *spare, int vocabulary) {
     const ModelPlan *plan = model->plan;
     int32_t own_end = tokenizer_end_token(model_tokenizer(model, generation->request->adapter));
-    grammar_mask(generation->grammar, steered, vocabulary);
+    bool may_end = grammar_may_end(generation->grammar);
+    if (may_end) memcpy(spare, logits, vocabulary * sizeof *logits);
+    grammar_mask(generation->grammar, logits, vocabulary);
     for (int i = 0; i <= plan->end_token_count; i++) {
         int32_t end = i < plan->end_token_count ? plan->end_tokens[i] : own_end;
-        if (end >= 0 && end < vocabulary) steered[end] = grammar_may_end(generation->grammar) ? logits[end] : -INFINITY;
+        if (end >= 0 && end < vocabulary) logits[end] = may_end ? spare[end] : -INFINITY;
     }
 }
 
@@ -72,7 +74,7 @@ int32_t steering_draw(Generation *generation, const Model *model, const float *l
     float *steered = memcpy(room.logits, logits, vocabulary * sizeof *logits);
     for (int i = 0; i < steering->bias_count; i++) steered[steering->biases[i].token] += steering->biases[i].bias;
     if (penalizes(steering)) penalize(generation, steered, room.counts);
-    if (generation->grammar) constrain(generation, model, logits, steered, vocabulary);
+    if (generation->grammar) constrain(generation, model, steered, steered + vocabulary, vocabulary);
     int32_t token = sample_token(steered, vocabulary, generation_sampling(generation), generation->count - 1);
     if (token < 0 || !request->logprobs) return token;
     float total = log_total(logits, vocabulary);

@@ -5,7 +5,7 @@
 
 bool steering_is_needed(const Request *request);
 
-// Each has an entry for every token. The counts are zero between calls.
+// For every token, two logits and a count. The counts are zero between calls.
 typedef struct SteeringRoom {
     float *logits;
     int *counts;

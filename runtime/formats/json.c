@@ -68,6 +68,8 @@ static size_t read_some(void *buffer, size_t capacity, void *context) {
 }
 
 json_t *json_parse(const char *text, size_t size, const char *name, Error *error) {
+    enum { MOST_MIB = 256 }; // the largest tokenizers have a few tens
+    if (size > MOST_MIB << 20) return error_set(error, "%s is larger than %d MiB", name, MOST_MIB), NULL;
     if (memchr(text, 0, min_of(size, 4))) return error_set(error, "%s is not UTF-8 text", name), NULL;
     size_t mark = size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
     Reader reader = {.next = text + mark, .end = text + size, .pending = ""};

@@ -1,5 +1,6 @@
 #include "runtime/server/client.h"
 
+#include <errno.h>
 #include <event2/bufferevent.h>
 #include <stdlib.h>
 
@@ -33,9 +34,17 @@ static void give_up(Client *client) {
     if (client->errand && client->errand->cancel) client->errand->cancel(client->errand);
 }
 
+// A connection that is reset shows as readable, not as closed. So does one on which the next request has come.
 static void on_hang_up(evutil_socket_t socket, short what, void *context) {
-    (void)socket, (void)what;
-    give_up(context);
+    Client *client = context;
+    ssize_t peeked = what & EV_CLOSED ? 0 : recv(socket, &(char){0}, 1, MSG_PEEK | MSG_DONTWAIT);
+    if (!peeked || (peeked < 0 && errno != EAGAIN)) {
+        give_up(client);
+        return;
+    }
+    short next = peeked > 0 ? EV_CLOSED : EV_CLOSED | EV_READ;
+    event_assign(client->hang_up, client->server->events, socket, next, on_hang_up, client);
+    event_add(client->hang_up, NULL);
 }
 
 // libevent leaves a request that is not answered yet to us, and frees it when it is.
@@ -85,7 +94,7 @@ void client_await(Client *client, Errand *errand) {
     struct evhttp_connection *connection = evhttp_request_get_connection(client->request);
     evutil_socket_t socket = bufferevent_getfd(evhttp_connection_get_bufferevent(connection));
     client->errand = errand;
-    client->hang_up = event_new(client->server->events, socket, EV_CLOSED, on_hang_up, client);
+    client->hang_up = event_new(client->server->events, socket, EV_CLOSED | EV_READ, on_hang_up, client);
     if (client->hang_up) event_add(client->hang_up, NULL);
 }
 

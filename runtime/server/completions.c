@@ -90,7 +90,8 @@ static void hear(Errand *errand, const News *news) {
     Job *job = (Job *)errand;
     Choice *choice = (Choice *)news->generation;
     Visit *visit = &job->client->visit;
-    if (!news->is_last && job->client->has_left) return;
+    if (job->client->has_left) fail(job, HTTP_SERVUNAVAIL, "the answer was cut short");
+    if (job->failure.status && !news->is_last) return;
     if (!news->is_last && visit->first_token == 0) visit->first_token = clock_seconds();
     choice_hear(choice, news);
     if (news->is_last && news->generation->finish == FINISH_FAILED)

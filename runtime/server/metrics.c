@@ -64,7 +64,7 @@ void metrics_write(const Metrics *metrics, SchedulerCounts counts, struct evbuff
         {"running", "gauge", "Answers in the batch.", counts.running},
         {"waiting", "gauge", "Answers that wait for a place in it.", counts.waiting},
         {"snapshots", "gauge", "Prefixes kept for reuse.", counts.snapshots},
-        {"snapshot_bytes", "gauge", "Their state, with shared pages counted for each.", counts.snapshot_bytes},
+        {"snapshot_bytes", "gauge", "The state that they hold.", counts.snapshot_bytes},
     };
     write_head(text, "requests_total", "counter", "Requests by status; 499 is for a client that hung up.");
     for (int status = 0; status < STATUS_COUNT; status++)

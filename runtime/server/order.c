@@ -31,9 +31,26 @@ json_t *order_parse_object(ByteView body, Refusal *refusal) {
                                 JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &problem);
     if (json_is_object(object)) return object;
     if (object) error_set(&refusal->error, "the body must be a JSON object");
+    else if (json_error_code(&problem) == json_error_numeric_overflow)
+        error_set(&refusal->error, "the number before byte %d does not fit 64 bits with a sign", problem.position);
     else error_set(&refusal->error, "the body is not JSON: %s, at byte %d", problem.text, problem.position);
     json_decref(object);
     return NULL;
+}
+
+// Clients send these as they would null.
+static void drop_neutral_fields(json_t *body) {
+    json_t *neutral = json_pack("{s[s] si sf ss ss sb}", "modalities", "text", "min_p", 0, "typical_p", 1.0, "suffix", "",
+                                "stop", "", "logprobs", false);
+    const char *name;
+    json_t *value;
+    json_object_foreach (neutral, name, value) {
+        const json_t *given = json_object_get(body, name);
+        bool are_numbers = json_is_number(given) && json_is_number(value);
+        if (are_numbers ? json_number_value(given) == json_number_value(value) : json_equal(given, value))
+            json_object_del(body, name);
+    }
+    json_decref(neutral);
 }
 
 // What all prompts share
@@ -193,12 +210,19 @@ static bool read_prompts(Order *order, const Model *model, const Request *shared
 // Conversations
 
 // A new object.
-static json_t *read_variables(const json_t *body, Refusal *refusal) {
+static json_t *read_variables(const Order *order, const ChatFormat *format, Refusal *refusal) {
+    static const char *const reserved[] = {"messages", "tools", "add_generation_prompt"};
+    const json_t *body = order->body;
     json_t *given = field_of(body, "chat_template_kwargs");
     const char *effort = NULL;
     bool ok = (!given || json_is_object(given) ||
                REFUSE(refusal, "chat_template_kwargs", "'chat_template_kwargs' must be an object")) &&
               field_text(body, "reasoning_effort", &effort, refusal);
+    for (size_t i = 0; ok && i < COUNT_OF(reserved); i++)
+        if (json_object_get(given, reserved[i]))
+            ok = REFUSE(refusal, "chat_template_kwargs", "the server itself sets '%s'", reserved[i]);
+    if (ok && effort && !chat_format_reads(format, order->with_tools, "reasoning_effort"))
+        ok = REFUSE(refusal, "reasoning_effort", "this model's chat template has no 'reasoning_effort'");
     json_t *variables = !ok ? NULL : given ? json_copy(given) : json_object();
     if (ok && !variables) error_set(&refusal->error, "out of memory");
     if (variables && effort) json_object_set(variables, "reasoning_effort", field_of(body, "reasoning_effort"));
@@ -235,7 +259,7 @@ static bool read_conversation(Order *order, const Menu *menu, Request *shared, R
                       "this model's chat template takes no tools, or its syntax for calls is unknown");
     if (order->with_tools && order->grammar)
         return REFUSE(refusal, "response_format", "an answer that is held to a 'response_format' cannot call 'tools'");
-    json_t *variables = read_variables(order->body, refusal);
+    json_t *variables = read_variables(order, menu->format, refusal);
     conversation.variables = variables;
     bool ok = variables && make_requests(order, shared, 1, refusal) && render(order, model, conversation, refusal) &&
               check_prompt(order->requests, model, "messages", refusal);
@@ -249,6 +273,7 @@ bool order_read(Order *order, const Menu *menu, ByteView text, bool is_chat, uns
     const json_t *body = order->body;
     Request shared = {.max_tokens = is_chat ? INT_MAX : USUAL_COMPLETION_TOKENS, .sampling = menu->sampling};
     shared.sampling.seed = seed;
+    drop_neutral_fields(order->body);
     if (!body || !fields_are_among(body, is_chat ? chat_fields : completion_fields, refusal) ||
         !read_model(order, menu->catalog, refusal) || !read_streaming(order, refusal) ||
         !field_integer(body, "n", 1, MAX_CHOICES, &order->answers, refusal) ||

@@ -70,10 +70,20 @@ static bool has_key(const Client *client, const char *key) {
     return !differences;
 }
 
+// Whether a Host header has an address or one of the server's names. Any other name may have been pointed here.
+static bool is_own_host(const char *host, const char *listens_on) {
+    size_t length = strcspn(host, ":");
+    return *host == '[' || strspn(host, "0123456789.") == length ||
+           (length == strlen("localhost") && strncasecmp(host, "localhost", length) == 0) ||
+           (length == strlen(listens_on) && strncasecmp(host, listens_on, length) == 0);
+}
+
 // A browser sends any site's requests to a server on this machine, but says whose they are.
 static bool is_from_another_site(const Client *client) {
     const char *origin = header_of(client, "Origin"), *site = strstr(origin, "://");
-    return *origin && (!site || strcasecmp(site + strlen("://"), header_of(client, "Host")) != 0);
+    const char *host = header_of(client, "Host");
+    return *origin && (!site || strcasecmp(site + strlen("://"), host) != 0 ||
+                       !is_own_host(host, client->server->settings->host));
 }
 
 #define TURN_AWAY(number, ...) (refusal->status = (number), FAIL(&refusal->error, __VA_ARGS__))

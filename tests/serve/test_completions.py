@@ -206,6 +206,10 @@ def test_a_model_that_knows_no_json_keeps_to_a_schema(server):
         jsonschema.validate(json.loads(choice.message.content), SCHEMA)
     assert len({choice.message.content for choice in choices}) > 4
 
+    number = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"type": "integer", "minimum": 1}}}
+    ends = [server.chat(MESSAGES, response_format=number, logit_bias={0: b}, max_tokens=5) for b in (100, -100)]
+    assert [answer.choices[0].finish_reason for answer in ends] == ["stop", "length"]
+
     closing = dict.fromkeys(TOKENIZER.encode("}", add_special_tokens=False).ids, 100)
     any_object = server.chat(MESSAGES, response_format={"type": "json_object"}, logit_bias=closing)
     assert json.loads(any_object.choices[0].message.content) == {}

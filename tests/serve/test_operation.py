@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import socket
+import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
@@ -48,6 +49,8 @@ def schema(value):
         ("tool_choice", "required", "cannot be forced"),
         ("tools", [{"type": "web_search"}], "type function"),
         ("tools", [TOOL | {"function": {"name": "f", "strict": True}}], "strict"),
+        ("reasoning_effort", "none", "template has no"),
+        ("chat_template_kwargs", {"add_generation_prompt": False}, "server itself"),
         ("min_p", 0.1, "min_p"),
         ("audio", {"voice": "alloy"}, "audio"),
     ],
@@ -60,7 +63,7 @@ def test_a_bad_field_is_named(parrot_server, field, value, phrase):
 
 def test_nulls_and_fields_that_change_no_answer_pass(parrot_server):
     body = dict(messages=user("[hello]"), temperature=0, user="someone", store=False, stop=None, audio=None, n=1.0)
-    status, text = parrot_server.fetch(CHAT, body)
+    status, text = parrot_server.fetch(CHAT, body | dict(min_p=0.0, modalities=["text"], stop=""))
     assert status == 200 and json.loads(text)["choices"][0]["message"]["content"] == "Hello, world!"
 
 
@@ -72,6 +75,7 @@ def test_nulls_and_fields_that_change_no_answer_pass(parrot_server):
         (COMPLETE, b'{"prompt": "a", "prompt": "b"}', 400, "duplicate"),
         (COMPLETE, b"[" * 100_000, 400, "depth"),
         (COMPLETE, b"[]", 400, "object"),
+        (COMPLETE, {"seed": 1 << 63}, 400, "64 bits"),
         (COMPLETE, {"prompt": ""}, 400, "empty"),
         (COMPLETE, {"prompt": [1, 1 << 20]}, 400, "out of range"),
         (COMPLETE, {"prompt": "a", "echo": True}, 400, "echo"),
@@ -96,8 +100,8 @@ def test_a_prompt_beyond_the_context_is_refused_with_both_sizes(server):
     assert refused.value.code == "context_length_exceeded"
 
 
-@pytest.mark.parametrize("streams", [False, True])
-def test_a_client_that_hangs_up_frees_its_place_running_or_queued(serve, parrot, streams):
+@pytest.mark.parametrize("streams, resets", [(False, False), (True, False), (False, True)])
+def test_a_client_that_hangs_up_frees_its_place_running_or_queued(serve, parrot, streams, resets):
     server = serve(parrot, "--batch", 1, "--queue", 1)
     running = server.send(stream=streams, **ENDLESS)
     wait_until(lambda: server.metric("running") == 1)
@@ -106,12 +110,22 @@ def test_a_client_that_hangs_up_frees_its_place_running_or_queued(serve, parrot,
     with pytest.raises(openai.RateLimitError):
         server.complete("[hello]")
 
+    for connection in running, queued:
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", resets, 0))
     queued.close()
     wait_until(lambda: server.metric('requests_total{status="499"}') == 1)
     assert (server.metric("running"), server.metric("waiting")) == (1, 0)
     running.close()
     assert server.text("[hello]") == "Hello, world!"
     assert server.metric("new_tokens_total") < ENDLESS["max_tokens"]
+
+
+def test_a_client_that_stops_sending_gets_all_of_an_answer_or_an_error(parrot_server):
+    for _ in range(20):
+        with parrot_server.send(prompt="[hello]") as connection:
+            connection.shutdown(socket.SHUT_WR)
+            response = connection.makefile("rb").read()
+        assert b" 200 " not in response[:20] or b"Hello, world!" in response
 
 
 def test_a_client_that_stalls_is_dropped(serve, parrot):
@@ -152,6 +166,7 @@ def test_a_key_guards_all_but_health_and_the_page(serve, parrot, tmp_path, sourc
 
 def test_without_a_key_pages_of_other_sites_are_refused(parrot_server):
     assert parrot_server.refusal(COMPLETE, {"prompt": "a"}, Origin="https://example.org")[0] == 403
+    assert parrot_server.refusal(COMPLETE, {"prompt": "a"}, Origin="http://example.org", Host="example.org")[0] == 403
     assert parrot_server.fetch(COMPLETE, {"prompt": "a"}, Origin=parrot_server.url)[0] == 200
 
 
@@ -176,7 +191,9 @@ def test_adapters_come_and_go_while_others_are_answered(serve, tales, tmp_path):
     with ThreadPoolExecutor() as pool:
         meanwhile = pool.submit(server.text, **long)
         assert server.fetch(load, {"lora_name": "my/own", "lora_path": folder})[0] == 200
-    assert meanwhile.result() == server.text(**long) != server.text(**long | {"model": "my/own"})
+    own = server.text(**long | {"model": "my/own"})
+    (tmp_path / "other/adapter_model.safetensors").write_bytes(b"")  # it loses its slot, and is loaded again
+    assert meanwhile.result() == server.text(**long) != server.text(**long | {"model": "my/own"}) == own
     assert [model.id for model in server.client.models.list()] == [server.name, "bible", "my/own"]
     assert server.client.models.retrieve("my/own").parent == server.name
 

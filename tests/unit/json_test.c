@@ -26,6 +26,15 @@ TEST(reads_numbers_as_python_writes_them) {
     assert_true(first_number("[9223372036854775808]") == 0x1p63);
 }
 
+TEST(refuses_a_huge_file_without_reading_it) {
+    MemoryFile file = memory_file("[", 1);
+    Error error;
+    assert_int_equal(ftruncate(file.descriptor, (256 << 20) + 1), 0);
+    assert_null(json_parse_file(file.path, &error));
+    assert_contains(error.message, "larger than 256 MiB");
+    close(file.descriptor);
+}
+
 TEST(leaves_long_reals_and_the_largest_integer_alone) {
     assert_true(first_number("[0.50000000000000000000000000]") == 0.5);
     assert_true(first_number("[100000000000000000000.0]") == 1e20);
@@ -68,6 +77,7 @@ TEST(refuses_every_cut) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(reads_numbers_as_python_writes_them),
+        cmocka_unit_test(refuses_a_huge_file_without_reading_it),
         cmocka_unit_test(leaves_long_reals_and_the_largest_integer_alone),
         cmocka_unit_test(leaves_strings_alone),
         cmocka_unit_test(rewrites_across_the_edge_of_a_buffer),

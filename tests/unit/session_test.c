@@ -183,6 +183,8 @@ static void a_fork_shares_whole_pages_and_copies_the_last(void **state) {
         assert_true(f->copied_from[pool] == of_a[2] && f->copied_to[pool] == of_b[2]);
     }
 
+    assert_int_equal(session_held_bytes(f->session, (int[]){a, b}, 2), 4 * (256 + 512));
+
     session_end(f->session, a);
     a = session_start(f->session, NULL);
     assert_true(session_step(f->session, (Feed[]){{b, tokens, .count = 1}, {a, tokens, .count = 300}}, 2, &error));
