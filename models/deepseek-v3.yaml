@@ -27,5 +27,5 @@ layers:
           groups=config.n_group ?? 1, kept_groups=config.topk_group ?? 1, group_top=2)
 
 schedule: |
-  further = range(config.num_nextn_predict_layers ?? config.num_mtp_layers ?? 1)
+  further = range(max(config.num_nextn_predict_layers ?? config.num_mtp_layers ?? 1, 1))
   ignoring([["model.layers", config.num_hidden_layers + i] for i in further], decoder * config.num_hidden_layers)

@@ -200,6 +200,7 @@ static Table scale_table(const Opening *opening, const Tensor *tensor, bool tran
     Table scales = plain_table(tensor, exponents ? 8 : 8 * dtype_bytes(tensor->dtype), opening->blocks, opening->groups,
                                transposed);
     scales.keeps_exponents = opening->scheme.quantization.format == E2M1;
+    if (exponents && !memchr(tensor->bytes, UINT8_MAX, tensor->size)) return scales; // there may be billions
     for (int64_t i = 0; i < (int64_t)opening->blocks * opening->groups; i++) {
         float scale = scale_value(scale_format(&scales), scale_bits(&scales, i));
         if (!isfinite(scale))
@@ -365,8 +366,8 @@ static void start(Opening *opening, const Tensor *codes, WeightUse use) {
                      ? "a spec can give one, as in 'config: {quantization_config: {quant_method: fp8}}'"
                      : "floats are F32, F16 or BF16");
     const char *dot = strrchr(codes->name, '.');
-    const char *stored_name =
-        dot && !opening->experts ? arena_copy(opening->arena, codes->name, dot - codes->name) : opening->module;
+    bool is_in_module = dot && (!opening->experts || strstr(dot, "weight")); // a stack may be a bare parameter
+    const char *stored_name = is_in_module ? arena_copy(opening->arena, codes->name, dot - codes->name) : opening->module;
     const Scheme *scheme = quant_config_scheme(config, stored_name, use); // as its quantizer knew it
     if (!scheme) scheme = quant_config_scheme(config, opening->module, use);
     if (!scheme)

@@ -9,6 +9,7 @@
 
 #include "runtime/base/clock.h"
 #include "runtime/base/numbers.h"
+#include "runtime/cpu/memory.h"
 #include "runtime/cpu/sample.h"
 #include "runtime/cpu/team.h"
 #include "runtime/cpu/weights.h"
@@ -66,7 +67,7 @@ static bool load(Model *model, DeviceChoice choice, Error *error) {
     const ModelPlan *plan = model->plan;
     InstructionSet isa;
     Section constants, matrices = model->matrices;
-    if (!choose_instruction_set(choice.instruction_set, &isa, error) ||
+    if (!choose_instruction_set(choice.instruction_set, &isa, error) || !memory_check_free(plan->matrix_bytes, error) ||
         !image_read(&model->image, SECTION_CONSTANTS, &constants, error))
         return false;
     Cpu *cpu = model->device = malloc(sizeof *cpu);

@@ -247,6 +247,10 @@ def test_copy_runs_under_any_name(llama, tmp_path):
     assert generate("link", env={"PATH": str(tmp_path)}) == generate(llama)
 
 
+def test_weights_beyond_the_free_memory(llama):
+    run(llama, "Hi", env={"INGOT_MEMORY_BYTES": "1e3"}).failed("the weights need", "but 1000 are free")
+
+
 def test_stripped_executable(llama, tmp_path):
     subprocess.run(["strip", llama, "-o", tmp_path / "stripped"], check=True)
     run(tmp_path / "stripped", "Hi").failed("weights", "stripped or cut off")
