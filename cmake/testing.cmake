@@ -29,7 +29,7 @@ function(add_pytest name path)
         if ! "$0" -c 'import pytest' 2>/dev/null
         then echo "SKIPPED needs $0 with pytest, which scripts/test installs" && exit 77
         fi
-        exec "$0" -m pytest -q "$1"]] ${INGOT_PYTHON} ${path})
+        exec "$0" -m pytest -q --durations=10 "$1"]] ${INGOT_PYTHON} ${path})
     set_tests_properties(${name} PROPERTIES WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endfunction()
 

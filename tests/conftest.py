@@ -1,12 +1,22 @@
 """Fixtures for every test that drives the product."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
-from executables import INSTRUCTION_SETS
+from executables import INSTRUCTION_SETS, IS_BRIEF
 
 ROOT = Path(__file__).resolve().parents[1]
+
+
+def pytest_collection_modifyitems(config, items):
+    lines = (ROOT / "tests/left-to-all.txt").read_text().splitlines() if IS_BRIEF else []
+    lesser = "|".join(INSTRUCTION_SETS[:-1]) or "(?!)"
+    patterns = [line.replace("LESSER", f"({lesser})") for line in lines if line and not line.startswith("#")]
+    left = [item for item in items if any(re.search(pattern, item.nodeid) for pattern in patterns)]
+    config.hook.pytest_deselected(items=left)
+    items[:] = [item for item in items if item not in left]
 
 
 @pytest.hookimpl(wrapper=True)

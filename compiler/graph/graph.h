@@ -115,7 +115,7 @@ static inline Node *node_viewed(Node *node) {
 
 // The members of a grouped linear node; 0 for any other node.
 static inline int node_members(const Node *node) {
-    return node->op == OP_LINEAR ? node->with.weight->members.count : 0;
+    return node->op == OP_LINEAR && node->with.weight ? node->with.weight->members.count : 0;
 }
 
 // What chooses among a linear node's members, or NULL.

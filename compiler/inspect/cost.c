@@ -77,7 +77,7 @@ static int64_t row_flops(const Node *node) {
     case OP_LINEAR: return 2 * width * node->with.weight->columns;
     case OP_NORMALIZE: return width * (node->with.centered ? 5 : 3);
     case OP_LARGEST: return width;
-    case OP_ROPE: return 3 * (width / node->with.head_dim) * 2 * node_input(node, 1)->width;
+    case OP_ROPE:
     case OP_TURN: return 3 * (width / node->with.head_dim) * 2 * node_input(node, 1)->width;
     case OP_MIX: return 2 * width * node->with.groups;
     case OP_ROUTE: return (int64_t)node->with.routing->experts * node->with.routing->top;

@@ -367,7 +367,8 @@ static void start(Opening *opening, const Tensor *codes, WeightUse use) {
                      : "floats are F32, F16 or BF16");
     const char *dot = strrchr(codes->name, '.');
     bool is_in_module = dot && (!opening->experts || strstr(dot, "weight")); // a stack may be a bare parameter
-    const char *stored_name = is_in_module ? arena_copy(opening->arena, codes->name, dot - codes->name) : opening->module;
+    const char *stored_name =
+        is_in_module ? arena_copy(opening->arena, codes->name, dot - codes->name) : opening->module;
     const Scheme *scheme = quant_config_scheme(config, stored_name, use); // as its quantizer knew it
     if (!scheme) scheme = quant_config_scheme(config, opening->module, use);
     if (!scheme)

@@ -43,7 +43,7 @@ typedef bool Phase(const Bench *bench, int first, int count, Error *error);
 static bool time_phase(const Bench *bench, Phase *phase, int depth, int count, KernelTime *times, double *seconds,
                        Error *error) {
     for (int i = 0; i < bench->batch; i++) {
-        if (!adapter_make_ready(bench->model, cli_adapter(bench->options, i), error)) return false;
+        if (!model_make_ready(bench->model, cli_adapter(bench->options, i), error)) return false;
         session_start(bench->session, cli_adapter(bench->options, i));
     }
     bool ok = (!count || prefill(bench, 0, depth, error)) && (!times || session_profile(bench->session, times, error));

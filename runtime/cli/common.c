@@ -17,7 +17,7 @@ bool cli_load_model(Model *model, const Options *options, Error *error) {
 }
 
 Session *cli_open_session(Model *model, const Options *options, SessionLimits limits, Error *error) {
-    bool ok = cli_load_model(model, options, error) && adapter_make_ready(model, cli_adapter(options, 0), error);
+    bool ok = cli_load_model(model, options, error) && model_make_ready(model, cli_adapter(options, 0), error);
     return ok ? session_open(model, limits, error) : NULL;
 }
 

@@ -74,9 +74,9 @@ static bool open_npy(StagedFile *file, const char *path, int rows, int columns, 
 static bool admit(Batch *batch, Error *error) {
     for (; batch->started < batch->count; batch->started++) {
         Job *job = &batch->jobs[batch->started];
-        if (batch->started - batch->finished == batch->sequences || !adapter_has_room(batch->model, job->adapter))
+        if (batch->started - batch->finished == batch->sequences || !model_has_room_for(batch->model, job->adapter))
             break;
-        if (!adapter_make_ready(batch->model, job->adapter, error)) return false;
+        if (!model_make_ready(batch->model, job->adapter, error)) return false;
         job->sequence = session_start(batch->session, job->adapter);
         if (!open_npy(&job->file, batch->options->output_files.items[batch->started], job->count, job->vocabulary,
                       error))

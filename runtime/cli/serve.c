@@ -47,7 +47,7 @@ static bool add_adapters(Catalog *catalog, Words given, Error *error) {
 // Some faults of an adapter show only when it is loaded.
 static bool try_adapters(const Catalog *catalog, Error *error) {
     for (int i = catalog->count; i-- > 0;)
-        if (!adapter_make_ready(catalog->model, catalog->offers[i]->adapter, error)) return false;
+        if (!model_make_ready(catalog->model, catalog->offers[i]->adapter, error)) return false;
     return true;
 }
 

@@ -30,7 +30,7 @@ static void choose_tokens(const Model *model, int32_t *tokens, int count) {
 
 // Through both prefill and decoding. `logits` is [count][logits_width].
 static bool compute(Model *model, Adapter *adapter, const int32_t *tokens, int count, float *logits, Error *error) {
-    Session *session = adapter_make_ready(model, adapter, error)
+    Session *session = model_make_ready(model, adapter, error)
                            ? session_open(model, (SessionLimits){1, count, .outputs = count}, error)
                            : NULL;
     bool ok = session != NULL;

@@ -28,13 +28,25 @@ typedef struct AdapterLibrary {
 
     // Unloads it too. No sequence may be using it.
     void (*close)(Model *model, Adapter *adapter);
+
+    // A free slot, or else one whose adapter no sequence uses. NULL if there is neither.
+    Adapter *const *(*find_room)(const Model *model);
 } AdapterLibrary;
 
 extern const AdapterLibrary adapter_library;
 
 // Whether an adapter is NULL or loaded, or a slot is free or holds one that no sequence uses. The second then loads it.
-bool adapter_has_room(const Model *model, const Adapter *adapter);
-bool adapter_make_ready(Model *model, Adapter *adapter, Error *error);
+
+static inline bool model_has_room_for(const Model *model, const Adapter *adapter) {
+    return !adapter || adapter->address || model->plan->lora->library->find_room(model);
+}
+
+static inline bool model_make_ready(Model *model, Adapter *adapter, Error *error) {
+    if (!adapter || adapter->address) return true;
+    const AdapterLibrary *library = model->plan->lora->library;
+    Adapter *const *slot = library->find_room(model);
+    return (!slot || !*slot || library->unload(model, *slot, error)) && library->load(model, adapter, error);
+}
 
 // Under `adapter`, which is NULL for the base model.
 

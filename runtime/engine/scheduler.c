@@ -118,11 +118,11 @@ static bool runs_adapter(const Scheduler *scheduler, const Adapter *adapter) {
 
 // Snapshots hold on to their adapter, but not at the cost of a request.
 static bool find_adapter_slot(Scheduler *scheduler, const Adapter *adapter) {
-    for (int i = 0; !adapter_has_room(scheduler->model, adapter) && i < scheduler->prefixes.count; i++) {
+    for (int i = 0; !model_has_room_for(scheduler->model, adapter) && i < scheduler->prefixes.count; i++) {
         const Adapter *held = scheduler->prefixes.snapshots[i].adapter;
         if (held && !runs_adapter(scheduler, held)) prefixes_drop_adapter(&scheduler->prefixes, held);
     }
-    return adapter_has_room(scheduler->model, adapter);
+    return model_has_room_for(scheduler->model, adapter);
 }
 
 static int token_count(const Generation *generation) {
@@ -173,7 +173,7 @@ static Finish start(Scheduler *scheduler, Generation *generation) {
         prefixes_drop_adapter(&scheduler->prefixes, request->adapter);
         return model->plan->lora->library->unload(model, request->adapter, error) ? FINISH_STOP : FINISH_FAILED;
     }
-    if (!adapter_make_ready(model, request->adapter, error)) return FINISH_FAILED;
+    if (!model_make_ready(model, request->adapter, error)) return FINISH_FAILED;
     if (request->kind == REQUEST_LOAD_ADAPTER) return FINISH_STOP;
     bool ok =
         (generation->tokens || generation_begin(generation, model)) && start_running(scheduler, generation, error);

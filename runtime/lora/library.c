@@ -76,6 +76,15 @@ static Adapter *open_adapter(const Model *model, const char *source, const char 
 
 // Slots
 
+static Adapter *const *find_room(const Model *model) {
+    Adapter *const *idle = NULL;
+    for (Adapter *const *slot = model->adapters; slot < model->adapters + model->plan->lora->slots; slot++) {
+        if (!*slot) return slot;
+        if (!atomic_load(&(*slot)->users)) idle = slot;
+    }
+    return idle;
+}
+
 static bool check_idle(const Adapter *adapter, Error *error) {
     return !atomic_load(&adapter->users) || FAIL(error, "adapter %s is in use", adapter->name);
 }
@@ -130,4 +139,4 @@ static void close_adapter(Model *model, Adapter *adapter) {
     free(open);
 }
 
-const AdapterLibrary adapter_library = {open_adapter, load, unload, close_adapter};
+const AdapterLibrary adapter_library = {open_adapter, load, unload, close_adapter, find_room};

@@ -40,8 +40,8 @@ json_t *order_parse_object(ByteView body, Refusal *refusal) {
 
 // Clients send these as they would null.
 static void drop_neutral_fields(json_t *body) {
-    json_t *neutral = json_pack("{s[s] si sf ss ss sb}", "modalities", "text", "min_p", 0, "typical_p", 1.0, "suffix", "",
-                                "stop", "", "logprobs", false);
+    json_t *neutral = json_pack("{s[s] si sf ss ss sb}", "modalities", "text", "min_p", 0, "typical_p", 1.0, "suffix",
+                                "", "stop", "", "logprobs", false);
     const char *name;
     json_t *value;
     json_object_foreach (neutral, name, value) {

@@ -82,8 +82,8 @@ static bool is_own_host(const char *host, const char *listens_on) {
 static bool is_from_another_site(const Client *client) {
     const char *origin = header_of(client, "Origin"), *site = strstr(origin, "://");
     const char *host = header_of(client, "Host");
-    return *origin && (!site || strcasecmp(site + strlen("://"), host) != 0 ||
-                       !is_own_host(host, client->server->settings->host));
+    return *origin &&
+           (!site || strcasecmp(site + strlen("://"), host) != 0 || !is_own_host(host, client->server->settings->host));
 }
 
 #define TURN_AWAY(number, ...) (refusal->status = (number), FAIL(&refusal->error, __VA_ARGS__))

@@ -23,7 +23,9 @@ class Served:
 
     def send(self, **fields: object) -> http.client.HTTPConnection:
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=600)
-        connection.request("POST", "/v1/chat/completions" if "messages" in fields else "/v1/completions", json.dumps(fields))
+        connection.request(
+            "POST", "/v1/chat/completions" if "messages" in fields else "/v1/completions", json.dumps(fields)
+        )
         return connection
 
     def ask(self, **fields: object) -> Any:

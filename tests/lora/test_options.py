@@ -6,7 +6,7 @@ import shutil
 import checkpoints
 import pytest
 import torch
-from executables import INSTRUCTION_SETS, cpu
+from executables import INSTRUCTION_SETS, IS_BRIEF, cpu
 from lora_tools import ADAPTERS, PREFILL, Base
 from measures import HALF_TOLERANCE, assert_conforms, assert_same_bits, assert_within, row_errors
 from safetensors.torch import save_file
@@ -18,7 +18,7 @@ EXACT = [(base, name) for base in ADAPTERS if base != "fp8" for name in ["none",
 @pytest.mark.parametrize(("base", "name"), EXACT)
 def test_precise_build(bases, roomy, base, name):
     want = bases(base).logits(name)
-    for instruction_set in INSTRUCTION_SETS:
+    for instruction_set in INSTRUCTION_SETS[-1 if IS_BRIEF and base != "tied" else 0 :]:
         (got,) = bases(base).run(roomy(base), cpu(instruction_set), [name], *PREFILL)
         assert_within(got, want, PRECISE_TOLERANCE)
 

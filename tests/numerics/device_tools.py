@@ -4,7 +4,24 @@ import functools
 import os
 
 import pytest
-from executables import INSTRUCTION_SETS, Device, compile_model, cpu
+from executables import INSTRUCTION_SETS, Device, Executable, compile_model, cpu
+
+
+class OnDemand(Executable):
+    """Compiles for a device when it is first run there. `path` is the build for all of them."""
+
+    def __init__(self, build, target, sets):
+        self.build, self.target, self.sets = build, target, sets
+        build("cpu", sets[-1:])
+
+    @property
+    def path(self):
+        return self.build(self.target, self.sets).path
+
+    def call(self, device, *words):
+        if device.kind == "cuda":
+            return self.build(self.target, self.sets[-1:]).call(device, *words)
+        return self.build("cpu", self.sets[-1:] if device.name in self.sets[-1:] else self.sets).call(device, *words)
 
 
 @pytest.fixture(scope="session")
@@ -16,12 +33,13 @@ def build(ingot, build_folder, quick, tmp_path_factory):
     has_toolkit = (build_folder / "sim" / "libcuda.so.1").exists()
 
     @functools.cache
-    def once(source, flags, target, sets, whole):
+    def once(source, flags, whole, target, sets):
         folder, environment = tmp_path_factory.mktemp("build"), None if whole else os.environ | quick(sets)
         return compile_model(ingot, source, folder, "--target", target, *flags, environment=environment)
 
     def built(source, *flags, gpus=None, sets=INSTRUCTION_SETS, whole=False):
-        return once(source, flags, gpus if gpus and has_toolkit else "cpu", tuple(sets), whole)
+        make, target = functools.partial(once, source, flags, whole), gpus if gpus and has_toolkit else "cpu"
+        return make(target, tuple(sets)) if whole else OnDemand(make, target, tuple(sets))
 
     return built
 

@@ -18,6 +18,7 @@ REQUIRED_FLAGS = {
 }
 CPU_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
 INSTRUCTION_SETS = [name for name, flags in REQUIRED_FLAGS.items() if flags <= CPU_FLAGS]
+IS_BRIEF = bool(os.environ.get("INGOT_BRIEF"))  # see tests/left-to-all.txt
 BEST_SET = INSTRUCTION_SETS[-1:]  # for a build that runs only on the default `cpu()`
 
 
@@ -41,9 +42,9 @@ def call(*command: object, environment: Mapping[str, str] | None = None) -> subp
     return done
 
 
-@dataclass(frozen=True)
 class Executable:
-    path: Path
+    def __init__(self, path: Path) -> None:
+        self.path = path
 
     @property
     def emitted(self) -> Path:

@@ -1,6 +1,7 @@
 """Every conformance case with float weights against transformers' logits, on every device."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import sys
 import numpy as np
 import pytest
 from conformance_cases import CONFORMANCE, FLOAT_CASES, Case, three_ways
-from executables import INSTRUCTION_SETS
+from executables import BEST_SET, INSTRUCTION_SETS, IS_BRIEF
 from measures import assert_conforms, assert_within
 
 # Between them these have every kind of kernel and every dtype, at sizes that miss the tiles.
@@ -44,7 +45,9 @@ def test_default_build(build, name, device):
 @pytest.mark.parametrize("name", PRECISE)
 def test_precise_build(build, name, device):
     case = Case(name)
-    for logits in three_ways(build(case.checkpoint, "--precise", whole=name == PRECISE[0]), device, case):
+    for logits in three_ways(
+        build(case.checkpoint, "--precise", whole=name == PRECISE[0] and not IS_BRIEF), device, case
+    ):
         assert_within(logits, case.logits, 1e-4)
 
 
@@ -83,13 +86,13 @@ def test_launches_are_dependent_only_with_kernels_that_wait(build, tmp_path, nam
     assert module in executable.call(device, "bench", "--prompt-tokens", 1, "--new-tokens", 1).stderr.decode()
 
 
-def test_the_runner_notices_one_wrong_row(ingot, tmp_path):
+def test_the_runner_notices_one_wrong_row(ingot, quick, tmp_path):
     case = Case("mamba2")
     for name in "right", "wrong":
         shutil.copytree(case.folder, tmp_path / name)
     case.logits[-1] *= 1.2
     np.save(tmp_path / "wrong" / "base.npy", case.logits)
     command = [sys.executable, CONFORMANCE / "check", "--ingot", ingot, "--cases", tmp_path]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | quick(BEST_SET))
     assert done.returncode == 1
     assert [line.split()[:2] for line in done.stdout.splitlines()[:2]] == [["ok", "right"], ["FAIL", "wrong"]]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from cli_tools import Weights
-from executables import INSTRUCTION_SETS
+from executables import INSTRUCTION_SETS, IS_BRIEF
 from formats import WHOLE, Floats, compressed_fp8, fp8
 from layer_reference import attend
 from packed_models import ROW_COUNTS, TOKENS, Probe, Probes, through_fp8
@@ -95,7 +95,8 @@ def rounded(request, models):
 
 @pytest.fixture
 def executable(build, rounded):
-    return build(rounded.spec, gpus=rounded.gpus, whole=rounded.gpus == "sm_89")  # sm_80 takes its fallback
+    whole = rounded.gpus == "sm_89" and not IS_BRIEF  # sm_80 takes its fallback
+    return build(rounded.spec, gpus=rounded.gpus, whole=whole)
 
 
 def test_the_bounds_tell_fp8_from_no_rounding(rounded):

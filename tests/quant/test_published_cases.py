@@ -2,7 +2,7 @@
 
 import pytest
 from conformance_cases import QUANTIZED_CASES, Case, three_ways
-from executables import INSTRUCTION_SETS
+from executables import INSTRUCTION_SETS, IS_BRIEF
 from measures import assert_conforms, assert_within
 
 SIMULATED = {"compressed-int4-bamba": "sm_90a"}
@@ -10,7 +10,7 @@ PRECISE = ["compressed-int8-zamba2"]
 
 
 def plain(build, name):
-    return build(Case(name).checkpoint, gpus=SIMULATED.get(name), whole=name == "compressed-int4-bamba")
+    return build(Case(name).checkpoint, gpus=SIMULATED.get(name), whole=name in SIMULATED and not IS_BRIEF)
 
 
 @pytest.mark.parametrize(

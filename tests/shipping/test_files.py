@@ -71,7 +71,7 @@ def test_a_failed_build_leaves_both_files(compiler, tmp_path):
 
 @pytest.mark.parametrize("device", [*BEST_SET, "sm_80"], indirect=True)
 def test_verify_passes_a_whole_model(apart, device):
-    report = apart.call(device, "verify").stdout.decode()
+    report = Executable(apart.path).call(device, "verify").stdout.decode()
     assert "12 of 12 rows" in report and "4 of 4 rows" in report
     assert ("portable" in report) == (device.kind == "cpu" or cpu().name == "portable")
 
