@@ -18,9 +18,18 @@ Size = c.POINTER(c.c_size_t)
 
 class Feed(c.Structure):
     _fields_ = (
-        *[("sequence", c.c_int), ("count", c.c_int), ("tokens", Tokens), ("embeddings", Floats)],
-        *[("outputs", c.c_int), ("logits", Floats), ("hidden", Floats), ("drawn", Tokens)],
-        *[("temperature", c.c_float), ("top_p", c.c_float), ("top_k", c.c_int), ("seed", c.c_uint64)],
+        ("sequence", c.c_int),
+        ("count", c.c_int),
+        ("tokens", Tokens),
+        ("embeddings", Floats),
+        ("outputs", c.c_int),
+        ("logits", Floats),
+        ("hidden", Floats),
+        ("drawn", Tokens),
+        ("temperature", c.c_float),
+        ("top_p", c.c_float),
+        ("top_k", c.c_int),
+        ("seed", c.c_uint64),
     )
 
 

@@ -207,7 +207,8 @@ def test_a_model_that_knows_no_json_keeps_to_a_schema(server):
     assert len({choice.message.content for choice in choices}) > 4
 
     number = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"type": "integer", "minimum": 1}}}
-    ends = [server.chat(MESSAGES, response_format=number, logit_bias={0: b}, max_tokens=5) for b in (100, -100)]
+    biases = [{0: bias, TOKENIZER.token_to_id("1"): 50} for bias in (100, -100)]
+    ends = [server.chat(MESSAGES, response_format=number, logit_bias=bias, max_tokens=5) for bias in biases]
     assert [answer.choices[0].finish_reason for answer in ends] == ["stop", "length"]
 
     closing = dict.fromkeys(TOKENIZER.encode("}", add_special_tokens=False).ids, 100)
