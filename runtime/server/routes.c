@@ -112,6 +112,6 @@ void serve_request(struct evhttp_request *request, void *server) {
     const Route *route = find_route(evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request)));
     Client *client = client_new(server, request, route ? route->path : "unknown");
     Refusal refusal = {0};
-    if (client && admit(client, route, &refusal)) route->serve(client);
+    if (client && admit(client, route, &refusal) && route) route->serve(client);
     else if (client) client_refuse(client, &refusal);
 }
