@@ -24,9 +24,9 @@ INLINE int entry_scales_offset(int every, int width) {
 INLINE void store_entry(char *page, int position, int every, int width, int column, vec v, vec scale, int n) {
     if ((position + 1) % every) return;
     int index = position % PAGE_TOKENS / every;
-    if (CACHE_FORMAT == E4M3 && column == 0)
+    if (format_bytes(CACHE_FORMAT) == 1 && column == 0)
         store((float *)(page + entry_scales_offset(every, width)) + index, scale, 1);
-    store_values(page, index, width, column, CACHE_FORMAT == E4M3 ? v / scale : v, n);
+    store_values(page, index, width, column, format_bytes(CACHE_FORMAT) == 1 ? v / scale : v, n);
 }
 
 // A sequence's entry, by its number.
@@ -34,7 +34,8 @@ INLINE Entry entry_of(Cache cache, int slot, int number, int width) {
     int position = (number + 1) * cache.every - 1, index = position % PAGE_TOKENS / cache.every;
     const char *page = cache.pages + cache.page_table[slot * SLOT_PAGES + position / PAGE_TOKENS] * cache.page_bytes;
     Entry entry = {page + index * width * format_bytes(CACHE_FORMAT), 1};
-    if (CACHE_FORMAT == E4M3) entry.scale = ((const float *)(page + entry_scales_offset(cache.every, width)))[index];
+    if (format_bytes(CACHE_FORMAT) == 1)
+        entry.scale = ((const float *)(page + entry_scales_offset(cache.every, width)))[index];
     return entry;
 }
 

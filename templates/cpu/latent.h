@@ -55,7 +55,7 @@ INLINE void add_entries(Queries sums, int first, int width, const float *kept, f
         UNROLLED for (int v = 0; v < vectors; v++) {
             values[v] = load_as(CACHE_FORMAT, entries[e].values + (first + v * LANES) * format_bytes(CACHE_FORMAT),
                                 smaller(LANES, width - v * LANES));
-            if (CACHE_FORMAT == E4M3) values[v] *= entries[e].scale;
+            if (format_bytes(CACHE_FORMAT) == 1) values[v] *= entries[e].scale;
         }
         UNROLLED for (int i = 0; i < QUERIES * vectors; i++) {
             vec *total = &totals[i / vectors][i % vectors];
