@@ -49,7 +49,7 @@ def second_turn(ingot: Path, scratch: Path) -> Iterator[Figure]:
     times = []
     for memory in 1024, 0:
         with serving(folder / "model", "--prefix-memory", memory) as server:
-            messages = [{"role": "user", "content": prose(4700)}]
+            messages = [{"role": "user", "content": prose(6300)}]
             first = server.ask(messages=messages, max_tokens=16, temperature=0)
             messages += [first["choices"][0]["message"], {"role": "user", "content": "And what came of it?"}]
             times.append(seconds(partial(server.ask, messages=messages, max_tokens=1)))
