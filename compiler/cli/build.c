@@ -101,15 +101,15 @@ static void write_image(const Compilation *build, ImageWriter *writer, ImageWrit
     add_section(writer, SECTION_CODE, code.bytes, code.size);
     file_unmap(&code);
     for (const CudaModule *module = modules; module && module < modules + build->targets.gpus.count; module++) {
-        CudaTarget target = module->target;
-        add_section(writer, arena_format(build->arena, "%s.ptx", target.name), module->ptx, module->ptx_size);
-        if (module->cubin)
-            add_section(writer, arena_format(build->arena, "%s.cubin", target.name), module->cubin, module->cubin_size);
+        const char *ptx = arena_format(build->arena, "%s.ptx", module->target.name);
+        const char *cubin = arena_format(build->arena, "%s.cubin", module->target.name);
+        image_writer_add_deflated(writer, ptx, module->ptx, module->ptx_size);
+        if (module->cubin) image_writer_add_deflated(writer, cubin, module->cubin, module->cubin_size);
     }
     const char *report = report_write(build->written, &build->source, modules);
     const char *sources = sources_write(build->arena, &build->source);
-    add_section(writer, SECTION_REPORT, report, strlen(report));
-    add_section(writer, SECTION_SOURCES, sources, strlen(sources));
+    image_writer_add_deflated(writer, SECTION_REPORT, report, strlen(report));
+    image_writer_add_deflated(writer, SECTION_SOURCES, sources, strlen(sources));
     if (build->tokenizer) add_section(writer, SECTION_TOKENIZER, build->tokenizer, build->tokenizer_size);
     add_chat(&build->chat, writer);
     add_adapters(build, writer);

@@ -33,11 +33,14 @@ static json_t *parse(const char *text, const char *path, const char *section) {
 
 // Followed by a zero byte. `size` may be NULL.
 static const char *copy_section(Arena *arena, const Image *image, const char *path, const char *name, size_t *size) {
-    Section section;
+    size_t inflated_size;
     Error error;
-    if (!image_read(image, name, &section, &error)) fatal("%s: %s", path, error.message);
-    if (size) *size = section.size;
-    return arena_copy(arena, section.bytes, section.size);
+    void *inflated = image_inflate(image, name, &inflated_size, &error);
+    if (!inflated) fatal("%s: %s", path, error.message);
+    const char *copy = arena_copy(arena, inflated, inflated_size);
+    free(inflated);
+    if (size) *size = inflated_size;
+    return copy;
 }
 
 static void read_modules(Inspection *inspection, const Image *image, const char *path) {

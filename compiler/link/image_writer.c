@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 #include <xxhash.h>
+#include <zlib.h>
 
 #include "compiler/base/diagnostic.h"
 #include "compiler/link/workspace.h"
@@ -67,6 +68,16 @@ void image_writer_start_section(ImageWriter *writer, const char *name) {
     SectionEntry entry = {.offset = writer->size};
     snprintf(entry.name, sizeof entry.name, "%s", name);
     PUSH(writer->arena, writer->sections, entry);
+}
+
+void image_writer_add_deflated(ImageWriter *writer, const char *name, const void *bytes, uint64_t size) {
+    uLongf deflated_size = compressBound(size);
+    void *deflated = arena_alloc(writer->arena, deflated_size);
+    if (compress2(deflated, &deflated_size, bytes, size, 3) != Z_OK)
+        fatal("out of memory"); // higher levels gain little
+    image_writer_start_section(writer, name);
+    image_writer_add(writer, &size, sizeof size);
+    image_writer_add(writer, deflated, deflated_size);
 }
 
 uint64_t image_writer_checksum(const ImageWriter *writer) {

@@ -15,6 +15,9 @@ ImageWriter *image_writer_open(Arena *arena, const char *path, int mode);
 void image_writer_add(void *context, const void *bytes, size_t size);
 void image_writer_start_section(ImageWriter *writer, const char *name);
 
+// A whole section, for image_inflate.
+void image_writer_add_deflated(ImageWriter *writer, const char *name, const void *bytes, uint64_t size);
+
 // Of the latest section, so far.
 uint64_t image_writer_checksum(const ImageWriter *writer);
 

@@ -37,11 +37,11 @@ static bool can_run(const CudaTarget *target, bool cubin, int capability) {
 }
 
 // The PTX's header names the compiler: "Cuda compilation tools, release 13.0, ...".
-static bool explain_old_driver(const Gpu *gpu, Section ptx, Error *error) {
-    const char *release = strstr((const char *)ptx.bytes, "release ");
+static void explain_old_driver(const Gpu *gpu, const char *ptx, Error *error) {
+    const char *release = strstr(ptx, "release ");
     release = release ? release + strlen("release ") : "a later version";
-    return FAIL(error, "the NVIDIA driver supports CUDA %d.%d, but these kernels need %.*s", gpu->driver.version / 1000,
-                gpu->driver.version % 1000 / 10, (int)strcspn(release, ",\n"), release);
+    error_set(error, "the NVIDIA driver supports CUDA %d.%d, but these kernels need %.*s", gpu->driver.version / 1000,
+              gpu->driver.version % 1000 / 10, (int)strcspn(release, ",\n"), release);
 }
 
 // Takes the best cubin that the driver accepts, or else the best PTX. Says in `chosen` which.
@@ -53,14 +53,17 @@ static bool load_module(Gpu *gpu, const Model *model, int capability, char *chos
         const CudaTarget *target = &plan->targets[i % plan->target_count];
         bool cubin = i < plan->target_count;
         if (!can_run(target, cubin, capability)) continue;
-        Section code;
         snprintf(chosen, size, "%s.%s", target->name, cubin ? "cubin" : "ptx");
-        if (!image_read(&model->image, chosen, &code, error)) return false;
-        unsigned status = gpu->driver.ModuleLoadData(&gpu->module, code.bytes);
+        char *code = image_inflate(&model->image, chosen, &(size_t){0}, error);
+        if (!code) return false;
+        unsigned status = gpu->driver.ModuleLoadData(&gpu->module, code);
+        bool is_too_new = !cubin && status == DRIVER_UNSUPPORTED_PTX_VERSION;
+        if (is_too_new) explain_old_driver(gpu, code, error);
+        free(code);
+        if (status) gpu->module = NULL;
+        if (is_too_new) return false;
         gpu->dependent_launches = target->capability >= 90 && gpu->driver.version >= DRIVER_CAPTURES_DEPENDENT_LAUNCHES;
         if (driver_check(&gpu->driver, status, "cuModuleLoadData", error)) return true;
-        gpu->module = NULL;
-        if (!cubin && status == DRIVER_UNSUPPORTED_PTX_VERSION) return explain_old_driver(gpu, code, error);
     }
     return false;
 }

@@ -1,8 +1,12 @@
 #include "runtime/formats/image.h"
 
 #include <stdalign.h>
+#include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
+#include <zlib.h>
+
+enum { MOST_INFLATION = 1032 }; // that the format allows
 
 static bool lies_within(uint64_t offset, uint64_t size, uint64_t limit) {
     return offset <= limit && size <= limit - offset;
@@ -70,4 +74,18 @@ bool image_read(const Image *image, const char *name, Section *section, Error *e
     if (!entry) return FAIL(error, "this executable has no section '%s'", name);
     *section = image_find(image, name);
     return check_entry(image, entry, error);
+}
+
+void *image_inflate(const Image *image, const char *name, size_t *size, Error *error) {
+    Section section;
+    uint64_t stated = 0;
+    if (!image_read(image, name, &section, error)) return NULL;
+    if (section.size > sizeof stated) memcpy(&stated, section.bytes, sizeof stated);
+    uLongf inflated = stated;
+    void *bytes = stated && stated / MOST_INFLATION <= section.size ? malloc(stated) : NULL;
+    if (bytes && uncompress(bytes, &inflated, section.bytes + sizeof stated, section.size - sizeof stated) == Z_OK &&
+        inflated == stated)
+        return *size = stated, bytes;
+    free(bytes);
+    return error_set(error, "cannot inflate section '%s': it is damaged, or memory has run out", name), NULL;
 }

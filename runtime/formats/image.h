@@ -10,7 +10,8 @@
 #define IMAGE_MAGIC "INGOTIMG"
 enum { IMAGE_VERSION = 1, IMAGE_ALIGNMENT = 4096 };
 
-// Beside these, each GPU target has a "<target>.ptx" (with a zero byte at its end) and a "<target>.cubin".
+// Beside these, each GPU target has a "<target>.ptx" (with a zero byte at its end) and a "<target>.cubin". Those, the
+// report and the sources are deflated: their size as a uint64_t, and then a zlib stream.
 #define SECTION_CODE "code"
 #define SECTION_REPORT "report" // JSON for `ingot inspect`, as is the next
 #define SECTION_SOURCES "sources"
@@ -56,6 +57,9 @@ Section image_find(const Image *image, const char *name);
 
 // Fails if the section is missing or does not match its checksum.
 bool image_read(const Image *image, const char *name, Section *section, Error *error);
+
+// The same for a deflated section. The caller frees the result, which is NULL after a failure.
+void *image_inflate(const Image *image, const char *name, size_t *size, Error *error);
 
 // Reads every section.
 bool image_verify(const Image *image, Error *error);
