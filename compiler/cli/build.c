@@ -1,10 +1,9 @@
 // `ingot build`: compiles and links the generated code, and writes the executable.
+#include "compiler/cli/build.h"
 
 #include "compiler/base/embedded.h"
-#include "compiler/cli/compilation.h"
 #include "compiler/inspect/report.h"
 #include "compiler/inspect/sources.h"
-#include "compiler/link/image_writer.h"
 #include "compiler/link/toolchain.h"
 #include "compiler/weights/matrix_writer.h"
 #include "runtime/chat/parts.h"
@@ -84,16 +83,13 @@ static void add_chat(const ChatSections *chat, ImageWriter *writer) {
         add_section(writer, SECTION_CHAT_TOOL_TEMPLATE, chat->tool_template.bytes, chat->tool_template.size);
 }
 
-// `apart` is the weights' own file, or NULL.
-static void add_matrices(const Compilation *build, ImageWriter *writer, ImageWriter *apart) {
-    image_writer_start_section(apart ? apart : writer, SECTION_MATRICES);
-    matrices_write(build->source.packing, build->arena, image_writer_add, apart ? apart : writer);
-    if (!apart) return;
-    uint64_t checksum = image_writer_checksum(apart);
-    add_section(writer, SECTION_EXTERNAL, &checksum, sizeof checksum);
+uint64_t build_add_weights(const Compilation *build, ImageWriter *writer) {
+    image_writer_start_section(writer, SECTION_MATRICES);
+    matrices_write(build->source.packing, build->arena, image_writer_add, writer);
+    return image_writer_checksum(writer);
 }
 
-static void write_image(const Compilation *build, ImageWriter *writer, ImageWriter *apart, const char *code_path,
+static void write_image(const Compilation *build, ImageWriter *writer, const char *code_path,
                         const CudaModule *modules) {
     MappedFile code;
     Error error;
@@ -115,7 +111,21 @@ static void write_image(const Compilation *build, ImageWriter *writer, ImageWrit
     add_adapters(build, writer);
     image_writer_start_section(writer, SECTION_CONSTANTS);
     packing_write_constants(build->source.packing, image_writer_add, writer);
-    if (!build->options->synthetic) add_matrices(build, writer, apart);
+}
+
+void build_add_executable(Compilation *build, const char *workspace, ImageWriter *writer, const uint64_t *external) {
+    const ModelSource *source = &build->source;
+    const char *model_text = model_source_write(build->arena, source);
+    keep_headers(build);
+    keep_text(build, "model.c", model_text);
+    keep_device_code(build, source->cpu, "cpu_kernels.c");
+    if (source->cuda) keep_device_code(build, source->cuda, "cuda_kernels.cu");
+
+    Toolchain toolchain = toolchain_start(build->arena, workspace, model_text, source->cpu->source.chars);
+    const CudaModule *modules = source->cuda ? compile_cuda(build, source->cuda->source.chars) : NULL;
+    write_image(build, writer, toolchain_link(&toolchain, build->options->library), modules);
+    if (external) add_section(writer, SECTION_EXTERNAL, external, sizeof *external);
+    else if (!build->options->synthetic) build_add_weights(build, writer);
 }
 
 static void write_header(Arena *arena, const char *library) {
@@ -143,17 +153,8 @@ void command_build(Arena *arena, const BuildOptions *options) {
     if (options->external_weights)
         apart = image_writer_open(arena, arena_format(arena, "%s" WEIGHTS_ENDING, options->output), 0666);
     compilation_plan(&build, options->emit_folder ? keep_text : NULL, &build);
-
-    const ModelSource *source = &build.source;
-    const char *model_text = model_source_write(arena, source);
-    keep_headers(&build);
-    keep_text(&build, "model.c", model_text);
-    keep_device_code(&build, source->cpu, "cpu_kernels.c");
-    if (source->cuda) keep_device_code(&build, source->cuda, "cuda_kernels.cu");
-
-    Toolchain toolchain = toolchain_start(arena, workspace, model_text, source->cpu->source.chars);
-    const CudaModule *modules = source->cuda ? compile_cuda(&build, source->cuda->source.chars) : NULL;
-    write_image(&build, writer, apart, toolchain_link(&toolchain, options->library), modules);
+    uint64_t checksum = apart ? build_add_weights(&build, apart) : 0;
+    build_add_executable(&build, workspace, writer, apart ? &checksum : NULL);
     size_t size = image_writer_finish(writer) + (apart ? image_writer_finish(apart) : 0);
     if (options->library) write_header(arena, options->output);
     if (apart) image_writer_commit(apart);

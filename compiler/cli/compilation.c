@@ -83,7 +83,19 @@ Compilation compilation_start(Arena *arena, const BuildOptions *options) {
     if (options->precise) precision->activations = ACTIVATIONS_FLOAT, precision->fp8_cache = false;
     FOR_EACH (flag, options->adapters) lora_spec_apply_flag(arena, &compilation.spec->lora, flag);
     compilation.targets = targets_choose(arena, options->targets, compilation.spec);
+    Spec *spec = compilation.spec;
+    if (options->gemm) spec_parse_gemm(arena, options->gemm, &spec->uses_cublas);
+    if (options->tuning) spec->tuning = options->tuning, spec->tuning_location = (Location){0};
+    compilation.tuning = NEW(arena, Tuning, .arena = arena);
+    if (spec->tuning && !text_equal(spec->tuning, "none"))
+        tuning_read(compilation.tuning, spec_read_source(arena, spec->tuning, "a tuning file", spec->tuning_location));
     return compilation;
+}
+
+void compilation_write_kernels(Compilation *compilation) {
+    ModelSource *source = &compilation->source;
+    source->cpu = cpu_code(compilation->graph, source->packing, compilation->code_options);
+    if (source->targets.count) source->cuda = cuda_code(compilation->graph, source->packing, compilation->code_options);
 }
 
 void compilation_plan(Compilation *compilation, StageSink *sink, void *context) {
@@ -93,9 +105,14 @@ void compilation_plan(Compilation *compilation, StageSink *sink, void *context) 
     compilation->lora = lora_open(arena, spec, options->synthetic);
     Checkpoint *checkpoint = compilation->checkpoint = open_checkpoint(arena, spec, options->synthetic);
     BuiltModel model = build_model(arena, spec, checkpoint, compilation->lora, options->library);
-    CodeOptions code_options = {choose_context(compilation, model.context_limit), options->fuse, options->precise,
+    CodeOptions code_options = {choose_context(compilation, model.context_limit),
+                                options->fuse,
+                                options->precise,
                                 .integer_input = spec->precision.activations != ACTIVATIONS_FLOAT,
-                                .fp8_cache = spec->precision.fp8_cache};
+                                .fp8_cache = spec->precision.fp8_cache,
+                                spec->uses_cublas,
+                                compilation->tuning};
+    compilation->code_options = code_options;
     TokenIds end_tokens = checkpoint_end_tokens(checkpoint);
     checkpoint_check_all_used(checkpoint);
     read_tokenizer(compilation);
@@ -128,10 +145,10 @@ void compilation_plan(Compilation *compilation, StageSink *sink, void *context) 
                   .sampling = checkpoint_sampling(checkpoint)},
         .left_out = options->library ? (LeftOut){.chat = true, .serve = true} : spec->left_out,
         .packing = packing,
-        .cpu = cpu_code(graph, packing, code_options),
-        .cuda = compilation->targets.gpus.count ? cuda_code(graph, packing, code_options) : NULL,
         .targets = compilation->targets.gpus,
     };
+    compilation_write_kernels(compilation);
+    tuning_warn_of_unused(compilation->tuning);
 }
 
 void compilation_check_output(const char *source, const char *output) {

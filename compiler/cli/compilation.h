@@ -12,12 +12,14 @@ typedef struct Compilation {
     const BuildOptions *options;
     Spec *spec;
     Targets targets;
+    Tuning *tuning;
 
     // Set by compilation_plan
     Checkpoint *checkpoint;
     Lora *lora;
     const Graph *written; // before the passes
     Graph *graph;
+    CodeOptions code_options;
     ModelSource source;
     void *tokenizer; // NULL if the checkpoint has none
     size_t tokenizer_size;
@@ -29,6 +31,9 @@ Compilation compilation_start(Arena *arena, const BuildOptions *options);
 
 // `sink` gets the graph after each pass, and may be NULL.
 void compilation_plan(Compilation *compilation, StageSink *sink, void *context);
+
+// Writes the kernels of `source` again, after a change to the tuning.
+void compilation_write_kernels(Compilation *compilation);
 
 // An earlier output may be replaced, but never something that a compilation reads.
 void compilation_check_output(const char *source, const char *output);

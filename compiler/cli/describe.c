@@ -86,6 +86,8 @@ static void print_choices(const Compilation *compilation) {
     else if (!is_quantized) puts("# quant: {format: int8-g32, head: int8-g32} # smaller weights");
     if (flags.activations) printf("activations: %s\n", flags.activations);
     if (flags.kv_cache) printf("kv_cache: %s\n", flags.kv_cache);
+    if (compilation->options->gemm) printf("gemm: %s\n", compilation->options->gemm);
+    if (compilation->options->tuning) print_quoted("tuning", compilation->options->tuning), putchar('\n');
     puts(lora->adapters.count ? "lora:\n  adapters:"
                               : "# lora: {adapters: {NAME: FOLDER}} # to choose from when the model runs");
     FOR_EACH (adapter, lora->adapters) {

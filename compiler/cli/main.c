@@ -19,11 +19,12 @@ static int finish_output(void) {
 static int run(Arena *arena, int argc, char **argv) {
     BuildOptions options = {0};
     InspectOptions inspect = {0};
+    TuneOptions tune = {0};
     Words targets = {NEW_ARRAY(arena, const char *, argc), 0}, adapters = {NEW_ARRAY(arena, const char *, argc), 0};
     bool no_fuse = false, help = false, version = false;
     // clang-format off
     const Flag flags[] = {
-        {"--output", "-o", "FILE", "the executable to write", .text = &options.output},
+        {"--output", "-o", "FILE", "the executable, or the tuning file, to write", .text = &options.output},
         {"--target", NULL, "LIST", "cpu, sm_80, sm_89, sm_90a, sm_120, ... (default: this GPU, else sm_80,sm_90a)",
          .texts = &targets},
         {"--context", NULL, "N", "the most tokens in a sequence (default: the model's limit, up to 8192)",
@@ -38,6 +39,9 @@ static int run(Arena *arena, int argc, char **argv) {
          .text = &options.precision.activations},
         {"--kv-cache", NULL, "KIND", "keys and values: auto (16 bits, the default) or fp8",
          .text = &options.precision.kv_cache},
+        {"--gemm", NULL, "KIND", "what multiplies many rows of floats on a GPU: ingot (the default) or cublas",
+         .text = &options.gemm},
+        {"--tuning", NULL, "FILE", "tile shapes that 'ingot tune' has found, or none", .text = &options.tuning},
         {"--lora", NULL, "NAME=DIR", "build in a PEFT adapter, from a folder or hf:OWNER/NAME; repeat it for more",
          .texts = &adapters},
         {"--precise", .help = "keep the CPU's activations and caches in float32", .on = &options.precise},
@@ -52,7 +56,10 @@ static int run(Arena *arena, int argc, char **argv) {
         {"--html", NULL, "FILE", "inspect: write the report as one page", .text = &inspect.html},
         {"--show", NULL, "WHAT", "inspect: print the kernels' source, ptx, cubin or sass", .text = &inspect.show},
         {"--kernel", NULL, "NAME", "inspect: only this kernel", .text = &inspect.kernel},
-        {"--device", NULL, "D", "inspect: only cpu, cuda, or one GPU target", .text = &inspect.device},
+        {"--device", NULL, "D", "inspect: only cpu, cuda, or one GPU target; tune: auto, cpu, cuda or cuda:N",
+         .text = &inspect.device},
+        {"--knobs", NULL, "LIST", "tune: only these, such as tile_rows,stages", .text = &tune.knobs},
+        {"--threads", NULL, "N", "tune: the CPU's threads", .integer = &tune.threads, .least = 1, .most = 1024},
         {"--help", "-h", .help = "print this", .on = &help},
         {"--version", .help = "print the version", .on = &version},
         {0},
@@ -68,6 +75,7 @@ static int run(Arena *arena, int argc, char **argv) {
              "       ingot check SOURCE [flags]    validate and summarize, compiling nothing\n"
              "       ingot init SOURCE [flags]     print a spec for a checkpoint\n"
              "       ingot inspect SOURCE|FILE     describe the kernels, their fusions and the memory\n"
+             "       ingot tune SOURCE -o FILE     time tile shapes on this machine, and write the best\n"
              "       ingot schema                  print the JSON Schema of specs, for editors\n\n"
              "SOURCE is a spec (YAML), a checkpoint folder, or hf:OWNER/NAME. The CPU is always a target.\n");
         flags_print_help(flags, stdout);
@@ -85,12 +93,14 @@ static int run(Arena *arena, int argc, char **argv) {
                                                      : text_equal(name, "check") ? command_check
                                                      : text_equal(name, "init")  ? command_init
                                                                                  : NULL;
-    bool inspects = text_equal(name, "inspect");
-    if (!command && !inspects) return wrong_usage(arena_format(arena, "unknown command '%s'", name));
+    bool inspects = text_equal(name, "inspect"), tunes = text_equal(name, "tune");
+    if (!command && !inspects && !tunes) return wrong_usage(arena_format(arena, "unknown command '%s'", name));
     if (words.count != 2)
         return wrong_usage(arena_format(arena, "%s takes one SOURCE%s", name, inspects ? " or FILE" : ""));
-    if (!inspects && (inspect.json || inspect.html || inspect.show || inspect.kernel || inspect.device))
+    if (!inspects && (inspect.json || inspect.html || inspect.show || inspect.kernel || (inspect.device && !tunes)))
         return wrong_usage("only inspect takes --json, --html, --show, --kernel and --device");
+    if (!tunes && (tune.knobs || tune.threads)) return wrong_usage("only tune takes --knobs and --threads");
+    tune.device = inspect.device;
     if (command == command_build && !options.output) return wrong_usage("build needs -o FILE");
     if (command && command != command_build && (options.output || options.emit_folder))
         return wrong_usage(arena_format(arena, "%s writes no files; it prints to standard output", name));
@@ -99,6 +109,8 @@ static int run(Arena *arena, int argc, char **argv) {
     if (targets.count) options.targets = text_join(arena, (StringList){targets.items, targets.count, 0}, ",");
     const char *problem = options.targets ? targets_check_flag(arena, options.targets) : NULL;
     if (!problem) problem = precision_apply_flags(arena, &(Precision){0}, options.precision);
+    if (!problem && options.gemm) problem = spec_parse_gemm(arena, options.gemm, &(bool){0});
+    if (!problem && tunes) problem = tune_check_flags(arena, &options, &tune);
     options.adapters = (StringList){adapters.items, adapters.count, 0};
     LoraSpec named = {0};
     FOR_EACH (flag, options.adapters)
@@ -108,6 +120,7 @@ static int run(Arena *arena, int argc, char **argv) {
     options.fuse = !no_fuse;
     if (inspects && (problem = inspect_check_flags(arena, &options, &inspect))) return wrong_usage(problem);
     if (inspects) command_inspect(arena, &options, &inspect);
+    else if (tunes) command_tune(arena, &options, &tune);
     else command(arena, &options);
     return finish_output();
 }

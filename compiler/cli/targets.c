@@ -47,7 +47,7 @@ const char *targets_check_flag(Arena *arena, const char *flag) {
 }
 
 // 0 if this machine has no GPU.
-static int local_capability(void) {
+static int local_capability(int ordinal) {
     enum { ATTRIBUTE_MAJOR = 75, ATTRIBUTE_MINOR = 76 };
     void *driver = dlopen("libcuda.so.1", RTLD_NOW);
     if (!driver) return 0;
@@ -55,9 +55,18 @@ static int local_capability(void) {
     *(void **)&initialize = dlsym(driver, "cuInit");
     *(void **)&get_device = dlsym(driver, "cuDeviceGet");
     *(void **)&get_attribute = dlsym(driver, "cuDeviceGetAttribute");
-    bool found = initialize && get_device && get_attribute && !initialize(0) && !get_device(&device, 0) &&
+    bool found = initialize && get_device && get_attribute && !initialize(0) && !get_device(&device, ordinal) &&
                  !get_attribute(&major, ATTRIBUTE_MAJOR, device) && !get_attribute(&minor, ATTRIBUTE_MINOR, device);
     return found ? 10 * major + minor : 0;
+}
+
+static const char *name_of(Arena *arena, int capability) {
+    return arena_format(arena, capability == 90 ? "sm_%da" : "sm_%d", capability);
+}
+
+const char *targets_of_local_gpu(Arena *arena, int ordinal) {
+    int capability = local_capability(ordinal);
+    return capability < OLDEST_CAPABILITY ? NULL : name_of(arena, capability);
 }
 
 static const char *default_list(Arena *arena, Targets *targets) {
@@ -67,9 +76,9 @@ static const char *default_list(Arena *arena, Targets *targets) {
         note("building for the CPU only: %s", error.message);
         return "cpu";
     }
-    int capability = local_capability();
+    int capability = local_capability(0);
     if (capability < OLDEST_CAPABILITY || !nvrtc_supports(targets->nvrtc, capability)) return "sm_80, sm_90a";
-    return arena_format(arena, capability == 90 ? "sm_%da" : "sm_%d", capability);
+    return name_of(arena, capability);
 }
 
 static int compare_targets(const void *left, const void *right) {

@@ -12,6 +12,9 @@ typedef struct Targets {
 // From the flag's list if it is not NULL, else from the spec, else from this machine.
 Targets targets_choose(Arena *arena, const char *flag, const Spec *spec);
 
+// The target of one of this machine's GPUs, or NULL if there is none that the kernels can run on.
+const char *targets_of_local_gpu(Arena *arena, int ordinal);
+
 // One module for each of `gpus`, whether it compiled or not.
 const CudaModule *targets_compile(Arena *arena, const Targets *targets, const char *source);
 

@@ -64,6 +64,14 @@ static const char *call_sequel(KernelWriter *writer) {
         writer_row_count(writer), kernel_indices(sequel), kernel_run(sequel));
 }
 
+// Staged input of up to half a megabyte stays in the second-level cache while the panels go by.
+static const char *pace_field(const KernelWriter *writer) {
+    Tunable *decode = kernel_tunable(writer->program, writer->kernel, "cpu-decode");
+    Tunable *prefill = kernel_tunable(writer->program, writer->kernel, "cpu-prefill");
+    int streams = tuning_choose(decode, KNOB_STREAMS, 4), ahead = tuning_choose(decode, KNOB_PREFETCH_BYTES, 1024);
+    return FORMAT(".pace = {%d, %d, %d}", streams, ahead, tuning_choose(prefill, KNOB_BLOCK_ROWS, 528));
+}
+
 static const char *call_product(KernelWriter *writer) {
     const Node *anchor = writer->kernel->anchor;
     const Weight *weight = anchor->with.weight;
@@ -72,12 +80,12 @@ static const char *call_product(KernelWriter *writer) {
     int panels = product_pairs(anchor->product) / PANEL_PAIRS;
     return FORMAT("%sproduct(worker, &a, *a.%s, (ProductWeights)%s,%s\n"
                   "            (Product){&%s, %s, %s,\n"
-                  "                      .width = %d, .panels = %d, .run = %d,\n"
+                  "                      .width = %d, .panels = %d, .run = %d, %s,\n"
                   "                      %s.prologue = $_prologue, .epilogue = $_epilogue%s})%s",
                   *grouping ? "grouped_" : "", row_count, weights, grouping,
                   multiplier_name(writer->arena, weight->layout), layout_literal(writer->arena, weight->layout),
                   rounding_name(weight->rounding), weight->columns, panels, kernel_run(writer->kernel),
-                  norm_field(writer), site, call_sequel(writer));
+                  pace_field(writer), norm_field(writer), site, call_sequel(writer));
 }
 
 static const char *call_convolve(KernelWriter *writer) {
@@ -192,9 +200,9 @@ static void write_multipliers(Text *source, const Graph *graph) {
 
 DeviceCode *cpu_code(const Graph *graph, const Packing *packing, CodeOptions options) {
     Format cache = options.precise ? F32 : cache_format(packing, options);
-    Program *program =
-        program_fuse(graph, (Traits){"cpu", STEP_ROWS, options.fuse, .stages_input = true, .ordered_epilogues = true,
-                                     sizeof(float), format_bytes(cache), .context = options.context});
+    Program *program = program_fuse(graph, (Traits){"cpu", STEP_ROWS, options.fuse, .stages_input = true,
+                                                    .ordered_epilogues = true, sizeof(float), format_bytes(cache),
+                                                    .context = options.context, .tuning = options.tuning});
     FOR_EACH (kernel, program->kernels) kernel->workspace_bytes = workspace_bytes(program, kernel);
     program_plan_memory(program);
 

@@ -74,6 +74,8 @@ static void write_shape(KernelWriter *writer, const Tiling *tiling) {
     write_integer(writer, "threads", tiling->launch.threads);
     if (tiling->launch.shared_bytes || streams) write_integer(writer, "shared_bytes", tiling->launch.shared_bytes);
     if (streams) write_integer(writer, "shared_bytes_per_row", tiling->launch.shared_bytes_per_row);
+    if (tiling->launch.warpgroup_shared_bytes)
+        write_integer(writer, "warpgroup_shared_bytes", tiling->launch.warpgroup_shared_bytes);
     FOR_EACH (constant, tiling->constants) write_integer(writer, constant.name, constant.value);
     if (writer->kernel->anchor->op == OP_LINEAR) write_weight(writer, writer->kernel->anchor->with.weight);
     if (writer->kernel->anchor->op == OP_LINEAR) write_members(writer);
@@ -98,6 +100,12 @@ static const char *split_arguments(KernelWriter *writer) {
                   writer_argument(writer, "unsigned", "counters", (Address){REGION_COUNTERS, 0}));
 }
 
+static int argument_index(const KernelWriter *writer, const char *name) {
+    int index = 0;
+    while (!text_equal(writer->arguments.items[index].name, name)) index++;
+    return index;
+}
+
 static const char *product_arguments(KernelWriter *writer) {
     const Kernel *kernel = writer->kernel, *preparation = kernel->preparation;
     const char *row_count = writer_row_count(writer);
@@ -114,7 +122,17 @@ static const char *product_arguments(KernelWriter *writer) {
     const char *input = preparation ? writer_argument(writer, "const char", "prepared", preparation->workspace)
                                     : writer_value(writer, node_input(kernel->anchor, 0));
     const char *matrix = writer_matrix(writer, kernel->anchor);
-    return FORMAT("a.%s, a.%s, a.%s, %s%s", row_count, input, matrix, split_arguments(writer), adapting);
+    GemmPlan *gemm = &writer->launch.gemm;
+    if (gemm->packed_rows) {
+        const char *results = writer_argument(writer, "const float", "results", kernel->workspace);
+        gemm->input = argument_index(writer, input), gemm->matrix = argument_index(writer, matrix);
+        gemm->results = argument_index(writer, results);
+        return FORMAT("a.%s, {a.%s}, nullptr, nullptr%s", row_count, results, adapting);
+    }
+    const char *maps = writer->launch.warpgroup_shared_bytes
+                           ? FORMAT(", a.%s", writer_argument(writer, "const TensorMap", "maps", kernel->maps))
+                           : "";
+    return FORMAT("a.%s, {a.%s, a.%s%s}, %s%s", row_count, input, matrix, maps, split_arguments(writer), adapting);
 }
 
 // What the template takes after the struct of arguments.
@@ -143,7 +161,20 @@ static void write_entry(KernelWriter *writer) {
         tiling.resident_blocks ? tiling.resident_blocks : 1, tiling.entry, template_arguments(writer));
 }
 
-static Program *plan_program(DeviceCode *code, const Graph *graph, Traits traits) {
+static void plan_maps(DeviceCode *code, const Program *program, const Packing *packing, Kernel *product) {
+    Tiling tiling = cuda_tiling(program, product);
+    if (!tiling.launch.warpgroup_shared_bytes) return;
+    const Node *anchor = product->anchor;
+    TensorMapPlan input = tiling.maps[0], matrix = tiling.maps[1];
+    input.start =
+        product->preparation ? product->preparation->workspace : placement_of(program, node_input(anchor, 0))->buffer;
+    matrix.start = (Address){REGION_MATRICES, packing->matrix_of[anchor->id]->plan.device_offset};
+    product->maps = (Address){REGION_MAPS, (uint64_t)code->maps.count * TENSOR_MAP_BYTES};
+    PUSH(program->graph->arena, code->maps, input);
+    if (matrix.blocks) PUSH(program->graph->arena, code->maps, matrix);
+}
+
+static Program *plan_program(DeviceCode *code, const Graph *graph, const Packing *packing, Traits traits) {
     Program *program = program_fuse(graph, traits);
     FOR_EACH (kernel, program->kernels) {
         Tiling tiling = cuda_tiling(program, kernel);
@@ -151,6 +182,7 @@ static Program *plan_program(DeviceCode *code, const Graph *graph, Traits traits
         code->counters = max_of(code->counters, tiling.counters);
     }
     program_plan_memory(program);
+    FOR_EACH (kernel, program->kernels) plan_maps(code, program, packing, kernel);
     return program;
 }
 
@@ -169,13 +201,15 @@ DeviceCode *cuda_code(const Graph *graph, const Packing *packing, CodeOptions op
                       .operand_bytes = 2,
                       .cached_bytes = format_bytes(cache),
                       options.context,
-                      .shrinks_apart = true},
+                      .shrinks_apart = true,
+                      options.uses_cublas,
+                      options.tuning},
            decode = prefill;
     decode.name = "cuda-decode";
     decode.max_rows = STREAM_ROWS;
     decode.stages_input = decode.ordered_epilogues = true;
-    Program *programs[] = {plan_program(code, graph, decode), NULL};
-    programs[1] = plan_program(code, graph, prefill);
+    Program *programs[] = {plan_program(code, graph, packing, decode), NULL};
+    programs[1] = plan_program(code, graph, packing, prefill);
 
     text_add(&code->source,
              "// CUDA kernels, written by ingot " INGOT_VERSION

@@ -25,13 +25,15 @@ typedef struct DeviceCode {
     LIST(EmittedKernel) kernels;
     LIST(EmittedProgram) programs;
     int counters;
+    LIST(TensorMapPlan) maps;
 } DeviceCode;
 
 typedef struct CodeOptions {
     int context;
     bool fuse, precise;
     bool integer_input; // the CPU rounds the input of integer weights to int8
-    bool fp8_cache;
+    bool fp8_cache, uses_cublas;
+    Tuning *tuning;
 } CodeOptions;
 
 static inline Format cache_format(const Packing *packing, CodeOptions options) {

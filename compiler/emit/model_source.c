@@ -16,16 +16,19 @@ static const char *boolean(bool value) {
     return value ? "true" : "false";
 }
 
-static void write_arguments(Text *text, const char *name, const EmittedProgram *program) {
+static void write_address(Text *text, Address address) {
     static const char *const regions[] = {"STEP",     "PAGE_TABLE", "CONSTANTS", "MATRICES",   "SCRATCH",
                                           "COUNTERS", "SLOTS",      "LOGITS",    "EMBEDDINGS", "HIDDEN",
-                                          "PAGES",    "PAGES + 1",  "PAGES + 2", "PAGES + 3"};
+                                          "MAPS",     "PAGES",      "PAGES + 1", "PAGES + 2",  "PAGES + 3"};
     _Static_assert(COUNT_OF(regions) == REGION_COUNT, "a name for each");
+    text_add(text, "{REGION_%s, %" PRIu64 "},", regions[address.region], address.offset);
+}
+
+static void write_arguments(Text *text, const char *name, const EmittedProgram *program) {
     text_add(text, "// One line for each launch.\nstatic const Address %s_arguments[] = {\n", name);
     FOR_EACH (launch, program->launches) {
         text_add(text, "   ");
-        FOR_EACH (argument, launch.arguments)
-            text_add(text, " {REGION_%s, %" PRIu64 "},", regions[argument.address.region], argument.address.offset);
+        FOR_EACH (argument, launch.arguments) text_add(text, " "), write_address(text, argument.address);
         text_add(text, "\n");
     }
     text_add(text, "};\n\n");
@@ -78,7 +81,21 @@ static const char *write_device(Text *text, const char *device, const DeviceCode
     return plan.chars;
 }
 
+static void write_maps(Text *text, const DeviceCode *code) {
+    if (!code->maps.count) return;
+    text_add(text, "// Start, blocks and columns, and the blocks and rows of a box.\nstatic const TensorMapPlan "
+                   "cuda_maps[] = {\n");
+    FOR_EACH (map, code->maps) {
+        text_add(text, "    {");
+        write_address(text, map.start);
+        text_add(text, " %d, %d, %d, %d},\n", map.blocks, map.columns, map.box_blocks, map.box_rows);
+    }
+    text_add(text, "};\n\n");
+}
+
 static void write_cuda(Text *text, const ModelSource *model) {
+    bool uses_cublas = false;
+    write_maps(text, model->cuda);
     const char *device = write_device(text, "cuda", model->cuda);
     text_add(
         text,
@@ -87,9 +104,17 @@ static void write_cuda(Text *text, const ModelSource *model) {
     FOR_EACH (kernel, model->cuda->kernels) {
         const CudaKernelPlan *launch = &kernel.launch;
         GridRule y = launch->grid_y;
-        text_add(text, "    {\"%s\", %d, %d, %d, {%d, %d, %d, %d}, %d, %d, %s},\n", kernel.name, launch->threads,
+        text_add(text, "    {\"%s\", %d, %d, %d, {%d, %d, %d, %d}, %d, %d, %s", kernel.name, launch->threads,
                  launch->grid_x, launch->grid_z, y.per_row, y.per_span, y.constant, y.divisor, launch->shared_bytes,
                  launch->shared_bytes_per_row, boolean(launch->z_yields_to_y));
+        GemmPlan gemm = launch->gemm;
+        uses_cublas |= gemm.packed_rows > 0;
+        if (launch->warpgroup_shared_bytes)
+            text_add(text, ", .warpgroup_shared_bytes = %d", launch->warpgroup_shared_bytes);
+        if (gemm.packed_rows)
+            text_add(text, ", .gemm = {%d, %d, %d, %d, %d, %d}", gemm.packed_rows, gemm.columns, gemm.stride,
+                     gemm.input, gemm.matrix, gemm.results);
+        text_add(text, "},\n");
     }
     text_add(text, "};\n\nstatic const CudaTarget cuda_targets[] = {\n");
     FOR_EACH (target, model->targets)
@@ -99,9 +124,12 @@ static void write_cuda(Text *text, const ModelSource *model) {
              "};\n\nextern const struct Backend cuda_backend;\n\n"
              "static const CudaPlan cuda_plan = {\n    .device = %s,\n    .backend = &cuda_backend,\n"
              "    .matrix_bytes = %" PRIu64 ",\n    .operand_dtype = DTYPE_%s,\n    .kernels = cuda_kernels,\n"
-             "    .target_count = %d,\n    .targets = cuda_targets,\n};\n\n",
+             "    .target_count = %d,\n    .targets = cuda_targets,\n",
              device, model->packing->device_matrix_bytes, format_name((Format)model->packing->half_dtype),
              model->targets.count);
+    if (model->cuda->maps.count)
+        text_add(text, "    .map_count = %d,\n    .maps = cuda_maps,\n", model->cuda->maps.count);
+    text_add(text, "%s};\n\n", uses_cublas ? "    .uses_cublas = true,\n" : "");
 }
 
 // Returns the widest matrix's columns.

@@ -30,10 +30,12 @@ static void add_launch(Arena *arena, Groups *groups, Group launch) {
     PUSH(arena, *groups, launch);
 }
 
-static json_t *report_shape(const CudaKernelPlan *launch, int rows) {
+// On the newest of the targets.
+static json_t *report_shape(const Reporter *reporter, const CudaKernelPlan *launch, int rows) {
+    bool has_warpgroups = target_has_warpgroups(reporter->model->targets.items[0]);
     Grid grid = kernel_grid(launch, rows, 1);
     return json_make("{s[iii] si si}", "grid", grid.x, grid.y, grid.z, "threads", launch->threads,
-                     "dynamic_shared_bytes", launch->shared_bytes + rows * launch->shared_bytes_per_row);
+                     "dynamic_shared_bytes", kernel_shared_bytes(launch, has_warpgroups, rows));
 }
 
 // By target.
@@ -55,7 +57,7 @@ static json_t *report_group(const Reporter *reporter, const Group *group, bool o
     return json_make("{ss si si sI sI so* so*}", "name", group->name, "rows", group->rows, "launches", group->launches,
                      "bytes", (json_int_t)group->launches * group->each.bytes, "flops",
                      (json_int_t)group->launches * group->each.flops, "shape",
-                     on_gpu ? report_shape(group->launch, group->rows) : NULL, "roofline",
+                     on_gpu ? report_shape(reporter, group->launch, group->rows) : NULL, "roofline",
                      on_gpu ? report_bounds(reporter, group) : NULL);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/graph/graph.h"
+#include "compiler/spec/tuning.h"
 
 // What a program's kernels are able to do.
 typedef struct Traits {
@@ -13,6 +14,8 @@ typedef struct Traits {
     int operand_bytes, cached_bytes;
     int context;
     bool shrinks_apart; // adapters' first half needs a launch of its own
+    bool uses_cublas;
+    Tuning *tuning;
 } Traits;
 
 typedef enum KernelKind {
@@ -48,6 +51,7 @@ typedef struct Kernel {
 
     uint64_t workspace_bytes; // set by the back end before memory is planned
     Address workspace;
+    Address maps; // of a product's input and matrix, if it copies them as tensors
 } Kernel;
 
 typedef struct Placement {
@@ -73,6 +77,9 @@ typedef struct Program {
 Program *program_fuse(const Graph *graph, Traits traits);
 // memory.c
 void program_plan_memory(Program *program);
+// shapes.c: what a tuning file calls a product or an attention; NULL for other kernels
+const char *kernel_shape_name(Arena *arena, const Kernel *kernel);
+Tunable *kernel_tunable(const Program *program, const Kernel *kernel, const char *phase);
 // dump.c
 const char *kernel_kind_name(KernelKind kind);
 void program_dump(const Program *program, Text *text);

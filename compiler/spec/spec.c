@@ -63,16 +63,20 @@ static const SourceFile *user_source(Arena *arena, const char *path, const Mappe
     return NEW(arena, SourceFile, path, text, strlen(text), .built_in = false);
 }
 
-static void load_path(Arena *arena, Spec *spec, const char *path, const Loading *extender, Location named_at) {
+const SourceFile *spec_read_source(Arena *arena, const char *path, const char *what, Location named_at) {
     MappedFile mapped;
     Error error;
     if (!file_map(&mapped, path, &error)) fatal_at(named_at, "%s", error.message);
     if (mapped.size > MAX_FILE_BYTES || memchr(mapped.bytes, 0, mapped.size))
-        fatal_at(named_at, "%s is not a spec, which is UTF-8 text of at most 1 MiB; for a checkpoint, name its folder",
-                 path);
+        fatal_at(named_at, "%s is not %s, which is UTF-8 text of at most 1 MiB%s", path, what,
+                 text_equal(what, "a spec") ? "; for a checkpoint, name its folder" : "");
     const SourceFile *file = user_source(arena, path, &mapped);
     file_unmap(&mapped);
+    return file;
+}
 
+static void load_path(Arena *arena, Spec *spec, const char *path, const Loading *extender, Location named_at) {
+    const SourceFile *file = spec_read_source(arena, path, "a spec", named_at);
     char *identity = arena_alloc(arena, PATH_MAX);
     if (!realpath(path, identity)) fatal_at(named_at, "cannot resolve %s: %s", path, strerror(errno));
     for (const Loading *other = extender; other; other = other->extender)
@@ -165,6 +169,23 @@ static void read_activations(Loading *loading, Yaml *key) {
 
 static void read_kv_cache(Loading *loading, Yaml *key) {
     precision_read_kv_cache(loading->arena, &loading->spec->precision, key->value);
+}
+
+const char *spec_parse_gemm(Arena *arena, const char *text, bool *uses_cublas) {
+    *uses_cublas = strcasecmp(text, "cublas") == 0;
+    if (*uses_cublas || strcasecmp(text, "ingot") == 0) return NULL;
+    return arena_format(arena, "gemm must be ingot or cublas, not '%s'", text);
+}
+
+static void read_gemm(Loading *loading, Yaml *key) {
+    const char *problem =
+        spec_parse_gemm(loading->arena, yaml_tree_text(key->value, "gemm"), &loading->spec->uses_cublas);
+    if (problem) fatal_at(key->value->location, "%s", problem);
+}
+
+static void read_tuning(Loading *loading, Yaml *key) {
+    loading->spec->tuning = spec_locate(loading->arena, loading->path, yaml_tree_text(key->value, "tuning"));
+    loading->spec->tuning_location = key->value->location;
 }
 
 static void read_lora(Loading *loading, Yaml *key) {
@@ -274,6 +295,8 @@ static const struct {
     {"quant", read_quant},
     {"activations", read_activations},
     {"kv_cache", read_kv_cache},
+    {"gemm", read_gemm},
+    {"tuning", read_tuning},
     {"lora", read_lora},
     {"chat_template", read_chat_template},
     {"replies", read_replies},

@@ -36,6 +36,9 @@ typedef struct Spec {
     int batch;        // 0 if not given
     DType narrow_f32; // the 16 bits that an F32 checkpoint gets; DTYPE_F32 if not given
     Precision precision;
+    bool uses_cublas;
+    const char *tuning; // the file's path, or NULL
+    Location tuning_location;
     LoraSpec lora;
     LeftOut left_out;
     ChatSpec chat;
@@ -49,6 +52,12 @@ typedef struct Spec {
 
 // Reads a user's file and what it extends.
 Spec *spec_read(Arena *arena, const char *path);
+
+// A YAML file as people save it. `what` is for errors, such as "a spec".
+const SourceFile *spec_read_source(Arena *arena, const char *path, const char *what, Location named_at);
+
+// Sets `*uses_cublas` from a value of `gemm`. Returns what is wrong with it, or NULL.
+const char *spec_parse_gemm(Arena *arena, const char *text, bool *uses_cublas);
 
 // Puts the family that `config` names under `spec`, unless the spec brings a model of its own. `config_path` is for
 // errors.

@@ -9,6 +9,7 @@
 #include "runtime/base/numbers.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/cuda/stopwatch.h"
+#include "runtime/cuda/tensor_maps.h"
 #include "templates/cuda/service.h"
 
 enum { GRAPH_SIZES = 10, MAX_PROGRAMS = 2 };
@@ -20,7 +21,8 @@ typedef struct GpuSession {
     const Driver *driver;
     Stream stream;
     DevicePointer regions[REGION_COUNT]; // the session's own
-    DevicePointer tokens;
+    DevicePointer tokens, cublas_workspace;
+    CublasHandle cublas; // NULL unless the plan uses it
     uintptr_t *addresses[MAX_PROGRAMS];
     Exchange exchange; // pinned, as one allocation that starts with the step
     ExecutableGraph graphs[GRAPH_SIZES];
@@ -54,10 +56,13 @@ static bool launch_stage(const GpuSession *session, Stage stage, int rows, int s
         Grid grid = kernel_grid(kernel, rows, spans);
         LaunchConfig config = {{grid.x, grid.y, grid.z},
                                {kernel->threads, 1, 1},
-                               kernel->shared_bytes + rows * kernel->shared_bytes_per_row,
+                               gpu_shared_bytes(session->gpu, kernel, rows),
                                .stream = session->stream};
-        if (!launch_kernel(session, launch->kernel, config, i > 0, session->addresses[index] + launch->first_argument,
-                           error))
+        const uintptr_t *arguments = session->addresses[index] + launch->first_argument;
+        bool follows_cublas = kernel->gemm.packed_rows > 0;
+        if ((follows_cublas && !cublas_multiply(&session->gpu->cublas, session->cublas, kernel->gemm,
+                                                plan->operand_dtype, rows, arguments, error)) ||
+            !launch_kernel(session, launch->kernel, config, i > 0 && !follows_cublas, arguments, error))
             return error_prefix(error, "kernel %s", kernel->name), false;
     }
     return true;
@@ -95,6 +100,8 @@ static void close_session(void *context) {
     driver->CtxSetCurrent(session->gpu->context);
     for (int i = 0; i < GRAPH_SIZES; i++)
         if (session->graphs[i]) driver->GraphExecDestroy(session->graphs[i]);
+    if (session->cublas) session->gpu->cublas.Destroy(session->cublas);
+    if (session->cublas_workspace) driver->MemFree(session->cublas_workspace);
     if (session->stream) driver->StreamDestroy(session->stream);
     stopwatch_close(session->stopwatch);
     for (int region = 0; region < REGION_COUNT; region++)
@@ -107,13 +114,16 @@ static void close_session(void *context) {
 
 static bool allocate(GpuSession *session, const SessionSizes *sizes, Error *error) {
     const Gpu *gpu = session->gpu;
-    uint64_t token_bytes = STEP_ROWS * sizeof(int), total = token_bytes;
+    uint64_t token_bytes = STEP_ROWS * sizeof(int);
+    uint64_t workspace_bytes = session->model->plan->cuda->uses_cublas ? GEMM_WORKSPACE_BYTES : 0;
+    uint64_t total = token_bytes + workspace_bytes;
     for (int region = 0; region < REGION_COUNT; region++) total += sizes->bytes[region];
     if (!gpu_check_free(gpu, total, "this many tokens and sequences", error)) return false;
     for (int region = 0; region < REGION_COUNT; region++)
         if (!gpu_allocate(gpu, &session->regions[region], sizes->bytes[region], error)) return false;
     void *pinned;
     if (!gpu_allocate(gpu, &session->tokens, token_bytes, error) ||
+        !gpu_allocate(gpu, &session->cublas_workspace, workspace_bytes, error) ||
         !CUDA(session->driver, error, MemAllocHost, &pinned,
               sizeof(Step) + token_bytes + sizes->bytes[REGION_PAGE_TABLE]))
         return false;
@@ -136,6 +146,10 @@ static bool fill_session(GpuSession *session, const SessionSizes *sizes, Error *
     for (int region = 0; region < REGION_COUNT; region++) bases[region] = session->regions[region];
     bases[REGION_CONSTANTS] = session->gpu->constants;
     bases[REGION_MATRICES] = session->gpu->matrices;
+    if (!tensor_maps_write(session->gpu, session->model->plan->cuda, bases, session->stream, error)) return false;
+    if (session->cublas_workspace &&
+        !cublas_open(&session->gpu->cublas, &session->cublas, session->stream, session->cublas_workspace, error))
+        return false;
     for (int i = 0; i < plan->program_count; i++) {
         session->addresses[i] = program_resolve(&plan->programs[i], bases);
         if (!session->addresses[i]) return FAIL(error, "out of memory");
@@ -151,7 +165,9 @@ static void *open_session(const Model *model, const SessionSizes *sizes, Exchang
     if (!session) return error_set(error, "out of memory"), NULL;
     const Gpu *gpu = model->device;
     *session = (GpuSession){model, gpu, .driver = &gpu->driver};
-    if (!fill_session(session, sizes, error)) return close_session(session), NULL;
+    SessionSizes with_maps = *sizes;
+    with_maps.bytes[REGION_MAPS] = gpu->has_warpgroups * sizeof(TensorMap) * model->plan->cuda->map_count;
+    if (!fill_session(session, &with_maps, error)) return close_session(session), NULL;
     *exchange = session->exchange;
     return session;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 
 #include "runtime/base/error.h"
 
@@ -27,7 +28,14 @@ enum {
     STREAM_NON_BLOCKING = 1,
     CAPTURE_THREAD_LOCAL = 1,
     LAUNCH_PROGRAMMATIC_SERIALIZATION = 6,
+    TENSOR_OF_16_BITS = 1,
+    TENSOR_SWIZZLE_128 = 3,
+    TENSOR_FETCH_256 = 3,
 };
+
+typedef struct TensorMap {
+    _Alignas(128) char opaque[128];
+} TensorMap;
 
 typedef struct LaunchAttribute {
     int id;
@@ -80,6 +88,8 @@ typedef struct LaunchConfig {
     X(GraphLaunch, , ExecutableGraph, Stream)                                                                          \
     X(GraphExecDestroy, , ExecutableGraph)                                                                             \
     X(GraphDestroy, , CapturedGraph)                                                                                   \
+    X(TensorMapEncodeTiled, , TensorMap *, unsigned, uint32_t, void *, const uint64_t *, const uint64_t *,             \
+      const uint32_t *, const uint32_t *, unsigned, unsigned, unsigned, unsigned)                                      \
     X(LaunchKernelEx, , const LaunchConfig *, Function, void **, void **)
 
 typedef struct Driver {

@@ -63,6 +63,7 @@ static bool load_module(Gpu *gpu, const Model *model, int capability, char *chos
         if (status) gpu->module = NULL;
         if (is_too_new) return false;
         gpu->dependent_launches = target->capability >= 90 && gpu->driver.version >= DRIVER_CAPTURES_DEPENDENT_LAUNCHES;
+        gpu->has_warpgroups = target_has_warpgroups(*target);
         if (driver_check(&gpu->driver, status, "cuModuleLoadData", error)) return true;
     }
     return false;
@@ -74,7 +75,7 @@ static bool find_kernels(Gpu *gpu, const CudaPlan *plan, Error *error) {
     if (!gpu->kernels) return FAIL(error, "out of memory");
     for (int i = 0; i < plan->device.kernel_count; i++) {
         const CudaKernelPlan *kernel = &plan->kernels[i];
-        int shared_bytes = kernel->shared_bytes + kernel->shared_bytes_per_row * plan->device.programs[0].max_rows;
+        int shared_bytes = gpu_shared_bytes(gpu, kernel, plan->device.programs[0].max_rows);
         if (!CUDA(driver, error, ModuleGetFunction, &gpu->kernels[i], gpu->module, kernel->name) ||
             !CUDA(driver, error, FuncSetAttribute, gpu->kernels[i], FUNCTION_MAX_DYNAMIC_SHARED_BYTES, shared_bytes))
             return false;
@@ -179,6 +180,7 @@ static bool prepare(Gpu *gpu, Model *model, int ordinal, Error *error) {
               CUDA(driver, error, DeviceGetAttribute, &gpu->multiprocessors, DEVICE_MULTIPROCESSORS, gpu->device) &&
               CUDA(driver, error, DevicePrimaryCtxRetain, &gpu->context, gpu->device) &&
               CUDA(driver, error, CtxSetCurrent, gpu->context) &&
+              (!model->plan->cuda->uses_cublas || cublas_load(&gpu->cublas, driver->version, error)) &&
               load_module(gpu, model, 10 * major + minor, module, sizeof module, error) &&
               find_kernels(gpu, model->plan->cuda, error) && upload_weights(gpu, model, error);
     if (ok) snprintf(model->device_name, sizeof model->device_name, "cuda:%d (%s, %s)", ordinal, name, module);

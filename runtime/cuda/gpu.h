@@ -2,17 +2,24 @@
 #pragma once
 
 #include "runtime/core/backend.h"
+#include "runtime/cuda/cublas.h"
 #include "runtime/cuda/driver.h"
 
 typedef struct Gpu {
     Driver driver;
+    Cublas cublas; // if the plan uses it
     int device, multiprocessors;
     Context context;
     Module module;
     bool dependent_launches; // the module's kernels wait for their predecessors themselves
+    bool has_warpgroups;     // the module is for sm_90a
     Function *kernels, sample, read_memory;
     DevicePointer constants, matrices;
 } Gpu;
+
+static inline int gpu_shared_bytes(const Gpu *gpu, const CudaKernelPlan *kernel, int rows) {
+    return kernel_shared_bytes(kernel, gpu->has_warpgroups, rows);
+}
 
 bool gpu_load(Model *model, DeviceChoice choice, Error *error);
 void gpu_unload(Model *model);

@@ -22,6 +22,7 @@ typedef enum Region {
     REGION_LOGITS,     // float [outputs][logits_width]
     REGION_EMBEDDINGS, // float [rows][embedding_width]
     REGION_HIDDEN,     // float [outputs][hidden_width]
+    REGION_MAPS,       // a GPU's tensor maps
     REGION_PAGES,      // [pages][page_bytes]: state that grows with a sequence; one region for each pool
     REGION_COUNT = REGION_PAGES + MAX_PAGE_POOLS,
 } Region;
@@ -99,6 +100,13 @@ typedef struct GridRule {
     int per_row, per_span, constant, divisor;
 } GridRule;
 
+// A product that cuBLAS computes before a kernel starts.
+typedef struct GemmPlan {
+    int packed_rows;            // 0 if there is none
+    int columns, stride;        // of the input, and between the matrix's rows
+    int input, matrix, results; // which of the kernel's arguments
+} GemmPlan;
+
 typedef struct CudaKernelPlan {
     const char *name;
     int threads;
@@ -106,7 +114,18 @@ typedef struct CudaKernelPlan {
     GridRule grid_y;
     int shared_bytes, shared_bytes_per_row; // dynamic shared memory
     bool z_yields_to_y;                     // the grid's z size is grid_z / y, and at least 1
+    int warpgroup_shared_bytes;             // in place of shared_bytes on sm_90a, where that is more
+    GemmPlan gemm;
 } CudaKernelPlan;
+
+enum { TENSOR_MAP_BYTES = 128 };
+
+// Operands as [blocks][32 rows][columns]. A copy takes 64 columns of `box_rows` rows from each of `box_blocks` blocks.
+typedef struct TensorMapPlan {
+    Address start;
+    int blocks, columns;
+    int box_blocks, box_rows;
+} TensorMapPlan;
 
 typedef struct Grid {
     int x, y, z;
@@ -118,12 +137,21 @@ static inline Grid kernel_grid(const CudaKernelPlan *kernel, int rows, int spans
     return (Grid){kernel->grid_x, y, kernel->z_yields_to_y ? max_of(kernel->grid_z / y, 1) : kernel->grid_z};
 }
 
+static inline int kernel_shared_bytes(const CudaKernelPlan *kernel, bool has_warpgroups, int rows) {
+    return max_of(kernel->shared_bytes + rows * kernel->shared_bytes_per_row,
+                  has_warpgroups * kernel->warpgroup_shared_bytes);
+}
+
 typedef struct CudaTarget {
     const char *name;
     int capability; // 10 * major + minor
     bool exact;     // runs on that capability alone
     bool has_cubin;
 } CudaTarget;
+
+static inline bool target_has_warpgroups(CudaTarget target) {
+    return target.exact && target.capability == 90;
+}
 
 typedef struct CudaPlan {
     DevicePlan device;
@@ -133,6 +161,9 @@ typedef struct CudaPlan {
     const CudaKernelPlan *kernels;
     int target_count;
     const CudaTarget *targets;
+    int map_count;
+    const TensorMapPlan *maps; // what REGION_MAPS holds
+    bool uses_cublas;
 } CudaPlan;
 
 struct Model;

@@ -5,12 +5,19 @@
 #include "templates/cpu/adapt.h"
 #include "templates/cpu/multiply.h"
 
+// What can be tuned (docs/tuning.md).
+typedef struct Pace {
+    int streams, prefetch_bytes; // of a single row
+    int block_rows;              // of many: how many go through all the panels before the next do
+} Pace;
+
 typedef struct Product {
     const Multiplier *multiplier;
     Layout layout;
     Rounding rounding;
     int width, panels; // `width` is the input's
     int run;           // that many pairs in a row are adjacent in the results
+    Pace pace;
     Norm norm;
     Prologue *prologue;
     PairEpilogue *epilogue;

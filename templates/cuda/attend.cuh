@@ -3,7 +3,9 @@
 //
 // A query is one head of one token, and a block's queries all share a head of keys, so it reads each page once for all
 // of them. With many queries, each of the four warps takes 16 of them through whole pages. With few, all warps take the
-// same 16 and a quarter of each page, and a long context is also split between blocks, two pages or more to each.
+// same 16 and a quarter of each page, and a long context is also split between blocks, two pages or more to each. That
+// is bound by memory, so each of the two tiles is then fetched again as soon as it is free, at the price of more
+// barriers.
 #pragma once
 
 #include "templates/cuda/pages.cuh"
@@ -23,7 +25,9 @@ struct Attend {
     static constexpr int HEAD_DIM = Kernel::head_dim, DIM = divide_up(HEAD_DIM, 16) * 16;
     static constexpr int GROUP = Kernel::heads / Kernel::kv_heads;
     static constexpr int KEY_PARTS = WARPS * 16 / QUERIES, WARP_KEYS = PAGE_TOKENS / KEY_PARTS;
-    static constexpr bool ALIGNED = HEAD_DIM % 8 == 0;
+    static constexpr bool ALIGNED = HEAD_DIM % 8 == 0, STREAMS = KEY_PARTS > 1;
+    static constexpr int MERGED_AT_ONCE =
+        divide_up(Kernel::splits, divide_up(Kernel::splits, 17)); // fits the registers
     static constexpr float LOG2_E = 1.44269504f;
     static constexpr float NO_SCORE = -1e30f; // finite, so that a warp that sees no key rescales by 1
 
@@ -120,11 +124,12 @@ struct Attend {
         float sum, largest, total;
     };
 
-    // One dimension of a query, over `count` partials that lie QUERIES apart. All loads are under way before any is
-    // used.
+    // Adds one dimension of a query from at most MOST of `count` partials that lie QUERIES apart. All loads are under
+    // way before any is used.
     template <int MOST, class Load>
-    INLINE Merged merge(const Partial *partials, int count, int dimension, Load load) {
-        Merged parts[MOST], merged = {0, NO_SCORE, 0};
+    INLINE Merged merge(Merged before, const Partial *partials, int count, int dimension, Load load) {
+        Merged parts[MOST + 1], merged = {0, NO_SCORE, 0};
+        parts[MOST] = before;
 #pragma unroll
         for (int i = 0; i < MOST; i++) {
             const Partial &partial = partials[i * QUERIES];
@@ -163,8 +168,8 @@ struct Attend {
         };
         for (int i = threadIdx.x; i < piece.count * HEAD_DIM; i += THREADS) {
             int query = i / HEAD_DIM, dimension = i % HEAD_DIM;
-            Merged merged =
-                merge<KEY_PARTS>(by_warp + query, KEY_PARTS, dimension, [](const float *from) { return *from; });
+            Merged merged = merge<KEY_PARTS>({0, NO_SCORE, 0}, by_warp + query, KEY_PARTS, dimension,
+                                             [](const float *from) { return *from; });
             if (splits == 1) {
                 emit(query, dimension, merged);
                 continue;
@@ -174,10 +179,14 @@ struct Attend {
             if (dimension == 0) partial.largest = merged.largest, partial.total = merged.total;
         }
         if (splits == 1 || !last_to_arrive(counters + task, splits)) return;
-        for (int i = threadIdx.x; i < piece.count * HEAD_DIM; i += THREADS)
-            emit(i / HEAD_DIM, i % HEAD_DIM,
-                 merge<Kernel::splits>(by_split + i / HEAD_DIM, splits, i % HEAD_DIM,
-                                       [](const float *from) { return load_partial(from); }));
+        for (int i = threadIdx.x; i < piece.count * HEAD_DIM; i += THREADS) {
+            Merged merged = {0, NO_SCORE, 0};
+#pragma unroll 1
+            for (int first = 0; first < splits; first += MERGED_AT_ONCE)
+                merged = merge<MERGED_AT_ONCE>(merged, by_split + first * QUERIES + i / HEAD_DIM, splits - first,
+                                               i % HEAD_DIM, [](const float *from) { return load_partial(from); });
+            emit(i / HEAD_DIM, i % HEAD_DIM, merged);
+        }
     }
 
     INLINE void run(const void *arguments, const Step *step, AttendInputs in, float *workspace, unsigned *counters) {
@@ -192,29 +201,34 @@ struct Attend {
         if (blockIdx.z >= splits) return;
 
         Inputs &tiles = *shared_at<Inputs>(0);
-        PageReader<Kernel, DIM> reader;
-        auto copy_page = [&](Tile<PAGE_TOKENS, DIM> &tile, const char *cache, int page) {
-            const char *start = cache + in.page_table[piece.span.slot * SLOT_PAGES + page] * Kernel::page_bytes;
-            reader.start(tile, start, length - page * PAGE_TOKENS);
+        PageReader<Kernel, DIM> readers[2]; // of keys, and of values
+        auto copy_page = [&](bool of_values, int page) {
+            if (page < pages) {
+                long long offset = in.page_table[piece.span.slot * SLOT_PAGES + page] * Kernel::page_bytes;
+                readers[of_values].start(of_values ? tiles.values : tiles.keys,
+                                         (of_values ? in.values : in.keys) + offset, length - page * PAGE_TOKENS);
+            }
             commit_copies();
+        };
+        // Waits for one tile, and starts to copy `page` to the other once all warps are done with that.
+        auto exchange = [&](bool for_values, int page) {
+            if (STREAMS) __syncthreads(), copy_page(!for_values, page);
+            wait_for_copies<STREAMS>();
+            readers[for_values].finish(for_values ? tiles.values : tiles.keys);
+            __syncthreads();
+            if (!STREAMS) copy_page(!for_values, page);
         };
         tiles.queries.template copy<THREADS, ALIGNED>(piece.count, HEAD_DIM, [&](int query) {
             return in.queries + row_of(piece, query) * Kernel::heads * HEAD_DIM + column_of(piece, query);
         });
-        copy_page(tiles.keys, in.keys, first_page + blockIdx.z);
+        copy_page(false, first_page + blockIdx.z);
 
         Softmax softmax;
         for (int page = first_page + blockIdx.z; page < pages; page += splits) {
-            wait_for_copies();
-            reader.finish(tiles.keys);
-            __syncthreads(); // the keys are here, and the last values are done with
-            copy_page(tiles.values, in.values, page);
+            exchange(false, page);
             Scores scores = {};
             score(scores, tiles);
-            wait_for_copies();
-            reader.finish(tiles.values);
-            __syncthreads(); // the values are here, and the keys are done with
-            if (page + splits < pages) copy_page(tiles.keys, in.keys, page + splits);
+            exchange(true, page + splits);
 #pragma unroll
             for (int half = 0; half < 2; half++) {
                 int query = piece.first + warp_query() + sum_row(2 * half),

@@ -15,6 +15,12 @@ constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffff;
 constexpr bool HAS_FP8_MMA = __CUDA_ARCH__ >= 890 && 100 * __CUDACC_VER_MAJOR__ + __CUDACC_VER_MINOR__ >= 1204;
 
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL                                                           // sm_90a
+constexpr bool HAS_WARPGROUPS = 100 * __CUDACC_VER_MAJOR__ + __CUDACC_VER_MINOR__ >= 1203; // for the maps' fence
+#else
+constexpr bool HAS_WARPGROUPS = false;
+#endif
+
 #define METHOD __device__ __forceinline__
 
 template <bool FIRST, class A, class B>
@@ -47,6 +53,10 @@ INLINE constexpr int smaller(int a, int b) {
 
 INLINE constexpr int divide_up(int value, int unit) {
     return (value + unit - 1) / unit;
+}
+
+INLINE int warp_index() {
+    return threadIdx.x / WARP;
 }
 
 INLINE float widen_f16(unsigned short bits) {

@@ -12,10 +12,10 @@
 template <class Rows>
 struct WarpSums {
     Rows batch;
-    int first_row, rows, panel; // the first two within the batch
-    int share, shares;          // a share below 0 adds nothing
+    int rows, panel;
+    int share, shares; // a share below 0 adds nothing
 
-    METHOD int row(int i) const { return batch[first_row + i]; }
+    METHOD int row(int i) const { return batch[i]; }
 };
 
 // Kernel: in_head, choices, max_rows, shrunk_width, shrunk_splits.

@@ -84,7 +84,7 @@ struct StreamProduct {
                 if (slice.units)
                     Expand<Kernel, 1, Rows>::apply(
                         at, &sums,
-                        {rows, 0, rows.count, panel, blockIdx.z ? -1 : static_cast<int>(threadIdx.x / WARP), WARPS});
+                        {rows, rows.count, panel, blockIdx.z ? -1 : static_cast<int>(threadIdx.x / WARP), WARPS});
             finish(arguments, step, rows, panel, sums, partials, counters);
         }
     }

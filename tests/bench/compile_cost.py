@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
-from bamba_9b import write_config
+from shapes import write_config
 
 MAX_SECONDS, MAX_MIB, MAX_LAUNCHES = 30, 1024, 5
 COLUMNS = "seconds", "CPU s", "MiB", "kernels", "registers", "spilled", "launches"

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from bamba_9b import write_config
+from shapes import write_config
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "numerics"))
 from executables import Device, Executable, compile_model, cpu

@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from bamba_9b import write_config
+from shapes import write_config
 from lora_cost import MODEL, output
 from quant_memory import write_checkpoint
 from serving import Served, serving

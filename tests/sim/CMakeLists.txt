@@ -14,11 +14,11 @@ add_flex_bison_dependency(ptx_lexer ptx_parser)
 add_library(sim SHARED
     card.c counters.c fault.c launch.c module.c support.c warp.c
     decode/decode.c decode/names.c decode/slots.c decode/values.c
-    driver/command.c driver/context.c driver/errors.c driver/event.c driver/handles.c driver/kernels.c
-    driver/memory.c driver/stream.c
-    memory/global.c memory/heap.c memory/request.c memory/shared.c memory/traffic.c
+    driver/command.c driver/context.c driver/errors.c driver/event.c driver/gemm.c driver/handles.c driver/kernels.c
+    driver/memory.c driver/stream.c driver/tensor_map.c
+    memory/flight.c memory/global.c memory/heap.c memory/mbarrier.c memory/request.c memory/shared.c memory/traffic.c
     ops/access.c ops/atomic.c ops/barrier.c ops/collective.c ops/compare.c ops/control.c ops/convert.c ops/float.c
-    ops/integer.c ops/matrix.c ops/move.c
+    ops/integer.c ops/matrix.c ops/move.c ops/tensor_copy.c ops/warpgroup.c
     ptx/syntax.c ${BISON_ptx_parser_OUTPUTS} ${FLEX_ptx_lexer_OUTPUTS})
 set_target_properties(sim PROPERTIES
     OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/sim C_VISIBILITY_PRESET hidden)
@@ -29,6 +29,12 @@ target_compile_options(sim PRIVATE -O3 ${INGOT_SIM_TUNING} -fno-math-errno -fno-
 set_source_files_properties(ops/matrix.c PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 target_link_libraries(sim PRIVATE m Threads::Threads)
 target_link_options(sim PRIVATE LINKER:--no-undefined)
+
+if(EXISTS ${CUDA_INCLUDE_DIR}/cublas_v2.h)
+    target_sources(sim PRIVATE driver/cublas.c)
+    add_custom_command(TARGET sim POST_BUILD
+                       COMMAND ${CMAKE_COMMAND} -E create_symlink libcuda.so.1 ${CMAKE_BINARY_DIR}/sim/libcublas.so.13)
+endif()
 
 # The simulator's own tests.
 file(GLOB checks CONFIGURE_DEPENDS checks/test_*.py)

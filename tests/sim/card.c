@@ -81,6 +81,7 @@ bool settings_read(void) {
         .card = card,
         .memory_bytes = (u64)card->memory_gib << 30,
         .counters_path = variable("INGOT_SIM_COUNTERS"),
+        .only_kernels = variable("INGOT_SIM_ONLY"),
     };
     return read_number("INGOT_SIM_SEED", &settings.seed) &&
            read_number("INGOT_SIM_MEMORY_BYTES", &settings.memory_bytes) && settings_driver_version();

@@ -29,6 +29,7 @@ typedef struct Settings {
     u64 seed;
     u64 memory_bytes;
     const char *counters_path; // NULL: count nothing that costs time
+    const char *only_kernels;  // NULL, or the names of those that run; fresh memory then holds zeros
 } Settings;
 
 extern Settings settings;

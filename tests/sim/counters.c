@@ -26,9 +26,14 @@ static AllocationReads *reads_of(Counters *counters, const Allocation *allocatio
     return reads;
 }
 
-void counters_add_read(Counters *counters, const Allocation *allocation, u32 bytes) {
+void counters_add_read(Counters *counters, const Allocation *allocation, u32 bytes, u32 sectors) {
     counters->global_bytes_read += bytes;
-    reads_of(counters, allocation)->bytes_read += bytes;
+    AllocationReads *reads = reads_of(counters, allocation);
+    reads->bytes_read += bytes, reads->sectors += sectors;
+}
+
+void counters_add_first_read(Counters *counters, const Allocation *allocation) {
+    reads_of(counters, allocation)->distinct_bytes += SECTOR_BYTES;
 }
 
 void counters_add_graph(void) {
@@ -48,8 +53,10 @@ static void write_kernel(FILE *file, const Counters *counters) {
     fputs(", \"reads\": [", file);
     for (size_t i = 0; i < counters->reads.count; i++) {
         const AllocationReads *reads = &counters->reads.items[i];
-        fprintf(file, "%s{\"allocation\": %" PRIu64 ", \"allocation_bytes\": %" PRIu64 ", \"bytes_read\": %" PRIu64 "}",
+        fprintf(file, "%s{\"allocation\": %" PRIu64 ", \"allocation_bytes\": %" PRIu64 ", \"bytes_read\": %" PRIu64,
                 i ? ", " : "", reads->serial, reads->allocation_bytes, reads->bytes_read);
+        fprintf(file, ", \"sectors\": %" PRIu64 ", \"distinct_bytes\": %" PRIu64 "}", reads->sectors,
+                reads->distinct_bytes);
     }
     fputs("]}", file);
 }

@@ -14,12 +14,18 @@
     X(global_sectors)                                                                                                  \
     X(shared_requests)                                                                                                 \
     X(bank_conflicts)                                                                                                  \
+    X(main_loop_bank_conflicts)                                                                                        \
+    X(loading_blocks)                                                                                                  \
+    X(bytes_in_flight)                                                                                                 \
+    X(tensor_copies)                                                                                                   \
+    X(warpgroup_instructions)                                                                                          \
     X(matrix_instructions)                                                                                             \
     X(atomics)
 
 // One allocation's share of global_bytes_read.
 typedef struct AllocationReads {
-    u64 serial, allocation_bytes, bytes_read;
+    u64 serial, allocation_bytes, bytes_read, sectors;
+    u64 distinct_bytes; // the sectors that each launch read, once each
 } AllocationReads;
 
 typedef struct Counters {
@@ -34,6 +40,7 @@ typedef struct Counters {
 // The counters outlive the module, and kernels of one name share them.
 Counters *counters_for(const char *kernel_name);
 
-void counters_add_read(Counters *counters, const Allocation *allocation, u32 bytes);
-void counters_add_graph(void); // one that was instantiated
+void counters_add_read(Counters *counters, const Allocation *allocation, u32 bytes, u32 sectors);
+void counters_add_first_read(Counters *counters, const Allocation *allocation); // of a sector, in a launch
+void counters_add_graph(void);                                                  // one that was instantiated
 void counters_add_graph_launch(void);

@@ -45,8 +45,9 @@ struct Op {
     Mask guard_flip; // ALL_LANES for @!p
     u32 detail;      // the handler's own
     u8 output_count, operand_count;
-    u32 operands[MAX_OPERANDS]; // outputs first; Values while decoding, then byte offsets in the register file
-    u32 target;                 // of a branch: a label while decoding, then an op's index; 0 for other ops
+    bool multiplies, in_main_loop; // a main loop is the innermost one around a matrix product
+    u32 operands[MAX_OPERANDS];    // outputs first; Values while decoding, then byte offsets in the register file
+    u32 target;                    // of a branch: a label while decoding, then an op's index; 0 for other ops
     int line;
     s64 offset_bytes; // added to an address
     Handler *inner;   // what `run` wraps

@@ -162,6 +162,7 @@ static void begin_block(Block *block, u32 index) {
     block->polls = 0;
     block->running_warps = ALL_LANES >> (MAX_WARPS - block->warp_count);
     memset(block->barriers, 0, sizeof block->barriers);
+    block->mbarriers.barriers.count = block->mbarriers.copies.count = block->acquired_maps.count = 0;
     shared_begin_block(block);
     for (Warp *warp = block->warps; warp < block->warps + block->warp_count; warp++) {
         int threads = min_of(LANES, volume(launch->block) - warp->index * LANES);
@@ -173,6 +174,8 @@ static void begin_block(Block *block, u32 index) {
         memset(warp->local, POISON_BYTE, (size_t)LANES * launch->kernel->local_bytes);
         for (int axis = 0; axis < 3; axis++) fill_special(warp, BLOCK_X + axis, block->id[axis]);
         global_begin_warp(warp);
+        warpgroup_begin_warp(warp);
+        if (settings.counters_path) flight_begin(warp);
     }
 }
 
@@ -197,6 +200,19 @@ static void run_block(Block *block) {
     }
 }
 
+static void end_block(Block *block) {
+    if (block->mbarriers.copies.count)
+        warp_fault(block->warps, 0, CUDA_ERROR_LAUNCH_FAILED,
+                   "missing wait: the block ends with a tensor copy in flight");
+    u64 bytes_in_flight = 0;
+    for (const Warp *warp = block->warps; warp < block->warps + block->warp_count; warp++) {
+        warpgroup_end_warp(warp);
+        bytes_in_flight += flight_mean_bytes(warp);
+    }
+    block->counters->loading_blocks += bytes_in_flight > 0;
+    block->counters->bytes_in_flight += bytes_in_flight;
+}
+
 static bool block_has_waited(const Block *block) {
     for (int i = 0; i < block->warp_count; i++)
         if (block->warps[i].has_waited) return true;
@@ -218,6 +234,7 @@ static void run_grid(Block *block, const u32 *order, u32 count, Overlap *overlap
     for (u32 i = 0; i < count; i++) {
         begin_block(block, order[i]);
         run_block(block);
+        end_block(block);
         if (!block_has_waited(block)) continue;
         waited = true;
         waited_before_release |= !block->released_early;
@@ -225,7 +242,14 @@ static void run_grid(Block *block, const u32 *order, u32 count, Overlap *overlap
     *overlap = next_overlap(block, waited, waited_before_release);
 }
 
+static bool is_listed(const char *list, const char *name) {
+    for (size_t length; *list; list += length + (list[length] != 0))
+        if ((length = strcspn(list, ",")) == strlen(name) && strncmp(list, name, length) == 0) return true;
+    return false;
+}
+
 CUresult launch_run(const Launch *launch, Overlap *overlap) {
+    if (settings.only_kernels && !is_listed(settings.only_kernels, launch->kernel->function->name)) return CUDA_SUCCESS;
     u32 count = volume(launch->grid), *order = allocate(count * sizeof *order);
     draw_order(order, count);
     begin_launch(&the_block, launch, launch->programmatic ? *overlap : (Overlap){0});
@@ -239,6 +263,12 @@ __attribute__((destructor)) static void release_buffers(void) {
     for (int i = 0; i < MAX_WARPS; i++) {
         free(the_block.warps[i].global.writes.items);
         free(the_block.warps[i].shared.copies.items);
+        free(the_block.warps[i].products.pending.items);
+        free(the_block.warps[i].flight.slot_marks.items);
+        free(the_block.warps[i].flight.group_marks.items);
     }
+    free(the_block.mbarriers.barriers.items);
+    free(the_block.mbarriers.copies.items);
+    free(the_block.acquired_maps.items);
     shared_release(&the_block.shared);
 }

@@ -127,15 +127,21 @@ static void choose_path(Warp *warp) {
         if (path->next > warp->next && path->next < warp->stop) warp->stop = path->next;
 }
 
-void warp_run(Warp *warp) {
+ALWAYS_INLINE void run(Warp *warp, bool counting) {
     const u8 *registers = warp->registers;
     for (warp->state = RUNNING; warp->state == RUNNING && warp->alive;) {
         choose_path(warp);
         do {
             const Op *op = warp->next++;
             Mask lanes = warp->active & (((const Register *)(registers + op->guard))->predicate ^ op->guard_flip);
+            if (lanes && counting) flight_use_operands(warp, op);
             if (lanes) op->run(warp, op, lanes);
         } while (warp->next < warp->stop);
     }
     if (!warp->alive) warp->state = EXITED;
+}
+
+void warp_run(Warp *warp) {
+    if (settings.counters_path) run(warp, true);
+    else run(warp, false);
 }

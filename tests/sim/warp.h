@@ -5,8 +5,11 @@
 
 #include "tests/sim/card.h"
 #include "tests/sim/launch.h"
+#include "tests/sim/memory/flight.h"
 #include "tests/sim/memory/global.h"
+#include "tests/sim/memory/mbarrier.h"
 #include "tests/sim/memory/shared.h"
+#include "tests/sim/ops/warpgroup.h"
 
 enum { MAX_WARPS = MAX_BLOCK_THREADS / LANES, BARRIERS = 16 };
 
@@ -36,6 +39,8 @@ struct Warp {
     u8 *local;       // the threads' local memory, one after another
     GlobalView global;
     SharedView shared;
+    Products products;
+    Flight flight;
 };
 
 // Sets of warps are masks too.
@@ -60,6 +65,8 @@ struct Block {
     Warp warps[MAX_WARPS];
     Barrier barriers[BARRIERS];
     SharedMemory shared;
+    Mbarriers mbarriers;
+    ARRAY(u64) acquired_maps; // the addresses of tensor maps in global memory that a fence has named
     jmp_buf abandon;
 };
 

@@ -188,3 +188,60 @@ KERNEL strided(const int *in, int *out, int stride) {
     __syncwarp();
     if (threadIdx.x == 0) out[blockIdx.y * gridDim.x + blockIdx.x] = values[stride];
 }
+
+// Uses each of `count` loads when AHEAD more are under way.
+template <int AHEAD>
+__device__ void load_ahead(const int4 *in, int *out, int count) {
+    int4 ring[AHEAD + 1] = {};
+    int total = 0;
+    auto fetch = [&](int4 &to, int i) {
+        if (i < count)
+            asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+                         : "=r"(to.x), "=r"(to.y), "=r"(to.z), "=r"(to.w)
+                         : "l"(in + i * blockDim.x + threadIdx.x));
+    };
+#pragma unroll
+    for (int i = 0; i <= AHEAD; i++) fetch(ring[i], i);
+#pragma unroll 1
+    for (int first = 0; first < count; first += AHEAD + 1) {
+#pragma unroll
+        for (int i = 0; i <= AHEAD; i++) {
+            asm volatile("add.s32 %0, %0, %1;" : "+r"(total) : "r"(ring[i].x));
+            fetch(ring[i], first + i + AHEAD + 1);
+        }
+    }
+    out[threadIdx.x] = total;
+}
+
+KERNEL loads_one_ahead(const int4 *in, int *out, int count) {
+    load_ahead<1>(in, out, count);
+}
+
+KERNEL loads_three_ahead(const int4 *in, int *out, int count) {
+    load_ahead<3>(in, out, count);
+}
+
+KERNEL copies_ahead(const int4 *in, int *, int count) {
+    __shared__ int4 ring[3][64];
+    for (int i = 0; i < count + 2; i++) {
+        unsigned to = __cvta_generic_to_shared(&ring[i % 3][threadIdx.x]);
+        if (i < count)
+            asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(in + i * blockDim.x + threadIdx.x));
+        asm volatile("cp.async.commit_group; cp.async.wait_group 2;");
+    }
+}
+
+// Every access to `pairs` takes two passes: two before the loop, and one in each of its turns.
+KERNEL conflicting_loop(float *out, int turns) {
+    __shared__ volatile unsigned pairs[32][2];
+    pairs[threadIdx.x][0] = 0;
+    pairs[threadIdx.x][1] = 0;
+    float sums[4] = {};
+#pragma unroll 1
+    for (int turn = 0; turn < turns; turn++)
+        asm volatile(
+            "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %4}, {%4}, {%0, %1, %2, %3};"
+            : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+            : "r"(pairs[threadIdx.x][turn % 2]));
+    out[threadIdx.x] = sums[0];
+}

@@ -258,6 +258,7 @@ def count(open_gpu, tmp_path):
 def test_traffic_counters(count, stride, distinct_bytes, sectors, conflicts):
     zeros = np.zeros(1024, np.int32)
     counters = count(lambda gpu: gpu.launch("strided", (3, 2), 32, gpu.upload(zeros), gpu.empty(6), stride))
+    read = {"bytes_read": 6 * distinct_bytes, "sectors": 6 * sectors, "distinct_bytes": 32 * sectors}
     assert counters["kernels"]["strided"] == {
         "max_grid": [3, 2, 1],
         "launches": 1,
@@ -269,10 +270,28 @@ def test_traffic_counters(count, stride, distinct_bytes, sectors, conflicts):
         "global_sectors": 6 * (sectors + 1),
         "shared_requests": 6 * 2,
         "bank_conflicts": 6 * conflicts,
+        "main_loop_bank_conflicts": 0,
+        "loading_blocks": 0,
+        "bytes_in_flight": 0,
+        "tensor_copies": 0,
+        "warpgroup_instructions": 0,
         "matrix_instructions": 0,
         "atomics": 0,
-        "reads": [{"allocation": ANY, "allocation_bytes": zeros.nbytes, "bytes_read": 6 * distinct_bytes}],
+        "reads": [{"allocation": ANY, "allocation_bytes": zeros.nbytes, **read}],
     }
+
+
+@pytest.mark.parametrize(("kernel", "loads"), [("loads_one_ahead", 2), ("loads_three_ahead", 4), ("copies_ahead", 3)])
+def test_bytes_in_flight(count, kernel, loads):
+    """Each of two warps waits 64 times for 512 bytes. Before the last waits, fewer loads are left."""
+    zeros = np.zeros(64 * 64 * 4, np.int32)
+    counters = count(lambda gpu: gpu.launch(kernel, 1, 64, gpu.upload(zeros), gpu.empty(64), 64))["kernels"][kernel]
+    assert counters["bytes_in_flight"] == 2 * sum(512 * min(loads, left) for left in range(1, 65)) // 64
+
+
+def test_main_loops_have_their_own_count_of_conflicts(count):
+    counters = count(lambda gpu: gpu.launch("conflicting_loop", 1, 32, gpu.empty(32), 5))["kernels"]["conflicting_loop"]
+    assert (counters["bank_conflicts"], counters["main_loop_bank_conflicts"]) == (2 * 1 + 5, 5)
 
 
 def test_reads_are_counted_by_allocation(count):
@@ -296,6 +315,15 @@ def test_reads_are_counted_by_allocation(count):
     small, large, twin = (r["allocation"] for r in kernels["add_one"]["reads"])
     assert (twin, large) == (small + 1, small + 2)
     assert kernels["zero_fill"]["reads"][0]["allocation"] == large
+
+
+def test_only_the_named_kernels_run_and_find_zeros(open_gpu):
+    gpu = open_gpu(only="add,add_one")
+    gpu.load(compile_file("programs.cu"))
+    first, second = gpu.empty(128, np.int32), gpu.empty(128, np.int32)
+    gpu.launch("zero_fill", 1, 32, gpu.upload(np.ones(128, np.int32)), first)
+    gpu.launch("add_one", 1, 32, first, second)
+    assert gpu.download(second).tolist() == [1] * 32 + [0] * 96
 
 
 def test_launch_counters(count):

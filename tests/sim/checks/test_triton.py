@@ -1,5 +1,7 @@
 """Calibration. Another compiler's idea of the fragment layouts, shuffles and copies must give the right numbers."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -48,16 +50,44 @@ def attention(q, k, v, out):
     tl.store(out + tile, mixed.to(tl.float16))
 
 
+@triton.jit
+def boxed_product(a, b, c, n: tl.constexpr, k: tl.constexpr):
+    total = tl.zeros((64, 128), tl.float32)
+    for start in range(0, k, 64):
+        total = tl.dot(a.load([tl.program_id(0) * 64, start]), b.load([tl.program_id(1) * 128, start]).T, total)
+    row = tl.program_id(0) * 64 + tl.arange(0, 64)[:, None]
+    tl.store(c + row * n + tl.program_id(1) * 128 + tl.arange(0, 128)[None, :], total)
+
+
+@triton.jit
+def box_copy(tensor, out, width: tl.constexpr):
+    box = tl.reshape(tensor.load([1, 16, 32]), (64, width))
+    tl.store(out + tl.arange(0, 64)[:, None] * width + tl.arange(0, width)[None, :], box)
+
+
+@triton.jit
+def chained_product(q, k, v, out):
+    tile = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    first = tl.dot(tl.load(q + tile), tl.trans(tl.load(k + tile)))
+    tl.store(out + tile, tl.dot(first.to(tl.float16), tl.trans(tl.load(v + tile))))
+
+
 def run(gpu, function, types, grid, *arguments, uses, capability=80, **constants):
     signature = dict(zip(function.arg_names, types + ["constexpr"] * len(constants), strict=True))
     aligned = {(i,): [["tt.divisibility", 16]] for i, kind in enumerate(types) if kind.startswith("*")}
     source, target = ASTSource(function, signature, constants, aligned), GPUTarget("cuda", capability, 32)
-    kernel = triton.compile(source, target=target, options={"num_warps": 4, "num_stages": 3})
+    kernel = triton.compile(source, target=target, options={"num_warps": 4, "num_stages": 3, "ptx_version": 86})
     for instruction in uses:
-        assert instruction in kernel.asm["ptx"]
+        assert re.search(instruction, kernel.asm["ptx"])
     gpu.load(kernel.asm["ptx"])
+    gpu.allow_shared(function.__name__, kernel.metadata.shared)
     scratch = (0, 0)  # two pointers that Triton appends
     gpu.launch(function.__name__, grid, 128, *arguments, *scratch, shared_bytes=kernel.metadata.shared)
+
+
+def descriptor(gpu, array, box):
+    """Triton passes a map, and then sizes and strides that these kernels do not read."""
+    return gpu.tensor_map(gpu.upload(array), box), *[0] * 2 * array.ndim
 
 
 def from_e4m3(codes):
@@ -84,6 +114,8 @@ def rounded(values, kind):
         ("fp32", True, ["m16n8k8.row.col.f32.tf32"]),
         ("fp8e4nv", True, [FP8_PRODUCT]),
         ("fp8e4nv", False, [FP8_PRODUCT, "x4.shared"]),
+        ("bf16", False, ["wgmma.*m64n64k16.f32.bf16"]),
+        ("fp16", False, ["wgmma.*m64n64k16.f32.f16"]),
     ],
 )
 def test_product(gpu, kind, b_by_rows, uses):
@@ -94,7 +126,7 @@ def test_product(gpu, kind, b_by_rows, uses):
     arguments = gpu.upload(a_bits), gpu.upload(b_bits if b_by_rows else b_bits.T), c, rows
     types = [f"*{kind}", f"*{kind}", "*fp32", "i32"]
     constants = {"n": n, "k": k, "b_by_rows": b_by_rows}
-    capability = 89 if FP8_PRODUCT in uses else 80
+    capability = 89 if FP8_PRODUCT in uses else 90 if "wgmma" in uses[0] else 80
     run(gpu, product, types, (2, 2), *arguments, uses=["cp.async.cg", *uses], capability=capability, **constants)
     # Products are exact, so only 256 additions in f32, of sums up to about 64, round.
     np.testing.assert_allclose(gpu.download(c), a.astype(np.float64) @ b.astype(np.float64), rtol=0, atol=1e-4)
@@ -147,3 +179,59 @@ def test_attention(gpu):
     weights = np.exp(q.astype(np.float64) @ k.astype(np.float64).T / 8)
     expected = weights @ v.astype(np.float64) / weights.sum(1, keepdims=True)
     np.testing.assert_allclose(gpu.download(out), expected, rtol=0, atol=1e-3)  # two roundings to f16, near 1
+
+
+def test_warpgroup_product_of_registers(gpu):
+    """Triton swizzles these operands itself, so wgmma is checked apart from tensor copies."""
+    q, k, v = np.random.default_rng(5).integers(-3, 4, (3, 64, 64)).astype(np.float16)
+    out = gpu.empty((64, 64))
+    uses = [r"wgmma.*\}, \{%r", "wgmma.*}, %rd"]
+    run(gpu, chained_product, ["*fp16"] * 3 + ["*fp32"], 1, *map(gpu.upload, (q, k, v)), out, uses=uses, capability=90)
+    np.testing.assert_array_equal(gpu.download(out), q.astype(np.float64) @ k.T @ v.T)
+
+
+@pytest.mark.parametrize("width", [16, 32, 64])
+def test_tensor_copy(gpu, width):
+    """Triton reads the box itself, so each swizzle is checked apart from wgmma. The box reaches past the tensor."""
+    tensor = np.arange(1, 1 + 4 * 24 * 56, dtype=np.uint16).reshape(4, 24, 56)
+    out = gpu.empty((4, 16, width), np.uint16)
+    types, uses = [f"tensordesc<fp16[4,16,{width}]>", "*fp16"], ["cp.async.bulk.tensor.3d", "ld.shared"]
+    run(gpu, box_copy, types, 1, *descriptor(gpu, tensor, (4, 16, width)), out, uses=uses, capability=90, width=width)
+    np.testing.assert_array_equal(gpu.download(out), np.pad(tensor, (0, 64))[1:5, 16:32, 32 : 32 + width])
+
+
+def check_boxed_product(gpu):
+    random = np.random.default_rng(6)
+    (a_bits, a), (b_bits, b) = (rounded(random.normal(size=(rows, 440)), "bf16") for rows in (128, 256))
+    c = gpu.empty((128, 256))
+    arguments = *descriptor(gpu, a_bits, (64, 64)), *descriptor(gpu, b_bits, (128, 64)), c
+    types = ["tensordesc<bf16[64,64]>", "tensordesc<bf16[128,64]>", "*fp32"]
+    uses = ["cp.async.bulk.tensor.2d", "mbarrier.try_wait.parity", "wgmma.*m64n128k16", "wait_group.sync.aligned 1"]
+    run(gpu, boxed_product, types, (2, 2), *arguments, uses=uses, capability=90, n=256, k=440)
+    np.testing.assert_allclose(gpu.download(c), a.astype(np.float64) @ b.astype(np.float64).T, rtol=0, atol=1e-4)
+
+
+def test_warpgroup_product_of_tensor_copies(gpu):
+    check_boxed_product(gpu)
+
+
+@pytest.mark.parametrize(
+    ("correct", "planted", "message"),
+    [
+        (r"mbarrier.try_wait.*;", "mov.pred complete, 1;", "missing wait: a copy to shared address"),
+        (r"(expect_tx.*), 24576;", r"\1, 24000;", "more bytes than their mbarrier expects"),
+        (r"(expect_tx.*), 24576;", r"\1, 24592;", "deadlock"),
+        (r"@%p\d+ mbarrier.init.*;", "", "shared memory that nothing has written"),
+        (r"wgmma.fence.*;", "", "no wgmma.fence"),
+        (r"wait_group.sync.aligned 1", "wait_group.sync.aligned 2", "missing wait: a copy to shared address"),
+        (r"wgmma.wait_group.sync.aligned 0;", "", "missing wait: the warp ends with a wgmma"),
+        (r"(?s)(wait_group.sync.aligned 1;.*?)bar.sync\s+0;(.*?)bar.sync\s+0;", r"\1\2", "shared race|missing wait"),
+        (r".target sm_90a", ".target sm_90", "needs sm_90a"),
+    ],
+)
+def test_planted_fault_in_a_pipeline(gpu, capfd, correct, planted, message):
+    load = gpu.load
+    gpu.load = lambda ptx: load(re.sub(correct, planted, ptx))
+    with pytest.raises(CudaError):
+        check_boxed_product(gpu)
+    assert re.search(message, capfd.readouterr().err)

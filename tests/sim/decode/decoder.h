@@ -61,7 +61,7 @@ typedef struct Decoder {
 // that it leaves untaken are refused.
 typedef bool Family(Decoder *decoder);
 Family decode_integer, decode_float, decode_compare, decode_convert, decode_move, decode_access, decode_atomic,
-    decode_collective, decode_matrix, decode_barrier, decode_control;
+    decode_collective, decode_matrix, decode_warpgroup, decode_tensor_copy, decode_barrier, decode_control;
 
 // ---- decode.c
 

@@ -42,6 +42,21 @@ static void find_mentions_and_loops(Allocator *allocator) {
     for (u32 index = 1; index < kernel->ops.count; index++) allocator->run_of[index] += allocator->run_of[index - 1];
 }
 
+static void mark_main_loops(const Allocator *allocator) {
+    const Kernel *kernel = allocator->decoder->kernel;
+    for (u32 index = 1; index < kernel->ops.count; index++) {
+        if (!kernel->ops.items[index].multiplies) continue;
+        Extent innermost = {0, UINT32_MAX};
+        for (size_t i = 0; i < allocator->loops.count; i++) {
+            Extent loop = allocator->loops.items[i];
+            if (loop.begin <= index && index <= loop.end && loop.end - loop.begin < innermost.end - innermost.begin)
+                innermost = loop;
+        }
+        for (u32 i = innermost.begin; innermost.begin && i <= innermost.end; i++)
+            kernel->ops.items[i].in_main_loop = true;
+    }
+}
+
 static void stretch_over_loops(const Allocator *allocator, Lifetime *lifetime) {
     for (bool grew = true; grew;) {
         grew = false;
@@ -120,6 +135,7 @@ void assign_slots(Decoder *decoder) {
         .run_of = allocate(kernel->ops.count * sizeof(u32)),
     };
     find_mentions_and_loops(&allocator);
+    mark_main_loops(&allocator);
     place_values(&allocator);
     for (Op *op = kernel->ops.items; op < kernel->ops.items + kernel->ops.count; op++) {
         op->guard = allocator.lifetimes[op->guard].offset_bytes;

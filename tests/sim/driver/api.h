@@ -34,7 +34,8 @@ typedef enum HandleKind {
     GRAPH_HANDLE,
     EXECUTABLE_HANDLE,
     PINNED_HANDLE,
-    EVENT_HANDLE
+    EVENT_HANDLE,
+    CUBLAS_HANDLE,
 } HandleKind;
 
 typedef struct Handle {

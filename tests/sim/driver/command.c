@@ -43,6 +43,7 @@ CUresult command_check(const Command *command) {
     case LAUNCH: TRY(kernel_check(command->launch.kernel, command->call)); return launch_check(&command->launch);
     case UPLOAD: TRY(check_device_range(command, target)); return check_host_range(command, source);
     case DOWNLOAD: TRY(check_device_range(command, source)); return check_host_range(command, target);
+    case GEMM: return gemm_check(&command->gemm, command->call);
     case RECORD: return handle_check(EVENT_HANDLE, command->event, command->call);
     case DEVICE_COPY:
         if (target < source + command->bytes && source < target + command->bytes)
@@ -63,6 +64,7 @@ CUresult command_run(const Command *command, Overlap *overlap) {
     case DEVICE_COPY: heap_copy(command->target, command->source, command->bytes); break;
     case FILL: heap_fill(command->target, &command->element, command->element_bytes, command->bytes); break;
     case RECORD: event_reach(command->event); break;
+    case GEMM: gemm_run(&command->gemm); break;
     }
     *overlap = (Overlap){0}; // only a kernel can overlap with a kernel
     return CUDA_SUCCESS;

@@ -4,7 +4,18 @@
 #include "tests/sim/driver/api.h"
 #include "tests/sim/launch.h"
 
-typedef enum CommandKind { LAUNCH, UPLOAD, DOWNLOAD, DEVICE_COPY, FILL, RECORD } CommandKind;
+typedef enum CommandKind { LAUNCH, UPLOAD, DOWNLOAD, DEVICE_COPY, FILL, RECORD, GEMM } CommandKind;
+
+// `rows` rows of `width` elements, `stride` apart.
+typedef struct Strided {
+    u64 address, rows, width, stride;
+} Strided;
+
+// In float32, results[i][j] = the sum over k of inputs[i][k] * weights[j][k].
+typedef struct Gemm {
+    Strided weights, inputs, results;
+    bool is_bfloat; // or else f16
+} Gemm;
 
 typedef struct Command {
     CommandKind kind;
@@ -15,6 +26,7 @@ typedef struct Command {
     u64 source_hash;            // of a pinned upload, when it was queued
     u32 element, element_bytes; // of a fill
     CUevent event;              // to record
+    Gemm gemm;
 } Command;
 
 typedef ARRAY(Command) Commands;
@@ -32,6 +44,10 @@ CUresult command_check_source(const Command *command);
 
 // The stream has come to a record of `event`, which may be gone by now.
 void event_reach(CUevent event);
+
+// gemm.c
+CUresult gemm_check(const Gemm *gemm, const char *call);
+void gemm_run(const Gemm *gemm);
 
 // The pinned allocation that `pointer` is in, or NULL.
 const Handle *pinned_allocation(u64 pointer);

@@ -2,7 +2,8 @@
 
 #include "tests/sim/driver/api.h"
 
-static const char *const kind_names[] = {"module", "stream", "graph", "executable graph", "pinned allocation", "event"};
+static const char *const kind_names[] = {"module", "stream",          "graph", "executable graph", "pinned allocation",
+                                         "event",  "handle of cuBLAS"};
 
 static ARRAY(Handle) handles;
 

@@ -192,7 +192,10 @@ ALWAYS_INLINE void note_read(const Warp *warp, Span span) {
     for (u64 sector = span.begin / SECTOR_BYTES; sector * SECTOR_BYTES < span.end; sector++) {
         History *history = &span.allocation->history[sector];
         u32 bytes = sector_mask(sector, span.begin, span.end), unwritten = bytes & ~span.allocation->written[sector];
-        if (unwritten) fault_bytes(warp, span, sector, unwritten, "reads global memory that nothing has written");
+        if (unwritten && span.request->coherence != BOXED)
+            fault_bytes(warp, span, sector, unwritten, "reads global memory that nothing has written");
+        if (settings.counters_path && history->read.block < first_serial)
+            counters_add_first_read(block->counters, span.allocation);
         record(&history->read, bytes, serial, first_serial);
         if (history->write.block >= horizon) check_read(warp, span, sector, bytes);
     }
@@ -308,6 +311,18 @@ void global_load_partly(Warp *warp, Request *request, const u32 *counts) {
     }
     request->lanes = lanes;
     if (settings.counters_path) traffic_count_global(warp->block->counters, request, counts, TRAFFIC_READ);
+}
+
+void global_load_boxed(Warp *warp, int lane, u64 address, u32 bytes, u8 *target) {
+    Request request;
+    request.addresses[lane] = address, request.bytes = bytes, request.coherence = BOXED;
+    Span span = span_at(warp, &request, lane, bytes);
+    note_read(warp, span);
+    heap_read(target, address, bytes);
+    if (!settings.counters_path) return;
+    u32 sectors = (span.end - 1) / SECTOR_BYTES - span.begin / SECTOR_BYTES + 1;
+    counters_add_read(warp->block->counters, span.allocation, bytes, sectors);
+    warp->block->counters->global_sectors += sectors;
 }
 
 void global_store(Warp *warp, const Request *request) {

@@ -28,6 +28,9 @@ void global_update(Warp *warp, const Request *request, const Op *op, Update *upd
 // Loads the first `counts[lane]` bytes for each lane, and zeros for the rest.
 void global_load_partly(Warp *warp, Request *request, const u32 *counts);
 
+// One row of a tensor copy's box.
+void global_load_boxed(Warp *warp, int lane, u64 address, u32 bytes, u8 *target);
+
 // The events that order accesses.
 void global_fence(Warp *warp);
 void global_barrier(struct Warp *warps, u32 members);

@@ -122,8 +122,8 @@ static void check_state(const Warp *warp, int lane, u32 address, bool reading) {
     Tag state = warp->block->shared.writers[address] & OUTSIDE;
     if (state == OUTSIDE) fault_outside(warp, lane, address);
     if (state == IN_FLIGHT)
-        warp_fault(warp, lane, CUDA_ERROR_LAUNCH_FAILED,
-                   "missing wait: a cp.async to shared address %u is still in flight", address);
+        warp_fault(warp, lane, CUDA_ERROR_LAUNCH_FAILED, "missing wait: a copy to shared address %u is still in flight",
+                   address);
     if (state == UNWRITTEN && reading)
         warp_fault(warp, lane, CUDA_ERROR_LAUNCH_FAILED, "reads shared memory that nothing has written (address %u)",
                    address);
@@ -177,7 +177,7 @@ ALWAYS_INLINE bool admit(Warp *warp, const Request *request) {
         }
     }
     mark_touched(warp, lowest, highest);
-    if (settings.counters_path) traffic_count_shared(warp->block->counters, request);
+    if (settings.counters_path) traffic_count_shared(warp, request);
     return lowest == highest;
 }
 
@@ -287,6 +287,14 @@ void shared_begin_copy(Warp *warp, const Request *request) {
     copy->bytes = request->bytes;
     for (int lane = 0; lane < LANES; lane++) copy->addresses[lane] = request->addresses[lane];
     memcpy(copy->groups, warp->shared.open_groups, sizeof copy->groups);
+}
+
+void shared_begin_tensor_copy(Warp *warp, const Request *request) {
+    store(warp, request, true, MAX_ACCESS_BYTES);
+}
+
+void shared_land(Block *block, Extent extent) {
+    fill_tags(block->shared.writers + extent.begin, extent.end - extent.begin, 0);
 }
 
 void shared_commit_copies(Warp *warp, Mask lanes) {

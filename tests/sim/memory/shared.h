@@ -46,6 +46,10 @@ void shared_begin_copy(Warp *warp, const Request *request);
 void shared_commit_copies(Warp *warp, Mask lanes);
 void shared_wait_for_copies(Warp *warp, Mask lanes, u32 groups_left);
 
+// The same for 16 bytes a lane of a tensor copy, which is then there for every thread once it has landed.
+void shared_begin_tensor_copy(Warp *warp, const Request *request);
+void shared_land(struct Block *block, Extent extent);
+
 // The events that order accesses: among the lanes of one warp, and among a set of warps.
 void shared_order_lanes(Warp *warp);
 void shared_order_warps(struct Block *block, u32 members);

@@ -25,7 +25,7 @@ void traffic_count_global(Counters *counters, const Request *request, const u32 
     }
     for (int i = 0; i < sector_count; i++) {
         u32 bytes = __builtin_popcount(masks[i]);
-        if (traffic & TRAFFIC_READ) counters_add_read(counters, heap_find(sectors[i] * SECTOR_BYTES, 1), bytes);
+        if (traffic & TRAFFIC_READ) counters_add_read(counters, heap_find(sectors[i] * SECTOR_BYTES, 1), bytes, 1);
         if (traffic & TRAFFIC_WRITE) counters->global_bytes_written += bytes;
     }
     counters->global_requests += sector_count > 0;
@@ -49,9 +49,13 @@ static u32 extra_passes(const Request *request, Mask lanes) {
 }
 
 // Accesses of 8 bytes are served half a warp at a time, and those of 16 a quarter.
-void traffic_count_shared(Counters *counters, const Request *request) {
+void traffic_count_shared(const Warp *warp, const Request *request) {
+    Counters *counters = warp->block->counters;
     int group = min_of(LANES, BANKS * BANK_BYTES / request->bytes);
+    u32 conflicts = 0;
     for (int first = 0; first < LANES; first += group)
-        counters->bank_conflicts += extra_passes(request, request->lanes & ALL_LANES >> (LANES - group) << first);
+        conflicts += extra_passes(request, request->lanes & ALL_LANES >> (LANES - group) << first);
+    counters->bank_conflicts += conflicts;
+    if (warp->next[-1].in_main_loop) counters->main_loop_bank_conflicts += conflicts;
     counters->shared_requests++;
 }

@@ -16,11 +16,18 @@ ALWAYS_INLINE void begin(Request *request, const Warp *warp, const Op *op, Mask 
     request->coherence = access.coherence;
 }
 
+ALWAYS_INLINE void count_flight(Warp *warp, const Op *op, const Request *request, Mask lanes) {
+    if (!settings.counters_path || request->bytes != MAX_ACCESS_BYTES || !lanes) return;
+    if (is_device_address(request->addresses[first_lane(lanes)]))
+        flight_ask(warp, op, __builtin_popcount(lanes) * MAX_ACCESS_BYTES);
+}
+
 #define ACCESS_HANDLERS(Element, Lane, count)                                                                          \
     static void load_##count##_##Element(Warp *warp, const Op *op, Mask lanes) {                                       \
         Request request;                                                                                               \
         begin(&request, warp, op, lanes, count, sizeof(Element));                                                      \
         request_load(warp, &request, (Access){op->detail}.space);                                                      \
+        count_flight(warp, op, &request, lanes);                                                                       \
         const Element *data = (const Element *)request.data;                                                           \
         Register *elements[count];                                                                                     \
         for (int i = 0; i < (count); i++) elements[i] = operand_of(warp, op, i);                                       \
@@ -89,6 +96,9 @@ static void copy_async(Warp *warp, const Op *op, Mask lanes) {
     request_begin(&request, warp, operand_of(warp, op, 1), op->offset_bytes, GLOBAL, lanes, access.copy_bytes);
     request.coherence = access.coherence;
     global_load_partly(warp, &request, counts);
+    Mask reading = lanes;
+    for (int lane = 0; lane < LANES; lane++) reading &= counts[lane] ? ALL_LANES : ~lane_bits[lane];
+    count_flight(warp, op, &request, reading);
     request_begin(&request, warp, operand_of(warp, op, 0), 0, SHARED, lanes, access.copy_bytes);
     shared_begin_copy(warp, &request);
 }
@@ -96,10 +106,13 @@ static void copy_async(Warp *warp, const Op *op, Mask lanes) {
 static void commit_copies(Warp *warp, const Op *op, Mask lanes) {
     (void)op;
     shared_commit_copies(warp, lanes);
+    if (settings.counters_path) flight_commit(warp);
 }
 
 static void wait_for_copies(Warp *warp, const Op *op, Mask lanes) {
-    shared_wait_for_copies(warp, lanes, operand_of(warp, op, 0)->u32[first_lane(lanes)]);
+    u32 groups_left = operand_of(warp, op, 0)->u32[first_lane(lanes)];
+    shared_wait_for_copies(warp, lanes, groups_left);
+    if (settings.counters_path) flight_wait(warp, groups_left);
 }
 
 Space take_space(Decoder *decoder) {

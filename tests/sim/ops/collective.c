@@ -108,6 +108,13 @@ static void active_mask(Warp *warp, const Op *op, Mask lanes) {
     EACH_LANE(lane, lanes) operand_of(warp, op, 0)->u32[lane] = lanes;
 }
 
+// Operands: the leader's lane, whether this is the leader, the members.
+static void elect(Warp *warp, const Op *op, Mask lanes) {
+    if (!gather_members(warp, op, lanes)) return;
+    EACH_LANE(lane, lanes) operand_of(warp, op, 0)->u32[lane] = first_lane(lanes);
+    write_predicate(operand_of(warp, op, 1), lane_bits[first_lane(lanes)], lanes);
+}
+
 static int required(Decoder *decoder, int choice) {
     if (choice < 0 || !take(decoder, "sync")) refuse_form(decoder);
     return choice;
@@ -144,11 +151,18 @@ static void decode_redux(Decoder *decoder, Type type) {
     EMIT(decoder, reduce, 1, result, value, take_input(decoder, B32))->detail = reduction;
 }
 
+static void decode_elect(Decoder *decoder) {
+    require_arch(decoder, 90);
+    Value is_leader, leader = take_output_pair(decoder, B32, &is_leader);
+    EMIT(decoder, elect, 2, leader, is_leader, take_input(decoder, B32));
+}
+
 bool decode_collective(Decoder *decoder) {
     if (take_opcode(decoder, "shfl")) decode_shfl(decoder);
     else if (take_opcode(decoder, "vote")) decode_vote(decoder);
     else if (take_opcode(decoder, "match")) decode_match(decoder, decoder->types[0]);
     else if (take_opcode(decoder, "redux")) decode_redux(decoder, decoder->types[0]);
+    else if (take_opcode(decoder, "elect.sync")) decode_elect(decoder);
     else if (take_opcode(decoder, "activemask")) EMIT(decoder, active_mask, 1, take_output(decoder, B32));
     else return false;
     return true;

@@ -12,7 +12,7 @@ enum { TILE_ROWS = 8, QUAD = 4, TILE_BYTES = 128 };
 
 #define UNROLLED _Pragma("GCC unroll 8")
 
-static bool gather_warp(Warp *warp, const Op *op, Mask lanes) {
+bool gather_warp(Warp *warp, const Op *op, Mask lanes) {
     if (warp->alive != ALL_LANES)
         warp_fault(warp, first_lane(lanes), CUDA_ERROR_ILLEGAL_INSTRUCTION,
                    "divergent warp: a matrix instruction needs all 32 lanes, and only 0x%08x are left", warp->alive);
@@ -111,26 +111,37 @@ ALWAYS_INLINE void accumulate(Vector sums[4][VECTORS], Vector a[2][VECTORS], con
     }
 }
 
-// Operands: 4 of D, 2 of A and 1 of B for each tile along k, 4 of C. Products are exact in f32, so it does not matter
-// whether the host fuses them with the additions, whose order is fixed.
-ALWAYS_INLINE void multiply(Warp *warp, const Op *op, Mask lanes, Type type, int depth) {
-    if (!gather_warp(warp, op, lanes)) return;
+// `tiles` are 4 of D, 2 of A and 1 of B for each tile along k, and 4 of C. Products are exact in f32, so it does not
+// matter whether the host fuses them with the additions, whose order is fixed.
+ALWAYS_INLINE void multiply_tiles(Register *const *tiles, Type type, int depth) {
     int first_a = 4, first_b = first_a + 2 * depth, first_c = first_b + depth;
     Vector sums[4][VECTORS], a[2][VECTORS], b[VECTORS];
     for (int i = 0; i < 4; i++)
-        for (int v = 0; v < VECTORS; v++) sums[i][v] = ((const Vector *)operand_of(warp, op, first_c + i))[v];
+        for (int v = 0; v < VECTORS; v++) sums[i][v] = ((const Vector *)tiles[first_c + i])[v];
     for (int tile = 0; tile < depth; tile++) {
         u32 columns[LANES];
-        group_columns(columns, operand_of(warp, op, first_b + tile)->u32);
+        group_columns(columns, tiles[first_b + tile]->u32);
         for (int element = 0; element < elements_in_lane(type); element++) {
-            widen_tile((f32 *)a[0], operand_of(warp, op, first_a + 2 * tile)->u32, type, element);
-            widen_tile((f32 *)a[1], operand_of(warp, op, first_a + 2 * tile + 1)->u32, type, element);
+            widen_tile((f32 *)a[0], tiles[first_a + 2 * tile]->u32, type, element);
+            widen_tile((f32 *)a[1], tiles[first_a + 2 * tile + 1]->u32, type, element);
             widen_tile((f32 *)b, columns, type, element);
             accumulate(sums, a, (const f32 *)b);
         }
     }
     for (int i = 0; i < 4; i++)
-        for (int v = 0; v < VECTORS; v++) ((Vector *)operand_of(warp, op, i))[v] = sums[i][v];
+        for (int v = 0; v < VECTORS; v++) ((Vector *)tiles[i])[v] = sums[i][v];
+}
+
+void multiply_16x8x16(Register *const *tiles, Type type) {
+    if (type == BF16) multiply_tiles(tiles, BF16, 2);
+    else multiply_tiles(tiles, F16, 2);
+}
+
+ALWAYS_INLINE void multiply(Warp *warp, const Op *op, Mask lanes, Type type, int depth) {
+    if (!gather_warp(warp, op, lanes)) return;
+    Register *tiles[MAX_OPERANDS];
+    for (int i = 0; i < 8 + 3 * depth; i++) tiles[i] = operand_of(warp, op, i);
+    multiply_tiles(tiles, type, depth);
     warp->block->counters->matrix_instructions++;
 }
 
@@ -170,7 +181,7 @@ static void decode_mma(Decoder *decoder) {
     take_inputs(decoder, B32, a, 2 * product->depth);
     take_inputs(decoder, B32, b, product->depth);
     take_inputs(decoder, F32, c, 4);
-    emit(decoder, product->handler, 4, c + 4 - operands, operands);
+    emit(decoder, product->handler, 4, c + 4 - operands, operands)->multiplies = true;
 }
 
 static void decode_ldmatrix(Decoder *decoder) {

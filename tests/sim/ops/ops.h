@@ -71,6 +71,10 @@ typedef struct Ordering {
 } Ordering;
 Ordering take_ordering(Decoder *decoder);
 
+// matrix.c
+bool gather_warp(Warp *warp, const Op *op, Mask lanes);   // as warp_converge, for all 32 lanes
+void multiply_16x8x16(Register *const *tiles, Type type); // on the operands of mma, aligned to a cache line
+
 // barrier.c
 Handler fence;
 

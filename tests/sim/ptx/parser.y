@@ -198,6 +198,9 @@ operand:
   | scalar '|' scalar    { $1->next = $3; $$ = NEW(Operand, OPERAND_PAIR, .items = $1); }
   | '[' WORD offset ']'  { $$ = NEW(Operand, OPERAND_ADDRESS, .name = $2, .number = $3); }
   | '[' integer ']'      { $$ = NEW(Operand, OPERAND_ADDRESS, .number = $2); }
+  | '[' WORD offset ',' '{' operands '}' ']' {
+        $$ = NEW(Operand, OPERAND_ADDRESS, .name = $2, .number = $3, .items = $6.first);
+    }
   | '{' operands '}'     { $$ = NEW(Operand, OPERAND_VECTOR, .items = $2.first); }
   | '(' any_operands ')' { $$ = NEW(Operand, OPERAND_LIST, .items = $2.first); }
 

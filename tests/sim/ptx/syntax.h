@@ -36,7 +36,7 @@ typedef enum OperandKind {
     OPERAND_INTEGER, // number
     OPERAND_F32,     // number holds the bits
     OPERAND_F64,     // number holds the bits
-    OPERAND_ADDRESS, // [name + number]; name may be NULL
+    OPERAND_ADDRESS, // [name + number] or [name + number, {items}]; name may be NULL
     OPERAND_VECTOR,  // {items}
     OPERAND_LIST,    // (items)
     OPERAND_PAIR,    // item|item

@@ -1,0 +1,75 @@
+// `ingot tune`: times tile shapes on one of this machine's devices, and writes the winners.
+#include "compiler/link/workspace.h"
+#include "compiler/tune/search.h"
+#include "runtime/base/staged_file.h"
+#include "runtime/core/model.h"
+
+// All of them if `list` is NULL. Returns what is wrong, or NULL.
+static const char *choose_knobs(Arena *arena, const char *list, bool chosen[KNOB_COUNT]) {
+    for (Knob knob = 0; knob < KNOB_COUNT; knob++) chosen[knob] = !list;
+    if (!list) return NULL;
+    const char *problem = "--knobs names no knob";
+    char *rest = arena_copy(arena, list, strlen(list));
+    for (const char *name; (name = strtok_r(rest, ", ", &rest)); problem = NULL) {
+        Knob knob = knob_named(arena, name, &problem);
+        if (knob == KNOB_COUNT) break;
+        chosen[knob] = true;
+    }
+    return problem;
+}
+
+const char *tune_check_flags(Arena *arena, const BuildOptions *options, const TuneOptions *tune) {
+    if (!options->output) return "tune needs -o FILE";
+    if (options->targets || options->tuning || options->library || options->emit_folder)
+        return "tune builds for the device that it runs on, so it takes no --target, --tuning, --library or --emit";
+    Error error;
+    if (tune->device && !device_choice_parse(&(DeviceChoice){0}, tune->device, &error))
+        return arena_format(arena, "%s", error.message);
+    return choose_knobs(arena, tune->knobs, (bool[KNOB_COUNT]){0});
+}
+
+// Sets the testbed's device, and returns the target for it.
+static const char *choose_device(Arena *arena, const TuneOptions *tune, bool precise, Testbed *testbed) {
+    DeviceChoice choice = {0};
+    Error error;
+    device_choice_parse(&choice, tune->device ? tune->device : "auto", &error); // main has checked it
+    bool wants_gpu = choice.kind == DEVICE_CUDA || (choice.kind == DEVICE_AUTO && !precise);
+    const char *gpu = wants_gpu ? targets_of_local_gpu(arena, choice.ordinal) : NULL;
+    if (!gpu && choice.kind == DEVICE_CUDA)
+        fatal("this machine has no GPU %d of sm_80 or later to tune on", choice.ordinal);
+    testbed->on_gpu = gpu != NULL;
+    PUSH(arena, testbed->device_flags, "--device");
+    PUSH(arena, testbed->device_flags, gpu ? arena_format(arena, "cuda:%d", choice.ordinal) : "cpu");
+    if (tune->threads) PUSH(arena, testbed->device_flags, arena_format(arena, "--threads=%d", tune->threads));
+    return gpu ? gpu : "cpu";
+}
+
+void command_tune(Arena *arena, const BuildOptions *given, const TuneOptions *tune) {
+    Testbed testbed = {.workspace = workspace_open(arena)};
+    BuildOptions options = *given;
+    options.targets = choose_device(arena, tune, options.precise, &testbed);
+    options.tuning = file_exists(options.output) ? options.output : "none"; // what it has for others stays
+    if (file_is_same(options.source, options.output))
+        fatal("the output would replace %s, which is the source", options.output);
+    Compilation compilation = compilation_start(arena, &options);
+    if (compilation.targets.gpus.count) compilation.targets.gpus.count = 1; // without the PTX for other cards
+    StagedFile file;
+    Error error;
+    if (!staged_file_open(&file, options.output, 0666, &error)) fatal("%s", error.message);
+    workspace_adopt(file.temporary_path);
+
+    compilation_plan(&compilation, NULL, NULL);
+    testbed.compilation = &compilation;
+    testbed_prepare(&testbed);
+    bool chosen[KNOB_COUNT];
+    choose_knobs(arena, tune->knobs, chosen);
+    tune_search(&testbed, chosen);
+
+    const char *text =
+        arena_format(arena, "# Written by 'ingot tune', last on %s.\n# What is not here is left to the heuristics.\n%s",
+                     text_only(arena, testbed.device_name, " ():,.-"), tuning_text(compilation.tuning));
+    if (!staged_file_write(&file, text, strlen(text), &error) || !staged_file_commit(&file, &error))
+        fatal("%s", error.message);
+    note("wrote %s; 'tuning' in a spec, or --tuning, names it", options.output);
+    compilation_end(&compilation);
+}

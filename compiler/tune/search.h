@@ -1,0 +1,7 @@
+// Finds the best value of each knob for each tunable, one knob after another.
+#pragma once
+
+#include "compiler/tune/trial.h"
+
+// Replaces the settings that the testbed's device has for the `chosen` knobs. Tells of its progress on standard error.
+void tune_search(Testbed *testbed, const bool chosen[KNOB_COUNT]);

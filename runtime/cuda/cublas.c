@@ -1,0 +1,68 @@
+#include "runtime/cuda/cublas.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define CUBLAS(cublas, error, name, ...) check((cublas), (cublas)->name(__VA_ARGS__), "cublas" #name, (error))
+
+static bool check(const Cublas *cublas, unsigned status, const char *function, Error *error) {
+    return status == 0 || FAIL(error, "%s failed with %s (%u)", function, cublas->status_name(status), status);
+}
+
+// The newest that the driver can run.
+static void *open_library(int driver_version, Error *error) {
+    const char *chosen = getenv("INGOT_CUBLAS");
+    if (chosen && *chosen) {
+        void *library = dlopen(chosen, RTLD_NOW);
+        if (!library) error_set(error, "this executable was built with 'gemm: cublas'; INGOT_CUBLAS: %s", dlerror());
+        return library;
+    }
+    const char *toolkits[] = {"", getenv("CUDA_HOME"), "/usr/local/cuda"}; // the first stands for the loader's path
+    for (int major = min_of(13, driver_version / 1000); major >= 12; major--) {
+        for (size_t i = 0; i < COUNT_OF(toolkits); i++) {
+            char path[PATH_MAX];
+            if (!toolkits[i]) continue;
+            snprintf(path, sizeof path, "%s%slibcublas.so.%d", toolkits[i], *toolkits[i] ? "/lib64/" : "", major);
+            void *library = dlopen(path, RTLD_NOW);
+            if (library) return library;
+        }
+    }
+    error_set(
+        error,
+        "this executable was built with 'gemm: cublas', but no libcublas.so.12 or .13 that the driver can run is on "
+        "the library path, in $CUDA_HOME or in /usr/local/cuda; INGOT_CUBLAS can name the file");
+    return NULL;
+}
+
+bool cublas_load(Cublas *cublas, int driver_version, Error *error) {
+    void *library = open_library(driver_version, error);
+    if (!library) return false;
+    *(void **)&cublas->status_name = dlsym(library, "cublasGetStatusName");
+    const char *missing = cublas->status_name ? NULL : "cublasGetStatusName";
+#define LOAD(name, version, ...)                                                                                       \
+    *(void **)&cublas->name = dlsym(library, "cublas" #name #version);                                                 \
+    missing = cublas->name ? missing : "cublas" #name #version;
+    CUBLAS_FUNCTIONS(LOAD)
+#undef LOAD
+    return !missing || FAIL(error, "the library that was loaded as cuBLAS has no %s", missing);
+}
+
+bool cublas_open(const Cublas *cublas, CublasHandle *handle, Stream stream, DevicePointer workspace, Error *error) {
+    CublasHandle created;
+    if (!CUBLAS(cublas, error, Create, &created)) return false;
+    *handle = created;
+    return CUBLAS(cublas, error, SetStream, created, stream) && // first, since it resets the workspace
+           CUBLAS(cublas, error, SetWorkspace, created, (void *)workspace, GEMM_WORKSPACE_BYTES);
+}
+
+// cuBLAS reads by columns, so it sees each of the three matrices transposed.
+bool cublas_multiply(const Cublas *cublas, CublasHandle handle, GemmPlan plan, DType operands, int rows,
+                     const uintptr_t *arguments, Error *error) {
+    unsigned type = operands == DTYPE_F16 ? GEMM_F16 : GEMM_BF16;
+    return CUBLAS(cublas, error, GemmEx, handle, GEMM_TRANSPOSED, GEMM_AS_IT_IS, plan.packed_rows, rows, plan.columns,
+                  &(float){1}, (void *)arguments[plan.matrix], type, plan.stride, (void *)arguments[plan.input], type,
+                  plan.columns, &(float){0}, (void *)arguments[plan.results], GEMM_F32, plan.packed_rows,
+                  GEMM_SUM_IN_F32, GEMM_ANY_ALGORITHM);
+}
