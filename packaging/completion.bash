@@ -6,6 +6,7 @@ _ingot() {
     --quant | --quant-head) choices='int4-g32 int4-g128 int8-g32 fp8-tensor fp8-channel fp8-block mxfp4' ;;
     --activations) choices='auto float fp8' ;;
     --kv-cache) choices='auto fp8' ;;
+    --gemm) choices='ingot cublas' ;;
     --show) choices='source ptx cubin sass' ;;
     --device) choices='auto cpu cuda' ;;
     *)

@@ -1,6 +1,11 @@
 # Tests are found by their names. See docs/testing.md.
 include(${PROJECT_SOURCE_DIR}/cmake/testing.cmake)
 
+set(vector_sets avx2 avx512 avx512bf16)
+set(avx2_flags -mavx2 -mfma -mf16c)
+set(avx512_flags -mfma -mavx512f -mavx512bw -mavx512vl -mavx512dq -mavx512vnni)
+set(avx512bf16_flags ${avx512_flags} -mavx512bf16)
+
 # FOLDER/NAME_test.c is the cmocka program FOLDER-NAME.
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.c)
 foreach(source IN LISTS sources)
@@ -11,8 +16,9 @@ foreach(source IN LISTS sources)
         add_unit_test(${name} ${source} -isystem${CUDA_INCLUDE_DIR})
     elseif(name MATCHES "-vec$")
         add_unit_test(${name}-portable ${source})
-        add_unit_test(${name}-avx2 ${source} -mavx2 -mfma -mf16c)
-        add_unit_test(${name}-avx512 ${source} -mfma -mavx512f -mavx512bw -mavx512vl -mavx512dq -mavx512bf16)
+        foreach(set IN LISTS vector_sets)
+            add_unit_test(${name}-${set} ${source} ${${set}_flags})
+        endforeach()
     else()
         add_unit_test(${name} ${source})
     endif()
@@ -27,7 +33,7 @@ foreach(folder IN LISTS folders)
 endforeach()
 set_tests_properties(numerics PROPERTIES COST 1000) # the longest start first
 set_tests_properties(experts lora quant PROPERTIES COST 500)
-set_tests_properties(cli qualification serve shipping text PROPERTIES COST 100)
+set_tests_properties(cli qualification serve shipping text tuning PROPERTIES COST 100)
 
 # fuzz/NAME_fuzz.c is the program fuzz-NAME, whose test replays fuzz/corpus/NAME.
 file(GLOB sources CONFIGURE_DEPENDS fuzz/*_fuzz.c)
@@ -39,6 +45,13 @@ endforeach()
 if(TARGET fuzz-spec)
     target_link_options(fuzz-spec PRIVATE LINKER:--wrap=exit)
 endif()
+
+# For tests/bench/compare: one program for each instruction set that has arithmetic worth a ceiling.
+foreach(set IN LISTS vector_sets)
+    add_executable(ceilings-${set} bench/ceilings.c)
+    target_compile_options(ceilings-${set} PRIVATE ${${set}_flags})
+    target_link_libraries(ceilings-${set} PRIVATE Threads::Threads)
+endforeach()
 
 add_executable(grammar_driver grammar/driver.c)
 target_link_libraries(grammar_driver PRIVATE ingot_runtime)

@@ -64,11 +64,11 @@ static const char *call_sequel(KernelWriter *writer) {
         writer_row_count(writer), kernel_indices(sequel), kernel_run(sequel));
 }
 
-// Staged input of up to half a megabyte stays in the second-level cache while the panels go by.
+// A whole step is one block of rows, so that a prefill reads the weights once.
 static const char *pace_field(const KernelWriter *writer) {
     Tunable *decode = kernel_tunable(writer->program, writer->kernel, "cpu-decode");
     Tunable *prefill = kernel_tunable(writer->program, writer->kernel, "cpu-prefill");
-    int streams = tuning_choose(decode, KNOB_STREAMS, 4), ahead = tuning_choose(decode, KNOB_PREFETCH_BYTES, 1024);
+    int streams = tuning_choose(decode, KNOB_STREAMS, 1), ahead = tuning_choose(decode, KNOB_PREFETCH_BYTES, 8192);
     return FORMAT(".pace = {%d, %d, %d}", streams, ahead, tuning_choose(prefill, KNOB_BLOCK_ROWS, 528));
 }
 
@@ -95,16 +95,23 @@ static const char *call_convolve(KernelWriter *writer) {
                   writer_state(writer, anchor), anchor->width, anchor->with.taps);
 }
 
+// Long enough to be worth a softmax of its own, and a context has at most 32.
+static int stretch_tokens(const Program *program) {
+    return max_of(256, round_up(divide_up(program->traits.context, 32), PAGE_TOKENS));
+}
+
 static const char *call_attend(KernelWriter *writer) {
     const Node *anchor = writer->kernel->anchor, *keys = node_input(anchor, 1);
     HeadShape shape = node_head_shape(anchor);
     const char *step = writer_step(writer), *inputs = writer_anchor_inputs(writer);
-    return FORMAT("attend(worker, &a, a.%s, (AttendInputs){%s, a.%s},\n"
-                  "           (Attend){.heads = %d, .kv_heads = %d, .head_dim = %d, .scale = %s,\n"
-                  "                    .window = %d, .page_bytes = %s, $_epilogue})",
-                  step, inputs, writer_page_table(writer, keys), shape.heads, shape.groups, shape.head_dim,
-                  float_literal(writer->arena, anchor->with.number), keys->with.window,
-                  writer_page_bytes(writer, keys));
+    text_add(&writer->text,
+             "DEFINE_ATTENTION($, .heads = %d, .kv_heads = %d, .head_dim = %d, .scale = %s,\n"
+             "                 .window = %d, .stretch = %d, .page_bytes = %s, $_epilogue)\n\n",
+             shape.heads, shape.groups, shape.head_dim, float_literal(writer->arena, anchor->with.number),
+             keys->with.window, stretch_tokens(writer->program), writer_page_bytes(writer, keys));
+    const char *page_table = writer_page_table(writer, keys);
+    return FORMAT("attend(worker, &a, a.%s, (AttendInputs){%s, a.%s}, a.%s, $_stretch, $_shape)", step, inputs,
+                  page_table, writer_argument(writer, "char", "room", writer->kernel->workspace));
 }
 
 static const char *call_scan(KernelWriter *writer) {
@@ -160,6 +167,7 @@ static const char *call_index(KernelWriter *writer) {
 
 static uint64_t workspace_bytes(const Program *program, const Kernel *kernel) {
     const Node *anchor = kernel->anchor;
+    if (kernel->kind == KERNEL_ATTEND) return (uint64_t)MOST_STRETCHES * STRETCH_BYTES;
     if (kernel->kind == KERNEL_INDEX)
         return sizeof(float) * STEP_ROWS * program_most_entries(program, node_input(anchor, 2));
     if (kernel->kind != KERNEL_PRODUCT) return 0;
@@ -176,13 +184,15 @@ static void write_entry(KernelWriter *writer) {
     };
     const char *functions = text_replace(writer->arena, writer->text.chars, "@", "$_");
     writer->text = text_new(writer->arena);
+    text_add(&writer->text, "%s", functions);
+    const char *call = calls[writer->kernel->kind](writer); // which may define more
     text_add(&writer->text,
-             "%sstatic void $(Worker *worker, void *const *addresses) {\n"
+             "static void $(Worker *worker, void *const *addresses) {\n"
              "    $_Arguments a;\n"
              "    memcpy(&a, addresses, sizeof a);\n"
-             "    %s;\n"
+             "%s    %s;\n"
              "}\n",
-             functions, calls[writer->kernel->kind](writer));
+             writer->kernel->kind == KERNEL_PRODUCT ? "" : "    worker_wait(worker);\n", call);
 }
 
 static void write_multipliers(Text *source, const Graph *graph) {

@@ -22,25 +22,27 @@ typedef struct Slicing {
     int blocks;                // that one token keeps busy
 } Slicing;
 
-// A slice gives each warp equally many units, and under codes whole groups of 128 where it can.
+// A long slice gives each warp equally many units, and under codes whole groups of 128. A short one is all in flight at
+// once.
 static Slicing slice_matrix(const Kernel *kernel, int splits, int wanted_blocks) {
     Layout layout = kernel->anchor->with.weight->layout;
     int units = layout.columns / COLUMN_UNIT, panels = product_pairs(kernel->anchor->product) / PANEL_PAIRS;
     int choices = node_choices(kernel->anchor), warp_units = layout.group > COLUMN_UNIT ? 2 : 1;
-    Slicing slicing = {.units = min_of(units, round_up(divide_up(units, splits), warp_units * STREAM_WARPS))};
+    int least = divide_up(units, splits), step = warp_units * (least > 2 * STREAM_WARPS ? STREAM_WARPS : 1);
+    Slicing slicing = {.units = min_of(units, round_up(max_of(least, STREAM_WARPS), step))};
     slicing.splits = divide_up(units, slicing.units);
     slicing.panels = max_of(1, min_of(panels, (int64_t)choices * panels * slicing.splits / wanted_blocks));
     slicing.blocks = choices * slicing.splits * divide_up(panels, slicing.panels);
     return slicing;
 }
 
-// The fewest splits of K that give from `wanted` blocks to half as many more, or else the nearest to that.
+// The fewest splits of K that give from `wanted` blocks to half as many more, or else the nearest to that from above.
 static int choose_splits(const Kernel *kernel, int fewest, int wanted) {
     enum { MORE_TRIED = 8 };
     int best = fewest, least_miss = INT32_MAX;
     for (int splits = fewest; splits <= fewest + MORE_TRIED; splits++) {
         int blocks = slice_matrix(kernel, splits, wanted).blocks;
-        int miss = max_of(0, max_of(2 * (wanted - blocks), blocks - wanted * 3 / 2));
+        int miss = blocks < wanted ? 2 * wanted - blocks : max_of(0, blocks - wanted * 3 / 2);
         if (miss < least_miss) best = splits, least_miss = miss;
     }
     return best;

@@ -5,11 +5,13 @@
 #include "compiler/emit/lora_source.h"
 #include "runtime/base/numbers.h"
 
+#define AVX512_FLAGS "-mfma", "-mavx512f", "-mavx512bw", "-mavx512vl", "-mavx512dq", "-mavx512vnni"
+
 const InstructionSetBuild instruction_set_builds[ISA_COUNT] = {
     [ISA_PORTABLE] = {"portable_kernels", {0}},
     [ISA_AVX2] = {"avx2_kernels", {"-mavx2", "-mfma", "-mf16c"}},
-    [ISA_AVX512] = {"avx512_kernels",
-                    {"-mfma", "-mavx512f", "-mavx512bw", "-mavx512vl", "-mavx512dq", "-mavx512vnni", "-mavx512bf16"}},
+    [ISA_AVX512] = {"avx512_kernels", {AVX512_FLAGS}},
+    [ISA_AVX512_BF16] = {"avx512bf16_kernels", {AVX512_FLAGS, "-mavx512bf16"}},
 };
 
 static const char *boolean(bool value) {

@@ -184,7 +184,8 @@ static void read_gemm(Loading *loading, Yaml *key) {
 }
 
 static void read_tuning(Loading *loading, Yaml *key) {
-    loading->spec->tuning = spec_locate(loading->arena, loading->path, yaml_tree_text(key->value, "tuning"));
+    const char *name = yaml_tree_text(key->value, "tuning");
+    loading->spec->tuning = text_equal(name, "none") ? name : spec_locate(loading->arena, loading->path, name);
     loading->spec->tuning_location = key->value->location;
 }
 

@@ -10,8 +10,8 @@ const KnobInfo knobs[KNOB_COUNT] = {
     [KNOB_SPLITS] = {"splits", {1, 2, 4, 8}},
     [KNOB_CONTEXT_SPLITS] = {"context_splits", {8, 16, 32, 64}},
     [KNOB_STAGES] = {"stages", {3, 4, 6}},
-    [KNOB_STREAMS] = {"streams", {1, 2, 3, 4}},
-    [KNOB_PREFETCH_BYTES] = {"prefetch_bytes", {512, 1024, 2048, 4096}},
+    [KNOB_STREAMS] = {"streams", {1, 2}},
+    [KNOB_PREFETCH_BYTES] = {"prefetch_bytes", {1024, 2048, 4096, 8192, 16384}},
     [KNOB_BLOCK_ROWS] = {"block_rows", {48, 96, 192, 528}},
 };
 

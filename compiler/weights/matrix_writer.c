@@ -8,6 +8,7 @@
 #include "compiler/weights/published.h"
 #include "compiler/weights/quantize.h"
 #include "runtime/base/numbers.h"
+#include "runtime/cpu/cores.h"
 #include "runtime/cpu/team.h"
 #include "runtime/lora/change.h"
 
@@ -110,7 +111,7 @@ static Survey survey_of(const Writer *writer, const Weight *weight) {
 static void fill_panels(Worker *worker, void *context) {
     const Writer *writer = context;
     size_t stride = panel_bytes(writer->band->weights[0]->layout);
-    for (int i; (i = worker_next_task(worker)) < writer->count;)
+    for (int i; (i = worker_claim(worker, writer->count)) >= 0;)
         writer->damages[i] =
             panel_fill(writer->band, writer->first + i, writer->surveys, writer->panels + i * stride, worker->own);
 }
@@ -212,7 +213,7 @@ static bool is_quantized_here(const Matrix *matrix) {
 }
 
 void matrices_write(const Packing *packing, Arena *arena, ByteSink *sink, void *context) {
-    int threads = team_available_cores(), columns = 0, rows = 0;
+    int threads = cores_available(), columns = 0, rows = 0;
     Progress progress;
     Writer writer = {arena, .threads = threads, .capacity_bytes = BATCH_BYTES};
     FOR_EACH (matrix, packing->matrices) {

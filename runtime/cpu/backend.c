@@ -9,6 +9,7 @@
 
 #include "runtime/base/clock.h"
 #include "runtime/base/numbers.h"
+#include "runtime/cpu/cores.h"
 #include "runtime/cpu/memory.h"
 #include "runtime/cpu/sample.h"
 #include "runtime/cpu/team.h"
@@ -40,13 +41,13 @@ static bool supports(InstructionSet isa) {
     unsigned eax, ebx, ecx = 0, edx;
     __get_cpuid(1, &eax, &ebx, &ecx, &edx);
     bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && ecx & bit_F16C;
-    if (isa != ISA_AVX512) return isa == ISA_PORTABLE || avx2;
-    return avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
-           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vnni") &&
-           __builtin_cpu_supports("avx512bf16");
+    bool avx512 = avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
+                  __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vnni");
+    const bool supported[ISA_COUNT] = {true, avx2, avx512, avx512 && __builtin_cpu_supports("avx512bf16")};
+    return supported[isa];
 }
 
-static const char *const instruction_set_names[ISA_COUNT] = {"portable", "avx2", "avx512"};
+static const char *const instruction_set_names[ISA_COUNT] = {"portable", "avx2", "avx512", "avx512bf16"};
 
 static bool choose_instruction_set(const char *wanted, InstructionSet *chosen, Error *error) {
     for (int isa = ISA_COUNT; isa-- > 0;) {
@@ -54,7 +55,8 @@ static bool choose_instruction_set(const char *wanted, InstructionSet *chosen, E
         if (wanted ? strcmp(wanted, instruction_set_names[isa]) != 0 : !supports(isa)) continue;
         return supports(isa) || FAIL(error, "this processor cannot run the %s kernels", wanted);
     }
-    return FAIL(error, "unknown instruction set '%s'; the known ones are portable, avx2, avx512", wanted ? wanted : "");
+    return FAIL(error, "unknown instruction set '%s'; the known ones are portable, avx2, avx512, avx512bf16",
+                wanted ? wanted : "");
 }
 
 static void unload(Model *model) {
@@ -72,10 +74,11 @@ static bool load(Model *model, DeviceChoice choice, Error *error) {
         return false;
     Cpu *cpu = model->device = malloc(sizeof *cpu);
     if (!cpu) return FAIL(error, "out of memory");
-    *cpu = (Cpu){plan->cpu.kernels[isa], choice.threads ? choice.threads : team_available_cores(), constants.bytes,
+    int cores = cores_available();
+    *cpu = (Cpu){plan->cpu.kernels[isa], choice.threads ? min_of(choice.threads, cores) : cores, constants.bytes,
                  matrices.bytes, NULL};
-    snprintf(model->device_name, sizeof model->device_name, "cpu (%s, %d thread%s)", instruction_set_names[isa],
-             cpu->threads, cpu->threads == 1 ? "" : "s");
+    snprintf(model->device_name, sizeof model->device_name, "cpu (%s, %d thread%s%s)", instruction_set_names[isa],
+             cpu->threads, cpu->threads == 1 ? "" : "s", choice.threads > cores ? ": there are no more cores" : "");
     if (!plan->synthetic) {
         madvise((void *)matrices.bytes, matrices.size, MADV_HUGEPAGE); // where the file system can
         return true;
@@ -152,7 +155,6 @@ static int step_launches(const CpuSession *session) {
 
 static void run_launch(Worker *worker, const CpuSession *session, const Launch *launch) {
     session->cpu->kernels[launch->kernel](worker, (void *const *)session->addresses + launch->first_argument);
-    worker_wait(worker);
 }
 
 static void draw_tokens(Worker *worker, const CpuSession *session) {
@@ -169,6 +171,7 @@ static void run_step(Worker *worker, void *context) {
     const CpuSession *session = context;
     const Launch *launches = session->model->device_plan->programs->launches;
     for (int i = 0, count = step_launches(session); i < count; i++) run_launch(worker, session, &launches[i]);
+    worker_wait(worker);
     draw_tokens(worker, session);
 }
 
@@ -187,6 +190,7 @@ static void run_timed_step(Worker *worker, void *context) {
     for (int i = 0, count = step_launches(session); i < count; i++) {
         const Launch *launch = &plan->programs->launches[i];
         run_launch(worker, session, launch);
+        worker_wait(worker);
         charge(worker, &session->times[launch->kernel], &since);
     }
     if (!session->exchange.step->output_count) return;
@@ -242,7 +246,7 @@ static void read_share(Worker *worker, void *context) {
     const char *start = (const char *)session->cpu->matrices + run_bytes * RUNS * worker->index;
     for (const char *line = start; line < start + run_bytes; line += CACHE_LINE) {
         for (int run = 0; run < RUNS; run++) {
-            __builtin_prefetch(line + run * run_bytes + AHEAD_BYTES);
+            __builtin_prefetch(line + run * run_bytes + AHEAD_BYTES, 0, 2);
             (void)*(const volatile char *)(line + run * run_bytes);
         }
     }

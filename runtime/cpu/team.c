@@ -12,8 +12,10 @@
 #include "runtime/base/numbers.h"
 
 // Looks at the barrier before sleeping: some milliseconds' worth, since waking a thread takes longer than most kernels
-// of a decode step. With more threads than cores, a thread that looks only keeps another from working.
-enum { PATIENCE = 1 << 16, CROWDED_PATIENCE = 16, LOOKS_BETWEEN_YIELDS = 1 << 8 };
+// of a decode step.
+enum { PATIENCE = 1 << 16, LOOKS_BETWEEN_YIELDS = 1 << 8 };
+
+enum { FETCHED_PER_LOOK = 8 * CACHE_LINE, MOST_FETCHED = 256 << 10 }; // which any second-level cache holds
 
 typedef struct Member {
     Worker worker;
@@ -27,30 +29,43 @@ struct Team {
     TeamJob *job;             // NULL tells the threads to end
     void *context;
     int count;
-    Member members[];
+    Member members[]; // and after them, their Claims
 };
 
-void worker_wait(Worker *worker) {
-    Barrier *barrier = worker->barrier;
-    unsigned round = atomic_load(&barrier->round);
-    if (atomic_fetch_add(&barrier->arrived, 1) == (unsigned)worker->count - 1) {
-        atomic_store_explicit(&barrier->arrived, 0, memory_order_relaxed);
-        if (atomic_load_explicit(&barrier->next_task, memory_order_relaxed))
-            atomic_store_explicit(&barrier->next_task, 0, memory_order_relaxed);
-        atomic_fetch_add(&barrier->round, 1);
+// The count wraps around.
+static bool has_reached(unsigned arrivals, unsigned goal) {
+    return arrivals - goal < UINT_MAX / 2;
+}
+
+static void sleep_until(Barrier *barrier, unsigned goal) {
+    atomic_fetch_add(&barrier->sleepers, 1);
+    for (unsigned seen; !has_reached(seen = atomic_load(&barrier->arrivals), goal);)
+        syscall(SYS_futex, &barrier->arrivals, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
+    atomic_fetch_sub(&barrier->sleepers, 1);
+}
+
+static void meet(Barrier *barrier, unsigned goal, const char *wanted, size_t bytes) {
+    if (atomic_fetch_add(&barrier->arrivals, 1) + 1 == goal) {
         if (atomic_load(&barrier->sleepers))
-            syscall(SYS_futex, &barrier->round, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+            syscall(SYS_futex, &barrier->arrivals, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
         return;
     }
-    for (int look = 1; look <= worker->patience; look++) {
-        if (atomic_load_explicit(&barrier->round, memory_order_acquire) != round) return;
-        if (look % LOOKS_BETWEEN_YIELDS) __builtin_ia32_pause();
+    for (size_t look = 1, fetched = 0; look <= PATIENCE; look++, fetched += FETCHED_PER_LOOK) {
+        if (has_reached(atomic_load_explicit(&barrier->arrivals, memory_order_acquire), goal)) return;
+        if (fetched < bytes && fetched < MOST_FETCHED)
+            for (int line = 0; line < FETCHED_PER_LOOK; line += CACHE_LINE)
+                __builtin_prefetch(wanted + fetched + line, 0, 2);
+        else if (look % LOOKS_BETWEEN_YIELDS) __builtin_ia32_pause();
         else sched_yield(); // in case another process has pushed a teammate onto this core
     }
-    atomic_fetch_add(&barrier->sleepers, 1);
-    while (atomic_load(&barrier->round) == round)
-        syscall(SYS_futex, &barrier->round, FUTEX_WAIT_PRIVATE, round, NULL, NULL, 0);
-    atomic_fetch_sub(&barrier->sleepers, 1);
+    sleep_until(barrier, goal);
+}
+
+// The count of claims that the last round used is cleared in this one, when nobody takes from it.
+void worker_wait_fetching(Worker *worker, const char *wanted, size_t bytes) {
+    meet(worker->barrier, (worker->round + 1) * worker->count, wanted, bytes);
+    atomic_store_explicit(&worker->claims[worker->index].taken[worker->round++ % 2], 0, memory_order_relaxed);
+    worker->emptied = 0;
 }
 
 static void *serve(void *context) {
@@ -65,14 +80,8 @@ static void *serve(void *context) {
     return NULL;
 }
 
-int team_available_cores(void) {
-    cpu_set_t cores;
-    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores)
-                                                           : max_of(1, sysconf(_SC_NPROCESSORS_ONLN));
-}
-
 Team *team_start(int threads, void *shared, char *own, size_t own_bytes, Error *error) {
-    size_t bytes = sizeof(Team) + threads * sizeof(Member);
+    size_t bytes = sizeof(Team) + threads * (sizeof(Member) + sizeof(Claims));
     Team *team = aligned_alloc(CACHE_LINE, bytes);
     if (!team) return error_set(error, "out of memory"), NULL;
     memset(team, 0, bytes);
@@ -85,9 +94,10 @@ Team *team_start(int threads, void *shared, char *own, size_t own_bytes, Error *
         problem = pthread_create(&member->thread, NULL, serve, member);
         if (problem) break;
     }
-    int patience = threads > team_available_cores() ? CROWDED_PATIENCE : PATIENCE;
+    Claims *claims = (Claims *)(team->members + threads);
     for (int i = 0; i < team->count; i++)
-        team->members[i].worker = (Worker){i, team->count, patience, &team->barrier, shared, own + i * own_bytes};
+        team->members[i].worker =
+            (Worker){i, team->count, &team->barrier, claims, .shared = shared, own + i * own_bytes};
     pthread_mutex_unlock(&team->starting);
     if (!problem) return team;
     team_stop(team);

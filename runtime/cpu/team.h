@@ -6,9 +6,6 @@
 
 typedef struct Team Team;
 
-// The cores that this process may run on.
-int team_available_cores(void);
-
 // Worker i gets `shared`, and the i-th `own_bytes` of `own`.
 Team *team_start(int threads, void *shared, char *own, size_t own_bytes, Error *error);
 void team_stop(Team *team);

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "runtime/cpu/cores.h"
 #include "runtime/cpu/team.h"
 #include "runtime/lora/base_rows.h"
 #include "runtime/lora/change.h"
@@ -198,7 +199,7 @@ static bool add_gains(SiteWork *work) {
     if (work->base.is_embedding)
         return find_column_gains(work) &&
                append_copy(work->packer, work->gains, work->base.width * sizeof(float), &work->update.gains);
-    int threads = team_available_cores();
+    int threads = cores_available();
     size_t room_bytes = 2 * sizeof(float) * work->base.layout.columns;
     char *rooms = malloc(threads * room_bytes);
     Team *team =

@@ -12,8 +12,8 @@ typedef struct Block {
     Layout layout;
     int height, vectors;
     int first_lane; // the panel's row that the first vector starts at
-    bool streams;   // a single row is bound by memory, and each of its panels fetches its own next lines
-    size_t panel_stride;
+    bool streams;   // a single row is bound by memory, and each of its panels fetches the lines `prefetch_bytes` on
+    size_t panel_stride, prefetch_bytes;
 } Block;
 
 typedef vec Sums[TILE_ROWS][MOST_VECTORS];
@@ -44,12 +44,13 @@ INLINE void add_column(Block block, Sums sums, const vec *weights, const char *i
     }
 }
 
+// Into the second-level cache, which can have more lines under way than the first. On Zen 5, that and a distance of 8
+// KiB decode a third faster than 1 KiB into the first.
 INLINE void fetch_ahead(Block block, const char *weights, int bytes) {
-    enum { DISTANCE = 1024 };
     if (!block.streams) return;
     UNROLLED for (int panel = 0; panel < block.vectors / PANEL_VECTORS; panel++) {
         UNROLLED for (int line = 0; line < bytes; line += CACHE_LINE) {
-            __builtin_prefetch(weights + panel * block.panel_stride + line + DISTANCE);
+            __builtin_prefetch(weights + panel * block.panel_stride + line + block.prefetch_bytes, 0, 2);
         }
     }
 }
@@ -60,7 +61,7 @@ INLINE void fetch_ahead(Block block, const char *weights, int bytes) {
 INLINE void add_float_pair(Block block, Sums sums, const char *weights, const char *input) {
     const Format format = block.layout.format;
     vec w[MOST_VECTORS];
-#if LANES == 16
+#if HAS_BF16
     if (staged_format(format) == BF16) {
         UNROLLED for (int v = 0; v < block.vectors; v++) w[v] = (vec)words_at(block, weights, 0, v);
         UNROLLED for (int row = 0; row < block.height; row++) {

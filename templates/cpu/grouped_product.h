@@ -68,6 +68,7 @@ INLINE void grouped_product(Worker *worker, const void *arguments, int token_cou
     const Sorted sorted = divide_grouped_room(room, grouping);
     const Group *group;
     Site site;
+    worker_wait(worker);
     if (worker->index == 0) sort_rows(grouping, arguments, token_count * grouping.choices, sorted);
     worker_wait(worker);
 
@@ -84,11 +85,15 @@ INLINE void grouped_product(Worker *worker, const void *arguments, int token_cou
         worker_wait(worker);
     }
 
-    // The shares move round from member to member, which evens them out when the panels are few.
-    Worker turn = *worker;
-    for (group = sorted.groups; group->member < grouping.members; group++, turn.index = (turn.index + 1) % turn.count)
-        multiply_panels(shape, arguments, batch_of(shape, grouping, weights, sorted, *group, &site),
-                        worker_share(&turn, shape.panels));
+    // Each thread has a part of every member, since their rows differ. The parts move round from member to member,
+    // which evens them out when the panels are few.
+    int turn = worker->index;
+    for (group = sorted.groups; group->member < grouping.members; group++, turn = (turn + 1) % worker->count) {
+        Batch batch = batch_of(shape, grouping, weights, sorted, *group, &site);
+        Share tasks = share_of(turn, worker->count, panel_tasks(shape, group->count));
+        for (int task = tasks.begin; task < tasks.end; task++)
+            multiply_task(shape, arguments, batch, (Share){0, group->count}, task);
+    }
     finish_with_zeros(shape, arguments, (Batch){.rows = sorted.rows + group->first, .count = group->count},
                       worker_share(worker, shape.panels));
 }

@@ -108,7 +108,7 @@ INLINE void attend_heads(const Latent shape, const void *arguments, LatentInputs
 INLINE void attend_latent(Worker *worker, const void *arguments, const Step *step, LatentInputs in,
                           const Latent shape) {
     const int row_tasks = (shape.heads + QUERIES - 1) / QUERIES;
-    for (int task; (task = worker_next_task(worker)) < step->row_count * row_tasks;) {
+    for (int task; (task = worker_claim(worker, step->row_count * row_tasks)) >= 0;) {
         int row = task / row_tasks;
         attend_heads(shape, arguments, in, sight_of(step, row, in, shape.window, shape.top), row,
                      task % row_tasks * QUERIES);

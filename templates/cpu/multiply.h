@@ -3,11 +3,11 @@
 
 #include "templates/cpu/chunks.h"
 
-enum { STREAMS = LANES / 4 }; // panels that a single row reads side by side
+enum { MOST_STREAMS = LANES >= 8 ? 2 : 1 }; // panels that a single row reads side by side
 
 // Weights that a later call will read, to fetch a few lines at a time.
 typedef struct Lookahead {
-    const char *next;
+    const char *next, *end;
     int lines_per_chunk;
 } Lookahead;
 
@@ -24,7 +24,8 @@ INLINE void multiply(Block block, const char *weights, const char *input, Lookah
             fetch_ahead(block, weights, header_bytes(layout));
             header = weights, weights += header_bytes(layout), next_group += layout.group;
         }
-        for (int line = 0; ahead && line < ahead->lines_per_chunk; line++, ahead->next += CACHE_LINE)
+        for (int line = 0; ahead && line < ahead->lines_per_chunk && ahead->next < ahead->end;
+             line++, ahead->next += CACHE_LINE)
             __builtin_prefetch(ahead->next, 0, 2);
         add_chunk(block, sums, header, weights, input);
         weights += chunk_bytes(layout), input += TILE_ROWS * piece_bytes(layout.format);
@@ -36,12 +37,23 @@ INLINE void multiply(Block block, const char *weights, const char *input, Lookah
     }
 }
 
+// Integers need two sets of sums.
+INLINE int tallest_block(Layout layout) {
+    return staged_format(layout.format) == INT8 ? TILE_ROWS / 2 : TILE_ROWS;
+}
+
+// Spreads the panel at `next` over the chunks that `rows` rows take through the one before.
+INLINE Lookahead look_ahead(Layout layout, int rows, const char *next) {
+    int passes = (rows + tallest_block(layout) - 1) / tallest_block(layout) * (PANEL_VECTORS / 2);
+    int chunks = passes * (layout.columns / CHUNK_COLUMNS);
+    return (Lookahead){next, next + panel_bytes(layout), (panel_bytes(layout) / CACHE_LINE + chunks - 1) / chunks};
+}
+
 // Up to TILE_ROWS rows times one panel.
 INLINE void multiply_tile(Layout layout, int rows, const char *panel, const char *input, Lookahead *ahead,
                           float *results) {
-    const int tallest =
-        staged_format(layout.format) == INT8 ? TILE_ROWS / 2 : TILE_ROWS; // integers need two sets of sums
-    Lookahead here = *ahead;                                              // a copy stays in registers
+    const int tallest = tallest_block(layout);
+    Lookahead here = *ahead; // a copy stays in registers
     for (int row = 0, height; row < rows; row += height) {
         int left = rows - row;
         height = left >= tallest ? tallest : left >= 8 ? 8 : left >= 4 ? 4 : left >= 2 ? 2 : 1;
@@ -55,19 +67,18 @@ INLINE void multiply_tile(Layout layout, int rows, const char *panel, const char
                 multiply((Block){layout, 4, 2, .first_lane = lane}, panel, x, &here, y);
             else if (height == 2) multiply((Block){layout, 2, 2, .first_lane = lane}, panel, x, &here, y);
             else multiply((Block){layout, 1, 2, .first_lane = lane}, panel, x, &here, y);
-            here.lines_per_chunk = 0;
         }
     }
     ahead->next = here.next;
 }
 
-// One row times `panels` panels, at most STREAMS, that lie `panel_stride` apart.
-INLINE void multiply_row(Layout layout, int panels, const char *panel, size_t panel_stride, const char *input,
-                         float *results) {
-    UNROLLED for (int count = 1; count <= STREAMS; count++) {
+// One row times `panels` panels, at most MOST_STREAMS, that lie `panel_stride` apart.
+INLINE void multiply_row(Layout layout, int panels, const char *panel, size_t panel_stride, int prefetch_bytes,
+                         const char *input, float *results) {
+    UNROLLED for (int count = 1; count <= MOST_STREAMS; count++) {
         if (panels == count)
-            multiply((Block){layout, 1, count * PANEL_VECTORS, .streams = true, panel_stride}, panel, input, NULL,
-                     results);
+            multiply((Block){layout, 1, count * PANEL_VECTORS, .streams = true, panel_stride, prefetch_bytes}, panel,
+                     input, NULL, results);
     }
 }
 
@@ -75,8 +86,8 @@ INLINE void multiply_row(Layout layout, int panels, const char *panel, size_t pa
 typedef struct Multiplier {
     void (*tile)(int columns, int group, int rows, const char *panel, const char *input, Lookahead *ahead,
                  float *results);
-    void (*row)(int columns, int group, int panels, const char *panel, size_t panel_stride, const char *input,
-                float *results);
+    void (*row)(int columns, int group, int panels, const char *panel, size_t panel_stride, int prefetch_bytes,
+                const char *input, float *results);
 } Multiplier;
 
 #define DEFINE_MULTIPLIER(name, format, scale_format, zeros)                                                           \
@@ -85,8 +96,9 @@ typedef struct Multiplier {
         multiply_tile((Layout){format, columns, group, scale_format, zeros}, rows, panel, input, ahead, results);      \
     }                                                                                                                  \
     static __attribute__((noinline)) void name##_row(int columns, int group, int panels, const char *panel,            \
-                                                     size_t panel_stride, const char *input, float *results) {         \
-        multiply_row((Layout){format, columns, group, scale_format, zeros}, panels, panel, panel_stride, input,        \
-                     results);                                                                                         \
+                                                     size_t panel_stride, int prefetch_bytes, const char *input,       \
+                                                     float *results) {                                                 \
+        multiply_row((Layout){format, columns, group, scale_format, zeros}, panels, panel, panel_stride,               \
+                     prefetch_bytes, input, results);                                                                  \
     }                                                                                                                  \
     static const Multiplier name = {name##_tile, name##_row}

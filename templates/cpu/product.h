@@ -1,5 +1,5 @@
-// A product with its prologue and epilogue. Threads share out the panels, and each takes all rows through its own in
-// order, so a panel comes from memory once and an epilogue may hold a convolution.
+// A product with its prologue and epilogue. Threads claim panels, and take a block of rows through each in order, so a
+// panel comes from memory once for the block and an epilogue may hold a convolution.
 #pragma once
 
 #include "templates/cpu/adapt.h"
@@ -26,6 +26,8 @@ typedef struct Product {
 
 // Up to this many rows, each thread stages the input for itself: that is quicker than meeting at a barrier.
 enum { FEW_ROWS = 4 };
+
+enum { CLAIMED_BYTES = 48 << 10 }; // of weights, times rows
 
 // Rows that meet one matrix: all of a step's, or those that a member of a grouped product has.
 typedef struct Batch {
@@ -70,40 +72,49 @@ INLINE void finish(const Product shape, const void *arguments, Batch batch, cons
                            load(results + i, n), load(results + PANEL_PAIRS + i, n));
 }
 
-// Takes a staged batch through some of its matrix's panels, and through the epilogue.
-INLINE void multiply_panels(const Product shape, const void *arguments, Batch batch, Share panels) {
+// A single row is bound by memory, and may read several long runs of panels at once. A task is then a panel of each.
+INLINE int panel_tasks(const Product shape, int rows) {
+    const int streams = smaller(shape.pace.streams, MOST_STREAMS);
+    return rows == 1 ? (shape.panels + streams - 1) / streams : shape.panels;
+}
+
+// Takes some rows of a staged batch, from a whole tile on, through a task's panels and the epilogue.
+INLINE void multiply_task(const Product shape, const void *arguments, Batch batch, Share rows, int panel) {
     const Layout layout = shape.layout;
     const size_t stride = panel_bytes(layout);
+    const char *start = batch.weights.panels + panel * stride;
     const Site *site = batch.site;
     _Alignas(CACHE_LINE) float results[TILE_ROWS * PANEL_ROWS];
-    if (batch.count == 1) { // bound by memory: read several long runs of panels at once
-        int length = (panels.end - panels.begin + STREAMS - 1) / STREAMS;
-        for (int panel = panels.begin; panel < panels.begin + length; panel++) {
-            int count = (panels.end - panel + length - 1) / length;
-            for (int i = 0; site && i < count; i++) fetch_up(site, 0, 1, panel + i * length);
-            shape.multiplier->row(layout.columns, layout.group, count, batch.weights.panels + panel * stride,
-                                  length * stride, batch.staged, results);
-            for (int i = 0; site && i < count; i++) expand(site, 0, 1, panel + i * length, results + i * PANEL_ROWS);
-            finish(shape, arguments, batch, results, count, 0, 0, panel, length);
-        }
+    if (batch.count == 1) {
+        const int length = panel_tasks(shape, 1), count = (shape.panels - panel + length - 1) / length;
+        for (int i = 0; site && i < count; i++) fetch_up(site, 0, 1, panel + i * length);
+        shape.multiplier->row(layout.columns, layout.group, count, start, length * stride, shape.pace.prefetch_bytes,
+                              batch.staged, results);
+        for (int i = 0; site && i < count; i++) expand(site, 0, 1, panel + i * length, results + i * PANEL_ROWS);
+        finish(shape, arguments, batch, results, count, 0, 0, panel, length);
         return;
     }
-    int chunk_steps = (batch.count + TILE_ROWS - 1) / TILE_ROWS * (layout.columns / CHUNK_COLUMNS);
-    for (int panel = panels.begin; panel < panels.end; panel++) {
-        const char *start = batch.weights.panels + panel * stride;
-        Lookahead ahead = {start + stride, (stride / CACHE_LINE + chunk_steps - 1) / chunk_steps};
-        for (int row = 0; row < batch.count; row += TILE_ROWS) {
-            int count = smaller(TILE_ROWS, batch.count - row);
-            if (site && !row) fetch_up(site, 0, batch.count, panel);
-            shape.multiplier->tile(layout.columns, layout.group, count, start, staged_row(layout, batch.staged, row),
-                                   &ahead, results);
-            if (site) expand(site, row, count, panel, results);
-            finish(shape, arguments, batch, results, count, row, 1, panel, 0);
-        }
+    Lookahead ahead = look_ahead(layout, rows.end - rows.begin, start + stride);
+    if (site) fetch_up(site, rows.begin, rows.end - rows.begin, panel);
+    for (int row = rows.begin; row < rows.end; row += TILE_ROWS) {
+        int count = smaller(TILE_ROWS, rows.end - row);
+        shape.multiplier->tile(layout.columns, layout.group, count, start, staged_row(layout, batch.staged, row),
+                               &ahead, results);
+        if (site) expand(site, row, count, panel, results);
+        finish(shape, arguments, batch, results, count, row, 1, panel, 0);
     }
 }
 
+// Weights are all that may be touched before the wait. The last thread to come has no time for more than their start.
+INLINE void wait_for_input(Worker *worker, const Product shape, const char *panels, int row_count) {
+    Share own = worker_share(worker, panel_tasks(shape, row_count));
+    const char *start = panels + own.begin * panel_bytes(shape.layout);
+    worker_wait_fetching(worker, start, (own.end - own.begin) * panel_bytes(shape.layout));
+    for (int line = 0; line < shape.pace.prefetch_bytes; line += CACHE_LINE) __builtin_prefetch(start + line, 0, 2);
+}
+
 INLINE void product(Worker *worker, const void *arguments, int row_count, ProductWeights weights, const Product shape) {
+    wait_for_input(worker, shape, weights.panels, row_count);
     const Site adaptable = shape.site,
                *site = adaptable.shrunk_width && is_adapted(&adaptable, row_count) ? &adaptable : NULL;
     bool alone = row_count <= FEW_ROWS && !site;
@@ -111,10 +122,22 @@ INLINE void product(Worker *worker, const void *arguments, int row_count, Produc
     Batch batch = {weights, NULL, row_count, alone ? (char *)(plain + 2 * shape.layout.columns) : worker->shared, site};
     Share rows = alone ? (Share){0, row_count} : worker_share(worker, row_count);
     for (int row = rows.begin; row < rows.end; row++) stage_row(shape, arguments, batch, row, plain);
-    if (!alone) worker_wait(worker);
     if (site) {
-        shrink(worker, site, row_count);
         worker_wait(worker);
+        shrink(worker, site, row_count);
     }
-    multiply_panels(shape, arguments, batch, worker_share(worker, shape.panels));
+    // A claim waits for the results before it to be stored, so it must bring enough work to be worth that.
+    const int tasks = panel_tasks(shape, row_count),
+              claimed = 1 + CLAIMED_BYTES / (panel_bytes(shape.layout) * row_count);
+    const int claims = smaller(tasks, (tasks / claimed / worker->count + 1) * worker->count);
+    const int blocks = (row_count + shape.pace.block_rows - 1) / shape.pace.block_rows;
+    for (int block = 0; block < blocks; block++) {
+        Share tiles = share_of(block, blocks, (row_count + TILE_ROWS - 1) / TILE_ROWS);
+        rows = (Share){tiles.begin * TILE_ROWS, smaller(row_count, tiles.end * TILE_ROWS)};
+        if (!alone) worker_wait(worker);
+        for (int claim; (claim = worker_claim(worker, claims)) >= 0;) {
+            Share own = share_of(claim, claims, tasks);
+            for (int task = own.begin; task < own.end; task++) multiply_task(shape, arguments, batch, rows, task);
+        }
+    }
 }

@@ -8,11 +8,11 @@
 enum { TILE_ROWS = LANES == 16 ? 12 : 6 }; // with two vectors a row, three quarters of the registers hold sums
 _Static_assert((int)TILE_ROWS <= (int)MAX_TILE_ROWS, "the runtime sizes the staging buffers");
 
-// AVX-512 multiplies bf16 pairs at twice the rate of float32, if the input is rounded to bf16 as on a GPU. Integer
+// AVX512_BF16 multiplies bf16 pairs at twice the rate of float32, if the input is rounded to bf16 as on a GPU. Integer
 // weights meet int8, where there are instructions for that, and so does E2M1, whose values are halves of integers.
 INLINE Format staged_format(Format weights) {
     if (format_is_integer(weights) || weights == E2M1) return INTEGER_INPUT && LANES >= 8 ? INT8 : F32;
-    return LANES == 16 && weights == BF16 && !PRECISE ? BF16 : F32;
+    return HAS_BF16 && weights == BF16 && !PRECISE ? BF16 : F32;
 }
 
 typedef struct IntegerPiece {
@@ -43,7 +43,7 @@ INLINE void stage_integers(Layout layout, const float *plain, IntegerPiece *piec
     float scale = lane_max(op_max(largest, splat(0x1p-100f))) * (1.0f / 127), inverse = 1 / scale;
     UNROLLED for (int v = 0; v < CHUNK_COLUMNS / LANES; v++) {
         vec shifted = x[v] * inverse + 0x1.8p23f; // rounds, and leaves the integer in the lowest bits
-        octets codes = __builtin_convertvector((mask)shifted, octets);
+        octets codes = narrow_octets((mask)shifted);
         memcpy(piece->codes + v * LANES, &codes, sizeof codes);
         sum += shifted - 0x1.8p23f;
     }

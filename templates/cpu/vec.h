@@ -11,7 +11,7 @@
 
 #include "templates/formats.h"
 
-#if defined(__AVX512BF16__)
+#if defined(__AVX512F__)
 #include <immintrin.h>
 #define LANES 16
 #elif defined(__AVX2__)
@@ -19,6 +19,12 @@
 #define LANES 8
 #else
 #define LANES 4
+#endif
+
+#ifdef __AVX512BF16__
+#define HAS_BF16 1
+#else
+#define HAS_BF16 0
 #endif
 
 // For loops whose count is known once they are inlined, so that arrays of vectors become registers.
@@ -153,12 +159,14 @@ INLINE vec widen(Format format, halves h) {
 
 // Rounds to nearest, ties to even.
 INLINE halves narrow(Format format, vec v) {
-#if LANES == 16
-    return format == BF16 ? (halves)_mm512_cvtneps_pbh(v) : (halves)_mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT);
-#else
+#if HAS_BF16
+    if (format == BF16) return (halves)_mm512_cvtneps_pbh(v);
+#endif
     bits x = (bits)v, nan = (bits)((x & 0x7fffffff) > 0x7f800000);
     if (format == BF16) return __builtin_convertvector((x + 0x7fff + (x >> 16 & 1)) >> 16 | nan, halves);
-#if LANES == 8
+#if LANES == 16
+    return (halves)_mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT);
+#elif LANES == 8
     return (halves)_mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT);
 #else
     // Adding 2^13 times the value's leading power of two leaves the ten bits of its fraction at the bottom, rounded.
@@ -166,7 +174,6 @@ INLINE halves narrow(Format format, vec v) {
     bits power = (bits)op_max(magnitude, splat(0x1p-14f)) & 0x7f800000, shifter = power + (13 << 23);
     bits rounded = (bits)(magnitude + (vec)shifter) - shifter + ((power >> 13) - (113 << 10));
     return __builtin_convertvector(rounded | (x >> 16 & 0x8000) | nan, halves);
-#endif
 #endif
 }
 
@@ -182,6 +189,19 @@ INLINE mask extend_octets(const void *from, int n) {
     return (mask)_mm256_cvtepi8_epi32(_mm_set_epi64x(0, (long long)o));
 #else
     return __builtin_convertvector(o, mask);
+#endif
+}
+
+// Each lane's lowest byte. GCC would take them out one at a time.
+INLINE octets narrow_octets(mask words) {
+#if LANES == 16
+    return (octets)_mm512_cvtepi32_epi8((__m512i)words);
+#elif LANES == 8
+    __m256i fours = _mm256_shuffle_epi8((__m256i)words, _mm256_set1_epi32(0x0c080400));
+    return (octets)_mm_cvtsi128_si64(
+        _mm_unpacklo_epi32(_mm256_castsi256_si128(fours), _mm256_extracti128_si256(fours, 1)));
+#else
+    return __builtin_convertvector(words, octets);
 #endif
 }
 
@@ -217,7 +237,7 @@ INLINE void store_as(Format format, void *to, vec v, int n) {
     if (format == F32) {
         store(to, v, n);
     } else if (format == E4M3) {
-        octets o = __builtin_convertvector(narrow_e4m3(v), octets);
+        octets o = narrow_octets((mask)narrow_e4m3(v));
         memcpy(to, &o, n);
     } else {
         halves h = narrow(format, v);

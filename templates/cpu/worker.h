@@ -1,4 +1,5 @@
 // What the runtime gives a CPU kernel. Every thread of a team runs every kernel, and takes its own share of the work.
+// A kernel begins with a wait for the one before it, so that a product can fetch its weights meanwhile.
 #pragma once
 
 #include <stdatomic.h>
@@ -10,19 +11,24 @@ enum {
 };
 
 typedef struct Barrier {
-    _Alignas(CACHE_LINE) atomic_uint arrived;
-    atomic_uint round;
+    _Alignas(CACHE_LINE) atomic_uint arrivals; // ever
     atomic_uint sleepers;
-    _Alignas(CACHE_LINE) atomic_int next_task; // zero after each round
 } Barrier;
+
+// How many tasks have been taken from one thread's share. Rounds use the two counts in turn.
+typedef struct Claims {
+    _Alignas(CACHE_LINE) atomic_int taken[2];
+} Claims;
 
 typedef struct Worker {
     _Alignas(CACHE_LINE) int index;
     int count;
-    int patience; // how often to look at the barrier before sleeping
     Barrier *barrier;
-    void *shared; // the team's room for a product's input: STEP_ROWS + MAX_TILE_ROWS rows of float32
-    void *own;    // this thread's: MAX_TILE_ROWS + 2 rows
+    Claims *claims; // one for each thread
+    unsigned round; // how often this thread has waited
+    int emptied;    // shares that this thread has found no more tasks in, from its own on
+    void *shared;   // the team's room for a product's input: STEP_ROWS + MAX_TILE_ROWS rows of float32
+    void *own;      // this thread's: MAX_TILE_ROWS + 2 rows
 } Worker;
 
 // A grouped product's workspace: its tables, and then its staged rows, with each member's padded to whole tiles.
@@ -35,19 +41,39 @@ static inline size_t grouped_room_bytes(int rows, int members, int columns) {
     return grouped_table_bytes(rows, members) + sizeof(float) * (rows + padding) * columns;
 }
 
-// Returns once every thread of the team has called it.
-void worker_wait(Worker *worker);
+// Attention's workspace holds this many softmaxes over a stretch of context each.
+enum { MOST_STRETCHES = 512, STRETCH_BYTES = 4416 };
 
-// Hands out 0, 1, 2, ... to whichever thread asks first, until the next wait.
-static inline int worker_next_task(Worker *worker) {
-    return atomic_fetch_add_explicit(&worker->barrier->next_task, 1, memory_order_relaxed);
+// Returns once every thread of the team has called it. Until then it fetches some of `bytes` from `wanted`.
+void worker_wait_fetching(Worker *worker, const char *wanted, size_t bytes);
+
+static inline void worker_wait(Worker *worker) {
+    worker_wait_fetching(worker, NULL, 0);
 }
 
 typedef struct Share {
     int begin, end;
 } Share;
 
+static inline Share share_of(int thread, int threads, int count) {
+    return (Share){(long)count * thread / threads, (long)count * (thread + 1) / threads};
+}
+
 // This thread's part of `count` equal tasks.
 static inline Share worker_share(const Worker *worker, int count) {
-    return (Share){(long)count * worker->index / worker->count, (long)count * (worker->index + 1) / worker->count};
+    return share_of(worker->index, worker->count, count);
+}
+
+// One of `count` tasks that nobody has taken since the last wait, or -1. They come from this thread's share in order,
+// and then from its next few neighbours', so that a slow core holds up nobody.
+static inline int worker_claim(Worker *worker, int count) {
+    enum { MOST_SHARES = 4 };
+    for (; worker->emptied < worker->count && worker->emptied < MOST_SHARES; worker->emptied++) {
+        int owner = (worker->index + worker->emptied) % worker->count;
+        Share share = share_of(owner, worker->count, count);
+        int task = share.begin +
+                   atomic_fetch_add_explicit(&worker->claims[owner].taken[worker->round % 2], 1, memory_order_relaxed);
+        if (task < share.end) return task;
+    }
+    return -1;
 }

@@ -10,7 +10,7 @@
 #include "runtime/base/numbers.h"
 #include "templates/cpu/vec.h"
 
-enum { CHAINS = 12, TURNS = 1 << 23, READINGS = 5, MOST_THREADS = 256 };
+enum { CHAINS = 12, TURNS = 1 << 22, READINGS = 9, MOST_THREADS = 256 };
 enum { READ_BYTES = 256 << 20, STREAMS = 4, AHEAD_BYTES = 1024, LINE_BYTES = 64 }; // for each thread
 
 // Each does its work once, and returns how much that was.
@@ -22,29 +22,30 @@ typedef double Loop(const char *memory);
         (void)memory;                                                                                                  \
         vec sums[CHAINS] = {0}, a = splat(0x1.3579p-3f), b = splat(-0x1.2468p-5f), spare;                              \
         for (int turn = 0; turn < TURNS; turn++) {                                                                     \
-            UNROLLED for (int i = 0; i < CHAINS; i++) __asm__ volatile(step : "+x"(sums[i]), "+x"(a), "+x"(b), "=x"(spare)); \
+            UNROLLED for (int i = 0; i < CHAINS;                                                                       \
+                          i++) __asm__ volatile(step : "+x"(sums[i]), "+x"(a), "+x"(b), "=x"(spare));                  \
         }                                                                                                              \
         return (double)TURNS * CHAINS * LANES * (operations);                                                          \
     }
 
-#if LANES == 16
 CHAINED_LOOP(float32, "vfmadd231ps %2, %1, %0", 2)
+
+#if HAS_BF16
 CHAINED_LOOP(bf16, "vdpbf16ps %2, %1, %0", 4)
-CHAINED_LOOP(int8, "vpdpbusd %2, %1, %0", 8)
-#elif LANES == 8
-CHAINED_LOOP(float32, "vfmadd231ps %2, %1, %0", 2)
-#define bf16 float32 // it is widened
-CHAINED_LOOP(int8, "vpmaddubsw %2, %1, %3; vpmaddwd %2, %3, %3; vpaddd %3, %0, %0", 8)
 #else
-CHAINED_LOOP(float32, "movaps %1, %3; mulps %2, %3; addps %3, %0", 2)
-#define bf16 float32
-#define int8 float32
+#define bf16 float32 // it is widened
+#endif
+
+#if LANES == 16
+CHAINED_LOOP(int8, "vpdpbusd %2, %1, %0", 8)
+#else
+CHAINED_LOOP(int8, "vpmaddubsw %2, %1, %3; vpmaddwd %2, %3, %3; vpaddd %3, %0, %0", 8)
 #endif
 
 static double reading(const char *memory) {
     for (const char *line = memory; line < memory + READ_BYTES / STREAMS; line += LINE_BYTES) {
         for (size_t stream = 0; stream < STREAMS; stream++) {
-            __builtin_prefetch(line + stream * (READ_BYTES / STREAMS) + AHEAD_BYTES);
+            __builtin_prefetch(line + stream * (READ_BYTES / STREAMS) + AHEAD_BYTES, 0, 2);
             (void)*(const volatile char *)(line + stream * (READ_BYTES / STREAMS));
         }
     }
@@ -64,9 +65,13 @@ static void *run(void *context) {
     return NULL;
 }
 
-// The best of a few readings.
+static int by_value(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+// The median of a few readings, as the models' figures are: other tenants take their share of a machine from both.
 static double rate(Loop *loop, int threads, const char *memory) {
-    double best = 0;
+    double rates[READINGS];
     for (int i = 0; i < READINGS; i++) {
         Job jobs[MOST_THREADS];
         double start = clock_seconds(), work = 0;
@@ -75,9 +80,10 @@ static double rate(Loop *loop, int threads, const char *memory) {
             if (pthread_create(&jobs[t].thread, NULL, run, &jobs[t]) != 0) abort();
         }
         for (int t = 0; t < threads; t++) pthread_join(jobs[t].thread, NULL), work += jobs[t].work;
-        best = fmax(best, work / (clock_seconds() - start));
+        rates[i] = work / (clock_seconds() - start);
     }
-    return best;
+    qsort(rates, READINGS, sizeof *rates, by_value);
+    return rates[READINGS / 2];
 }
 
 int main(int argc, char **argv) {

@@ -1,6 +1,6 @@
 """Counts what one decoding step of a full-width layer does in the simulator. Nothing here is a timing.
 
-Only that step's kernels run, on zeros, so a long context costs nothing to fill. Exits with 1 if a count is past its limit.
+Only that step's kernels run, on zeros, so a long context costs nothing to fill. A count past its limit exits with 1.
 """
 
 from __future__ import annotations
@@ -55,10 +55,9 @@ class Counted:
     others: int  # activations and constants, once each: the second-level cache serves the other blocks
     spilled: int
     conflicts: int
-    in_flight: float  # on the multiprocessor with the fewest blocks
-
-    def could_fill_the_card(self) -> bool:
-        return self.streamed >= MULTIPROCESSORS * LEAST_IN_FLIGHT
+    in_flight: float  # at its height, on the multiprocessor with the fewest blocks
+    mean_in_flight: float  # the same over all waits, those at the end of a block's work too
+    is_all_in_flight: bool  # the kernel asks for all its bytes before it waits for any
 
 
 def count_kernel(name: str, counts: dict[str, Any], used: dict[str, int], shape: dict[str, Any], plan: str) -> Counted:
@@ -73,16 +72,19 @@ def count_kernel(name: str, counts: dict[str, Any], used: dict[str, int], shape:
     streams = [read for read in counts["reads"] if is_streamed(read["allocation_bytes"])]
     shared = used["static_shared_bytes"] + shape["dynamic_shared_bytes"] + 1024
     resident = min(REGISTERS // (used["registers"] * shape["threads"]), SHARED_BYTES // shared)
-    blocks = counts["loading_blocks"]
+    blocks, streamed = counts["loading_blocks"], sum(read["bytes_read"] for read in streams)
+    share = min(resident, blocks // MULTIPROCESSORS) / max(1, blocks)
     return Counted(
         name,
         blocks,
-        streamed=sum(read["bytes_read"] for read in streams),
+        streamed,
         sector_bytes=32 * sum(read["sectors"] for read in streams),
         others=sum(read["distinct_bytes"] for read in counts["reads"] if read not in streams),
         spilled=used["spill_store_bytes"],
         conflicts=counts["main_loop_bank_conflicts"],
-        in_flight=counts["bytes_in_flight"] / max(1, blocks) * min(resident, blocks // MULTIPROCESSORS),
+        in_flight=counts["most_bytes_in_flight"] * share,
+        mean_in_flight=counts["mean_bytes_in_flight"] * share,
+        is_all_in_flight=counts["most_bytes_in_flight"] >= streamed and blocks <= resident * MULTIPROCESSORS,
     )
 
 
@@ -113,16 +115,16 @@ def report_layer(title: str, kernels: list[Counted], necessary: float) -> bool:
     read = (streamed + sum(kernel.others for kernel in kernels)) / necessary
     sectors = sum(kernel.sector_bytes for kernel in kernels) / streamed
     spilled, conflicts = sum(kernel.spilled for kernel in kernels), sum(kernel.conflicts for kernel in kernels)
-    large = [kernel for kernel in kernels if kernel.could_fill_the_card()]
-    in_flight = min(kernel.in_flight for kernel in large)
+    large = [kernel for kernel in kernels if kernel.in_flight >= LEAST_IN_FLIGHT or not kernel.is_all_in_flight]
+    in_flight, mean = min(kernel.in_flight for kernel in large), min(kernel.mean_in_flight for kernel in large)
     within = 1 <= read <= MOST_READ and sectors < 1.001 and not spilled + conflicts and in_flight >= LEAST_IN_FLIGHT
     print(
         f"{'ok  ' if within else 'MISS'} {title}: reads {read:.4f} of {necessary / 1e6:.1f} MB, in sectors of "
         f"{sectors:.4f} times their size; {spilled} bytes spilled; {conflicts} conflicts in main loops; "
-        f"at least {in_flight / 1024:.1f} KiB in flight"
+        f"at least {in_flight / 1024:.0f} KiB in flight, and {mean / 1024:.0f} on average"
     )
     for kernel in kernels:
-        flight = f"{kernel.in_flight / 1024:.1f} KiB in flight" if kernel in large else "too small to fill the card"
+        flight = f"{kernel.in_flight / 1024:.0f} KiB in flight" + ": all that it reads" * kernel.is_all_in_flight
         print(f"       {kernel.name:30} {kernel.streamed / 1e6:8.2f} MB {kernel.blocks:5} blocks  {flight}", flush=True)
     return within
 

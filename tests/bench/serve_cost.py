@@ -16,10 +16,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from shapes import write_config
 from lora_cost import MODEL, output
 from quant_memory import write_checkpoint
 from serving import Served, serving
+from shapes import write_config
 
 ROOT, ROUNDS = Path(__file__).resolve().parents[2], 3
 Figure = tuple[str, bool]  # and whether it is within its limit

@@ -114,7 +114,7 @@ def test_the_batch_of_the_build_is_each_commands_default(ingot, quick, llama, tm
 
 def test_bench(llama):
     flags = ["--batch", "2", "--depth", "45", "--bandwidth", "--threads", "3", "--json"]
-    facts = json.loads(run(llama, *BENCH, *flags).succeeded().out)
+    facts = json.loads(run(llama, *BENCH, *flags, env={"INGOT_CORES": "3"}).succeeded().out)
     assert [facts[key] for key in ["batch", "depth", "prompt_tokens", "new_tokens"]] == [2, 45, 3, 2]
     assert min(facts[key] for key in ["prefill_tokens_per_s", "decode_tokens_per_s", "read_bytes_per_s"]) > 0
     assert "3 threads" in facts["device"]
@@ -122,6 +122,12 @@ def test_bench(llama):
     assert run(llama, *BENCH).succeeded().out.count("tokens/s") == 2
     run(llama, *BENCH, "--depth", "46").failed("needs 49 tokens, but the context is 48")
     run(llama, *BENCH, "--depth", "2147483647").failed("needs 2147483650 tokens")
+
+
+def test_there_are_no_more_threads_than_cores(llama):
+    one_core = "taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))
+    assert "1 thread: there are no more cores" in run(*one_core, llama, *BENCH, "--threads", "64").succeeded().err
+    assert "1 thread)" in run(*one_core, llama, *BENCH).succeeded().err
 
 
 def test_run_takes_the_likeliest_tokens(llama, tmp_path):

@@ -14,11 +14,14 @@ import numpy as np
 REQUIRED_FLAGS = {
     "portable": set(),
     "avx2": {"avx2", "fma", "f16c"},
-    "avx512": {"avx512bw", "avx512vl", "avx512dq", "avx512_bf16"},
+    "avx512": {"avx512bw", "avx512vl", "avx512dq", "avx512_vnni"},
+    "avx512bf16": {"avx512bw", "avx512vl", "avx512dq", "avx512_vnni", "avx512_bf16"},
 }
 CPU_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
 INSTRUCTION_SETS = [name for name, flags in REQUIRED_FLAGS.items() if flags <= CPU_FLAGS]
 IS_BRIEF = bool(os.environ.get("INGOT_BRIEF"))  # see tests/left-to-all.txt
+if IS_BRIEF and "avx512bf16" in INSTRUCTION_SETS:
+    INSTRUCTION_SETS.remove("avx512")  # each of its loops is another set's too
 BEST_SET = INSTRUCTION_SETS[-1:]  # for a build that runs only on the default `cpu()`
 
 
@@ -52,7 +55,9 @@ class Executable:
         return self.path.with_name("emitted")
 
     def call(self, device: Device, *words: object) -> subprocess.CompletedProcess[bytes]:
-        return call(self.path, "--device", device.kind, *words, environment=device.environment)
+        """It gets all the threads that it asks for, however few the cores."""
+        cores = {"INGOT_CORES": "1024"} if "--threads" in words else {}
+        return call(self.path, "--device", device.kind, *words, environment={**cores, **device.environment})
 
     def batch_logits(self, device: Device, sequences: Sequence[Sequence[int]], *flags: object) -> list[np.ndarray]:
         with tempfile.TemporaryDirectory() as scratch:

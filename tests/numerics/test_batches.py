@@ -115,7 +115,7 @@ def test_the_order_of_blocks_and_warps_changes_no_bit(model, card):
 
 
 def test_attention_split_to_the_limit_agrees_with_the_cpu(build, card):
-    """One split of sixteen counts for little, so this takes f16, whose rounding hides less."""
+    """One split of many counts for little, so this takes f16, whose rounding hides less."""
     model = build(Case("llama-linear-f16").checkpoint, gpus="sm_90a")
     (tokens,) = sequences_of([2048])
     assert_within(model.logits(card(), tokens, "--prefill", 2044), model.logits(cpu(), tokens), 0.004)

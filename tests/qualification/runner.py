@@ -76,6 +76,7 @@ class Task:
     step: Step
     started: float = field(default_factory=time.monotonic)
     facts: dict[str, Any] = field(default_factory=dict)
+    errors: str = ""  # the standard error of its latest command
 
     def overdue(self) -> str | None:
         if self.runner.interrupted:
@@ -101,6 +102,7 @@ class Task:
             )
             problem = self.wait(process)
             output, errors = read_end(out), read_end(err)
+        self.errors = errors
         for line in (errors + output).splitlines():
             self.runner.report.append("log.txt", f"[{self.step.name}] {line}")
         if problem:

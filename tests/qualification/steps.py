@@ -18,7 +18,7 @@ from typing import Any
 
 from .bundle import MANIFEST
 from .runner import Failure, Report, Runner, Skip, Step, Task, gist
-from .shapes import FULL, REHEARSAL, Bamba, Batch, Bench
+from .shapes import FULL, REHEARSAL, Batch, Model
 
 REHEARSAL_NOTICE = "REHEARSAL in the simulator, with small shapes: no figure here is a GPU measurement."
 SANITIZER_TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
@@ -57,6 +57,7 @@ class Qualification:
         self.shapes = REHEARSAL if self.rehearsal else FULL
         self.sanitizer = options.sanitizer or (None if self.rehearsal else find_sanitizer())
         self.target = ""
+        self.speeds: dict[str, dict[str, Any]] = {}  # of the benchmarks that have run
 
     def machine(self, task: Task) -> str:
         glibc = platform.libc_ver()[1]
@@ -76,13 +77,23 @@ class Qualification:
         task.facts.update(json.loads(task.call(self.scratch / name, "info", "--json")))
         return "{layers} layers, {parameters:,} parameters".format_map(task.facts)
 
-    def build_synthetic(self, model: Bamba, task: Task) -> str:
+    def source_and_flags(self, model: Model) -> tuple[Path, list[object]]:
         source = self.scratch / f"{model.name}.source"
-        source.mkdir()
+        source.mkdir(exist_ok=True)
         (source / "config.json").write_text(json.dumps(model.config()))
         (source / "tokenizer.json").write_text(json.dumps(ONE_LETTER_TOKENIZER))
-        flags: list[object] = ["--synthetic-weights", "--context", model.context]
-        return self.build(model.name, source, [*flags, *model.flags.split()], task)
+        return source, ["--synthetic-weights", "--context", model.context, *model.flags.split()]
+
+    def build_synthetic(self, model: Model, task: Task) -> str:
+        return self.build(model.name, *self.source_and_flags(model), task)
+
+    def call_on_gpu(self, task: Task, *command: object) -> str:
+        try:
+            return task.call(*command)
+        except Failure as failure:
+            if "no libcublas" in str(failure):
+                raise Skip("no cuBLAS") from failure
+            raise
 
     def executable(self, name: str) -> Path:
         if not (self.scratch / name).exists():
@@ -106,11 +117,11 @@ class Qualification:
         task.facts["error"] = float(output.split()[2])
         return f"error {task.facts['error']:.1e} with the kernels for {target}"
 
-    def compare(self, model: Bamba, batch: Batch, task: Task) -> str:
+    def compare(self, model: Model, batch: Batch, task: Task) -> str:
         results = []
         for device in ("cuda", "cuda", "cpu"):
             command, outputs = self.logits(model.name, batch, model.vocabulary, device)
-            task.call(*command)
+            self.call_on_gpu(task, *command)
             results.append(outputs)
         gpu, again, cpu = results
         try:
@@ -123,10 +134,14 @@ class Qualification:
             raise Failure("two runs on the GPU gave different bits")
         return "median error {median_error:.1e}, worst {worst_error:.1e}; the same bits twice".format_map(task.facts)
 
-    def bench(self, model: Bamba, bench: Bench, task: Task) -> str:
+    def bench(self, name: str, task: Task) -> str:
+        model, bench = self.shapes.benchmarks[name]
         program = self.executable(model.name)
         flags = [word for key, value in bench._asdict().items() for word in (f"--{key.replace('_', '-')}", value)]
-        result = json.loads(task.call(program, "bench", "--device", "cuda", "--json", "--bandwidth", *flags))
+        result = json.loads(
+            self.call_on_gpu(task, program, "bench", "--device", "cuda", "--json", "--bandwidth", *flags)
+        )
+        self.speeds[name] = result
         info = json.loads(task.call(program, "info", "--json"))
 
         # A decode step reads every matrix but the embedding table, reads the cache, and reads and writes the states.
@@ -139,7 +154,34 @@ class Qualification:
             f"{'(simulator) ' * self.rehearsal}prefill {result['prefill_tokens_per_s']:.0f} tokens/s, "
             f"decode {result['decode_tokens_per_s']:.1f} tokens/s: {rate / 1e9:.4g} GB/s, "
             f"{rate / bandwidth:.0%} of the {bandwidth / 1e9:.4g} GB/s of plain reading"
+            + self.beside(self.shapes.beside_cublas.get(name), result, "prefill", task)
         )
+
+    def beside(self, name: str | None, other: dict[str, Any], phase: str, task: Task) -> str:
+        """Sets one of ingot's own benchmarks, if that has run, beside another engine's figures."""
+        if name not in self.speeds:
+            return ""
+        task.facts["ingot_share"] = self.speeds[name][f"{phase}_tokens_per_s"] / other[f"{phase}_tokens_per_s"]
+        return f"; ingot's own {phase} has {task.facts['ingot_share']:.0%} of that speed"
+
+    def pytorch(self, name: str, task: Task) -> str:
+        model, bench = self.shapes.benchmarks[name]
+        config, device = self.source_and_flags(model)[0] / "config.json", "cpu" if self.rehearsal else "cuda"
+        script = Path(__file__).with_name("pytorch_decode.py")
+        task.facts.update(json.loads(task.call(sys.executable, script, config, device, bench.new_tokens)))
+        if "missing" in task.facts:
+            raise Skip(task.facts["missing"])
+        figures = "PyTorch {version} decodes {decode_tokens_per_s:.1f} tokens/s".format_map(task.facts)
+        return f"(on the CPU) {figures}" if self.rehearsal else figures + self.beside(name, task.facts, "decode", task)
+
+    def tune(self, task: Task) -> str:
+        source, flags = self.source_and_flags(self.shapes.tuned)
+        output, knobs = self.scratch / "tuning.yaml", self.shapes.tuned_knobs
+        task.call(self.ingot, "tune", source, *flags, "--device", "cuda", "--knobs", knobs, "-o", output)
+        task.facts.update(progress=task.errors.splitlines(), tuning=output.read_text())
+        if rejected := [line for line in task.facts["progress"] if "is rejected" in line]:
+            raise Failure(rejected[0])
+        return f"{'(simulator) ' * self.rehearsal}shapes that beat the heuristic: {task.facts['tuning'].count(': {')}"
 
     def sanitize(self, tool: str, task: Task) -> str:
         if not self.sanitizer:
@@ -177,11 +219,13 @@ class Qualification:
 
     def stages(self) -> list[list[Step]]:
         """The steps of one stage run side by side. A benchmark has the machine to itself."""
-        comparisons, benchmarks = self.shapes.comparisons.items(), self.shapes.benchmarks.items()
+        comparisons = self.shapes.comparisons.items()
         return [
             self.builds() + self.conformance_cases(),
             [Step(f"compare/{name}", 60, partial(self.compare, *work)) for name, work in comparisons],
-            *([Step(f"bench/{name}", 45, partial(self.bench, *work))] for name, work in benchmarks),
+            *([Step(f"bench/{name}", 45, partial(self.bench, name))] for name in self.shapes.benchmarks),
+            *([Step(f"pytorch/{name}", 45, partial(self.pytorch, name))] for name in self.shapes.beside_pytorch),
+            [Step("tune", 180, self.tune)],
             [Step(f"sanitize/{tool}", 240, partial(self.sanitize, tool)) for tool in SANITIZER_TOOLS],
         ]
 

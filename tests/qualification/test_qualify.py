@@ -14,10 +14,10 @@ import pytest
 from executables import BEST_SET
 
 from qualification.runner import Report, Runner, Step
-from qualification.shapes import NINE_B
+from qualification.shapes import EIGHT_B, NINE_B
 
 QUALIFY = Path(__file__).parents[1] / "qualify"
-BENCH_STEPS = ["bench/batch-1", "bench/batch-8", "bench/deep"]
+BENCH_STEPS = ["bench/batch-1", "bench/batch-8", "bench/deep", "bench/cublas"]
 SANITIZER_STEPS = ["sanitize/memcheck", "sanitize/racecheck", "sanitize/initcheck", "sanitize/synccheck"]
 
 # Plays ingot, and every model that it builds. $FAULT is what goes wrong.
@@ -37,6 +37,9 @@ elif command == "bench":
         time.sleep(600)
     figures = dict(prefill_tokens_per_s=1, decode_tokens_per_s=80, weight_bytes=151200, read_bytes_per_s=1e7)
     print("garbage" if fault == "garbage" else json.dumps(figures))
+elif command == "tune":
+    print("ingot: stages 3 is rejected: planted", file=sys.stderr)
+    open(after("-o")[0], "w").close()
 elif command == "logits":
     runs = len(os.listdir(os.environ["TMPDIR"]))  # each has a folder there
     on_gpu = dict(wrong=1.5, nan=float("nan"), race=1 + runs * 1e-6).get(fault, 1)
@@ -126,18 +129,22 @@ def test_the_c_compiler_does_not_get_the_bundled_libraries(bundle, tmp_path):
     assert "path=<>" in result.stderr
 
 
-def test_the_timed_model_has_the_size_of_bamba_9b(ingot, quick, tmp_path):
-    (tmp_path / "config.json").write_text(json.dumps(NINE_B.config()))
-    flags = ["--synthetic-weights", "--target", "cpu", "--context", str(NINE_B.context)]
+@pytest.mark.parametrize(("model", "parameters"), [(NINE_B, 9_780_235_392), (EIGHT_B, 8_030_261_248)])
+def test_a_timed_model_has_its_published_size(ingot, quick, tmp_path, model, parameters):
+    (tmp_path / "config.json").write_text(json.dumps(model.config()))
+    flags = ["--synthetic-weights", "--target", "cpu", "--context", str(model.context)]
     subprocess.run([ingot, "build", tmp_path, "-o", tmp_path / "model", *flags], env=os.environ | quick([]), check=True)
     info = json.loads(subprocess.check_output([tmp_path / "model", "info", "--json"]))
-    assert info["parameters"] == 9_780_235_392
+    assert info["parameters"] == parameters
 
 
 def test_a_rehearsal_passes(rehearsal):
     sanitizer = rehearsal.sanitizer('[ "$2" != memcheck ] || { shift 6; "$@"; } && echo "ERROR SUMMARY: 0 errors"')
     assert rehearsal.run(*sanitizer) == 0
     assert {"conformance/bamba", "compare/long", *BENCH_STEPS, *SANITIZER_STEPS} <= set(rehearsal.named("passed"))
+    assert "tile_rows 128: prefill" in str(rehearsal.steps()["tune"]["facts"]["progress"])
+    assert "ingot's own prefill has" in rehearsal.named("passed")["bench/cublas"]
+    assert "(on the CPU) PyTorch" in rehearsal.named("passed")["pytorch/batch-1"]
     assert 0 < rehearsal.steps()["compare/long"]["facts"]["worst_error"] < 0.03
     assert sorted(os.listdir(rehearsal.out)) == ["log.txt", "report.json", "report.txt"]
     assert "no figure here is a GPU measurement" in (rehearsal.out / "report.txt").read_text().splitlines()[0]
@@ -167,6 +174,7 @@ def test_a_missing_sanitizer_is_a_skip(rehearsal):
         ("race", "compare/long", "different bits"),
         ("garbage", "bench/batch-1", "JSONDecodeError"),
         ("build", "build/small", "planted"),
+        ("none", "tune", "stages 3 is rejected"),
     ],
 )
 def test_it_carries_on_past_a_failure(rehearsal, fault, step, words):

@@ -16,7 +16,8 @@
     X(bank_conflicts)                                                                                                  \
     X(main_loop_bank_conflicts)                                                                                        \
     X(loading_blocks)                                                                                                  \
-    X(bytes_in_flight)                                                                                                 \
+    X(mean_bytes_in_flight)                                                                                            \
+    X(most_bytes_in_flight)                                                                                            \
     X(tensor_copies)                                                                                                   \
     X(warpgroup_instructions)                                                                                          \
     X(matrix_instructions)                                                                                             \

@@ -208,9 +208,10 @@ static void end_block(Block *block) {
     for (const Warp *warp = block->warps; warp < block->warps + block->warp_count; warp++) {
         warpgroup_end_warp(warp);
         bytes_in_flight += flight_mean_bytes(warp);
+        block->counters->most_bytes_in_flight += warp->flight.most_bytes;
     }
     block->counters->loading_blocks += bytes_in_flight > 0;
-    block->counters->bytes_in_flight += bytes_in_flight;
+    block->counters->mean_bytes_in_flight += bytes_in_flight;
 }
 
 static bool block_has_waited(const Block *block) {

@@ -23,7 +23,7 @@ static void meet(Worker *worker, void *context) {
 
 static void take_tasks(Worker *worker, void *context) {
     Record *record = context;
-    for (int task; (task = worker_next_task(worker)) < TASKS;) record->done[task]++;
+    for (int task; (task = worker_claim(worker, TASKS)) >= 0;) record->done[task]++;
     worker_wait(worker);
     Share share = worker_share(worker, TASKS);
     for (int task = share.begin; task < share.end; task++) record->done[task]++;
@@ -56,10 +56,28 @@ TEST(every_task_is_done_once_in_every_job) {
     }
 }
 
+// The second thread claims nothing until the first has found no more.
+static void wait_to_be_relieved(Worker *worker, void *context) {
+    Record *record = context;
+    while (worker->index && !record->mistakes) usleep(1000);
+    while (worker_claim(worker, TASKS) >= 0) record->rounds[worker->index]++;
+    record->mistakes = 1;
+}
+
+TEST(a_slow_thread_is_relieved_of_its_share) {
+    Record record = {0};
+    Team *team = team_start(2, NULL, (char[1]){0}, 0, &(Error){0});
+    team_run(team, wait_to_be_relieved, &record);
+    assert_int_equal(record.rounds[0], TASKS);
+    assert_int_equal(record.rounds[1], 0);
+    team_stop(team);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(nobody_passes_the_barrier_early),
         cmocka_unit_test(every_task_is_done_once_in_every_job),
+        cmocka_unit_test(a_slow_thread_is_relieved_of_its_share),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

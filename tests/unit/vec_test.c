@@ -129,7 +129,8 @@ int main(void) {
     enum { SKIPPED = 77 };
     if (LANES == 8 && !(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")))
         return puts("SKIPPED needs AVX2"), SKIPPED;
-    if (LANES == 16 && !__builtin_cpu_supports("avx512bf16")) return puts("SKIPPED needs AVX-512 with BF16"), SKIPPED;
+    if (LANES == 16 && !__builtin_cpu_supports("avx512vnni")) return puts("SKIPPED needs AVX-512 with VNNI"), SKIPPED;
+    if (HAS_BF16 && !__builtin_cpu_supports("avx512bf16")) return puts("SKIPPED needs AVX-512 with BF16"), SKIPPED;
     static const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_half_widens_exactly),
         cmocka_unit_test(narrowing_rounds_to_nearest_even),

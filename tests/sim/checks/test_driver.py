@@ -272,7 +272,8 @@ def test_traffic_counters(count, stride, distinct_bytes, sectors, conflicts):
         "bank_conflicts": 6 * conflicts,
         "main_loop_bank_conflicts": 0,
         "loading_blocks": 0,
-        "bytes_in_flight": 0,
+        "mean_bytes_in_flight": 0,
+        "most_bytes_in_flight": 0,
         "tensor_copies": 0,
         "warpgroup_instructions": 0,
         "matrix_instructions": 0,
@@ -286,7 +287,8 @@ def test_bytes_in_flight(count, kernel, loads):
     """Each of two warps waits 64 times for 512 bytes. Before the last waits, fewer loads are left."""
     zeros = np.zeros(64 * 64 * 4, np.int32)
     counters = count(lambda gpu: gpu.launch(kernel, 1, 64, gpu.upload(zeros), gpu.empty(64), 64))["kernels"][kernel]
-    assert counters["bytes_in_flight"] == 2 * sum(512 * min(loads, left) for left in range(1, 65)) // 64
+    assert counters["most_bytes_in_flight"] == 2 * 512 * loads
+    assert counters["mean_bytes_in_flight"] == 2 * sum(512 * min(loads, left) for left in range(1, 65)) // 64
 
 
 def test_main_loops_have_their_own_count_of_conflicts(count):

@@ -6,7 +6,7 @@ enum { SLOT_UNIT_BYTES = LANES * sizeof(u32) };
 
 void flight_begin(Warp *warp) {
     Flight *flight = &warp->flight;
-    flight->asked = flight->arrived = flight->weighted_bytes = 0;
+    flight->asked = flight->arrived = flight->most_bytes = flight->weighted_bytes = 0;
     flight->slot_marks.count = flight->group_marks.count = 0;
     for (u32 i = 0; i <= warp->block->launch->kernel->register_file_bytes / SLOT_UNIT_BYTES; i++)
         *APPEND(flight->slot_marks) = 0;
@@ -19,6 +19,7 @@ static u64 *mark_of(Warp *warp, const Op *op, int operand) {
 static void wait_for(Flight *flight, u64 mark) {
     if (mark <= flight->arrived) return;
     flight->weighted_bytes += (flight->asked - flight->arrived) * (mark - flight->arrived);
+    flight->most_bytes = max_of(flight->most_bytes, flight->asked - flight->arrived);
     flight->arrived = mark;
 }
 

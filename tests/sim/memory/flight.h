@@ -7,7 +7,7 @@
 
 // Marks are values that `asked` has had.
 typedef struct Flight {
-    u64 asked, arrived;
+    u64 asked, arrived, most_bytes;
     ARRAY(u64) slot_marks;  // for each 128 bytes of the register file: of the load that fills it
     ARRAY(u64) group_marks; // for each committed group of copies
     u64 weighted_bytes;     // what was in flight at each wait, times what the wait brought

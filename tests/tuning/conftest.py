@@ -1,0 +1,1 @@
+from device_tools import build, card, device  # noqa: F401

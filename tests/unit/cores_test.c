@@ -1,0 +1,65 @@
+#include "runtime/cpu/cores.h"
+
+#include <ftw.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "tests/unit/check.h"
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
+    (void)status, (void)kind, (void)place;
+    return remove(path);
+}
+
+// `files` is pairs of a path and a text, and then NULL.
+static int quota_under(const char *membership, const char *const *files) {
+    char root[] = "/tmp/ingot-cores-XXXXXX", path[PATH_MAX];
+    assert_non_null(mkdtemp(root));
+    for (; *files; files += 2) {
+        snprintf(path, sizeof path, "%s/%s", root, files[0]);
+        for (char *slash = path + sizeof root; (slash = strchr(slash, '/')); *slash++ = '/')
+            *slash = 0, mkdir(path, 0777);
+        FILE *file = fopen(path, "w");
+        fputs(files[1], file);
+        fclose(file);
+    }
+    MemoryFile groups = memory_file(membership, strlen(membership));
+    int cores = cores_of_quota(groups.path, root);
+    close(groups.descriptor);
+    nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    return cores;
+}
+
+#define QUOTA(membership, ...) quota_under(membership, (const char *const[]){__VA_ARGS__, NULL})
+
+TEST(a_quota_is_rounded_up_to_whole_cores) {
+    assert_int_equal(QUOTA("0::/\n", "cpu.max", "250000 100000\n"), 3);
+    assert_int_equal(QUOTA("0::/\n", "cpu.max", "5000 100000\n"), 1);
+    assert_int_equal(
+        QUOTA("3:cpu,cpuacct:/a\n", "cpu/a/cpu.cfs_quota_us", "200000\n", "cpu/a/cpu.cfs_period_us", "50000\n"), 4);
+}
+
+TEST(the_tightest_parent_counts) {
+    assert_int_equal(QUOTA("0::/a/b/c\n", "a/b/c/cpu.max", "max 100000\n", "a/b/cpu.max", "200000 100000\n",
+                           "a/cpu.max", "800000 100000\n"),
+                     2);
+    assert_int_equal(QUOTA("0::/docker/unseen\n", "cpu.max", "600000 100000\n"), 6);
+}
+
+TEST(no_quota_is_no_limit) {
+    assert_int_equal(QUOTA("0::/\n", "cpu.max", "max 100000\n"), INT_MAX);
+    assert_int_equal(QUOTA("1:cpu:/\n", "cpu/cpu.cfs_quota_us", "-1\n", "cpu/cpu.cfs_period_us", "100000\n"), INT_MAX);
+    assert_int_equal(QUOTA("2:cpuset:/\nnonsense\n", "cpu/cpu.cfs_quota_us", "1\n", "cpu/cpu.cfs_period_us", "1\n"),
+                     INT_MAX);
+    assert_int_equal(cores_of_quota("/no/such/file", "/no/such/folder"), INT_MAX);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_quota_is_rounded_up_to_whole_cores),
+        cmocka_unit_test(the_tightest_parent_counts),
+        cmocka_unit_test(no_quota_is_no_limit),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
