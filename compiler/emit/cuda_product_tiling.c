@@ -29,7 +29,7 @@ static Slicing slice_matrix(const Kernel *kernel, int splits, int wanted_blocks)
     int units = layout.columns / COLUMN_UNIT, panels = product_pairs(kernel->anchor->product) / PANEL_PAIRS;
     int choices = node_choices(kernel->anchor), warp_units = layout.group > COLUMN_UNIT ? 2 : 1;
     int least = divide_up(units, splits), step = warp_units * (least > 2 * STREAM_WARPS ? STREAM_WARPS : 1);
-    Slicing slicing = {.units = min_of(units, round_up(max_of(least, STREAM_WARPS), step))};
+    Slicing slicing = {.units = min_of(units, round_up(max_of(least, warp_units * STREAM_WARPS), step))};
     slicing.splits = divide_up(units, slicing.units);
     slicing.panels = max_of(1, min_of(panels, (int64_t)choices * panels * slicing.splits / wanted_blocks));
     slicing.blocks = choices * slicing.splits * divide_up(panels, slicing.panels);

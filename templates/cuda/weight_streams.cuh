@@ -82,8 +82,7 @@ template <class Kernel>
 struct QuantizedStream {
     using Codes = Quantized<Kernel>;
     static constexpr int STAGES = Kernel::stages, WARPS = Kernel::threads / WARP;
-    static constexpr int SHARERS = Kernel::layout().group > COLUMN_UNIT ? 2 : 1; // units that share a header
-    static constexpr int RUN = divide_up(Kernel::slice_units, WARPS *SHARERS) * SHARERS;
+    static constexpr int RUN = divide_up(Kernel::slice_units, WARPS);
     using Ring = typename Codes::Unit[STAGES];
     static_assert(WARPS * sizeof(Ring) == Kernel::shared_bytes && Kernel::shared_bytes_per_row % 32 == 16);
 
