@@ -97,8 +97,9 @@ static int run(Arena *arena, int argc, char **argv) {
     if (!command && !inspects && !tunes) return wrong_usage(arena_format(arena, "unknown command '%s'", name));
     if (words.count != 2)
         return wrong_usage(arena_format(arena, "%s takes one SOURCE%s", name, inspects ? " or FILE" : ""));
-    if (!inspects && (inspect.json || inspect.html || inspect.show || inspect.kernel || (inspect.device && !tunes)))
-        return wrong_usage("only inspect takes --json, --html, --show, --kernel and --device");
+    if (!inspects && (inspect.json || inspect.html || inspect.show || inspect.kernel))
+        return wrong_usage("only inspect takes --json, --html, --show and --kernel");
+    if (!inspects && !tunes && inspect.device) return wrong_usage("only inspect and tune take --device");
     if (!tunes && (tune.knobs || tune.threads)) return wrong_usage("only tune takes --knobs and --threads");
     tune.device = inspect.device;
     if (command == command_build && !options.output) return wrong_usage("build needs -o FILE");

@@ -1,4 +1,7 @@
 // `ingot tune`: times tile shapes on one of this machine's devices, and writes the winners.
+#include <limits.h>
+#include <stdlib.h>
+
 #include "compiler/link/workspace.h"
 #include "compiler/tune/search.h"
 #include "runtime/base/staged_file.h"
@@ -44,25 +47,37 @@ static const char *choose_device(Arena *arena, const TuneOptions *tune, bool pre
     return gpu ? gpu : "cpu";
 }
 
+static void keep_earlier_entries(Tuning *tuning, const char *path) {
+    const SourceFile *file = spec_read_source(tuning->arena, path, "a tuning file", (Location){0});
+    if (*file->text && !tuning_read(tuning, file))
+        fatal("the output would replace %s, which has no 'version: 1' to show that it is a tuning file", path);
+}
+
 void command_tune(Arena *arena, const BuildOptions *given, const TuneOptions *tune) {
     Testbed testbed = {.workspace = workspace_open(arena)};
     BuildOptions options = *given;
     options.targets = choose_device(arena, tune, options.precise, &testbed);
-    options.tuning = file_exists(options.output) ? options.output : "none"; // what it has for others stays
+    options.tuning = "none";
     if (file_is_same(options.source, options.output))
         fatal("the output would replace %s, which is the source", options.output);
     Compilation compilation = compilation_start(arena, &options);
     if (compilation.targets.gpus.count) compilation.targets.gpus.count = 1; // without the PTX for other cards
+    char resolved[PATH_MAX];                                                // a link stays one
+    bool exists = realpath(options.output, resolved);
+    if (exists) keep_earlier_entries(compilation.tuning, options.output);
     StagedFile file;
     Error error;
-    if (!staged_file_open(&file, options.output, 0666, &error)) fatal("%s", error.message);
+    if (!staged_file_open(&file, exists ? resolved : options.output, 0666, &error)) fatal("%s", error.message);
     workspace_adopt(file.temporary_path);
 
     compilation_plan(&compilation, NULL, NULL);
     testbed.compilation = &compilation;
-    testbed_prepare(&testbed);
     bool chosen[KNOB_COUNT];
     choose_knobs(arena, tune->knobs, chosen);
+    for (Knob knob = 0; tune->knobs && knob < KNOB_COUNT; knob++)
+        if (chosen[knob] && !tune_has_knob(&testbed, knob))
+            fatal("no kernel of this model takes '%s' on the %s", knobs[knob].name, testbed.on_gpu ? "GPU" : "CPU");
+    testbed_prepare(&testbed);
     tune_search(&testbed, chosen);
 
     const char *text =

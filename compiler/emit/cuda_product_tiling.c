@@ -153,7 +153,7 @@ static void choose_stages(ProductTile *tile, const Kernel *kernel, Tunable *tuna
     int box_bytes =
         round_up((tile->rows + !quantized * weight_rows) * COLUMN_UNIT * OPERAND_BYTES + quantized * code_bytes, 1024);
     int room = WARPGROUP_SHARED_BYTES / (tile->panels > 4 ? 1 : 2) - 1024;
-    int wanted = tuning_choose(tunable, KNOB_STAGES, min_of(4, room / box_bytes));
+    int wanted = tuning_choose(tunable, KNOB_STAGES, suits_warpgroups(kernel) ? min_of(4, room / box_bytes) : 4);
     tile->stages = min_of(tunable->settings[KNOB_STAGES] ? wanted : 4, SMALLEST_SHARED_BYTES / tile->stage_bytes);
     if (!suits_warpgroups(kernel)) return;
     tile->warpgroup_stage_bytes = box_bytes;

@@ -1,5 +1,7 @@
 #include "compiler/spec/tuning.h"
 
+#include <ctype.h>
+
 #include "compiler/spec/yaml_tree.h"
 #include "runtime/base/numbers.h"
 
@@ -61,20 +63,25 @@ static void read_phase(Tuning *tuning, const Yaml *phase) {
         fatal_at(phase->location, "a tuning file has no key '%s'%s", name, text_suggest(tuning->arena, name, known));
     YamlList shapes = yaml_tree_keys(phase->value, name);
     FOR_EACH (shape, shapes) {
-        Tunable *tunable = tuning_find(tuning, name, shape->scalar.text);
+        const char *words = shape->scalar.text; // which tuning_text writes without quotes
+        if (!isalnum((unsigned char)*words) || !text_equal(words, text_only(tuning->arena, words, " -")))
+            fatal_at(shape->location, "'%s' is no shape, such as '4096 x 14336 int4-g128'", words);
+        Tunable *tunable = tuning_find(tuning, name, words);
         tunable->location = shape->location;
         YamlList settings = yaml_tree_keys(shape->value, "a shape");
         FOR_EACH (key, settings) read_setting(tuning->arena, tunable, key);
     }
 }
 
-void tuning_read(Tuning *tuning, const SourceFile *file) {
+bool tuning_read(Tuning *tuning, const SourceFile *file) {
     YamlList keys = yaml_tree_keys(yaml_tree_parse(tuning->arena, file), "a tuning file");
+    bool has_version = false;
     FOR_EACH (key, keys) {
         if (!text_equal(key->scalar.text, "version")) read_phase(tuning, key);
-        else if (!text_equal(yaml_tree_text(key->value, "version"), "1"))
-            fatal_at(key->value->location, "ingot " INGOT_VERSION " reads tuning files of version 1");
+        else if (text_equal(yaml_tree_text(key->value, "version"), "1")) has_version = true;
+        else fatal_at(key->value->location, "ingot " INGOT_VERSION " reads tuning files of version 1");
     }
+    return has_version;
 }
 
 static bool has_run(const Tuning *tuning, const char *phase) {
@@ -107,8 +114,7 @@ const char *tuning_text(const Tuning *tuning) {
                 if (tunable->settings[knob])
                     PUSH(arena, settings, arena_format(arena, "%s: %d", knobs[knob].name, tunable->settings[knob]));
             if (!settings.count || !text_equal(tunable->phase, phases[i])) continue;
-            text_add(&text, "%s  %s: {%s}\n", heading, text_only(arena, tunable->shape, " -"),
-                     text_join(arena, settings, ", "));
+            text_add(&text, "%s  %s: {%s}\n", heading, tunable->shape, text_join(arena, settings, ", "));
             heading = "";
         }
     }

@@ -48,7 +48,7 @@ int tuning_choose(Tunable *tunable, Knob knob, int heuristic);
 // Returns KNOB_COUNT, and says in `*problem` why, if no knob has the name.
 Knob knob_named(Arena *arena, const char *name, const char **problem);
 
-void tuning_read(Tuning *tuning, const SourceFile *file);
+bool tuning_read(Tuning *tuning, const SourceFile *file); // returns whether the file states its version
 
 // After the back ends have run: warns of settings that they had no use for.
 void tuning_warn_of_unused(const Tuning *tuning);

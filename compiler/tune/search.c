@@ -12,8 +12,11 @@ typedef struct Search {
     double *best_seconds; // for each tunable
 } Search;
 
-static bool is_own(const Search *search, const Tunable *tunable) {
-    return testbed_phase_of(search->testbed, tunable) != PHASE_COUNT;
+// Whether this device's kernels take the knob, and the timed steps show its effect. A prefill's `splits` shows only in
+// steps shorter than the one that is timed.
+static bool is_searched(const Search *search, const Tunable *tunable, Knob knob) {
+    Phase phase = testbed_phase_of(search->testbed, tunable);
+    return tunable->choices[knob] && phase != PHASE_COUNT && !(phase == PHASE_PREFILL && knob == KNOB_SPLITS);
 }
 
 static const char *build_and_check(Search *search, Trial *trial) {
@@ -54,7 +57,8 @@ static bool try_knob(Search *search, Knob knob) {
     int *before = NEW_ARRAY(tuning->arena, int, tuning->tunables.count);
     int *winners = NEW_ARRAY(tuning->arena, int, tuning->tunables.count);
     compilation_write_kernels(search->testbed->compilation);
-    FOR_EACH (tunable, tuning->tunables) before[tunable_index] = is_own(search, tunable) ? tunable->choices[knob] : 0;
+    FOR_EACH (tunable, tuning->tunables)
+        if (is_searched(search, tunable, knob)) before[tunable_index] = tunable->choices[knob];
     for (const int *value = knobs[knob].values; *value; value++) try_value(search, knob, *value, before, winners);
     bool has_winner = false;
     FOR_EACH (tunable, tuning->tunables) {
@@ -64,9 +68,9 @@ static bool try_knob(Search *search, Knob knob) {
     return has_winner;
 }
 
-static void unset(Tunable *tunable, const bool chosen[KNOB_COUNT]) {
+static void unset(const Search *search, Tunable *tunable, const bool chosen[KNOB_COUNT]) {
     for (Knob knob = 0; knob < KNOB_COUNT; knob++)
-        if (chosen[knob]) tunable->settings[knob] = 0;
+        if (chosen[knob] && is_searched(search, tunable, knob)) tunable->settings[knob] = 0;
 }
 
 static void confirm(Search *search, const bool chosen[KNOB_COUNT]) {
@@ -83,14 +87,19 @@ static void confirm(Search *search, const bool chosen[KNOB_COUNT]) {
         Phase phase = testbed_phase_of(search->testbed, tunable);
         if (phase == PHASE_COUNT) continue;
         bool wins_again = tuned.seconds[tunable_index] < MARGIN * plain->seconds[tunable_index];
-        if (!wins_again || tuned.tokens_per_s[phase] < plain->tokens_per_s[phase]) unset(tunable, chosen);
+        if (!wins_again || tuned.tokens_per_s[phase] < plain->tokens_per_s[phase]) unset(search, tunable, chosen);
     }
+}
+
+bool tune_has_knob(Testbed *testbed, Knob knob) {
+    FOR_EACH (tunable, testbed->compilation->tuning->tunables)
+        if (is_searched(&(Search){.testbed = testbed}, tunable, knob)) return true;
+    return false;
 }
 
 void tune_search(Testbed *testbed, const bool chosen[KNOB_COUNT]) {
     Search search = {testbed, .tuning = testbed->compilation->tuning};
-    FOR_EACH (tunable, search.tuning->tunables)
-        if (is_own(&search, tunable)) unset(tunable, chosen);
+    FOR_EACH (tunable, search.tuning->tunables) unset(&search, tunable, chosen);
     compilation_write_kernels(testbed->compilation);
     search.reference = trial_build(testbed, "reference");
     const char *problem = trial_write_logits(testbed, &search.reference);

@@ -21,9 +21,11 @@ struct Arrival {
     unsigned long long state;
 
     METHOD void open() {
-        asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; fence.proxy.async;" ::"r"(shared_address(this))
-                     : "memory");
+        asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(this)) : "memory");
     }
+
+    // Lets tensor copies see those that this thread has opened.
+    INLINE void publish() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
     METHOD void expect(unsigned bytes) {
         asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes)
@@ -73,10 +75,17 @@ INLINE void begin_products() {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
-// Closes a group of products, and waits until at most `PENDING` groups are under way.
+// Until at most `PENDING` groups are under way.
+template <int PENDING>
+INLINE void wait_for_products() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
+
+// Closes a group of products, and waits.
 template <int PENDING>
 INLINE void end_products() {
-    asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+    wait_for_products<PENDING>();
 }
 
 // clang-format off

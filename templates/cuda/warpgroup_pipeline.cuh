@@ -127,6 +127,7 @@ struct WarpgroupPipeline {
     INLINE void start(const Sources &from) {
         if (threadIdx.x == 0) {
             for (int i = 0; i < STAGES; i++) arrival(i).open();
+            Arrival::publish();
             for (int i = 0; i < Stage::MAPS; i++) from.maps[i].acquire();
         }
         __syncthreads();
@@ -156,7 +157,7 @@ struct WarpgroupPipeline {
             copy_weights(from, i - Stage::LAG + STAGES);
             copy_input(from, i - Stage::LAG + STAGES);
         }
-        end_products<0>();
+        wait_for_products<0>();
         pin(sums);
         __syncthreads();
     }

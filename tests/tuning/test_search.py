@@ -96,10 +96,19 @@ def test_winners_that_slow_the_whole_down_are_dropped(tune):
     assert tune({"1024": [0.5, 0.5, 90, 1]})[0] == {"version": 1}
 
 
-def test_other_devices_and_knobs_keep_their_settings(tune, tmp_path):
-    earlier = {"cuda-decode": {WIDE: {"blocks": 3}}, "cpu-decode": {WIDE: {"streams": 2, "prefetch_bytes": 2048}}}
-    (tmp_path / "tuned.yaml").write_text(yaml.dump(earlier))
-    assert tune({})[0] == {"version": 1, "cuda-decode": {WIDE: {"blocks": 3}}, "cpu-decode": {WIDE: {"streams": 2}}}
+def test_other_devices_shapes_and_knobs_keep_their_settings_behind_a_link(tune, tmp_path):
+    cpu = {WIDE: {"streams": 2}, "8 x 8 f16": {"prefetch_bytes": 1024}}
+    kept = {"version": 1, "cuda-decode": {WIDE: {"blocks": 3}}, "cpu-decode": cpu}
+    (tmp_path / "linked").write_text(yaml.dump(kept | {"cpu-decode": cpu | {HEAD: {"prefetch_bytes": 2048}}}))
+    (tmp_path / "tuned.yaml").symlink_to("linked")
+    assert tune({})[0] == kept and (tmp_path / "tuned.yaml").is_symlink()
+
+
+@pytest.mark.parametrize(("name", "text"), [("notes", "# to keep\n"), ("other.json", "{}"), ("none", "a: 1")])
+def test_another_kind_of_file_is_not_replaced(ingot_here, tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    done = ingot_here("tune", "spec.yaml", "--synthetic-weights", "-o", name)
+    assert done.returncode == 1 and "tuning file" in done.stderr and (tmp_path / name).read_text() == text
 
 
 def test_real_executables_on_the_cpu(ingot_here, quick, tmp_path):
@@ -115,6 +124,7 @@ def test_real_executables_on_the_cpu(ingot_here, quick, tmp_path):
         ("cpu-decod: {}", "1:1", "did you mean 'cpu-decode'"),
         (f"cpu-decode:\n  {WIDE}: {{stream: 2}}", "2:19", "unknown knob 'stream'; did you mean 'streams'"),
         (f"cpu-decode:\n  {WIDE}: {{streams: 7}}", "2:28", "streams is one of 1, 2, not '7'"),
+        ("cpu-decode:\n  '- a: b': {streams: 1}", "2:3", "'- a: b' is no shape"),
         ("version: 2", "1:10", "tuning files of version 1"),
         ("- a list", "1:1", "a tuning file"),
     ],
@@ -146,6 +156,7 @@ def test_a_file_for_another_model_is_a_warning_and_a_missing_one_an_error(ingot_
         ("-o out --device gpu", 2, "--device takes auto"),
         ("-o out --gemm blas", 2, "gemm must be ingot or cublas"),
         ("-o out --device cuda:99", 1, "no GPU 99"),
+        ("-o out --device cpu --knobs streams,stages", 1, "no kernel of this model takes 'stages' on the CPU"),
         ("-o spec.yaml", 1, "which is the source"),
         ("-o no/folder", 1, "no/folder"),
     ],
