@@ -5,6 +5,7 @@ set(vector_sets avx2 avx512 avx512bf16)
 set(avx2_flags -mavx2 -mfma -mf16c)
 set(avx512_flags -mfma -mavx512f -mavx512bw -mavx512vl -mavx512dq -mavx512vnni)
 set(avx512bf16_flags ${avx512_flags} -mavx512bf16)
+set(amx_flags ${avx512bf16_flags} -mamx-tile -mamx-bf16 -mamx-int8)
 
 # FOLDER/NAME_test.c is the cmocka program FOLDER-NAME.
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.c)
@@ -47,10 +48,10 @@ if(TARGET fuzz-spec)
 endif()
 
 # For tests/bench/compare: one program for each instruction set that has arithmetic worth a ceiling.
-foreach(set IN LISTS vector_sets)
+foreach(set IN LISTS vector_sets ITEMS amx)
     add_executable(ceilings-${set} bench/ceilings.c)
     target_compile_options(ceilings-${set} PRIVATE ${${set}_flags})
-    target_link_libraries(ceilings-${set} PRIVATE Threads::Threads)
+    target_link_libraries(ceilings-${set} PRIVATE ingot_runtime Threads::Threads)
 endforeach()
 
 add_executable(grammar_driver grammar/driver.c)

@@ -16,7 +16,7 @@ typedef struct ModelSource {
 // The instruction sets, in the order of InstructionSet.
 typedef struct InstructionSetBuild {
     const char *table; // the name of its table of kernels
-    const char *flags[8];
+    const char *flags[12];
 } InstructionSetBuild;
 
 extern const InstructionSetBuild instruction_set_builds[ISA_COUNT];

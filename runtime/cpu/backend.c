@@ -1,7 +1,6 @@
 // The CPU back end: a team of threads runs the generated kernels of one instruction set, meeting after each.
 #include "runtime/core/backend.h"
 
-#include <cpuid.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +9,7 @@
 #include "runtime/base/clock.h"
 #include "runtime/base/numbers.h"
 #include "runtime/cpu/cores.h"
+#include "runtime/cpu/instruction_set.h"
 #include "runtime/cpu/memory.h"
 #include "runtime/cpu/sample.h"
 #include "runtime/cpu/team.h"
@@ -37,28 +37,6 @@ typedef struct CpuSession {
 
 // The model
 
-static bool supports(InstructionSet isa) {
-    unsigned eax, ebx, ecx = 0, edx;
-    __get_cpuid(1, &eax, &ebx, &ecx, &edx);
-    bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && ecx & bit_F16C;
-    bool avx512 = avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
-                  __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vnni");
-    const bool supported[ISA_COUNT] = {true, avx2, avx512, avx512 && __builtin_cpu_supports("avx512bf16")};
-    return supported[isa];
-}
-
-static const char *const instruction_set_names[ISA_COUNT] = {"portable", "avx2", "avx512", "avx512bf16"};
-
-static bool choose_instruction_set(const char *wanted, InstructionSet *chosen, Error *error) {
-    for (int isa = ISA_COUNT; isa-- > 0;) {
-        *chosen = isa;
-        if (wanted ? strcmp(wanted, instruction_set_names[isa]) != 0 : !supports(isa)) continue;
-        return supports(isa) || FAIL(error, "this processor cannot run the %s kernels", wanted);
-    }
-    return FAIL(error, "unknown instruction set '%s'; the known ones are portable, avx2, avx512, avx512bf16",
-                wanted ? wanted : "");
-}
-
 static void unload(Model *model) {
     Cpu *cpu = model->device;
     pages_unmap(cpu->drawn, model->plan->matrix_bytes);
@@ -69,7 +47,7 @@ static bool load(Model *model, DeviceChoice choice, Error *error) {
     const ModelPlan *plan = model->plan;
     InstructionSet isa;
     Section constants, matrices = model->matrices;
-    if (!choose_instruction_set(choice.instruction_set, &isa, error) || !memory_check_free(plan->matrix_bytes, error) ||
+    if (!instruction_set_choose(choice.instruction_set, &isa, error) || !memory_check_free(plan->matrix_bytes, error) ||
         !image_read(&model->image, SECTION_CONSTANTS, &constants, error))
         return false;
     Cpu *cpu = model->device = malloc(sizeof *cpu);
@@ -77,7 +55,7 @@ static bool load(Model *model, DeviceChoice choice, Error *error) {
     int cores = cores_available();
     *cpu = (Cpu){plan->cpu.kernels[isa], choice.threads ? min_of(choice.threads, cores) : cores, constants.bytes,
                  matrices.bytes, NULL};
-    snprintf(model->device_name, sizeof model->device_name, "cpu (%s, %d thread%s%s)", instruction_set_names[isa],
+    snprintf(model->device_name, sizeof model->device_name, "cpu (%s, %d thread%s%s)", instruction_set_name(isa),
              cpu->threads, cpu->threads == 1 ? "" : "s", choice.threads > cores ? ": there are no more cores" : "");
     if (!plan->synthetic) {
         madvise((void *)matrices.bytes, matrices.size, MADV_HUGEPAGE); // where the file system can

@@ -84,7 +84,7 @@ typedef struct MatrixPlan {
 } MatrixPlan;
 
 // The CPU's kernels are compiled once for each of these.
-typedef enum InstructionSet { ISA_PORTABLE, ISA_AVX2, ISA_AVX512, ISA_AVX512_BF16, ISA_COUNT } InstructionSet;
+typedef enum InstructionSet { ISA_PORTABLE, ISA_AVX2, ISA_AVX512, ISA_AVX512_BF16, ISA_AMX, ISA_COUNT } InstructionSet;
 
 struct Worker;
 typedef void CpuKernel(struct Worker *worker, void *const *addresses);

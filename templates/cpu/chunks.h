@@ -16,7 +16,18 @@ typedef struct Block {
     size_t panel_stride, prefetch_bytes;
 } Block;
 
-typedef vec Sums[TILE_ROWS][MOST_VECTORS];
+typedef vec Sums[TALLEST_BLOCK][MOST_VECTORS];
+
+// Weights that a later call will read, to fetch a few lines at a time.
+typedef struct Lookahead {
+    const char *next, *end;
+    int lines_per_chunk;
+} Lookahead;
+
+INLINE void fetch_some(Lookahead *ahead) {
+    for (int line = 0; line < ahead->lines_per_chunk && ahead->next < ahead->end; line++, ahead->next += CACHE_LINE)
+        __builtin_prefetch(ahead->next, 0, 2);
+}
 
 // Vector `v` of 32 rows that lie side by side, `size` bytes each.
 INLINE const char *lanes_at(Block block, const char *rows, int v, int size) {
@@ -76,7 +87,7 @@ INLINE void add_float_pair(Block block, Sums sums, const char *weights, const ch
 #endif
     UNROLLED for (int column = 0; column < 2; column++) {
         // Hides that both columns come from the same words. Holding those would spill sums from sixteen registers.
-        if (block.height == TILE_ROWS) __asm__ volatile("" : "+r"(weights));
+        if (block.height == TALLEST_BLOCK) __asm__ volatile("" : "+r"(weights));
         const int size = format_bytes(format);
         UNROLLED for (int v = 0; v < block.vectors; v++) {
             if (format != BF16)
@@ -141,10 +152,13 @@ INLINE void add_widened(Block block, Sums sums, const char *header, const char *
 
 #if LANES >= 8
 
-// The bytes that stand for four columns of each row, from the word that holds them. A word of 4-bit codes holds two.
-INLINE bits quad_of(Format format, bits word, int quad) {
-    if (format == INT8) return word ^ code_shift(format) * 0x01010101u;
-    bits codes = word >> quad % 2 * 4 & 0x0f0f0f0f;
+// A step of the integer loop takes 32 bits of a row of input. These are the codes that meet them, from their word.
+INLINE bits step_codes(Format format, bits word, int step) {
+#if LANES == 8
+    if (format == INT8) return step % 2 ? (bits)_mm256_srli_epi16((__m256i)word, 8) : word & 0x00ff00ff;
+#endif
+    if (format == INT8) return word;
+    bits codes = word >> step % 2 * 4 & 0x0f0f0f0f;
     if (format == INT4) return codes;
     __m128i doubled = _mm_setr_epi8(0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12);
     __m128i table = _mm_add_epi8(doubled, _mm_set1_epi8(E2M1_ZERO));
@@ -155,47 +169,47 @@ INLINE bits quad_of(Format format, bits word, int quad) {
 #endif
 }
 
-// Adds four products to each lane. Under AVX2, those of INT4 stay in two 16-bit halves, which hold a chunk's.
-INLINE void add_dots(Format format, mask *dots, bits codes, int32_t four) {
+// Adds a step's products to each lane. Under AVX2, those of INT4 stay in two 16-bit halves, which hold a chunk's.
+INLINE void add_dots(Format format, mask *dots, bits codes, int32_t input) {
 #if LANES == 16
     (void)format;
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(*dots) : "v"(codes), "v"(_mm512_set1_epi32(four)));
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(*dots) : "v"(codes), "v"(_mm512_set1_epi32(input)));
 #else
-    __m256i x = _mm256_set1_epi32(four), w = (__m256i)codes;
-    if (format == INT4) {
-        *dots = (mask)_mm256_add_epi16((__m256i)*dots, _mm256_maddubs_epi16(w, x));
-    } else {
-        __m256i pairs = format == E2M1 ? _mm256_maddubs_epi16(w, x)
-                                       : _mm256_maddubs_epi16(_mm256_abs_epi8(w), _mm256_sign_epi8(x, w));
-        *dots += (mask)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
-    }
+    __m256i x = _mm256_set1_epi32(input), w = (__m256i)codes;
+    if (format == INT8) *dots += (mask)_mm256_madd_epi16(w, x);
+    else if (format == INT4) *dots = (mask)_mm256_add_epi16((__m256i)*dots, _mm256_maddubs_epi16(w, x));
+    else *dots += (mask)_mm256_madd_epi16(_mm256_maddubs_epi16(w, x), _mm256_set1_epi16(1));
     __asm__("" : "+x"(*dots)); // or GCC regroups the additions, and spills
 #endif
 }
 
 // Multiplies codes by int8 input, exactly, and scales each sum once.
-INLINE void add_integers(Block block, Sums sums, const char *header, const char *chunk, const IntegerPiece *input) {
+INLINE void add_integers(Block block, Sums sums, const char *header, const char *chunk, const char *input) {
     const Format format = block.layout.format;
-    const int halves_of_word = 8 / format_bits(format);
+    const int steps = CHUNK_COLUMNS * input_code_bytes(format) / 4, steps_of_word = steps / format_bits(format);
+    const IntegerPiece *pieces[TALLEST_BLOCK];
+    UNROLLED for (int row = 0; row < block.height; row++) {
+        pieces[row] = (const IntegerPiece *)(input + row * piece_bytes(format));
+    }
     const bool in_16_bits = LANES == 8 && format == INT4;
-    mask dots[TILE_ROWS][MOST_VECTORS], zeros[MOST_VECTORS];
+    mask dots[TALLEST_BLOCK][MOST_VECTORS], zeros[MOST_VECTORS];
     UNROLLED for (int v = 0; v < block.vectors; v++) {
-        zeros[v] = block.layout.zeros ? zeros_at(block, header, v) - code_shift(format) : (mask){0} + 1;
+        zeros[v] = block.layout.zeros ? zeros_at(block, header, v) : (mask){0} + 1;
         UNROLLED for (int row = 0; row < block.height; row++) {
-            dots[row][v] = in_16_bits ? (mask){0} : zeros[v] * input[row].offset;
+            dots[row][v] = in_16_bits ? (mask){0} : zeros[v] * pieces[row]->offset;
         }
     }
-    UNROLLED for (int quad = 0; quad < CHUNK_COLUMNS / 4; quad++) {
-        int word = quad / halves_of_word;
-        if (quad % halves_of_word == 0) fetch_ahead(block, chunk + word * PANEL_ROWS * 4, PANEL_ROWS * 4);
+    UNROLLED for (int step = 0; step < steps; step++) {
+        int word = step / steps_of_word;
+        if (step % steps_of_word == 0) fetch_ahead(block, chunk + word * PANEL_ROWS * 4, PANEL_ROWS * 4);
         bits codes[MOST_VECTORS];
         UNROLLED for (int v = 0; v < block.vectors; v++) {
-            codes[v] = quad_of(format, words_at(block, chunk, word, v), quad);
+            codes[v] = step_codes(format, words_at(block, chunk, word, v), step);
         }
         UNROLLED for (int row = 0; row < block.height; row++) {
-            int32_t four;
-            memcpy(&four, input[row].codes + 4 * quad, sizeof four);
-            UNROLLED for (int v = 0; v < block.vectors; v++) add_dots(format, &dots[row][v], codes[v], four);
+            int32_t x;
+            memcpy(&x, pieces[row]->codes + 4 * step, sizeof x);
+            UNROLLED for (int v = 0; v < block.vectors; v++) add_dots(format, &dots[row][v], codes[v], x);
         }
     }
     UNROLLED for (int v = 0; v < block.vectors; v++) {
@@ -204,9 +218,9 @@ INLINE void add_integers(Block block, Sums sums, const char *header, const char 
             mask dot = dots[row][v];
 #if LANES == 8
             if (in_16_bits)
-                dot = (mask)_mm256_madd_epi16((__m256i)dot, _mm256_set1_epi16(1)) + zeros[v] * input[row].offset;
+                dot = (mask)_mm256_madd_epi16((__m256i)dot, _mm256_set1_epi16(1)) + zeros[v] * pieces[row]->offset;
 #endif
-            sums[row][v] = multiply_add(__builtin_convertvector(dot, vec), scales * input[row].scale, sums[row][v]);
+            sums[row][v] = multiply_add(__builtin_convertvector(dot, vec), scales * pieces[row]->scale, sums[row][v]);
         }
     }
 }
@@ -216,8 +230,7 @@ INLINE void add_integers(Block block, Sums sums, const char *header, const char 
 INLINE void add_chunk(Block block, Sums sums, const char *header, const char *chunk, const char *input) {
     if (!format_is_quantized(block.layout.format)) add_floats(block, sums, chunk, input);
 #if LANES >= 8
-    else if (staged_format(block.layout.format) == INT8)
-        add_integers(block, sums, header, chunk, (const IntegerPiece *)input);
+    else if (staged_format(block.layout.format) == INT8) add_integers(block, sums, header, chunk, input);
 #endif
     else add_widened(block, sums, header, chunk, input);
 }

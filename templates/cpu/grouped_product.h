@@ -68,6 +68,7 @@ INLINE void grouped_product(Worker *worker, const void *arguments, int token_cou
     const Sorted sorted = divide_grouped_room(room, grouping);
     const Group *group;
     Site site;
+    prepare_to_multiply(shape.layout);
     worker_wait(worker);
     if (worker->index == 0) sort_rows(grouping, arguments, token_count * grouping.choices, sorted);
     worker_wait(worker);

@@ -3,13 +3,19 @@
 
 #include "templates/cpu/chunks.h"
 
+#if HAS_AMX
+#include "templates/cpu/amx.h"
+#endif
+
 enum { MOST_STREAMS = LANES >= 8 ? 2 : 1 }; // panels that a single row reads side by side
 
-// Weights that a later call will read, to fetch a few lines at a time.
-typedef struct Lookahead {
-    const char *next, *end;
-    int lines_per_chunk;
-} Lookahead;
+// Each thread calls this in a kernel before it multiplies.
+INLINE void prepare_to_multiply(Layout layout) {
+    (void)layout;
+#if HAS_AMX
+    if (staged_format(layout.format) != F32) amx_configure(staged_format(layout.format) == BF16 ? 2 : 1);
+#endif
+}
 
 // `results` is [height][PANEL_ROWS] or, for one row, [panels][PANEL_ROWS]. `ahead` may be null.
 INLINE void multiply(Block block, const char *weights, const char *input, Lookahead *ahead, float *results) {
@@ -24,9 +30,7 @@ INLINE void multiply(Block block, const char *weights, const char *input, Lookah
             fetch_ahead(block, weights, header_bytes(layout));
             header = weights, weights += header_bytes(layout), next_group += layout.group;
         }
-        for (int line = 0; ahead && line < ahead->lines_per_chunk && ahead->next < ahead->end;
-             line++, ahead->next += CACHE_LINE)
-            __builtin_prefetch(ahead->next, 0, 2);
+        if (ahead) fetch_some(ahead);
         add_chunk(block, sums, header, weights, input);
         weights += chunk_bytes(layout), input += TILE_ROWS * piece_bytes(layout.format);
     }
@@ -39,12 +43,13 @@ INLINE void multiply(Block block, const char *weights, const char *input, Lookah
 
 // Integers need two sets of sums.
 INLINE int tallest_block(Layout layout) {
-    return staged_format(layout.format) == INT8 ? TILE_ROWS / 2 : TILE_ROWS;
+    return staged_format(layout.format) == INT8 ? TALLEST_BLOCK / 2 : TALLEST_BLOCK;
 }
 
 // Spreads the panel at `next` over the chunks that `rows` rows take through the one before.
 INLINE Lookahead look_ahead(Layout layout, int rows, const char *next) {
-    int passes = (rows + tallest_block(layout) - 1) / tallest_block(layout) * (PANEL_VECTORS / 2);
+    int height = HAS_AMX && staged_format(layout.format) != F32 ? TILE_ROWS : tallest_block(layout);
+    int passes = (rows + height - 1) / height * (PANEL_VECTORS / 2);
     int chunks = passes * (layout.columns / CHUNK_COLUMNS);
     return (Lookahead){next, next + panel_bytes(layout), (panel_bytes(layout) / CACHE_LINE + chunks - 1) / chunks};
 }
@@ -54,7 +59,16 @@ INLINE void multiply_tile(Layout layout, int rows, const char *panel, const char
                           float *results) {
     const int tallest = tallest_block(layout);
     Lookahead here = *ahead; // a copy stays in registers
-    for (int row = 0, height; row < rows; row += height) {
+    int row = 0;
+#if HAS_AMX
+    if (staged_format(layout.format) == BF16)
+        amx_multiply_floats(layout, rows, panel, input, &here, results), row = rows;
+    for (; staged_format(layout.format) == INT8 && rows - row > 8; row += AMX_ROWS)
+        for (int lane = 0; lane < PANEL_ROWS; lane += LANES)
+            amx_multiply_integers((Block){layout, AMX_ROWS, 1, .first_lane = lane}, panel,
+                                  input + row * piece_bytes(layout.format), &here, results + row * PANEL_ROWS);
+#endif
+    for (int height; row < rows; row += height) {
         int left = rows - row;
         height = left >= tallest ? tallest : left >= 8 ? 8 : left >= 4 ? 4 : left >= 2 ? 2 : 1;
         for (int lane = 0; lane < PANEL_ROWS; lane += 2 * LANES) {
@@ -76,9 +90,15 @@ INLINE void multiply_tile(Layout layout, int rows, const char *panel, const char
 INLINE void multiply_row(Layout layout, int panels, const char *panel, size_t panel_stride, int prefetch_bytes,
                          const char *input, float *results) {
     UNROLLED for (int count = 1; count <= MOST_STREAMS; count++) {
-        if (panels == count)
-            multiply((Block){layout, 1, count * PANEL_VECTORS, .streams = true, panel_stride, prefetch_bytes}, panel,
-                     input, NULL, results);
+        const Block block = {layout, 1, count * PANEL_VECTORS, .streams = true, panel_stride, prefetch_bytes};
+        if (panels != count) continue;
+#if HAS_AMX
+        if (staged_format(layout.format) == BF16) {
+            multiply_row_as_amx(block, panel, input, results);
+            continue;
+        }
+#endif
+        multiply(block, panel, input, NULL, results);
     }
 }
 

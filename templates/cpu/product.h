@@ -114,6 +114,7 @@ INLINE void wait_for_input(Worker *worker, const Product shape, const char *pane
 }
 
 INLINE void product(Worker *worker, const void *arguments, int row_count, ProductWeights weights, const Product shape) {
+    prepare_to_multiply(shape.layout);
     wait_for_input(worker, shape, weights.panels, row_count);
     const Site adaptable = shape.site,
                *site = adaptable.shrunk_width && is_adapted(&adaptable, row_count) ? &adaptable : NULL;

@@ -5,7 +5,8 @@
 #include "templates/cpu/worker.h"
 #include "templates/layout.h"
 
-enum { TILE_ROWS = LANES == 16 ? 12 : 6 }; // with two vectors a row, three quarters of the registers hold sums
+enum { TALLEST_BLOCK = LANES == 16 ? 12 : 6 }; // with two vectors a row, three quarters of the registers hold sums
+enum { TILE_ROWS = HAS_AMX ? 32 : TALLEST_BLOCK };
 _Static_assert((int)TILE_ROWS <= (int)MAX_TILE_ROWS, "the runtime sizes the staging buffers");
 
 // AVX512_BF16 multiplies bf16 pairs at twice the rate of float32, if the input is rounded to bf16 as on a GPU. Integer
@@ -15,26 +16,41 @@ INLINE Format staged_format(Format weights) {
     return HAS_BF16 && weights == BF16 && !PRECISE ? BF16 : F32;
 }
 
+// AVX2 sums two products of bytes in 16 bits, which 8-bit weights would saturate. So those meet their input as 16-bit
+// numbers, with the columns of each four in the order 0, 2, 1, 3: a word of weights then widens by a mask and a shift.
+INLINE int input_code_bytes(Format weights) {
+    return LANES == 8 && weights == INT8 ? 2 : 1;
+}
+
 typedef struct IntegerPiece {
-    int8_t codes[CHUNK_COLUMNS]; // from -127 to 127
     float scale;
-    int32_t offset; // minus their sum; times the weights' zero, if that is the same for all
+    int32_t offset; // minus the codes' sum; times the weights' zero, if that is the same for all
+    char codes[];   // CHUNK_COLUMNS of them, from -127 to 127
 } IntegerPiece;
 
 INLINE int piece_bytes(Format weights) {
     Format format = staged_format(weights);
-    return format == INT8 ? (int)sizeof(IntegerPiece) : CHUNK_COLUMNS * format_bytes(format);
+    if (format == INT8) return (int)sizeof(IntegerPiece) + CHUNK_COLUMNS * input_code_bytes(weights);
+    return CHUNK_COLUMNS * format_bytes(format);
 }
 
-// What the integer loops take off each code before they multiply: sums of two products of unsigned 8-bit codes would
-// saturate the 16 bits that AVX2 keeps them in.
-INLINE int code_shift(Format weights) {
-    return LANES == 8 && weights == INT8 ? 128 : 0;
+INLINE void store_codes(char *to, mask words, int code_bytes) {
+    (void)code_bytes;
+#if LANES == 8
+    if (code_bytes == 2) {
+        __m256i fours = _mm256_shuffle_epi8((__m256i)words, _mm256_set1_epi64x(0x0d0c050409080100));
+        _mm_storeu_si128((__m128i *)to, _mm256_castsi256_si128(_mm256_permute4x64_epi64(fours, 8)));
+        return;
+    }
+#endif
+    octets codes = narrow_octets(words);
+    memcpy(to, &codes, sizeof codes);
 }
 
 enum { E2M1_ZERO = 12 }; // the integer loops multiply by twice the value, plus this
 
 INLINE void stage_integers(Layout layout, const float *plain, IntegerPiece *piece) {
+    const int code_bytes = input_code_bytes(layout.format);
     vec x[CHUNK_COLUMNS / LANES], sum = {0}, largest = {0};
     UNROLLED for (int v = 0; v < CHUNK_COLUMNS / LANES; v++) {
         x[v] = load(plain + v * LANES, LANES);
@@ -43,13 +59,12 @@ INLINE void stage_integers(Layout layout, const float *plain, IntegerPiece *piec
     float scale = lane_max(op_max(largest, splat(0x1p-100f))) * (1.0f / 127), inverse = 1 / scale;
     UNROLLED for (int v = 0; v < CHUNK_COLUMNS / LANES; v++) {
         vec shifted = x[v] * inverse + 0x1.8p23f; // rounds, and leaves the integer in the lowest bits
-        octets codes = narrow_octets((mask)shifted);
-        memcpy(piece->codes + v * LANES, &codes, sizeof codes);
+        store_codes(piece->codes + v * LANES * code_bytes, (mask)shifted, code_bytes);
         sum += shifted - 0x1.8p23f;
     }
     float total = lane_sum(sum);
     bool finite = total == total; // NOLINT(misc-redundant-expression): what is not must show in the results
-    int zero = layout.format == E2M1 ? E2M1_ZERO : format_zero(layout.format) - code_shift(layout.format);
+    int zero = layout.format == E2M1 ? E2M1_ZERO : format_zero(layout.format);
     piece->scale = !finite ? total : layout.format == E2M1 ? scale / 2 : scale;
     piece->offset = (finite ? -(int)total : 0) * (layout.zeros ? 1 : zero);
 }

@@ -27,6 +27,12 @@
 #define HAS_BF16 0
 #endif
 
+#ifdef __AMX_TILE__
+#define HAS_AMX 1
+#else
+#define HAS_AMX 0
+#endif
+
 // For loops whose count is known once they are inlined, so that arrays of vectors become registers.
 #ifdef __clang__
 #define UNROLLED _Pragma("clang loop unroll(full)")

@@ -7,7 +7,7 @@
 
 enum {
     CACHE_LINE = 64,
-    MAX_TILE_ROWS = 12, // the most rows that a product keeps in registers
+    MAX_TILE_ROWS = 32, // the most rows that a product takes through a panel at once
 };
 
 typedef struct Barrier {

@@ -8,7 +8,11 @@
 
 #include "runtime/base/clock.h"
 #include "runtime/base/numbers.h"
-#include "templates/cpu/vec.h"
+#include "runtime/cpu/instruction_set.h"
+
+#define PRECISE 0
+#define INTEGER_INPUT 1
+#include "templates/cpu/multiply.h"
 
 enum { CHAINS = 12, TURNS = 1 << 22, READINGS = 9, MOST_THREADS = 256 };
 enum { READ_BYTES = 256 << 20, STREAMS = 4, AHEAD_BYTES = 1024, LINE_BYTES = 64 }; // for each thread
@@ -30,7 +34,20 @@ typedef double Loop(const char *memory);
 
 CHAINED_LOOP(float32, "vfmadd231ps %2, %1, %0", 2)
 
-#if HAS_BF16
+#if HAS_AMX
+static double bf16(const char *memory) {
+    amx_configure(2);
+    AMX_LOAD(4, memory, AMX_ROW_BYTES);
+    AMX_LOAD(6, memory, AMX_ROW_BYTES);
+    for (int turn = 0; turn < TURNS / 4; turn++) {
+        AMX_ADD("tdpbf16ps", 0, 4, 6);
+        AMX_ADD("tdpbf16ps", 1, 4, 6);
+        AMX_ADD("tdpbf16ps", 2, 4, 6);
+        AMX_ADD("tdpbf16ps", 3, 4, 6);
+    }
+    return 2.0 * TURNS * AMX_ROWS * LANES * CHUNK_COLUMNS;
+}
+#elif HAS_BF16
 CHAINED_LOOP(bf16, "vdpbf16ps %2, %1, %0", 4)
 #else
 #define bf16 float32 // it is widened
@@ -89,6 +106,9 @@ static double rate(Loop *loop, int threads, const char *memory) {
 int main(int argc, char **argv) {
     int threads = argc == 2 ? (int)min_of(MOST_THREADS, strtol(argv[1], NULL, 10)) : 0;
     if (threads < 1) return fputs("usage: ceilings THREADS\n", stderr), 2;
+    Error error;
+    if (HAS_AMX && !instruction_set_choose("amx", &(InstructionSet){0}, &error))
+        return fprintf(stderr, "%s\n", error.message), 1;
     size_t bytes = (size_t)threads * READ_BYTES;
     char *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) return perror("ceilings"), 1;

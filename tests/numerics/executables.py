@@ -16,12 +16,13 @@ REQUIRED_FLAGS = {
     "avx2": {"avx2", "fma", "f16c"},
     "avx512": {"avx512bw", "avx512vl", "avx512dq", "avx512_vnni"},
     "avx512bf16": {"avx512bw", "avx512vl", "avx512dq", "avx512_vnni", "avx512_bf16"},
+    "amx": {"avx512_bf16", "amx_tile", "amx_bf16", "amx_int8"},
 }
 CPU_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
-INSTRUCTION_SETS = [name for name, flags in REQUIRED_FLAGS.items() if flags <= CPU_FLAGS]
+ALL_SETS = [name for name, flags in REQUIRED_FLAGS.items() if flags <= CPU_FLAGS]
 IS_BRIEF = bool(os.environ.get("INGOT_BRIEF"))  # see tests/left-to-all.txt
-if IS_BRIEF and "avx512bf16" in INSTRUCTION_SETS:
-    INSTRUCTION_SETS.remove("avx512")  # each of its loops is another set's too
+# The sets with 512-bit vectors differ only in their products, which test_instruction_sets.py runs on all.
+INSTRUCTION_SETS = ALL_SETS[:2] + ALL_SETS[2:][-1 if IS_BRIEF else 0 :]
 BEST_SET = INSTRUCTION_SETS[-1:]  # for a build that runs only on the default `cpu()`
 
 

@@ -1,0 +1,10 @@
+// Which of the generated kernels this processor can run.
+#pragma once
+
+#include "runtime/base/error.h"
+#include "runtime/formats/plan.h"
+
+const char *instruction_set_name(InstructionSet isa);
+
+// The best one, if `wanted` is NULL.
+bool instruction_set_choose(const char *wanted, InstructionSet *chosen, Error *error);
