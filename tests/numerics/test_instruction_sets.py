@@ -17,8 +17,8 @@ def test_a_row_gets_the_right_sums_and_the_same_bits_in_any_company(build, tmp_p
     generator = torch.Generator().manual_seed(0)
     embed, head = (torch.randn(VOCABULARY, WIDTH, generator=generator).bfloat16() for _ in range(2))
     if quant:  # only the input is then rounded
-        head = (3 * head).round().clamp(-7, 7)
-        head[:, ::32] = -8
+        embed, head = ((3 * matrix).round().clamp(-7, 7) for matrix in (embed, head))
+        embed[:, ::32] = head[:, 1::32] = -8
     head[:TINY_ROWS] *= 2.0**-126  # most are subnormal, which some instructions take for zero
     save_file({"embed.weight": embed, "head.weight": head}, tmp_path / "model.safetensors")
     (tmp_path / "config.json").write_text("{}")
