@@ -81,4 +81,7 @@ target_link_libraries(ingot PRIVATE ingot_compiler)
 include(cmake/packaging.cmake)
 
 enable_testing()
-add_subdirectory(tests)
+option(BUILD_TESTING "Build the tests and the simulator" ON)
+if(BUILD_TESTING)
+    add_subdirectory(tests)
+endif()
