@@ -158,3 +158,9 @@ def test_kept_cuda_compiles_as_it_is(bamba, simulator, tmp_path):
     call(nvcc, "-std=c++17", "-arch=sm_90a", "-ptx", "-I", bamba.emitted, source, "-o", ptx)
     kernels = [set(re.findall(r"\.entry (\w+)", path.read_text())) for path in (ptx, bamba.emitted / "sm_90a.ptx")]
     assert kernels[0] == kernels[1]
+
+
+def test_the_assembler_does_not_rearrange_the_warpgroup_products(bamba, simulator):
+    log = (bamba.emitted / "sm_90a.log").read_text()
+    assert "registers" in log and "wgmma" in (bamba.emitted / "sm_90a.ptx").read_text()
+    assert "C75" not in log  # its notes about waits that it added, and products that it serialized
