@@ -5,7 +5,7 @@ set(vector_sets avx2 avx512 avx512bf16)
 set(avx2_flags -mavx2 -mfma -mf16c)
 set(avx512_flags -mfma -mavx512f -mavx512bw -mavx512vl -mavx512dq -mavx512vnni)
 set(avx512bf16_flags ${avx512_flags} -mavx512bf16)
-set(amx_flags ${avx512bf16_flags} -mamx-tile -mamx-bf16 -mamx-int8)
+set(amx_flags ${avx512bf16_flags} -mamx-tile -mamx-bf16)
 
 # FOLDER/NAME_test.c is the cmocka program FOLDER-NAME.
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.c)

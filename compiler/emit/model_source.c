@@ -12,7 +12,7 @@ const InstructionSetBuild instruction_set_builds[ISA_COUNT] = {
     [ISA_AVX2] = {"avx2_kernels", {"-mavx2", "-mfma", "-mf16c"}},
     [ISA_AVX512] = {"avx512_kernels", {AVX512_FLAGS}},
     [ISA_AVX512_BF16] = {"avx512bf16_kernels", {AVX512_FLAGS, "-mavx512bf16"}},
-    [ISA_AMX] = {"amx_kernels", {AVX512_FLAGS, "-mavx512bf16", "-mamx-tile", "-mamx-bf16", "-mamx-int8"}},
+    [ISA_AMX] = {"amx_kernels", {AVX512_FLAGS, "-mavx512bf16", "-mamx-tile", "-mamx-bf16"}},
 };
 
 static const char *boolean(bool value) {

@@ -12,10 +12,10 @@ const char *instruction_set_name(InstructionSet isa) {
 
 // Linux gives a process the tile registers only when asked, from 5.16 on.
 static bool obtain_amx(void) {
-    enum { BF16_TILE_INT8 = 1 << 22 | 1 << 24 | 1 << 25, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    enum { BF16_AND_TILES = 1 << 22 | 1 << 24, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
     unsigned eax, ebx, ecx, edx = 0;
     __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx);
-    return (edx & BF16_TILE_INT8) == BF16_TILE_INT8 && syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+    return (edx & BF16_AND_TILES) == BF16_AND_TILES && syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
 }
 
 // Each set needs those before it.

@@ -29,7 +29,7 @@ INLINE Sorted divide_grouped_room(char *room, Grouping grouping) {
                     room + grouped_table_bytes(STEP_ROWS * grouping.choices, grouping.members)};
 }
 
-INLINE void sort_rows(Grouping grouping, const void *arguments, int rows, Sorted sorted) {
+INLINE void sort_rows(Grouping grouping, const void *arguments, int rows, int tile, Sorted sorted) {
     memset(sorted.ends, 0, (grouping.members + 1) * sizeof *sorted.ends);
     for (int row = 0; row < rows; row++) sorted.ends[grouping.member(arguments, row)]++;
     Group *group = sorted.groups;
@@ -37,7 +37,7 @@ INLINE void sort_rows(Grouping grouping, const void *arguments, int rows, Sorted
         int count = sorted.ends[member];
         if (count) *group++ = (Group){member, first, count, first_staged};
         sorted.ends[member] = first;
-        first += count, first_staged += (count + TILE_ROWS - 1) / TILE_ROWS * TILE_ROWS;
+        first += count, first_staged += (count + tile - 1) / tile * tile;
     }
     *group = (Group){.member = grouping.members};
     for (int row = 0; row < rows; row++) sorted.rows[sorted.ends[grouping.member(arguments, row)]++] = row;
@@ -70,7 +70,8 @@ INLINE void grouped_product(Worker *worker, const void *arguments, int token_cou
     Site site;
     prepare_to_multiply(shape.layout);
     worker_wait(worker);
-    if (worker->index == 0) sort_rows(grouping, arguments, token_count * grouping.choices, sorted);
+    if (worker->index == 0)
+        sort_rows(grouping, arguments, token_count * grouping.choices, tile_rows(shape.layout), sorted);
     worker_wait(worker);
 
     Share rows = worker_share(worker, token_count * grouping.choices);

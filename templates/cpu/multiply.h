@@ -13,7 +13,7 @@ enum { MOST_STREAMS = LANES >= 8 ? 2 : 1 }; // panels that a single row reads si
 INLINE void prepare_to_multiply(Layout layout) {
     (void)layout;
 #if HAS_AMX
-    if (staged_format(layout.format) != F32) amx_configure(staged_format(layout.format) == BF16 ? 2 : 1);
+    if (takes_amx(layout)) amx_configure();
 #endif
 }
 
@@ -32,7 +32,7 @@ INLINE void multiply(Block block, const char *weights, const char *input, Lookah
         }
         if (ahead) fetch_some(ahead);
         add_chunk(block, sums, header, weights, input);
-        weights += chunk_bytes(layout), input += TILE_ROWS * piece_bytes(layout.format);
+        weights += chunk_bytes(layout), input += piece_stride(layout);
     }
     UNROLLED for (int row = 0; row < block.height; row++) {
         UNROLLED for (int v = 0; v < block.vectors; v++) {
@@ -48,27 +48,21 @@ INLINE int tallest_block(Layout layout) {
 
 // Spreads the panel at `next` over the chunks that `rows` rows take through the one before.
 INLINE Lookahead look_ahead(Layout layout, int rows, const char *next) {
-    int height = HAS_AMX && staged_format(layout.format) != F32 ? TILE_ROWS : tallest_block(layout);
+    int height = takes_amx(layout) ? AMX_TILE_ROWS : tallest_block(layout);
     int passes = (rows + height - 1) / height * (PANEL_VECTORS / 2);
     int chunks = passes * (layout.columns / CHUNK_COLUMNS);
     return (Lookahead){next, next + panel_bytes(layout), (panel_bytes(layout) / CACHE_LINE + chunks - 1) / chunks};
 }
 
-// Up to TILE_ROWS rows times one panel.
+// Up to a tile of rows times one panel.
 INLINE void multiply_tile(Layout layout, int rows, const char *panel, const char *input, Lookahead *ahead,
                           float *results) {
     const int tallest = tallest_block(layout);
     Lookahead here = *ahead; // a copy stays in registers
-    int row = 0;
 #if HAS_AMX
-    if (staged_format(layout.format) == BF16)
-        amx_multiply_floats(layout, rows, panel, input, &here, results), row = rows;
-    for (; staged_format(layout.format) == INT8 && rows - row > 8; row += AMX_ROWS)
-        for (int lane = 0; lane < PANEL_ROWS; lane += LANES)
-            amx_multiply_integers((Block){layout, AMX_ROWS, 1, .first_lane = lane}, panel,
-                                  input + row * piece_bytes(layout.format), &here, results + row * PANEL_ROWS);
+    if (takes_amx(layout)) amx_multiply(layout, rows, panel, input, &here, results);
 #endif
-    for (int height; row < rows; row += height) {
+    for (int row = 0, height; row < rows && !takes_amx(layout); row += height) {
         int left = rows - row;
         height = left >= tallest ? tallest : left >= 8 ? 8 : left >= 4 ? 4 : left >= 2 ? 2 : 1;
         for (int lane = 0; lane < PANEL_ROWS; lane += 2 * LANES) {
@@ -91,14 +85,10 @@ INLINE void multiply_row(Layout layout, int panels, const char *panel, size_t pa
                          const char *input, float *results) {
     UNROLLED for (int count = 1; count <= MOST_STREAMS; count++) {
         const Block block = {layout, 1, count * PANEL_VECTORS, .streams = true, panel_stride, prefetch_bytes};
-        if (panels != count) continue;
 #if HAS_AMX
-        if (staged_format(layout.format) == BF16) {
-            multiply_row_as_amx(block, panel, input, results);
-            continue;
-        }
+        if (panels == count && takes_amx(layout)) multiply_row_as_amx(block, panel, input, results);
 #endif
-        multiply(block, panel, input, NULL, results);
+        if (panels == count && !takes_amx(layout)) multiply(block, panel, input, NULL, results);
     }
 }
 

@@ -84,7 +84,7 @@ INLINE void multiply_task(const Product shape, const void *arguments, Batch batc
     const size_t stride = panel_bytes(layout);
     const char *start = batch.weights.panels + panel * stride;
     const Site *site = batch.site;
-    _Alignas(CACHE_LINE) float results[TILE_ROWS * PANEL_ROWS];
+    _Alignas(CACHE_LINE) float results[MAX_TILE_ROWS * PANEL_ROWS];
     if (batch.count == 1) {
         const int length = panel_tasks(shape, 1), count = (shape.panels - panel + length - 1) / length;
         for (int i = 0; site && i < count; i++) fetch_up(site, 0, 1, panel + i * length);
@@ -96,8 +96,8 @@ INLINE void multiply_task(const Product shape, const void *arguments, Batch batc
     }
     Lookahead ahead = look_ahead(layout, rows.end - rows.begin, start + stride);
     if (site) fetch_up(site, rows.begin, rows.end - rows.begin, panel);
-    for (int row = rows.begin; row < rows.end; row += TILE_ROWS) {
-        int count = smaller(TILE_ROWS, rows.end - row);
+    for (int row = rows.begin; row < rows.end; row += tile_rows(layout)) {
+        int count = smaller(tile_rows(layout), rows.end - row);
         shape.multiplier->tile(layout.columns, layout.group, count, start, staged_row(layout, batch.staged, row),
                                &ahead, results);
         if (site) expand(site, row, count, panel, results);
@@ -132,9 +132,10 @@ INLINE void product(Worker *worker, const void *arguments, int row_count, Produc
               claimed = 1 + CLAIMED_BYTES / (panel_bytes(shape.layout) * row_count);
     const int claims = smaller(tasks, (tasks / claimed / worker->count + 1) * worker->count);
     const int blocks = (row_count + shape.pace.block_rows - 1) / shape.pace.block_rows;
+    const int tile = tile_rows(shape.layout);
     for (int block = 0; block < blocks; block++) {
-        Share tiles = share_of(block, blocks, (row_count + TILE_ROWS - 1) / TILE_ROWS);
-        rows = (Share){tiles.begin * TILE_ROWS, smaller(row_count, tiles.end * TILE_ROWS)};
+        Share tiles = share_of(block, blocks, (row_count + tile - 1) / tile);
+        rows = (Share){tiles.begin * tile, smaller(row_count, tiles.end * tile)};
         if (!alone) worker_wait(worker);
         for (int claim; (claim = worker_claim(worker, claims)) >= 0;) {
             Share own = share_of(claim, claims, tasks);

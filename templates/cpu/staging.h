@@ -1,4 +1,4 @@
-// A product's input as its inner loops read it: [tile][chunk][TILE_ROWS] pieces, each one row's share of a chunk.
+// A product's input as its inner loops read it: [tile][chunk][tile_rows] pieces, each one row's share of a chunk.
 #pragma once
 
 #include "templates/cpu/vec.h"
@@ -6,14 +6,22 @@
 #include "templates/layout.h"
 
 enum { TALLEST_BLOCK = LANES == 16 ? 12 : 6 }; // with two vectors a row, three quarters of the registers hold sums
-enum { TILE_ROWS = HAS_AMX ? 32 : TALLEST_BLOCK };
-_Static_assert((int)TILE_ROWS <= (int)MAX_TILE_ROWS, "the runtime sizes the staging buffers");
+enum { AMX_TILE_ROWS = 32 };
+_Static_assert((int)AMX_TILE_ROWS <= (int)MAX_TILE_ROWS, "the runtime sizes the staging buffers");
 
 // AVX512_BF16 multiplies bf16 pairs at twice the rate of float32, if the input is rounded to bf16 as on a GPU. Integer
 // weights meet int8, where there are instructions for that, and so does E2M1, whose values are halves of integers.
 INLINE Format staged_format(Format weights) {
     if (format_is_integer(weights) || weights == E2M1) return INTEGER_INPUT && LANES >= 8 ? INT8 : F32;
     return HAS_BF16 && weights == BF16 && !PRECISE ? BF16 : F32;
+}
+
+INLINE bool takes_amx(Layout layout) {
+    return HAS_AMX && staged_format(layout.format) == BF16;
+}
+
+INLINE int tile_rows(Layout layout) {
+    return takes_amx(layout) ? AMX_TILE_ROWS : TALLEST_BLOCK;
 }
 
 // AVX2 sums two products of bytes in 16 bits, which 8-bit weights would saturate. So those meet their input as 16-bit
@@ -84,15 +92,21 @@ INLINE void round_to_e4m3(Layout layout, Rounding rounding, const float *static_
     }
 }
 
+// From one of a row's pieces to the next.
+INLINE int piece_stride(Layout layout) {
+    return tile_rows(layout) * piece_bytes(layout.format);
+}
+
 INLINE char *staged_row(Layout layout, char *staged, int row) {
-    size_t piece = (size_t)(row / TILE_ROWS) * (layout.columns / CHUNK_COLUMNS) * TILE_ROWS + row % TILE_ROWS;
+    const int rows = tile_rows(layout);
+    size_t piece = (size_t)(row / rows) * (layout.columns / CHUNK_COLUMNS) * rows + row % rows;
     return staged + piece * piece_bytes(layout.format);
 }
 
 // `plain` holds a row in the order of the packed columns.
 INLINE void stage_pieces(Layout layout, const float *plain, char *to) {
     const Format format = staged_format(layout.format);
-    for (int first = 0; first < layout.columns; first += CHUNK_COLUMNS, to += TILE_ROWS * piece_bytes(layout.format)) {
+    for (int first = 0; first < layout.columns; first += CHUNK_COLUMNS, to += piece_stride(layout)) {
         if (format == INT8) stage_integers(layout, plain + first, (IntegerPiece *)to);
         for (int i = 0; i < CHUNK_COLUMNS && format != INT8; i += LANES)
             store_as(format, to + i * format_bytes(format), load(plain + first + i, LANES), LANES);

@@ -36,14 +36,14 @@ CHAINED_LOOP(float32, "vfmadd231ps %2, %1, %0", 2)
 
 #if HAS_AMX
 static double bf16(const char *memory) {
-    amx_configure(2);
+    amx_configure();
     AMX_LOAD(4, memory, AMX_ROW_BYTES);
     AMX_LOAD(6, memory, AMX_ROW_BYTES);
     for (int turn = 0; turn < TURNS / 4; turn++) {
-        AMX_ADD("tdpbf16ps", 0, 4, 6);
-        AMX_ADD("tdpbf16ps", 1, 4, 6);
-        AMX_ADD("tdpbf16ps", 2, 4, 6);
-        AMX_ADD("tdpbf16ps", 3, 4, 6);
+        AMX_ADD(0, 4, 6);
+        AMX_ADD(1, 4, 6);
+        AMX_ADD(2, 4, 6);
+        AMX_ADD(3, 4, 6);
     }
     return 2.0 * TURNS * AMX_ROWS * LANES * CHUNK_COLUMNS;
 }

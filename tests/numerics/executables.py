@@ -16,7 +16,7 @@ REQUIRED_FLAGS = {
     "avx2": {"avx2", "fma", "f16c"},
     "avx512": {"avx512bw", "avx512vl", "avx512dq", "avx512_vnni"},
     "avx512bf16": {"avx512bw", "avx512vl", "avx512dq", "avx512_vnni", "avx512_bf16"},
-    "amx": {"avx512_bf16", "amx_tile", "amx_bf16", "amx_int8"},
+    "amx": {"avx512_bf16", "amx_tile", "amx_bf16"},
 }
 CPU_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
 ALL_SETS = [name for name, flags in REQUIRED_FLAGS.items() if flags <= CPU_FLAGS]
