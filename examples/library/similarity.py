@@ -30,6 +30,7 @@ class Feed(c.Structure):
         ("top_p", c.c_float),
         ("top_k", c.c_int),
         ("seed", c.c_uint64),
+        ("reserved", c.c_uint64 * 8),
     )
 
 

@@ -13,10 +13,11 @@
 #include "runtime/cpu/memory.h"
 #include "runtime/cpu/sample.h"
 #include "runtime/cpu/team.h"
+#include "runtime/cpu/thread_state.h"
 #include "runtime/cpu/weights.h"
 
 typedef struct Cpu {
-    CpuKernel *const *kernels;
+    InstructionSet isa;
     int threads;
     const void *constants, *matrices;
     void *drawn; // the matrices, if they are synthetic
@@ -53,8 +54,7 @@ static bool load(Model *model, DeviceChoice choice, Error *error) {
     Cpu *cpu = model->device = malloc(sizeof *cpu);
     if (!cpu) return FAIL(error, "out of memory");
     int cores = cores_available();
-    *cpu = (Cpu){plan->cpu.kernels[isa], choice.threads ? min_of(choice.threads, cores) : cores, constants.bytes,
-                 matrices.bytes, NULL};
+    *cpu = (Cpu){isa, choice.threads ? min_of(choice.threads, cores) : cores, constants.bytes, matrices.bytes, NULL};
     snprintf(model->device_name, sizeof model->device_name, "cpu (%s, %d thread%s%s)", instruction_set_name(isa),
              cpu->threads, cpu->threads == 1 ? "" : "s", choice.threads > cores ? ": there are no more cores" : "");
     if (!plan->synthetic) {
@@ -96,10 +96,10 @@ static uint64_t reserve(CpuSession *session, uint64_t bytes) {
 
 static bool fill_session(CpuSession *session, const SessionSizes *sizes, Error *error) {
     const CpuPlan *plan = &session->model->plan->cpu;
-    uint64_t row_bytes = plan->widest_input * sizeof(float), own_bytes = (MAX_TILE_ROWS + 2) * row_bytes;
+    uint64_t row_bytes = plan->widest_input * sizeof(float), own_bytes = (TILE_FLOAT_ROWS + 2) * row_bytes;
     uint64_t tokens = reserve(session, STEP_ROWS * sizeof(int)),
              own = reserve(session, session->cpu->threads * own_bytes);
-    uint64_t shared = reserve(session, (STEP_ROWS + MAX_TILE_ROWS) * row_bytes);
+    uint64_t shared = reserve(session, (STEP_ROWS + TILE_FLOAT_ROWS) * row_bytes);
     uintptr_t *bases = session->regions;
     for (int region = 0; region < REGION_COUNT; region++) bases[region] = reserve(session, sizes->bytes[region]);
     char *memory = session->memory = pages_map(session->memory_bytes, error);
@@ -132,7 +132,8 @@ static int step_launches(const CpuSession *session) {
 }
 
 static void run_launch(Worker *worker, const CpuSession *session, const Launch *launch) {
-    session->cpu->kernels[launch->kernel](worker, (void *const *)session->addresses + launch->first_argument);
+    CpuKernel *kernel = session->model->plan->cpu.kernels[session->cpu->isa][launch->kernel];
+    kernel(worker, (void *const *)session->addresses + launch->first_argument);
 }
 
 static void draw_tokens(Worker *worker, const CpuSession *session) {
@@ -180,7 +181,9 @@ static void run_timed_step(Worker *worker, void *context) {
 static bool step(void *context, Error *error) {
     (void)error;
     CpuSession *session = context;
+    ThreadState callers = thread_borrow(session->cpu->isa == ISA_AMX);
     team_run(session->team, session->times ? run_timed_step : run_step, session);
+    thread_give_back(&callers);
     return true;
 }
 

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "runtime/base/numbers.h"
+#include "runtime/cpu/thread_state.h"
 
 // Looks at the barrier before sleeping: some milliseconds' worth, since waking a thread takes longer than most kernels
 // of a decode step.
@@ -71,6 +72,7 @@ void worker_wait_fetching(Worker *worker, const char *wanted, size_t bytes) {
 static void *serve(void *context) {
     Member *member = context;
     Team *team = member->team;
+    thread_use_plain_floats();
     pthread_mutex_lock(&team->starting);
     pthread_mutex_unlock(&team->starting);
     for (worker_wait(&member->worker); team->job; worker_wait(&member->worker)) {

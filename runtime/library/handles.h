@@ -11,4 +11,4 @@ struct IngotModel {
 // An IngotAdapter is an Adapter, and an IngotError an Error.
 _Static_assert(sizeof(IngotError) == sizeof(Error), "the same message");
 #define ADAPTER(handle) ((Adapter *)(handle))
-#define ERROR ((Error *)error)
+#define ERROR (error ? (Error *)error : &(Error){0})

@@ -1,7 +1,8 @@
 // The interface of a model that `ingot build --library` has compiled.
 //
-// A function that can fail returns NULL, false or -1 and fills `error`. Any number of threads may use a model and its
-// adapters, but only one at a time may use a session, or open and close adapters.
+// A function that can fail returns NULL, false or -1 and fills `error`, unless that is NULL. Any number of threads may
+// use a model and its adapters, but only one at a time may use a session, or open and close adapters. A session has
+// threads of its own, so the child of a fork must neither use nor close it.
 #ifndef INGOT_H
 #define INGOT_H
 
@@ -20,6 +21,10 @@ typedef struct IngotSession IngotSession;
 typedef struct IngotError {
     char message[1024];
 } IngotError;
+
+// A later version only adds to this interface, so a program works with any library of its version or above.
+#define INGOT_INTERFACE_VERSION 1
+int ingot_interface_version(void);
 
 // The model
 
@@ -88,6 +93,8 @@ typedef struct IngotFeed {
     float top_p;       // 0 or 1 keeps all
     int top_k;         // 0 keeps all
     uint64_t seed;     // a draw depends on this, the logits and the position
+
+    uint64_t reserved[8]; // zeros: room for later versions' fields
 } IngotFeed;
 
 // Advances different sequences together, by any number of tokens. Feeds that are refused change nothing. After a

@@ -13,6 +13,10 @@
 FILE *const no_standard_input __asm__("__wrap_stdin") = NULL;
 
 // The file that this code is mapped from. dladdr would give its name as it was opened, perhaps in another folder.
+int ingot_interface_version(void) {
+    return INGOT_INTERFACE_VERSION;
+}
+
 static bool find_own_path(char path[PATH_MAX], Error *error) {
     FILE *maps = fopen("/proc/self/maps", "re");
     char line[PATH_MAX + 128];

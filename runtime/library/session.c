@@ -50,6 +50,9 @@ void ingot_sequence_end(IngotSession *session, int sequence) {
 static bool check_feeds(const IngotSession *session, const IngotFeed *feeds, int count, Error *error) {
     bool seen[STEP_ROWS] = {0};
     for (const IngotFeed *feed = feeds; feed < feeds + count; feed++) {
+        if (memcmp(feed->reserved, (IngotFeed){0}.reserved, sizeof feed->reserved) != 0)
+            return FAIL(error, "a feed's reserved fields are not zero; this library has version %d of ingot.h",
+                        INGOT_INTERFACE_VERSION);
         if (!feed->tokens) return FAIL(error, "a feed needs tokens, also beside embeddings");
         Feed whole = {feed->sequence, feed->tokens, feed->count, .outputs = feed->outputs};
         if (!session_check_feed(session->core, &whole, error)) return false;

@@ -7,7 +7,9 @@
 
 enum { TALLEST_BLOCK = LANES == 16 ? 12 : 6 }; // with two vectors a row, three quarters of the registers hold sums
 enum { AMX_TILE_ROWS = 32 };
-_Static_assert((int)AMX_TILE_ROWS <= (int)MAX_TILE_ROWS, "the runtime sizes the staging buffers");
+_Static_assert((int)AMX_TILE_ROWS <= (int)MAX_TILE_ROWS && AMX_TILE_ROWS / 2 <= TILE_FLOAT_ROWS &&
+                   (int)TALLEST_BLOCK <= (int)TILE_FLOAT_ROWS,
+               "the runtime sizes the staging buffers");
 
 // AVX512_BF16 multiplies bf16 pairs at twice the rate of float32, if the input is rounded to bf16 as on a GPU. Integer
 // weights meet int8, where there are instructions for that, and so does E2M1, whose values are halves of integers.

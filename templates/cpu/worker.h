@@ -7,7 +7,8 @@
 
 enum {
     CACHE_LINE = 64,
-    MAX_TILE_ROWS = 32, // the most rows that a product takes through a panel at once
+    MAX_TILE_ROWS = 32,   // the most rows that a product takes through a panel at once
+    TILE_FLOAT_ROWS = 16, // the most room that those take, in rows of float32
 };
 
 typedef struct Barrier {
@@ -27,8 +28,8 @@ typedef struct Worker {
     Claims *claims; // one for each thread
     unsigned round; // how often this thread has waited
     int emptied;    // shares that this thread has found no more tasks in, from its own on
-    void *shared;   // the team's room for a product's input: STEP_ROWS + MAX_TILE_ROWS rows of float32
-    void *own;      // this thread's: MAX_TILE_ROWS + 2 rows
+    void *shared;   // the team's room for a product's input: STEP_ROWS + TILE_FLOAT_ROWS rows of float32
+    void *own;      // this thread's: TILE_FLOAT_ROWS + 2 rows
 } Worker;
 
 // A grouped product's workspace: its tables, and then its staged rows, with each member's padded to whole tiles.
@@ -37,7 +38,7 @@ static inline size_t grouped_table_bytes(int rows, int members) {
 }
 
 static inline size_t grouped_room_bytes(int rows, int members, int columns) {
-    size_t padding = (size_t)(members < rows ? members : rows) * MAX_TILE_ROWS;
+    size_t padding = (size_t)(members < rows ? members : rows) * TILE_FLOAT_ROWS;
     return grouped_table_bytes(rows, members) + sizeof(float) * (rows + padding) * columns;
 }
 

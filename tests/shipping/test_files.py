@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from cli_tools import CASES, ROOT, run, sections
 from conformance_cases import Case
-from executables import BEST_SET, Executable, cpu
+from executables import BEST_SET, Executable, call, cpu
 from measures import assert_conforms
 from safetensors.numpy import save_file
 
@@ -125,3 +125,8 @@ def test_the_same_inputs_give_the_same_bytes(ingot, build_folder, tmp_path):
 
 def test_a_later_version_of_the_spec_is_refused_before_its_keys(compiler):
     compiler.assert_points("novelty: true\nversion: §2", "reads specs of version 1, not '2'")
+
+
+def test_libevent_takes_nothing_that_only_glibc_2_36_has(build):
+    symbols = call("nm", "--dynamic", "--undefined-only", build(LLAMA, sets=BEST_SET).path).stdout
+    assert b"epoll_wait" in symbols and b"arc4random" not in symbols

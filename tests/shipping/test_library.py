@@ -131,6 +131,37 @@ def test_two_models_and_an_adapter_share_a_process(tales, granite):
     assert all(name.startswith(b"ingot_") for name in exported)
 
 
+def test_the_callers_rounding_changes_nothing_and_is_kept(granite):
+    opened, libm, upward = Opened(granite.path), c.CDLL("libm.so.6"), 0x800
+    ((want, _, _),) = opened.feed((opened.start(), [5, 6, 7]))
+    libm.fesetround(upward)
+    try:
+        ((got, _, _),) = opened.feed((opened.start(), [5, 6, 7]))
+        rounded = np.float32(1) + np.float32(1e-10)
+    finally:
+        libm.fesetround(0)
+    assert_same_bits(got, want)
+    assert rounded > 1
+
+
+@pytest.mark.skipif(BEST_SET != ["amx"], reason="needs AMX")
+def test_the_callers_tile_shapes_are_kept(granite, tmp_path):
+    (tmp_path / "tiles.s").write_text(".globl put, get\nput: ldtilecfg (%rdi); ret\nget: sttilecfg (%rdi); ret\n")
+    call("cc", "-shared", "-Wl,-z,noexecstack", tmp_path / "tiles.s", "-o", tmp_path / "tiles.so")
+    opened, tiles, after = Opened(granite.path), c.CDLL(tmp_path / "tiles.so"), c.create_string_buffer(64)
+    one_small_tile = bytes({0: 1, 16: 8, 48: 2}.get(i, 0) for i in range(64))
+    for shapes in one_small_tile, bytes(64):
+        tiles.put(shapes)
+        opened.feed((opened.start(), [5, 6, 7]))
+        tiles.get(after)
+        assert after.raw == shapes
+
+
+def test_the_version_is_told_and_an_error_need_not_be(granite):
+    library = c.CDLL(granite.path)
+    assert library.ingot_interface_version() == 1 and not library.ingot_open(b"tpu", 0, None)
+
+
 def test_text(tales):
     opened, size, text = Opened(tales.path), c.c_size_t(), "Grüße, king"
     ingot, model = opened.ingot, opened.model
@@ -152,6 +183,7 @@ def test_mistakes_are_named_and_change_nothing(granite):
         (lambda: opened.feed((a, [1] * 1101)), "1100"),
         (lambda: opened.feed((a, [1], {"outputs": 2})), "2 outputs"),
         (lambda: opened.feed((a, [1], {"top_p": 2})), "top_p"),
+        (lambda: opened.feed((a, [1], {"reserved": (0, 0, 1)})), "version 1 of ingot.h"),
         (lambda: ingot.open(b"tpu", 0), "not 'tpu'"),
         (lambda: ingot.session_open(model, 0, 5), "from 1 to 512"),
         (lambda: ingot.adapter_open(model, b"x"), "takes no adapters"),
