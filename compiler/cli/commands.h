@@ -32,7 +32,7 @@ void command_init(Arena *arena, const BuildOptions *options);
 void command_schema(void);
 void command_inspect(Arena *arena, const BuildOptions *options, const InspectOptions *inspect);
 
-void command_tune(Arena *arena, const BuildOptions *options, const TuneOptions *tune);
+void command_tune(Arena *arena, const BuildOptions *given, const TuneOptions *tune);
 
 // What is wrong with a command line, or NULL.
 const char *tune_check_flags(Arena *arena, const BuildOptions *options, const TuneOptions *tune);

@@ -49,7 +49,7 @@ static const char *choose_device(Arena *arena, const TuneOptions *tune, bool pre
 
 static void keep_earlier_entries(Tuning *tuning, const char *path) {
     const SourceFile *file = spec_read_source(tuning->arena, path, "a tuning file", (Location){0});
-    if (*file->text && !tuning_read(tuning, file))
+    if (file->text[strspn(file->text, " \t\r\n")] && !tuning_read(tuning, file))
         fatal("the output would replace %s, which has no 'version: 1' to show that it is a tuning file", path);
 }
 

@@ -7,11 +7,12 @@
 
 enum { USUAL_COMPLETION_TOKENS = 16 }; // OpenAI's default for /v1/completions
 
-// The last line changes no answer.
+// Those from "user" on change no answer.
 #define COMMON_FIELDS                                                                                                  \
     "model", "stream", "stream_options", "n", "max_tokens", "temperature", "top_p", "top_k", "seed", "stop",           \
         "logprobs", "presence_penalty", "frequency_penalty", "repetition_penalty", "logit_bias", "response_format",    \
-        "user", "metadata", "store", "service_tier", "safety_identifier", "prompt_cache_key", "prompt_cache_retention"
+        "user", "metadata", "store", "service_tier", "safety_identifier", "prompt_cache_key",                          \
+        "prompt_cache_retention", "prompt_cache_options"
 
 static const char *const chat_fields[] = {COMMON_FIELDS,
                                           "messages",

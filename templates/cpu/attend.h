@@ -227,6 +227,7 @@ INLINE void attend(Worker *worker, const void *arguments, const Step *step, Atte
         int reached = (span->position + span->rows - 1) / shape.stretch + 1;
         tiles += span_tiles(shape, *span), stretches = reached > stretches ? reached : stretches;
     }
+    if (!tiles) return;
     const int tasks = shape.kv_heads * tiles;
     const bool shares_stretches = stretches > 1 && tasks < 8 * worker->count && tasks * stretches <= MOST_STRETCHES;
     if (shares_stretches) {

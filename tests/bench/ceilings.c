@@ -21,6 +21,7 @@ enum { READ_BYTES = 256 << 20, STREAMS = 4, AHEAD_BYTES = 1024, LINE_BYTES = 64 
 typedef double Loop(const char *memory);
 
 // `step` is assembly that adds to %0 from %1 and %2, and may use %3.
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define CHAINED_LOOP(name, step, operations)                                                                           \
     static double name(const char *memory) {                                                                           \
         (void)memory;                                                                                                  \
@@ -31,6 +32,8 @@ typedef double Loop(const char *memory);
         }                                                                                                              \
         return (double)TURNS * CHAINS * LANES * (operations);                                                          \
     }
+
+// NOLINTEND(bugprone-macro-parentheses)
 
 CHAINED_LOOP(float32, "vfmadd231ps %2, %1, %0", 2)
 

@@ -25,20 +25,20 @@ def text(x: float, y: float, words: str, more: str = "") -> str:
 def shapes(rows: list[tuple[str, list[str]]]) -> Iterator[str]:
     scale = (PANEL - 50) / max(float(ratio) for _, ratios in rows for ratio in ratios if ratio)
     yield text(10, 20, "ingot's speed, as a multiple of")
-    for i, (peer, colour) in enumerate(PEERS.items()):
-        yield text(215 + 80 * i, 20, peer, f'fill="{colour}" font-weight="bold"')
+    for i, (name, colour) in enumerate(PEERS.items()):
+        yield text(215 + 80 * i, 20, name, f'fill="{colour}" font-weight="bold"')
     for i, phase in enumerate(PHASES):
         yield text(LABELS + i * PANEL, TOP - 10, phase, 'font-weight="bold"')
     for row, (label, ratios) in enumerate(rows):
         yield text(10, TOP + row * ROW + BAR + 4, label)
         for column, ratio in enumerate(ratios):
-            phase, peer = divmod(column, len(PEERS))
+            panel, peer = divmod(column, len(PEERS))
             if ratio:
-                x, y, width = LABELS + phase * PANEL, TOP + row * ROW + peer * BAR, float(ratio) * scale
+                x, y, width = LABELS + panel * PANEL, TOP + row * ROW + peer * BAR, float(ratio) * scale
                 yield f'<rect x="{x}" y="{y}" width="{width:.0f}" height="{BAR - 1}" fill="{[*PEERS.values()][peer]}"/>'
                 yield text(x + max(width, scale) + 4, y + BAR - 3, ratio)
     for i in range(len(PHASES)):
-        x, bottom = LABELS + i * PANEL + scale, TOP + len(rows) * ROW
+        x, bottom = round(LABELS + i * PANEL + scale), TOP + len(rows) * ROW
         yield f'<path d="M{x:.0f} {TOP - 4}V{bottom}" stroke="black" stroke-dasharray="3"/>'
         yield text(x, bottom + 12, "1", 'text-anchor="middle"')
 

@@ -40,7 +40,7 @@ QWEN_30B: dict[str, Any] = dict(
 )
 
 
-def write_config(folder: Path, config: dict[str, Any] = BAMBA_9B, **changes: object) -> Path:
+def write_config(folder: Path, config: dict[str, Any] = BAMBA_9B, /, **changes: object) -> Path:
     folder.mkdir(exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config | changes))
     return folder / "config.json"

@@ -17,7 +17,7 @@ def compiler(ingot, tmp_path):
 @pytest.fixture(scope="session")
 def chat(build_folder, tmp_path_factory):
     driver = tmp_path_factory.mktemp("driver") / "driver"
-    libraries = [build_folder / "libingot_runtime.a", "-ljansson", "-lpcre2-8", "-lutf8proc", "-lxxhash", "-lm"]
+    libraries = [build_folder / "libingot_runtime.a", "-ljansson", "-lpcre2-8", "-lutf8proc", "-lxxhash", "-lz", "-lm"]
     cc = shlex.split(os.environ.get("CC") or "cc")
     run(*cc, "-I", ROOT, ROOT / "tests/chat/driver.c", *libraries, "-o", driver).succeeded()
 

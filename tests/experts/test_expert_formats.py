@@ -91,7 +91,7 @@ def test_the_bounds_tell_rounding_from_none(quantized):
 @pytest.mark.parametrize(("rows", "prefill"), SCHEDULES)
 def test_fp8_and_integers(build, quantized, device, rows, prefill):
     got = build(quantized.spec, gpus="sm_89", sets=BEST_SET).logits(device, TOKENS[:rows], "--prefill", prefill)
-    want = quantized.logits[device.name.startswith("avx")]
+    want = quantized.logits[device.has_integer_products]
     quantized.model.assert_within(got, want, EXACT, FLOATS | INTEGERS)
     quantized.model.assert_within(got, want, OPERAND_ROUNDINGS if device.kind == "cuda" else EXACT, ENTRIES)
 
@@ -145,7 +145,7 @@ def test_mxfp4_takes_every_scale_and_the_extreme_codes(build, published, device,
     model, spec = published
     got = build(spec, gpus="sm_80").logits(device, TOKENS[:rows], "--prefill", prefill).astype(float)
     want = model.logits.copy()
-    if device.name.startswith("avx"):
+    if device.has_integer_products:
         want = model.logits_with(rounded_input=lambda x, module: through_int8(x, np.zeros(x.shape[1])))
     for name, (scale_bytes, _) in SCALE_BYTES.items():  # so that all rows count alike
         for logits in got, want:

@@ -8,6 +8,7 @@ import re
 import shutil
 import struct
 import subprocess
+import zlib
 from pathlib import Path
 
 import pytest
@@ -79,7 +80,7 @@ def test_one_kernels_source_comes_with_the_template_that_it_calls(inspect, bamba
             flags = "--show", "source", "--device", device["name"], "--kernel", kernel["name"]
             own, template = inspect(bamba.path, *flags).succeeded().out.split(f"// ---- {kernel['template']}\n")
             assert set(re.findall(r"\b(k\d\d_\w+)_Arguments", own)) == {kernel["name"]} and own.endswith(";\n}\n")
-            called = re.search(r"^    (\w+)(\(worker|<k\d\d)", own, re.MULTILINE)[1]
+            called = re.search(r"^    (\w+)(\(worker, |<k\d\d)", own, re.MULTILINE)[1]
             assert re.search(rf"(void|struct) {called}\b", template)
 
 
@@ -136,8 +137,9 @@ def test_a_damaged_section(inspect, bamba, tmp_path, section):
     inspect(tmp_path / "damaged").failed(f"section '{section}' does not match its checksum")
 
 
-def with_report(path, text, copy, name=b"report"):
-    """A copy with another report, and checksums to match."""
+def with_report(path, text, copy, name=b"report", size=None):
+    """A copy with another report, and checksums to match. `size` is what the report claims to inflate to."""
+    text = struct.pack("<Q", len(text) if size is None else size) + zlib.compress(text)
     xxhash = ctypes.CDLL(ctypes.util.find_library("xxhash")).XXH3_64bits
     xxhash.argtypes, xxhash.restype = [ctypes.c_char_p, ctypes.c_size_t], ctypes.c_uint64
     image = bytearray(path.read_bytes())
@@ -157,6 +159,8 @@ def test_reports_that_this_ingot_did_not_write(inspect, bamba, tmp_path):
     inspect(with_report(bamba.path, b"{}", copy, name=b"other")).failed("holds no report; build it again")
     inspect(with_report(bamba.path, b'{"version": 2}', copy)).failed("version 2; this ingot reads version 1")
     inspect(with_report(bamba.path, b"{", copy)).failed("not a JSON object")
+    for size in 1, 3, 2**64 - 1:
+        inspect(with_report(bamba.path, b"{}", copy, size=size)).failed("section 'report'")
     odd = b"""{"version": 1, "devices": [7, {"steps": [{"kernels": [{}]}], "kernels": [{"name": "k", "template": "t",
         "source": {"first_line": 9, "last_line": -9}, "fusions": [[{"line": 99}]], "callers": [-1]}]}]}"""
     assert " k: " in inspect(with_report(bamba.path, odd, copy)).succeeded().out

@@ -32,6 +32,10 @@ class Device:
     kind: str  # for --device
     environment: Mapping[str, str]
 
+    @property
+    def has_integer_products(self) -> bool:
+        return self.kind == "cpu" and self.name != "portable"
+
     def with_variables(self, **variables: object) -> Device:
         return Device(self.name, self.kind, {**self.environment, **{k: str(v) for k, v in variables.items()}})
 

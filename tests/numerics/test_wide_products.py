@@ -18,7 +18,9 @@ def reference():
 
 @pytest.fixture(scope="module")
 def wide(build, reference, tmp_path_factory):
-    return build(reference.write_checkpoint(tmp_path_factory.mktemp("wide")), "--precise", gpus="sm_90a")
+    folder = tmp_path_factory.mktemp("wide")
+    (folder / "tuning.yaml").write_text("cuda-decode:\n  4320 x 4233 f32: {blocks: 1}")  # two panels each
+    return build(reference.write_checkpoint(folder), "--precise", "--tuning", folder / "tuning.yaml", gpus="sm_90a")
 
 
 @pytest.mark.parametrize("device", INSTRUCTION_SETS, indirect=True)

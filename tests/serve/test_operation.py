@@ -63,7 +63,9 @@ def test_a_bad_field_is_named(parrot_server, field, value, phrase):
 
 def test_nulls_and_fields_that_change_no_answer_pass(parrot_server):
     body = dict(messages=user("[hello]"), temperature=0, user="someone", store=False, stop=None, audio=None, n=1.0)
-    status, text = parrot_server.fetch(CHAT, body | dict(min_p=0.0, modalities=["text"], stop=""))
+    status, text = parrot_server.fetch(
+        CHAT, body | dict(min_p=0.0, modalities=["text"], stop="", prompt_cache_options={"ttl": "30m"})
+    )
     assert status == 200 and json.loads(text)["choices"][0]["message"]["content"] == "Hello, world!"
 
 
