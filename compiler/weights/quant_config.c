@@ -130,8 +130,8 @@ static bool rule_matches(const QuantConfig *config, const SchemeRule *rule, cons
 }
 
 const Scheme *quant_config_scheme(const QuantConfig *config, const char *module, WeightUse use) {
-    for (const SchemeRule *rule = config->rules.items; rule < config->rules.items + config->rules.count; rule++)
-        if (rule_matches(config, rule, module, use)) return &rule->scheme;
+    for (int i = 0; i < config->rules.count; i++)
+        if (rule_matches(config, &config->rules.items[i], module, use)) return &config->rules.items[i].scheme;
     return NULL;
 }
 
