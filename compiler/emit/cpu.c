@@ -68,8 +68,11 @@ static const char *call_sequel(KernelWriter *writer) {
 static const char *pace_field(const KernelWriter *writer) {
     Tunable *decode = kernel_tunable(writer->program, writer->kernel, "cpu-decode");
     Tunable *prefill = kernel_tunable(writer->program, writer->kernel, "cpu-prefill");
-    int streams = tuning_choose(decode, KNOB_STREAMS, 1), ahead = tuning_choose(decode, KNOB_PREFETCH_BYTES, 8192);
-    return FORMAT(".pace = {%d, %d, %d}", streams, ahead, tuning_choose(prefill, KNOB_BLOCK_ROWS, 528));
+    enum { AT_RUN_TIME = -1 };
+    int ahead = tuning_choose(decode, KNOB_PREFETCH_BYTES, AT_RUN_TIME);
+    return FORMAT(".pace = {%d, %s, %d}", tuning_choose(decode, KNOB_STREAMS, 1),
+                  ahead == AT_RUN_TIME ? "worker->prefetch_bytes" : FORMAT("%d", ahead),
+                  tuning_choose(prefill, KNOB_BLOCK_ROWS, 528));
 }
 
 static const char *call_product(KernelWriter *writer) {

@@ -1,4 +1,4 @@
-// Which of the generated kernels this processor can run.
+// Which of the generated kernels this processor can run, and how they best feed it.
 #pragma once
 
 #include "runtime/base/error.h"
@@ -8,3 +8,6 @@ const char *instruction_set_name(InstructionSet isa);
 
 // The best one, if `wanted` is NULL.
 bool instruction_set_choose(const char *wanted, InstructionSet *chosen, Error *error);
+
+// How far ahead a decoding step fetches weights, unless a tuning file says.
+int processor_prefetch_bytes(void);

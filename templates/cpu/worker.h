@@ -30,6 +30,8 @@ typedef struct Worker {
     int emptied;    // shares that this thread has found no more tasks in, from its own on
     void *shared;   // the team's room for a product's input: STEP_ROWS + TILE_FLOAT_ROWS rows of float32
     void *own;      // this thread's: TILE_FLOAT_ROWS + 2 rows
+
+    int prefetch_bytes; // what suits this processor
 } Worker;
 
 // A grouped product's workspace: its tables, and then its staged rows, with each member's padded to whole tiles.
