@@ -18,7 +18,7 @@
 
 typedef struct Cpu {
     InstructionSet isa;
-    int threads;
+    int threads, prefetch_bytes;
     const void *constants, *matrices;
     void *drawn; // the matrices, if they are synthetic
 } Cpu;
@@ -53,8 +53,8 @@ static bool load(Model *model, DeviceChoice choice, Error *error) {
         return false;
     Cpu *cpu = model->device = malloc(sizeof *cpu);
     if (!cpu) return FAIL(error, "out of memory");
-    int cores = cores_available();
-    *cpu = (Cpu){isa, choice.threads ? min_of(choice.threads, cores) : cores, constants.bytes, matrices.bytes, NULL};
+    int cores = cores_available(), threads = choice.threads ? min_of(choice.threads, cores) : cores;
+    *cpu = (Cpu){isa, threads, instruction_set_prefetch_bytes(isa), constants.bytes, matrices.bytes, NULL};
     snprintf(model->device_name, sizeof model->device_name, "cpu (%s, %d thread%s%s)", instruction_set_name(isa),
              cpu->threads, cpu->threads == 1 ? "" : "s", choice.threads > cores ? ": there are no more cores" : "");
     if (!plan->synthetic) {
@@ -133,6 +133,7 @@ static int step_launches(const CpuSession *session) {
 
 static void run_launch(Worker *worker, const CpuSession *session, const Launch *launch) {
     CpuKernel *kernel = session->model->plan->cpu.kernels[session->cpu->isa][launch->kernel];
+    worker->prefetch_bytes = session->cpu->prefetch_bytes;
     kernel(worker, (void *const *)session->addresses + launch->first_argument);
 }
 

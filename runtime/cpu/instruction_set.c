@@ -40,10 +40,10 @@ bool instruction_set_choose(const char *wanted, InstructionSet *chosen, Error *e
 }
 
 // With 2 KiB, Zen 4's 512-bit kernels decode up to a fifth faster. Zen 5 and the AVX2 kernels need the longer way.
-int processor_prefetch_bytes(void) {
+int instruction_set_prefetch_bytes(InstructionSet isa) {
     enum { ZEN_3_OR_4 = 0x19 };
     unsigned eax = 0, ebx, ecx, edx;
     __get_cpuid(1, &eax, &ebx, &ecx, &edx);
     unsigned family = (eax >> 8 & 0xf) + (eax >> 20 & 0xff);
-    return __builtin_cpu_is("amd") && family == ZEN_3_OR_4 && supports(ISA_AVX512) ? 2048 : 8192;
+    return __builtin_cpu_is("amd") && family == ZEN_3_OR_4 && isa >= ISA_AVX512 ? 2048 : 8192;
 }

@@ -10,4 +10,4 @@ const char *instruction_set_name(InstructionSet isa);
 bool instruction_set_choose(const char *wanted, InstructionSet *chosen, Error *error);
 
 // How far ahead a decoding step fetches weights, unless a tuning file says.
-int processor_prefetch_bytes(void);
+int instruction_set_prefetch_bytes(InstructionSet isa);

@@ -10,7 +10,6 @@
 #include <unistd.h>
 
 #include "runtime/base/numbers.h"
-#include "runtime/cpu/instruction_set.h"
 #include "runtime/cpu/thread_state.h"
 
 // Looks at the barrier before sleeping: some milliseconds' worth, since waking a thread takes longer than most kernels
@@ -98,10 +97,9 @@ Team *team_start(int threads, void *shared, char *own, size_t own_bytes, Error *
         if (problem) break;
     }
     Claims *claims = (Claims *)(team->members + threads);
-    int ahead = processor_prefetch_bytes();
     for (int i = 0; i < team->count; i++)
         team->members[i].worker =
-            (Worker){i, team->count, &team->barrier, claims, .shared = shared, own + i * own_bytes, ahead};
+            (Worker){i, team->count, &team->barrier, claims, .shared = shared, .own = own + i * own_bytes};
     pthread_mutex_unlock(&team->starting);
     if (!problem) return team;
     team_stop(team);
