@@ -68,6 +68,18 @@ INLINE void fetch_ahead(Block block, const char *weights, int bytes) {
 
 // Floats
 
+// The second bf16 of each word, as a float32. With sixteen registers the mask must stay in memory: the sums, two
+// vectors of weights and one of input take fifteen, and GCC spills sums when given the last to fill.
+INLINE vec upper_halves(bits words) {
+#if LANES == 8
+    static const bits upper = {~0xffffu, ~0xffffu, ~0xffffu, ~0xffffu, ~0xffffu, ~0xffffu, ~0xffffu, ~0xffffu};
+    __asm__("vpand %1, %0, %0" : "+x"(words) : "m"(upper));
+    return (vec)words;
+#else
+    return (vec)(words & 0xffff0000);
+#endif
+}
+
 // `weights` points at two columns, and `input` at the same in its first row.
 INLINE void add_float_pair(Block block, Sums sums, const char *weights, const char *input) {
     const Format format = block.layout.format;
@@ -92,9 +104,8 @@ INLINE void add_float_pair(Block block, Sums sums, const char *weights, const ch
         UNROLLED for (int v = 0; v < block.vectors; v++) {
             if (format != BF16)
                 w[v] = load_as(format, lanes_at(block, weights + column * PANEL_ROWS * size, v, size), LANES);
-            else
-                w[v] =
-                    (vec)(column ? words_at(block, weights, 0, v) & 0xffff0000 : words_at(block, weights, 0, v) << 16);
+            else if (column) w[v] = upper_halves(words_at(block, weights, 0, v));
+            else w[v] = (vec)(words_at(block, weights, 0, v) << 16);
         }
         add_column(block, sums, w, input, column);
     }
@@ -103,7 +114,9 @@ INLINE void add_float_pair(Block block, Sums sums, const char *weights, const ch
 INLINE void add_floats(Block block, Sums sums, const char *chunk, const char *input) {
     const Format format = block.layout.format;
     const int pair_bytes = 2 * PANEL_ROWS * format_bytes(format);
+#if LANES == 16 // with sixteen registers, GCC's unrolled loop spills sums and runs at half the speed
 #pragma GCC unroll 2
+#endif
     for (int column = 0; column < CHUNK_COLUMNS; column += 2, chunk += pair_bytes) {
         fetch_ahead(block, chunk, pair_bytes);
         add_float_pair(block, sums, chunk, input + column * format_bytes(staged_format(format)));
