@@ -45,3 +45,16 @@ def test_the_page_asks_for_the_key_and_can_stop_an_answer(browser, serve, parrot
     browser.click("#send")
     wait_until(lambda: server.metric('requests_total{status="499"}') == 1)
     assert browser.text("#send") == "Send" and browser.text(".assistant").startswith("and again")
+
+
+def test_a_burst_of_tokens_is_laid_out_at_once(browser, parrot_server):
+    """A layout for each token would freeze the page, and its Stop button, for as long as a fast answer lasts."""
+    browser.open(parrot_server.url)
+    wait_until(lambda: browser.texts("option"))
+    piece, end = {"choices": [{"delta": {"content": "a "}}]}, {"choices": [], "usage": {"completion_tokens": 1000}}
+    burst = "".join(f"data: {json.dumps(event)}\n\n" for event in [piece] * 1000 + [end])
+    browser.evaluate(f"fetch = async () => new Response({json.dumps(burst)}); 0")
+    browser.call("Performance.enable")
+    converse(browser, "go")
+    metrics = {metric["name"]: metric["value"] for metric in browser.call("Performance.getMetrics")["metrics"]}
+    assert browser.text(".assistant") == "a " * 1000 and metrics["LayoutCount"] < 100
