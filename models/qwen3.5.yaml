@@ -25,7 +25,8 @@ defaults:
 spellings:
   model.language_model.: model. # saved without the vision tower
 
-ignore: [model.visual.*, mtp.*] # the vision tower, and the layer that predicts further tokens
+towers: [model.visual.*]
+ignore: [mtp.*] # the layer that predicts further tokens
 
 harmless: [
   vision_config, image_token_id, video_token_id, vision_start_token_id, vision_end_token_id, language_model_only, mtp_*,

@@ -248,6 +248,10 @@ static void read_ignore(Loading *loading, Yaml *key) {
     append(loading->arena, &loading->spec->ignored, yaml_tree_scalars(loading->arena, key->value, "a pattern"));
 }
 
+static void read_towers(Loading *loading, Yaml *key) {
+    append(loading->arena, &loading->spec->towers, yaml_tree_scalars(loading->arena, key->value, "a pattern"));
+}
+
 static void read_spellings(Loading *loading, Yaml *key) {
     YamlList parts = yaml_tree_keys(key->value, "spellings");
     FOR_EACH (part, parts) {
@@ -348,6 +352,7 @@ static const struct {
     {"neutral", read_neutral},
     {"spellings", read_spellings},
     {"ignore", read_ignore},
+    {"towers", read_towers},
     {"let", read_let},
     {"layers", read_layers},
     {"context_limit", read_value},
@@ -467,10 +472,18 @@ StringList spec_spellings_of(Arena *arena, const Spec *spec, const char *path) {
     return collected.names;
 }
 
-bool spec_ignores(const Spec *spec, const char *tensor) {
-    FOR_EACH (pattern, spec->ignored)
-        if (fnmatch(pattern->scalar.text, tensor, 0) == 0) return true;
+static bool any_matches(YamlList patterns, const char *name) {
+    FOR_EACH (pattern, patterns)
+        if (fnmatch(pattern->scalar.text, name, 0) == 0) return true;
     return false;
+}
+
+bool spec_is_tower(const Spec *spec, const char *tensor) {
+    return any_matches(spec->towers, tensor);
+}
+
+bool spec_ignores(const Spec *spec, const char *tensor) {
+    return any_matches(spec->ignored, tensor) || spec_is_tower(spec, tensor);
 }
 
 // What `spec` would be, had it begun with `extends: family`.
@@ -482,6 +495,7 @@ static void rest_on(Arena *arena, Spec *spec, Spec *family) {
     FOR_EACH (spelling, spec->spellings) PUSH(arena, family->spellings, spelling);
     append(arena, &family->defaults, spec->defaults);
     append(arena, &spec->ignored, family->ignored);
+    append(arena, &spec->towers, family->towers);
     append(arena, &spec->chat.replies, family->chat.replies);
     spec->family = family->family;
     if (spec->narrow_f32 == DTYPE_F32) spec->narrow_f32 = family->narrow_f32;

@@ -55,6 +55,7 @@ typedef struct Spec {
     YamlList defaults;          // keys for what config.json leaves out; later ones win
     YamlList overrides;         // keys that replace config.json's; later ones win
     YamlList ignored;           // patterns of tensors that mean nothing
+    YamlList towers;            // patterns of a multimodal checkpoint's tensors outside its text model
     LIST(KeyRule) key_rules;    // from `harmless` and `neutral`; later ones win
     LIST(Spelling) spellings;
     LIST(Definition *) definitions; // later ones win
@@ -95,7 +96,10 @@ StringList spec_spellings_of(Arena *arena, const Spec *spec, const char *path);
 typedef bool SpellingVisitor(const char *name, void *context);
 void spec_visit_spellings(const Spec *spec, const char *name, SpellingVisitor *visit, void *context);
 
-// Whether `ignore` covers a tensor's name.
+// Whether `towers` covers a tensor's name.
+bool spec_is_tower(const Spec *spec, const char *tensor);
+
+// Whether `ignore` or `towers` does.
 bool spec_ignores(const Spec *spec, const char *tensor);
 
 // A spec with only the layer types of models/layers/ and the files of models/common/.
