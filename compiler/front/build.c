@@ -93,15 +93,15 @@ static int find_context_limit(Interpreter *interpreter) {
     return limit;
 }
 
-static int choose_context(const Spec *spec, int flag, int model_limit) {
+static int choose_context(Interpreter *interpreter, Location asked_at) {
+    int model_limit = find_context_limit(interpreter), wanted = interpreter->asked_context;
     int limit = model_limit ? min_of(model_limit, MAX_CONTEXT) : MAX_CONTEXT;
-    int wanted = flag ? flag : spec->context;
     if (wanted > limit)
-        fatal_at(flag ? (Location){0} : spec->context_location,
+        fatal_at(asked_at,
                  "a context of %d tokens is more than the model's limit of %d; if it can go further, as with a "
                  "stretched rope, 'context_limit' in a spec says so",
                  wanted, limit);
-    return wanted ? wanted : min_of(limit, DEFAULT_CONTEXT);
+    return wanted ? wanted : min_of(limit, interpreter->default_context);
 }
 
 BuiltModel build_model(Arena *arena, const Spec *spec, Checkpoint *checkpoint, Lora *lora, int context_flag,
@@ -110,6 +110,8 @@ BuiltModel build_model(Arena *arena, const Spec *spec, Checkpoint *checkpoint, L
     complete_config(spec, checkpoint->config, given);
     Graph *graph = NEW(arena, Graph, .arena = arena);
     Interpreter interpreter = {.arena = arena, .graph = graph, .checkpoint = checkpoint, .lora = lora, .layer = -1};
+    interpreter.asked_context = context_flag ? context_flag : spec->context;
+    interpreter.default_context = DEFAULT_CONTEXT;
     interpreter.counted = json_object();
     FOR_EACH (shard, checkpoint->files) interpreter.checkpoint_bytes += shard.file.size;
     checkpoint->on_mismatch = schedule_blame;
@@ -134,9 +136,10 @@ BuiltModel build_model(Arena *arena, const Spec *spec, Checkpoint *checkpoint, L
     if (!first_embedding(graph)) fatal_at(logits.location, "these logits do not depend on the tokens");
 
     weight_reader_finish(interpreter.weights);
-    int context = choose_context(spec, context_flag, find_context_limit(&interpreter));
+    int context = choose_context(&interpreter, context_flag ? (Location){0} : spec->context_location);
     config_keys_review(&interpreter, context);
     if (spec->file) warn_of_unused(&interpreter, spec->file);
+    FOR_EACH (message, interpreter.notes) note("%s", message);
 
     json_decref(given);
     json_decref(interpreter.counted);

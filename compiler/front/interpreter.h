@@ -55,6 +55,9 @@ struct Interpreter {
     Node *head_input; // NULL until the head has been seen
     json_t *counted;  // has a key for each tensor in `parameters`
     uint64_t parameters;
+    int asked_context;   // by the flag or the spec, or 0
+    int default_context; // if none is asked for and the model's limit allows it
+    StringList notes;    // for the user, once the model is built
 };
 
 // The value of a global. Null if it is not defined.

@@ -1,7 +1,10 @@
 // The built-in functions that work on layers, lists and names.
-#include "compiler/front/interpreter.h"
+#include <limits.h>
 
-enum { MAX_SCHEDULE_DEPTH = 32 };
+#include "compiler/front/interpreter.h"
+#include "runtime/base/numbers.h"
+
+enum { MAX_SCHEDULE_DEPTH = 32, MAX_NOTES = 16 };
 
 static void flatten_schedule(const Call *call, Value schedule, ValueList *layers, int depth) {
     Argument entry = {schedule, "each entry of a schedule", call->arguments[0].location};
@@ -97,8 +100,36 @@ static Value call_ignoring(const Call *call) {
     return call->arguments[1].value;
 }
 
+static Value call_is_list(const Call *call) {
+    return value_of_boolean(call->arguments[0].value.kind == VALUE_LIST);
+}
+
+static Value call_context_within(const Call *call) {
+    Interpreter *interpreter = call->interpreter;
+    int length = argument_integer(call->arena, call->arguments[0], 1, INT_MAX);
+    interpreter->default_context = min_of(interpreter->default_context, length);
+    return value_of_boolean(interpreter->asked_context <= length);
+}
+
+// A string, or a list of strings and numbers.
+static const char *message_of(Arena *arena, Argument message) {
+    if (message.value.kind != VALUE_LIST) return argument_string(arena, message);
+    Text text = text_new(arena);
+    FOR_EACH (part, message.value.list) {
+        if (part.kind == VALUE_NUMBER) text_add(&text, "%.12g", part.number);
+        else text_add(&text, "%s", argument_string(arena, (Argument){part, "a part of a message", message.location}));
+    }
+    return text.chars;
+}
+
+static Value call_note(const Call *call) {
+    StringList *notes = &call->interpreter->notes;
+    if (notes->count < MAX_NOTES) text_add_once(call->arena, notes, message_of(call->arena, call->arguments[0]));
+    return call->arguments[1].value;
+}
+
 static Value call_refuse(const Call *call) {
-    fatal_at(call->location, "%s", argument_string(call->arena, call->arguments[0]));
+    fatal_at(call->location, "%s", message_of(call->arena, call->arguments[0]));
 }
 
 const BuiltIn structure_built_ins[] = {
@@ -108,6 +139,9 @@ const BuiltIn structure_built_ins[] = {
     {"characters(text)", .function = call_characters},
     {"choose(what, chosen)", call_choose, .takes_more = true},
     {"ignoring(modules, x)", .function = call_ignoring},
+    {"is_list(value)", .function = call_is_list},
+    {"context_within(length)", .function = call_context_within},
+    {"note(message, x)", .function = call_note},
     {"refuse(message)", .function = call_refuse},
     {0},
 };

@@ -12,6 +12,10 @@ rope_setting(key): |
 
 rope_theta(): rope_setting("rope_theta")
 
+rope_setting_of(settings, key): settings[key] ?? config[key]
+
+rope_theta_of(settings): rope_theta() if settings == rope_settings() else rope_setting_of(settings, "rope_theta")
+
 # The context that the model was trained on before its rope was stretched.
 rope_context(settings): |
   inner = settings.original_max_position_embeddings
@@ -24,18 +28,25 @@ rope_context_limit(settings=rope_settings(), stated=config.max_position_embeddin
   stays = (stated ?? 0) < 1 or kind == "default" or (kind == "llama3" and stated > rope_context(settings))
   stated if stays else max(stated, min(rope_context(settings) * (settings.factor ?? 1), 2 ** 24) // 1)
 
-# The angles by which rope turns the first `dims` dimensions of a head.
-rope_angles(dims): position * rope_frequencies(dims, rope_settings(), rope_theta())
+# The angles by which rope turns the first `dims` dimensions of a head. Other settings than the model's, such as those of
+# one type of layer, have a gain of their own, which then comes with the angles.
+rope_angles(dims, settings=rope_settings(), theta=rope_theta_of(settings)): |
+  angles = position * rope_frequencies(dims, settings, theta)
+  angles if settings == rope_settings() else (angles, rope_gain(settings))
 
 rope_frequencies(dims, settings, theta): |
   scaling = choose("rope type", rope_type(settings), default=plain_scaling, linear=linear_scaling,
-                   llama3=llama3_scaling, yarn=yarn_scaling)
+                   llama3=llama3_scaling, yarn=yarn_scaling, longrope=longrope_scaling,
+                   proportional=proportional_scaling)
   [theta ** (-2 * i / dims) * scaling(i, dims, settings, theta) for i in range(dims // 2)]
 
-rope_gain(settings): yarn_gain(settings) if rope_type(settings) == "yarn" else 1
+rope_gain(settings): |
+  kind = rope_type(settings)
+  yarn_gain(settings) if kind == "yarn" else longrope_gain(settings) if kind == "longrope" else 1
 
 # Applies rope to each head of `x`, unless `angles` is null.
 rotate(x, angles, head_dim, interleaved=false, last=false, gain=rope_gain(rope_settings())): |
+  angles, gain = angles if is_list(angles) else (angles, gain)
   x if angles == null else rope(x, cos(angles) * gain, sin(angles) * gain, head_dim, interleaved, last)
 
 # Each of these gives the factor on the frequency of pair `i`.
@@ -43,6 +54,11 @@ rotate(x, angles, head_dim, interleaved=false, last=false, gain=rope_gain(rope_s
 plain_scaling(i, dims, settings, theta): 1
 
 linear_scaling(i, dims, settings, theta): 1 / settings.factor
+
+# Stops all but the first pairs, whose frequencies stay those of the whole head.
+proportional_scaling(i, dims, settings, theta): |
+  share = rope_setting_of(settings, "partial_rotary_factor") ?? 1
+  1 / (settings.factor ?? 1) if i < share * dims // 2 else 0
 
 # Slows the waves that turn few times over the original context, keeps the quick ones, and blends those between.
 llama3_scaling(i, dims, settings, theta): |
@@ -71,3 +87,20 @@ yarn_gain(settings): |
   settings.attention_factor ?? (settings.attn_factor ?? 1) * (1 + growth * above) / (1 + growth * below)
 
 yarn_mscales(above, below): (above, below) if above and below else (1, 0)
+
+# LongRoPE has a factor for each pair, and other ones for a context beyond the original. A build has one of the two sets,
+# since cached keys would not survive a change.
+longrope_scaling(i, dims, settings, theta): |
+  factors = longrope_choice(settings, settings.short_factor, settings.long_factor)
+  wanted = dims // 2
+  1 / factors[i] if length(factors) == wanted else refuse(["longrope has ", length(factors), " factors, but needs ", wanted])
+
+longrope_choice(settings, short, long): |
+  original = rope_context(settings)
+  (short if context_within(original)
+   else note(["the context is longer than the original ", original, " tokens, so rope takes its long factors at every ",
+              "position; short texts get other logits than with a context of ", original], long))
+
+longrope_gain(settings): |
+  usual = sqrt(1 + log(max(yarn_factor(settings), 1)) / log(rope_context(settings)))
+  settings.attention_factor ?? longrope_choice(settings, settings.short_mscale, settings.long_mscale) ?? usual

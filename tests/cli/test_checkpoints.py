@@ -23,7 +23,7 @@ LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:" + "0" * 
         ({"architectures": None, "model_type": "other"}, ["unknown model_type 'other'", "llama"]),
         ({"architectures": MISSING, "model_type": MISSING}, ["neither 'architectures' nor 'model_type'"]),
         ({"hidden_act": "mish"}, ["unknown activation 'mish' ('hidden_act' in config.json)", "silu"]),
-        ({"rope_parameters": {"rope_type": "longrope"}}, ["unknown rope type 'longrope'", "llama3"]),
+        ({"rope_parameters": {"rope_type": "stretchy"}}, ["unknown rope type 'stretchy'", "llama3"]),
         ({"rope_scaling": {"type": "dynamic", "factor": 2}}, ["unknown rope type 'dynamic'"]),
         ({"rope_scaling": {"type": "linear"}}, ["'rope_scaling.factor' in config.json", "missing or null"]),
         ({"rope_scaling": {"type": "linear", "factor": 0}}, ["'rope_scaling.factor' in config.json", "is 0"]),
