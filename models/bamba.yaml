@@ -66,12 +66,3 @@ model: |
   x = embedding("model.embed_tokens", config.vocab_size, config.hidden_size, tied_to="lm_head" if tied else null)
   x = rms_norm(stack(schedule, "model.layers", x), "model.final_layernorm", eps)
   linear(x, "lm_head", config.vocab_size, tied_to="model.embed_tokens" if tied else null)
-
-replies:
-  - when: <tool_call>
-    reasoning: <think>
-    content: [</think>, "\n</think>"]
-    call: [<tool_call>, "\n<tool_call>"]
-    call_end: </tool_call>
-  - reasoning: <think>
-    content: [</think>, "\n</think>"]

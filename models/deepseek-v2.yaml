@@ -60,12 +60,3 @@ layers:
   feed_forward(x, h, layer): |
     dense = layer < config.first_k_dense_replace or layer % config.moe_layer_freq
     x + gated_mlp(h, "mlp", config.intermediate_size, activation, mlp_bias) if dense else sparse(x, h)
-
-# V3.1's calls.
-replies:
-  - when: <｜tool▁call▁begin｜>
-    reasoning: <think>
-    content: [</think>, "\n</think>"]
-    call: [<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>, <｜tool▁call▁begin｜>]
-    header: '(?<name>[\w.-]+)<｜tool▁sep｜>'
-    call_end: [<｜tool▁call▁end｜>, <｜tool▁calls▁end｜>]

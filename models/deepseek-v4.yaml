@@ -189,8 +189,3 @@ model: |
   x = stack(schedule, "model.layers", mix(x, [1] * streams, parts=1))
   x = rms_norm(join_streams(x, "model.hc_head"), "model.norm", eps)
   linear(x, "lm_head", config.vocab_size, tied_to="model.embed_tokens" if tied else null)
-
-# Its calls are not JSON, so they stay content.
-replies:
-  - reasoning: <think>
-    content: [</think>, "\n</think>"]

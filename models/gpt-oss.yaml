@@ -43,18 +43,3 @@ layers:
                     renormalize=true)
     x + gated_experts(h, "mlp.experts", routing, experts, config.intermediate_size, sharp_silu, clamped, bias=true,
                       transposed=true, interleaved=true)
-
-# A reply is several messages, each on a channel. A call names its recipient before or after the channel, and the prompt
-# holds the start of the first message.
-replies:
-  - when: <|channel|>
-    reasoning: <|channel|>analysis<|message|>
-    content:
-      - <|end|>
-      - <|channel|>final<|message|>
-      - <|channel|>final <|constrain|>json<|message|>
-      - <|channel|>commentary<|message|>
-    call: ["<|start|>assistant ", "<|channel|>commentary ", "<|channel|>analysis "]
-    bare: true
-    header: ' ?to=functions\.(?<name>[\w.-]+)(<\|channel\|>|<\|constrain\|>|[\w ])*<\|message\|>'
-    skip: [<|start|>assistant, <|end|>, <|call|>, <|return|>]

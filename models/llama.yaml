@@ -52,17 +52,3 @@ model: |
   x = embedding("model.embed_tokens", config.vocab_size, config.hidden_size, tied_to="lm_head" if tied else null)
   x = rms_norm(stack(schedule, "model.layers", x), "model.norm", eps)
   linear(x, "lm_head", config.vocab_size, tied_to="model.embed_tokens" if tied else null)
-
-# Hermes' tags, which Qwen and most fine-tunes use; Llama 3's bare JSON; and for any other template, reasoning alone.
-replies:
-  - when: <tool_call>
-    reasoning: <think>
-    content: [</think>, "\n</think>"]
-    call: [<tool_call>, "\n<tool_call>"]
-    call_end: </tool_call>
-  - when: <|start_header_id|>ipython
-    call: <|python_tag|>
-    bare: true
-    call_end: ";"
-  - reasoning: <think>
-    content: [</think>, "\n</think>"]

@@ -12,11 +12,3 @@ layers:
   window_of(layer): |
     choose("layer type", "sliding_attention" if config.layer_types == null else config.layer_types[layer],
            sliding_attention=config.sliding_window, full_attention=null)
-
-# A list of calls, or in later templates each call's name and then its arguments.
-replies:
-  - when: "[TOOL_CALLS]"
-    reasoning: "[THINK]"
-    content: "[/THINK]"
-    call: "[TOOL_CALLS]"
-    header: '((?<name>[\w.-]+)(\[CALL_ID\]\w+)?\[ARGS\])?'

@@ -63,17 +63,3 @@ model: |
   x = embedding("model.embeddings", config.vocab_size, config.hidden_size, tied_to="lm_head" if tied else null)
   x = rms_norm(stack(schedule, "model.layers", x), "model.norm_f", eps)
   linear(x, "lm_head", config.vocab_size, tied_to="model.embeddings" if tied else null)
-
-replies:
-  - when: <TOOLCALL>
-    reasoning: <think>
-    content: [</think>, "\n</think>"]
-    call: [<TOOLCALL>, "\n<TOOLCALL>"]
-    call_end: </TOOLCALL>
-  - when: <tool_call>
-    reasoning: <think>
-    content: [</think>, "\n</think>"]
-    call: [<tool_call>, "\n<tool_call>"]
-    call_end: </tool_call>
-  - reasoning: <think>
-    content: [</think>, "\n</think>"]

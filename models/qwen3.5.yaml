@@ -80,8 +80,3 @@ model: |
   x = embedding(table, config.vocab_size, config.hidden_size, tied_to="lm_head" if tied else null)
   x = zero_centered_norm(stack(schedule, "model.language_model.layers", x), "model.language_model.norm", eps)
   linear(x, "lm_head", config.vocab_size, tied_to=table if tied else null)
-
-# The arguments of its tool calls are not JSON, so calls stay content.
-replies:
-  - reasoning: <think>
-    content: [</think>, "\n</think>"]

@@ -108,12 +108,3 @@ model: |
   x, _, _ = stack(schedule, "model.layers", [embedded, embedded, 0])
   x = rms_norm(x, "model.final_layernorm", eps)
   linear(x, "lm_head", config.vocab_size, tied_to="model.embed_tokens" if tied else null)
-
-replies:
-  - when: <tool_call>
-    reasoning: <think>
-    content: [</think>, "\n</think>"]
-    call: [<tool_call>, "\n<tool_call>"]
-    call_end: </tool_call>
-  - reasoning: <think>
-    content: [</think>, "\n</think>"]

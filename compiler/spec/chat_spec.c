@@ -59,6 +59,14 @@ void chat_spec_read_replies(Arena *arena, ChatSpec *chat, const Yaml *value) {
     chat->replies = replies;
 }
 
+void chat_spec_rest_on(Arena *arena, ChatSpec *chat, const ChatSpec *family) {
+    YamlList replies = {0};
+    FOR_EACH (item, chat->replies)
+        if (!item->location.file->built_in) PUSH(arena, replies, item);
+    FOR_EACH (item, family->replies) PUSH(arena, replies, item);
+    chat->replies = replies;
+}
+
 json_t *chat_spec_replies(Arena *arena, const ChatSpec *chat) {
     json_t *entries = json_array();
     FOR_EACH (item, chat->replies) {

@@ -16,5 +16,8 @@ void chat_spec_read_template(Arena *arena, ChatSpec *chat, const Yaml *value, co
 // Puts them before those that `chat` has.
 void chat_spec_read_replies(Arena *arena, ChatSpec *chat, const Yaml *value);
 
+// Puts the family's syntaxes in place of the built-in ones of `chat`.
+void chat_spec_rest_on(Arena *arena, ChatSpec *chat, const ChatSpec *family);
+
 // As runtime/text/chat/syntax.h reads them. The caller owns the result.
 json_t *chat_spec_replies(Arena *arena, const ChatSpec *chat);

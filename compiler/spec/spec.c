@@ -496,7 +496,7 @@ static void rest_on(Arena *arena, Spec *spec, Spec *family) {
     append(arena, &family->defaults, spec->defaults);
     append(arena, &spec->ignored, family->ignored);
     append(arena, &spec->towers, family->towers);
-    append(arena, &spec->chat.replies, family->chat.replies);
+    chat_spec_rest_on(arena, &spec->chat, &family->chat);
     spec->family = family->family;
     if (spec->narrow_f32 == DTYPE_F32) spec->narrow_f32 = family->narrow_f32;
     if (!spec->config_section) spec->config_section = family->config_section;

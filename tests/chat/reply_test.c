@@ -43,7 +43,8 @@ static ByteView view(const char *text) {
 }
 
 static ReplyReader *reader_after(const ChatFormat *format, const char *prompt, bool with_tools) {
-    return reply_reader_new(format, reply_opens_reasoning(format, prompt, strlen(prompt)), with_tools);
+    static const ToolSet tools = {true};
+    return reply_reader_new(format, reply_opens_reasoning(format, prompt, strlen(prompt)), with_tools ? &tools : NULL);
 }
 
 static void check_after(int syntax, const char *prompt, bool with_tools, const char *reply, const char *expected) {
@@ -135,7 +136,7 @@ TEST(what_is_no_call_stays_content) {
 }
 
 static void check_given_at_once(int syntax, const char *text, const char *expected) {
-    ReplyReader *reader = reply_reader_new(formats[syntax], false, true);
+    ReplyReader *reader = reply_reader_new(formats[syntax], false, &(ToolSet){true});
     Transcript transcript = {0};
     assert_true(reply_reader_push(reader, text, strlen(text), transcribe, &transcript));
     bytes_append(&transcript.text, "", 1);
@@ -195,7 +196,8 @@ static double seconds_to_read(const char *start, const char *repeated, int times
     bytes_append(&reply, start, strlen(start));
     while (times--) bytes_append(&reply, repeated, strlen(repeated));
     clock_t before = clock();
-    free(read_in_cuts(reply_reader_new(formats[TAGS], false, true), bytes_view(&reply), longest_cut, 1).bytes);
+    free(read_in_cuts(reply_reader_new(formats[TAGS], false, &(ToolSet){true}), bytes_view(&reply), longest_cut, 1)
+             .bytes);
     free(reply.bytes);
     return (double)(clock() - before) / CLOCKS_PER_SEC;
 }

@@ -26,7 +26,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     ChatFormat *format = open_format(syntaxes[bytes[0] & 3]);
     ByteBuffer read[3];
     for (int i = 0; i < 3; i++) {
-        read[i] = read_in_cuts(reply_reader_new(format, bytes[0] & 4, !(bytes[0] & 8)), reply, i * i, size);
+        read[i] = read_in_cuts(reply_reader_new(format, bytes[0] & 4, bytes[0] & 8 ? NULL : &(ToolSet){true}), reply,
+                               i * i, size);
         if (read[i].size != read[0].size || memcmp(read[i].bytes, read[0].bytes, read[0].size) != 0) abort();
     }
     for (int i = 0; i < 3; i++) free(read[i].bytes);

@@ -4,7 +4,6 @@ import json
 import shutil
 
 import numpy as np
-import yaml
 from byte_tokenizer import write_tokenizer
 from cli_tools import CASES, ROOT
 from safetensors.numpy import save_file
@@ -114,9 +113,7 @@ def write_parrot(folder):
     config = dict(model_type="llama", vocab_size=size, hidden_size=width, intermediate_size=width, eos_token_id=0)
     config |= dict(num_hidden_layers=1, num_attention_heads=1, max_position_embeddings=1 << 17)
     (checkpoint / "config.json").write_text(json.dumps(config))
-    families = [yaml.safe_load((ROOT / f"models/{name}.yaml").read_text()) for name in ("gpt-oss", "mistral")]
-    replies = [syntax for family in families for syntax in family["replies"]]
-    return write_spec(folder, f"checkpoint: parrot\ncontext: 128k\nreplies: {json.dumps(replies)}", PARROT_TEMPLATE)
+    return write_spec(folder, "checkpoint: parrot\ncontext: 128k", PARROT_TEMPLATE)
 
 
 def write_other_adapter(folder):

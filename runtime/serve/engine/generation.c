@@ -72,7 +72,7 @@ static void take_piece(void *context, ReplyPiece piece) {
     if (piece.kind != REPLY_CONTENT) {
         report_content(generation, generation->content.size);
         generation->report(generation, (GenerationEvent){.piece = piece});
-    } else if (!generation->grammar || !generation->reader) { // a marker that was cut off is no part of a value
+    } else {
         bytes_append(&generation->content, piece.text, piece.size);
         generation->met_stop = cut_at_stop(generation);
     }
@@ -117,7 +117,7 @@ void generation_advance(Generation *generation, const Model *model, int32_t toke
     if (!ends) {
         if (logprobs || request->reports_tokens)
             generation->report(generation, (GenerationEvent){.token = &token, .logprobs = logprobs});
-        ends = generation->grammar && request->structured->accept(generation, tokenizer, token);
+        ends = generation->constraint && request->structured->accept(generation, tokenizer, token);
         decode_token(generation, tokenizer, token);
     }
     bool is_last = ends || generation->new_tokens == most_new_tokens(request, model);

@@ -54,13 +54,13 @@ struct Generation {
     ReplyReader *reader; // NULL if all text from here on is content
     ByteBuffer content;  // not reported yet, since it may begin a stop string
     bool met_stop;
-    GrammarState *grammar; // it takes over from the reader where the content begins
+    struct Constraint *constraint; // NULL if any token may come
 };
 
-// What a request's `format` and `grammar` do to its generations. It is reached through the request, so that an
+// What a request's `format`, `tools` and `grammar` do to its generations. It is reached through the request, so that an
 // executable with neither `chat` nor `serve` links no reader of replies and no grammar.
 typedef struct StructuredOutput {
-    // Make and free the `reader` and the `grammar`.
+    // Make and free the `reader` and the `constraint`.
     bool (*begin)(Generation *generation);
     void (*end)(Generation *generation);
 
@@ -69,8 +69,8 @@ typedef struct StructuredOutput {
     const char *(*marker)(const ChatFormat *format, const Tokenizer *tokenizer, int32_t token, size_t *size);
     bool (*parse)(Generation *generation, bool is_last, ReplySink *sink);
 
-    // Under a grammar. The first may overwrite twice `vocabulary` logits, and returns -1 if no token is allowed. The
-    // second returns whether the value is then complete.
+    // Under a constraint. The first may overwrite twice `vocabulary` logits, and returns -1 if no token is allowed. The
+    // second returns whether the answer is then complete.
     int32_t (*sample)(Generation *generation, const Model *model, float *logits, int vocabulary);
     bool (*accept)(Generation *generation, const Tokenizer *tokenizer, int32_t token);
 } StructuredOutput;

@@ -16,7 +16,7 @@ static bool is_too_short(const Generation *generation) {
 bool logits_need_processing(const Generation *generation) {
     const Request *request = generation->request;
     const GenerationSettings *settings = &request->settings;
-    return request->logprobs || request->bias_count || request->grammar || penalizes(settings) ||
+    return request->logprobs || request->bias_count || generation->constraint || penalizes(settings) ||
            settings->bias_count || settings->no_repeat_ngram_size || is_too_short(generation);
 }
 
@@ -109,8 +109,8 @@ int32_t logits_process_and_sample(Generation *generation, const Model *model, co
     if (penalizes(&request->settings)) penalize(generation, processed, workspace.counts);
     ban_repeated_ngrams(generation, processed);
     if (is_too_short(generation)) logits_set_end_tokens(generation, model, processed, NULL, BANNING_BIAS);
-    int32_t token = generation->grammar ? request->structured->sample(generation, model, processed, vocabulary)
-                                        : logits_sample(generation, processed, vocabulary);
+    int32_t token = generation->constraint ? request->structured->sample(generation, model, processed, vocabulary)
+                                           : logits_sample(generation, processed, vocabulary);
     if (token < 0 || !request->logprobs) return token;
     float total = log_total(logits, vocabulary);
     logprobs->drawn = (Logprob){token, logits[token] - total};

@@ -4,6 +4,7 @@
 #include "runtime/base/bytes.h"
 #include "runtime/exec/session.h"
 #include "runtime/text/chat/format.h"
+#include "runtime/text/chat/tool_set.h"
 #include "runtime/text/grammar/grammar.h"
 
 enum { MAX_TOP_LOGPROBS = 20 };
@@ -40,14 +41,15 @@ typedef struct Request {
 
     const struct StructuredOutput *structured; // &structured_output if it may have a format or a grammar
     const ChatFormat *format;                  // NULL if the answer continues the prompt's text
-    bool opens_reasoning, with_tools;
+    const ToolSet *tools;                      // NULL if the answer calls none
+    bool opens_reasoning;
 
     GenerationSettings settings;
     const TokenBias *biases;
     int bias_count;
     const Grammar *grammar; // for the content; may be NULL
-    const TokenTrie *trie;
-    bool reports_tokens; // even without their log-probabilities
+    const TokenTrie *trie;  // with a grammar or tools
+    bool reports_tokens;    // even without their log-probabilities
     bool logprobs;
     int top_logprobs;
 } Request;

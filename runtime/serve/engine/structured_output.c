@@ -1,19 +1,27 @@
 // Answers that are more than text: those with reasoning and tool calls, and those that are held to a schema.
 #include <math.h>
+#include <stdlib.h>
 
 #include "runtime/serve/engine/logits.h"
+
+struct Constraint {
+    GrammarState *grammar; // it takes over from the reader where the content begins
+};
 
 static bool begin(Generation *generation) {
     const Request *request = generation->request;
     if (request->format &&
-        !(generation->reader = reply_reader_new(request->format, request->opens_reasoning, request->with_tools)))
+        !(generation->reader = reply_reader_new(request->format, request->opens_reasoning, request->tools)))
         return FAIL(&generation->error, "out of memory");
-    if (request->grammar) generation->grammar = grammar_start(request->grammar, request->trie, &generation->error);
-    return !request->grammar || generation->grammar;
+    if (!request->grammar) return true;
+    if (!(generation->constraint = malloc(sizeof *generation->constraint)))
+        return FAIL(&generation->error, "out of memory");
+    return (generation->constraint->grammar = grammar_start(request->grammar, request->trie, &generation->error));
 }
 
 static void end(Generation *generation) {
-    if (generation->grammar) grammar_state_free(generation->grammar);
+    if (generation->constraint) grammar_state_free(generation->constraint->grammar);
+    free(generation->constraint);
     reply_reader_free(generation->reader);
 }
 
@@ -21,6 +29,8 @@ static bool parse(Generation *generation, bool is_last, ReplySink *sink) {
     ByteView text = bytes_view(&generation->text);
     bool ok =
         !text.size || reply_reader_push(generation->reader, (const char *)text.bytes, text.size, sink, generation);
+    if (generation->constraint && reply_reader_place(generation->reader) == REPLY_IN_MARKER)
+        return ok; // a marker that was cut off is no part of a value
     return (!is_last || reply_reader_finish(generation->reader, sink, generation)) && ok;
 }
 
@@ -38,7 +48,7 @@ static bool advance_grammar(Generation *generation, const Tokenizer *tokenizer, 
     if (generation->reader) generation_read_text(generation, true);
     reply_reader_free(generation->reader);
     generation->reader = NULL;
-    return grammar_accept(generation->grammar, token) && grammar_must_end(generation->grammar);
+    return grammar_accept(generation->constraint->grammar, token) && grammar_must_end(generation->constraint->grammar);
 }
 
 // Most tokens are ruled out by their first byte.
@@ -56,10 +66,10 @@ static void allow_preamble(const Generation *generation, const Tokenizer *tokeni
 // An end token may come exactly when the value is whole. `unmasked` is as long as the logits.
 static void constrain(Generation *generation, const Model *model, float *logits, float *unmasked, int vocabulary) {
     const ReplyReader *reader = generation->reader;
-    bool may_end = grammar_may_end(generation->grammar);
+    bool may_end = grammar_may_end(generation->constraint->grammar);
     if (may_end || reader) memcpy(unmasked, logits, vocabulary * sizeof *logits);
     if (!reader || reply_reader_place(reader) == REPLY_BEFORE_CONTENT)
-        grammar_mask(generation->grammar, logits, vocabulary);
+        grammar_mask(generation->constraint->grammar, logits, vocabulary);
     else
         for (int token = 0; token < vocabulary; token++) logits[token] = -INFINITY;
     if (reader)

@@ -48,7 +48,7 @@ static void add_call(Choice *choice, ReplyPiece piece) {
 static void add_piece(Choice *choice, ReplyPiece piece) {
     if (piece.kind != REPLY_CALL)
         bytes_append(piece.kind == REPLY_CONTENT ? &choice->content : &choice->reasoning, piece.text, piece.size);
-    else if (choice->params->several_calls || !choice->call_count) add_call(choice, piece);
+    else add_call(choice, piece);
 }
 
 static ByteView bytes_of(const Choice *choice, Logprob logprob) {

@@ -290,20 +290,3 @@ char *messages_render(Request *request, const Model *model, Conversation convers
     *size = prompt.size;
     return prompt.text;
 }
-
-bool messages_read_tools(const json_t *body, const json_t **tools, Refusal *refusal) {
-    const json_t *given = field_of(body, "tools"), *choice = field_of(body, "tool_choice");
-    if (given && !json_is_array(given)) return REFUSE(refusal, "tools", "'tools' must be a list");
-    for (size_t i = 0; i < json_array_size(given); i++) {
-        const json_t *tool = json_array_get(given, i), *function = field_of(tool, "function");
-        if (!json_is_text(field_of(tool, "type"), "function") || !json_is_string(field_of(function, "name")))
-            return REFUSE(refusal, "tools", "tool %zu must be of the type function, and have a name", i);
-        if (json_is_true(field_of(function, "strict")))
-            return REFUSE(refusal, "tools",
-                          "tool %zu is strict, but calls are not held to their schema; only response_format is", i);
-    }
-    if (choice && !json_is_text(choice, "auto") && !json_is_text(choice, "none"))
-        return REFUSE(refusal, "tool_choice", "'tool_choice' must be auto or none; a call cannot be forced");
-    *tools = json_array_size(given) && !json_is_text(choice, "none") ? given : NULL;
-    return true;
-}

@@ -6,6 +6,3 @@
 
 // As request_converse, for messages as a client sent them.
 char *messages_render(Request *request, const Model *model, Conversation conversation, size_t *size, Refusal *refusal);
-
-// Reads `tools` and `tool_choice`. `*tools` is borrowed, and NULL if the model is to call none.
-bool messages_read_tools(const json_t *body, const json_t **tools, Refusal *refusal);

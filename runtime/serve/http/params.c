@@ -237,7 +237,7 @@ static json_t *read_variables(const json_t *body, const Request *request, Refusa
     for (size_t i = 0; ok && i < COUNT_OF(reserved); i++)
         if (json_object_get(given, reserved[i]))
             ok = REFUSE(refusal, "chat_template_kwargs", "the server itself sets '%s'", reserved[i]);
-    if (ok && effort && !chat_format_reads(request->format, request->with_tools, "reasoning_effort"))
+    if (ok && effort && !chat_format_reads(request->format, request->tools, "reasoning_effort"))
         ok = REFUSE(refusal, "reasoning_effort", "this model's chat template has no 'reasoning_effort'");
     json_t *variables = !ok ? NULL : given ? json_copy(given) : json_object();
     if (ok && !variables) error_set(&refusal->error, "out of memory");
@@ -260,15 +260,9 @@ static bool read_conversation(CompletionParams *params, const json_t *body, Requ
         return REFUSE(
             refusal, "messages",
             "this model has no chat template; use /v1/completions, or start the server with --chat-template FILE");
-    if (!messages_read_tools(body, &conversation.tools, refusal) ||
-        !field_boolean(body, "parallel_tool_calls", &params->several_calls, refusal))
-        return false;
-    shared->with_tools = conversation.tools != NULL;
-    if (shared->with_tools && !chat_format_takes_tools(shared->format))
-        return REFUSE(refusal, "tools",
-                      "this model's chat template takes no tools, or its syntax for calls is unknown");
-    if (shared->with_tools && params->grammar)
-        return REFUSE(refusal, "response_format", "an answer that is held to a 'response_format' cannot call 'tools'");
+    params->tools = (ToolParams){params->catalog, params->served, .streams = params->streams};
+    if (!tools_read(&params->tools, body, shared, refusal)) return false;
+    conversation.tools = params->tools.listed;
     json_t *variables = read_variables(body, shared, refusal);
     conversation.variables = variables;
     bool ok = variables && make_requests(params, shared, 1, refusal) &&
@@ -278,7 +272,7 @@ static bool read_conversation(CompletionParams *params, const json_t *body, Requ
 }
 
 static bool read_fields(CompletionParams *params, json_t *body, Refusal *refusal) {
-    params->answers = 1, params->several_calls = true;
+    params->answers = 1;
     drop_neutral_fields(body);
     if (!fields_are_among(body, params->is_chat ? chat_fields : completion_fields, refusal) ||
         !read_model(params, body, refusal) || !read_streaming(params, body, refusal) ||
@@ -311,13 +305,14 @@ void params_free(CompletionParams *params) {
     for (int i = 0; i < params->request_count; i++) free(params->requests[i].prompt.ids);
     for (int i = 0; i < MAX_STOPS; i++) free(params->stops[i]);
     if (params->grammar) grammar_free(params->grammar);
+    tools_free(&params->tools);
     if (params->served) catalog_release(params->catalog, params->served);
     free(params->requests);
     free(params->biases);
 }
 
 size_t params_bytes(const CompletionParams *params) {
-    size_t bytes = params->grammar ? grammar_bytes(params->grammar) : 0;
+    size_t bytes = tools_bytes(&params->tools) + (params->grammar ? grammar_bytes(params->grammar) : 0);
     for (int i = 0; i < params->request_count; i++)
         bytes += sizeof(Request) + params->requests[i].prompt.count * sizeof(int32_t);
     for (int i = 0; i < MAX_STOPS && params->stops[i]; i++) bytes += params->requests->settings.stops[i].size;

@@ -3,6 +3,7 @@
 
 #include "runtime/serve/engine/request.h"
 #include "runtime/serve/http/catalog.h"
+#include "runtime/serve/http/tools.h"
 
 enum { MAX_CHOICES = 128 };
 
@@ -14,7 +15,7 @@ typedef struct CompletionParams {
     bool is_chat;
 
     ServedModel *served; // acquired
-    bool streams, streams_usage, several_calls;
+    bool streams, streams_usage;
     int answers;       // to each request
     Request *requests; // one for each prompt
     int request_count;
@@ -23,6 +24,7 @@ typedef struct CompletionParams {
     char *stops[MAX_STOPS];
     TokenBias *biases;
     Grammar *grammar;
+    ToolParams tools;
 } CompletionParams;
 
 // On any thread. It keeps nothing of the body. Whether or not it succeeds, the caller frees the parameters.

@@ -15,6 +15,7 @@ typedef enum Place { IN_CONTENT, IN_REASONING, IN_HEADER, IN_JSON } Place;
 
 struct ReplyReader {
     const ReplySyntax *syntax;
+    const ToolSet *tools;
     pcre2_match_data *match; // NULL if calls are not looked for
     ByteBuffer held;
 
@@ -23,8 +24,9 @@ struct ReplyReader {
     bool after_marker; // nothing has come since one that changed the place; line breaks are dropped
     bool after_call;   // nothing but its end has come since a call; all white space is dropped
     bool tried_bare;   // a call without a marker has been ruled out here
-    size_t markers;    // obeyed so far
-    size_t blanks;     // bytes of white space dropped since the last marker
+    bool has_call;
+    size_t markers; // obeyed so far
+    size_t blanks;  // bytes of white space dropped since the last marker
 
     // The call being read, which stays unread until it proves to be one.
     size_t marker_size, json_start;
@@ -100,6 +102,12 @@ static bool read_header(Pass *pass) {
     return true;
 }
 
+static void take_call(void *context, ReplyPiece piece) {
+    Pass *pass = context;
+    if (pass->reader->tools->allows_several || !pass->reader->has_call) pass->sink(pass->context, piece);
+    pass->reader->has_call = true;
+}
+
 static bool read_json(Pass *pass) {
     ReplyReader *reader = pass->reader;
     ScanResult result =
@@ -107,9 +115,8 @@ static bool read_json(Pass *pass) {
     if (result == SCAN_UNFINISHED && !pass->is_last) return false;
     size_t end = reader->json_start + reader->scan.size;
     bool is_bare = !reader->marker_size; // and then {"name": "Ada"} is an answer, not a call
-    if (result != SCAN_CLOSED ||
-        !calls_deliver(bytes_between(pass->unread, reader->json_start, end), *reader->name ? reader->name : NULL,
-                       is_bare, pass->sink, pass->context))
+    if (result != SCAN_CLOSED || !calls_deliver(bytes_between(pass->unread, reader->json_start, end),
+                                                *reader->name ? reader->name : NULL, is_bare, take_call, pass))
         return abandon_call(pass, end);
     drop(pass, end);
     reader->place = IN_CONTENT;
@@ -250,12 +257,13 @@ bool reply_opens_reasoning(const ChatFormat *format, const char *prompt, size_t 
     return false;
 }
 
-ReplyReader *reply_reader_new(const ChatFormat *format, bool in_reasoning, bool with_tools) {
+ReplyReader *reply_reader_new(const ChatFormat *format, bool in_reasoning, const ToolSet *tools) {
     ReplyReader *reader = malloc(sizeof *reader);
     if (!reader) return NULL;
     const ReplySyntax *syntax = chat_format_syntax(format);
-    *reader = (ReplyReader){syntax, .place = in_reasoning ? IN_REASONING : IN_CONTENT, .after_marker = in_reasoning};
-    if (!with_tools || !syntax->header) return reader;
+    *reader =
+        (ReplyReader){syntax, tools, .place = in_reasoning ? IN_REASONING : IN_CONTENT, .after_marker = in_reasoning};
+    if (!tools || !syntax->header) return reader;
     reader->match = pcre2_match_data_create_from_pattern(syntax->header, NULL);
     if (reader->match) return reader;
     free(reader);
