@@ -2,8 +2,7 @@
 include(GNUInstallDirs)
 
 # The manual pages are made from --help. That of a compiled model comes from the runtime with an empty plan.
-file(CONFIGURE OUTPUT ${GENERATED}/empty_plan.c CONTENT "#include \"runtime/exec/plan.h\"\nconst ModelPlan model_plan;\n")
-add_executable(ingot-model ${GENERATED}/empty_plan.c)
+add_executable(ingot-model packaging/empty_plan.c)
 target_link_libraries(ingot-model PRIVATE ingot_runtime)
 set_target_properties(ingot-model PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${GENERATED})
 foreach(program ingot ingot-model)
@@ -16,6 +15,8 @@ add_custom_target(manual ALL DEPENDS ingot.1 ingot-model.1)
 install(TARGETS ingot)
 install(FILES runtime/library/ingot.h TYPE INCLUDE)
 install(FILES packaging/completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME ingot)
+install(FILES packaging/completion.zsh DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/site-functions RENAME _ingot)
+install(FILES packaging/completion.fish DESTINATION ${CMAKE_INSTALL_DATADIR}/fish/vendor_completions.d RENAME ingot.fish)
 install(FILES README.md CHANGELOG.md LICENSE TYPE DOC)
 install(DIRECTORY docs examples models TYPE DOC PATTERN __pycache__ EXCLUDE)
 install(FILES runtime/library/ingot.h DESTINATION ${CMAKE_INSTALL_DOCDIR}/runtime/library) # where the manual links to

@@ -21,5 +21,5 @@ void command_inspect(Arena *arena, const BuildOptions *options, const InspectOpt
 void command_tune(Arena *arena, const BuildOptions *given, const TuneOptions *tune);
 
 // What is wrong with a command line, or NULL.
-const char *tune_check_flags(Arena *arena, const BuildOptions *options, const TuneOptions *tune);
+const char *tune_check_flags(Arena *arena, const TuneOptions *tune);
 const char *inspect_check_flags(Arena *arena, const BuildOptions *options, const InspectOptions *inspect);

@@ -22,8 +22,6 @@ static Viewer *viewer_for(const char *show) {
 }
 
 const char *inspect_check_flags(Arena *arena, const BuildOptions *options, const InspectOptions *inspect) {
-    if (options->output || options->emit_folder)
-        return "inspect takes neither -o nor --emit; --html FILE writes a page";
     if (!viewer_for(inspect->show))
         return arena_format(arena, "--show takes source, ptx, cubin or sass, not '%s'", inspect->show);
     if ((inspect->json || inspect->html) && (inspect->show || inspect->kernel || inspect->device))

@@ -9,131 +9,177 @@
 #include "compiler/driver/targets.h"
 #include "runtime/base/flags.h"
 
-static int wrong_usage(const char *problem) {
-    fprintf(stderr, "ingot: error: %s\nusage: ingot build SOURCE -o FILE; 'ingot --help' says more\n", problem);
-    return EXIT_USAGE;
-}
+enum { BUILD = 1, CHECK = 2, INIT = 4, INSPECT = 8, TUNE = 16, SCHEMA = 32, ALL = 63 };
+enum { COMPILES = ALL & ~SCHEMA, TAKES_TARGETS = COMPILES & ~TUNE }; // tune builds for the device that it runs on
 
-static int finish_output(void) {
-    if (fflush(stdout) != 0 || ferror(stdout)) fatal("cannot write the output: %s", strerror(errno));
-    return 0;
-}
+static const Command commands[] = {
+    {BUILD, "build", "build SOURCE -o FILE", "compile a model into one executable"},
+    {CHECK, "check", "check SOURCE", "validate and summarize, compiling nothing"},
+    {INIT, "init", "init SOURCE", "print a spec for a checkpoint"},
+    {INSPECT, "inspect", "inspect SOURCE|FILE", "describe the kernels, their fusions and the memory"},
+    {TUNE, "tune", "tune SOURCE -o FILE", "time tile shapes on this machine, and write the best"},
+    {SCHEMA, "schema", "schema", "print the JSON Schema of specs, for editors"},
+    {0},
+};
 
-static int run(Arena *arena, int argc, char **argv) {
-    BuildOptions options = {0};
-    InspectOptions inspect = {0};
-    TuneOptions tune = {0};
-    Words targets = {NEW_ARRAY(arena, const char *, argc), 0}, adapters = {NEW_ARRAY(arena, const char *, argc), 0};
-    Words sets = {NEW_ARRAY(arena, const char *, argc), 0};
-    bool no_fuse = false, help = false, version = false;
+typedef struct CommandLine {
+    BuildOptions build;
+    InspectOptions inspect;
+    TuneOptions tune;
+    Words operands, targets, instruction_sets, adapters;
+    bool no_fuse, help, version;
+} CommandLine;
+
+#define FORMATS "int4-g32 int4-g128 int8-g32 fp8-tensor fp8-channel fp8-block mxfp4"
+
+// The flags of all commands, which write into `line`.
+static Usage list_flags(Arena *arena, CommandLine *line) {
+    BuildOptions *build = &line->build;
     // clang-format off
     const Flag flags[] = {
-        {"--output", "-o", "FILE", "the executable, or the tuning file, to write", .text = &options.output},
-        {"--target", NULL, "LIST", "cpu, sm_80, sm_89, sm_90a, sm_120, ... (default: this GPU, else sm_80,sm_90a)",
-         .texts = &targets},
-        {"--cpu-isa", NULL, "LIST", "the CPU's kernels: portable, avx2, avx512, avx512bf16, amx (default: all)",
-         .texts = &sets},
-        {"--context", NULL, "N", "the most tokens in a sequence (default: the model's limit, up to 8192)",
-         .integer = &options.context, .least = 1, .most = INT_MAX},
-        {"--batch", NULL, "N", "the default batch size of the executable (default: 1)",
-         .integer = &options.batch, .least = 1, .most = STEP_ROWS},
-        {"--quant", NULL, "FORMAT", "quantize the layers: int4-gN, int8-gN, fp8-tensor, fp8-channel, fp8-block, mxfp4",
-         .text = &options.precision.quant},
-        {"--quant-head", NULL, "FORMAT", "quantize the output head and the embedding",
-         .text = &options.precision.quant_head},
-        {"--activations", NULL, "KIND", "the input type of quantized GEMMs: auto (the default), float or fp8",
-         .text = &options.precision.activations},
-        {"--kv-cache", NULL, "KIND", "keys and values: auto (16 bits, the default) or fp8",
-         .text = &options.precision.kv_cache},
-        {"--gemm", NULL, "KIND", "who runs large float GEMMs on a GPU: ingot (the default) or cublas",
-         .text = &options.gemm},
-        {"--tuning", NULL, "FILE", "tile shapes that 'ingot tune' has found, or none", .text = &options.tuning},
-        {"--lora", NULL, "NAME=DIR", "build in a PEFT adapter, from a folder or hf:OWNER/NAME; repeat it for more",
-         .texts = &adapters},
-        {"--precise", .help = "keep the CPU's activations and caches in float32", .on = &options.precise},
-        {"--no-fuse", .help = "give every operation its own kernel", .on = &no_fuse},
-        {"--synthetic-weights", .help = "generate random weights at load; SOURCE may then be a config's .json",
-         .on = &options.synthetic},
-        {"--library", .help = "write a shared library, and ingot.h beside it", .on = &options.library},
-        {"--external-weights", .help = "keep the matrices in FILE.weights", .on = &options.external_weights},
-        {"--emit", NULL, "DIR", "keep the graph after each pass, the plans, sources, PTX and cubins",
-         .text = &options.emit_folder},
-        {"--json", .help = "inspect: print the report as JSON", .on = &inspect.json},
-        {"--html", NULL, "FILE", "inspect: write the report as one page", .text = &inspect.html},
-        {"--show", NULL, "WHAT", "inspect: print the kernels' source, ptx, cubin or sass", .text = &inspect.show},
-        {"--kernel", NULL, "NAME", "inspect: only this kernel", .text = &inspect.kernel},
-        {"--device", NULL, "D", "inspect: only cpu, cuda, or one GPU target; tune: auto, cpu, cuda or cuda:N",
-         .text = &inspect.device},
-        {"--knobs", NULL, "LIST", "tune: only these, such as tile_rows,stages", .text = &tune.knobs},
-        {"--threads", NULL, "N", "tune: the CPU's threads", .integer = &tune.threads, .least = 1, .most = 1024},
-        {"--help", "-h", .help = "print this", .on = &help},
-        {"--version", .help = "print the version", .on = &version},
+        {BUILD, "--output", "-o", "FILE", "the executable or library to write", .text = &build->output},
+        {TUNE, "--output", "-o", "FILE", "the tuning file to write or add to", .text = &build->output},
+        {TAKES_TARGETS, "--target", NULL, "LIST",
+         "cpu, sm_80, sm_90a, ... (default: this GPU, else sm_80,sm_90a; cpu without NVRTC)",
+         .choices = "cpu sm_80 sm_86 sm_89 sm_90a sm_100 sm_120", .texts = &line->targets},
+        {COMPILES, "--cpu-isa", NULL, "LIST",
+         "portable, avx2, avx512, avx512bf16, amx (default: $INGOT_CPU_ISA, else all)",
+         .choices = "portable avx2 avx512 avx512bf16 amx all", .texts = &line->instruction_sets},
+        {COMPILES, "--context", NULL, "N", "the most tokens in a sequence (default: the model's limit, up to 8192)",
+         .integer = &build->context, .least = 1, .most = INT_MAX},
+        {COMPILES, "--batch", NULL, "N", "the model's default --batch (default: 1 for bench, 8 for serve, 512 for logits)",
+         .integer = &build->batch, .least = 1, .most = STEP_ROWS},
+        {COMPILES, "--quant", NULL, "FORMAT",
+         "quantize the layers: int4-gN, int8-gN, fp8-tensor, fp8-channel, fp8-block, mxfp4",
+         .choices = FORMATS, .text = &build->precision.quant},
+        {COMPILES, "--quant-head", NULL, "FORMAT", "quantize the output head and the embedding",
+         .choices = FORMATS, .text = &build->precision.quant_head},
+        {COMPILES, "--activations", NULL, "KIND", "the input type of quantized GEMMs: auto, float or fp8 (default: auto)",
+         .choices = "auto float fp8", .text = &build->precision.activations},
+        {COMPILES, "--kv-cache", NULL, "KIND", "keys and values: auto, which is 16 bits, or fp8 (default: auto)",
+         .choices = "auto fp8", .text = &build->precision.kv_cache},
+        {COMPILES, "--gemm", NULL, "KIND", "who runs large float GEMMs on a GPU: ingot or cublas (default: ingot)",
+         .choices = "ingot cublas", .text = &build->gemm},
+        {TAKES_TARGETS, "--tuning", NULL, "FILE", "tile shapes that 'ingot tune' has found, or none",
+         .text = &build->tuning},
+        {COMPILES, "--lora", NULL, "NAME=DIR", "build in a PEFT adapter, from a folder or hf:OWNER/NAME; repeat it for more",
+         .texts = &line->adapters},
+        {COMPILES, "--precise", .help = "keep the CPU's activations and caches in float32", .on = &build->precise},
+        {COMPILES, "--no-fuse", .help = "give every operation its own kernel", .on = &line->no_fuse},
+        {COMPILES, "--synthetic-weights", .help = "generate random weights at load; SOURCE may then be a config's .json",
+         .on = &build->synthetic},
+        {TAKES_TARGETS, "--library", .help = "make a shared library, with ingot.h beside it", .on = &build->library},
+        {BUILD, "--external-weights", .help = "keep the matrices in FILE.weights", .on = &build->external_weights},
+        {BUILD, "--emit", NULL, "DIR", "keep the graph after each pass, the plans, sources, PTX and cubins",
+         .text = &build->emit_folder},
+        {INSPECT, "--json", .help = "print the report as JSON", .on = &line->inspect.json},
+        {INSPECT, "--html", NULL, "FILE", "write the report as one page", .text = &line->inspect.html},
+        {INSPECT, "--show", NULL, "WHAT", "print the kernels' source, ptx, cubin or sass",
+         .choices = "source ptx cubin sass", .text = &line->inspect.show},
+        {INSPECT, "--kernel", NULL, "NAME", "only this kernel", .text = &line->inspect.kernel},
+        {INSPECT, "--device", NULL, "D", "only cpu, cuda, or one GPU target", .choices = "cpu cuda",
+         .text = &line->inspect.device},
+        {TUNE, "--device", NULL, "D", "auto, cpu, cuda or cuda:N (default: auto)", .choices = "auto cpu cuda",
+         .text = &line->tune.device},
+        {TUNE, "--knobs", NULL, "LIST", "only these, such as tile_rows,stages (default: all)", .text = &line->tune.knobs},
+        {TUNE, "--threads", NULL, "N", "on the CPU (default: one for each core)",
+         .integer = &line->tune.threads, .least = 1, .most = 1024},
+        {ALL, "--help", "-h", .help = "print this", .on = &line->help},
+        {ALL, "--version", .help = "print the version", .on = &line->version},
         {0},
     };
     // clang-format on
-    Words words = {NEW_ARRAY(arena, const char *, argc), 0};
-    Error error;
-    if (!flags_parse(flags, argc - 1, argv + 1, &words, &error)) return wrong_usage(error.message);
-    if (version) return puts("ingot " INGOT_VERSION) < 0;
-    if (help || (words.count && text_equal(words.items[0], "help"))) {
-        puts("ingot compiles a language model into one executable.\n\n"
-             "usage: ingot build SOURCE -o FILE [flags]\n"
-             "       ingot check SOURCE [flags]    validate and summarize, compiling nothing\n"
-             "       ingot init SOURCE [flags]     print a spec for a checkpoint\n"
-             "       ingot inspect SOURCE|FILE     describe the kernels, their fusions and the memory\n"
-             "       ingot tune SOURCE -o FILE     time tile shapes on this machine, and write the best\n"
-             "       ingot schema                  print the JSON Schema of specs, for editors\n\n"
-             "SOURCE is a spec (YAML), a checkpoint folder, or hf:OWNER/NAME. The CPU is always a target.\n"
-             "Compiled kernels are kept in ~/.cache/ingot. INGOT_CACHE_MB limits that (default: 1000), and 0 turns it "
-             "off.\n");
-        flags_print_help(flags, stdout);
-        return 0;
-    }
-    if (!words.count) return wrong_usage("no command");
-    const char *name = words.items[0];
-    if (text_equal(name, "schema")) {
-        if (words.count > 1 || options.output)
-            return wrong_usage("schema takes no SOURCE, and prints to standard output");
-        command_schema();
-        return finish_output();
-    }
-    void (*command)(Arena *, const BuildOptions *) = text_equal(name, "build")   ? build_output
-                                                     : text_equal(name, "check") ? command_check
-                                                     : text_equal(name, "init")  ? command_init
-                                                                                 : NULL;
-    bool inspects = text_equal(name, "inspect"), tunes = text_equal(name, "tune");
-    if (!command && !inspects && !tunes) return wrong_usage(arena_format(arena, "unknown command '%s'", name));
-    if (words.count != 2)
-        return wrong_usage(arena_format(arena, "%s takes one SOURCE%s", name, inspects ? " or FILE" : ""));
-    if (!inspects && (inspect.json || inspect.html || inspect.show || inspect.kernel))
-        return wrong_usage("only inspect takes --json, --html, --show and --kernel");
-    if (!inspects && !tunes && inspect.device) return wrong_usage("only inspect and tune take --device");
-    if (!tunes && (tune.knobs || tune.threads)) return wrong_usage("only tune takes --knobs and --threads");
-    tune.device = inspect.device;
-    if (command == build_output && !options.output) return wrong_usage("build needs -o FILE");
-    if (command && command != build_output && (options.output || options.emit_folder))
-        return wrong_usage(arena_format(arena, "%s writes no files; it prints to standard output", name));
-    if (options.external_weights && (command != build_output || options.synthetic))
-        return wrong_usage("only build takes --external-weights, and not with --synthetic-weights");
-    if (targets.count) options.targets = text_join(arena, (StringList){targets.items, targets.count, 0}, ",");
-    if (sets.count) options.cpu_isa = text_join(arena, (StringList){sets.items, sets.count, 0}, ",");
-    const char *problem = options.targets ? targets_check_flag(arena, options.targets) : NULL;
-    if (!problem && options.cpu_isa) problem = spec_parse_cpu_isa(arena, options.cpu_isa, &(LeftOut){0});
-    if (!problem) problem = precision_apply_flags(arena, &(Precision){0}, options.precision);
-    if (!problem && options.gemm) problem = spec_parse_gemm(arena, options.gemm, &(bool){0});
-    if (!problem && tunes) problem = tune_check_flags(arena, &options, &tune);
-    options.adapters = (StringList){adapters.items, adapters.count, 0};
+    return (Usage){commands, memcpy(NEW_ARRAY(arena, Flag, COUNT_OF(flags)), flags, sizeof flags)};
+}
+
+// Of all commands if `named` is NULL.
+static void print_help(Usage usage, const Command *named) {
+    if (!named) puts("ingot compiles a language model into one executable.\n");
+    for (const Command *command = commands; command->name; command++)
+        if (!named || command == named)
+            printf("%-6s ingot %-22s %s\n", named || command == commands ? "usage:" : "", command->usage,
+                   command->help);
+    const Command *shown = named ? named : commands;
+    if (shown->bit & COMPILES)
+        puts("\nSOURCE is a spec (YAML), a checkpoint folder, or hf:OWNER/NAME. The CPU is always a target.\n"
+             "A flag overrides the spec's key, and a default applies where the spec has none.");
+    if (shown->bit & (BUILD | TUNE))
+        puts("Compiled kernels are kept in ~/.cache/ingot. INGOT_CACHE_MB limits that (default: 1000), and 0 turns it "
+             "off.");
+    printf("\nFlags of %s%s:\n", shown->name, named ? "" : " ('ingot COMMAND --help' gives another's)");
+    flags_print_help(usage, shown);
+}
+
+static int wrong_usage(const Command *command, const char *problem) {
+    fprintf(stderr, "ingot: error: %s\nusage: ingot %s; 'ingot %s%s--help' says more\n", problem,
+            (command ? command : commands)->usage, command ? command->name : "", command ? " " : "");
+    return EXIT_USAGE;
+}
+
+static const char *joined(Arena *arena, Words words) {
+    return words.count ? text_join(arena, (StringList){words.items, words.count, 0}, ",") : NULL;
+}
+
+// Completes `line->build`. Returns what is wrong, or NULL.
+static const char *check_line(Arena *arena, const Command *command, CommandLine *line) {
+    BuildOptions *options = &line->build;
+    unsigned bit = command->bit;
+    if (bit == SCHEMA) return line->operands.count > 1 ? "schema takes no SOURCE" : NULL;
+    if (line->operands.count != 2)
+        return arena_format(arena, "%s takes one SOURCE%s", command->name, bit == INSPECT ? " or FILE" : "");
+    if (bit & (BUILD | TUNE) && !options->output) return arena_format(arena, "%s needs -o FILE", command->name);
+    if (options->external_weights && options->synthetic)
+        return "--synthetic-weights leaves no matrices for --external-weights to keep";
+    options->source = line->operands.items[1];
+    options->targets = joined(arena, line->targets);
+    options->cpu_isa = joined(arena, line->instruction_sets);
+    options->adapters = (StringList){line->adapters.items, line->adapters.count, 0};
+    options->fuse = !line->no_fuse;
+
+    const char *problem = options->targets ? targets_check_flag(arena, options->targets) : NULL;
+    if (!problem && options->cpu_isa) problem = spec_parse_cpu_isa(arena, options->cpu_isa, &(LeftOut){0});
+    if (!problem) problem = precision_apply_flags(arena, &(Precision){0}, options->precision);
+    if (!problem && options->gemm) problem = spec_parse_gemm(arena, options->gemm, &(bool){0});
     LoraSpec named = {0};
-    FOR_EACH (flag, options.adapters)
+    FOR_EACH (flag, options->adapters)
         if (!problem) problem = lora_spec_apply_flag(arena, &named, flag);
-    if (problem) return wrong_usage(problem);
-    options.source = words.items[1];
-    options.fuse = !no_fuse;
-    if (inspects && (problem = inspect_check_flags(arena, &options, &inspect))) return wrong_usage(problem);
-    if (inspects) command_inspect(arena, &options, &inspect);
-    else if (tunes) command_tune(arena, &options, &tune);
-    else command(arena, &options);
-    return finish_output();
+    if (!problem && bit == TUNE) problem = tune_check_flags(arena, &line->tune);
+    if (!problem && bit == INSPECT) problem = inspect_check_flags(arena, options, &line->inspect);
+    return problem;
+}
+
+static void run_command(Arena *arena, const Command *command, const CommandLine *line) {
+    switch (command->bit) {
+    case BUILD: build_output(arena, &line->build); break;
+    case CHECK: command_check(arena, &line->build); break;
+    case INIT: command_init(arena, &line->build); break;
+    case INSPECT: command_inspect(arena, &line->build, &line->inspect); break;
+    case TUNE: command_tune(arena, &line->build, &line->tune); break;
+    default: command_schema();
+    }
+}
+
+static int run(Arena *arena, int count, char **words) {
+    CommandLine line = {0};
+    Words *lists[] = {&line.operands, &line.targets, &line.instruction_sets, &line.adapters};
+    for (size_t i = 0; i < COUNT_OF(lists); i++) lists[i]->items = NEW_ARRAY(arena, const char *, count + 2);
+    Usage usage = list_flags(arena, &line);
+    if (count && text_equal(words[0], COMPLETION_FLAG))
+        return flags_print_completions(usage, NULL, count - 1, words + 1), 0;
+
+    Error error;
+    const Command *command = flags_find_command(usage, flags_first_operand(usage, count, words));
+    if (!flags_parse(usage, command, count, words, &line.operands, &error)) return wrong_usage(command, error.message);
+    const char *name = line.operands.items[0];
+    if (line.version) return puts("ingot " INGOT_VERSION), 0;
+    if (line.help) return print_help(usage, command), 0;
+    if (!name) return wrong_usage(NULL, "no command");
+    if (text_equal(name, "help")) return print_help(usage, flags_find_command(usage, line.operands.items[1])), 0;
+    if (!command) return wrong_usage(NULL, arena_format(arena, "unknown command '%s'", name));
+    const char *problem = check_line(arena, command, &line);
+    if (problem) return wrong_usage(command, problem);
+    run_command(arena, command, &line);
+    return 0;
 }
 
 // A build has a handler of its own, which also cleans up.
@@ -146,7 +192,8 @@ static void report_lost_file(int signal_number) {
 int main(int argc, char **argv) {
     signal(SIGBUS, report_lost_file);
     Arena arena = {0};
-    int status = run(&arena, argc, argv);
+    int status = run(&arena, argc - 1, argv + 1);
+    if (fflush(stdout) != 0 || ferror(stdout)) fatal("cannot write the output: %s", strerror(errno));
     arena_free(&arena);
     return status;
 }

@@ -24,10 +24,7 @@ static const char *choose_knobs(Arena *arena, const char *list, bool chosen[KNOB
     return problem;
 }
 
-const char *tune_check_flags(Arena *arena, const BuildOptions *options, const TuneOptions *tune) {
-    if (!options->output) return "tune needs -o FILE";
-    if (options->targets || options->tuning || options->library || options->emit_folder)
-        return "tune builds for the device that it runs on, so it takes no --target, --tuning, --library or --emit";
+const char *tune_check_flags(Arena *arena, const TuneOptions *tune) {
     Error error;
     if (tune->device && !device_choice_parse(&(DeviceChoice){0}, tune->device, &error))
         return arena_format(arena, "%s", error.message);

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -44,7 +45,34 @@ static bool looks_like_flag(const char *word) {
     return word[0] == '-' && isalpha((unsigned char)word[word[1] == '-' ? 2 : 1]);
 }
 
-bool flags_parse(const Flag *flags, int count, char *const *words, Words *others, Error *error) {
+const Command *flags_find_command(Usage usage, const char *name) {
+    for (const Command *command = usage.commands; name && command->name; command++)
+        if (strcmp(command->name, name) == 0) return command;
+    return NULL;
+}
+
+const Flag *flags_find(Usage usage, const Command *command, const char *word) {
+    size_t length = strcspn(word, "=");
+    for (const Flag *flag = usage.flags; flag->name; flag++)
+        if ((!command || flag->commands & command->bit) &&
+            (is_named(flag->name, word, length) || is_named(flag->alias, word, length)))
+            return flag;
+    return NULL;
+}
+
+static bool refuse(Usage usage, const Command *command, const char *word, Error *error) {
+    int length = (int)strcspn(word, "=");
+    if (!command || !flags_find(usage, NULL, word)) return FAIL(error, "unknown flag '%.*s'", length, word);
+    char owners[128] = "";
+    for (const Command *other = usage.commands; other->name; other++) {
+        size_t size = strlen(owners);
+        if (flags_find(usage, other, word))
+            snprintf(owners + size, sizeof owners - size, "%s%s", size ? ", " : "", other->name);
+    }
+    return FAIL(error, "%s takes no %.*s; it is a flag of %s", command->name, length, word, owners);
+}
+
+bool flags_parse(Usage usage, const Command *command, int count, char *const *words, Words *others, Error *error) {
     bool flags_ended = false;
     for (int i = 0; i < count; i++) {
         const char *word = words[i];
@@ -53,22 +81,20 @@ bool flags_parse(const Flag *flags, int count, char *const *words, Words *others
         } else if (flags_ended || !looks_like_flag(word)) {
             others->items[others->count++] = word;
         } else {
-            size_t length = strcspn(word, "=");
-            const Flag *flag = flags;
-            while (flag->name && !is_named(flag->name, word, length) && !is_named(flag->alias, word, length)) flag++;
-            if (!flag->name) return FAIL(error, "unknown flag '%.*s'", (int)length, word);
-            const char *value = word[length] ? word + length + 1 : !flag->on && i + 1 < count ? words[++i] : NULL;
-            if (!set(flag, value, error)) return false;
+            const Flag *flag = flags_find(usage, command, word);
+            if (!flag) return refuse(usage, command, word, error);
+            const char *equals = strchr(word, '=');
+            if (!set(flag, equals ? equals + 1 : !flag->on && i + 1 < count ? words[++i] : NULL, error)) return false;
         }
     }
     return true;
 }
 
-void flags_print_help(const Flag *flags, FILE *stream) {
-    for (const Flag *flag = flags; flag->name; flag++) {
-        char usage[64];
-        snprintf(usage, sizeof usage, "%s%s%s %s", flag->alias ? flag->alias : "", flag->alias ? ", " : "", flag->name,
-                 flag->placeholder ? flag->placeholder : "");
-        fprintf(stream, "  %-22s %s\n", usage, flag->help);
+const char *flags_first_operand(Usage usage, int count, char *const *words) {
+    for (int i = 0; i < count && strcmp(words[i], "--") != 0; i++) {
+        if (!looks_like_flag(words[i])) return words[i];
+        const Flag *flag = flags_find(usage, NULL, words[i]);
+        i += flag && !flag->on && !strchr(words[i], '=');
     }
+    return NULL;
 }

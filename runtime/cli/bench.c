@@ -111,7 +111,7 @@ bool command_bench(Model *model, const Options *options, Error *error) {
                     model->plan->context);
     int32_t *tokens = malloc(length * sizeof *tokens);
     if (!tokens) return FAIL(error, "out of memory");
-    int batch = max_of(options->batch, 1), vocabulary = model->plan->vocabulary;
+    int batch = options->batch, vocabulary = model->plan->vocabulary;
     for (int i = 0; i < batch; i++) vocabulary = min_of(vocabulary, model_vocabulary(model, cli_adapter(options, i)));
     for (int i = 0; i < length; i++) tokens[i] = random_bits(0, i) % vocabulary;
     Bench bench = {model, options,

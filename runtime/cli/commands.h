@@ -1,33 +1,44 @@
 // The commands of a compiled model.
 #pragma once
 
+#include <stdio.h>
+
 #include "runtime/base/flags.h"
 #include "runtime/exec/session.h"
 #include "runtime/text/model_text.h"
 
 #define OWN_PATH "/proc/self/exe"
 
+enum { RUN = 1, LOGITS = 2, TOKENIZE = 4, BENCH = 8, INFO = 16, PERPLEXITY = 32, CHAT = 64, SERVE = 128, VERIFY = 256 };
+
 // Every command's flags, with their values.
 typedef struct Options {
     const char *program; // the executable's name, for messages
-    Words words;         // what is neither a flag nor the command
+    const Command *command;
+    bool names_command;                         // otherwise it is `run`
+    const char *first_operand, *likely_meaning; // such as "server" and "serve"; the second is usually NULL
+    const char **lists;                         // the items of all Words here; the caller of options_parse frees it
+
+    Words words; // what is neither a flag nor the command
+    bool help, version;
+    const char *device_name;
     DeviceChoice device;
     bool json;
     Words adapter_names;
     Adapter **adapters; // for each of those, or one NULL
 
     GenerationSettings generation; // run, chat and serve
-    int max_tokens;                // run and chat; negative if not given
+    int max_tokens;                // run; and chat, where it is negative if not given
     bool print_ids;
 
     Words token_files, output_files; // logits
     int prefill, chunk;
-    int batch; // logits and bench; 0 if neither they nor the build were given one
+    int batch; // logits, bench and serve
 
     int prompt_tokens, new_tokens, depth; // bench
     bool bandwidth, profile;
 
-    int window; // perplexity; 0 if not given
+    int window; // perplexity
 
     const char *chat_template; // chat and serve; may be NULL, as may the other texts
     const char *system;        // chat
@@ -36,6 +47,14 @@ typedef struct Options {
     int port, queue, timeout, cache_tokens, prefix_mib, request_mib;
     bool manages_adapters;
 } Options;
+
+// options.c. `words` start after the program's name, or after COMPLETION_FLAG.
+bool options_parse(Options *options, int count, char **words, Error *error);
+void options_print_help(const Options *given);
+void options_print_completions(int count, char **words);
+
+// The files of `logits` come in pairs, and no output replaces an input or a part of the model.
+bool logits_check_files(const Options *options, Error *error);
 
 // Each gets a model that is open but on no device yet.
 bool command_run(Model *model, const Options *options, Error *error);

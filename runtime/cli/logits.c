@@ -1,5 +1,7 @@
 // `logits` writes the logits of every token of one or more sequences. Up to --batch of them share each step, and one
 // that ends hands its slot to the next.
+#include <glob.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -112,7 +114,7 @@ static bool advance(Batch *batch, Error *error) {
 
 static bool run_batch(Batch *batch, Model *model, Error *error) {
     const Options *options = batch->options;
-    SessionLimits limits = {.sequences = min_of(batch->count, options->batch ? options->batch : STEP_ROWS)};
+    SessionLimits limits = {.sequences = min_of(batch->count, options->batch)};
     batch->sequences = limits.sequences;
     for (int i = 0; i < batch->count; i++) {
         batch->jobs[i].adapter = cli_adapter(options, i);
@@ -127,6 +129,44 @@ static bool run_batch(Batch *batch, Model *model, Error *error) {
     if (!batch->logits) return FAIL(error, "out of memory");
     while (batch->finished < batch->count)
         if (!admit(batch, error) || !advance(batch, error)) return false;
+    return true;
+}
+
+static bool is_among(const char *path, const char *folder, const char *patterns) {
+    char pattern[2 * PATH_MAX + 64], *end = pattern;
+    for (const char *c = folder; *c && c < folder + PATH_MAX; c++) end += sprintf(end, *c == '/' ? "%c" : "\\%c", *c);
+    snprintf(end, pattern + sizeof pattern - end, "%s", patterns);
+    glob_t found = {0};
+    bool is = false;
+    if (glob(pattern, GLOB_BRACE, NULL, &found) == 0)
+        for (size_t i = 0; i < found.gl_pathc; i++) is |= file_is_same(path, found.gl_pathv[i]);
+    globfree(&found);
+    return is;
+}
+
+// The executable, its weights, or a file of an adapter's folder.
+static bool is_part_of_model(const Options *options, const char *path) {
+    char own[PATH_MAX];
+    bool is = realpath(OWN_PATH, own) && is_among(path, own, "{," WEIGHTS_ENDING "}");
+    for (int i = 0; i < options->adapter_names.count; i++)
+        is |= is_among(path, options->adapter_names.items[i], "/{,*/}*.{json,safetensors,jinja}");
+    return is;
+}
+
+bool logits_check_files(const Options *options, Error *error) {
+    Words inputs = options->token_files, outputs = options->output_files;
+    if (!inputs.count || inputs.count != outputs.count)
+        return FAIL(error, "logits needs --tokens IN and --output OUT.npy, as many of one as of the other");
+    for (int i = 0; i < outputs.count; i++) {
+        const char *output = outputs.items[i];
+        bool is_input = is_part_of_model(options, output);
+        for (int j = 0; j < inputs.count; j++) {
+            is_input |= file_is_same(output, inputs.items[j]);
+            if (j < i && strcmp(output, outputs.items[j]) == 0)
+                return FAIL(error, "--output %s is given twice", output);
+        }
+        if (is_input) return FAIL(error, "--output %s would replace a file that this command reads", output);
+    }
     return true;
 }
 

@@ -11,7 +11,7 @@
 #include "runtime/cli/commands.h"
 #include "runtime/text/token_reader.h"
 
-enum { DEFAULT_WINDOW = 512, SECONDS_BETWEEN_LINES = 10 };
+enum { SECONDS_BETWEEN_LINES = 10 };
 
 // Of the tokens' losses, in nats, by Welford's method.
 typedef struct Losses {
@@ -151,7 +151,7 @@ static void print_result(const Scorer *scorer, const Model *model) {
 static bool make_window(Scorer *scorer, const Model *model, Error *error) {
     int context = model->plan->context;
     const int32_t *added = tokenizer_first_tokens(model_tokenizer(model, scorer->adapter), &scorer->added);
-    scorer->window = scorer->options->window ? scorer->options->window : min_of(DEFAULT_WINDOW, context);
+    scorer->window = scorer->options->window;
     if (scorer->window > context)
         return FAIL(error, "the window has %d tokens, but the context is %d; --context sets it when the model is built",
                     scorer->window, context);

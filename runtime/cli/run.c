@@ -7,8 +7,6 @@
 #include "runtime/cli/commands.h"
 #include "runtime/serve/engine/scheduler.h"
 
-enum { USUAL_MAX_TOKENS = 256 };
-
 static bool tokenize_input(const Tokenizer *tokenizer, TokenList *tokens, Error *error) {
     size_t size;
     char *text = stream_read_all(stdin, "standard input", &size, error);
@@ -53,7 +51,7 @@ static bool generate(Scheduler *scheduler, const Request *request, const Options
 
 // The checkpoint's generation settings do not apply, and memory is taken only for the tokens that can come.
 static bool continue_prompt(Model *model, const Options *options, TokenList prompt, Error *error) {
-    int max_tokens = options->max_tokens < 0 ? USUAL_MAX_TOKENS : options->max_tokens;
+    int max_tokens = options->max_tokens;
     Request request = {
         .adapter = cli_adapter(options, 0),
         .prompt = prompt,

@@ -6,7 +6,7 @@
 #include "runtime/cli/commands.h"
 #include "runtime/serve/http/server.h"
 
-enum { USUAL_BATCH = 8, USUAL_CACHE_TOKENS = 65536, MAX_SNAPSHOTS = 256 };
+enum { USUAL_CACHE_TOKENS = 65536, MAX_SNAPSHOTS = 256 };
 
 // A key a line, without the space around it. Each is added to `keys` with a zero byte after it.
 static bool split_keys(ByteView text, const char *source, ByteBuffer *keys, Error *error) {
@@ -63,7 +63,7 @@ static bool try_adapters(const Catalog *catalog, Error *error) {
 }
 
 static bool serve(Model *model, const Options *options, Catalog *catalog, ByteView api_keys, Error *error) {
-    int context = model->plan->context, batch = options->batch ? options->batch : USUAL_BATCH;
+    int context = model->plan->context, batch = options->batch;
     int usual_tokens = max_of(context, min_of((int64_t)batch * round_up(context, PAGE_TOKENS), USUAL_CACHE_TOKENS));
     if (options->cache_tokens && options->cache_tokens < context)
         return FAIL(error, "--cache-tokens is %d, but must hold one whole context of %d", options->cache_tokens,

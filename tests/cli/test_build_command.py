@@ -25,7 +25,7 @@ BUILD = ["build", "model", "-o", "new"]
         ([*BUILD, "--precise=no"], "--precise takes no value"),
         ([*BUILD, "--context", "0"], "--context takes a whole number"),
         ([*BUILD, "--context=32kb"], "not '32kb'"),
-        (["check", "model", "-o", "out"], "check writes no files"),
+        (["check", "model", "-o", "out"], "check takes no -o; it is a flag of build, tune"),
         (["init"], "init takes one SOURCE"),
         ([*BUILD, "--target", "cpu,sm90"], "unknown target 'sm90'; did you mean 'sm_90'?"),
         ([*BUILD, "--target", "gpu", "--target", "cpu"], "unknown target 'gpu'"),

@@ -52,7 +52,7 @@ def generate(llama, *flags, prompt="Hi", **options):
         (["Hi", "--device", "cuda:"], "not 'cuda:'"),
         (["Hi", "--device", "cuda:-1"], "not 'cuda:-1'"),
         (["Hi", "--device", "cuda:4294967296"], "not 'cuda:4294967296'"),
-        (["Hi", "--json"], "run: unknown flag '--json'"),
+        (["Hi", "--json"], "run takes no --json; it is a flag of perplexity, bench, info"),
         (["info", "more"], "info does not take 'more'"),
         (["perplexity"], "perplexity takes one text file"),
         (["perplexity", "in", "in"], "perplexity takes one text file"),

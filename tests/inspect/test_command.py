@@ -178,7 +178,7 @@ def test_reports_that_this_ingot_did_not_write(inspect, bamba, tmp_path):
         (["--show", "cubin", "--kernel", "sample"], 2, "takes no --kernel"),
         (["--json", "--kernel", "sample"], 2, "the whole report"),
         (["--context", "8"], 2, "already built"),
-        (["-o", "page.html"], 2, "neither -o nor --emit"),
+        (["-o", "page.html"], 2, "inspect takes no -o"),
     ],
 )
 def test_wrong_flags(inspect, bamba, flags, status, phrase):

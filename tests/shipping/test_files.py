@@ -79,7 +79,7 @@ def test_a_failed_build_leaves_both_files(compiler, tmp_path):
 @pytest.mark.parametrize("device", [*BEST_SET, "sm_80"], indirect=True)
 def test_verify_passes_a_whole_model(apart, device):
     report = Executable(apart.path).call(device, "verify").stdout.decode()
-    assert "12 of 12 rows" in report and "4 of 4 rows" in report
+    assert "12 of 12 rows" in report and "4 of 4 rows" in report and report.endswith("\npass\n")
     assert ("portable" in report) == (device.kind == "cpu" or cpu().name == "portable")
 
 
@@ -94,7 +94,7 @@ def test_damaged_weights_or_code_do_not_run(copy, device):
     flip(copy.with_suffix(".weights"), b"matrices", at=5000)
     for command in "bench", "verify":
         result = run(copy, command, "--device", device.kind, env=device.environment)
-        assert result.failed(f"{copy}.weights is damaged").out == ""
+        assert result.failed(f"{copy}.weights is damaged").out == ("fail\n" if command == "verify" else "")
     flip(copy, b"code", at=10)  # padding of the ELF header
     run(copy, "bench").failed("damaged", "'code'")
 
@@ -108,7 +108,7 @@ def test_verify_finds_kernels_that_compute_wrongly(ingot, quick, tmp_path):
     variables["CC"] = variables["CC"].replace(" ", " sh cc.sh ", 1)
 
     run(ingot, "build", LLAMA, "-o", "wrong", "--target", "cpu", env=variables, cwd=tmp_path).succeeded()
-    run(tmp_path / "wrong", "verify").failed("prefill on", "does not agree")
+    assert run(tmp_path / "wrong", "verify").failed("prefill on", "does not agree").out.endswith("\nfail\n")
 
 
 @pytest.mark.wide

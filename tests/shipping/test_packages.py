@@ -48,10 +48,11 @@ def test_the_deb_holds_what_the_tarball_does(packages, prefix):
 
 def test_the_manual_has_every_flag(prefix, ingot):
     page = (prefix / "share/man/man1/ingot.1").read_text().replace("\\-", "-")
-    flags = re.findall(r"^  (-.*?)  ", call(ingot, "--help").stdout.decode(), re.MULTILINE)
+    helps = [call(ingot, name, "--help") for name in ("build", "check", "init", "inspect", "tune", "schema")]
+    flags = re.findall(r"^  (-.*?)  ", "".join(text.stdout.decode() for text in helps), re.MULTILINE)
     assert len(flags) > 15 and re.findall(r"^\.B (.*)", page, re.MULTILINE) == flags
     page = (prefix / "share/man/man1/ingot-model.1").read_text().replace("\\-", "-")
-    assert "\n.B --cache-tokens N\ntokens that" in page.split(".SH OPTIONS OF SERVE")[1].split(".SH")[0]
+    assert "\n.B --cache-tokens N\ntokens in" in page.split(".SH OPTIONS OF SERVE")[1].split(".SH")[0]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@
 
 typedef struct Line {
     bool on;
-    const char *text;
+    const char *text, *first_operand;
     int integer;
     float real;
     unsigned long long seed;
@@ -17,20 +17,26 @@ typedef struct Line {
 
 #define PARSE(line, ...) parse(line, (char *[]){__VA_ARGS__, NULL})
 
+enum { FIRST = 1, SECOND = 2, THIRD = 4 };
+
+static const Command commands[] = {{FIRST, .name = "first"}, {SECOND, .name = "second"}, {THIRD, .name = "third"}, {0}};
+
 static bool parse(Line *line, char **words) {
     *line = (Line){.texts.items = line->room[0], .others.items = line->room[1]};
     const Flag flags[] = {
-        {"--on", .on = &line->on},
-        {"--text", "-t", .text = &line->text},
-        {"--texts", .texts = &line->texts},
-        {"--integer", .integer = &line->integer, .least = -1, .most = INT_MAX},
-        {"--real", .real = &line->real, .most = 1},
-        {"--seed", .seed = &line->seed},
+        {FIRST, "--on", .on = &line->on},
+        {FIRST, "--text", "-t", .text = &line->text},
+        {FIRST, "--texts", .texts = &line->texts},
+        {FIRST, "--integer", .integer = &line->integer, .least = -1, .most = INT_MAX},
+        {FIRST, "--real", .real = &line->real, .most = 1},
+        {FIRST, "--seed", .seed = &line->seed},
+        {SECOND | THIRD, "--other", .on = &line->on},
         {0},
     };
     int count = 0;
     while (words[count]) count++;
-    return flags_parse(flags, count, words, &line->others, &line->error);
+    line->first_operand = flags_first_operand((Usage){commands, flags}, count, words);
+    return flags_parse((Usage){commands, flags}, commands, count, words, &line->others, &line->error);
 }
 
 TEST(reads_every_kind_of_value) {
@@ -52,9 +58,18 @@ TEST(leaves_what_is_no_flag) {
     assert_false(line.on);
 }
 
+TEST(finds_the_first_operand) {
+    Line line;
+    assert_true(PARSE(&line, "--on", "-t", "second", "--real=1", "third", "first"));
+    assert_string_equal(line.first_operand, "third");
+    assert_true(PARSE(&line, "--on", "--", "third"));
+    assert_null(line.first_operand);
+}
+
 TEST(names_what_is_wrong) {
     static char *const cases[][2] = {
         {"--tex=a", "unknown flag '--tex'"},
+        {"--other=1", "first takes no --other; it is a flag of second, third"},
         {"--on=1", "--on takes no value"},
         {"-t", "--text needs a value"},
         {"--text=", "--text needs a value"},
@@ -79,6 +94,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(reads_every_kind_of_value),
         cmocka_unit_test(leaves_what_is_no_flag),
+        cmocka_unit_test(finds_the_first_operand),
         cmocka_unit_test(names_what_is_wrong),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
