@@ -1,7 +1,7 @@
 // usage: grammar_driver TOKENIZER_FOLDER
 //
-// Answers each line of JSON with another. A request has a "schema", and the answer an "error" or else the grammar's
-// "bytes" and these:
+// Answers each line of JSON with another. A request has a "regex", "choices" or else a "schema", and the answer an
+// "error" or else the grammar's "bytes" and these:
 //
 //     "walks": N           N texts drawn at random through the mask, as the stream decodes them; null if unfinished
 //     "tokens": [[ID...]]  for each list, how many are taken, and whether the text then may and must end
@@ -15,7 +15,7 @@
 #include <time.h>
 
 #include "runtime/text/build/tokenizer_tables.h"
-#include "runtime/text/grammar/grammar.h"
+#include "runtime/text/grammar/raw_text.h"
 #include "runtime/text/text_stream.h"
 
 enum { PADDING = 3, MAX_WALK = 1500 }; // models have more logits than their tokenizers have tokens
@@ -86,7 +86,7 @@ static json_t *walk(Driver *driver) {
         text_stream_push(&stream, token, collect, &text);
     }
     text_stream_finish(&stream, collect, &text);
-    json_t *result = step < MAX_WALK ? json_stringn((const char *)text.bytes, text.size) : json_null();
+    json_t *result = step < MAX_WALK ? json_stringn(text.size ? (const char *)text.bytes : "", text.size) : json_null();
     free(text.bytes);
     grammar_state_free(state);
     return result;
@@ -128,8 +128,17 @@ static json_t *time_masks(Driver *driver, const char *text) {
     return times;
 }
 
+static Grammar *compile(const json_t *request, Error *error) {
+    const json_t *regex = json_object_get(request, "regex"), *choices = json_object_get(request, "choices");
+    if (regex)
+        return grammar_from_regex((ByteView){(const uint8_t *)json_string_value(regex), json_string_length(regex)},
+                                  error);
+    return choices ? grammar_from_choices(choices, error)
+                   : grammar_from_schema(json_object_get(request, "schema"), error);
+}
+
 static json_t *answer(Driver *driver, json_t *request) {
-    driver->grammar = grammar_from_schema(json_object_get(request, "schema"), &driver->error);
+    driver->grammar = compile(request, &driver->error);
     json_object_del(request, "schema"); // the grammar borrows nothing from it
     if (!driver->grammar) return json_pack("{ss}", "error", driver->error.message);
     json_t *walks = json_array(), *fed = json_array();

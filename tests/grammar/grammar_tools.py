@@ -91,10 +91,10 @@ class Driver:
             data = data[size:]
         return ids
 
-    def accepted(self, schema, texts):
+    def accepted(self, schema, texts, **request):
         """Those of the texts that can be written, as whole answers."""
         tokens = [self.split(text) for text in texts]
-        reply = self.ask(schema, tokens=tokens)
+        reply = self.ask(schema, tokens=tokens, **request)
         assert "error" not in reply, reply["error"]
         outcomes = zip(texts, tokens, reply["tokens"], strict=True)
         return [text for text, ids, (taken, may_end, _) in outcomes if taken == len(ids) and may_end]

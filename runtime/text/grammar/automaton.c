@@ -169,15 +169,15 @@ static bool measure(Automaton *automaton, const bool *accepts, Budget *budget, E
     return true;
 }
 
-const Automaton *automaton_new(ByteView pattern, uint32_t min_length, uint32_t max_length, Budget *budget,
-                               Error *error) {
+const Automaton *automaton_new(ByteView pattern, bool is_whole, uint32_t min_length, uint32_t max_length,
+                               Budget *budget, Error *error) {
     enum { SETUP_STEPS = 5000 }; // clearing the builder
     Automaton *automaton = budget_alloc(budget, 1, sizeof *automaton, error);
     if (!automaton || !budget_spend(budget, SETUP_STEPS, error)) return NULL;
     *automaton = (Automaton){.min_length = min_length, .max_length = max_length};
     Builder *builder = calloc(1, sizeof *builder);
     if (!builder) return error_set(error, "out of memory"), NULL;
-    bool built = regex_read(&builder->regex, pattern, budget, error) &&
+    bool built = regex_read(&builder->regex, pattern, is_whole, budget, error) &&
                  cut_columns(automaton, &builder->regex, budget, error) &&
                  interner_init(&builder->subsets, MAX_AUTOMATON_STATES, MAX_SUBSET_BYTES, error) &&
                  find_states(automaton, builder, budget, error) && measure(automaton, builder->accepts, budget, error);

@@ -10,9 +10,9 @@ enum { MAX_AUTOMATON_STATES = 8192 };
 // Its first state is 0.
 typedef struct Automaton Automaton;
 
-// As in JSON Schema, the pattern may match anywhere in a string. The result is the budget's.
-const Automaton *automaton_new(ByteView pattern, uint32_t min_length, uint32_t max_length, Budget *budget,
-                               Error *error);
+// Unless `is_whole`, the pattern may match anywhere in a string. The result is the budget's.
+const Automaton *automaton_new(ByteView pattern, bool is_whole, uint32_t min_length, uint32_t max_length,
+                               Budget *budget, Error *error);
 
 uint32_t automaton_step(const Automaton *automaton, uint32_t state, int32_t character);
 bool automaton_accepts(const Automaton *automaton, uint32_t state);

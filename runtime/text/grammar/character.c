@@ -26,7 +26,7 @@ static Interval starting_with(int32_t value, int bits) {
 static Candidates read_utf8(const uint8_t *bytes, int size) {
     static const int32_t least[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
     int lead = bytes[0];
-    if (lead < 0x80) return one_interval(lead < ' ' || lead == '"' ? NOTHING : (Interval){lead, lead}, true);
+    if (lead < 0x80) return one_interval((Interval){lead, lead}, true);
     if (lead < 0xc0 || lead >= 0xf8) return (Candidates){0};
     int length = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
     int32_t value = lead & (0x7f >> length);
@@ -69,9 +69,11 @@ static Candidates read_escape(const uint8_t *bytes, int size) {
     return candidates;
 }
 
-Candidates character_push(Character *character, uint8_t byte) {
+Candidates character_push(Character *character, uint8_t byte, bool is_raw) {
+    if (!is_raw && byte < ' ') return (Candidates){0};
     character->bytes[character->size++] = byte;
-    Candidates candidates = (character->bytes[0] == '\\' ? read_escape : read_utf8)(character->bytes, character->size);
+    Candidates candidates =
+        (!is_raw && character->bytes[0] == '\\' ? read_escape : read_utf8)(character->bytes, character->size);
     if (candidates.is_whole) *character = (Character){0};
     return candidates;
 }

@@ -24,8 +24,8 @@ typedef struct Candidates {
     bool is_whole; // the one interval is one code point
 } Candidates;
 
-// Zeroes `character` once it is whole.
-Candidates character_push(Character *character, uint8_t byte);
+// Zeroes `character` once it is whole. A raw one is not in a JSON string, and is always spelled as its UTF-8.
+Candidates character_push(Character *character, uint8_t byte, bool is_raw);
 
 // -1 for what is no hexadecimal digit.
 int character_hex_value(int byte);

@@ -199,7 +199,7 @@ static bool read_string(Reader *reader, const Node *node, Shape *shape) {
     if (format ? !name : !json_is_string(pattern)) return REFUSE(reader, node, keyword, "expected a string");
     const char *known = format ? format_pattern(name) : NULL;
     if (format && !known) return REFUSE(reader, node, keyword, "the format \"%s\" is not supported", name);
-    shape->pattern = automaton_new(known ? bytes_of_name(known) : bytes_of_string(pattern), shape->min_length,
+    shape->pattern = automaton_new(known ? bytes_of_name(known) : bytes_of_string(pattern), false, shape->min_length,
                                    shape->max_length, &reader->grammar->budget, reader->error);
     if (!shape->pattern) return schema_locate(reader, node, keyword);
     return !format || automaton_can_finish(shape->pattern, 0, 0) ||

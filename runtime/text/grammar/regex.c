@@ -261,12 +261,14 @@ static bool emit_branches(Parser *parser, const Branch *branches, uint16_t *star
     return true;
 }
 
-bool regex_read(Regex *regex, ByteView pattern, Budget *budget, Error *error) {
+bool regex_read(Regex *regex, ByteView pattern, bool is_whole, Budget *budget, Error *error) {
     Parser parser = {regex, pattern, budget, error};
     Branch *branches = NULL;
     if (!read_branches(&parser, &branches, 0)) return false;
     if (parser.rest.size) return FAIL(error, "a ')' closes no group");
     if (regex->intervals.failed) return FAIL(error, "out of memory");
     return emit_node(&parser, (RegexNode){.kind = REGEX_MATCH}, &regex->start) &&
-           emit_branches(&parser, branches, &regex->start);
+           (!is_whole || emit_node(&parser, (RegexNode){.kind = REGEX_AT_END}, &regex->start)) &&
+           emit_branches(&parser, branches, &regex->start) &&
+           (!is_whole || emit_node(&parser, (RegexNode){.kind = REGEX_AT_START}, &regex->start));
 }

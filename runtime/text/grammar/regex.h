@@ -28,6 +28,6 @@ typedef struct Regex {
     ByteBuffer intervals; // Interval
 } Regex;
 
-// `pattern` is valid UTF-8.
-bool regex_read(Regex *regex, ByteView pattern, Budget *budget, Error *error);
+// `pattern` is valid UTF-8. With `is_whole` it is anchored at both ends.
+bool regex_read(Regex *regex, ByteView pattern, bool is_whole, Budget *budget, Error *error);
 bool regex_class_has(const Regex *regex, RegexClass characters, int32_t character);

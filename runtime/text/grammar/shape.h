@@ -51,6 +51,7 @@ struct Shape {
 struct Grammar {
     Budget budget; // owns all the rest
     const Union *root;
+    Shape *text; // instead of a root: the string that the answer is, without quotes or escapes
     Shape *shapes;
     uint32_t shape_count;
 };

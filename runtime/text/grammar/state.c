@@ -13,6 +13,7 @@ typedef enum Phase {
     IN_NUMBER,
     IN_STRING,
     IN_KEY,
+    IN_RAW_TEXT,
     AT_END,
 } Phase;
 
@@ -168,18 +169,23 @@ static bool take_character(Stepper *stepper, Parse *parse, const void *argument)
     return true;
 }
 
-static bool end_string(Stepper *stepper, Parse *parse, const void *unused) {
-    (void)stepper, (void)unused;
+static bool is_whole_string(const Parse *parse) {
     const Shape *shape = parse->shape;
     if (shape->words.count) return words_ending(&shape->words, parse->words);
     return parse->count >= shape->min_length &&
            (!shape->pattern || automaton_accepts(shape->pattern, parse->pattern_state));
 }
 
+static bool end_string(Stepper *stepper, Parse *parse, const void *unused) {
+    (void)stepper, (void)unused;
+    return is_whole_string(parse);
+}
+
 static bool step_string(Stepper *stepper, uint8_t byte) {
     State *state = stepper->draft;
-    if (byte != '"' || state->character.size) {
-        Candidates candidates = character_push(&state->character, byte);
+    bool is_raw = state->phase == IN_RAW_TEXT;
+    if (is_raw || byte != '"' || state->character.size) {
+        Candidates candidates = character_push(&state->character, byte, is_raw);
         return candidates.count && keep(stepper, take_character, &candidates);
     }
     if (state->phase == IN_KEY) return keep(stepper, end_key, NULL) && enter(stepper, BEFORE_COLON);
@@ -309,14 +315,16 @@ static bool step_draft(Stepper *stepper, StateId from, uint8_t byte) {
     case IN_LITERAL: return step_literal(stepper, byte);
     case IN_NUMBER: return step_number(stepper, byte);
     case IN_STRING:
-    case IN_KEY: return step_string(stepper, byte);
+    case IN_KEY:
+    case IN_RAW_TEXT: return step_string(stepper, byte);
     default: return false;
     }
 }
 
 void state_start(Stepper *stepper, const Grammar *grammar) {
-    *stepper->draft = (State){.container = NO_STATE, .parse_count = 1, .phase = BEFORE_VALUE};
-    stepper->draft->parses[0] = (Parse){.due = grammar->root};
+    const Shape *text = grammar->text;
+    *stepper->draft = (State){.container = NO_STATE, .parse_count = 1, .phase = text ? IN_RAW_TEXT : BEFORE_VALUE};
+    stepper->draft->parses[0] = (Parse){.shape = text, .due = grammar->root, .words.end = text ? text->words.count : 0};
 }
 
 bool state_step(Stepper *stepper, StateId from, uint8_t byte) {
@@ -326,6 +334,7 @@ bool state_step(Stepper *stepper, StateId from, uint8_t byte) {
 }
 
 bool state_is_whole(const State *state) {
+    if (state->phase == IN_RAW_TEXT) return !state->character.size && is_whole_string(state->parses);
     if (state->phase == IN_NUMBER && !state->nesting)
         for (uint32_t i = 0; i < state->parse_count; i++)
             if (is_whole_number(state, &state->parses[i])) return true;
