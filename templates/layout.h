@@ -141,15 +141,24 @@ INLINE int paired_column(Pairing pairing, int pair, int side, int head_dim, int 
     return pairing == PAIRING_ZIP ? pair : paired_row(pair, side);
 }
 
+enum { MAX_UNEQUAL_PARTS = 8 };
+
 // How a checkpoint stores a matrix, if not plainly as [rows][columns].
 typedef struct StoredOrder {
     bool transposed; // of floats; codes lie as their method says
-    int parts, run;  // the rows are `parts` equal parts, which take turns `run` rows at a time; 0 if they are not
+
+    // The rows are `parts` parts, or 0, which take turns: each gives a run of rows in every `period`.
+    int parts, period;
+    int runs[MAX_UNEQUAL_PARTS]; // zeros if all are equal
 } StoredOrder;
 
 // Where a checkpoint has one of `rows` rows, or that row's bias.
 INLINE int stored_row(StoredOrder order, int rows, int row) {
     if (!order.parts) return row;
-    int part = row / (rows / order.parts), within = row % (rows / order.parts);
-    return (within / order.run * order.parts + part) * order.run + within % order.run;
+    int turns = rows / order.period, run = order.period / order.parts, start = 0; // of the part's run, in a period
+    if (!order.runs[0]) start = row / turns / run * run;
+    else
+        for (int part = 0; run = order.runs[part], row >= (start + run) * turns; part++) start += run;
+    int within = row - start * turns;
+    return within / run * order.period + start + within % run;
 }

@@ -48,8 +48,9 @@ INLINE void keep_best_groups(Routing routing, float *ranks, float *group_ranks) 
 }
 
 // `workspace` has the scores after 2 * top floats, and gets the experts and then their weights there. `bias` counts
-// only for the choice. Either it or `table` may be null.
-INLINE void route(Routing routing, float *workspace, const float *bias, const float *table, int token) {
+// only for the choice. `gains` multiply each expert's final weight. Either of them, and `table`, may be null.
+INLINE void route(Routing routing, float *workspace, const float *bias, const float *gains, const float *table,
+                  int token) {
     float *chosen = workspace, *weights = chosen + routing.top, *scores = weights + routing.top;
     float *ranks = scores + routing.experts, total = 0;
     if (routing.softmax) apply_softmax(scores, routing.experts);
@@ -66,5 +67,6 @@ INLINE void route(Routing routing, float *workspace, const float *bias, const fl
     warp_sync();
     EACH_IN_WARP(i, routing.top) {
         weights[i] = (routing.renormalize ? weights[i] / (total + 1e-20f) : weights[i]) * routing.scale;
+        if (gains) weights[i] *= gains[(int)chosen[i]];
     }
 }

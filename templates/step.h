@@ -9,7 +9,8 @@ enum {
     MAX_PAGE_POOLS = 4, // one for each window of attention that a model has
 };
 
-enum { MAX_ENTRY_WIDTH = 576 }; // of latent attention: two tiles of entries must fit a block's shared memory
+// Two tiles of a head's keys and values, or of latent attention's entries, must fit a block's shared memory.
+enum { MAX_ATTENTION_DIM = 512, MAX_ENTRY_WIDTH = 576 };
 
 // The most runs of `every` tokens that end within one page.
 CONSTEXPR int page_entries(int every) {
@@ -28,7 +29,8 @@ typedef struct Row {
 // One sequence's tokens, which are adjacent and in order.
 typedef struct Span {
     int first_row, rows;
-    int position, slot; // of the first
+    int position, slot;        // of the first
+    int first_output, outputs; // its last tokens, as rows of the head
 } Span;
 
 typedef struct Sampling {
@@ -52,6 +54,14 @@ typedef struct Step {
     Span spans[STEP_ROWS];
     Output outputs[STEP_ROWS];
 } Step;
+
+// A span's rows in the body or in the head, where it may have none.
+INLINE Span span_in(bool in_head, Span span) {
+    if (!in_head) return span;
+    span.position += span.rows - span.outputs;
+    span.first_row = span.first_output, span.rows = span.outputs;
+    return span;
+}
 
 // The token behind a row of the body or of the head.
 INLINE const Row *token_at(const Step *step, bool in_head, int row) {

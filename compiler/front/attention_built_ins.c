@@ -17,6 +17,15 @@ static Node *cache_scales(const Call *call, Node *x, int head_dim, const float *
     return record(call, (Node){&op_divide, .inputs = INPUTS(largest, record_literal(call, E4M3_LARGEST))});
 }
 
+// Layers that attend to the same row in the same window have one cache, with the scales of the first.
+static Node *earlier_cache(const Graph *graph, const OpDef *op, const Node *x, Cached how) {
+    for (int i = x->id + 1; i < graph->nodes.count; i++) {
+        Node *node = graph->nodes.items[i];
+        if (node->op == op && node_input(node, 0) == x && attributes_equal(op, node->attributes, &how)) return node;
+    }
+    return NULL;
+}
+
 static Node *cached(const Call *call, const OpDef *op, Node *x, int head_dim, Cached how) {
     Checkpoint *checkpoint = call->interpreter->checkpoint;
     bool whole_heads = x->width % head_dim == 0; // attention refuses others
@@ -24,8 +33,10 @@ static Node *cached(const Call *call, const OpDef *op, Node *x, int head_dim, Ca
                                                                   x->width / head_dim)
                                       : NULL;
     bool fp8 = whole_heads && checkpoint->spec->precision.fp8_cache;
-    Node *scales = fp8 ? cache_scales(call, x, head_dim, stored) : record_literal(call, 1);
     how.scale_width = fp8 ? head_dim : 0;
+    Node *earlier = earlier_cache(call->interpreter->graph, op, x, how);
+    if (earlier) return earlier;
+    Node *scales = fp8 ? cache_scales(call, x, head_dim, stored) : record_literal(call, 1);
     return record(call, (Node){op, .type = TYPE_CACHED, .inputs = INPUTS(x, scales), .attributes = &how});
 }
 

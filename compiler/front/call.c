@@ -129,8 +129,18 @@ StoredOrder stored_order_at(const Call *call, int index, int rows) {
     ValueList sizes = argument_list(call->arena, given);
     if (sizes.count != 2) argument_reject(call->arena, given, "[parts, run]");
     order.parts = argument_integer(call->arena, (Argument){sizes.items[0], "parts", given.location}, 1, rows);
-    order.run = argument_integer(call->arena, (Argument){sizes.items[1], "run", given.location}, 1, rows / order.parts);
-    if (rows % (order.parts * order.run))
-        fatal_at(given.location, "%d rows are not %d parts in runs of %d", rows, order.parts, order.run);
+    Argument run = {sizes.items[1], "run", given.location};
+    if (run.value.kind != VALUE_LIST) {
+        order.period = order.parts * argument_integer(call->arena, run, 1, rows / order.parts);
+    } else {
+        if (run.value.list.count != order.parts || order.parts > MAX_UNEQUAL_PARTS)
+            argument_reject(call->arena, run,
+                            arena_format(call->arena, "a run for each of at most %d parts", MAX_UNEQUAL_PARTS));
+        FOR_EACH (size, run.value.list)
+            order.period += order.runs[size_index] =
+                argument_integer(call->arena, (Argument){size, "a run", given.location}, 1, rows);
+    }
+    if (rows % order.period)
+        fatal_at(given.location, "%d rows are not %d parts in runs that add up to %d", rows, order.parts, order.period);
     return order;
 }

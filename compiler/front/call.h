@@ -33,5 +33,5 @@ bool is_given(const Call *call, int index);
 // `second` if it has that.
 Formula formula_at(const Call *call, int index, const char *second);
 
-// From `transposed`, and after it `interleaved`, which is null or [parts, run].
+// From `transposed`, and after it `interleaved`, which is null or [parts, run]. The run may be a list.
 StoredOrder stored_order_at(const Call *call, int index, int rows);

@@ -199,11 +199,21 @@ static Value member_of(Frame *frame, Argument owner, const char *key) {
     return value_of_json(arena, json_object_get(object, key), origin);
 }
 
+// The key that spells a number, such as "07" for 7.
+static const char *key_for_number(Arena *arena, const json_t *object, int number) {
+    enum { MOST_DIGITS = 6 };
+    for (int digits = MOST_DIGITS;; digits--) {
+        const char *key = arena_format(arena, "%0*d", digits, number);
+        if (digits == 1 || json_object_get(object, key)) return key;
+    }
+}
+
 static Value evaluate_index(Frame *frame, const Expr *expr) {
     Arena *arena = frame->arena;
     Argument owner = operand(frame, expr, 0, "what is indexed"), index = operand(frame, expr, 1, "an index");
     if (index.value.kind == VALUE_STRING) return member_of(frame, owner, index.value.text);
     int i = argument_integer(arena, index, 0, MAX_LIST);
+    if (owner.value.kind == VALUE_OBJECT) return member_of(frame, owner, key_for_number(arena, owner.value.object, i));
     if (i >= argument_list(arena, owner).count)
         argument_reject(arena, owner, arena_format(arena, "a list of at least %d", i + 1));
     return owner.value.list.items[i];

@@ -168,7 +168,7 @@ static Value call_head_linear(const Call *call) {
 
 const BuiltIn expert_built_ins[] = {
     {"route(scores, top, softmax=false, renormalize=false, scale=1, bias=null, groups=1, kept_groups=groups, "
-     "group_top=1, table=null)",
+     "group_top=1, table=null, gains=null)",
      .function = call_route},
     {"expert_linear(x, chosen, module, experts, width, parts, each=false, bias=false, transposed=false, "
      "interleaved=null, range=null)",

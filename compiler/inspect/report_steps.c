@@ -79,7 +79,8 @@ static json_t *report_step(const Reporter *reporter, const DeviceCode *code, con
         FOR_EACH (launch, emitted->launches) {
             if (launch_anchor(&launch)->stage != stage) continue;
             const EmittedKernel *kernel = &code->kernels.items[launch.emitted];
-            Work work = cost_work(cost_of_launch(emitted->program, model->packing, launch.kernels), rows, depth);
+            Work work = cost_work(cost_of_launch(emitted->program, model->packing, launch.kernels), rows,
+                                  depth + tokens - rows);
             add_launch(reporter->arena, &groups, (Group){kernel->name, rows, 1, work, kernel, launch_anchor(&launch)});
         }
     }

@@ -79,8 +79,8 @@ static const char *broken_invariant(Graph *graph, const Node *node) {
         return "it has the wrong number of inputs";
     FOR_EACH (input, node->inputs) {
         if (input->id >= node->id || graph->nodes.items[input->id] != input) return "an input does not come before it";
-        if (input->stage != node->stage && !node_is_known(input) && node->op != &op_select)
-            return "an input has other rows";
+        bool has_rows = !node_is_known(input) && input->type != TYPE_CACHED;
+        if (has_rows && input->stage != node->stage && node->op != &op_select) return "an input has other rows";
     }
     Node again = *node;
     const char *problem = node->op->shape(graph->arena, &again);

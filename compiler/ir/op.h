@@ -144,6 +144,7 @@ typedef struct OpDef {
     Access (*reads)(const Node *node, int input); // NULL for elements or, if it has a template, the sequence
     const char *needs;                            // what keeps it out of the loop that makes its input
     StateNeed (*state)(const Node *node);         // NULL if it keeps none
+    bool runs_in_head;                            // it can read a cache for just the rows that need logits
     OpCost (*cost)(const Node *node);             // NULL if it computes nothing
 
     // A pointwise operation's value, for folding

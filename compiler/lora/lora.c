@@ -250,7 +250,7 @@ int lora_add_vector(Lora *lora, VectorRequest request, float **values) {
                          max_of(request.taps, 1),
                          .by_token = biased && biased->by_token,
                          .fixed = request.taps > 0};
-    if (biased) module.order.parts = biased->order.parts, module.order.run = biased->order.run;
+    if (biased) module.order = biased->order, module.order.transposed = false;
     int width = biased ? biased->model_rows : request.length;
     float *own = NEW_ARRAY(lora->arena, float, max_of(width, request.length) * module.columns);
     *values = memcpy(own, *values, sizeof(float) * request.length * module.columns);

@@ -14,7 +14,7 @@ static int heads_of(const Node *node, int input) {
 static const char *shape(Arena *arena, Node *node) {
     int q = width_of(node, Q), k = width_of(node, KEYS), v = width_of(node, VALUES);
     int head_dim = ATTRIBUTES(Attention, node)->head_dim;
-    REQUIRE(head_dim <= MAX_HEAD_DIM, "head_dim is at most %d, not %d", MAX_HEAD_DIM, head_dim);
+    REQUIRE(head_dim <= MAX_ATTENTION_DIM, "head_dim is at most %d, not %d", MAX_ATTENTION_DIM, head_dim);
     REQUIRE(k == v, "keys have width %d but values %d", k, v);
     REQUIRE(q % head_dim == 0 && k % head_dim == 0, "widths %d and %d are not whole heads of %d", q, k, head_dim);
     REQUIRE(q % k == 0, "%d query heads cannot share %d heads of keys and values", q / head_dim, k / head_dim);
@@ -52,6 +52,7 @@ static const char *add_sizes(KernelWriter *writer, const Node *node, KernelSpec 
     define_int(spec, "head_dim", attention->head_dim);
     define_float(spec, "scale", attention->scale);
     define_int(spec, "window", node_state(keys).window);
+    define_int(spec, "in_head", node->stage == STAGE_HEAD);
     define_constant(spec, "static constexpr long long", "page_bytes", writer_page_bytes(writer, keys));
     add_score_function(writer, node, spec);
     const char *inputs = writer_inputs(writer);
@@ -84,8 +85,9 @@ static int choose_splits(KernelWriter *writer, const Node *node) {
 static void lower_cuda(KernelWriter *writer, const Node *node, KernelSpec *spec) {
     bool few_rows = writer_has_few_rows(writer);
     int kv_heads = heads_of(node, KEYS), group = heads_of(node, Q) / kv_heads;
-    int queries = few_rows ? 16 : 64, splits = few_rows ? choose_splits(writer, node) : 1;
-    int padded = round_up(ATTRIBUTES(Attention, node)->head_dim, 16), floats_per_block = queries * (padded + 8);
+    int head_dim = ATTRIBUTES(Attention, node)->head_dim, slices = divide_up(head_dim, MAX_HEAD_DIM);
+    int queries = few_rows ? 16 : 64 / slices, splits = few_rows ? choose_splits(writer, node) : 1;
+    int padded = round_up(head_dim, 16 * slices), floats_per_block = queries * (padded + 8);
     const char *step = writer_step(writer);
     use_template(spec, "attend.cuh", "Attend<@>::run", NULL);
     spec->arguments = FORMAT("a.%s, %s", step, add_sizes(writer, node, spec));
@@ -93,7 +95,7 @@ static void lower_cuda(KernelWriter *writer, const Node *node, KernelSpec *spec)
                                     kv_heads,
                                     splits,
                                     for_pieces_of_spans(group, queries),
-                                    tile_bytes(queries + 2 * PAGE_TOKENS, padded)};
+                                    tile_bytes(queries + 2 * PAGE_TOKENS / slices, padded)};
     spec->takes_counters = spec->uses_tensor_cores = true;
     if (splits > 1) {
         spec->counters = kv_heads * (writer->program->entry.max_rows * (group + queries - 1) / queries);
@@ -102,6 +104,7 @@ static void lower_cuda(KernelWriter *writer, const Node *node, KernelSpec *spec)
     define_int(spec, "sloped", node_optional_width(node, SLOPES) > 0);
     define_int(spec, "has_sinks", node_optional_width(node, SINKS) > 0);
     define_int(spec, "queries", queries);
+    define_int(spec, "slices", slices);
     define_int(spec, "splits", splits);
     define_int(spec, "workspace_floats_per_block", floats_per_block);
 }
@@ -113,6 +116,7 @@ const OpDef op_attend = {
     ATTRIBUTES_OF(Attention, ATTRIBUTE(Attention, head_dim), ATTRIBUTE(Attention, scale), ATTRIBUTE(Attention, score)),
     .shape = shape,
     .needs = "attention needs whole heads, and the keys and values of all the step's tokens",
+    .runs_in_head = true,
     .cost = cost,
     .lower = {lower_cpu, lower_cuda},
 };

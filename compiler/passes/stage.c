@@ -1,15 +1,22 @@
 // Finds what only the logits need, and computes it for their rows alone. In a prefill that is one row in place of
-// hundreds for the output head, and for the last layer from its output projection on.
+// hundreds for the output head, and for the last layer from its output projection on. Last layers that
+// keep no state of their own, since they share earlier keys and values, lie wholly in the head.
 //
-// Guarantees that the head stage reads the body stage only through `select`, and that the nodes come in this order:
-// those that depend on positions alone (so that any later kernel can read them), the rest of the body, the head.
+// Guarantees that the head stage reads the body stage only through `select` and caches, and that the nodes come in this
+// order: those that depend on positions alone (so that any later kernel can read them), the rest of the body, the head.
 #include "compiler/passes/passes.h"
+
+// To read an earlier layer's cache takes no more rows than there are results. With the layer's own, the queries would
+// leave the matmul that makes its keys.
+static bool can_read_in_head(const Node *node, const Node *cache) {
+    return node->op->runs_in_head && cache->layer != node->layer;
+}
 
 // What updates or reads state needs every row, and so does all that leads to it.
 static void mark_needed_for_state(Graph *graph) {
     FOR_EACH (node, graph->nodes) {
         bool stateful = node->op->state;
-        FOR_EACH (input, node->inputs) stateful |= input->type == TYPE_CACHED;
+        FOR_EACH (input, node->inputs) stateful |= input->type == TYPE_CACHED && !can_read_in_head(node, input);
         node->stage = stateful || !node->inputs.count ? STAGE_BODY : STAGE_HEAD;
     }
     for (int i = graph->nodes.count; i-- > 0;)
@@ -40,7 +47,7 @@ static Node *select_inputs(Graph *graph, Node *node, void *context) {
     Selection *selections = context; // by id
     if (node->stage == STAGE_BODY) return node;
     FOR_EACH (input, node->inputs) {
-        if (input->stage == STAGE_HEAD || node_is_known(input)) continue;
+        if (input->stage == STAGE_HEAD || input->type == TYPE_CACHED || node_is_known(input)) continue;
         Selection *own = &selections[input->id];
         bool dense = input->op == &op_cast && op_has_template(node->op); // which reads a dense buffer
         if (!own->view) own->view = derive_in_head(graph, input, &op_select, input);

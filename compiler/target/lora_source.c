@@ -11,6 +11,13 @@ static const char *names_literal(Arena *arena, const char *const *names) {
     return text.chars;
 }
 
+static const char *order_literal(Arena *arena, StoredOrder order) {
+    Text runs = text_new(arena);
+    text_add(&runs, "%d", order.runs[0]);
+    for (int part = 1; order.runs[0] && part < order.parts; part++) text_add(&runs, ", %d", order.runs[part]);
+    return arena_format(arena, "{%d, %d, %d, {%s}}", order.transposed, order.parts, order.period, runs.chars);
+}
+
 static void write_modules(Text *text, const LoraPlan *plan) {
     static const char *const kinds[] = {"LINEAR", "EMBEDDING", "VECTOR", "FILTER"};
     text_add(text,
@@ -18,10 +25,10 @@ static void write_modules(Text *text, const LoraPlan *plan) {
              "// experts, backwards.\n"
              "static const ModulePlan modules[] = {\n");
     for (const ModulePlan *module = plan->modules; module < plan->modules + plan->module_count; module++)
-        text_add(text, "    {%s, %s, MODULE_%s, %d, %d, {%d, %d, %d}, %d, %d, %d, %d, %s, %d, %d},\n",
+        text_add(text, "    {%s, %s, MODULE_%s, %d, %d, %s, %d, %d, %d, %d, %s, %d, %d},\n",
                  names_literal(text->arena, module->names), names_literal(text->arena, module->tied_names),
-                 kinds[module->kind], module->rows, module->columns, module->order.transposed, module->order.parts,
-                 module->order.run, module->by_token, module->targeted, module->saved, module->fixed,
+                 kinds[module->kind], module->rows, module->columns, order_literal(text->arena, module->order),
+                 module->by_token, module->targeted, module->saved, module->fixed,
                  names_literal(text->arena, module->aliases), module->experts, module->backwards);
     text_add(text, "};\n\n");
 }

@@ -62,11 +62,16 @@ bool weight_same_layout(const Weight *first, const Weight *second) {
            a.zeros == b.zeros;
 }
 
+static bool same_order(StoredOrder a, StoredOrder b) {
+    return a.transposed == b.transposed && a.parts == b.parts && a.period == b.period &&
+           memcmp(a.runs, b.runs, sizeof a.runs) == 0;
+}
+
 bool weight_same_rows(const Weight *a, const Weight *b) {
-    return a->columns == b->columns && a->order.transposed == b->order.transposed && a->order.parts == b->order.parts &&
-           a->order.run == b->order.run && weight_same_layout(a, b) && a->members.count == b->members.count &&
-           a->members.row_stride == b->members.row_stride && a->quantization.block_rows == b->quantization.block_rows &&
-           a->groups == b->groups && text_equal(a->storage, b->storage);
+    return a->columns == b->columns && same_order(a->order, b->order) && weight_same_layout(a, b) &&
+           a->members.count == b->members.count && a->members.row_stride == b->members.row_stride &&
+           a->quantization.block_rows == b->quantization.block_rows && a->groups == b->groups &&
+           text_equal(a->storage, b->storage);
 }
 
 uint64_t weight_hash(const Weight *weight) {

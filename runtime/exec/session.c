@@ -278,7 +278,8 @@ static void add_feed(Session *session, const Feed *feed) {
     Step *step = session->buffers.step;
     const Adapter *adapter = session->sequences[feed->sequence].adapter;
     int *length = &session->sequences[feed->sequence].length;
-    Span span = step->spans[step->span_count++] = (Span){step->row_count, feed->count, *length, feed->sequence};
+    Span span = step->spans[step->span_count++] =
+        (Span){step->row_count, feed->count, *length, feed->sequence, step->output_count, feed->outputs};
     for (int i = 0; i < feed->count; i++, ++*length) {
         if (i >= feed->count - feed->outputs)
             step->outputs[step->output_count++] =

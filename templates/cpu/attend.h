@@ -17,6 +17,7 @@ typedef struct Attend {
     float scale;
     int window;  // 0 for none
     int stretch; // in tokens, which are whole pages
+    bool in_head;
     long long page_bytes;
     ScoreFunction *changed_score; // NULL if scores stay as they are
     Epilogue *epilogue;
@@ -32,13 +33,12 @@ typedef struct AttendInputs {
 enum {
     QUERIES = 4,
     STRIP = VECTOR_REGISTERS / 8, // vectors of sums that each query keeps in registers
-    MAX_HEAD_DIM = 256,
 };
 
 // sums[q][0 .. width) = sums[q] * kept[q] + the sum over i < depth of factors[q][i] * cached[i][0 .. width),
 // for a `width` of at most one strip. Without `kept` the sums start from zero. The next page is `next_page` bytes on.
-INLINE void accumulate_strip(float sums[][MAX_HEAD_DIM], int first, int width, const float *kept,
-                             float factors[][MAX_HEAD_DIM], int depth, const char *cached, int stride,
+INLINE void accumulate_strip(float sums[][MAX_ATTENTION_DIM], int first, int width, const float *kept,
+                             float factors[][MAX_ATTENTION_DIM], int depth, const char *cached, int stride,
                              ptrdiff_t next_page) {
     const int size = format_bytes(CACHE_FORMAT), vectors = (width + LANES - 1) / LANES;
     vec totals[QUERIES][STRIP], entries[STRIP];
@@ -64,8 +64,9 @@ INLINE void accumulate_strip(float sums[][MAX_HEAD_DIM], int first, int width, c
     }
 }
 
-INLINE void accumulate(float sums[][MAX_HEAD_DIM], int width, const float *kept, float factors[][MAX_HEAD_DIM],
-                       int depth, const char *cached, int stride, ptrdiff_t next_page) {
+INLINE void accumulate(float sums[][MAX_ATTENTION_DIM], int width, const float *kept,
+                       float factors[][MAX_ATTENTION_DIM], int depth, const char *cached, int stride,
+                       ptrdiff_t next_page) {
     const int rest = width % (STRIP * LANES);
     for (int first = 0; first < width - rest; first += STRIP * LANES)
         accumulate_strip(sums, first, STRIP * LANES, kept, factors, depth, cached, stride, next_page);
@@ -101,7 +102,7 @@ INLINE float inverse_total(vec total, float largest, const float *sink) {
 }
 
 // An FP8 page's scales go on the scores of its keys, and on the weights of its values.
-INLINE void apply_scales(const Attend shape, float factors[][MAX_HEAD_DIM], const char *page, int kv_head) {
+INLINE void apply_scales(const Attend shape, float factors[][MAX_ATTENTION_DIM], const char *page, int kv_head) {
     if (!format_is_quantized(CACHE_FORMAT)) return;
     const float *scales = (const float *)(page + shape.kv_heads * shape.head_dim * PAGE_TOKENS) + kv_head * PAGE_TOKENS;
     for (int q = 0; q < QUERIES; q++)
@@ -118,30 +119,31 @@ typedef struct QueryTile {
 } QueryTile;
 
 typedef struct Softmax {
-    _Alignas(CACHE_LINE) float sums[QUERIES][MAX_HEAD_DIM];
+    _Alignas(CACHE_LINE) float sums[QUERIES][MAX_ATTENTION_DIM];
     vec totals[QUERIES];
     float largest[QUERIES];
 } Softmax;
 _Static_assert(sizeof(Softmax) <= STRETCH_BYTES, "the compiler sizes the workspace");
 
 INLINE int span_tiles(const Attend shape, Span span) {
-    return (span.rows * (shape.heads / shape.kv_heads) + QUERIES - 1) / QUERIES;
+    return (span_in(shape.in_head, span).rows * (shape.heads / shape.kv_heads) + QUERIES - 1) / QUERIES;
 }
 
 // Number `index` of the step's tiles for one head of keys. A span's long and short ones take turns, to even out shares.
 INLINE QueryTile find_tile(const Attend shape, const Step *step, int kv_head, int index) {
     const int group = shape.heads / shape.kv_heads;
-    const Span *span = step->spans;
-    for (; index >= span_tiles(shape, *span); span++) index -= span_tiles(shape, *span);
-    int first = (index % 2 ? index / 2 : span_tiles(shape, *span) - 1 - index / 2) * QUERIES;
-    QueryTile tile = {*span, kv_head, .count = smaller(QUERIES, span->rows * group - first)};
+    const Span *whole = step->spans;
+    for (; index >= span_tiles(shape, *whole); whole++) index -= span_tiles(shape, *whole);
+    const Span span = span_in(shape.in_head, *whole);
+    int first = (index % 2 ? index / 2 : span_tiles(shape, *whole) - 1 - index / 2) * QUERIES;
+    QueryTile tile = {span, kv_head, .count = smaller(QUERIES, span.rows * group - first)};
     for (int q = 0; q < QUERIES; q++) {
         int query = first + smaller(q, tile.count - 1);
         tile.tokens[q] = query / group;
         tile.columns[q] = (kv_head * group + query % group) * shape.head_dim;
     }
-    int oldest = shape.window ? span->position + tile.tokens[0] + 1 - shape.window : 0;
-    tile.seen = (Share){oldest > 0 ? oldest - oldest % PAGE_TOKENS : 0, span->position + tile.tokens[QUERIES - 1] + 1};
+    int oldest = shape.window ? span.position + tile.tokens[0] + 1 - shape.window : 0;
+    tile.seen = (Share){oldest > 0 ? oldest - oldest % PAGE_TOKENS : 0, span.position + tile.tokens[QUERIES - 1] + 1};
     return tile;
 }
 
@@ -158,7 +160,7 @@ INLINE void fetch_page(const Attend shape, AttendInputs in, size_t page, int kv_
 INLINE void attend_stretch(const Attend shape, AttendInputs in, const QueryTile *tile, int stretch, Softmax *softmax) {
     const int head_dim = shape.head_dim, size = format_bytes(CACHE_FORMAT), kv_head = tile->kv_head;
     const Span span = tile->span;
-    _Alignas(CACHE_LINE) float scaled[QUERIES][MAX_HEAD_DIM], scores[QUERIES][MAX_HEAD_DIM];
+    _Alignas(CACHE_LINE) float scaled[QUERIES][MAX_ATTENTION_DIM], scores[QUERIES][MAX_ATTENTION_DIM];
     float kept[QUERIES];
     for (int q = 0; q < QUERIES; q++) {
         softmax->largest[q] = -1e30f; // finite, so that a page behind the window rescales by 1

@@ -45,7 +45,7 @@ static inline size_t grouped_workspace_bytes(int rows, int members, int columns)
 }
 
 // Attention's workspace holds this many softmaxes over a stretch of context each.
-enum { MOST_STRETCHES = 512, STRETCH_BYTES = 4416 };
+enum { MOST_STRETCHES = 512, STRETCH_BYTES = 8512 };
 
 // Returns once every thread of the team has called it. Until then it fetches some of `bytes` from `wanted`.
 void worker_wait_fetching(Worker *worker, const char *wanted, size_t bytes);

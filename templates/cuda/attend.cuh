@@ -3,9 +3,12 @@
 //
 // A query is one head of one token, and a block's queries all share a head of keys, so it reads each page once for all
 // of them. With many queries, each of the four warps takes 16 of them through whole pages. With few, all warps take the
-// same 16 and a quarter of each page, and a long context is also split between blocks, two pages or more to each. That
+// same 16 and a part of each, and a long context is also split between blocks, two tiles or more to each. That
 // is bound by memory, so each of the two tiles is then fetched again as soon as it is free, at the price of more
 // barriers.
+//
+// The sums of a head above 256 would not fit a warp's registers. It has two slices: two warps work out the same scores,
+// and each adds up half of the values' columns. A tile is then half a page, and a block has at most 32 queries.
 #pragma once
 
 #include "templates/cuda/pages.cuh"
@@ -18,13 +21,14 @@ struct AttendInputs {
 };
 
 // Kernel: threads, shared_bytes; heads, kv_heads, head_dim, scale, window (0 for none), sloped, has_sinks, page_bytes;
-// queries (64 or 16), splits; changes_scores, changed_score; epilogue.
+// in_head; queries, slices, splits; changes_scores, changed_score; epilogue.
 template <class Kernel>
 struct Attend {
     static constexpr int THREADS = Kernel::threads, WARPS = THREADS / WARP, QUERIES = Kernel::queries;
-    static constexpr int HEAD_DIM = Kernel::head_dim, DIM = divide_up(HEAD_DIM, 16) * 16;
+    static constexpr int HEAD_DIM = Kernel::head_dim, SLICES = Kernel::slices, TOKENS = PAGE_TOKENS / SLICES;
+    static constexpr int SLICE_DIM = divide_up(HEAD_DIM, 16 * SLICES) * 16, DIM = SLICES * SLICE_DIM;
     static constexpr int GROUP = Kernel::heads / Kernel::kv_heads;
-    static constexpr int KEY_PARTS = WARPS * 16 / QUERIES, WARP_KEYS = PAGE_TOKENS / KEY_PARTS;
+    static constexpr int KEY_PARTS = WARPS / SLICES * 16 / QUERIES, WARP_KEYS = TOKENS / KEY_PARTS;
     static constexpr bool ALIGNED = HEAD_DIM % 8 == 0, STREAMS = KEY_PARTS > 1;
     static constexpr int MERGED_AT_ONCE =
         divide_up(Kernel::splits, divide_up(Kernel::splits, 17)); // fits the registers
@@ -33,7 +37,7 @@ struct Attend {
 
     struct Inputs {
         Tile<QUERIES, DIM> queries;
-        Tile<PAGE_TOKENS, DIM> keys, values;
+        Tile<TOKENS, DIM> keys, values;
     };
 
     // One query's softmax over some of its keys. Scores count in powers of two.
@@ -42,21 +46,23 @@ struct Attend {
         float spare[6]; // puts the rows that a warp writes at once into different banks
     };
 
-    static_assert(sizeof(Inputs) <= Kernel::shared_bytes && WARPS * 16 * sizeof(Partial) <= Kernel::shared_bytes);
+    static_assert(sizeof(Inputs) <= Kernel::shared_bytes &&
+                  KEY_PARTS * QUERIES * sizeof(Partial) <= Kernel::shared_bytes);
     static_assert(Kernel::splits == 1 ||
                   Kernel::workspace_floats_per_block * sizeof(float) == QUERIES * sizeof(Partial));
 
     // A warp's running softmax. A lane has rows g and g + 8.
     struct Softmax {
-        float sums[DIM / 8][4] = {};
+        float sums[SLICE_DIM / 8][4] = {};
         float largest[2] = {NO_SCORE, NO_SCORE};
         float total[2] = {}; // of this lane's columns
     };
 
     using Scores = float[WARP_KEYS / 8][4];
 
-    INLINE int warp_query() { return threadIdx.x / WARP / KEY_PARTS * 16; }
-    INLINE int warp_key() { return threadIdx.x / WARP % KEY_PARTS * WARP_KEYS; }
+    INLINE int warp_query() { return threadIdx.x / WARP / SLICES / KEY_PARTS * 16; }
+    INLINE int warp_key() { return threadIdx.x / WARP / SLICES % KEY_PARTS * WARP_KEYS; }
+    INLINE int warp_column() { return threadIdx.x / WARP % SLICES * SLICE_DIM; }
 
     INLINE void score(Scores &scores, const Inputs &tiles) {
 #pragma unroll
@@ -86,7 +92,7 @@ struct Attend {
         softmax.largest[half] = largest;
         softmax.total[half] *= kept;
 #pragma unroll
-        for (int i = 0; i < DIM / 4; i++) softmax.sums[i / 2][2 * half + i % 2] *= kept;
+        for (int i = 0; i < SLICE_DIM / 4; i++) softmax.sums[i / 2][2 * half + i % 2] *= kept;
 #pragma unroll
         for (int i = 0; i < WARP_KEYS / 4; i++) {
             float &score = scores[i / 2][2 * half + i % 2];
@@ -100,9 +106,9 @@ struct Attend {
         for (int key = 0; key < WARP_KEYS / 8; key += 2) {
             Fragment p = fragment_of(weights[key], weights[key + 1]);
 #pragma unroll
-            for (int block = 0; block < DIM / 8; block += 2)
+            for (int block = 0; block < SLICE_DIM / 8; block += 2)
                 mma(softmax.sums[block], softmax.sums[block + 1], p,
-                    tiles.values.as_b(warp_key() + 8 * key, 8 * block));
+                    tiles.values.as_b(warp_key() + 8 * key, warp_column() + 8 * block));
         }
     }
 
@@ -112,12 +118,13 @@ struct Attend {
         for (int half = 0; half < 2; half++) {
             Partial &partial = partials[warp_key() / WARP_KEYS * QUERIES + warp_query() + sum_row(2 * half)];
 #pragma unroll
-            for (int block = 0; block < DIM / 8; block++) {
+            for (int block = 0; block < SLICE_DIM / 8; block++) {
                 const float *two = &softmax.sums[block][2 * half];
-                *reinterpret_cast<float2 *>(&partial.sums[8 * block + sum_column(0)]) = {two[0], two[1]};
+                *reinterpret_cast<float2 *>(&partial.sums[warp_column() + 8 * block + sum_column(0)]) = {two[0],
+                                                                                                         two[1]};
             }
             float total = lane_sum<4>(softmax.total[half]);
-            if (threadIdx.x % 4 == 0) partial.largest = softmax.largest[half], partial.total = total;
+            if (threadIdx.x % 4 == 0 && !warp_column()) partial.largest = softmax.largest[half], partial.total = total;
         }
     }
 
@@ -193,49 +200,50 @@ struct Attend {
     INLINE void run(const void *arguments, const Step *step, AttendInputs in, float *workspace, unsigned *counters) {
         release_successor();
         wait_for_predecessor();
-        Piece piece = find_piece<GROUP, QUERIES>(step, blockIdx.y);
+        Piece piece = find_piece<GROUP, QUERIES>(step, blockIdx.y, Kernel::in_head);
         if (!piece.count) return;
         int length = piece.span.position + (piece.first + piece.count - 1) / GROUP + 1;
         int oldest = Kernel::window ? piece.span.position + piece.first / GROUP + 1 - Kernel::window : 0;
-        int first_page = oldest > 0 ? oldest / PAGE_TOKENS : 0, pages = divide_up(length, PAGE_TOKENS);
-        int splits = Kernel::splits == 1 ? 1 : smaller(Kernel::splits, divide_up(pages - first_page, 2));
+        int first_tile = oldest > 0 ? oldest / TOKENS : 0, end_tile = divide_up(length, TOKENS);
+        int splits = Kernel::splits == 1 ? 1 : smaller(Kernel::splits, divide_up(end_tile - first_tile, 2));
         if (blockIdx.z >= splits) return;
 
         Inputs &tiles = *shared_at<Inputs>(0);
-        PageReader<Kernel, DIM> readers[2]; // of keys, and of values
-        auto copy_page = [&](bool of_values, int page) {
-            if (page < pages) {
-                long long offset = in.page_table[piece.span.slot * SLOT_PAGES + page] * Kernel::page_bytes;
+        PageReader<Kernel, TOKENS, DIM> readers[2]; // of keys, and of values
+        auto copy_tile = [&](bool of_values, int tile) {
+            if (tile < end_tile) {
+                long long offset = in.page_table[piece.span.slot * SLOT_PAGES + tile / SLICES] * Kernel::page_bytes;
                 readers[of_values].start(of_values ? tiles.values : tiles.keys,
-                                         (of_values ? in.values : in.keys) + offset, length - page * PAGE_TOKENS);
+                                         (of_values ? in.values : in.keys) + offset, tile % SLICES * TOKENS,
+                                         length - tile * TOKENS);
             }
             commit_copies();
         };
-        // Waits for one tile, and starts to copy `page` to the other once all warps are done with that.
-        auto exchange = [&](bool for_values, int page) {
-            if (STREAMS) __syncthreads(), copy_page(!for_values, page);
+        // Waits for the keys or the values, and starts to copy `tile` of the others once all warps are done with them.
+        auto exchange = [&](bool for_values, int tile) {
+            if (STREAMS) __syncthreads(), copy_tile(!for_values, tile);
             wait_for_copies<STREAMS>();
             readers[for_values].finish(for_values ? tiles.values : tiles.keys);
             __syncthreads();
-            if (!STREAMS) copy_page(!for_values, page);
+            if (!STREAMS) copy_tile(!for_values, tile);
         };
         tiles.queries.template copy<THREADS, ALIGNED>(piece.count, HEAD_DIM, [&](int query) {
             return in.queries + row_of(piece, query) * Kernel::heads * HEAD_DIM + column_of(piece, query);
         });
-        copy_page(false, first_page + blockIdx.z);
+        copy_tile(false, first_tile + blockIdx.z);
 
         Softmax softmax;
-        for (int page = first_page + blockIdx.z; page < pages; page += splits) {
-            exchange(false, page);
+        for (int tile = first_tile + blockIdx.z; tile < end_tile; tile += splits) {
+            exchange(false, tile);
             Scores scores = {};
             score(scores, tiles);
-            exchange(true, page + splits);
+            exchange(true, tile + splits);
 #pragma unroll
             for (int half = 0; half < 2; half++) {
                 int query = piece.first + warp_query() + sum_row(2 * half),
                     position = piece.span.position + query / GROUP;
                 float slope = Kernel::sloped ? in.slopes[blockIdx.x * GROUP + query % GROUP] : 0;
-                weigh(softmax, scores, half, position - page * PAGE_TOKENS - warp_key(), slope);
+                weigh(softmax, scores, half, position - tile * TOKENS - warp_key(), slope);
             }
             add_values(softmax, scores, tiles);
         }

@@ -97,7 +97,7 @@ static bool launch_step(const GpuSession *session, Extent extent, Error *error) 
                                  (const float *)session->regions[REGION_LOGITS], (int *)session->tokens,
                                  session->model->plan->logits_width};
     LaunchConfig config = {{1, extent.outputs, 1}, {SAMPLE_THREADS, 1, 1}, .stream = session->stream};
-    return launch_stage(session, STAGE_HEAD, extent.outputs, 0, error) &&
+    return launch_stage(session, STAGE_HEAD, extent.outputs, min_of(extent.spans, extent.outputs), error) &&
            launch_kernel(session, session->model->device_plan->kernel_count, config, true, &arguments, error);
 }
 
