@@ -50,22 +50,28 @@ let:
   activation: activation_named(config.hidden_act)
   eps: config.rms_norm_eps
   tied: config.tie_word_embeddings
+  # What the families that extend this one change.
+  text_model: '"model.language_model"'
+  delta_projections: separate_projections
 
 layers:
-  feed_forward(x): |
-    x + gated_mlp(zero_centered_norm(x, "post_attention_layernorm", eps), "mlp", config.intermediate_size, activation)
+  # Adds the MLP of `h` to `x`.
+  add_mlp(x, h, layer): x + gated_mlp(h, "mlp", config.intermediate_size, activation)
 
-  linear_attention(x): |
+  feed_forward(x, layer): add_mlp(x, zero_centered_norm(x, "post_attention_layernorm", eps), layer)
+
+  linear_attention(x, layer): |
     h = zero_centered_norm(x, "input_layernorm", eps)
     h = gated_delta_net(h, "linear_attn", config.linear_num_value_heads, config.linear_num_key_heads,
                         config.linear_key_head_dim, config.linear_value_head_dim, config.linear_conv_kernel_dim,
-                        activation, eps)
-    feed_forward(x + h)
+                        activation, eps, delta_projections)
+    feed_forward(x + h, layer)
 
-  attention(x): |
+  attention(x, layer): |
     h = zero_centered_norm(x, "input_layernorm", eps)
     angles = rope_angles(head_dim * rotary_factor // 1)
-    feed_forward(x + gated_attention(h, "self_attn", heads, kv_heads, head_dim, angles, eps, config.attention_bias))
+    h = gated_attention(h, "self_attn", heads, kv_heads, head_dim, angles, eps, config.attention_bias)
+    feed_forward(x + h, layer)
 
 context_limit: rope_context_limit()
 
@@ -76,7 +82,7 @@ schedule: |
           full_attention=attention, attention=attention) for i in layers]
 
 model: |
-  table = "model.language_model.embed_tokens"
+  table = [text_model, "embed_tokens"]
   x = embedding(table, config.vocab_size, config.hidden_size, tied_to="lm_head" if tied else null)
-  x = zero_centered_norm(stack(schedule, "model.language_model.layers", x), "model.language_model.norm", eps)
+  x = zero_centered_norm(stack(schedule, [text_model, "layers"], x), [text_model, "norm"], eps)
   linear(x, "lm_head", config.vocab_size, tied_to=table if tied else null)

@@ -1,0 +1,19 @@
+# Qwen3-Next: Qwen3.5's layers with no vision tower, and with each delta net's inputs stored key head by key head.
+extends: qwen3.5-moe
+architectures: Qwen3NextForCausalLM
+model_type: qwen3_next
+
+defaults:
+  decoder_sparse_step: 1
+  intermediate_size: 5632
+  num_experts: 512
+  num_experts_per_tok: 10
+
+let:
+  text_model: '"model"'
+  delta_projections: projections_by_key_head
+
+layers:
+  add_mlp(x, h, layer): |
+    dense = layer in (config.mlp_only_layers ?? []) or config.num_experts == 0 or (layer + 1) % config.decoder_sparse_step
+    x + gated_mlp(h, "mlp", config.intermediate_size, activation) if dense else add_experts(x, h, "mlp")
