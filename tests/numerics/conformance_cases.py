@@ -9,9 +9,10 @@ import numpy as np
 from executables import Device, Executable
 
 CONFORMANCE = Path(__file__).resolve().parents[1] / "conformance"
-TAGS = {path.parent.name: json.loads(path.read_text())["tag"] for path in CONFORMANCE.glob("cases/*/case.json")}
-ROUTED_CASES = sorted(name for name, tag in TAGS.items() if tag in ("moe", "v4"))
-FLOAT_CASES = sorted(name for name, tag in TAGS.items() if tag not in ("quant", "lora", "moe", "v4"))
+DESCRIPTIONS = {path.parent.name: json.loads(path.read_text()) for path in CONFORMANCE.glob("cases/*/case.json")}
+TAGS = {name: description["tag"] for name, description in DESCRIPTIONS.items()}
+ROUTED_CASES = sorted(name for name, description in DESCRIPTIONS.items() if description["routed"])
+FLOAT_CASES = sorted(name for name, tag in TAGS.items() if tag not in ("quant", "lora") and name not in ROUTED_CASES)
 QUANTIZED_CASES = sorted(name for name, tag in TAGS.items() if tag == "quant")
 LORA_CASES = sorted(name for name, tag in TAGS.items() if tag == "lora")
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
 from checkpoints import Edit
-from families import Config
+from families import FAMILIES, Config
 from formats import Format
 
 KEPT_ROWS = 80
@@ -19,8 +20,10 @@ Quantizer = Callable[[Path, Path], None]  # rewrites the first checkpoint, and w
 @dataclass(frozen=True)
 class Case:
     tag: str
-    family: str
+    family: str | Config  # the settings, or their name in FAMILIES
     changes: Config = field(default_factory=dict)
+    architecture: str | None = None  # if given, published.py draws and saves the model
+    switches: list[Config] = field(default_factory=list)  # changes to such a case, each of which must move its logits
     wrapper: Config | None = None  # the rest of a multimodal config.json, which has the settings as its `text_config`
     length: int = KEPT_ROWS
     dtype: torch.dtype = torch.bfloat16
@@ -38,4 +41,14 @@ class Case:
 
     @property
     def routed(self) -> bool:
-        return self.tag in ("moe", "v4")
+        return any(self.settings.get(key) for key in ("num_experts_per_tok", "top_k_experts")) or self.tag == "moe"
+
+    @property
+    def settings(self) -> Config:
+        return (FAMILIES[self.family] if isinstance(self.family, str) else self.family) | self.changes
+
+    def published(self, switch: Config | None = None) -> Config:
+        """The config.json of a case with an `architecture`."""
+        text = self.settings | (switch or {})
+        whole = dict(self.wrapper, text_config=text) if self.wrapper else text
+        return deepcopy(dict(whole, architectures=[self.architecture], dtype="bfloat16"))

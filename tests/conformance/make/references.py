@@ -19,6 +19,8 @@ from families import Config
 from reach import find_reach
 from ties import avoid_ties
 
+SWITCH_EFFECT = 3  # the least by which a switch moves the logits, in tolerances
+
 
 def row_errors(got: torch.Tensor, want: torch.Tensor) -> torch.Tensor:
     return (got.float() - want).norm(dim=-1) / want.norm(dim=-1)
@@ -45,7 +47,7 @@ def write_reference(folder: Path, source: Path, case: Case, adapter: str | None)
         model = load_adapter(model, folder / adapter, case.adapters[adapter])
         if adapter in case.adapter_edits:
             case.adapter_edits[adapter](folder / adapter)
-    vocabulary = model.config.vocab_size
+    vocabulary = model.config.get_text_config().vocab_size
     tokens = torch.randint(3, vocabulary, (1, case.length))
     tokens[0, case.length // 2] = vocabulary - 1
     if case.margin:
@@ -61,6 +63,10 @@ def write_reference(folder: Path, source: Path, case: Case, adapter: str | None)
     np.save(folder / f"{name}.npy", logits[-KEPT_ROWS:].numpy())
     room = 2 if case.layout else 1  # for int8 activations
     tolerance = round(room * max(0.03, 2.5 * bf16_error), 3)
+    for switch in () if adapter else case.switches:
+        switched = checkpoints.load(source, case.published(switch))(input_ids=tokens, use_cache=False).logits[0]
+        if not row_errors(switched, logits)[-KEPT_ROWS:].quantile(0.9) > SWITCH_EFFECT * tolerance:
+            raise RuntimeError(f"{folder.name}: the logits hardly depend on {switch}")
     if case.routed:
         (folder / f"{name}.ties.json").write_text(json.dumps(find_reach(model, tokens, tolerance, KEPT_ROWS)) + "\n")
     return dict(name=name, adapter=adapter, tolerance=tolerance)

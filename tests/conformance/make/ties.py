@@ -42,5 +42,5 @@ def avoid_ties(model: Any, tokens: torch.Tensor, margin: float, kept_rows: int) 
         close = margins.least < wanted
         if not close.any():
             return
-        tokens[0, close] = torch.randint(3, model.config.vocab_size, (int(close.sum()),))
+        tokens[0, close] = torch.randint(3, model.config.get_text_config().vocab_size, (int(close.sum()),))
     raise RuntimeError(f"found no tokens whose choices are all clear by {margin}")
