@@ -57,6 +57,7 @@ layers:
     x = x + gated_mlp(h, "mlp.shared_experts", shared, activation, mlp_bias) if shared else x
     x + gated_experts(h, "mlp.experts", chosen, experts, config.moe_intermediate_size, activation)
 
+  has_dense_mlp(layer): layer < config.first_k_dense_replace or layer % config.moe_layer_freq
+
   feed_forward(x, h, layer): |
-    dense = layer < config.first_k_dense_replace or layer % config.moe_layer_freq
-    x + gated_mlp(h, "mlp", config.intermediate_size, activation, mlp_bias) if dense else sparse(x, h)
+    x + gated_mlp(h, "mlp", config.intermediate_size, activation, mlp_bias) if has_dense_mlp(layer) else sparse(x, h)

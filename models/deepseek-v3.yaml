@@ -26,9 +26,8 @@ let:
 
 layers:
   routing(x, module): |
-    route(sigmoid(router(x, "", experts)), config.num_experts_per_tok, renormalize=config.norm_topk_prob,
-          scale=config.routed_scaling_factor, bias=weight("e_score_correction_bias", experts, typical=0),
-          groups=config.n_group ?? 1, kept_groups=config.topk_group ?? 1, group_top=2)
+    sigmoid_routing(x, "", experts, config.num_experts_per_tok, config.norm_topk_prob, config.routed_scaling_factor,
+                    config.n_group ?? 1, config.topk_group ?? 1)
 
 schedule: |
   further = range(max(config.num_nextn_predict_layers ?? config.num_mtp_layers ?? 1, 1))

@@ -33,8 +33,10 @@ let:
 layers:
   window_of(layer): null
 
+  angles_of(layer): rope_angles(head_dim)
+
   attention(x, layer): |
-    self_attention(x, "self_attn", heads, kv_heads, head_dim, rope_angles(head_dim), qkv_bias, out_bias,
+    self_attention(x, "self_attn", heads, kv_heads, head_dim, angles_of(layer), qkv_bias, out_bias,
                    window=window_of(layer), norm_eps=qk_norm_eps, sinks=has_sinks)
 
   # Adds the MLP of `h` to `x`.

@@ -1,4 +1,4 @@
-# Nemotron-H: each layer is one mixer, either Mamba2, attention without positions, or an MLP.
+# Nemotron-H and Nemotron 3: each layer is one mixer, either Mamba2, attention without positions, an MLP, or experts.
 architectures: NemotronHForCausalLM
 model_type: nemotron_h
 
@@ -11,29 +11,38 @@ defaults:
   max_position_embeddings: 4096
   mlp_bias: false
   mlp_hidden_act: relu2
+  n_group: 1
   n_groups: 8
+  n_routed_experts: 8
+  norm_topk_prob: true
+  num_experts_per_tok: 2
   num_key_value_heads: 8
+  routed_scaling_factor: 1
   ssm_state_size: 128
   tie_word_embeddings: false
+  topk_group: 1
   use_bias: false
   use_conv_bias: true
 
 spellings:
   model.: backbone.
 
+ignore: mtp.* # the layers that predict further tokens
+
 harmless: [
   # What the schedule and the tensors tell, and other names for it
   num_hidden_layers, expand, mamba_expand, mamba_proj_bias, mamba_num_groups, mamba_state_dim, num_query_groups,
+  n_shared_experts,
   # Unused in NVIDIA's code too
   rms_norm_eps, norm_eps, rope_theta, partial_rotary_factor, mamba_dt_min, mamba_dt_max, mamba_dt_init_floor,
-  # For layers of experts, and for predicting further tokens
-  "moe_*", n_routed_experts, n_shared_experts, num_experts_per_tok, n_group, topk_group, norm_topk_prob,
-  routed_scaling_factor, num_nextn_predict_layers, "mtp_*",
+  # For NVIDIA's kernels, and for predicting further tokens
+  moe_shared_expert_overlap, num_nextn_predict_layers, "mtp_*",
 ]
 
 let:
   heads: config.num_attention_heads
   groups: config.mamba_n_groups ?? config.n_groups
+  activation: activation_named(config.mlp_hidden_act)
   eps: config.layer_norm_epsilon
   tied: config.tie_word_embeddings
 
@@ -48,15 +57,24 @@ layers:
     head_dim = config.head_dim ?? config.attention_head_dim ?? 128
     x + self_attention(rms_norm(x, "norm", eps), "mixer", heads, config.num_key_value_heads ?? heads, head_dim, null)
 
-  mlp(x): |
-    activation = activation_named(config.mlp_hidden_act)
-    x + plain_mlp(rms_norm(x, "norm", eps), "mixer", config.intermediate_size, activation, config.mlp_bias)
+  mlp(x): x + plain_mlp(rms_norm(x, "norm", eps), "mixer", config.intermediate_size, activation, config.mlp_bias)
+
+  # With `moe_latent_size`, the routed experts work on a narrower row.
+  moe(x): |
+    h = rms_norm(x, "norm", eps)
+    experts, latent, bias = config.num_local_experts ?? config.n_routed_experts, config.moe_latent_size, config.mlp_bias
+    routing = sigmoid_routing(h, "mixer.gate", experts, config.num_experts_per_tok, config.norm_topk_prob,
+                              config.routed_scaling_factor, config.n_group, config.topk_group)
+    x = x + plain_mlp(h, "mixer.shared_experts", config.moe_shared_expert_intermediate_size, activation, bias)
+    h = h if latent == null else linear(h, "mixer.fc1_latent_proj", latent, bias)
+    h = plain_experts(h, "mixer.experts", routing, experts, config.moe_intermediate_size, activation)
+    x + (h if latent == null else linear(h, "mixer.fc2_latent_proj", width(x), bias))
 
 context_limit: config.max_position_embeddings
 
 schedule: |
   [choose("layer type", kind, linear_attention=mamba, mamba=mamba, M=mamba,
-          full_attention=attention, attention=attention, "*"=attention, mlp=mlp, "-"=mlp)
+          full_attention=attention, attention=attention, "*"=attention, mlp=mlp, "-"=mlp, moe=moe, E=moe)
    for kind in config.layers_block_type ?? config.layer_types ?? characters(config.hybrid_override_pattern)]
 
 model: |

@@ -44,6 +44,7 @@ BINARY(multiply, .symbol = "*", .identity = &one);
 BINARY(divide, .symbol = "/", .identity = &one);
 BINARY(min, .signature = "min(a, b)");
 BINARY(max, .signature = "max(a, b)");
+UNARY(floor);
 UNARY(exp);
 UNARY(log);
 UNARY(sqrt);

@@ -8,7 +8,7 @@
     X(literal) X(constant) X(vector) X(position) \
     X(slice) X(pad) X(select) X(cast) X(output) \
     X(add) X(subtract) X(multiply) X(divide) X(min) X(max) \
-    X(exp) X(log) X(sqrt) X(sin) X(cos) X(tanh) X(erf) X(sigmoid) X(silu) X(softplus) \
+    X(floor) X(exp) X(log) X(sqrt) X(sin) X(cos) X(tanh) X(erf) X(sigmoid) X(silu) X(softplus) \
     X(keys) X(values) X(entries) \
     X(normalize) X(largest) \
     X(rope) X(turn) \

@@ -1,5 +1,6 @@
 #include "compiler/weights/quant_config.h"
 
+#include <fnmatch.h>
 #include <limits.h>
 #include <math.h>
 #include <stdlib.h>
@@ -7,6 +8,7 @@
 
 #include "compiler/base/text.h"
 #include "runtime/base/json.h"
+#include "runtime/base/numbers.h"
 #include "runtime/base/pattern.h"
 
 // A JSON object, with what an error needs to name its keys.
@@ -126,6 +128,7 @@ static bool rule_matches(const QuantConfig *config, const SchemeRule *rule, cons
     case MATCH_NAME: return text_equal(rule->text, module);
     case MATCH_CLASS: return text_equal(rule->text, use >= USE_TOKENS ? "Embedding" : "Linear");
     case MATCH_PARTS: return has_parts(module, rule->text);
+    case MATCH_GLOB: return fnmatch(rule->text, module, 0) == 0;
     case MATCH_REGEX:
         if (!pattern_matches_start(rule->text, module, &matches, &error))
             fatal("%s: %s has the pattern '%s': %s", config->path, rule->scheme.key, rule->text, error.message);
@@ -210,6 +213,17 @@ static void read_fp8(QuantConfig *config, Section section) {
     PUSH(section.arena, config->rules, {MATCH_ALL, .scheme = scheme});
 }
 
+// NVIDIA's Model Optimizer. Its own file has the settings one level down.
+static void read_modelopt(QuantConfig *config, Section section) {
+    if (get(section, "quantization")) section = get_section(section, "quantization");
+    bool by_row = CHOICE(section, "quant_algo", NULL, "FP8", "FP8_PER_CHANNEL_PER_TOKEN");
+    const char *key = either(section, "exclude_modules", "ignore");
+    StringList excluded = get_texts(section, key);
+    FOR_EACH (glob, excluded) PUSH(section.arena, config->rules, {MATCH_GLOB, glob, {.key = key_name(section, key)}});
+    Scheme scheme = {{E4M3, by_row, 0}, .fp8_input = by_row ? ROUND_DYNAMIC : ROUND_STATIC, .key = section.name};
+    PUSH(section.arena, config->rules, {MATCH_ALL, .scheme = scheme});
+}
+
 static SchemeRule experts_in_mxfp4(const char *key) {
     return (SchemeRule){MATCH_PARTS, "experts", {{E2M1, 1, MXFP4_GROUP}, .key = key}};
 }
@@ -291,14 +305,21 @@ static void read_compressed(QuantConfig *config, Section section) {
 
 // `whole` is config.json, where a key beside the section may give the routed experts another format.
 static QuantConfig read_method(Section section, const char *implied, Section whole) {
-    static void (*const readers[])(QuantConfig *, Section) = {read_gptq, read_awq, read_compressed, read_fp8,
-                                                              read_mxfp4};
-    int method = CHOICE(section, "quant_method", implied, "gptq", "awq", "compressed-tensors", "fp8", "mxfp4");
+    static void (*const readers[])(QuantConfig *, Section) = {read_gptq, read_awq,   read_compressed,
+                                                              read_fp8,  read_mxfp4, read_modelopt};
+    int method =
+        CHOICE(section, "quant_method", implied, "gptq", "awq", "compressed-tensors", "fp8", "mxfp4", "modelopt");
     QuantConfig config = {METHOD_GPTQ + method, section.path, .quantizes = true};
     if (config.method == METHOD_FP8 && CHOICE(whole, "expert_dtype", "fp8", "fp8", "fp4"))
         PUSH(section.arena, config.rules, experts_in_mxfp4("expert_dtype"));
     readers[method](&config, section);
     return config;
+}
+
+// For the configurations that name no method.
+static const char *implied_method(Section section, const char *otherwise) {
+    if (get(section, "load_in_4bit") || get(section, "load_in_8bit")) return "bitsandbytes";
+    return get(section, "quant_algo") || get(section, "quantization") ? "modelopt" : otherwise;
 }
 
 QuantConfig quant_config_read(Checkpoint *checkpoint) {
@@ -308,18 +329,16 @@ QuantConfig quant_config_read(Checkpoint *checkpoint) {
     Section section = get_section(whole, spec_override(checkpoint->spec, "quantization_config")
                                              ? "quantization_config"
                                              : either(whole, "quantization_config", "compression_config"));
-    if (json_object_size(section.object))
-        return read_method(section,
-                           get(section, "load_in_4bit") || get(section, "load_in_8bit") ? "bitsandbytes" : NULL, whole);
+    if (json_object_size(section.object)) return read_method(section, implied_method(section, NULL), whole);
     if (!checkpoint->folder || spec_override(checkpoint->spec, "quantization_config")) return (QuantConfig){0};
 
-    static const char *const names[] = {"quantize_config", "quant_config"};
-    for (int i = 0; i < 2; i++) {
+    static const char *const names[] = {"quantize_config", "quant_config", "hf_quant_config"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
         const char *path = arena_format(arena, "%s/%s.json", checkpoint->folder, names[i]);
         if (!file_exists(path)) continue;
         checkpoint->side_config = (SideConfig){path, names[i], checkpoint_read_object(path)};
         section = (Section){arena, checkpoint, path, "", checkpoint->side_config.object};
-        return read_method(section, get(section, "w_bit") ? "awq" : "gptq", whole);
+        return read_method(section, implied_method(section, get(section, "w_bit") ? "awq" : "gptq"), whole);
     }
     return (QuantConfig){0};
 }

@@ -9,7 +9,8 @@ typedef enum QuantMethod {
     METHOD_AWQ,
     METHOD_COMPRESSED,
     METHOD_FP8,
-    METHOD_MXFP4
+    METHOD_MXFP4,
+    METHOD_MODELOPT
 } QuantMethod;
 
 // What a matrix is for, which decides the rules that reach it.
@@ -24,7 +25,7 @@ typedef struct Scheme {
 } Scheme;
 
 typedef struct SchemeRule {
-    enum { MATCH_NAME, MATCH_REGEX, MATCH_CLASS, MATCH_PARTS, MATCH_ALL } kind;
+    enum { MATCH_NAME, MATCH_REGEX, MATCH_CLASS, MATCH_PARTS, MATCH_GLOB, MATCH_ALL } kind;
     const char *text;
     Scheme scheme;
 } SchemeRule;

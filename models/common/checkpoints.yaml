@@ -43,6 +43,7 @@ harmless: [
   "*_config.cache_block_outputs", "*_config.module_name_preceding_first_block", "*_config.meta", "*_config.pack_impl",
   "*_config.*.observer", "*_config.*.observer_kwargs", "*_config.model_name_or_path", "*_config.model_file_base_name",
   "*_config.version", "*_config.quantization_status", "*_config.global_compression_ratio",
+  "*_config.producer",
   # Which kernels run them:
   "*_config.use_exllama", "*_config.disable_exllama", "*_config.exllama_config", "*_config.use_cuda_fp16",
   "*_config.max_input_length", "*_config.do_fuse", "*_config.fuse_max_seq_len", "*_config.modules_to_fuse",
@@ -52,9 +53,10 @@ harmless: [
   "*_config.modules_to_not_convert", "*_config.*.scale_dtype", "*_config.*.zp_dtype", "*_config.*.group_size",
   "*_config.format", "*_config.checkpoint_format", "*_config.method", "*_config.sym", "*_config.desc_act",
   "*_config.sparsity_config.*", "*_config.transform_config.*", "*_config.*.targets", "*_config.*.format",
-  "*_config.dynamic.-:*",
+  "*_config.dynamic.-:*", "*_config.config_groups",
   # The rounding of activations and of the cache, which `activations` and `kv_cache` choose:
   "*_config.*.input_activations*", "*_config.*.output_activations", "*_config.kv_cache_scheme",
+  "*_config.*kv_cache_quant_algo",
 ]
 
 # Keys that transformers or vLLM apply to any model.

@@ -1,10 +1,15 @@
+project_qkv(x, heads, kv_heads, head_dim, bias=false): |
+  (linear(x, "q_proj", heads * head_dim, bias), linear(x, "k_proj", kv_heads * head_dim, bias),
+   linear(x, "v_proj", kv_heads * head_dim, bias))
+
+attend_rotated(q, k, v, head_dim, angles, window=null): |
+  attend(rotate(q, angles, head_dim), rotate(k, angles, head_dim), v, head_dim, head_dim ** -0.5, window)
+
 # Causal attention in which heads / kv_heads query heads share each head of keys and values. `angles` is null for
 # attention without positions. With `norm_eps`, each head of q and k is normalized before rope. With `sinks`,
 # each head has one more score, which takes its share of the softmax and has no value.
 self_attention(x, module, heads, kv_heads, head_dim, angles, bias=false, out_bias=bias, scale=null, window=null, norm_eps=null, sinks=false): |
-  q = linear(x, "q_proj", heads * head_dim, bias)
-  k = linear(x, "k_proj", kv_heads * head_dim, bias)
-  v = linear(x, "v_proj", kv_heads * head_dim, bias)
+  q, k, v = project_qkv(x, heads, kv_heads, head_dim, bias)
   q = rotate(q if norm_eps == null else head_norm(q, "q_norm", norm_eps, head_dim), angles, head_dim)
   k = rotate(k if norm_eps == null else head_norm(k, "k_norm", norm_eps, head_dim), angles, head_dim)
   h = attend(q, k, v, head_dim, scale ?? head_dim ** -0.5, window, sinks=weight("sinks", heads) if sinks else null)

@@ -37,6 +37,7 @@ INLINE vec op_softplus(vec x) {
     return choose(x > 20, x, by_lane(log1pf, op_exp(x)));
 }
 
+#define op_floor(x) by_lane(floorf, x)
 #define op_log(x) by_lane(logf, x)
 #define op_sqrt(x) by_lane(sqrtf, x)
 #define op_sin(x) by_lane(sinf, x)

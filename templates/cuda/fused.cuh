@@ -25,6 +25,7 @@ INLINE void store(operand *to, vec v, int = 1) { *to = narrow(v); }
 INLINE vec multiply_add(vec a, vec b, vec c) { return fmaf(a, b, c); }
 INLINE vec op_min(vec a, vec b) { return b < a ? b : a; }
 INLINE vec op_max(vec a, vec b) { return b > a ? b : a; }
+INLINE vec op_floor(vec x) { return floorf(x); }
 INLINE vec op_exp(vec x) { return __expf(x); }
 INLINE vec op_log(vec x) { return logf(x); }
 INLINE vec op_sqrt(vec x) { return sqrtf(x); }

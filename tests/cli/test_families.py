@@ -38,7 +38,7 @@ def test_copies_of_a_shared_block_must_agree(compiler, tensor):
 @pytest.mark.parametrize(
     ("case", "changes", "phrase"),
     [
-        ("nemotron-h", dict(layers_block_type=["mamba", "moe"]), "unknown layer type 'moe'"),
+        ("nemotron-h", dict(layers_block_type=["mamba", "conv"]), "unknown layer type 'conv'"),
         ("nemotron-h-legacy", dict(hybrid_override_pattern="M-é"), "unknown layer type 'é'"),
         ("mistral", dict(sliding_window=0), "sliding_window"),
         ("qwen2", dict(layer_types=["full_attention"]), "layer_types"),
@@ -186,3 +186,22 @@ def test_gpt_oss_120b_with_synthetic_weights(ingot, compiler):
     config = compiler.write(json.dumps(dict(sizes, model_type="gpt_oss", vocab_size=201088)), "config.json")
     result = run(ingot, "check", compiler.folder / config, "--synthetic-weights", "--target", "cpu").succeeded()
     assert "parameters   116829156672\n" in result.out
+
+
+@pytest.mark.parametrize("case", ["phi3", "llama"])
+def test_longrope_takes_its_factors_by_the_context(compiler, case):
+    def checkpoint(short, long):
+        pairs = 12 if case == "phi3" else 16
+        settings = dict(rope_type="longrope", short_factor=[short] * pairs, long_factor=[long] * pairs)
+        return compiler.checkpoint(case, rope_scaling=settings, original_max_position_embeddings=100)
+
+    said = compiler.build(checkpoint(1, 4)).succeeded().err
+    assert "context 100" in said and "long factors" not in said
+    assert compiler.build("model", "--context", "101").succeeded().err.count("long factors") == 1
+    for context, same, other in ("100", (1, 9), (4, 4)), ("101", (9, 4), (1, 1)):
+        want, *images = (compiler.image(checkpoint(*pair), "--context", context) for pair in ((1, 4), same, other))
+        assert images[0] == want != images[1]
+
+
+def test_longrope_needs_a_factor_for_each_pair(compiler):
+    compiler.build(compiler.checkpoint("phi3", partial_rotary_factor=0.5)).failed("has 12 factors, but needs 8")

@@ -98,7 +98,7 @@ def ssm_scan(u: Value, b: Value, c: Value, dt: Value, a: Value, d: Value, groups
 
 
 STATELESS: dict[str, Any] = {
-    **{name: getattr(np, name) for name in ("exp", "log", "sqrt", "sin", "cos", "tanh")},
+    **{name: getattr(np, name) for name in ("floor", "exp", "log", "sqrt", "sin", "cos", "tanh")},
     **{function.__name__: function for function in (sigmoid, normalize, rope, mix, balance, attend, ssm_scan)},
     "concat": np.hstack,
     "erf": np.vectorize(math.erf),

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from formats import WHOLE, Floats, Integers, awq, compressed_fp8, compressed_int, fp8, gptq
+from formats import WHOLE, Floats, Integers, awq, compressed_fp8, compressed_int, fp8, gptq, modelopt
 from packed_models import Probe, Probes
 
 ZEROS = Integers(4, 32, False, every_zero=True)
@@ -52,6 +52,7 @@ def rename(model, **names):
             [gptq(integers), gptq(integers, v2=True), f16_compressed(integers), f16_compressed(integers, packed=False)]
             for integers in (replace(ZEROS, bits=8), Integers(8, WHOLE), Integers(8, 96, order="uneven"))
         ],
+        [modelopt(Floats(1, WHOLE)), fp8(Floats(1, WHOLE))],
         [gptq(Integers(4, WHOLE)), gptq(Integers(4, WHOLE), v2=True), f16_compressed(Integers(4, WHOLE))],
         *[
             [compressed_fp8(floats), fp8(floats)]
@@ -75,6 +76,11 @@ def test_one_changed_code_changes_the_file(model, image):
         (gptq(ZEROS), "quantize_config.json", dict(bits=4, group_size=32, sym=False, damp_percent=0.01)),
         (gptq(ZEROS, v2=True), "quantize_config.json", dict(bits=4.0, group_size=32, sym=False, format="gptq_v2")),
         (awq(ZEROS), "quant_config.json", dict(w_bit=4, q_group_size=32, zero_point=True, version="GEMM")),
+        (
+            modelopt(Floats(WHOLE, WHOLE, input_scale=0.1)),
+            "hf_quant_config.json",
+            dict(producer={}, quantization=dict(quant_algo="FP8", kv_cache_quant_algo="FP8", exclude_modules=["lm*"])),
+        ),
     ],
 )
 def test_a_configuration_in_a_file_of_its_own(model, image, layout, file, config):
@@ -115,6 +121,16 @@ def test_the_names_that_transformers_gives_fp8_scales(model, image):
     layout = fp8(Floats(WHOLE, WHOLE, input_scale=0.1))
     renamed = rename(model(layout), weight_scale="weight_scale_inv", input_scale="activation_scale")
     assert image(renamed, "--activations", "fp8") == image(model(layout), "--activations", "fp8")
+
+
+def test_modelopt_has_static_input_scales_and_excludes_by_globs(compiler, model, image):
+    floats = Floats(WHOLE, WHOLE, input_scale=0.1)
+    changed = model(modelopt(floats))
+    assert image(changed, "--activations", "fp8") == image(model(fp8(floats)), "--activations", "fp8")
+    changed.config["quantization_config"]["ignore"] = ["pr*"]
+    compiler.build(changed.save()).failed("contradicts quantization_config.ignore")
+    changed.config["quantization_config"]["quant_algo"] = "NVFP4"
+    compiler.build(changed.save()).failed("quant_algo is 'NVFP4'")
 
 
 def test_gptqs_exclusions_come_first_and_then_the_first_match(model, image):

@@ -22,7 +22,7 @@ class GroupedGatedNorm(torch.nn.Module):
 def correct_mixer(mixer: Any, config: Any) -> None:
     """Zamba2 and Nemotron-H bound dt by `time_step_min`, which their publishers use only for the first weights."""
     mixer.time_step_limit = tuple(getattr(config, "time_step_limit", None) or (0.0, float("inf")))
-    if mixer.n_groups > 1 and not hasattr(mixer.norm, "group_size"):
+    if mixer.n_groups > 1 and config.model_type in ("mamba2", "bamba", "granitemoehybrid"):
         mixer.norm = GroupedGatedNorm(mixer.norm, mixer.n_groups)
 
 

@@ -403,6 +403,64 @@ MISTRAL3_WRAPPER: Config = dict(
     tie_word_embeddings=False,
     vision_config=dict(TOWER, model_type="pixtral", head_dim=8, image_size=8),
 )
+MULTIPLIERS: Config = dict(
+    embedding_multiplier=2.5,
+    lm_head_multiplier=0.4,
+    key_multiplier=0.7,
+    attention_in_multiplier=1.4,
+    attention_out_multiplier=1.3,
+    ssm_in_multiplier=1.5,
+    ssm_out_multiplier=0.6,
+    mlp_multipliers=[1.6, 0.7],
+    ssm_multipliers=[0.7, 1.3, 0.5, 1.6, 0.3],
+)
+FALCON_H1: Config = dict(
+    BASE,
+    **MULTIPLIERS,
+    model_type="falcon_h1",
+    intermediate_size=72,
+    num_hidden_layers=2,
+    head_dim=32,
+    rope_theta=1000.0,
+    rope_scaling=None,
+    attn_layer_indices=None,
+    mamba_use_mlp=True,
+    mlp_expansion_factor=8,
+    mamba_d_ssm=64,
+    mamba_n_heads=4,
+    mamba_d_head=16,
+    mamba_d_state=16,
+    mamba_n_groups=2,
+    mamba_expand=2,
+    mamba_chunk_size=32,
+    mamba_rms_norm=True,
+    mamba_norm_before_gate=False,
+)
+DENSE: Config = dict(BASE, intermediate_size=72, num_hidden_layers=2, rope_theta=1000.0, rope_scaling=None)
+SMOLLM3: Config = dict(
+    DENSE,
+    model_type="smollm3",
+    num_hidden_layers=3,
+    no_rope_layers=[1, 0, 1],
+    no_rope_layer_interval=2,
+    layer_types=[FULL] * 3,
+    use_sliding_window=False,
+    sliding_window=None,
+    max_window_layers=28,
+)
+GRANITE_MULTIPLIERS: Config = dict(
+    embedding_multiplier=2.0, attention_multiplier=0.4, residual_multiplier=0.6, logits_scaling=3.0
+)
+GRANITE: Config = dict(DENSE, **GRANITE_MULTIPLIERS, model_type="granite", tie_word_embeddings=True)
+OLMO2: Config = dict(DENSE, model_type="olmo2", num_attention_heads=4, num_key_value_heads=2, rms_norm_eps=1e-6)
+OLMO3: Config = dict(
+    OLMO2,
+    model_type="olmo3",
+    layer_types=[SLIDING, FULL],
+    sliding_window=19,
+    rope_theta=500000,
+    rope_scaling=dict(YARN, attention_factor=1.3),
+)
 
 MODERN_CASES: dict[str, Case] = {
     "qwen3.5": modern(
@@ -579,4 +637,18 @@ MODERN_CASES: dict[str, Case] = {
             for change in (dict(llama_4_scaling_beta=0.0), dict(factor=1.0), dict(mscale_all_dim=None))
         ],
     ),
+    "falcon-h1": modern(
+        "FalconH1ForCausalLM",
+        FALCON_H1,
+        switches=[
+            dict(mamba_norm_before_gate=True),
+            dict(key_multiplier=1.0),
+            dict(ssm_multipliers=None),
+            dict(mlp_multipliers=None),
+        ],
+    ),
+    "smollm3": modern("SmolLM3ForCausalLM", SMOLLM3, switches=[dict(no_rope_layers=[1] * 3)]),
+    "granite": modern("GraniteForCausalLM", GRANITE, switches=[{key: 1.0} for key in GRANITE_MULTIPLIERS]),
+    "olmo2": modern("Olmo2ForCausalLM", OLMO2, switches=[dict(rope_theta=1e6)]),
+    "olmo3": modern("Olmo3ForCausalLM", OLMO3, switches=[dict(sliding_window=20), dict(rope_scaling=None)]),
 }

@@ -20,4 +20,4 @@ layers:
     h = norm(x, "norm")
     a, b, u, v = linear(h, "a", 23), linear(h, "b", 23), weight("u", 23), weight("v", 23, -0.5)
     y = curves(a, b) + ramps(a, b) + extremes(a, b) + identities(a) + curves(u, v) * ramps(u, v)
-    x + back(y, "o") + widths_of_one(h, "ones") * 2 + sin(position / 7)
+    x + back(y, "o") + widths_of_one(h, "ones") * 2 + sin(position / 7) + floor(position / 4 - 2.125) / 9
