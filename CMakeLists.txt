@@ -23,8 +23,10 @@ find_package(Threads REQUIRED)
 find_library(MD_LIBRARY md REQUIRED)
 find_library(YAML_LIBRARY yaml REQUIRED)
 
+include(cmake/libbsd_part.cmake)
+
 # These go into every executable that ingot writes, so they are static.
-foreach(name event_extra event_core http_parser jansson pcre2-8 utf8proc xxhash z)
+foreach(name edit tinfo bsd_part event_extra event_core http_parser jansson pcre2-8 utf8proc xxhash z)
     find_library(${name}_ARCHIVE lib${name}.a REQUIRED)
     list(APPEND RUNTIME_ARCHIVES ${${name}_ARCHIVE})
     list(APPEND embedded lib/lib${name}.a=${${name}_ARCHIVE})

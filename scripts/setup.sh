@@ -6,9 +6,9 @@ venv=$build/venv
 cores=$(nproc)
 
 build_packages='gcc libc6-dev make cmake flex bison ca-certificates
-    libcurl4-openssl-dev libevent-dev libhttp-parser-dev libjansson-dev libmd-dev libpcre2-dev libutf8proc-dev
-    libxxhash-dev libyaml-dev zlib1g-dev'
-test_packages='libcmocka-dev openssl python3 python3-venv'
+    libbsd-dev libcurl4-openssl-dev libedit-dev libevent-dev libhttp-parser-dev libjansson-dev libmd-dev libncurses-dev
+    libpcre2-dev libutf8proc-dev libxxhash-dev libyaml-dev zlib1g-dev'
+test_packages='libcmocka-dev openssl python3 python3-venv tmux'
 lint_packages='git clang-format clang-tidy'
 requirements=requirements.txt # in tests/
 
@@ -94,6 +94,7 @@ install_python_packages() {
 # Has prepare_tests set up for every tier, and not only for the basic one.
 include_wide_tier() {
     requirements="$requirements requirements-torch.txt"
+    test_packages="$test_packages fish zsh"
     # Ubuntu's Chromium is a snap, so there the tests of pages use a browser that is at hand, or are skipped.
     if grep -qsx 'ID=debian' /etc/os-release; then test_packages="$test_packages chromium"; fi
 }

@@ -1,4 +1,5 @@
-// `chat` is a conversation in the terminal: a line in, an answer out.
+// `chat` is a conversation at a terminal or through pipes, or the answer to one question.
+#include <ctype.h>
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
@@ -8,6 +9,7 @@
 
 #include "runtime/base/text_file.h"
 #include "runtime/cli/commands.h"
+#include "runtime/cli/line_editor.h"
 #include "runtime/serve/engine/scheduler.h"
 #include "templates/random.h"
 
@@ -17,10 +19,11 @@ typedef struct Chat {
     ChatFormat *format;
     Scheduler *scheduler;
     json_t *messages;
-    int interrupts;      // a descriptor that is readable after Ctrl-C
-    bool is_interactive; // both ends are a terminal
-    ByteBuffer unread;   // of standard input
     uint64_t turns;
+    int interrupts;     // a descriptor that is readable after Ctrl-C
+    LineEditor *editor; // NULL unless this is a conversation with both ends at a terminal
+    ByteBuffer unread;  // of standard input, without an editor
+    size_t line_size;   // how much of that the last message took
 
     // The answer under way
     ByteBuffer content;
@@ -32,18 +35,6 @@ static bool take_interrupt(const Chat *chat) {
 }
 
 // Output
-
-// A model's text must not steer the terminal, so control characters are shown as U+FFFD there.
-static void print_text(FILE *stream, const char *text, size_t size) {
-    bool is_terminal = isatty(fileno(stream));
-    for (const unsigned char *c = (const unsigned char *)text, *end = c + size; c < end; c++) {
-        bool is_c1 = c[0] == 0xc2 && c + 1 < end && c[1] < 0xa0;
-        if (is_terminal && (is_c1 || *c == 0x7f || (*c < ' ' && *c != '\n' && *c != '\t')))
-            fputs("\xef\xbf\xbd", stream), c += is_c1;
-        else putc(*c, stream);
-    }
-    fflush(stream);
-}
 
 // Reasoning is no part of the result, so it goes to standard error; on a terminal it is faint.
 static void set_reasoning(Chat *chat, bool is_reasoning) {
@@ -58,7 +49,7 @@ static void report(Generation *generation, GenerationEvent event) {
     ReplyPiece piece = event.piece;
     if (!piece.size) return;
     set_reasoning(chat, piece.kind == REPLY_REASONING);
-    print_text(chat->is_reasoning ? stderr : stdout, piece.text, piece.size);
+    cli_print_text(chat->is_reasoning ? stderr : stdout, piece.text, piece.size);
     if (!chat->is_reasoning) bytes_append(&chat->content, piece.text, piece.size);
 }
 
@@ -78,7 +69,7 @@ static bool generate(Chat *chat, const Request *request, Error *error) {
         scheduler_step(chat->scheduler, error); // a failure reaches the generation
     }
     set_reasoning(chat, false);
-    puts(chat->is_interactive ? "\n" : "");
+    puts(chat->editor ? "\n" : "");
     fflush(stdout);
     if (generation.finish == FINISH_LENGTH && generation.count > chat->model->plan->context)
         fprintf(stderr, "%s: stopped because the context of %d tokens is full\n", chat->options->program,
@@ -119,13 +110,13 @@ static bool start_over(Chat *chat, Error *error) {
 }
 
 // At a terminal a turn that fails is reported and forgotten, and the conversation goes on.
-static bool take_turn(Chat *chat, ByteView line, Error *error) {
-    if (line.size == strlen("/clear") && bytes_start_with(line, BYTES_OF("/clear"))) return start_over(chat, error);
+static bool take_turn(Chat *chat, ByteView message, Error *error) {
     size_t before = json_array_size(chat->messages);
-    if (!line.size || (add_message(chat, "user", line, error) && answer(chat, error))) return true;
-    if (!chat->is_interactive) return false;
+    if (add_message(chat, "user", message, error) && answer(chat, error)) return true;
+    if (!chat->editor) return false;
     json_array_remove(chat->messages, before);
-    fprintf(stderr, "%s: error: %s\n'/clear' starts a new conversation\n", chat->options->program, error->message);
+    cli_print_error(chat->options, error);
+    fputs("/clear starts a new conversation\n", stderr);
     return true;
 }
 
@@ -149,18 +140,56 @@ static bool wait_for_line(Chat *chat, size_t *size, Error *error) {
     }
 }
 
+// Its `bytes` are NULL if there are no more.
+static bool read_message(Chat *chat, ByteView *message, Error *error) {
+    if (chat->editor) return line_editor_read(chat->editor, message, error);
+    ByteBuffer *unread = &chat->unread;
+    if (chat->line_size) memmove(unread->bytes, unread->bytes + chat->line_size, unread->size -= chat->line_size);
+    if (!wait_for_line(chat, &chat->line_size, error)) return false;
+    *message = chat->line_size ? text_without_mark((ByteView){unread->bytes, chat->line_size}) : (ByteView){0};
+    return true;
+}
+
+static ByteView without_line_ends(ByteView text) {
+    while (text.size && (text.bytes[text.size - 1] == '\n' || text.bytes[text.size - 1] == '\r')) text.size--;
+    return text;
+}
+
+// The word of a message such as "/help", which spaces may follow; otherwise nothing.
+static ByteView command_in(ByteView message) {
+    while (message.size && message.bytes[message.size - 1] == ' ') message.size--;
+    size_t size = bytes_start_with(message, BYTES_OF("/"));
+    while (size && size < message.size && islower(message.bytes[size])) size++;
+    return size == message.size ? message : (ByteView){0};
+}
+
+static bool is_named(ByteView command, const char *name) {
+    return command.size == strlen(name) && memcmp(command.bytes, name, command.size) == 0;
+}
+
+static const char help[] = "/clear     starts a new conversation\n"
+                           "/exit      leaves, as Ctrl-D does\n"
+                           "/help      prints this\n"
+                           "Enter      sends the message; a pasted block is one message\n"
+                           "Alt-Enter  begins another line\n"
+                           "Up, Down   go through earlier messages, and Ctrl-R searches them\n"
+                           "Ctrl-C     stops an answer, or drops what you have typed\n\n";
+
 static bool converse(Chat *chat, Error *error) {
-    if (chat->is_interactive) fputs("Ctrl-C stops an answer, /clear starts over, and Ctrl-D leaves.\n\n", stderr);
-    for (size_t size; !ferror(stdout);) {
-        if (chat->is_interactive) fputs("> ", stderr);
-        if (!wait_for_line(chat, &size, error)) return false;
-        if (!size) break;
-        ByteView line = text_without_mark((ByteView){chat->unread.bytes, size});
-        while (line.size && (line.bytes[line.size - 1] == '\n' || line.bytes[line.size - 1] == '\r')) line.size--;
-        if (!take_turn(chat, line, error)) return false;
-        memmove(chat->unread.bytes, chat->unread.bytes + size, chat->unread.size -= size);
+    if (chat->editor) fputs("Ctrl-C stops an answer, /help lists the commands, and /exit leaves.\n\n", stderr);
+    for (bool ok = true; !ferror(stdout);) {
+        ByteView message;
+        if (!ok || !read_message(chat, &message, error)) return false;
+        message = without_line_ends(message);
+        ByteView command = command_in(message);
+        if (!message.bytes || is_named(command, "/exit")) break;
+        if (is_named(command, "/clear")) ok = start_over(chat, error);
+        else if (is_named(command, "/help")) fputs(help, stderr);
+        else if (command.size && chat->editor)
+            fprintf(stderr, "%.*s is no command; /help lists them. To send it, put a space before it.\n\n",
+                    (int)command.size, (const char *)command.bytes);
+        else if (message.size) ok = take_turn(chat, message, error);
     }
-    if (chat->is_interactive) fputc('\n', stderr);
     return true;
 }
 
@@ -174,24 +203,50 @@ static SchedulerLimits limits_for(const Model *model) {
                              .snapshots = 2};
 }
 
-bool command_chat(Model *model, const Options *options, Error *error) {
+// `question` is NULL for a conversation.
+static bool run_chat(Model *model, const Options *options, const ByteView *question, Error *error) {
     sigset_t interrupt; // blocked before any thread starts, so that none of them takes it
     sigemptyset(&interrupt);
     sigaddset(&interrupt, SIGINT);
     sigprocmask(SIG_BLOCK, &interrupt, NULL);
     Chat chat = {model, options, .messages = json_array(),
-                 .interrupts = signalfd(-1, &interrupt, SFD_NONBLOCK | SFD_CLOEXEC),
-                 .is_interactive = isatty(STDIN_FILENO) && isatty(STDOUT_FILENO)};
+                 .interrupts = signalfd(-1, &interrupt, SFD_NONBLOCK | SFD_CLOEXEC)};
+    bool is_interactive = !question && isatty(STDIN_FILENO) && isatty(STDOUT_FILENO);
     bool ok = ((chat.messages && chat.interrupts >= 0) || FAIL(error, "cannot start: %s", strerror(errno))) &&
               cli_require_tokenizer(model_tokenizer(model, cli_adapter(options, 0)), error) &&
               (chat.format = chat_format_open(model, cli_adapter(options, 0), options->chat_template, error)) &&
-              start_over(&chat, error) && cli_load_model(model, options, error) &&
-              (chat.scheduler = scheduler_open(model, limits_for(model), error)) && converse(&chat, error);
+              start_over(&chat, error) && (!is_interactive || (chat.editor = line_editor_open(error))) &&
+              cli_load_model(model, options, error) &&
+              (chat.scheduler = scheduler_open(model, limits_for(model), error)) &&
+              (question ? take_turn(&chat, *question, error) : converse(&chat, error));
     scheduler_close(chat.scheduler);
+    line_editor_close(chat.editor);
     if (chat.format) chat_format_close(chat.format);
     if (chat.interrupts >= 0) close(chat.interrupts);
     json_decref(chat.messages);
     free(chat.unread.bytes);
     free(chat.content.bytes);
+    return ok;
+}
+
+static bool read_question(const char *word, ByteBuffer *question, Error *error) {
+    TextFile file;
+    if (strcmp(word, "-") != 0) {
+        bytes_append(question, word, strlen(word));
+    } else if (text_file_open_stream(&file, NULL, error)) {
+        bytes_append_replacing(question, without_line_ends(file.text), BYTES_OF("\r\n"), BYTES_OF("\n"));
+        text_file_close(&file);
+    } else {
+        return false;
+    }
+    return question->size ? !question->failed || FAIL(error, "out of memory") : FAIL(error, "the question is empty");
+}
+
+bool command_chat(Model *model, const Options *options, Error *error) {
+    if (!options->words.count) return run_chat(model, options, NULL, error);
+    ByteBuffer question = {0};
+    bool ok = read_question(options->words.items[0], &question, error) &&
+              run_chat(model, options, &(ByteView){question.bytes, question.size}, error);
+    free(question.bytes);
     return ok;
 }

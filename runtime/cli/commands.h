@@ -85,4 +85,8 @@ bool cli_require_tokenizer(const Tokenizer *tokenizer, Error *error);
 // The tokens of some text, with the special ones that the tokenizer adds.
 bool cli_tokenize(const Tokenizer *tokenizer, const char *text, size_t size, TokenList *tokens, Error *error);
 
+// Neither lets text steer a terminal. In a model's text, a control character appears there as U+FFFD.
+void cli_print_text(FILE *stream, const char *text, size_t size);
+void cli_print_error(const Options *options, const Error *error);
+
 void cli_print_json_string(const char *text);

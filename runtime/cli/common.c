@@ -1,5 +1,6 @@
 // What several commands need.
 #include <string.h>
+#include <unistd.h>
 
 #include "runtime/base/utf8.h"
 #include "runtime/cli/commands.h"
@@ -27,6 +28,33 @@ bool cli_require_tokenizer(const Tokenizer *tokenizer, Error *error) {
 
 bool cli_tokenize(const Tokenizer *tokenizer, const char *text, size_t size, TokenList *tokens, Error *error) {
     return cli_require_tokenizer(tokenizer, error) && tokenizer_encode(tokenizer, text, size, true, tokens, error);
+}
+
+// How many bytes a control character at `c` takes; 0 for any other character, and for a line feed or a tab.
+static int control_size(const unsigned char *c, const unsigned char *end) {
+    if (c[0] == 0xc2 && c + 1 < end && c[1] < 0xa0) return 2;
+    return *c == 0x7f || (*c < ' ' && *c != '\n' && *c != '\t');
+}
+
+static void print_replacing_controls(FILE *stream, const char *text, size_t size, const char *replacement) {
+    for (const unsigned char *c = (const unsigned char *)text, *end = c + size; c < end;) {
+        int control = control_size(c, end);
+        if (control) fputs(replacement, stream), c += control;
+        else putc(*c++, stream);
+    }
+}
+
+void cli_print_text(FILE *stream, const char *text, size_t size) {
+    if (isatty(fileno(stream))) print_replacing_controls(stream, text, size, "\xef\xbf\xbd");
+    else fwrite(text, 1, size, stream);
+    fflush(stream);
+}
+
+// A message may quote an adapter's files or a model's answer.
+void cli_print_error(const Options *options, const Error *error) {
+    fprintf(stderr, "%s: error: ", options->program);
+    print_replacing_controls(stderr, error->message, strlen(error->message), "?");
+    fputc('\n', stderr);
 }
 
 void cli_print_json_string(const char *text) {

@@ -1,5 +1,4 @@
 // Where a compiled model starts.
-#include <ctype.h>
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -37,12 +36,6 @@ static bool run_command(Options *options, Error *error) {
     return ok;
 }
 
-static void print_error(const Options *options, Error *error) {
-    for (char *c = error->message; *c; c++) // it may quote an adapter's files, which must not steer the terminal
-        if (iscntrl((unsigned char)*c) && *c != '\n' && *c != '\t') *c = '?';
-    fprintf(stderr, "%s: error: %s\n", options->program, error->message);
-}
-
 static int run(Options *options) {
     Error error;
     bool ok = true;
@@ -51,13 +44,13 @@ static int run(Options *options) {
     else ok = run_command(options, &error);
     if (ok && (fflush(stdout) != 0 || ferror(stdout)))
         ok = FAIL(&error, "cannot write the output: %s", strerror(errno));
-    if (!ok) print_error(options, &error);
+    if (!ok) cli_print_error(options, &error);
     if (options->command->bit == VERIFY && !options->help && !options->version) puts(ok ? "pass" : "fail");
     return !ok;
 }
 
-static int refuse(const Options *options, Error *error) {
-    print_error(options, error);
+static int refuse(const Options *options, const Error *error) {
+    cli_print_error(options, error);
     if (options->names_command)
         fprintf(stderr, "'%s %s --help' lists its flags\n", options->program, options->command->name);
     else fprintf(stderr, "'%s --help' lists the commands and flags\n", options->program);
@@ -72,7 +65,7 @@ int main(int argc, char **argv) {
     int status = options_parse(&options, argc - 1, argv + 1, &error) ? run(&options) : refuse(&options, &error);
     if (options.likely_meaning && !options.help)
         fprintf(stderr, "%s: '%s' is no command, so it is read as a prompt; did you mean '%s %s'?\n", options.program,
-                options.first_operand, options.program, options.likely_meaning);
+                options.first_operand, program_invocation_name, options.likely_meaning);
     free(options.lists);
     return status;
 }

@@ -14,7 +14,7 @@ enum { ALL = 511, SAMPLES = RUN | CHAT | SERVE, MAX_FLAGS = 64 };
 
 static const Command commands[] = {
     {RUN, "run", "[run] PROMPT", "continue the prompt as plain text; '-' reads it from standard input"},
-    {CHAT, "chat", "chat", "converse in the terminal"},
+    {CHAT, "chat", "chat [QUESTION]", "converse, or answer one question; '-' reads it from standard input"},
     {SERVE, "serve", "serve [--port N]", "serve the HTTP API and a chat page"},
     {LOGITS, "logits", "logits --tokens IN --output OUT.npy", "write each token's logits"},
     {TOKENIZE, "tokenize", "tokenize", "print the token ids of standard input"},
@@ -163,7 +163,7 @@ static bool check_operands(const Options *options, Error *error) {
     if (bit == RUN && !count) return FAIL(error, "there is no prompt");
     if (bit == PERPLEXITY && count != 1)
         return FAIL(error, "perplexity takes one text file, or '-' for standard input");
-    if (!(bit & (RUN | PERPLEXITY)) && count)
+    if (!(bit & (RUN | CHAT | PERPLEXITY)) && count)
         return FAIL(error, "%s does not take '%s'", options->command->name, options->words.items[0]);
     return bit != LOGITS || logits_check_files(options, error);
 }

@@ -1,4 +1,6 @@
 // `run` continues a prompt, and `tokenize` shows how text becomes one.
+#include <ctype.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -6,6 +8,7 @@
 #include "runtime/base/text_file.h"
 #include "runtime/cli/commands.h"
 #include "runtime/serve/engine/scheduler.h"
+#include "runtime/text/chat/format.h"
 
 static bool tokenize_input(const Tokenizer *tokenizer, TokenList *tokens, Error *error) {
     size_t size;
@@ -25,16 +28,36 @@ bool command_tokenize(Model *model, const Options *options, Error *error) {
 }
 
 static void print_text(Generation *generation, GenerationEvent event) {
-    (void)generation;
-    if (event.piece.size) fwrite(event.piece.text, 1, event.piece.size, stdout);
+    bool *has_text = generation->owner;
+    for (size_t i = 0; i < event.piece.size; i++) *has_text |= !isspace((unsigned char)event.piece.text[i]);
+    if (event.piece.size) cli_print_text(stdout, event.piece.text, event.piece.size);
 }
 
 static void print_id(Generation *generation, GenerationEvent event) {
     if (event.token) printf(generation->new_tokens > 1 ? " %d" : "%d", *event.token);
 }
 
-static bool generate(Scheduler *scheduler, const Request *request, const Options *options, Error *error) {
-    Generation generation = {request, .report = options->print_ids ? print_id : print_text};
+// A word for the user to type between double quotes, or `placeholder` if it is long or a shell would change it.
+static const char *quotable(const char *word, const char *placeholder) {
+    for (const char *c = word; *c; c++)
+        if (iscntrl((unsigned char)*c) || strchr("\"$`\\!", *c)) return placeholder;
+    return *word && *word != '-' && strlen(word) <= 100 ? word : placeholder;
+}
+
+// A model that is tuned for chat takes a bare question for a finished text.
+static void suggest_chat(const Model *model, const Options *options) {
+    if (!model->plan->chat || !chat_format_has_template(model, cli_adapter(options, 0))) return;
+    fprintf(stderr, "%s: the model added no text. 'run' applies no chat template; for an answer, type:\n    %s chat",
+            options->program, program_invocation_name);
+    if (cli_adapter(options, 0))
+        fprintf(stderr, " --adapter \"%s\"", quotable(options->adapter_names.items[0], "NAME"));
+    fprintf(stderr, " \"%s\"\n", quotable(options->words.items[0], "QUESTION"));
+}
+
+static bool generate(const Model *model, Scheduler *scheduler, const Request *request, const Options *options,
+                     Error *error) {
+    bool has_text = options->print_ids;
+    Generation generation = {request, .report = options->print_ids ? print_id : print_text, .owner = &has_text};
     if (options->max_tokens) scheduler_add(scheduler, &generation);
     while (!scheduler_is_idle(scheduler)) {
         scheduler_step(scheduler, error); // a failure reaches the generation
@@ -45,6 +68,7 @@ static bool generate(Scheduler *scheduler, const Request *request, const Options
     if (generation.finish == FINISH_LENGTH && generation.new_tokens < request->settings.max_new_tokens)
         fprintf(stderr, "%s: stopped because the context of %d tokens is full\n", options->program,
                 generation.count - 1);
+    if (generation.finish == FINISH_STOP && !has_text) suggest_chat(model, options);
     if (generation.finish == FINISH_FAILED) *error = generation.error;
     return generation.finish != FINISH_FAILED;
 }
@@ -62,7 +86,7 @@ static bool continue_prompt(Model *model, const Options *options, TokenList prom
         return false;
     int tokens = min_of(prompt.count + max_of(max_tokens - 1, 0), model->plan->context); // the last is not fed back
     Scheduler *scheduler = scheduler_open(model, (SchedulerLimits){1, tokens, .cache_tokens = tokens}, error);
-    bool ok = scheduler && generate(scheduler, &request, options, error);
+    bool ok = scheduler && generate(model, scheduler, &request, options, error);
     scheduler_close(scheduler);
     return ok;
 }
