@@ -129,7 +129,7 @@ def test_clients_that_never_read_cannot_take_all_descriptors(serve, parrot):
     resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (14, 14))
     with contextlib.ExitStack() as stack:
         for _ in range(8):
-            stack.enter_context(server.connect()).sendall(head(0, "GET", "/") * 1200)
+            stack.enter_context(server.connect()).sendall(head(0, "GET", "/page/marked.js") * 200)
         assert server.fetch("/health")[0] == 200
 
 

@@ -71,6 +71,7 @@ bool routes_admit(Exchange *exchange, Refusal *refusal);
 void routes_serve(Exchange *exchange);
 void serve_chat_completions(Exchange *exchange);
 void serve_completions(Exchange *exchange);
+void serve_page(Exchange *exchange);
 void serve_models(Exchange *exchange);
 void serve_load_adapter(Exchange *exchange);
 void serve_unload_adapter(Exchange *exchange);

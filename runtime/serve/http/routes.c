@@ -1,25 +1,12 @@
 // The routes, what is refused after the headers, and the routes that need no model.
 #include <inttypes.h>
 
-#include "runtime/base/include_file.h"
 #include "runtime/serve/http/access.h"
 #include "runtime/serve/http/connection.h"
-
-INCLUDE_FILE(chat_page, "runtime/serve/http/page.html");
 
 static void send_text(Exchange *exchange, const char *headers, struct evbuffer *text) {
     exchange_respond(exchange, 200, headers, text);
     if (text) evbuffer_free(text);
-}
-
-static void serve_page(Exchange *exchange) {
-    struct evbuffer *page = evbuffer_new();
-    if (page) evbuffer_add_reference(page, chat_page, INCLUDED_SIZE(chat_page), NULL, NULL);
-    send_text(exchange,
-              "Content-Type: text/html; charset=utf-8\r\n" COMMON_HEADERS
-              "Content-Security-Policy: default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; "
-              "connect-src 'self'; img-src data:; form-action 'none'; base-uri 'none'; frame-ancestors 'none'\r\n",
-              page);
 }
 
 static void serve_health(Exchange *exchange) {
@@ -41,6 +28,7 @@ typedef struct Route {
 
 static const Route routes[] = {
     {"/", serve_page, IS_PUBLIC},
+    {"/page", serve_page, IS_PUBLIC | HAS_ITEMS},
     {"/health", serve_health, IS_PUBLIC},
     {"/metrics", serve_metrics, GETS},
     {"/v1/models", serve_models, HAS_ITEMS},
