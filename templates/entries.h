@@ -1,5 +1,5 @@
-// Paged entries: rows that serve all heads as both key and value. For both back ends, after they have defined `vec` and
-// store_values.
+// Paged entries: rows that a token reads one by one, wherever they lie. For both back ends, after they have defined
+// `vec` and store_values.
 //
 // There is an entry for each token, or for the last of each run of `every` tokens. A page is [entries][width] in
 // CACHE_FORMAT and, if that is FP8, then a float scale for each entry.
@@ -44,41 +44,61 @@ typedef struct LatentInputs {
     const operand *queries, *tails; // `tails` may be null
     const float *sinks, *selected;  // and so may these
     Cache recent, summaries;
+    Cache values; // of the tokens, unless their entries hold them
 } LatentInputs;
 
-// The entries that one token sees, as one list: those of the tokens in its window, and then the summaries.
+// Which entries a token sees.
+typedef struct Reach {
+    int window;       // 0 for none
+    int top;          // the width of `selected`
+    int block_tokens; // if not 0, `selected` has the numbers of blocks of so many tokens, and not those of summaries
+    bool open_block;  // with those, the token sees its own block while that is not complete
+} Reach;
+
+// The entries that one token sees, as one list: those of the latest tokens, and then the summaries or the blocks.
 typedef struct Sight {
     int slot, oldest, recent;
-    int summaries;         // that are complete
+    int complete;          // summaries or blocks
     const float *selected; // the numbers of those that it sees, or null for all
-    int count;
+    int block, count;
 } Sight;
 
-// `window` is 0 for none, and `top` is the width of `selected`.
-INLINE Sight sight_of(const Step *step, int row, LatentInputs in, int window, int top) {
-    int length = step->rows[row].position + 1, recent = window ? smaller(window, length) : length;
-    int summaries = in.summaries.every ? length / in.summaries.every : 0;
-    Sight sight = {step->rows[row].slot,
-                   length - recent,
-                   recent,
-                   summaries,
-                   top ? in.selected + row * top : 0,
-                   recent + (top ? smaller(top, summaries) : summaries)};
+INLINE Sight sight_of(const Step *step, int row, LatentInputs in, Reach reach) {
+    int length = step->rows[row].position + 1, every = reach.block_tokens ? reach.block_tokens : in.summaries.every;
+    int complete = every ? length / every : 0, seen = reach.top ? smaller(reach.top, complete) : complete;
+    int recent = reach.window ? smaller(reach.window, length) : length;
+    if (reach.block_tokens) recent = reach.open_block ? length - complete * every : 0, seen *= reach.block_tokens;
+    Sight sight = {
+        step->rows[row].slot, length - recent, recent, complete, reach.top ? in.selected + row * reach.top : 0,
+        reach.block_tokens,   recent + seen};
     return sight;
 }
 
-INLINE Entry entry_in_sight(Sight sight, LatentInputs in, int index, int width) {
-    if (index < sight.recent || !in.summaries.every)
-        return entry_of(in.recent, sight.slot, sight.oldest + index, width);
-    index -= sight.recent;
-    if (sight.selected) index = member_among(sight.selected[index], 0, sight.summaries - 1); // whatever a spec gave
-    return entry_of(in.summaries, sight.slot, index, width);
+// The summary or block at a place in the list of those.
+INLINE int chosen_in_sight(Sight sight, int place) {
+    return sight.selected ? member_among(sight.selected[place], 0, sight.complete - 1) : place; // whatever a spec gave
+}
+
+// `tokens` is the cache of `in` that has an entry of `width` columns for each token.
+INLINE Entry entry_in_sight(Sight sight, LatentInputs in, Cache tokens, int index, int width) {
+    int place = index - sight.recent, position = sight.oldest + index;
+    if (place >= 0 && in.summaries.every)
+        return entry_of(in.summaries, sight.slot, chosen_in_sight(sight, place), width);
+    if (place >= 0 && sight.block)
+        position = chosen_in_sight(sight, place / sight.block) * sight.block + place % sight.block;
+    return entry_of(tokens, sight.slot, position, width);
+}
+
+// One of the heads of `width` columns that an entry consists of.
+INLINE Entry head_of_entry(Entry entry, int head, int width) {
+    entry.values += head * width * format_bytes(CACHE_FORMAT);
+    return entry;
 }
 
 // What the ranking of entries reads.
 typedef struct IndexInputs {
     const operand *queries;
-    const float *weights;
+    const float *weights; // null for ones
     Cache entries;
 } IndexInputs;
 

@@ -10,8 +10,8 @@ typedef struct Runs {
 } Runs;
 
 typedef struct PoolInputs {
-    const float *values, *scores;
-    const float *bias; // [every][the scores' width], added by the token's place in its run
+    const float *values, *scores; // null scores, or a null bias, are zeros
+    const float *bias;            // [every][the scores' width], added by the token's place in its run
 } PoolInputs;
 
 typedef struct Mean {
@@ -52,7 +52,8 @@ INLINE void pool_suspend(Runs runs, float *state, Means means, int n) {
 
 INLINE Mean mean_with(Mean mean, Runs runs, PoolInputs in, int row, int position, int column, int n) {
     const int width = runs.overlapping ? 2 * runs.width : runs.width;
-    vec score = load(in.scores + row * width + column, n) + load(in.bias + position % runs.every * width + column, n);
+    vec score = in.scores ? load(in.scores + row * width + column, n) : splat(0);
+    if (in.bias) score += load(in.bias + position % runs.every * width + column, n);
     vec largest = op_max(score, mean.largest), kept = op_exp(mean.largest - largest), weight = op_exp(score - largest);
     Mean grown = {largest, multiply_add(mean.total, kept, weight),
                   multiply_add(mean.sum, kept, weight * load(in.values + row * width + column, n))};

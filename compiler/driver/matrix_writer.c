@@ -13,6 +13,7 @@
 #include "runtime/exec/lora/change.h"
 
 enum { BATCH_BYTES = 8 << 20 }; // of panels that are filled before any is written
+enum { LEAST_PANEL_BYTES = PANEL_ROWS * COLUMN_UNIT / 2 };
 
 // One member of a grouped weight, as a weight of its own.
 typedef struct MemberCopy {
@@ -120,15 +121,22 @@ static void refuse_non_finite(const Writer *writer, NonFinite bad) {
     if (!bad.weight) return;
     if (writer->progress) progress_finish(writer->progress);
     bool transposed = bad.weight->order.transposed;
-    fatal("tensor '%s' holds %g at [%d, %d]%s", bad.weight->tensor->name, bad.value, transposed ? bad.column : bad.row,
+    Shard shard = weight_shard(bad.weight, bad.row);
+    bad.row -= shard.first_row;
+    fatal("tensor '%s' holds %g at [%d, %d]%s", shard.tensor->name, bad.value, transposed ? bad.column : bad.row,
           transposed ? bad.row : bad.column,
           bad.weight->merged ? " once the adapter is merged" : "; the checkpoint is damaged");
 }
 
-static void release(const Weight *weight) {
+// After a batch. Only a table has shards, and its panels have its rows in order.
+static void release(const Writer *writer, const Weight *weight) {
     if (weight->members.backwards) weight = weight->members.backwards;
     if (weight->prequantized) prequantized_release(weight);
-    else checkpoint_release(weight->tensor);
+    else if (!weight->shards.count) checkpoint_release(weight->tensor);
+    int first = writer->first * PANEL_ROWS, end = first + writer->count * PANEL_ROWS;
+    FOR_EACH (shard, weight->shards)
+        if (shard.first_row < end && shard.first_row + shard.tensor->shape.sizes[0] > first)
+            checkpoint_release(shard.tensor);
 }
 
 static void write_segment(Writer *writer, const PackedSegment *segment, ByteSink *sink, void *context) {
@@ -144,7 +152,7 @@ static void write_segment(Writer *writer, const PackedSegment *segment, ByteSink
         team_run(writer->team, fill_panels, writer);
         for (int i = 0; i < writer->count; i++) refuse_non_finite(writer, writer->non_finite[i]);
         sink(context, writer->panels, writer->count * stride);
-        for (int side = 0; side < 2; side++) release(segment->weights[side]);
+        for (int side = 0; side < 2; side++) release(writer, segment->weights[side]);
         writer->written_bytes += writer->count * stride;
         if (writer->progress) progress_update(writer->progress, writer->written_bytes);
     }
@@ -213,7 +221,7 @@ static bool is_quantized_here(const Matrix *matrix) {
 }
 
 void matrices_write(const Packing *packing, Arena *arena, ByteSink *sink, void *context) {
-    int threads = cores_available(), columns = 0, rows = 0;
+    int threads = cores_available(), columns = 0;
     Progress progress;
     Writer writer = {arena, .threads = threads, .capacity_bytes = BATCH_BYTES};
     FOR_EACH (matrix, packing->matrices) {
@@ -221,13 +229,12 @@ void matrices_write(const Packing *packing, Arena *arena, ByteSink *sink, void *
             for (int side = 0; side < 2; side++) // a backwards weight's rows are the columns that it is read from
                 if (segment.weights[side]->members.backwards) columns = max_of(columns, segment.weights[side]->rows);
         columns = max_of(columns, matrix->plan.layout.columns);
-        rows = max_of(rows, matrix->plan.rows);
         writer.capacity_bytes = max_of(writer.capacity_bytes, min_of(threads, matrix->plan.rows / PANEL_ROWS) *
                                                                   panel_bytes(matrix->plan.layout));
         if (is_quantized_here(matrix)) writer.progress = &progress;
     }
     writer.panels = arena_alloc(arena, min_of(writer.capacity_bytes, packing->matrix_bytes));
-    writer.non_finite = NEW_ARRAY(arena, NonFinite, rows / PANEL_ROWS);
+    writer.non_finite = NEW_ARRAY(arena, NonFinite, writer.capacity_bytes / LEAST_PANEL_BYTES);
     Error error;
     writer.workspace = arena_alloc(arena, threads * panel_workspace_bytes(columns));
     writer.team = team_start(threads, NULL, writer.workspace, panel_workspace_bytes(columns), &error);

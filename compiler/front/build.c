@@ -120,6 +120,7 @@ BuiltModel build_model(Arena *arena, const Spec *spec, Checkpoint *checkpoint, L
     builtins_define(&interpreter);
     define_config(&interpreter, "config", checkpoint->config);
     define_config(&interpreter, "stored_config", stored);
+    define_config(&interpreter, "section_config", checkpoint->section_config);
     define_config(&interpreter, "spec_config", given);
     FOR_EACH (definition, spec->definitions) define(&interpreter, definition);
 

@@ -115,13 +115,26 @@ static Value call_rope(const Call *call) {
     return value_of_node(record(call, rope));
 }
 
+// A dilated filter is a longer one with zeros between its taps.
+static Node *dilated(const Call *call, Node *filter, int taps, int dilation) {
+    int width = filter->width, count = ((taps - 1) * dilation + 1) * width;
+    Floats *values = &ATTRIBUTES(Vector, filter)->values;
+    float *spread = NEW_ARRAY(call->arena, float, count);
+    for (int i = 0; i < values->count; i++) spread[i / width * dilation * width + i % width] = values->items[i];
+    *values = (Floats){spread, count};
+    return filter;
+}
+
 static Value call_causal_conv(const Call *call) {
     Node *x = record_cast(call, node_at(call, 0), TYPE_FLOAT);
     const char *module = module_at(call, 1);
-    int taps = size_at(call, 2);
+    int taps = size_at(call, 2), dilation = integer_at(call, 4, 1, MAX_TAPS);
+    int reach = (taps - 1) * dilation + 1;
+    if (reach > MAX_TAPS) fatal_at(call->location, "a convolution spans at most %d tokens, not %d", MAX_TAPS, reach);
     Node *filter =
         parameters_vector(call, (VectorRequest){module_path(call->arena, module, "weight"), x->width, .taps = taps}, 0);
-    Node *sums = record(call, (Node){&op_convolve, .inputs = INPUTS(x, filter), .attributes = &(Convolution){taps}});
+    Node *sums = record(call, (Node){&op_convolve, .inputs = INPUTS(x, dilated(call, filter, taps, dilation)),
+                                     .attributes = &(Convolution){reach}});
     return with_bias(call, sums, module, NULL, 3);
 }
 
@@ -165,15 +178,33 @@ static Value call_concat(const Call *call) {
     return value_of_node(sum);
 }
 
-static Value call_tile(const Call *call) {
-    Node *x = node_at(call, 0);
+static Node *vector_at(const Call *call, int index) {
+    Node *x = node_at(call, index);
     if (x->op != &op_constant && x->op != &op_vector)
-        argument_reject(call->arena, call->arguments[0], "a weight or a list of numbers");
+        argument_reject(call->arena, call->arguments[index], "a weight or a list of numbers");
+    return x;
+}
+
+static Value call_tile(const Call *call) {
+    Node *x = vector_at(call, 0);
     int width = x->width * argument_integer(call->arena, call->arguments[1], 1, MAX_WIDTH / x->width);
     float *values = NEW_ARRAY(call->arena, float, width);
     for (int i = 0; i < width; i++) values[i] = ATTRIBUTES(Vector, x)->values.items[i % x->width];
     Vector tiled = {{values, width}, ATTRIBUTES(Vector, x)->module};
     return value_of_node(record(call, (Node){x->op, .width = width, .attributes = &tiled, .name = x->name}));
+}
+
+static Value call_repeat(const Call *call) {
+    Node *x = vector_at(call, 0);
+    parameters_fix(call->interpreter, x);
+    int times = integer_at(call, 1, 1, MAX_WIDTH / x->width);
+    float *values = NEW_ARRAY(call->arena, float, x->width *times);
+    for (int i = 0; i < x->width * times; i++) values[i] = ATTRIBUTES(Vector, x)->values.items[i / times];
+    return value_of_node(record_constant(call, values, x->width * times));
+}
+
+static Value call_has_tensor(const Call *call) {
+    return value_of_boolean(checkpoint_peek(call->interpreter->checkpoint, module_at(call, 0)) != NULL);
 }
 
 static const BuiltIn operation_built_ins[] = {
@@ -183,10 +214,12 @@ static const BuiltIn operation_built_ins[] = {
     {"linear(x, module, width, bias=false, tied_to=null, transposed=false, interleaved=null, sensitive=false)",
      .function = call_linear},
     {"rope(x, cosines, sines, head_dim, interleaved=false, last=false)", .function = call_rope},
-    {"causal_conv(x, module, taps, bias=false)", .function = call_causal_conv},
+    {"causal_conv(x, module, taps, bias=false, dilation=1)", .function = call_causal_conv},
     {"split(x, widths)", .function = call_split},
     {"concat(values)", .function = call_concat},
     {"tile(x, times)", .function = call_tile},
+    {"repeat(x, times)", .function = call_repeat},
+    {"has_tensor(name)", .function = call_has_tensor},
     {"width(x)", .function = call_width},
     {0},
 };
@@ -216,6 +249,7 @@ void builtins_define(Interpreter *interpreter) {
     define_built_ins(interpreter, structure_built_ins);
     define_built_ins(interpreter, attention_built_ins);
     define_built_ins(interpreter, expert_built_ins);
+    define_built_ins(interpreter, ngram_built_ins);
     for (const OpDef *const *op = operations; *op; op++)
         if ((*op)->signature)
             define_function(interpreter, (*op)->signature, (Function){.built_in = call_operation, .op = *op});

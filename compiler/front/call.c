@@ -44,8 +44,12 @@ Node *node_at(const Call *call, int index) {
     return node_of(call->interpreter, call->arguments[index]);
 }
 
+int integer_at(const Call *call, int index, int least, int most) {
+    return argument_integer(call->arena, call->arguments[index], least, most);
+}
+
 int size_at(const Call *call, int index) {
-    return argument_integer(call->arena, call->arguments[index], 1, MAX_WIDTH);
+    return integer_at(call, index, 1, MAX_WIDTH);
 }
 
 double finite_at(const Call *call, int index) {

@@ -23,6 +23,7 @@ Node bind_arguments(const Call *call, const OpDef *op);
 Node bind_inputs(const Call *call, const OpDef *op);
 
 Node *node_at(const Call *call, int index);
+int integer_at(const Call *call, int index, int least, int most);
 int size_at(const Call *call, int index);
 double finite_at(const Call *call, int index);
 const char *module_at(const Call *call, int index);

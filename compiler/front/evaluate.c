@@ -258,6 +258,8 @@ static Value evaluate_binary(Frame *frame, const Expr *expr) {
     if (text_equal(symbol, "??") || text_equal(symbol, "or") || text_equal(symbol, "and")) return b.value;
     if (text_equal(symbol, "==")) return value_of_boolean(value_equal(a.value, b.value));
     if (text_equal(symbol, "!=")) return value_of_boolean(!value_equal(a.value, b.value));
+    if (text_equal(symbol, "in") && b.value.kind == VALUE_OBJECT)
+        return value_of_boolean(json_object_get(b.value.object, argument_string(arena, a)) != NULL);
     if (text_equal(symbol, "in")) return value_of_boolean(contains(argument_list(arena, b), a.value));
 
     bool repeats = (a.value.kind == VALUE_LIST || a.value.kind == VALUE_FUNCTION) && b.value.kind != VALUE_NODE;

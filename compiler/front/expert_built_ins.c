@@ -7,10 +7,6 @@
 
 enum { MAX_CHOICES = 256 }; // of one token in a grouped product; a decoding step has a block for each
 
-static int integer_at(const Call *call, int index, int least, int most) {
-    return argument_integer(call->arena, call->arguments[index], least, most);
-}
-
 // Routing
 
 static Node *token_table(const Call *call, const char *name, Routing *routing) {

@@ -84,7 +84,7 @@ typedef struct BuiltIn {
 } BuiltIn;
 
 // Those that builtins.c does not have itself. Each list ends at one without a signature.
-extern const BuiltIn structure_built_ins[], attention_built_ins[], expert_built_ins[];
+extern const BuiltIn structure_built_ins[], attention_built_ins[], expert_built_ins[], ngram_built_ins[];
 
 // Records an operation.
 Node *builtins_record(Interpreter *interpreter, Location location, Node node);

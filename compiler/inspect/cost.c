@@ -59,13 +59,15 @@ static void count_node(Tally *tally, const Kernel *kernel, const Node *node) {
     if (placement_of(tally->program, node)->stored) cost->row_bytes += value_bytes(tally->program, node, node->width);
     if (node->op->state && node->type != TYPE_CACHED)
         cost->state_bytes += 2 * sizeof(float) * node_state(node).elements;
-    if (node->op == &op_embedding) {
+    if (node->weight && node->op != &op_linear) {
         const Matrix *table = tally->packing->matrix_of[node->id];
-        cost->row_bytes += matrix_bytes(table, tally->on_gpu) / table->plan.rows;
+        cost->row_bytes +=
+            matrix_bytes(table, tally->on_gpu) / table->plan.rows * (node->width / node->weight->columns);
     }
     OpCost own = node->op->cost ? node->op->cost(node) : (OpCost){0};
     cost->row_flops += own.row_flops, cost->row_bytes += own.table_bytes, cost->context_flops += own.context_flops;
     cost->summaries.flops += own.summary_flops, cost->summaries.top += own.top_summaries;
+    if (own.top_tokens) cost->window = own.top_tokens;
 }
 
 static void count_kernel(Tally *tally, const Kernel *kernel) {

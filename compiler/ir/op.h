@@ -111,6 +111,7 @@ typedef struct OpCost {
     int64_t context_flops;          // for each token and each earlier one that it reads
     int64_t summary_flops;          // the same for each summary
     int top_summaries;              // the most of those that it reads; 0 for all
+    int top_tokens;                 // and of the earlier tokens, if it chooses among them
 } OpCost;
 
 // Row operations

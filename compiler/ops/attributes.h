@@ -24,11 +24,30 @@ typedef struct Attention {
     Formula score; // of the scaled score and the distance; empty for none
 } Attention;
 
+enum {
+    LATENT_Q,
+    LATENT_TAILS,
+    LATENT_SINKS,
+    LATENT_SELECTED,
+    LATENT_ENTRIES,
+    LATENT_SUMMARIES,
+    LATENT_VALUES
+}; // inputs
+
+typedef struct LatentAttention {
+    int heads;
+    float scale;
+    int block_tokens; // as in templates/entries.h's Reach
+    bool sees_open_block;
+} LatentAttention;
+
 typedef struct Norm {
     float eps;
     int groups;
     bool centered;
 } Norm;
+
+enum { MAX_TAPS = 32 }; // a GPU's thread keeps them in registers
 
 typedef struct Convolution {
     int taps;

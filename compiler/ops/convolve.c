@@ -3,15 +3,10 @@
 #include "compiler/ops/attributes.h"
 #include "compiler/ops/definition.h"
 
-enum { X, FILTER, MAX_TAPS = 16 };
+enum { X, FILTER };
 
 static int taps_of(const Node *node) {
     return ATTRIBUTES(Convolution, node)->taps;
-}
-
-static const char *shape(Arena *arena, Node *node) {
-    REQUIRE(taps_of(node) <= MAX_TAPS, "a convolution has at most %d taps, not %d", MAX_TAPS, taps_of(node));
-    return shape_same(arena, node);
 }
 
 static Access reads(const Node *node, int input) {
@@ -44,21 +39,22 @@ static void lower_cpu(KernelWriter *writer, const Node *node, KernelSpec *spec) 
 }
 
 static void lower_cuda(KernelWriter *writer, const Node *node, KernelSpec *spec) {
-    enum { THREADS = 128, PIECE_ROWS = 16 };
+    enum { THREADS = 128, LEAST_PIECE_ROWS = 16 };
     (void)writer;
+    int piece_rows = max_of(LEAST_PIECE_ROWS, taps_of(node) - 1);
     use_template(spec, "convolve.cuh", "convolve<@>", NULL);
     spec->launch =
-        (CudaKernelPlan){.threads = THREADS, divide_up(node->width, THREADS), 1, for_pieces_of_spans(1, PIECE_ROWS)};
+        (CudaKernelPlan){.threads = THREADS, divide_up(node->width, THREADS), 1, for_pieces_of_spans(1, piece_rows)};
     define_int(spec, "width", node->width);
     define_int(spec, "taps", taps_of(node));
-    define_int(spec, "piece_rows", PIECE_ROWS);
+    define_int(spec, "piece_rows", piece_rows);
 }
 
 const OpDef op_convolve = {
     "convolve",
     .inputs = {INPUT(x, FLOAT), INPUT(filter, CONSTANT)},
     ATTRIBUTES_OF(Convolution, ATTRIBUTE(Convolution, taps)),
-    .shape = shape,
+    .shape = shape_same,
     .reads = reads,
     .state = state,
     .cost = cost,

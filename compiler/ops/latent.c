@@ -1,47 +1,61 @@
-// Attention of many heads over one shared entry for each token, and over summaries of runs of tokens. An entry is the
-// key, and its start is the value. A head's query is its part of q, and then of `tails`.
+// Attention over each token's own list of entries: those of a window and summaries of runs of tokens, or those of
+// chosen blocks of tokens. A head's query is its part of q, and then of `tails`. All heads share an entry as their key,
+// and its start as their value. With `values`, both caches have heads as wide as q's, which adjacent query heads share.
+#include "compiler/ops/attributes.h"
 #include "compiler/ops/definition.h"
-
-enum { Q, TAILS, SINKS, SELECTED, ENTRIES, SUMMARIES };
-
-typedef struct LatentAttention {
-    int heads;
-    float scale;
-} LatentAttention;
 
 static int heads_of(const Node *node) {
     return ATTRIBUTES(LatentAttention, node)->heads;
 }
 
+static bool has_values(const Node *node) {
+    return node_optional_width(node, LATENT_VALUES) > 0;
+}
+
+// Of one head of an entry.
+static int key_width(const Node *node) {
+    return has_values(node) ? width_of(node, LATENT_Q) / heads_of(node) : width_of(node, LATENT_ENTRIES);
+}
+
+static int kv_heads_of(const Node *node) {
+    return width_of(node, LATENT_ENTRIES) / key_width(node);
+}
+
 static const char *shape(Arena *arena, Node *node) {
-    int heads = heads_of(node), tails = node_optional_width(node, TAILS), width = width_of(node, ENTRIES);
-    int value_width = width_of(node, Q) / heads, summary_width = node_optional_width(node, SUMMARIES);
-    REQUIRE(width <= MAX_ENTRY_WIDTH, "an entry has at most %d columns, not %d", MAX_ENTRY_WIDTH, width);
-    REQUIRE(width_of(node, Q) % heads == 0 && tails % heads == 0, "the queries do not divide into %d heads", heads);
+    int heads = heads_of(node), tails = node_optional_width(node, LATENT_TAILS), width = key_width(node);
+    int value_width = width_of(node, LATENT_Q) / heads, summary_width = node_optional_width(node, LATENT_SUMMARIES);
+    int most = MAX_ENTRY_WIDTH / (1 + has_values(node));
+    REQUIRE(width <= most, "%s has at most %d columns, not %d",
+            has_values(node) ? "with 'selected', a head" : "an entry", most, width);
+    REQUIRE(width_of(node, LATENT_Q) % heads == 0 && tails % heads == 0, "the queries do not divide into %d heads",
+            heads);
     REQUIRE(value_width <= width && width <= value_width + tails / heads,
             "heads of %d columns, and tails of %d, do not fit entries of %d", value_width, tails / heads, width);
-    REQUIRE(!node_optional_width(node, SINKS) || width_of(node, SINKS) == heads, "there are %d sinks for %d heads",
-            width_of(node, SINKS), heads);
+    REQUIRE(!node_optional_width(node, LATENT_SINKS) || width_of(node, LATENT_SINKS) == heads,
+            "there are %d sinks for %d heads", width_of(node, LATENT_SINKS), heads);
     REQUIRE(!summary_width || summary_width == width, "entries have width %d but summaries %d", width, summary_width);
-    REQUIRE(summary_width || !node_optional_width(node, SELECTED), "there are no summaries to select from");
     return shape_same(arena, node);
 }
 
 static OpCost cost(const Node *node) {
-    int64_t flops = 2 * ((int64_t)heads_of(node) * width_of(node, ENTRIES) + node->width);
-    return (OpCost){
-        .context_flops = flops, .summary_flops = flops, .top_summaries = node_optional_width(node, SELECTED)};
+    int64_t flops = 2 * ((int64_t)heads_of(node) * key_width(node) + node->width);
+    int top = node_optional_width(node, LATENT_SELECTED), block = ATTRIBUTES(LatentAttention, node)->block_tokens;
+    if (block) return (OpCost){.context_flops = flops, .top_tokens = min_of((int64_t)top * block, INT32_MAX)};
+    return (OpCost){.context_flops = flops, .summary_flops = flops, .top_summaries = top};
 }
 
 static void add_sizes(const Node *node, KernelSpec *spec) {
-    int heads = heads_of(node);
-    define_int(spec, "heads", heads);
-    define_int(spec, "width", width_of(node, ENTRIES));
-    define_int(spec, "value_width", node->width / heads);
-    define_int(spec, "tail_stride", node_optional_width(node, TAILS) / heads);
-    define_int(spec, "window", node_state(node_input(node, ENTRIES)).window);
-    define_int(spec, "top", node_optional_width(node, SELECTED));
-    define_float(spec, "scale", ATTRIBUTES(LatentAttention, node)->scale);
+    const LatentAttention *attention = node->attributes;
+    define_int(spec, "heads", attention->heads);
+    define_int(spec, "kv_heads", kv_heads_of(node));
+    define_int(spec, "width", key_width(node));
+    define_int(spec, "value_width", node->width / attention->heads);
+    define_int(spec, "tail_stride", node_optional_width(node, LATENT_TAILS) / attention->heads);
+    define_int(spec, "reach.window", node_state(node_input(node, LATENT_ENTRIES)).window);
+    define_int(spec, "reach.top", node_optional_width(node, LATENT_SELECTED));
+    define_int(spec, "reach.block_tokens", attention->block_tokens);
+    define_int(spec, "reach.open_block", attention->sees_open_block);
+    define_float(spec, "scale", attention->scale);
 }
 
 static void lower_cpu(KernelWriter *writer, const Node *node, KernelSpec *spec) {
@@ -54,11 +68,11 @@ static void lower_cpu(KernelWriter *writer, const Node *node, KernelSpec *spec) 
 static void lower_cuda(KernelWriter *writer, const Node *node, KernelSpec *spec) {
     enum { THREADS = 128, TILE_HEADS = 16, TILE_ENTRIES = 32, MAX_SPLITS = 16 };
     const Program *program = writer->program;
-    int blocks = divide_up(heads_of(node), TILE_HEADS);
+    int blocks = kv_heads_of(node) * divide_up(heads_of(node) / kv_heads_of(node), TILE_HEADS);
     int splits =
         writer_has_few_rows(writer) ? min_of(MAX_SPLITS, divide_up(program->target.multiprocessors, blocks)) : 1;
     int floats_per_block = (8 * divide_up(node->width / heads_of(node), 64) + 4) * THREADS;
-    int tiles = tile_bytes(TILE_HEADS + 2 * TILE_ENTRIES, round_up(width_of(node, ENTRIES), 16));
+    int tiles = tile_bytes(TILE_HEADS + 2 * (1 + has_values(node)) * TILE_ENTRIES, round_up(key_width(node), 16));
     use_template(spec, "latent.cuh", "Latent<@>::run", NULL);
     spec->launch = (CudaKernelPlan){
         .threads = THREADS, blocks, splits, FOR_EACH_ROW, tiles + 2 * TILE_HEADS * (TILE_ENTRIES + 8) * sizeof(float)};
@@ -68,7 +82,8 @@ static void lower_cuda(KernelWriter *writer, const Node *node, KernelSpec *spec)
         spec->workspace_bytes = sizeof(float) * spec->counters * splits * floats_per_block;
     }
     add_sizes(node, spec);
-    define_int(spec, "has_sinks", node_optional_width(node, SINKS) > 0);
+    define_int(spec, "has_sinks", node_optional_width(node, LATENT_SINKS) > 0);
+    define_int(spec, "has_values", has_values(node));
     define_int(spec, "splits", splits);
     define_int(spec, "workspace_floats_per_block", floats_per_block);
 }
@@ -76,8 +91,10 @@ static void lower_cuda(KernelWriter *writer, const Node *node, KernelSpec *spec)
 const OpDef op_latent = {
     "latent",
     .inputs = {INPUT(q, OPERAND), OPTIONAL_INPUT(tails, OPERAND), OPTIONAL_INPUT(sinks, CONSTANT),
-               OPTIONAL_INPUT(selected, FLOAT), INPUT(entries, ENTRIES), OPTIONAL_INPUT(summaries, SUMMARIES)},
-    ATTRIBUTES_OF(LatentAttention, ATTRIBUTE(LatentAttention, heads), ATTRIBUTE(LatentAttention, scale)),
+               OPTIONAL_INPUT(selected, FLOAT), INPUT(entries, ENTRIES), OPTIONAL_INPUT(summaries, SUMMARIES),
+               OPTIONAL_INPUT(values, ENTRIES)},
+    ATTRIBUTES_OF(LatentAttention, ATTRIBUTE(LatentAttention, heads), ATTRIBUTE(LatentAttention, scale),
+                  ATTRIBUTE(LatentAttention, block_tokens), ATTRIBUTE(LatentAttention, sees_open_block)),
     .shape = shape,
     .needs = "it needs whole heads, and the entries of all the step's tokens",
     .cost = cost,

@@ -21,6 +21,11 @@ static const char *load_position(KernelWriter *writer, const Node *node, Load at
     return FORMAT("splat((float)a->%s->rows[%s].position)", writer_step(writer), at.row);
 }
 
+static const char *load_token(KernelWriter *writer, const Node *node, Load at) {
+    (void)node;
+    return FORMAT("splat((float)a->%s->rows[%s].token)", writer_step(writer), at.row);
+}
+
 const OpDef op_literal = {"literal", ATTRIBUTES_OF(Literal, ATTRIBUTE(Literal, value)), .shape = shape_given,
                           .load = load_literal};
 
@@ -32,3 +37,6 @@ const OpDef op_vector = {"vector", ATTRIBUTES_OF(Vector, ATTRIBUTE(Vector, value
 
 // The token's position in its sequence.
 const OpDef op_position = {"position", .shape = shape_given, .load = load_position};
+
+// The token's id, in every column.
+const OpDef op_token = {"token", .shape = shape_given, .load = load_token};

@@ -44,6 +44,33 @@ const OpDef op_normalize = {
     .reduction = find_moments,
 };
 
+// For each column, the mean of its group.
+
+static Reduction find_mean(const Node *node) {
+    return (Reduction){REDUCE_CENTERED, .groups = ATTRIBUTES(Norm, node)->groups};
+}
+
+static const char *mean(Scope *scope, const Node *node) {
+    return scope_declare(scope, node->op->name, "splat(norm.mean)");
+}
+
+static OpCost one_flop_a_column(const Node *node) {
+    return (OpCost){.row_flops = node->width};
+}
+
+const OpDef op_mean = {
+    "mean",
+    "group_mean(x, groups=1)",
+    .inputs = {INPUT(x, ANY)},
+    ATTRIBUTES_OF(Norm, ATTRIBUTE(Norm, groups)),
+    .shape = shape,
+    .reads = reads_group,
+    .needs = "a mean needs all columns of a group at once",
+    .cost = one_flop_a_column,
+    .compute = mean,
+    .reduction = find_mean,
+};
+
 // For each column, the greatest magnitude in its group.
 
 static Reduction find_largest(const Node *node) {
@@ -54,10 +81,6 @@ static const char *largest(Scope *scope, const Node *node) {
     return scope_declare(scope, node->op->name, "splat(norm.scale)");
 }
 
-static OpCost cost_of_largest(const Node *node) {
-    return (OpCost){.row_flops = node->width};
-}
-
 const OpDef op_largest = {
     "largest",
     .inputs = {INPUT(x, ANY)},
@@ -65,7 +88,7 @@ const OpDef op_largest = {
     .shape = shape,
     .reads = reads_group,
     .needs = "the greatest magnitude needs all columns of a group at once",
-    .cost = cost_of_largest,
+    .cost = one_flop_a_column,
     .compute = largest,
     .reduction = find_largest,
 };

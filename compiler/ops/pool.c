@@ -11,9 +11,10 @@ typedef struct Pooling {
 static const char *shape(Arena *arena, Node *node) {
     const Pooling *pooling = node->attributes;
     int width = width_of(node, VALUES), halves = pooling->overlapping ? 2 : 1;
-    REQUIRE(width == width_of(node, SCORES), "values have width %d but scores %d", width, width_of(node, SCORES));
+    int scores = node_optional_width(node, SCORES), biases = node_optional_width(node, BIAS);
+    REQUIRE(!scores || scores == width, "values have width %d but scores %d", width, scores);
     REQUIRE(width % halves == 0, "runs that overlap need two halves, but the width is %d", width);
-    REQUIRE(width_of(node, BIAS) == (int64_t)pooling->every * width, "the bias must have %d rows of %d", pooling->every,
+    REQUIRE(!biases || biases == (int64_t)pooling->every * width, "the bias must have %d rows of %d", pooling->every,
             width);
     node->width = width / halves;
     return NULL;
@@ -52,7 +53,7 @@ static void lower_cuda(KernelWriter *writer, const Node *node, KernelSpec *spec)
 const OpDef op_pool = {
     "pool",
     "pool(values, scores, bias, every, overlapping=false)",
-    .inputs = {INPUT(values, FLOAT), INPUT(scores, FLOAT), INPUT(bias, CONSTANT)},
+    .inputs = {INPUT(values, FLOAT), OPTIONAL_INPUT(scores, FLOAT), OPTIONAL_INPUT(bias, CONSTANT)},
     ATTRIBUTES_OF(Pooling, ATTRIBUTE(Pooling, every), ATTRIBUTE(Pooling, overlapping)),
     .shape = shape,
     .needs = "it needs the tokens in order",

@@ -5,17 +5,17 @@
 
 // clang-format off
 #define EACH_OPERATION(X) \
-    X(literal) X(constant) X(vector) X(position) \
+    X(literal) X(constant) X(vector) X(position) X(token) \
     X(slice) X(pad) X(select) X(cast) X(output) \
     X(add) X(subtract) X(multiply) X(divide) X(min) X(max) \
     X(floor) X(exp) X(log) X(sqrt) X(sin) X(cos) X(tanh) X(erf) X(sigmoid) X(silu) X(softplus) \
     X(keys) X(values) X(entries) \
-    X(normalize) X(largest) \
+    X(normalize) X(mean) X(largest) \
     X(rope) X(turn) \
     X(mix) \
     X(route) \
     X(balance) \
-    X(embedding) \
+    X(embedding) X(ngram_embedding) \
     X(linear) \
     X(convolve) \
     X(attend) \

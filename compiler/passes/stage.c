@@ -3,7 +3,8 @@
 // keep no state of their own, since they share earlier keys and values, lie wholly in the head.
 //
 // Guarantees that the head stage reads the body stage only through `select` and caches, and that the nodes come in this
-// order: those that depend on positions alone (so that any later kernel can read them), the rest of the body, the head.
+// order: those that depend on positions and token ids alone (so that any later kernel can read them), the rest of the
+// body, the head.
 #include "compiler/passes/passes.h"
 
 // To read an earlier layer's cache takes no more rows than there are results. With the layer's own, the queries would
@@ -62,7 +63,7 @@ static void reorder(Graph *graph) {
     int *ranks = NEW_ARRAY(graph->arena, int, graph->nodes.count);
     FOR_EACH (node, graph->nodes) {
         int *rank = &ranks[node->id];
-        *rank = node->stage == STAGE_HEAD ? HEAD : node->op == &op_embedding ? BODY : POSITIONAL;
+        *rank = node->stage == STAGE_HEAD ? HEAD : node->weight ? BODY : POSITIONAL;
         FOR_EACH (input, node->inputs)
             if (ranks[input->id] > *rank) *rank = ranks[input->id];
         if (*rank == POSITIONAL && !node_is_known(node)) node->layer = -1;

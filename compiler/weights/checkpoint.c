@@ -73,20 +73,20 @@ void checkpoint_lift_section(Checkpoint *checkpoint, const char *key) {
     json_t *config = checkpoint->config, *section = json_object_get(config, key), *value;
     if (!section || json_is_null(section)) return;
     if (!json_is_object(section)) fatal("%s: '%s' must be a mapping", checkpoint->config_path, key);
-    json_incref(section);
+    checkpoint->section_config = json_incref(section);
     json_object_del(config, key);
     const char *name;
     json_object_foreach (section, name, value) {
         const json_t *outer = json_object_get(config, name);
         if (!outer || json_is_null(outer) || !is_about_whole_model(name)) json_object_set(config, name, value);
     }
-    json_decref(section);
 }
 
 void checkpoint_close(Checkpoint *checkpoint) {
     FOR_EACH (file, checkpoint->files) safetensors_close(&file);
     json_decref(checkpoint->config);
     json_decref(checkpoint->stored_config);
+    json_decref(checkpoint->section_config);
     json_decref(checkpoint->side_config.object);
 }
 
@@ -348,20 +348,28 @@ float *checkpoint_floats(Checkpoint *checkpoint, Location location, const char *
     return values;
 }
 
-float *checkpoint_indices(Checkpoint *checkpoint, Location location, const char *name, Shape shape, int limit,
-                          const char *things) {
+const Tensor *checkpoint_take_integers(Checkpoint *checkpoint, Location location, const char *name, Shape shape) {
     const Tensor *tensor = take_shaped(checkpoint, location, name, shape);
     if (!tensor && !checkpoint->synthetic) checkpoint_report_missing(checkpoint, location, name, shape);
-    bool wide = tensor && text_equal(tensor->type, "I64");
-    if (tensor && !wide && !text_equal(tensor->type, "I32"))
+    if (tensor && !text_equal(tensor->type, "I64") && !text_equal(tensor->type, "I32"))
         fatal_at(location, "tensor '%s' is %s, but should be I64 or I32", tensor->name, tensor->type);
+    return tensor;
+}
+
+int64_t checkpoint_integer(const Tensor *tensor, int64_t index) {
+    int64_t wide;
+    int32_t narrow;
+    if (text_equal(tensor->type, "I64")) return memcpy(&wide, tensor->bytes + index * sizeof wide, sizeof wide), wide;
+    return memcpy(&narrow, tensor->bytes + index * sizeof narrow, sizeof narrow), narrow;
+}
+
+float *checkpoint_indices(Checkpoint *checkpoint, Location location, const char *name, Shape shape, int limit,
+                          const char *things) {
+    const Tensor *tensor = checkpoint_take_integers(checkpoint, location, name, shape);
     int64_t columns = shape.sizes[1], count = shape.sizes[0] * columns;
     float *values = NEW_ARRAY(checkpoint->arena, float, count);
     for (int64_t i = 0; i < count; i++) {
-        int64_t index = i % limit;
-        int32_t narrow;
-        if (wide) memcpy(&index, tensor->bytes + i * sizeof index, sizeof index);
-        else if (tensor) memcpy(&narrow, tensor->bytes + i * sizeof narrow, sizeof narrow), index = narrow;
+        int64_t index = tensor ? checkpoint_integer(tensor, i) : i % limit;
         if (tensor && (index < 0 || index >= limit))
             fatal("tensor '%s' holds %" PRId64 " at [%" PRId64 ", %" PRId64
                   "], but the %s go from 0 to %d; the checkpoint is damaged",

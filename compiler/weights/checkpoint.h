@@ -35,6 +35,7 @@ typedef struct Checkpoint {
     const char *folder; // NULL when there is only a configuration
     const char *config_path;
     json_t *config, *stored_config; // with and without a spec's defaults and values
+    json_t *section_config;         // the mapping that checkpoint_lift_section took apart, or NULL
     SideConfig side_config;
     StringList settings_read;      // with dots between levels
     LIST(UnknownKey) unknown_keys; // which the model does not account for, file by file
@@ -101,6 +102,10 @@ const char *checkpoint_first_name(const Checkpoint *checkpoint, const char *name
 // A small tensor, widened to float32. Synthetic values lie within `spread` of `typical`.
 float *checkpoint_floats(Checkpoint *checkpoint, Location location, const char *name, Shape shape, float typical,
                          float spread);
+
+// A tensor of I64 or I32, and one of its elements. The first returns NULL if the weights are synthetic.
+const Tensor *checkpoint_take_integers(Checkpoint *checkpoint, Location location, const char *name, Shape shape);
+int64_t checkpoint_integer(const Tensor *tensor, int64_t index);
 
 // A tensor of integers that each name one of `limit` things, as floats. Synthetic ones take turns.
 float *checkpoint_indices(Checkpoint *checkpoint, Location location, const char *name, Shape shape, int limit,

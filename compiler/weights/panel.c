@@ -32,8 +32,9 @@ static Workspace divide_workspace(void *workspace, int columns) {
 // Where a stored row lies in the checkpoint or, if that is transposed, the row gathered into the workspace.
 static const uint8_t *read_floats(const Weight *weight, size_t row, Workspace workspace) {
     size_t size = dtype_bytes(weight->dtype);
-    const uint8_t *bytes = weight->tensor->bytes;
-    if (!weight->order.transposed) return bytes + row * weight->columns * size;
+    Shard shard = weight_shard(weight, (int)row);
+    const uint8_t *bytes = shard.tensor->bytes;
+    if (!weight->order.transposed) return bytes + (row - shard.first_row) * weight->columns * size;
     for (size_t column = 0; column < (size_t)weight->columns; column++)
         memcpy(workspace.gathered + column * size, bytes + (column * weight->rows + row) * size, size);
     return workspace.gathered;

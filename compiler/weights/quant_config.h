@@ -14,7 +14,7 @@ typedef enum QuantMethod {
 } QuantMethod;
 
 // What a matrix is for, which decides the rules that reach it.
-typedef enum WeightUse { USE_LAYER, USE_HEAD, USE_TOKENS, USE_POSITIONS } WeightUse;
+typedef enum WeightUse { USE_LAYER, USE_HEAD, USE_TOKENS, USE_POSITIONS, USE_HASHES } WeightUse;
 
 typedef struct Scheme {
     Quantization quantization;

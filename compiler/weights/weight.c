@@ -56,6 +56,16 @@ void weight_lay_out(Arena *arena, Weight *weight, Format scale_format, bool zero
     if (group_of || weight->layout.group % CHUNK_COLUMNS) sort_groups(arena, weight, group_of);
 }
 
+Shard weight_shard(const Weight *weight, int row) {
+    if (!weight->shards.count) return (Shard){weight->tensor, 0};
+    int low = 0;
+    for (int high = weight->shards.count; high - low > 1;) {
+        int middle = (low + high) / 2;
+        *(weight->shards.items[middle].first_row <= row ? &low : &high) = middle;
+    }
+    return weight->shards.items[low];
+}
+
 bool weight_same_layout(const Weight *first, const Weight *second) {
     Layout a = first->layout, b = second->layout;
     return a.format == b.format && a.columns == b.columns && a.group == b.group && a.scale_format == b.scale_format &&

@@ -27,6 +27,12 @@ typedef struct Members {
     int backwards_row;
 } Members;
 
+// A tensor that holds some of a matrix's rows.
+typedef struct Shard {
+    const Tensor *tensor;
+    int first_row;
+} Shard;
+
 // [rows][columns], as a linear layer or an embedding uses it.
 typedef struct Weight {
     const char *module;  // its path in transformers, which adapters and quantization patterns match
@@ -36,6 +42,7 @@ typedef struct Weight {
     DType dtype;                             // the floats that it is or stands for
     const Tensor *tensor;                    // its floats or its codes; NULL if synthetic
     const struct Prequantized *prequantized; // NULL unless the checkpoint has codes
+    LIST(Shard) shards;                      // if the floats lie in several tensors, of which `tensor` is the first
 
     Quantization quantization; // the checkpoint's, or what the build makes of floats
     Layout layout;
@@ -60,6 +67,9 @@ static inline const Weight *weight_member(const Weight *weight, int member) {
 static inline bool weight_is_adaptable(const Weight *weight) {
     return weight->lora.max_rank || weight->lora.saved;
 }
+
+// The tensor that has one of the weight's rows.
+Shard weight_shard(const Weight *weight, int row);
 
 // One row of codes before packing.
 typedef struct CodeRow {

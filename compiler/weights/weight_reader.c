@@ -123,6 +123,28 @@ static void open_slice(WeightReader *reader, WeightRequest request, Shape shape,
     weight->dtype = stack->dtype;
 }
 
+static const char *shard_name(const WeightReader *reader, WeightRequest request, int index) {
+    return arena_format(reader->arena, "%s.%s%d.weight", request.module, request.shards, index);
+}
+
+// They may have any numbers of rows.
+static void open_shards(WeightReader *reader, WeightRequest request, Weight *weight) {
+    for (int row = 0; row < request.rows;) {
+        const char *name = shard_name(reader, request, weight->shards.count);
+        const Tensor *tensor = checkpoint_peek(reader->checkpoint, name);
+        Shape shape = {2, {request.rows - row, request.columns}};
+        if (!tensor) checkpoint_report_missing(reader->checkpoint, request.location, name, shape);
+        if (tensor->shape.rank == 2) shape.sizes[0] = min_of(shape.sizes[0], tensor->shape.sizes[0]);
+        checkpoint_take_floats(reader->checkpoint, request.location, name, shape);
+        if (!weight->tensor) weight->tensor = tensor, weight->dtype = tensor->dtype;
+        if (tensor->dtype != weight->dtype)
+            fatal_at(request.location, "tensor '%s' is %s, but '%s' is %s", tensor->name, tensor->type,
+                     weight->tensor->name, weight->tensor->type);
+        PUSH(reader->arena, weight->shards, {tensor, row});
+        row += shape.sizes[0];
+    }
+}
+
 static void open_stored(WeightReader *reader, WeightRequest request, Weight *weight) {
     Checkpoint *checkpoint = reader->checkpoint;
     if (open_codes(reader, request, request.module, request.use, weight)) return;
@@ -130,6 +152,10 @@ static void open_stored(WeightReader *reader, WeightRequest request, Weight *wei
                                            : (Shape){2, {request.rows, request.columns}};
     if (request.experts) {
         open_slice(reader, request, shape, weight);
+        return;
+    }
+    if (request.shards && checkpoint_peek(checkpoint, shard_name(reader, request, 0))) {
+        open_shards(reader, request, weight);
         return;
     }
     const char *name = arena_format(reader->arena, "%s.weight", request.module);

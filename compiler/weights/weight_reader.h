@@ -18,6 +18,7 @@ typedef struct WeightRequest {
 
     int experts, expert;  // if `experts` is not 0, the module is a parameter that stacks so many such matrices
     const char *known_as; // NULL, or the stack that this is part of, which patterns also match
+    const char *shards;   // NULL, or what precedes the numbers of submodules that may each hold some of the rows
 } WeightRequest;
 
 WeightReader *weight_reader_new(Checkpoint *checkpoint);

@@ -131,3 +131,4 @@ INLINE vec load_partial(const float *from, int n) {
 #include "templates/adapt_embedding.h"
 #include "templates/convolve_step.h"
 #include "templates/entries.h"
+#include "templates/ngrams.h"

@@ -1,4 +1,4 @@
-// Attention over entries that all heads share (templates/entries.h), and the ranking that selects among entries.
+// Attention over each token's own list of entries (templates/entries.h), and the ranking that selects among entries.
 //
 // A task is a few heads of one token, so its sums depend on nothing else in the step.
 #pragma once
@@ -35,9 +35,10 @@ INLINE void score_entries(float scores[QUERIES][PAGE_TOKENS], const float *const
 // Attention
 
 typedef struct Latent {
-    int heads, width, value_width; // a value is the start of its entry
-    int tail_stride;               // between heads of `tails`, each of which ends with the rest of its query
-    int window, top;
+    int heads, kv_heads;
+    int width, value_width; // of a head of an entry, and of its value
+    int tail_stride;        // between heads of `tails`, each of which ends with the rest of its query
+    Reach reach;
     float scale;
     Epilogue *epilogue;
 } Latent;
@@ -74,8 +75,19 @@ INLINE void gather_query(const Latent shape, LatentInputs in, int row, int head,
         query[i] = in.tails[(index + 1) * shape.tail_stride - shape.width + i] * shape.scale;
 }
 
+// `count` entries of a sight from `first`, and the last once more if that is odd.
+INLINE void find_entries(const Latent shape, Entry *entries, LatentInputs in, Cache tokens, Sight sight, int kv_head,
+                         int first, int count) {
+    for (int i = 0; i < count + count % 2; i++) {
+        Entry whole = entry_in_sight(sight, in, tokens, first + smaller(i, count - 1), shape.kv_heads * shape.width);
+        entries[i] = head_of_entry(whole, kv_head, shape.width);
+    }
+}
+
+// Those from `first_head` that share its head of the entries.
 INLINE void attend_heads(const Latent shape, const void *arguments, LatentInputs in, Sight sight, int row,
                          int first_head) {
+    const int group = shape.heads / shape.kv_heads, kv_head = first_head / group, end_head = (kv_head + 1) * group;
     const int rest = shape.value_width % (STRIP * LANES), whole = shape.value_width - rest;
     _Alignas(CACHE_LINE) Queries scaled, sums = {0};
     _Alignas(CACHE_LINE) float scores[QUERIES][PAGE_TOKENS] = {0};
@@ -83,22 +95,23 @@ INLINE void attend_heads(const Latent shape, const void *arguments, LatentInputs
     float largest[QUERIES], kept[QUERIES];
     vec totals[QUERIES] = {0};
     for (int q = 0; q < QUERIES; q++) {
-        gather_query(shape, in, row, smaller(first_head + q, shape.heads - 1), scaled[q]);
+        gather_query(shape, in, row, smaller(first_head + q, end_head - 1), scaled[q]);
         queries[q] = scaled[q], largest[q] = -1e30f;
     }
     for (int first = 0; first < sight.count; first += PAGE_TOKENS) {
         Entry entries[PAGE_TOKENS];
         int count = smaller(PAGE_TOKENS, sight.count - first);
-        for (int i = 0; i < count + count % 2; i++)
-            entries[i] = entry_in_sight(sight, in, first + smaller(i, count - 1), shape.width);
+        find_entries(shape, entries, in, in.recent, sight, kv_head, first, count);
         score_entries(scores, queries, entries, count, shape.width);
         for (int q = 0; q < QUERIES; q++) kept[q] = weigh(scores[q], count - 1, 0, NULL, 0, &largest[q], &totals[q]);
+        if (in.values.every) find_entries(shape, entries, in, in.values, sight, kv_head, first, count);
         for (int column = 0; column < whole; column += STRIP * LANES)
             add_entries(sums, column, STRIP * LANES, kept, scores, entries, count);
         if (rest) add_entries(sums, whole, rest, kept, scores, entries, count);
     }
-    for (int q = 0; q < smaller(QUERIES, shape.heads - first_head); q++) {
-        float inverse = inverse_total(totals[q], largest[q], in.sinks ? in.sinks + first_head + q : NULL);
+    for (int q = 0; q < smaller(QUERIES, end_head - first_head); q++) {
+        float inverse =
+            sight.count ? inverse_total(totals[q], largest[q], in.sinks ? in.sinks + first_head + q : NULL) : 0;
         for (int i = 0; i < shape.value_width; i += LANES)
             shape.epilogue(arguments, row, (first_head + q) * shape.value_width + i,
                            smaller(LANES, shape.value_width - i), load(sums[q] + i, LANES) * inverse);
@@ -107,11 +120,11 @@ INLINE void attend_heads(const Latent shape, const void *arguments, LatentInputs
 
 INLINE void attend_latent(Worker *worker, const void *arguments, const Step *step, LatentInputs in,
                           const Latent shape) {
-    const int row_tasks = (shape.heads + QUERIES - 1) / QUERIES;
+    const int group = shape.heads / shape.kv_heads, group_tasks = (group + QUERIES - 1) / QUERIES;
+    const int row_tasks = shape.kv_heads * group_tasks;
     for (int task; (task = worker_claim(worker, step->row_count * row_tasks)) >= 0;) {
-        int row = task / row_tasks;
-        attend_heads(shape, arguments, in, sight_of(step, row, in, shape.window, shape.top), row,
-                     task % row_tasks * QUERIES);
+        int row = task / row_tasks, first_head = task % row_tasks / group_tasks * group + task % group_tasks * QUERIES;
+        attend_heads(shape, arguments, in, sight_of(step, row, in, shape.reach), row, first_head);
     }
 }
 
@@ -135,9 +148,10 @@ INLINE void rank_entries(const Index shape, IndexInputs in, int row, int slot, i
         for (int q = 0; q < QUERIES; q++)
             queries[q] = in.queries + (row * shape.heads + smaller(head + q, shape.heads - 1)) * shape.width;
         score_entries(scores, queries, entries, count, shape.width);
-        for (int q = 0; q < smaller(QUERIES, shape.heads - head); q++)
-            for (int i = 0; i < count; i++)
-                ranks[i] += in.weights[row * shape.heads + head + q] * (scores[q][i] > 0 ? scores[q][i] : 0);
+        for (int q = 0; q < smaller(QUERIES, shape.heads - head); q++) {
+            float weight = in.weights ? in.weights[row * shape.heads + head + q] : 1;
+            for (int i = 0; i < count; i++) ranks[i] += weight * (scores[q][i] > 0 ? scores[q][i] : 0);
+        }
     }
 }
 

@@ -92,6 +92,7 @@ INLINE vec splat_adapter(const char *values, long long index) {
 #include "templates/adapt_embedding.h"
 #include "templates/convolve_step.h"
 #include "templates/entries.h"
+#include "templates/ngrams.h"
 
 // What a norm subtracts from a group of columns, and then multiplies it by.
 struct Moments {

@@ -30,7 +30,8 @@ struct Index {
 #pragma unroll
             for (int i = 0; i < 8; i++)
                 if (int head = first_head + i / 4 * 8 + sum_column(i); head < Kernel::heads)
-                    totals[i % 4 / 2] = fmaf(weights[head], fmaxf(sums[i / 4][i % 4], 0), totals[i % 4 / 2]);
+                    totals[i % 4 / 2] =
+                        fmaf(weights ? weights[head] : 1, fmaxf(sums[i / 4][i % 4], 0), totals[i % 4 / 2]);
         }
 #pragma unroll
         for (int half = 0; half < 2; half++) {
@@ -97,7 +98,7 @@ struct Index {
             commit_copies();
             wait_for_copies();
             __syncthreads();
-            rank(shared, in.weights + row * Kernel::heads, count - first, ranks + first);
+            rank(shared, in.weights ? in.weights + row * Kernel::heads : nullptr, count - first, ranks + first);
             __syncthreads();
         }
         if (last_to_arrive(counters + row, splits)) select(arguments, ranks, count);

@@ -1,26 +1,28 @@
-// Attention over entries that all heads share as both key and value (templates/entries.h), on tensor cores.
-// Grid: (sixteens of heads, tokens, splits of the entries).
+// Attention over each token's own list of entries (templates/entries.h), on tensor cores.
+// Grid: (sixteens of the heads that share each head of the entries, tokens, splits of the entries).
 //
 // A block takes sixteen heads of one token, since each token may see other entries. A tile of entries is read once for
-// both products. For the scores, the four warps take half of the entries and half of the columns each; for the values,
-// each has all the scores and a quarter of the columns.
+// both products, unless the values have a cache of their own. For the scores, the four warps take half of the entries
+// and half of the columns each; for the values, each has all the scores and a quarter of the columns.
 #pragma once
 
 #include "templates/cuda/entry_tiles.cuh"
 
-// Kernel: threads, shared_bytes; heads, width, value_width, tail_stride; scale, window, top, has_sinks; splits;
-// epilogue.
+// Kernel: threads, shared_bytes; heads, kv_heads, width, value_width, tail_stride; scale, has_sinks, has_values;
+// window, top, block_tokens, open_block; splits; epilogue.
 template <class Kernel>
 struct Latent {
     static constexpr int THREADS = Kernel::threads, HEADS = 16, ENTRIES = 32, SPLITS = Kernel::splits;
     static constexpr int WIDTH = Kernel::width, DIM = divide_up(WIDTH, 16) * 16, VALUE_WIDTH = Kernel::value_width;
     static constexpr int WARP_BLOCKS = divide_up(VALUE_WIDTH, 4 * 16); // of 16 columns of values
+    static constexpr int GROUP = Kernel::heads / Kernel::kv_heads, GROUP_BLOCKS = divide_up(GROUP, HEADS);
+    static constexpr int VALUES = Kernel::has_values; // the last of a stage's tiles
     static constexpr float LOG2_E = 1.44269504f, NO_SCORE = -1e30f;
     static_assert(THREADS == 4 * WARP);
 
     struct Shared {
         Tile<HEADS, DIM> queries;
-        Tile<ENTRIES, DIM> entries[2];
+        Tile<ENTRIES, DIM> entries[2][VALUES + 1];
         float scores[2][HEADS][ENTRIES + 8]; // by half of the columns
     };
     static_assert(sizeof(Shared) <= Kernel::shared_bytes);
@@ -34,13 +36,16 @@ struct Latent {
     static constexpr int SOFTMAX_FLOATS = sizeof(Softmax) / sizeof(float);
     static_assert(SPLITS == 1 || Kernel::workspace_floats_per_block == SOFTMAX_FLOATS * THREADS);
 
+    INLINE int kv_head() { return Kernel::kv_heads > 1 ? blockIdx.x / GROUP_BLOCKS : 0; }
+    INLINE int first_head() { return kv_head() * GROUP + (blockIdx.x - kv_head() * GROUP_BLOCKS) * HEADS; }
+    INLINE int end_head() { return (kv_head() + 1) * GROUP; }
     INLINE int first_value_column() { return threadIdx.x / WARP * WARP_BLOCKS * 16; }
 
     INLINE void fetch_queries(Tile<HEADS, DIM> &tile, const LatentInputs &in) {
         constexpr int UNIT = (VALUE_WIDTH | WIDTH | Kernel::tail_stride) % 8 ? 1 : 8;
         for (int i = threadIdx.x * UNIT; i < HEADS * DIM; i += THREADS * UNIT) {
-            int head = blockIdx.x * HEADS + i / DIM, column = i % DIM, index = blockIdx.y * Kernel::heads + head;
-            bool inside = head < Kernel::heads && column < WIDTH;
+            int head = first_head() + i / DIM, column = i % DIM, index = blockIdx.y * Kernel::heads + head;
+            bool inside = head < end_head() && column < WIDTH;
             const operand *from = !inside ? in.queries
                                   : column < VALUE_WIDTH
                                       ? in.queries + index * VALUE_WIDTH + column
@@ -133,11 +138,12 @@ struct Latent {
     INLINE void finish(const void *arguments, const Softmax &softmax, const float *sinks) {
 #pragma unroll
         for (int half = 0; half < 2; half++) {
-            int head = blockIdx.x * HEADS + sum_row(2 * half);
+            int head = first_head() + sum_row(2 * half);
             float total = lane_sum<4>(softmax.total[half]);
-            if (head >= Kernel::heads) continue;
+            if (head >= end_head()) continue;
             if (Kernel::has_sinks) total += exp2f(sinks[head] * LOG2_E - softmax.largest[half]);
-            float inverse = 1 / total;
+            float inverse =
+                Kernel::block_tokens && !Kernel::open_block && total == 0 ? 0 : 1 / total; // it may see nothing
 #pragma unroll
             for (int i = 0; i < 4 * WARP_BLOCKS; i++)
                 if (int column = first_value_column() + i / 2 * 8 + sum_column(i); column < VALUE_WIDTH)
@@ -150,18 +156,23 @@ struct Latent {
         release_successor();
         wait_for_predecessor();
         if (blockIdx.y >= step->row_count) return;
-        Sight sight = sight_of(step, blockIdx.y, in, Kernel::window, Kernel::top);
+        Sight sight = sight_of(step, blockIdx.y, in,
+                               {Kernel::window, Kernel::top, Kernel::block_tokens, Kernel::open_block != 0});
         int splits = smaller(SPLITS, divide_up(sight.count, 2 * ENTRIES));
-        if (blockIdx.z >= splits) return;
+        if (blockIdx.z > 0 && blockIdx.z >= splits) return;
 
         Shared &shared = *shared_at<Shared>(0);
         auto fetch = [&](int stage, int first) {
-            if (first < sight.count)
-                fetch_entries<THREADS, WIDTH>(shared.entries[stage], sight.count - first,
-                                              [&](int i) { return entry_in_sight(sight, in, first + i, WIDTH); });
+#pragma unroll
+            for (int tile = 0; tile <= VALUES && first < sight.count; tile++)
+                fetch_entries<THREADS, WIDTH>(shared.entries[stage][tile], sight.count - first, [&](int i) {
+                    Entry whole =
+                        entry_in_sight(sight, in, tile ? in.values : in.recent, first + i, Kernel::kv_heads * WIDTH);
+                    return head_of_entry(whole, kv_head(), WIDTH);
+                });
             commit_copies();
         };
-        fetch_queries(shared.queries, in);
+        if (sight.count) fetch_queries(shared.queries, in);
         fetch(0, blockIdx.z * ENTRIES);
         Softmax softmax;
 #pragma unroll 1
@@ -169,9 +180,9 @@ struct Latent {
             wait_for_copies();
             __syncthreads(); // these entries are here, and the last ones and their scores are done with
             fetch(stage ^ 1, first + splits * ENTRIES);
-            score(shared, shared.entries[stage]);
+            score(shared, shared.entries[stage][0]);
             __syncthreads();
-            add_values(softmax, shared, shared.entries[stage], sight.count - first);
+            add_values(softmax, shared, shared.entries[stage][VALUES], sight.count - first);
         }
         if constexpr (SPLITS > 1)
             if (splits > 1 && !combine(softmax, splits, workspace, counters)) return;
