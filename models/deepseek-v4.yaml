@@ -142,21 +142,13 @@ layers:
     shared = gated_mlp(x, "shared_experts", config.moe_intermediate_size, activation, config.mlp_bias, clamped)
     shared + gated_experts(x, "experts", routing, experts, config.moe_intermediate_size, activation, clamped)
 
-  # What a branch reads of the streams, how much of its result each stream gets, and how they mix meanwhile.
-  hyper_connection(x, module): |
-    sizes = [streams, streams, streams * streams]
-    logits = split(linear(normalize(x, eps), "fn", streams * (2 + streams), sensitive=true), sizes)
-    bases, scales = split(weight("base", streams * (2 + streams), typical=0), sizes), split(weight("scale", 3), [1] * 3)
-    before, after, among = [logits[i] * scales[i] + bases[i] for i in range(3)]
-    mix(x, sigmoid(before) + config.hc_eps), 2 * sigmoid(after), balance(among, config.hc_sinkhorn_iters, config.hc_eps)
-
-  add_branch(x, h, after, among): mix(h, after, parts=1) + mix(x, among, parts=streams)
+  connect(x, module): hyper_connection(x, "", streams, config.hc_sinkhorn_iters, config.hc_eps, eps)
 
   block(x, layer, rate, sparse): |
-    h, after, among = hyper_connection(x, "attn_hc")
-    x = add_branch(x, attention(rms_norm(h, "input_layernorm", eps), "self_attn", rate, sparse), after, among)
-    h, after, among = hyper_connection(x, "ffn_hc")
-    add_branch(x, sparse_mlp(rms_norm(h, "post_attention_layernorm", eps), "mlp", is_hashed(layer)), after, among)
+    h, after, among = connect(x, "attn_hc")
+    x = add_to_streams(x, attention(rms_norm(h, "input_layernorm", eps), "self_attn", rate, sparse), after, among)
+    h, after, among = connect(x, "ffn_hc")
+    add_to_streams(x, sparse_mlp(rms_norm(h, "post_attention_layernorm", eps), "mlp", is_hashed(layer)), after, among)
 
   sliding(x, layer): block(x, layer, null, false)
 
@@ -186,6 +178,6 @@ schedule: |
 
 model: |
   x = embedding("model.embed_tokens", config.vocab_size, config.hidden_size, tied_to="lm_head" if tied else null)
-  x = stack(schedule, "model.layers", mix(x, [1] * streams, parts=1))
+  x = stack(schedule, "model.layers", spread(x, streams))
   x = rms_norm(join_streams(x, "model.hc_head"), "model.norm", eps)
   linear(x, "lm_head", config.vocab_size, tied_to="model.embed_tokens" if tied else null)

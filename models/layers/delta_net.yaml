@@ -15,11 +15,11 @@ projections_by_key_head(x, heads, key_heads, keys, values): |
   qkv, z, b, a
 
 # The Gated DeltaNet mixer, with a decay for each head. heads / key_heads heads share each head of q and k.
-gated_delta_net(x, module, heads, key_heads, key_dim, value_dim, taps, activation, eps, projections=separate_projections): |
+gated_delta_net(x, module, heads, key_heads, key_dim, value_dim, taps, activation, eps, projections=separate_projections, gate=silu): |
   keys, values = key_heads * key_dim, heads * value_dim
   qkv, z, b, a = projections(x, heads, key_heads, keys, values)
   beta, dt = sigmoid(b), softplus(a + weight("dt_bias", heads, typical=-3))
   q, k, v = split(activation(causal_conv(qkv, "conv1d", taps)), [keys, keys, values])
   q, k = l2_normalize(q, key_heads) * key_dim ** -0.5, l2_normalize(k, key_heads)
   y = delta_rule(q, k, v, -exp(weight("A_log", heads, typical=0)) * dt, beta, key_heads)
-  linear(head_norm(y, "norm", eps, value_dim) * silu(z), "out_proj", width(x))
+  linear(head_norm(y, "norm", eps, value_dim) * gate(z), "out_proj", width(x))
