@@ -59,11 +59,23 @@ static void read_tokenizer(Compilation *compilation) {
     lora_check_tokenizer(compilation->lora, compilation->tokenizer, compilation->tokenizer_size);
 }
 
+// "OWNER/NAME" for ".../models--OWNER--NAME/snapshots/COMMIT" and what lies in that; NULL for any other path.
+static const char *cached_repository(Arena *arena, const char *path) {
+    const char *start = strstr(path, "/models--"), *end = start ? strchr(start + 1, '/') : NULL;
+    if (!end || !text_starts_with(end, "/snapshots/")) return NULL;
+    start += strlen("/models--");
+    const char *dashes = memmem(start, end - start, "--", 2), *name = dashes ? dashes + 2 : start;
+    return arena_format(arena, "%.*s%s%.*s", dashes ? (int)(dashes - start) : 0, start, dashes ? "/" : "",
+                        (int)(end - name), name);
+}
+
 // The hub's name for the checkpoint, or that of its folder or file.
 static const char *model_name(Arena *arena, const char *checkpoint) {
     if (text_starts_with(checkpoint, "hf:")) return checkpoint + strlen("hf:");
     char *path = arena_alloc(arena, PATH_MAX);
-    return realpath(checkpoint, path) ? basename(path) : checkpoint;
+    if (!realpath(checkpoint, path)) return checkpoint;
+    const char *repository = cached_repository(arena, path);
+    return repository ? repository : basename(path);
 }
 
 static const char *formats_of(const Graph *graph) {

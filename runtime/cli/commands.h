@@ -46,6 +46,7 @@ typedef struct Options {
     const char *host, *api_key_file; // serve
     int port, queue, timeout, cache_tokens, prefix_mib, request_mib;
     bool manages_adapters;
+    Words model_names, origins;
 } Options;
 
 // options.c. `words` start after the program's name, or after COMPLETION_FLAG.

@@ -87,6 +87,8 @@ static Usage list_flags(Options *o, Flag flags[MAX_FLAGS]) {
          .integer = &o->port, .most = 65535},
         {SERVE, "--api-key-file", NULL, "FILE", "require one of its keys (default: $INGOT_API_KEY, or none)",
          .text = &o->api_key_file},
+        {SERVE, "--served-model-name", NULL, "NAME", "in place of the checkpoint's; repeat it for more", .texts = &o->model_names},
+        {SERVE, "--cors", NULL, "ORIGIN", "let that site's pages use the API; repeat it for more", .texts = &o->origins},
         {SERVE, "--queue", NULL, "N", "answers that may wait beside the batch", .shows_default = true,
          .integer = &o->queue, .most = 1 << 16},
         {SERVE, "--timeout", NULL, "SECONDS", "for a request to arrive, or for a client to read on",
@@ -193,7 +195,8 @@ bool options_parse(Options *options, int count, char **words, Error *error) {
     options->first_operand = operand;
     options->likely_meaning = likely_meaning(operand);
 
-    Words *lists[] = {&options->words, &options->token_files, &options->output_files, &options->adapter_names};
+    Words *lists[] = {&options->words,         &options->token_files, &options->output_files,
+                      &options->adapter_names, &options->model_names, &options->origins};
     options->lists = calloc(COUNT_OF(lists) * count + 1, sizeof *options->lists);
     if (!options->lists) return FAIL(error, "out of memory");
     for (size_t i = 0; i < COUNT_OF(lists); i++) lists[i]->items = options->lists + i * count;

@@ -1,4 +1,4 @@
-// `serve` puts the model behind an OpenAI-compatible API.
+// `serve` puts the model behind OpenAI's and Anthropic's APIs.
 #include <ctype.h>
 #include <stdlib.h>
 
@@ -6,7 +6,11 @@
 #include "runtime/cli/commands.h"
 #include "runtime/serve/http/server.h"
 
-enum { USUAL_CACHE_TOKENS = 65536, MAX_SNAPSHOTS = 256 };
+enum {
+    USUAL_CACHE_TOKENS = 65536,
+    MAX_SNAPSHOTS = 256,
+    SCORED_TOKENS = 56, // each takes a row of logits; with the usual batch, a step has 64
+};
 
 // A key a line, without the space around it. Each is added to `keys` with a zero byte after it.
 static bool split_keys(ByteView text, const char *source, ByteBuffer *keys, Error *error) {
@@ -32,6 +36,22 @@ static bool read_api_keys(const char *path, ByteBuffer *keys, Error *error) {
     bool ok = text_file_open_stream(&file, path, error) && split_keys(file.text, path, keys, error);
     text_file_close(&file);
     return ok;
+}
+
+// A browser writes an origin in one way only, so any other spelling would never match.
+static bool check_origins(Words origins, Error *error) {
+    for (int i = 0; i < origins.count; i++) {
+        const char *origin = origins.items[i], *host = origin + strspn(origin, "abcdefghijklmnopqrstuvwxyz+-");
+        bool has_scheme = host > origin && strncmp(host, "://", strlen("://")) == 0;
+        if (has_scheme) host += strlen("://");
+        if (strcmp(origin, "*") != 0 &&
+            (!has_scheme || !*host || host[strspn(host, "abcdefghijklmnopqrstuvwxyz0123456789.-_:[]")]))
+            return FAIL(error,
+                        "--cors takes * or an origin in lower case and without a path, such as http://localhost:3000, "
+                        "not '%s'",
+                        origin);
+    }
+    return true;
 }
 
 static bool is_served(const Catalog *catalog, const char *name) {
@@ -68,8 +88,12 @@ static bool serve(Model *model, const Options *options, Catalog *catalog, ByteVi
     if (options->cache_tokens && options->cache_tokens < context)
         return FAIL(error, "--cache-tokens is %d, but must hold one whole context of %d", options->cache_tokens,
                     context);
-    SchedulerLimits limits = {batch, context, options->cache_tokens ? options->cache_tokens : usual_tokens,
-                              (uint64_t)options->prefix_mib << 20, MAX_SNAPSHOTS};
+    SchedulerLimits limits = {batch,
+                              context,
+                              options->cache_tokens ? options->cache_tokens : usual_tokens,
+                              (uint64_t)options->prefix_mib << 20,
+                              MAX_SNAPSHOTS,
+                              SCORED_TOKENS};
     ServerSettings settings = {.program = options->program,
                                .host = options->host,
                                .port = options->port,
@@ -78,7 +102,8 @@ static bool serve(Model *model, const Options *options, Catalog *catalog, ByteVi
                                .queue = options->queue,
                                .timeout_seconds = options->timeout,
                                .memory_bytes = (size_t)options->request_mib << 20,
-                               .manages_adapters = options->manages_adapters};
+                               .manages_adapters = options->manages_adapters,
+                               .origins = options->origins};
     bool is_loaded = cli_load_model(model, options, error) && try_adapters(catalog, error);
     Scheduler *scheduler = is_loaded ? scheduler_open(model, limits, error) : NULL;
     bool ok = scheduler && server_run(&settings, catalog, scheduler, error);
@@ -89,10 +114,12 @@ static bool serve(Model *model, const Options *options, Catalog *catalog, ByteVi
 bool command_serve(Model *model, const Options *options, Error *error) {
     Catalog catalog = {0};
     ByteBuffer keys = {0};
-    bool ok = cli_require_tokenizer(model->tokenizer, error) && read_api_keys(options->api_key_file, &keys, error) &&
-              catalog_open(&catalog, model, options->chat_template, &options->generation, error) &&
-              add_adapters(&catalog, options->adapter_names, error) &&
-              serve(model, options, &catalog, bytes_view(&keys), error);
+    bool ok =
+        cli_require_tokenizer(model->tokenizer, error) && read_api_keys(options->api_key_file, &keys, error) &&
+        check_origins(options->origins, error) &&
+        catalog_open(&catalog, model, options->model_names, options->chat_template, &options->generation, error) &&
+        add_adapters(&catalog, options->adapter_names, error) &&
+        serve(model, options, &catalog, bytes_view(&keys), error);
     catalog_close(&catalog);
     free(keys.bytes);
     return ok;

@@ -66,3 +66,13 @@ def server(tales):
 def parrot_server(parrot):
     with Server(parrot) as started:
         yield started
+
+
+@pytest.fixture(scope="session")
+def dumping_server(parrot, tmp_path_factory):
+    """Its prompts are all that the template is given, as JSON."""
+    template = tmp_path_factory.mktemp("template") / "dump.jinja"
+    given = "[messages, tools, enable_thinking | default(none), reasoning_effort | default(none)]"
+    template.write_text("{# <tool_call></tool_call> #}{{ " + given + " | tojson(sort_keys=true) }}")
+    with Server(parrot, "--chat-template", template) as started:
+        yield started

@@ -16,6 +16,7 @@ from executables import cpu
 
 PATIENCE = 60  # seconds; only a failing test waits so long
 CHAT, COMPLETE = "/v1/chat/completions", "/v1/completions"
+RESPONSES, MESSAGES = "/v1/responses", "/v1/messages"
 ENDLESS = dict(prompt="[ever]", max_tokens=1 << 17)  # for the parrot
 
 
@@ -111,6 +112,19 @@ class Server:
         error = json.loads(text)["error"]
         assert status >= 400 and set(error) == {"message", "type", "param", "code"}
         return status, error
+
+    def post(self, path, **body):
+        status, text = self.fetch(path, body)
+        assert status == 200, text
+        return json.loads(text)
+
+    def events(self, path, **body):
+        """The data of a stream whose events are named after their types."""
+        status, text = self.fetch(path, body | {"stream": True})
+        found = re.findall(r"event: (.+)\ndata: (.+)\n\n", text.decode())
+        assert status == 200 and "".join(f"event: {name}\ndata: {data}\n\n" for name, data in found) == text.decode()
+        assert all(json.loads(data)["type"] == name for name, data in found)
+        return [json.loads(data) for _, data in found]
 
     def metric(self, name):
         found = re.search(rf"^ingot_{re.escape(name)} (\S+)$", self.fetch("/metrics")[1].decode(), re.MULTILINE)

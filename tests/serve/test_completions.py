@@ -10,7 +10,7 @@ import pytest
 from cli_tools import ROOT
 from executables import cpu
 from model_tools import rendered, write_tales_with
-from serve_tools import CHAT, user
+from serve_tools import CHAT, COMPLETE, user
 from tokenizers import Tokenizer
 
 TOKENIZER = Tokenizer.from_file(str(ROOT / "examples/tales/tokenizer.json"))
@@ -125,6 +125,72 @@ def test_a_stream_leaks_no_part_of_a_stop_string(parrot_server, stops, text):
     chunks = [chunk.choices[0] for chunk in parrot_server.complete("[hello]", stop=stops, stream=True)]
     assert "".join(chunk.text for chunk in chunks) == text
     assert [chunk.finish_reason for chunk in chunks] == [None] * (len(chunks) - 1) + ["stop"]
+
+
+def ids_of(server, text):
+    return server.post("/tokenize", prompt=text, add_special_tokens=False)["tokens"]
+
+
+def test_where_an_answer_ends_is_the_clients_choice(parrot_server):
+    def answer(**fields):
+        completion = parrot_server.complete("[hello]", max_tokens=8, extra_body=fields)
+        return completion.choices[0].text, completion.choices[0].finish_reason, completion.usage.completion_tokens
+
+    stop_ids = ids_of(parrot_server, "lo, ")
+    assert answer() == ("Hello, world!", "stop", 5)
+    assert answer(ignore_eos=True) == ("Hello, world!", "length", 8)
+    assert answer(stop_token_ids=stop_ids) == answer(stop_token_ids=stop_ids, ignore_eos=True) == ("Hel", "stop", 2)
+    assert answer(min_tokens=6)[1:] == ("stop", 7)
+    assert answer(min_tokens=2, stop=["Hel", "o, w", "d"]) == ("Hello, worl", "stop", 4)
+    assert answer(min_tokens=2, stop_token_ids=stop_ids)[2] == 3
+
+
+def test_llama_cpps_spellings_mean_what_ours_do(server):
+    def choices(**fields):
+        return server.post(COMPLETE, prompt=PROMPT, temperature=0, **fields)["choices"]
+
+    (first,) = ids_of(server, server.text(PROMPT, max_tokens=1))
+    theirs = choices(n_predict=9, repeat_penalty=3, n_cmpl=2, n_probs=2, logit_bias=[[first, False], [7, 0.5]])
+    assert theirs == choices(max_tokens=9, repetition_penalty=3, n=2, logprobs=2, logit_bias={first: -100, 7: 0.5})
+    endless = server.post(COMPLETE, prompt=[5] * 480, n_predict=-1, ignore_eos=True)
+    assert endless["usage"]["completion_tokens"] == 33
+    chat = server.post(CHAT, messages=user("Hi"), n_predict=1, n_probs=3)["choices"][0]
+    assert len(chat["logprobs"]["content"][0]["top_logprobs"]) == 3 and chat["message"]["refusal"] is None
+    reused = [server.post(COMPLETE, prompt=IDS, cache_prompt=flag)["usage"] for flag in (True, True, False, False)]
+    assert [usage["prompt_tokens_details"]["cached_tokens"] for usage in reused[1:]] == [len(IDS) - 1, 0, 0]
+
+
+@pytest.mark.parametrize(
+    "fields, pattern",
+    [
+        ({"structured_outputs": {"regex": r" \d{3}-[ab]"}}, r" \d{3}-[ab]"),
+        ({"guided_regex": r"x{2,4}"}, r"x{2,4}"),
+        ({"structured_outputs": {"choice": ["oui", "non"]}}, "oui|non"),
+        ({"guided_choice": ['"a"', "b b"]}, '"a"|b b'),
+        ({"structured_outputs": {"json": {"const": 12}}}, r"\s*12"),
+        ({"guided_json": '{"const": true}'}, r"\s*true"),
+        ({"json_schema": {"type": "null"}}, r"\s*null"),
+        ({"response_format": {"type": "json_object", "schema": {"const": 7}}}, r"\s*7"),
+    ],
+)
+def test_other_servers_formats_are_enforced(server, fields, pattern):
+    for choice in server.post(CHAT, messages=user("Hi"), n=3, temperature=1, seed=1, **fields)["choices"]:
+        assert re.fullmatch(pattern, choice["message"]["content"]) and choice["finish_reason"] == "stop"
+
+
+def test_tokenize_and_detokenize_agree_with_the_tokenizer(server):
+    text = "Zürich, 日🙂 <|endoftext|> a b" * 100
+    ids = TOKENIZER.encode(text).ids
+    assert len(ids) > 512
+    expected = dict(count=len(ids), max_model_len=512, tokens=ids, token_strs=None)
+    assert server.post("/tokenize", prompt=text) == expected
+    assert ids_of(server, text) == TOKENIZER.encode(text, add_special_tokens=False).ids and ids_of(server, "") == []
+    named = server.post("/tokenize", prompt=PROMPT, return_token_strs=True, model="bible")["token_strs"]
+    assert named == [TOKENIZER.decode([token], skip_special_tokens=False) for token in IDS]
+    for some in ids, ids[:3], []:
+        assert server.post("/detokenize", tokens=some) == {"prompt": TOKENIZER.decode(some, skip_special_tokens=False)}
+    chat = TOKENIZER.encode(rendered(user("Hi")), add_special_tokens=False).ids
+    assert server.post("/tokenize", messages=user("Hi"))["tokens"] == chat
 
 
 def test_a_stream_splits_no_character(server):

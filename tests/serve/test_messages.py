@@ -60,6 +60,11 @@ CASES = {
         (answer(tool_calls=SENT), [answer(tool_calls=SENT)]),
         ({"role": "developer", "content": "a b"}, [{"role": "system", "content": "a b"}]),
     ),
+    "prints the content": (
+        "{{ m.content }}",
+        (answer(refusal="No."), [answer("No.")]),
+        (answer([{"type": "refusal", "refusal": "No."}]), [answer("No.")]),
+    ),
     "reads only a first part": (
         "{{ m.content if m.content is string else m.content[0].text }}",
         (user([*PARTS, {"type": "text", "text": "c"}])[0], user("a\nb\nc")),
@@ -84,6 +89,48 @@ def test_a_message_reaches_the_template(tales, serve, tmp_path, case):
         wanted = server.complete(prompt, max_tokens=1, logprobs=0)
         assert got.usage.prompt_tokens == wanted.usage.prompt_tokens, prompt
         assert got.choices[0].logprobs.content[0].logprob == wanted.choices[0].logprobs.token_logprobs[0], prompt
+
+
+def prompt_of(server, messages, **fields):
+    return server.post("/detokenize", tokens=server.post("/tokenize", messages=messages, **fields)["tokens"])["prompt"]
+
+
+@pytest.mark.parametrize(
+    "body, joins",
+    [
+        ("{{ m.content }}", False),
+        ("{{ raise_exception('late') if m.role == 'system' and not loop.first else m.content }}", True),
+        ("{{ m.content if m.role != 'system' or loop.first }}", True),
+    ],
+    ids=["takes them", "objects", "leaves them out"],
+)
+def test_a_later_system_message_is_never_lost(parrot, serve, tmp_path, body, joins):
+    (tmp_path / "t.jinja").write_text(LOOP % body)
+    server = serve(parrot, "--chat-template", tmp_path / "t.jinja")
+    turns = [["system", "developer"], ["user", "system", "user"], ["assistant"], ["tool", "system"], ["assistant"]]
+    turns.append(["system", "user"])
+    numbers = iter(range(99))
+    turns = [[{"role": role, "content": f"text {next(numbers)}"} for role in turn] for turn in turns]
+    sent = [message for turn in turns for message in turn]
+    roles = ["system", "user", "assistant", "tool", "assistant", "user"]
+    joined = [(role, "\n\n".join(m["content"] for m in turn)) for role, turn in zip(roles, turns, strict=True)]
+    apart = [(m["role"].replace("developer", "system"), m["content"]) for m in sent]
+    assert prompt_of(server, sent) == "".join(f"{role}:{text};" for role, text in (joined if joins else apart))
+
+
+@pytest.mark.parametrize("body", ["{{ m.content }}", "{{ m.content | trim }}"])
+def test_a_prompt_ends_within_a_message_that_is_continued(parrot, serve, tmp_path, body):
+    template = LOOP % body + "{{ 'go:' if add_generation_prompt }}"
+    (tmp_path / "t.jinja").write_text(template)
+    server = serve(parrot, "--chat-template", tmp_path / "t.jinja")
+    for text, continues in ("It is ", True), ("Hi", True), ("", True), ("Done.", False):
+        messages, fields = [*user("Hi"), answer(text)], {"continue_final_message": continues}
+        ((prompt,), _) = render_jinja_template([messages], chat_template=template, **fields)
+        assert prompt_of(server, messages, add_generation_prompt=False, **fields) == prompt
+    going_on = server.chat([*user("Hi"), answer("[hello]Hel")], extra_body={"continue_final_message": True})
+    assert going_on.choices[0].message.content == "lo, world!"
+    both = dict(messages=user("Hi"), continue_final_message=True, add_generation_prompt=True)
+    assert "both" in server.refusal(CHAT, both)[1]["message"]
 
 
 def test_a_marker_in_a_message_is_text(parrot, parrot_server):

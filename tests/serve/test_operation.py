@@ -1,7 +1,11 @@
 """Refusals, limits, keys, clients that vanish, and the server's start and end."""
 
+import contextlib
+import http.client
 import json
+import os
 import re
+import shutil
 import signal
 import socket
 import struct
@@ -10,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
-from cli_tools import run
+from cli_tools import ROOT, run
 from model_tools import write_other_adapter, write_spec
 from serve_tools import CHAT, COMPLETE, ENDLESS, user, wait_until
 
@@ -28,6 +32,8 @@ def schema(value):
         ("messages", [{"role": "king", "content": ""}], "role of message 0"),
         ("messages", user(None), "content of message 0"),
         ("messages", user([{"type": "image_url", "image_url": {"url": "data:,"}}]), "not text"),
+        ("messages", user([{"type": "input_audio", "input_audio": {}}]), "'input_audio' is not text"),
+        ("messages", user([{"type": "video_url", "video_url": {}}]), "no images, audio, video"),
         ("messages", user("fail"), "the template objects"),
         ("temperature", -1, "from 0 to 2"),
         ("temperature", "hot", "from 0 to 2"),
@@ -52,6 +58,14 @@ def schema(value):
         ("chat_template_kwargs", {"add_generation_prompt": False}, "server itself"),
         ("min_p", 1.1, "from 0 to 1"),
         ("typical_p", 0.9, "typical_p"),
+        ("mirostat", 2, "mirostat"),
+        ("n_predict", -2, "'n_predict' must"),
+        ("repeat_penalty", 0, "'repeat_penalty' must"),
+        ("stop_token_ids", [99999], "token ids below"),
+        ("logit_bias", [[1, True]], "-100 to 100"),
+        ("guided_regex", 5, "must be a string"),
+        ("guided_json", "{", "the schema"),
+        ("add_special_tokens", True, "add_special_tokens"),
         ("audio", {"voice": "alloy"}, "audio"),
     ],
 )
@@ -63,6 +77,7 @@ def test_a_bad_field_is_named(parrot_server, field, value, phrase):
 
 def test_nulls_and_fields_that_change_no_answer_pass(parrot_server):
     body = dict(messages=user("[hello]"), temperature=0, user="someone", store=False, stop=None, audio=None, n=1.0)
+    body |= dict(mirostat=0, mirostat_tau=5, repeat_last_n=64, skip_special_tokens=True, id_slot=-1, best_of=1, seed=-1)
     status, text = parrot_server.fetch(
         CHAT, body | dict(typical_p=1, modalities=["text"], stop="", prompt_cache_options={"ttl": "30m"})
     )
@@ -80,12 +95,23 @@ def test_nulls_and_fields_that_change_no_answer_pass(parrot_server):
         (COMPLETE, {"seed": 1 << 63}, 400, "64 bits"),
         (COMPLETE, {"prompt": ""}, 400, "empty"),
         (COMPLETE, {"prompt": [1, 1 << 20]}, 400, "out of range"),
-        (COMPLETE, {"prompt": "a", "echo": True}, 400, "echo"),
+        (COMPLETE, {"prompt": "a", "best_of": 2}, 400, "best_of"),
+        (COMPLETE, {"prompt": "a", "prompt_logprobs": 1, "stream": True}, 400, "cannot be streamed"),
+        (COMPLETE, {"prompt": "a", "max_tokens": 2, "n_predict": 3}, 400, "mean the same"),
+        (COMPLETE, {"prompt": "a", "min_tokens": 17}, 400, "from 0 to 16"),
+        (COMPLETE, {"prompt": "a", "repeat_penalty": 1.1, "repeat_last_n": 64}, 400, "repeat_last_n"),
+        (COMPLETE, {"prompt": "a", "guided_regex": "a", "guided_choice": ["a"]}, 400, "one format"),
+        (COMPLETE, {"prompt": "a", "guided_regex": "a", "ignore_eos": True}, 400, "ignore_eos"),
+        (COMPLETE, {"prompt": "a", "structured_outputs": {"grammar": "root ::= x"}}, 400, "'grammar' is not"),
+        ("/tokenize", {"prompt": [1]}, 400, "a string"),
+        ("/tokenize", {"prompt": "a " * (1 << 20)}, 400, "can be counted"),
+        ("/detokenize", {"tokens": [1 << 20]}, 400, "out of range"),
+        ("/detokenize", {"tokens": "a"}, 400, "list of token ids"),
         (COMPLETE, {"prompt": ["a"] * 65, "n": 2}, 400, "at most 128 choices"),
         (COMPLETE, {"prompt": "a", "model": "gpt"}, 404, "no model 'gpt'"),
         (COMPLETE, b" " * (9 << 20), 413, "at most 8388608"),
         (COMPLETE, None, 405, "POST"),
-        ("/v1/embeddings", {}, 404, "no such route"),
+        ("/v1/embeddings", {}, 404, "POST /v1/chat/completions, POST /v1/responses"),
         ("/v1/models/gpt", None, 404, "no model"),
         ("/v1/load_lora_adapter", {}, 403, "--manage-adapters"),
     ],
@@ -153,6 +179,8 @@ def test_a_key_guards_all_but_health_and_the_page(serve, parrot, tmp_path, sourc
         for path in "/v1/models", "/metrics", COMPLETE:
             status, error = server.refusal(path, Authorization=wrong)
             assert (status, error["code"]) == (401, "invalid_api_key")
+    given = [server.fetch("/v1/models", Authorization="Bearer x", **{"x-api-key": key}) for key in ("sesame", "sesam")]
+    assert [status for status, _ in given] == [200, 401]
     assert [server.fetch(path, Authorization="")[0] for path in ("/health", "/")] == [200, 200]
 
 
@@ -160,6 +188,50 @@ def test_without_a_key_pages_of_other_sites_are_refused(parrot_server):
     assert parrot_server.refusal(COMPLETE, {"prompt": "a"}, Origin="https://example.org")[0] == 403
     assert parrot_server.refusal(COMPLETE, {"prompt": "a"}, Origin="http://example.org", Host="example.org")[0] == 403
     assert parrot_server.fetch(COMPLETE, {"prompt": "a"}, Origin=parrot_server.url)[0] == 200
+
+
+@pytest.mark.parametrize("key", [None, "sesame"])
+def test_cors_lets_in_the_pages_that_it_names(serve, parrot, key):
+    own, other = "https://app.example.org", "https://app.example.org.example.com"
+    variables = {"INGOT_API_KEY": key} if key else {}
+    server = serve(parrot, "--cors", "http://localhost:3000", "--cors", own, key=key, variables=variables)
+
+    def ask(method, origin, body=None, path=COMPLETE, **headers):
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", server.port)) as connection:
+            connection.request(method, path, body and json.dumps(body), {"Origin": origin} | headers)
+            response = connection.getresponse()
+            return response.status, response.headers["Access-Control-Allow-Origin"], response.headers
+
+    status, origin, headers = ask("OPTIONS", own, **{"Access-Control-Request-Method": "POST"})
+    assert (status, origin, headers["Access-Control-Allow-Headers"]) == (200, own, "*, Authorization")
+    for body, status in ({"prompt": "a"}, 200), ({"prompt": "a", "stream": True}, 200), ({"prompt": ""}, 400):
+        assert ask("POST", own, body, Authorization="Bearer sesame")[:2] == (status, own)
+    assert ask("GET", own, path="/nowhere")[:2] == (404, own)
+    assert ask("POST", own, {"prompt": "a"}, Host="example.org")[:2] == (401 if key else 403, own)
+    for method in "OPTIONS", "POST":
+        assert ask(method, other)[:2] == (401 if key else 403, None)
+
+
+def test_cors_for_all_without_a_key_is_warned_of(serve, parrot):
+    server = serve(parrot, "--cors", "*")
+    assert server.fetch(COMPLETE, {"prompt": "a"}, Origin="https://example.org")[0] == 200
+    assert any("any site's pages" in line for line in server.log)
+
+
+def test_the_model_answers_to_the_names_that_it_is_served_under(serve, tales):
+    server = serve(tales, "--served-model-name", "own/name", "--served-model-name", "gpt")
+    assert [model.id for model in server.client.models.list()] == ["own/name", "gpt", "bible"]
+    assert server.complete("And", model="gpt").model == server.client.models.retrieve("bible").parent == "own/name"
+    assert server.refusal(COMPLETE, {"prompt": "And", "model": "tales"})[0] == 404
+
+
+def test_a_model_from_the_hubs_cache_is_named_after_its_repository(ingot, tmp_path):
+    folder = tmp_path / "hub/models--some-one--tales-1/snapshots" / ("5" * 40)
+    shutil.copytree(ROOT / "examples/tales", folder)
+    environment = os.environ | {"CC": f"sh {ROOT / 'tests/cli/joining_cc.sh'}"}
+    command = [ingot, "build", folder, "--target", "cpu", "--emit", tmp_path / "out", "-o", tmp_path / "model"]
+    subprocess.run(command, env=environment, check=True, capture_output=True)
+    assert '.name = "some-one/tales-1"' in (tmp_path / "out/model.c").read_text()
 
 
 def test_the_log_and_the_metrics_count_a_request_and_never_quote_it(serve, parrot):
@@ -216,6 +288,8 @@ def test_a_server_that_cannot_start_says_why(parrot, tmp_path):
             (["--api-key-file", tmp_path / "empty"], "is empty"),
             (["--api-key-file", tmp_path / "words"], "line 2"),
             (["--cache-tokens", "5"], "one whole context"),
+            (["--cors", "https://example.org/"], "without a path"),
+            (["--cors", "example.org"], "without a path"),
             (["--chat-template", tmp_path / "bad.jinja"], "bad.jinja"),
         ]:
             run(parrot.path, "serve", "--port", port, *flags).failed(phrase)

@@ -22,7 +22,8 @@ bool generation_begin(Generation *generation, const Model *model) {
     if (!generation->tokens) return FAIL(&generation->error, "out of memory");
     memcpy(generation->tokens, request->prompt.ids, sizeof(int32_t) * generation->count);
     text_stream_start(&generation->stream, model_tokenizer(model, request->adapter));
-    if (!request->format) text_stream_skip(&generation->stream, generation->tokens, generation->count);
+    if (!request->format || request->keeps_first_space)
+        text_stream_skip(&generation->stream, generation->tokens, generation->count);
     return !request->structured || request->structured->begin(generation);
 }
 
@@ -34,24 +35,29 @@ Sampling generation_sampling(const Generation *generation) {
 
 // Content
 
+static int stops_in_force(const Generation *generation) {
+    const Request *request = generation->request;
+    return generation->new_tokens > request->min_tokens ? request->settings.stop_count : 0;
+}
+
 // Cuts it before the first stop string in it, if there is one.
-static bool cut_at_stop(Generation *generation) {
-    const GenerationSettings *settings = &generation->request->settings;
+static void cut_at_stop(Generation *generation) {
+    const StopString *stops = generation->request->settings.stops;
     ByteBuffer *content = &generation->content;
     size_t whole = content->size;
-    for (const StopString *stop = settings->stops; whole && stop < settings->stops + settings->stop_count; stop++) {
+    for (const StopString *stop = stops; whole && stop < stops + stops_in_force(generation); stop++) {
         const uint8_t *found = memmem(content->bytes, whole, stop->text, stop->size);
-        if (found) content->size = min_of(content->size, found - content->bytes);
+        if (found && found < content->bytes + content->size)
+            content->size = found - content->bytes, generation->met_stop = stop;
     }
-    return content->size < whole;
 }
 
 // How much of it can begin no stop string.
 static size_t settled_size(const Generation *generation) {
-    const GenerationSettings *settings = &generation->request->settings;
+    const StopString *stops = generation->request->settings.stops;
     ByteView content = bytes_view(&generation->content);
     for (size_t start = 0; start < content.size; start++)
-        for (const StopString *stop = settings->stops; stop < settings->stops + settings->stop_count; stop++)
+        for (const StopString *stop = stops; stop < stops + stops_in_force(generation); stop++)
             if (content.size - start <= stop->size &&
                 memcmp(stop->text, content.bytes + start, content.size - start) == 0)
                 return start;
@@ -69,12 +75,13 @@ static void report_content(Generation *generation, size_t size) {
 static void take_piece(void *context, ReplyPiece piece) {
     Generation *generation = context;
     if (generation->met_stop) return;
+    if (piece.kind == REPLY_REASONING) generation->reasoning_tokens = generation->new_tokens;
     if (piece.kind != REPLY_CONTENT) {
         report_content(generation, generation->content.size);
         generation->report(generation, (GenerationEvent){.piece = piece});
     } else {
         bytes_append(&generation->content, piece.text, piece.size);
-        generation->met_stop = cut_at_stop(generation);
+        cut_at_stop(generation);
     }
 }
 
@@ -108,21 +115,27 @@ void generation_read_text(Generation *generation, bool is_last) {
 
 // Tokens
 
+static bool is_end(const Request *request, const Model *model, int32_t token) {
+    for (int i = 0; i < request->stop_token_count; i++)
+        if (token == request->stop_tokens[i]) return true;
+    return !request->ignores_end && model_ends_at(model, request->adapter, token);
+}
+
 void generation_advance(Generation *generation, const Model *model, int32_t token, const Logprobs *logprobs) {
     const Request *request = generation->request;
     const Tokenizer *tokenizer = model_tokenizer(model, request->adapter);
     generation->tokens[generation->count++] = token;
     generation->new_tokens++;
-    bool ends = model_ends_at(model, request->adapter, token);
+    bool ends = is_end(request, model, token);
+    if ((logprobs || request->reports_tokens) && (!ends || request->scores_prompt))
+        generation->report(generation, (GenerationEvent){.token = &token, .logprobs = logprobs});
     if (!ends) {
-        if (logprobs || request->reports_tokens)
-            generation->report(generation, (GenerationEvent){.token = &token, .logprobs = logprobs});
         ends = generation->constraint && request->structured->accept(generation, tokenizer, token);
         decode_token(generation, tokenizer, token);
     }
     bool is_last = ends || generation->new_tokens == most_new_tokens(request, model);
     generation_read_text(generation, is_last);
-    is_last |= generation->met_stop;
+    is_last |= generation->met_stop != NULL;
     report_content(generation, is_last ? generation->content.size : settled_size(generation));
     if (generation->text.failed || generation->content.failed)
         generation->finish = FINISH_FAILED, error_set(&generation->error, "out of memory");

@@ -17,13 +17,15 @@ typedef struct Logprob {
 typedef struct Logprobs {
     Logprob drawn, top[MAX_TOP_LOGPROBS];
     int top_count;
+    int rank; // of the one drawn; 1 for the likeliest
 } Logprobs;
 
 // A token, a piece of the answer, or its end. It lasts only for the call.
 typedef struct GenerationEvent {
     ReplyPiece piece;         // may be empty; content holds no part of a stop string
-    const int32_t *token;     // may be NULL; never an end token
+    const int32_t *token;     // may be NULL; an end token only if the prompt is scored
     const Logprobs *logprobs; // the token's; may be NULL
+    bool is_of_prompt;        // the token is
     bool is_last;             // the generation is then its owner's again
 } GenerationEvent;
 
@@ -37,23 +39,25 @@ struct Generation {
     void *owner;
     atomic_bool cancelled; // any thread may set it at any time
 
-    // The owner may read these after the last report.
+    // The owner may read these after the last report, and `cached_tokens` after the first piece.
     Finish finish;
     Error error;
     int new_tokens, cached_tokens;
+    int reasoning_tokens;       // the new ones up to the reasoning's last
+    const StopString *met_stop; // may be NULL
 
     // The scheduler's.
     Generation *next;
     uint64_t arrival; // its number in the order in which they came
     int32_t *tokens;  // the prompt's, and then the new ones
     int count, fed;
+    int scored; // the tokens of the prompt whose logits have scored the next
     int sequence;
     int branch; // where its prompt parts from one that was seen before; 0 if that is of no use
     TextStream stream;
-    ByteBuffer text;     // decoded, and not taken apart yet
-    ReplyReader *reader; // NULL if all text from here on is content
-    ByteBuffer content;  // not reported yet, since it may begin a stop string
-    bool met_stop;
+    ByteBuffer text;               // decoded, and not taken apart yet
+    ReplyReader *reader;           // NULL if all text from here on is content
+    ByteBuffer content;            // not reported yet, since it may begin a stop string
     struct Constraint *constraint; // NULL if any token may come
 };
 
@@ -81,6 +85,11 @@ extern const StructuredOutput structured_output;
 bool generation_begin(Generation *generation, const Model *model);
 
 Sampling generation_sampling(const Generation *generation);
+
+// Whether some of the prompt's log-probabilities are still to be reported.
+static inline bool generation_is_scoring(const Generation *generation) {
+    return generation->request->scores_prompt && generation->scored < (int)generation->request->prompt.count - 1;
+}
 
 // Takes the next token and reports it. Sets `finish` if it was the last.
 void generation_advance(Generation *generation, const Model *model, int32_t token, const Logprobs *logprobs);

@@ -10,7 +10,8 @@ static bool penalizes(const GenerationSettings *settings) {
 
 static bool is_too_short(const Generation *generation) {
     const GenerationSettings *settings = &generation->request->settings;
-    return generation->new_tokens < settings->min_new_tokens || generation->count < settings->min_length;
+    return generation->new_tokens < max_of(settings->min_new_tokens, generation->request->min_tokens) ||
+           generation->count < settings->min_length;
 }
 
 bool logits_need_processing(const Generation *generation) {
@@ -41,6 +42,15 @@ static void find_top(const float *logits, int vocabulary, float total, int wante
         top[place] = (Logprob){token, logits[token] - total};
     }
     logprobs->top_count = count;
+}
+
+Logprobs logits_score(const float *logits, int vocabulary, int32_t token, int top_count) {
+    float total = log_total(logits, vocabulary);
+    Logprobs logprobs = {{token, logits[token] - total}, .rank = 1};
+    find_top(logits, vocabulary, total, top_count, &logprobs);
+    for (int i = 0; i < vocabulary; i++)
+        logprobs.rank += logits[i] > logits[token] || (logits[i] == logits[token] && i < token);
+    return logprobs;
 }
 
 // Biases and penalties
@@ -86,7 +96,10 @@ static void penalize(const Generation *generation, float *logits, int *counts) {
 void logits_set_end_tokens(const Generation *generation, const Model *model, float *logits, const float *from,
                            float otherwise) {
     const ModelPlan *plan = model->plan;
-    const Adapter *adapter = generation->request->adapter;
+    const Request *request = generation->request;
+    const Adapter *adapter = request->adapter;
+    for (int i = 0; i < request->stop_token_count; i++)
+        logits[request->stop_tokens[i]] = from ? from[request->stop_tokens[i]] : otherwise;
     for (int i = 0; i <= plan->end_token_count; i++) {
         int32_t end =
             i < plan->end_token_count ? plan->end_tokens[i] : tokenizer_end_token(model_tokenizer(model, adapter));
@@ -112,8 +125,6 @@ int32_t logits_process_and_sample(Generation *generation, const Model *model, co
     int32_t token = generation->constraint ? request->structured->sample(generation, model, processed, vocabulary)
                                            : logits_sample(generation, processed, vocabulary);
     if (token < 0 || !request->logprobs) return token;
-    float total = log_total(logits, vocabulary);
-    logprobs->drawn = (Logprob){token, logits[token] - total};
-    find_top(logits, vocabulary, total, request->top_logprobs, logprobs);
+    *logprobs = logits_score(logits, vocabulary, token, request->top_logprobs);
     return token;
 }

@@ -15,9 +15,12 @@ typedef struct LogitsWorkspace {
 int32_t logits_process_and_sample(Generation *generation, const Model *model, const float *logits,
                                   LogitsWorkspace workspace, Logprobs *logprobs);
 
-// Its parts, for sampling under a grammar.
+// The log-probabilities of a token and of the likeliest in its place, from the logits of the one before it.
+Logprobs logits_score(const float *logits, int vocabulary, int32_t token, int top_count);
 
-// Gives each end token the logit that it has in `from`, or `otherwise` if that is NULL.
+// The parts of sampling, for that under a grammar.
+
+// Gives each end token and stop token the logit that it has in `from`, or `otherwise` if that is NULL.
 void logits_set_end_tokens(const Generation *generation, const Model *model, float *logits, const float *from,
                            float otherwise);
 int32_t logits_sample(const Generation *generation, const float *logits, int vocabulary);

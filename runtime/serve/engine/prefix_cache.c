@@ -48,13 +48,13 @@ static int shared_length(const Snapshot *snapshot, const Adapter *adapter, const
 PrefixMatch prefix_cache_find(PrefixCache *cache, const Generation *generation) {
     const Request *request = generation->request;
     PrefixMatch match = {0};
-    int best = -1;
+    int best = -1, most = generation_is_scoring(generation) ? generation->scored : generation->count - 1;
     for (int i = cache->count; i-- > 0;) {
         const Snapshot *snapshot = &cache->snapshots[i];
         int boundary =
             shared_length(snapshot, request->adapter, &request->scope, generation->tokens, generation->count);
         while (!snapshot->is_boundary[boundary]) boundary--;
-        int length = session_fork_length(cache->session, snapshot->sequence, min_of(boundary, generation->count - 1));
+        int length = session_fork_length(cache->session, snapshot->sequence, min_of(boundary, most));
         match.boundary = max_of(match.boundary, boundary);
         if (length > match.length) match.sequence = snapshot->sequence, match.length = length, best = i;
     }

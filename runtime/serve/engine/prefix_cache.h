@@ -30,7 +30,7 @@ typedef struct PrefixMatch {
     int boundary;         // the last that any snapshot has in common, whether or not it can be forked there
 } PrefixMatch;
 
-// The best start for a generation, which then counts as used. It leaves the last token, whose logits are needed.
+// The best start for a generation, which then counts as used. It leaves the tokens whose logits are needed.
 PrefixMatch prefix_cache_find(PrefixCache *cache, const Generation *generation);
 
 // Keeps what a generation has been fed, if there is room or room can be made.

@@ -43,6 +43,7 @@ typedef struct Request {
     const ChatFormat *format;                  // NULL if the answer continues the prompt's text
     const ToolSet *tools;                      // NULL if the answer calls none
     bool opens_reasoning;
+    bool keeps_first_space; // which some decoders take from the start of a text
 
     GenerationSettings settings;
     const TokenBias *biases;
@@ -52,6 +53,14 @@ typedef struct Request {
     bool reports_tokens;    // even without their log-probabilities
     bool logprobs;
     int top_logprobs;
+    bool scores_prompt; // its tokens after the first are reported with their log-probabilities, and so is an end token
+    int top_prompt_logprobs;
+
+    bool draws_nothing; // the answer ends where it would begin
+    bool ignores_end;   // the model's end tokens are like any other
+    int min_tokens;     // before which no token and no stop string ends the answer
+    const int32_t *stop_tokens;
+    int stop_token_count;
 } Request;
 
 // Renders and tokenizes the prompt, with the request's format and adapter. Returns the text, which the caller frees.

@@ -17,7 +17,7 @@ struct Scheduler {
     SchedulerLimits limits;
     Session *session;
     Queue queue;
-    float *logits; // [batch][logits_width]
+    float *logits; // [outputs][logits_width]
     LogitsWorkspace workspace;
     uint64_t steps, preemptions, yields;
     PrefixCache prefix_cache;
@@ -26,11 +26,12 @@ struct Scheduler {
 Scheduler *scheduler_open(Model *model, SchedulerLimits limits, Error *error) {
     uint64_t slot_bytes = max_of(model->device_plan->slot_bytes, 1), width = model->plan->logits_width;
     int snapshots = min_of(limits.prefix_bytes / slot_bytes, min_of(limits.snapshots, STEP_ROWS - limits.batch));
+    int outputs = min_of(limits.batch + limits.scored_tokens, STEP_ROWS);
     Scheduler *scheduler = malloc(sizeof *scheduler);
     if (!scheduler) return error_set(error, "out of memory"), NULL;
-    *scheduler = (Scheduler){model, limits, .logits = malloc(sizeof(float) * limits.batch * width),
+    *scheduler = (Scheduler){model, limits, .logits = malloc(sizeof(float) * outputs * width),
                              .workspace = {malloc(2 * sizeof(float) * width), calloc(width, sizeof(int))}};
-    SessionLimits sizes = {limits.batch + snapshots, limits.sequence_tokens, limits.batch, limits.cache_tokens};
+    SessionLimits sizes = {limits.batch + snapshots, limits.sequence_tokens, outputs, limits.cache_tokens};
     if (scheduler->logits && scheduler->workspace.logits && scheduler->workspace.counts)
         scheduler->session = session_open(model, sizes, error);
     else error_set(error, "out of memory");
@@ -246,19 +247,25 @@ typedef struct Batch {
     Feed feeds[STEP_ROWS];
     Generation *fed[STEP_ROWS];
     int count;
+    int spare_outputs; // for scoring, beyond one for each feed
 } Batch;
 
 static int tokens_left(const Generation *generation) {
     return generation->count - generation->fed;
 }
 
-// Returns how many tokens that takes, which end where a snapshot is due.
+// Returns how many tokens that takes, which end where a snapshot is due. Of a prompt that is scored, each token needs
+// its logits, unless it had them before the generation was preempted.
 static int schedule_feed(const Scheduler *scheduler, Batch *batch, Generation *generation, int most) {
     int count = 1, left = tokens_left(generation);
+    int unwanted = generation_is_scoring(generation) ? generation->scored - generation->fed : left - 1;
+    most = min_of(most, unwanted + 1 + batch->spare_outputs);
     while (count < min_of(most, left) && !is_worth_keeping(scheduler, generation, generation->fed + count)) count++;
+    int outputs = max_of(count - unwanted, 0);
+    batch->spare_outputs -= max_of(outputs - 1, 0);
     batch->fed[batch->count] = generation;
-    batch->feeds[batch->count++] = (Feed){generation->sequence, generation->tokens + generation->fed, count,
-                                          count == left, .sampling = generation_sampling(generation)};
+    batch->feeds[batch->count++] = (Feed){generation->sequence, generation->tokens + generation->fed, count, outputs,
+                                          .sampling = generation_sampling(generation)};
     return count;
 }
 
@@ -280,6 +287,7 @@ static void schedule_prompts(const Scheduler *scheduler, Batch *batch, Generatio
 static void schedule_batch(const Scheduler *scheduler, Batch *batch) {
     Generation *prompts[STEP_ROWS];
     int prompt_count = batch->count = 0;
+    batch->spare_outputs = scheduler->limits.scored_tokens;
     for (int i = 0; i < scheduler->queue.running_count; i++) {
         Generation *generation = scheduler->queue.running[i];
         if (tokens_left(generation) == 1) schedule_feed(scheduler, batch, generation, 1);
@@ -290,18 +298,36 @@ static void schedule_batch(const Scheduler *scheduler, Batch *batch) {
     if (prompt_count) schedule_prompts(scheduler, batch, prompts, prompt_count, rows);
 }
 
-static void take_token(Scheduler *scheduler, Generation *generation, int output) {
+static void score_token(const Model *model, Generation *generation, const float *logits) {
+    const Request *request = generation->request;
+    const int32_t *token = &generation->tokens[++generation->scored];
+    Logprobs logprobs =
+        logits_score(logits, model_vocabulary(model, request->adapter), *token, request->top_prompt_logprobs);
+    generation->report(generation, (GenerationEvent){.token = token, .logprobs = &logprobs, .is_of_prompt = true});
+}
+
+// `token` is the device's draw.
+static void take_token(Scheduler *scheduler, Generation *generation, int32_t token, const float *logits) {
     const Model *model = scheduler->model;
     Logprobs logprobs;
-    int32_t token;
-    bool ok = session_token(scheduler->session, output, &token, &generation->error);
-    if (ok && logits_need_processing(generation)) {
-        const float *logits = scheduler->logits + (size_t)output * model->plan->logits_width;
+    if (logits_need_processing(generation))
         token = logits_process_and_sample(generation, model, logits, scheduler->workspace, &logprobs);
-        ok = token >= 0 || FAIL(&generation->error, "the tokenizer has no token that can go on as the schema requires");
+    if (token >= 0) {
+        generation_advance(generation, model, token, generation->request->logprobs ? &logprobs : NULL);
+        return;
     }
-    if (ok) generation_advance(generation, model, token, generation->request->logprobs ? &logprobs : NULL);
-    else generation->finish = FINISH_FAILED;
+    generation->finish = FINISH_FAILED;
+    error_set(&generation->error, "the tokenizer has no token that can go on as the schema requires");
+}
+
+static void take_output(Scheduler *scheduler, Generation *generation, int output) {
+    const float *logits = scheduler->logits + (size_t)output * scheduler->model->plan->logits_width;
+    int32_t token;
+    if (generation->finish) return;
+    if (!session_token(scheduler->session, output, &token, &generation->error)) generation->finish = FINISH_FAILED;
+    else if (generation_is_scoring(generation)) score_token(scheduler->model, generation, logits);
+    else if (generation->request->draws_nothing) generation->finish = FINISH_LENGTH;
+    else take_token(scheduler, generation, token, logits);
 }
 
 static bool run_step(Scheduler *scheduler, Error *error) {
@@ -315,7 +341,8 @@ static bool run_step(Scheduler *scheduler, Error *error) {
     }
     bool needs_logits = false;
     for (int i = 0; i < batch.count; i++)
-        needs_logits |= batch.feeds[i].outputs && logits_need_processing(batch.fed[i]);
+        needs_logits |=
+            batch.feeds[i].outputs && (generation_is_scoring(batch.fed[i]) || logits_need_processing(batch.fed[i]));
     if (!session_step(scheduler->session, batch.feeds, batch.count, error) ||
         (needs_logits && !session_copy_logits(scheduler->session, scheduler->logits, error)))
         return false;
@@ -324,9 +351,10 @@ static bool run_step(Scheduler *scheduler, Error *error) {
     for (int i = 0, output = 0; i < batch.count; i++) {
         Generation *generation = batch.fed[i];
         generation->fed += batch.feeds[i].count;
-        if (batch.feeds[i].outputs) take_token(scheduler, generation, output++);
-        else if (is_worth_keeping(scheduler, generation, generation->fed) &&
-                 !prefix_cache_store(&scheduler->prefix_cache, generation, error))
+        bool has_more = tokens_left(generation) > 0;
+        for (int j = 0; j < batch.feeds[i].outputs; j++) take_output(scheduler, generation, output++);
+        if (has_more && is_worth_keeping(scheduler, generation, generation->fed) &&
+            !prefix_cache_store(&scheduler->prefix_cache, generation, error))
             return false;
     }
     return true;

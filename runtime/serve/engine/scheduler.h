@@ -13,6 +13,7 @@ typedef struct SchedulerLimits {
     int cache_tokens;      // that there are pages for; at least one sequence's
     uint64_t prefix_bytes; // that snapshots may hold
     int snapshots;         // the most of those
+    int scored_tokens;     // of prompts in one step, beside one for each generation
 } SchedulerLimits;
 
 // `model` is loaded. The scheduler then loads and unloads its adapters.

@@ -16,6 +16,8 @@ static void free_served(Catalog *catalog, ServedModel *served) {
 static ServedModel *find(const Catalog *catalog, const char *name) {
     for (int i = 0; i < catalog->count; i++)
         if (strcmp(catalog->models[i]->name, name) == 0) return catalog->models[i];
+    for (int i = 0; i < catalog->base_names.count; i++)
+        if (strcmp(catalog->base_names.items[i], name) == 0) return catalog->base;
     return NULL;
 }
 
@@ -57,14 +59,19 @@ void catalog_show(Catalog *catalog, ServedModel *served) {
     pthread_mutex_unlock(&catalog->lock);
 }
 
-bool catalog_open(Catalog *catalog, Model *model, const char *template_path, const GenerationSettings *defaults,
-                  Error *error) {
+bool catalog_open(Catalog *catalog, Model *model, Words names, const char *template_path,
+                  const GenerationSettings *defaults, Error *error) {
     const LoraPlan *lora = model->plan->lora;
-    *catalog = (Catalog){model, template_path, *defaults, .lock = PTHREAD_MUTEX_INITIALIZER,
+    *catalog = (Catalog){model,
+                         template_path,
+                         *defaults,
+                         .base_names = names,
+                         .lock = PTHREAD_MUTEX_INITIALIZER,
                          .trie_lock = PTHREAD_MUTEX_INITIALIZER};
-    bool ok = (!getentropy(&catalog->scope_key, sizeof catalog->scope_key) ||
-               FAIL(error, "the system gives no random bits")) &&
-              (catalog->base = catalog_add(catalog, NULL, model->plan->name, error)) != NULL;
+    bool ok =
+        (!getentropy(&catalog->scope_key, sizeof catalog->scope_key) ||
+         FAIL(error, "the system gives no random bits")) &&
+        (catalog->base = catalog_add(catalog, NULL, names.count ? names.items[0] : model->plan->name, error)) != NULL;
     for (int i = 0; ok && lora && i < lora->built_in_count; i++)
         ok = catalog_add(catalog, lora->built_ins[i], lora->built_ins[i], error);
     for (int i = 0; i < catalog->count; i++) catalog_show(catalog, catalog->models[i]);
@@ -123,10 +130,13 @@ void catalog_release(Catalog *catalog, ServedModel *served) {
     pthread_mutex_unlock(&catalog->lock);
 }
 
-void catalog_list(Catalog *catalog, void (*visit)(const ServedModel *served, void *context), void *context) {
+void catalog_list(Catalog *catalog, void (*visit)(const ServedModel *served, const char *name, void *context),
+                  void *context) {
     pthread_mutex_lock(&catalog->lock);
-    for (int i = 0; i < catalog->count; i++)
-        if (!catalog->models[i]->hidden) visit(catalog->models[i], context);
+    visit(catalog->base, catalog->base->name, context);
+    for (int i = 1; i < catalog->base_names.count; i++) visit(catalog->base, catalog->base_names.items[i], context);
+    for (int i = 1; i < catalog->count; i++)
+        if (!catalog->models[i]->hidden) visit(catalog->models[i], catalog->models[i]->name, context);
     pthread_mutex_unlock(&catalog->lock);
 }
 

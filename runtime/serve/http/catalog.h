@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 
+#include "runtime/base/flags.h"
 #include "runtime/serve/http/fields.h"
 #include "runtime/text/chat/format.h"
 #include "runtime/text/grammar/grammar.h"
@@ -26,15 +27,17 @@ typedef struct Catalog {
     GenerationSettings defaults; // for what a request leaves out
     uint64_t scope_key;          // secret
     ServedModel *base;
+    Words base_names; // the first is its own, and it answers to the others too
 
     pthread_mutex_t lock, trie_lock;
     int count;
     ServedModel *models[MAX_SERVED_MODELS];
 } Catalog;
 
-// With the base model and the built-in adapters. After a failure it must still be closed.
-bool catalog_open(Catalog *catalog, Model *model, const char *template_path, const GenerationSettings *defaults,
-                  Error *error);
+// With the base model and the built-in adapters. After a failure it must still be closed. Without `names`, which it
+// borrows, the base model has the name that it was built with.
+bool catalog_open(Catalog *catalog, Model *model, Words names, const char *template_path,
+                  const GenerationSettings *defaults, Error *error);
 void catalog_close(Catalog *catalog);
 
 // Reads and checks an adapter. `source` is a folder, or a built-in name. It stays hidden until it is shown.
@@ -51,7 +54,8 @@ void catalog_remove(Catalog *catalog, ServedModel *served);
 ServedModel *catalog_acquire(Catalog *catalog, const char *name, Refusal *refusal);
 void catalog_release(Catalog *catalog, ServedModel *served);
 
-// Visits those that are shown, the base model first.
-void catalog_list(Catalog *catalog, void (*visit)(const ServedModel *served, void *context), void *context);
+// Visits those that are shown under each of their names, the base model first.
+void catalog_list(Catalog *catalog, void (*visit)(const ServedModel *served, const char *name, void *context),
+                  void *context);
 
 const TokenTrie *catalog_trie(Catalog *catalog, ServedModel *served, Error *error);

@@ -121,6 +121,14 @@ static bool keeps_alive(const Connection *connection) {
     return connection->is_whole && exchange->request.keeps_alive && exchange->server->listener;
 }
 
+static void send_origin(Connection *connection) {
+    const char *origin = connection->exchange.allowed_origin;
+    if (!origin) return;
+    send_text(connection, "Access-Control-Allow-Origin: ");
+    send_text(connection, origin);
+    send_text(connection, "\r\nAccess-Control-Expose-Headers: Retry-After\r\nVary: Origin\r\n");
+}
+
 static void send_head(Connection *connection, int status, const char *headers, const char *framing) {
     char line[128];
     snprintf(line, sizeof line, STATUS_START "%d %s\r\n", status, http_status_str(status));
@@ -130,6 +138,7 @@ static void send_head(Connection *connection, int status, const char *headers, c
     strftime(line, sizeof line, "Date: %a, %d %b %Y %T GMT\r\n", gmtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
     send_text(connection, line);
     send_text(connection, headers);
+    send_origin(connection);
     send_text(connection, framing);
     send_text(connection, keeps_alive(connection) ? "\r\n" : "Connection: close\r\n\r\n");
 }

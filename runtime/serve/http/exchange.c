@@ -19,42 +19,20 @@ void exchange_send_json(Exchange *exchange, int status, json_t *body) {
     exchange_send(exchange, status, &writer);
 }
 
-void exchange_send_event(Exchange *exchange, JsonWriter *data) {
-    if (!exchange->is_streaming) exchange_begin_stream(exchange, "Content-Type: text/event-stream\r\n" COMMON_HEADERS);
-    JsonWriter event = {0};
-    json_write_raw(&event, "data: ");
-    json_write_part(&event, data);
-    json_write_raw(&event, "\n\n");
-    const uint8_t *bytes = event.failed ? NULL : evbuffer_pullup(event.text, -1);
-    exchange_stream(exchange,
-                    bytes ? (ByteView){bytes, json_writer_size(&event)} : BYTES_OF("data: " NO_MEMORY "\n\n"));
-    json_writer_free(&event);
-}
-
-void exchange_end_events(Exchange *exchange) {
-    JsonWriter last = {0};
-    json_write_raw(&last, "[DONE]");
-    exchange_send_event(exchange, &last);
-    exchange_end_stream(exchange);
-}
-
-static json_t *text_or_null(const char *text) {
-    return text && *text ? json_of_text(text) : json_null();
+bool exchange_send_events(Exchange *exchange, JsonWriter *events) {
+    size_t size = json_writer_size(events);
+    const uint8_t *bytes = size && !events->failed ? evbuffer_pullup(events->text, -1) : NULL;
+    if (bytes && !exchange->is_streaming)
+        exchange_begin_stream(exchange, "Content-Type: text/event-stream\r\n" COMMON_HEADERS);
+    if (bytes) exchange_stream(exchange, (ByteView){bytes, size});
+    json_writer_free(events);
+    return bytes || !size;
 }
 
 void exchange_refuse(Exchange *exchange, const Refusal *refusal) {
-    int status = refusal->status ? refusal->status : 400;
-    const char *type = status >= 500 ? "server_error" : status == 429 ? "rate_limit_error" : "invalid_request_error";
-    JsonWriter body = {0};
-    json_write(&body, json_pack("{s{so ss so so}}", "error", "message", text_or_null(refusal->error.message), "type",
-                                type, "param", text_or_null(refusal->field), "code", text_or_null(refusal->code)));
-    if (!exchange->is_streaming) {
-        exchange_send(exchange, status, &body);
-        return;
-    }
-    exchange_send_event(exchange, &body);
-    if (exchange->record.status == 200) exchange->record.status = status;
-    exchange_end_events(exchange);
+    Refusal stated = *refusal;
+    if (!stated.status) stated.status = 400;
+    exchange_send_json(exchange, stated.status, (exchange->api ? exchange->api->error : openai_error)(&stated));
 }
 
 void exchange_fail(Exchange *exchange, int status, const char *message) {

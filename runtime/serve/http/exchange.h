@@ -2,8 +2,7 @@
 // All of it belongs to the thread that serves the sockets.
 #pragma once
 
-#include "runtime/serve/http/fields.h"
-#include "runtime/serve/http/json_writer.h"
+#include "runtime/serve/http/api.h"
 #include "runtime/serve/http/metrics.h"
 #include "runtime/serve/http/request_parser.h"
 #include "runtime/serve/http/runner.h"
@@ -39,6 +38,8 @@ typedef struct Job {
 typedef struct Exchange {
     Server *server;
     const struct Route *route;
+    const Api *api;             // NULL for OpenAI's errors, on a route that has no API
+    const char *allowed_origin; // one of the settings', if the request came from there
     RequestParser request;
     ClientId client;
     Job *job;
@@ -60,17 +61,15 @@ void server_check_drained(Server *server);
 
 void exchange_send(Exchange *exchange, int status, JsonWriter *body);
 void exchange_send_json(Exchange *exchange, int status, json_t *body);
-void exchange_refuse(Exchange *exchange, const Refusal *refusal); // as a last event, if it is streaming
+void exchange_refuse(Exchange *exchange, const Refusal *refusal);
 void exchange_fail(Exchange *exchange, int status, const char *message);
-void exchange_end_events(Exchange *exchange);
-void exchange_send_event(Exchange *exchange, JsonWriter *data);
+bool exchange_send_events(Exchange *exchange, JsonWriter *events); // false if there is no memory
 
 // routes.c decides after the headers, and hands a whole request on to completions.c and models.c.
 
 bool routes_admit(Exchange *exchange, Refusal *refusal);
 void routes_serve(Exchange *exchange);
-void serve_chat_completions(Exchange *exchange);
-void serve_completions(Exchange *exchange);
+void serve_api(Exchange *exchange);
 void serve_page(Exchange *exchange);
 void serve_models(Exchange *exchange);
 void serve_load_adapter(Exchange *exchange);

@@ -28,6 +28,10 @@ void json_write_raw(JsonWriter *writer, const char *text) {
     add(text, strlen(text), writer);
 }
 
+void json_write_bytes(JsonWriter *writer, ByteView text) {
+    add((const char *)text.bytes, text.size, writer);
+}
+
 // Log-probabilities are floats, which nine digits keep.
 static void dump(JsonWriter *writer, json_t *value, size_t flags) {
     flags |= JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(9);
@@ -52,6 +56,13 @@ void json_write_part(JsonWriter *writer, JsonWriter *part) {
     if (part->failed || !is_ready(writer) || (part->text && evbuffer_add_buffer(writer->text, part->text) != 0))
         writer->failed = true;
     json_writer_free(part);
+}
+
+void json_write_list(JsonWriter *writer, const char *before, JsonWriter *items) {
+    json_write_raw(writer, before);
+    json_write_raw(writer, "[");
+    json_write_part(writer, items);
+    json_write_raw(writer, "]");
 }
 
 json_t *json_of_bytes(ByteView bytes) {

@@ -1,10 +1,12 @@
 #include "runtime/serve/http/messages.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "runtime/base/json.h"
 #include "runtime/text/chat/prompt.h"
+#include "runtime/text/chat/reply.h"
 
 // Templates differ in what they can take. A conversation is tried as transformers would have it, and if the template
 // fails on that, with as few of these changes as it needs. The earlier ones are tried first: a template that takes
@@ -16,6 +18,7 @@ typedef enum Rewrite {
     DEVELOPER_AS_SYSTEM = 8,
     CONTENT_AS_REASONING = 16, // beside calls and reasoning
     ONE_CALL_A_MESSAGE = 32,
+    TURNS_JOINED = 64, // only the first message is a system's, and no two in a row are a user's
 } Rewrite;
 
 // Makes the list that a template sees. It shares with the client's every message and value that stays as it is.
@@ -31,6 +34,17 @@ static bool has_role(const json_t *message, const char *role) {
     return json_is_text(field_of(message, "role"), role);
 }
 
+static bool is_system(const json_t *message) {
+    return has_role(message, "system") || has_role(message, "developer");
+}
+
+// An assistant's refusal is text like any other.
+static json_t *text_of_part(const json_t *part) {
+    return has_type(part, "text")      ? field_of(part, "text")
+           : has_type(part, "refusal") ? field_of(part, "refusal")
+                                       : NULL;
+}
+
 // Checking
 
 static bool check_content(const json_t *message, size_t index, Refusal *refusal) {
@@ -38,12 +52,9 @@ static bool check_content(const json_t *message, size_t index, Refusal *refusal)
     if (content ? !json_is_string(content) && !json_is_array(content) : !has_role(message, "assistant"))
         return REFUSE(refusal, "messages", "the content of message %zu must be a string or a list of text parts",
                       index);
-    for (size_t i = 0; i < json_array_size(content); i++) {
-        const json_t *part = json_array_get(content, i);
-        if (!json_is_text(field_of(part, "type"), "text") || !json_is_string(field_of(part, "text")))
-            return REFUSE(refusal, "messages", "part %zu of message %zu is not text, and this model reads nothing else",
-                          i, index);
-    }
+    for (size_t i = 0; i < json_array_size(content); i++)
+        if (!json_is_string(text_of_part(json_array_get(content, i))))
+            return refuse_part(refusal, "messages", json_array_get(content, i));
     return true;
 }
 
@@ -52,8 +63,10 @@ static bool check_message(const json_t *message, size_t index, Refusal *refusal)
         !has_role(message, "assistant") && !has_role(message, "tool"))
         return REFUSE(refusal, "messages", "the role of message %zu must be system, developer, user, assistant or tool",
                       index);
-    if (field_of(message, "function_call") || field_of(message, "audio"))
-        return REFUSE(refusal, "messages", "message %zu has a function_call or audio, which is not supported", index);
+    if (field_of(message, "function_call") || field_of(message, "audio") ||
+        json_array_size(field_of(message, "images")))
+        return REFUSE(refusal, "messages", "message %zu has a function_call, audio or images, which is not supported",
+                      index);
     const json_t *calls = field_of(message, "tool_calls");
     if (calls && !json_is_array(calls))
         return REFUSE(refusal, "messages", "the tool_calls of message %zu must be a list", index);
@@ -127,22 +140,36 @@ static json_t *string_from(ByteBuffer lines) {
     return text;
 }
 
-static json_t *join_parts(const json_t *parts) {
-    if (json_array_size(parts) == 1) return json_incref(field_of(json_array_get(parts, 0), "text"));
-    ByteBuffer lines = {0};
-    for (size_t i = 0; i < json_array_size(parts); i++) append_line(&lines, field_of(json_array_get(parts, i), "text"));
-    return string_from(lines);
+// Its parts are joined with line breaks.
+static void append_content(ByteBuffer *text, const json_t *message, const char *before) {
+    const json_t *content = field_of(message, "content");
+    bytes_append(text, before, strlen(before));
+    for (size_t i = 0; i < (json_is_array(content) ? json_array_size(content) : 1); i++) {
+        ByteView part = string_bytes(json_is_array(content) ? text_of_part(json_array_get(content, i)) : content);
+        if (i) bytes_append(text, "\n", 1);
+        bytes_append(text, part.bytes, part.size);
+    }
+}
+
+static json_t *join_parts(const json_t *message) {
+    const json_t *parts = field_of(message, "content");
+    if (json_array_size(parts) == 1) return json_incref(text_of_part(json_array_get(parts, 0)));
+    ByteBuffer text = {0};
+    append_content(&text, message, "");
+    return string_from(text);
 }
 
 // An assistant's parts are always joined, so that its reasoning and calls are found in them.
 static void rewrite_content(Rewriter *rewriter, json_t *message) {
     const json_t *content = field_of(message, "content");
-    if (!content) {
+    if (!content && json_is_string(field_of(message, "refusal"))) {
+        set(rewriter, message, "content", json_incref(field_of(message, "refusal")));
+    } else if (!content) {
         bool stays_null = json_array_size(field_of(message, "tool_calls")) && !makes(rewriter, NULL_AS_EMPTY);
         set(rewriter, message, "content", stays_null ? json_null() : json_string(""));
     } else if (json_is_array(content) &&
                (!rewriter->reads_parts || has_role(message, "assistant") || makes(rewriter, PARTS_JOINED))) {
-        set(rewriter, message, "content", join_parts(content));
+        set(rewriter, message, "content", join_parts(message));
     }
 }
 
@@ -213,10 +240,37 @@ static void rewrite_message(Rewriter *rewriter, json_t *messages, json_t *given)
     add(rewriter, messages, message);
 }
 
+// A turn is a message and those after it that could be part of it. A system's message goes with whatever is before it,
+// so that a prompt's start stays as it was when one is added; after an assistant's, it begins the user's turn.
+static size_t find_turn_end(const json_t *messages, size_t start) {
+    const json_t *first = json_array_get(messages, start), *next;
+    bool is_users = has_role(first, "user") || (start && is_system(first));
+    size_t end = start + 1;
+    while (!has_role(first, "assistant") && (next = json_array_get(messages, end)) &&
+           (is_system(next) || (is_users && has_role(next, "user"))))
+        end++;
+    return end;
+}
+
+static void join_turn(Rewriter *rewriter, json_t *messages, const json_t *given, size_t start, size_t end) {
+    json_t *turn = json_copy(json_array_get(given, start));
+    ByteBuffer text = {0};
+    for (size_t i = start; i < end; i++) append_content(&text, json_array_get(given, i), i > start ? "\n\n" : "");
+    set(rewriter, turn, "content", string_from(text));
+    if (start && is_system(turn)) set(rewriter, turn, "role", json_string("user"));
+    if (!rewriter->failed) rewrite_message(rewriter, messages, turn);
+    json_decref(turn);
+}
+
 static json_t *rewrite_messages(Rewriter *rewriter, const json_t *given) {
     json_t *messages = json_array();
-    for (size_t i = 0; !rewriter->failed && i < json_array_size(given); i++)
-        rewrite_message(rewriter, messages, json_array_get(given, i));
+    for (size_t start = 0, end; !rewriter->failed && start < json_array_size(given); start = end) {
+        end = find_turn_end(given, start);
+        bool is_plain = end == start + 1 && !(start && is_system(json_array_get(given, start)));
+        if (!is_plain && makes(rewriter, TURNS_JOINED)) join_turn(rewriter, messages, given, start, end);
+        else
+            for (size_t i = start; i < end; i++) rewrite_message(rewriter, messages, json_array_get(given, i));
+    }
     return messages;
 }
 
@@ -240,14 +294,16 @@ static const char *skip_past(const char *rest, const char *end, const json_t *st
     return rest ? rest + size : NULL;
 }
 
-// Some templates read only the first of several parts, and some name the developer but leave out its messages.
+// Some templates read only the first of several parts. Some leave out a system's message that is not the first, or name
+// the developer but leave out its messages.
 static bool has_all_text(const json_t *messages, const JinjaOutput *prompt) {
     const char *rest = prompt->text, *end = rest + prompt->size;
     for (size_t i = 0; i < json_array_size(messages); i++) {
         const json_t *message = json_array_get(messages, i), *content = field_of(message, "content");
-        if (json_is_string(content) && has_role(message, "developer")) rest = skip_past(rest, end, content);
+        if (json_is_string(content) && (i ? is_system(message) : has_role(message, "developer")))
+            rest = skip_past(rest, end, content);
         for (size_t j = 0; j < json_array_size(content); j++)
-            rest = skip_past(rest, end, field_of(json_array_get(content, j), "text"));
+            rest = skip_past(rest, end, text_of_part(json_array_get(content, j)));
     }
     return rest != NULL;
 }
@@ -266,27 +322,56 @@ static json_t *render_as_taken(const ChatFormat *format, Conversation conversati
         json_decref(messages);
         free(prompt->text), prompt->text = NULL;
         if (rewriter.failed || prompt->is_exhausted) return *error = cause, NULL;
-        if (!(rewriter.changes & ~(NULL_AS_EMPTY | PARTS_JOINED | DEVELOPER_AS_SYSTEM))) reported = cause;
+        if (!(rewriter.changes & ~(NULL_AS_EMPTY | PARTS_JOINED | DEVELOPER_AS_SYSTEM | TURNS_JOINED)))
+            reported = cause;
         rewriter.changes = (rewriter.changes - rewriter.possible) & rewriter.possible; // the next subset
     } while (rewriter.changes);
     return *error = reported, NULL;
 }
 
-char *messages_render(Request *request, const Model *model, Conversation conversation, size_t *size, Refusal *refusal) {
+// Continuing, as transformers does it: a tag goes after the last message's text, and the prompt ends where that lands.
+
+#define TAG "CONTINUE_FINAL_MESSAGE_TAG"
+
+// A new list.
+static json_t *with_tag(const json_t *given) {
+    size_t last = json_array_size(given) - 1;
+    json_t *messages = json_copy((json_t *)given), *message = json_copy(json_array_get(given, last));
+    ByteBuffer text = {0};
+    append_content(&text, message, "");
+    bytes_append(&text, TAG " ", strlen(TAG " "));
+    bool ok = json_object_set_new(message, "content", string_from(text)) == 0;
+    if (json_array_set_new(messages, last, message) != 0 || !ok) return json_decref(messages), NULL;
+    return messages;
+}
+
+// A template that has trimmed the space after the tag would have trimmed that before it.
+static bool cut_at_tag(JinjaOutput *prompt, Error *error) {
+    char *tag = NULL, *end = prompt->text + prompt->size;
+    for (char *at = prompt->text; (at = memmem(at, end - at, TAG, strlen(TAG))); at++) tag = at;
+    if (!tag) return FAIL(error, "the chat template leaves out the last message, so it cannot be continued");
+    if (tag[strlen(TAG)] != ' ')
+        while (tag > prompt->text && isspace((unsigned char)tag[-1])) tag--;
+    *tag = '\0', prompt->size = tag - prompt->text;
+    return true;
+}
+
+bool messages_render(Request *request, const Model *model, Conversation conversation, bool continues, int most_tokens,
+                     Refusal *refusal) {
     const Tokenizer *tokenizer = model_tokenizer(model, request->adapter);
-    size_t context = model->plan->context;
-    if (!check_conversation(conversation, context, refusal)) return NULL;
-    conversation.refuses_non_text = true;
+    if (!check_conversation(conversation, model->plan->context, refusal)) return false;
+    json_t *given = continues ? with_tag(conversation.messages) : json_incref((json_t *)conversation.messages);
+    if (!given) return FAIL(&refusal->error, "out of memory");
+    conversation.messages = given, conversation.refuses_non_text = true;
     JinjaOutput prompt = {0};
     json_t *messages = render_as_taken(request->format, conversation, &prompt, &refusal->error);
     conversation.messages = messages;
-    bool ok =
-        messages && prompt_tokenize(request->format, tokenizer, &prompt, context, &request->prompt, &refusal->error);
-    if (request->prompt.count > context) refusal->code = "context_length_exceeded";
-    else if (ok)
+    bool ok = messages && (!continues || cut_at_tag(&prompt, &refusal->error)) &&
+              prompt_tokenize(request->format, tokenizer, &prompt, most_tokens, &request->prompt, &refusal->error);
+    if (ok && request->prompt.count <= (size_t)model->plan->context) {
         request->turn_end = prompt_turn_end(request->format, tokenizer, conversation, &prompt, request->prompt.count);
-    json_decref(messages);
-    if (!ok) return refusal_name(refusal, "messages"), free(prompt.text), NULL;
-    *size = prompt.size;
-    return prompt.text;
+        request->opens_reasoning = reply_opens_reasoning(request->format, prompt.text, prompt.size);
+    }
+    json_decref(given), json_decref(messages), free(prompt.text);
+    return ok;
 }

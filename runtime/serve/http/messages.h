@@ -4,5 +4,7 @@
 #include "runtime/serve/engine/request.h"
 #include "runtime/serve/http/fields.h"
 
-// As request_converse, for messages as a client sent them.
-char *messages_render(Request *request, const Model *model, Conversation conversation, size_t *size, Refusal *refusal);
+// Sets the request's prompt from messages as a client sent them. It stops within the last message if the answer
+// `continues` that. A prompt may be longer than `most_tokens`; one that is far longer is refused, and leaves more.
+bool messages_render(Request *request, const Model *model, Conversation conversation, bool continues, int most_tokens,
+                     Refusal *refusal);

@@ -7,9 +7,9 @@
 
 #define MODEL_PATH "/v1/models/"
 
-static json_t *describe(const Server *server, const ServedModel *served) {
+static json_t *describe(const Server *server, const ServedModel *served, const char *name) {
     const Catalog *catalog = server->catalog;
-    return json_pack("{so ss sI ss si so}", "id", json_of_text(served->name), "object", "model", "created",
+    return json_pack("{so ss sI ss si so}", "id", json_of_text(name), "object", "model", "created",
                      (json_int_t)server->metrics.started_at, "owned_by", "ingot", "max_model_len",
                      catalog->model->plan->context, "parent",
                      served->adapter ? json_of_text(catalog->base->name) : json_null());
@@ -21,9 +21,10 @@ static void serve_one_model(Exchange *exchange, const char *encoded) {
     char *name = evhttp_uridecode(encoded, 0, NULL);
     ServedModel *served = name ? catalog_acquire(server->catalog, name, &refusal) : NULL;
     if (!name) refusal_out_of_memory(&refusal);
-    free(name);
-    if (served) exchange_send_json(exchange, 200, describe(server, served)), catalog_release(server->catalog, served);
+    if (served)
+        exchange_send_json(exchange, 200, describe(server, served, name)), catalog_release(server->catalog, served);
     else exchange_refuse(exchange, &refusal);
+    free(name);
 }
 
 typedef struct Listing {
@@ -31,9 +32,9 @@ typedef struct Listing {
     json_t *models;
 } Listing;
 
-static void add_to_listing(const ServedModel *served, void *context) {
+static void add_to_listing(const ServedModel *served, const char *name, void *context) {
     Listing *listing = context;
-    json_array_append_new(listing->models, describe(listing->server, served));
+    json_array_append_new(listing->models, describe(listing->server, served, name));
 }
 
 void serve_models(Exchange *exchange) {
@@ -83,7 +84,7 @@ static void end_job(AdapterJob *job, bool ok) {
     Server *server = job->exchange->server;
     bool loads = job->request.kind == REQUEST_LOAD_ADAPTER;
     if (!ok) exchange_refuse(job->exchange, &job->refusal);
-    else if (loads) exchange_send_json(job->exchange, 200, describe(server, job->served));
+    else if (loads) exchange_send_json(job->exchange, 200, describe(server, job->served, job->served->name));
     else
         exchange_send_json(
             job->exchange, 200,

@@ -29,7 +29,7 @@ static void report(Generation *generation, GenerationEvent event) {
         generation->finish = FINISH_FAILED, error_set(&generation->error, "out of memory");
         return;
     }
-    *delta = (Delta){NULL, generation, event.is_last, event.logprobs != NULL, .piece = piece};
+    *delta = (Delta){NULL, generation, event.is_last, event.logprobs != NULL, event.is_of_prompt, .piece = piece};
     if (event.logprobs) delta->logprobs = *event.logprobs;
     if (piece.size) delta->piece.text = memcpy(delta->storage, piece.text, piece.size);
     if (piece.name) delta->piece.name = memcpy(delta->storage + piece.size, piece.name, name_size);

@@ -9,7 +9,7 @@ typedef struct Runner Runner;
 typedef struct Delta {
     struct Delta *next;
     Generation *generation;
-    bool is_last, has_logprobs;
+    bool is_last, has_logprobs, is_of_prompt;
     Logprobs logprobs;
     ReplyPiece piece;
     char storage[]; // for its text and name

@@ -136,6 +136,10 @@ static void announce(Server *server, int descriptor) {
     if (!settings->api_keys.size && !server->is_local)
         fprintf(stderr, "%s: warning: other machines can reach this server, and it has no API key\n",
                 settings->program);
+    for (int i = 0; !settings->api_keys.size && i < settings->origins.count; i++)
+        if (strcmp(settings->origins.items[i], "*") == 0)
+            fprintf(stderr, "%s: warning: any site's pages can use this server, and it has no API key\n",
+                    settings->program);
     fprintf(stderr, strchr(host, ':') ? "%s: listening on http://[%s]:%s\n" : "%s: listening on http://%s:%s\n",
             settings->program, host, port);
 }

@@ -1,9 +1,10 @@
-// An OpenAI-compatible HTTP server. docs/serving.md has its routes and limits.
+// An HTTP server with OpenAI's and Anthropic's APIs. docs/serving.md has its routes and limits.
 //
 // One thread serves the sockets and does nothing slow. Workers turn bodies into requests (workers.h), and one more
 // thread runs the scheduler (runner.h).
 #pragma once
 
+#include "runtime/base/flags.h"
 #include "runtime/serve/engine/scheduler.h"
 #include "runtime/serve/http/catalog.h"
 
@@ -16,6 +17,7 @@ typedef struct ServerSettings {
     int timeout_seconds; // for a client to send a whole request, or to read more of its answer
     size_t memory_bytes; // that all requests and responses together may hold
     bool manages_adapters;
+    Words origins; // whose pages may use the server, such as "https://example.org"; or "*"
 } ServerSettings;
 
 // Returns after SIGTERM or SIGINT, once the requests under way have been answered; a second signal cuts those short.
