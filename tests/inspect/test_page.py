@@ -107,3 +107,12 @@ def test_hostile_names_stay_text(visit, hostile):
     assert page.text("#layer-title") == "Layer 1: __proto__"
     assert all(name in page.text("#kernel dl") for name in (HOSTILE, HOSTILE_COMMENT, HOSTILE_FILE))
     assert count(page, "img") == 0 and page.seen("Page.javascriptDialogOpening") == []
+
+
+@pytest.mark.parametrize("width", [700, 1210, 1300])
+def test_the_bars_of_the_table_keep_their_length(visit, bamba, width):
+    page = visit(bamba.path, width=width)
+    bars = "[...document.querySelectorAll('.share i')].map(bar => bar.getBoundingClientRect())"
+    longest = max(page.evaluate(f"{bars}.map(box => box.toJSON())"), key=lambda box: box["width"])
+    pane = page.evaluate("document.querySelector('#kernels').parentElement.getBoundingClientRect().toJSON()")
+    assert longest["width"] >= 75 and longest["right"] <= pane["right"]
