@@ -132,6 +132,12 @@ def test_text_nested_beyond_the_stack_is_shown_plain(page):
     assert page.text(".assistant") == ">" * 10000 and not page.problems()
 
 
+def test_emphasis_is_not_looked_for_all_through_a_huge_paragraph(page):
+    """A model that repeats an unpaired asterisk would otherwise freeze the page."""
+    answer_with(page, [f"*first* {'word ' * 1000}*last*"])
+    assert page.texts("em") == ["last"] and page.text(".assistant").startswith("*first* word")
+
+
 def test_the_settings_reach_the_request_and_a_reload_keeps_all(page, parrot_server):
     converse(page, "[think]")
     assert last_request(page).keys() == {"model", "messages", "stream", "stream_options"}

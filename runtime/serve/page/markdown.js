@@ -9,7 +9,13 @@ function element(tag, properties = {}, ...children) {
   return made;
 }
 
-marked.use({breaks: true, tokenizer: {html() {}, tag() {}}});
+// A rule that returns nothing does not match, and one that returns false is left to marked. Unpaired asterisks take it
+// quadratic time, so emphasis is read only so far from the end of a paragraph.
+const MAX_EMPHASIS_REACH = 3000;
+marked.use({
+  breaks: true,
+  tokenizer: {html() {}, tag() {}, emStrong: (rest) => (rest.length > MAX_EMPHASIS_REACH ? undefined : false)},
+});
 
 const PLAIN_TAGS = new Set("p br hr h1 h2 h3 h4 h5 h6 blockquote ul li em strong del code thead tbody tr".split(" "));
 

@@ -101,8 +101,7 @@ async function ask(question) {
   paint.now(false);
   log.scrollTop = log.scrollHeight;
   try {
-    const response = await call("v1/chat/completions", {method: "POST", body, signal: answering.signal});
-    await receive(turn, response, paint.soon);
+    await receive(turn, call("v1/chat/completions", {method: "POST", body, signal: answering.signal}), paint.soon);
     if (!hasAnswer(turn)) problem.textContent = "The model answered with no text.";
   } catch (error) {
     if (error.name !== "AbortError") problem.textContent = error.message;

@@ -28,27 +28,29 @@ async function* events(response) {
   }
 }
 
-// The rate is that of decoding, so it starts at the first token.
-function speedNote(tokens, milliseconds) {
-  const rate = tokens > 1 && milliseconds > 0 ? ` at ${((tokens - 1) / milliseconds * 1000).toFixed(1)} tokens/s` : "";
-  return `${tokens} ${tokens === 1 ? "token" : "tokens"}${rate}`;
+// The rate is that of decoding, from the first token on. An answer that came all at once is timed from its request.
+function speedNote(tokens, {sent, first, last}) {
+  const BURST_MS = 50;
+  const perMs = last - first > BURST_MS ? (tokens - 1) / (last - first) : tokens / (last - sent);
+  return `${tokens} ${tokens === 1 ? "token" : "tokens"} at ${(1000 * perMs).toFixed(1)} tokens/s`;
 }
 
-// Until the server's count comes at the end, each piece of text counts as a token.
-async function receive(turn, response, onChange) {
-  let pieces = 0, first = 0, last = 0, ending = "";
-  for await (const {error, choices, usage} of events(response)) {
+// `request` is the promise of a response. Until the server's count comes at the end, a piece of text counts as a token.
+async function receive(turn, request, onChange) {
+  const times = {sent: performance.now()};
+  let pieces = 0, ending = "";
+  for await (const {error, choices, usage} of events(await request)) {
     if (error) throw new Error(error.message);
     const {delta, finish_reason: finish} = choices[0] ?? {};
     if (delta?.reasoning_content || delta?.content) {
       turn.reasoning += delta.reasoning_content ?? "";
       turn.answer += delta.content ?? "";
-      last = performance.now();
-      if (!pieces++) first = last;
-      turn.note = `about ${speedNote(pieces, last - first)}`;
+      times.last = performance.now();
+      times.first ??= times.last;
+      turn.note = `about ${speedNote(++pieces, times)}`;
     }
     if (finish === "length") ending = "; cut off at the token limit or the end of the context";
-    if (usage) turn.note = speedNote(usage.completion_tokens, last - first) + ending;
+    if (usage) turn.note = speedNote(usage.completion_tokens, times) + ending;
     onChange();
   }
 }
