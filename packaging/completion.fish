@@ -1,4 +1,4 @@
-# Completes ingot's command lines. Linked as ~/.config/fish/completions/MODEL.fish, it does so for a compiled model too.
+# Completes ingot's command lines. Linked as ~/.config/fish/conf.d/MODEL.fish, it does so for a compiled model too.
 function __ingot_choices
     set -l words (commandline --current-process --tokenize --cut-at-cursor)
     set -l word (commandline --current-token --cut-at-cursor)

@@ -48,6 +48,18 @@ def test_help(ingot, words):
         assert f" {flag} " in text
 
 
+def test_each_command_has_its_own_help(ingot):
+    flags = {name: run(ingot, name, "--help").succeeded().out for name in ("build", "inspect", "tune", "schema")}
+    for flag, owners in (
+        ("--emit", "build"),
+        ("--html", "inspect"),
+        ("--device", "inspect tune"),
+        ("--target", "build inspect"),
+    ):
+        assert [name for name, text in flags.items() if f" {flag} " in text] == owners.split()
+    assert run(ingot, "help", "tune").succeeded().out == flags["tune"]
+
+
 def test_version(ingot):
     assert run(ingot, "--version").succeeded().out.startswith("ingot 0.")
 

@@ -3,6 +3,7 @@
 import ctypes.util
 import json
 import os
+import re
 import shutil
 import signal
 import struct
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import numpy
 import pytest
-from cli_tools import CASES, EARLIER, Weights, run
+from cli_tools import CASES, EARLIER, Weights, copy_checkpoint, run
 
 BENCH = ["bench", "--prompt-tokens", "3", "--new-tokens", "2"]
 FILES = ["--tokens", "in", "--output", "out"]
@@ -82,6 +83,45 @@ def test_wrong_command_line(llama, tmp_path, words, phrase):
 )
 def test_help(llama, command, flags):
     assert {*flags.split(), "--device", "--threads"} <= set(run(llama, *command, "--help").succeeded().out.split())
+
+
+def defaults_in_help(*command):
+    """Those that are one word, by flag."""
+    text = run(*command, "--help").succeeded().out
+    return dict(re.findall(r"^  (--[a-z-]+) .*\(default: (\S+)\)$", text, re.MULTILINE))
+
+
+def test_help_has_only_the_commands_own_flags_and_this_models_defaults(ingot, quick, llama, tmp_path):
+    checkpoint = copy_checkpoint("llama", tmp_path / "tiny")
+    settings = {"do_sample": True, "temperature": 0.6, "top_k": 20, "top_p": 0.95, "repetition_penalty": 1.1}
+    (checkpoint / "generation_config.json").write_text(json.dumps(settings))
+    warm = tmp_path / "warm"
+    run(ingot, "build", checkpoint, "-o", warm, "--target", "cpu", "--batch", "3", env=quick()).succeeded()
+    stated = {"--temperature": "0.6", "--top-k": "20", "--top-p": "0.95", "--repetition-penalty": "1.1"}
+    for command, expected in [
+        ([warm, "chat", "--top-k", "5"], stated),
+        ([warm, "serve"], stated | {"--batch": "3", "--port": "8080"}),
+        ([warm, "run"], {"--temperature": "0", "--top-k": "0", "--max-tokens": "256"}),
+        ([llama, "chat"], {"--temperature": "0"}),
+        ([llama, "serve"], {"--temperature": "1", "--batch": "8"}),
+        ([llama, "bench"], {"--batch": "1"}),
+        ([llama, "perplexity"], {"--window": "48"}),
+    ]:
+        assert expected.items() <= defaults_in_help(*command).items(), command
+    assert "--port" not in run(llama, "chat", "--help").out
+
+
+def test_version(ingot, llama):
+    assert run(llama, "--version").succeeded().out == f"tiny, compiled by {run(ingot, '--version').out}"
+
+
+def test_a_word_that_is_nearly_a_command_is_a_prompt_with_a_hint(llama):
+    for word, meant in ("help", "--help"), ("server", "serve"):
+        result = run(llama, word, "--ids", "--max-tokens", "8").succeeded()
+        assert result.out == generate(llama, prompt=word) and result.err.endswith(f"mean '{llama} {meant}'?\n")
+    run(llama, "server", "--port", "1").failed("it is a flag of serve", f"{llama} serve'?", status=2)
+    for words in ["run", "help"], ["--", "help"]:
+        assert "mean" not in run(llama, "--ids", "--max-tokens", "1", *words).succeeded().err
 
 
 def test_info(llama):

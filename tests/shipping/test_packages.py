@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from cli_tools import CASES, ROOT, run
 from executables import BEST_SET, call
+from terminal_tools import Terminal
 
 pytestmark = pytest.mark.wide
 
@@ -43,6 +44,8 @@ def test_the_deb_holds_what_the_tarball_does(packages, prefix):
     listed = set(re.findall(r"^-.* \./usr/(.+)$", call("dpkg-deb", "--contents", deb).stdout.decode(), re.MULTILINE))
     assert listed == {str(path.relative_to(prefix)) for path in prefix.rglob("*") if path.is_file()}
     assert {"bin/ingot", "include/ingot.h", "share/man/man1/ingot-model.1", "share/doc/ingot/LICENSE"} <= listed
+    notices = {"libbsd-dev", "libedit-dev", "libjs-marked", "libncurses-dev"}
+    assert {f"share/doc/ingot/licences/{name}" for name in notices} <= listed
     assert b"libc6-dev (>= 2." in call("dpkg-deb", "--field", deb, "Depends").stdout
 
 
@@ -55,22 +58,49 @@ def test_the_manual_has_every_flag(prefix, ingot):
     assert "\n.B --cache-tokens N\ntokens in" in page.split(".SH OPTIONS OF SERVE")[1].split(".SH")[0]
 
 
-@pytest.mark.parametrize(
-    "words, choices",
-    [
-        ("in", "init inspect"),
-        ("build x --q", "--quant --quant-head"),
-        ("build --target sm_9", "sm_90a"),
-        ("build x", ""),
-    ],
-)
-def test_completion(prefix, words, choices):
-    script = f'. "$0"; COMP_WORDS=(ingot {words}); COMP_CWORD={len(words.split())}; _ingot; echo "${{COMPREPLY[@]}}"'
-    variables = {"PATH": f"{prefix}/bin:{os.environ['PATH']}"}
-    assert (
-        run("bash", "-c", script, prefix / "share/bash-completion/completions/ingot", env=variables).out
-        == f"{choices}\n"
-    )
+@pytest.fixture(scope="module")
+def model(build):
+    return build(CASES / "llama/model", sets=BEST_SET).path
+
+
+SHELLS = {
+    "bash": ["PS1=$ ", "bash", "--norc"],
+    "zsh": ["PS1=$ ", "zsh", "--no-rcs"],
+    "fish": ["fish", "--init-command", "function fish_prompt; echo '$ '; end; set fish_autosuggestion_enabled 0"],
+}
+SETUPS = {  # as in the manual, where fish sources the link when it starts
+    "bash": ". $share/bash-completion/completions/ingot; complete -o default -F _ingot smol",
+    "zsh": "fpath+=($share/zsh/site-functions); autoload compinit; compinit -uD; compdef _ingot smol",
+    "fish": "ln -s $share/fish/vendor_completions.d/ingot.fish smol.fish; source smol.fish",
+}
+
+
+@pytest.mark.parametrize("shell", SHELLS)
+def test_completion(prefix, model, tmp_path, shell):
+    (tmp_path / "smol").symlink_to(model)
+    (tmp_path / "spec.yaml").touch()
+    (tmp_path / ".local/share/fish/generated_completions").mkdir(parents=True)  # or fish reads every manual page
+    share = prefix / "share"
+    variables = [f"PATH={prefix}/bin:{os.environ['PATH']}", f"share={share}", f"XDG_DATA_DIRS={share}"]
+    with Terminal(tmp_path, "XDG_CONFIG_HOME=", "XDG_DATA_HOME=", *variables, *SHELLS[shell], columns=200) as terminal:
+        terminal.wait_for("$")
+        terminal.enter(f"{SETUPS[shell]}; echo ready")
+        terminal.wait_for("ready\n$")
+        for typed, completed in [
+            ("ingot ins", "ingot inspect"),
+            ("ingot build spe", "ingot build spec.yaml"),
+            ("ingot tune x --t", "ingot tune x --threads"),
+            ("ingot build x --k", "ingot build x --kv-cache"),
+            ("ingot build --target cpu,sm_9", "ingot build --target cpu,sm_90a"),
+            ("ingot inspect --show=sa", "ingot inspect --show=sass"),
+            ("./smol --threads 2 per", "./smol --threads 2 perplexity"),
+            ("./smol chat --sy", "./smol chat --system"),
+        ]:
+            terminal.type(f"{typed}\t")
+            terminal.wait_for(f"$ {completed}", anywhere=True)
+            terminal.press("C-u")
+            terminal.enter("echo next")
+            terminal.wait_for("next\n$")
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import shlex
 import subprocess
 import time
 
-from serve_tools import PATIENCE
+PATIENCE = 60  # seconds; only a failing test waits so long
 
 
 class Terminal:
