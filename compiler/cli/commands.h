@@ -15,7 +15,7 @@ typedef struct TuneOptions {
 
 void command_check(Arena *arena, const BuildOptions *options);
 void command_init(Arena *arena, const BuildOptions *options);
-void command_schema(void);
+void command_schema(Arena *arena);
 void command_inspect(Arena *arena, const BuildOptions *options, const InspectOptions *inspect);
 
 void command_tune(Arena *arena, const BuildOptions *given, const TuneOptions *tune);

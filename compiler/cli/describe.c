@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "compiler/base/embedded.h"
 #include "compiler/cli/commands.h"
 #include "compiler/driver/compilation.h"
 #include "runtime/exec/cpu/instruction_set.h"
@@ -130,7 +129,6 @@ void command_init(Arena *arena, const BuildOptions *options) {
     compilation_end(&compilation);
 }
 
-void command_schema(void) {
-    for (const EmbeddedFile *file = embedded_files; file->path; file++)
-        if (text_ends_with(file->path, SCHEMA_NAME)) fputs(file->bytes, stdout);
+void command_schema(Arena *arena) {
+    fputs(families_schema(arena), stdout);
 }

@@ -155,7 +155,7 @@ static void run_command(Arena *arena, const Command *command, const CommandLine 
     case INIT: command_init(arena, &line->build); break;
     case INSPECT: command_inspect(arena, &line->build, &line->inspect); break;
     case TUNE: command_tune(arena, &line->build, &line->tune); break;
-    default: command_schema();
+    default: command_schema(arena);
     }
 }
 

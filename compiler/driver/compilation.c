@@ -6,41 +6,11 @@
 #include <strings.h>
 
 #include "compiler/chat/generation_config.h"
+#include "compiler/driver/source.h"
 #include "compiler/front/build.h"
-#include "compiler/hub/hub.h"
 #include "compiler/target/lora_sites.h"
 #include "runtime/base/numbers.h"
 #include "runtime/text/build/tokenizer_tables.h"
-
-static Spec *read_spec(Arena *arena, const char *source) {
-    if (!text_starts_with(source, "hf:") && !file_exists(source))
-        fatal("%s does not exist; a source is a spec, a checkpoint folder or hf:OWNER/NAME", source);
-    const char *extension = strrchr(source, '.');
-    bool is_config = extension && strcasecmp(extension, ".json") == 0;
-    bool is_checkpoint = text_starts_with(source, "hf:") || file_is_folder(source) || is_config;
-    if (!is_checkpoint) checkpoint_refuse_gguf(arena, source);
-    Spec *spec = is_checkpoint ? spec_new(arena) : spec_read(arena, source);
-    if (is_checkpoint) spec->checkpoint = source;
-    if (!spec->checkpoint)
-        fatal("%s names no checkpoint; add 'checkpoint: FOLDER' or 'checkpoint: hf:OWNER/NAME'", source);
-    return spec;
-}
-
-static Checkpoint *open_checkpoint(Arena *arena, Spec *spec, bool synthetic) {
-    const char *path = spec->checkpoint;
-    if (text_starts_with(path, "hf:")) {
-        Error error;
-        char *snapshot = hub_fetch(path + strlen("hf:"), HUB_MODEL, &error);
-        if (!snapshot) fatal_at(spec->checkpoint_location, "%s", error.message);
-        path = arena_format(arena, "%s", snapshot);
-        free(snapshot);
-    }
-    Checkpoint *checkpoint = checkpoint_open(arena, spec, path, synthetic);
-    spec_choose_family(arena, spec, checkpoint->config, checkpoint->config_path);
-    if (spec->config_section) checkpoint_lift_section(checkpoint, spec->config_section);
-    checkpoint_map_tensors(checkpoint);
-    return checkpoint;
-}
 
 static void warn_of_unknown_settings(const char *folder) {
     Error warning;
@@ -51,7 +21,9 @@ static void read_tokenizer(Compilation *compilation) {
     Error error;
     const BuiltInAdapter *merged = compilation->lora->merged;
     const char *folder = merged && merged->tokenizer ? merged->folder : compilation->checkpoint->folder;
-    if (folder && !tokenizer_tables_build(folder, &compilation->tokenizer, &compilation->tokenizer_size, &error))
+    const char *model_type = checkpoint_model_type(compilation->checkpoint);
+    if (folder &&
+        !tokenizer_tables_build(folder, model_type, &compilation->tokenizer, &compilation->tokenizer_size, &error))
         fatal("%s", error.message);
     if (compilation->tokenizer) warn_of_unknown_settings(folder);
     if (merged && !merged->tokenizer) warn_of_unknown_settings(merged->folder);
@@ -92,18 +64,21 @@ static void choose_instruction_sets(Arena *arena, const char *flag, LeftOut *lef
     if (problem) fatal("INGOT_CPU_ISA: %s", problem); // main has checked the flag
 }
 
-Compilation compilation_start(Arena *arena, const BuildOptions *options) {
-    Compilation compilation = {arena, options, .spec = read_spec(arena, options->source)};
-    Precision *precision = &compilation.spec->precision;
+static void apply_model_flags(Arena *arena, const BuildOptions *options, Spec *spec) {
+    Precision *precision = &spec->precision;
     precision_apply_flags(arena, precision, options->precision); // main has checked them
     precision->precise = options->precise;
     if (options->precise) precision->activations = ACTIVATIONS_FLOAT, precision->fp8_cache = false;
-    FOR_EACH (flag, options->adapters) lora_spec_apply_flag(arena, &compilation.spec->lora, flag);
-    compilation.targets = targets_choose(arena, options->targets, compilation.spec);
-    Spec *spec = compilation.spec;
+    FOR_EACH (flag, options->adapters) lora_spec_apply_flag(arena, &spec->lora, flag);
+    if (options->gemm) spec_parse_gemm(arena, options->gemm, &spec->uses_cublas);
+}
+
+Compilation compilation_start(Arena *arena, const BuildOptions *options) {
+    Spec *spec = source_read_spec(arena, options->source);
+    apply_model_flags(arena, options, spec);
+    Compilation compilation = {arena, options, spec, .targets = targets_choose(arena, options->targets, spec)};
     if (options->library) spec->left_out.chat = spec->left_out.serve = true;
     choose_instruction_sets(arena, options->cpu_isa, &spec->left_out);
-    if (options->gemm) spec_parse_gemm(arena, options->gemm, &spec->uses_cublas);
     if (options->tuning) spec->tuning = options->tuning, spec->tuning_location = (Location){0};
     compilation.tuning = NEW(arena, Tuning, .arena = arena);
     if (spec->tuning && !text_equal(spec->tuning, "none"))
@@ -117,12 +92,21 @@ void compilation_write_kernels(Compilation *compilation) {
     if (source->targets.count) source->cuda = cuda_code(compilation->graph, source->packing, compilation->code_options);
 }
 
+static Checkpoint *open_checkpoint(Arena *arena, const BuildOptions *options, Spec *spec) {
+    Checkpoint *checkpoint = source_open_checkpoint(arena, spec, options->synthetic);
+    if (spec_choose_family(arena, spec, checkpoint->config, checkpoint->config_path))
+        apply_model_flags(arena, options, spec);
+    if (spec->config_section) checkpoint_lift_section(checkpoint, spec->config_section);
+    checkpoint_map_tensors(checkpoint);
+    return checkpoint;
+}
+
 void compilation_plan(Compilation *compilation, StageSink *sink, void *context) {
     Arena *arena = compilation->arena;
     const BuildOptions *options = compilation->options;
     Spec *spec = compilation->spec;
-    compilation->lora = lora_open(arena, spec, options->synthetic);
-    Checkpoint *checkpoint = compilation->checkpoint = open_checkpoint(arena, spec, options->synthetic);
+    Checkpoint *checkpoint = compilation->checkpoint = open_checkpoint(arena, options, spec);
+    compilation->lora = lora_open(arena, checkpoint);
     BuiltModel model = build_model(arena, spec, checkpoint, compilation->lora, options->context, options->library);
     CodeOptions code_options = {model.context,
                                 options->fuse,
@@ -134,6 +118,7 @@ void compilation_plan(Compilation *compilation, StageSink *sink, void *context) 
     compilation->code_options = code_options;
     GenerationConfig generation = generation_config_read(checkpoint);
     checkpoint_check_all_used(checkpoint);
+    checkpoint_note_towers(checkpoint);
     read_tokenizer(compilation);
     compilation->chat = chat_gather(arena, &spec->chat, checkpoint->folder, compilation->lora);
 

@@ -16,6 +16,8 @@ enum { LOOKUP_TRIES = 3, LIMITED_TRIES = 6 };
 static const char weights_name[] = "model.safetensors";
 static const char index_name[] = "model.safetensors.index.json";
 static const char tokenizer_config_name[] = "tokenizer_config.json";
+static const char processor_template_name[] = "chat_template.json";
+static const char processor_config_name[] = "processor_config.json";
 static const char template_name[] = "chat_template.jinja";
 
 // A snapshot that lacks a usual file is taken for incomplete, unless the cache knows better. Other tools leave no word
@@ -31,16 +33,19 @@ static const OptionalFile optional_files[] = {
     {"special_tokens_map.json", false},
     {"added_tokens.json", false},
     {"generation_config.json", true},
+    {processor_template_name, false},
+    {processor_config_name, false},
     {template_name, true},
     {"additional_chat_templates/default.jinja", false},
     {"additional_chat_templates/tool_use.jinja", false},
     {"quantize_config.json", false},
     {"quant_config.json", false},
+    {"hf_quant_config.json", false},
 };
 
 typedef struct Fetch {
-    HubContent content;
-    const char *config_name; // the file that such a repository must have
+    const HubSelection *selection; // NULL for an adapter
+    const char *config_name;       // the file that such a repository must have
     HubSettings settings;
     HubRepository repository;
     HubCache cache;
@@ -186,7 +191,8 @@ static bool require_shards(Fetch *fetch, json_t *weight_map) {
     bool ok = true;
     json_object_foreach (weight_map, tensor, shard) {
         const char *name = json_string_value(shard);
-        ok = ok && (json_object_get(seen, name) || require(fetch, name));
+        if (json_object_get(seen, name) || !fetch->selection->needs(fetch->selection->context, tensor)) continue;
+        ok = ok && require(fetch, name);
         json_object_set_new(seen, name, json_true());
     }
     json_decref(seen);
@@ -220,15 +226,20 @@ static bool require_weights(Fetch *fetch) {
     return complete;
 }
 
-// Then the repository is older than templates in files of their own.
-static bool has_template_in_config(const Fetch *fetch) {
+static bool holds_template(const Fetch *fetch, const char *name) {
     char path[PATH_MAX];
     Error ignored;
-    if (!hub_cache_snapshot_path(&fetch->cache, fetch->commit, tokenizer_config_name, path, &ignored)) return false;
+    if (!hub_cache_snapshot_path(&fetch->cache, fetch->commit, name, path, &ignored)) return false;
     json_t *config = json_parse_file(path, &ignored), *template = json_object_get(config, "chat_template");
     bool has_template = template && !json_is_null(template);
     json_decref(config);
     return has_template;
+}
+
+// Then the repository is older than templates in files of their own.
+static bool has_template_in_json(const Fetch *fetch) {
+    return holds_template(fetch, tokenizer_config_name) || holds_template(fetch, processor_template_name) ||
+           holds_template(fetch, processor_config_name);
 }
 
 // A build without a file that the repository has would give another model.
@@ -237,7 +248,7 @@ static bool obtain_optional(Fetch *fetch, OptionalFile file) {
     if (!obtain(fetch, file.name, &present)) return false;
     if (present || !fetch->cache_only) return true;
     HubAbsence absence = hub_cache_absence(&fetch->cache, fetch->commit, file.name);
-    bool is_expected = file.is_usual && !(file.name == template_name && has_template_in_config(fetch));
+    bool is_expected = file.is_usual && !(file.name == template_name && has_template_in_json(fetch));
     if (absence == ABSENCE_NOT_DOWNLOADED || (absence == ABSENCE_UNKNOWN && is_expected))
         return FAIL(
             fetch->error,
@@ -249,11 +260,16 @@ static bool obtain_optional(Fetch *fetch, OptionalFile file) {
 
 // The weights come last: a snapshot that has them is not waiting for its tokenizer.
 static bool require_checkpoint(Fetch *fetch) {
-    if (!require(fetch, fetch->config_name)) return false;
+    const HubSelection *selection = fetch->selection;
+    char config_path[PATH_MAX];
+    if (!require(fetch, fetch->config_name) ||
+        !hub_cache_snapshot_path(&fetch->cache, fetch->commit, fetch->config_name, config_path, fetch->error))
+        return false;
+    if (selection && !selection->accepts(selection->context, config_path)) return true;
     bool present;
     for (size_t i = 0; i < COUNT_OF(optional_files); i++)
         if (!obtain_optional(fetch, optional_files[i])) return false;
-    if (fetch->content == HUB_MODEL) return require_weights(fetch);
+    if (selection) return require_weights(fetch);
     return obtain(fetch, PEFT_TENSORS, &present) &&
            (present || FAIL(fetch->error, "the repository has no " PEFT_TENSORS
                                           ", and ingot does not read a pickled adapter_model.bin"));
@@ -294,9 +310,8 @@ static bool find_snapshot(Fetch *fetch) {
     return find_in_cache(fetch);
 }
 
-char *hub_fetch(const char *name, HubContent content, Error *error) {
-    Fetch fetch = {
-        .content = content, .config_name = content == HUB_ADAPTER ? PEFT_CONFIG : "config.json", .error = error};
+static char *fetch_snapshot(const char *name, const HubSelection *selection, Error *error) {
+    Fetch fetch = {selection, selection ? "config.json" : PEFT_CONFIG, .error = error};
     char path[PATH_MAX];
     if (hub_parse_repository(name, &fetch.repository, error) && hub_settings_read(&fetch.settings, error) &&
         hub_cache_locate(&fetch.cache, fetch.settings.cache_folder, fetch.repository.name, error) &&
@@ -308,4 +323,12 @@ char *hub_fetch(const char *name, HubContent content, Error *error) {
     error_prefix(error, "hf:%s", name);
     hub_make_printable(error->message);
     return NULL;
+}
+
+char *hub_fetch_model(const char *name, HubSelection selection, Error *error) {
+    return fetch_snapshot(name, &selection, error);
+}
+
+char *hub_fetch_adapter(const char *name, Error *error) {
+    return fetch_snapshot(name, NULL, error);
 }

@@ -3,8 +3,16 @@
 
 #include "runtime/base/error.h"
 
-typedef enum HubContent { HUB_MODEL, HUB_ADAPTER } HubContent;
+// Which of a model's files are worth their download. The functions may be asked about a cached commit and then about a
+// newer one; `needs` is about the configuration that `accepts` saw last.
+typedef struct HubSelection {
+    bool (*accepts)(void *context, const char *config_path); // if not, nothing more is fetched
+    bool (*needs)(void *context, const char *tensor);        // a shard is fetched if it has such a tensor
+    void *context;
+} HubSelection;
 
-// `name` is NAME or OWNER/NAME, optionally followed by @REVISION. Downloads the files that ingot reads and the cache
-// lacks, with progress on standard error, and returns the snapshot's folder, which the caller frees.
-char *hub_fetch(const char *name, HubContent content, Error *error);
+// `name` is NAME or OWNER/NAME, optionally followed by @REVISION. Each downloads the files that ingot reads and the
+// cache lacks, with progress on standard error, and returns the snapshot's folder, which the caller frees. The folder's
+// own name is the commit.
+char *hub_fetch_model(const char *name, HubSelection selection, Error *error);
+char *hub_fetch_adapter(const char *name, Error *error);

@@ -21,19 +21,24 @@ _Noreturn void lora_refuse(const BuiltInAdapter *adapter, const Error *error) {
     fatal_at(adapter->spec.location, "adapter %s: %s", adapter->spec.name, error->message);
 }
 
-static BuiltInAdapter *open_adapter(Arena *arena, AdapterSpec spec) {
+static BuiltInAdapter *open_adapter(const Lora *lora, AdapterSpec spec) {
+    Arena *arena = lora->arena;
     BuiltInAdapter *adapter = NEW(arena, BuiltInAdapter, spec, .folder = spec.source);
     Error error;
     if (text_starts_with(spec.source, "hf:")) {
-        char *snapshot = hub_fetch(spec.source + strlen("hf:"), HUB_ADAPTER, &error);
+        char *snapshot = hub_fetch_adapter(spec.source + strlen("hf:"), &error);
         if (!snapshot) lora_refuse(adapter, &error);
         adapter->folder = arena_format(arena, "%s", snapshot);
         free(snapshot);
     }
-    if (!peft_open(&adapter->peft, adapter->folder, &error) ||
-        !tokenizer_tables_build(adapter->folder, &adapter->tokenizer, &adapter->tokenizer_size, &error) ||
+    if (!peft_open(&adapter->peft, adapter->folder, lora->towers, &error) ||
+        !tokenizer_tables_build(adapter->folder, lora->model_type, &adapter->tokenizer, &adapter->tokenizer_size,
+                                &error) ||
         !(adapter->text = adapter_text_read(adapter->folder, &error)))
         lora_refuse(adapter, &error);
+    if (adapter->peft.tower_tensors)
+        note("note: adapter %s: its %d tensors for the towers have no effect on text", spec.name,
+             adapter->peft.tower_tensors);
     return adapter;
 }
 
@@ -73,16 +78,23 @@ static void infer_from(Lora *lora, const Peft *peft) {
     }
 }
 
-Lora *lora_open(Arena *arena, const Spec *spec, bool synthetic) {
+static const char *const *tower_patterns(Arena *arena, const Spec *spec) {
+    const char **patterns = NEW_ARRAY(arena, const char *, spec->towers.count + 1);
+    FOR_EACH (pattern, spec->towers) patterns[pattern_index] = pattern->scalar.text;
+    return patterns;
+}
+
+Lora *lora_open(Arena *arena, const Checkpoint *checkpoint) {
+    const Spec *spec = checkpoint->spec;
     const LoraSpec *given = &spec->lora;
-    Lora *lora =
-        NEW(arena, Lora, arena, spec, .max_rank = given->max_rank ? given->max_rank : RANK_UNIT,
-            .added_tokens = given->added_tokens, .modules.indices = json_object(), .unmerged.indices = json_object());
+    Lora *lora = NEW(arena, Lora, arena, spec, checkpoint_model_type(checkpoint), tower_patterns(arena, spec),
+                     .max_rank = given->max_rank ? given->max_rank : RANK_UNIT, .added_tokens = given->added_tokens,
+                     .modules.indices = json_object(), .unmerged.indices = json_object());
     FOR_EACH (target, given->targets) PUSH(arena, lora->targets, target->scalar.text);
     FOR_EACH (saved, given->saved) PUSH(arena, lora->saved, saved->scalar.text);
-    const char *merged = name_to_merge(arena, given, synthetic);
+    const char *merged = name_to_merge(arena, given, checkpoint->synthetic);
     FOR_EACH (wanted, given->adapters) {
-        BuiltInAdapter *adapter = open_adapter(arena, wanted);
+        BuiltInAdapter *adapter = open_adapter(lora, wanted);
         if (text_equal(wanted.name, merged)) lora->merged = adapter;
         else PUSH(arena, lora->adapters, adapter);
     }
@@ -108,10 +120,10 @@ void lora_close(Lora *lora) {
 }
 
 // The end token that an adapter without a tokenizer.json has on top of the model's tokenizer.
-static int32_t check_text(const BuiltInAdapter *adapter, const Tokenizer *tokenizer) {
+static int32_t check_text(const Lora *lora, const BuiltInAdapter *adapter, const Tokenizer *tokenizer) {
     int32_t end = tokenizer_end_token(tokenizer);
     Error error;
-    if (!adapter->tokenizer && (!adapter_text_check(adapter->folder, tokenizer, &error) ||
+    if (!adapter->tokenizer && (!adapter_text_check(adapter->folder, lora->model_type, tokenizer, &error) ||
                                 !adapter_text_end_token(adapter->text, tokenizer, &end, &error)))
         lora_refuse(adapter, &error);
     return end;
@@ -122,8 +134,8 @@ void lora_check_tokenizer(const Lora *lora, void *tables, size_t size) {
     Error error;
     Tokenizer *tokenizer = tokenizer_open(tables, size, &error);
     if (!tokenizer) fatal("%s", error.message);
-    FOR_EACH (adapter, lora->adapters) check_text(adapter, tokenizer);
-    if (lora->merged) ((TokenizerTables *)tables)->end_token = check_text(lora->merged, tokenizer);
+    FOR_EACH (adapter, lora->adapters) check_text(lora, adapter, tokenizer);
+    if (lora->merged) ((TokenizerTables *)tables)->end_token = check_text(lora, lora->merged, tokenizer);
     tokenizer_close(tokenizer);
 }
 

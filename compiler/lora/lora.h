@@ -23,16 +23,17 @@ typedef struct ModuleList {
 typedef struct Lora {
     Arena *arena;
     const Spec *spec;
-    LIST(BuiltInAdapter *) adapters; // those that are not merged
-    BuiltInAdapter *merged;          // or NULL
-    bool at_run_time;                // the executable takes adapters
-    StringList targets, saved;       // patterns, given or inferred
+    const char *model_type, *const *towers; // as in LoraPlan
+    LIST(BuiltInAdapter *) adapters;        // those that are not merged
+    BuiltInAdapter *merged;                 // or NULL
+    bool at_run_time;                       // the executable takes adapters
+    StringList targets, saved;              // patterns, given or inferred
     int max_rank, slots, added_tokens;
     ModuleList modules, unmerged; // as the executable has them, and as the checkpoint does
 } Lora;
 
 // Downloads and reads the adapters. Never NULL: without `lora`, the rest do nothing.
-Lora *lora_open(Arena *arena, const Spec *spec, bool synthetic);
+Lora *lora_open(Arena *arena, const Checkpoint *checkpoint);
 void lora_close(Lora *lora);
 
 // Checks what the adapters say about text against the model's tokenizer, and gives that a merged adapter's end token.

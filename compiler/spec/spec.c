@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "compiler/base/embedded.h"
 #include "compiler/base/text.h"
 #include "runtime/base/count.h"
 #include "runtime/base/numbers.h"
@@ -29,25 +28,11 @@ typedef struct Loading {
 
 static void load(Loading *loading, const SourceFile *file);
 
-// Built-in files
+// Files
 
-static const SourceFile *built_in_source(Arena *arena, const EmbeddedFile *file) {
+const SourceFile *spec_built_in_source(Arena *arena, const EmbeddedFile *file) {
     return NEW(arena, SourceFile, file->path, file->bytes, file->end - file->bytes, .built_in = true);
 }
-
-// "models/NAME.yaml" is the family NAME.
-static const char *family_name(Arena *arena, const EmbeddedFile *file) {
-    if (!text_starts_with(file->path, "models/")) return NULL;
-    const char *name = file->path + strlen("models/");
-    return strchr(name, '/') ? NULL : arena_copy(arena, name, strlen(name) - strlen(".yaml"));
-}
-
-static void load_family(Arena *arena, Spec *spec, const EmbeddedFile *file) {
-    load(&(Loading){.arena = arena, .spec = spec}, built_in_source(arena, file));
-    spec->family = family_name(arena, file);
-}
-
-// Users' files
 
 const char *spec_locate(Arena *arena, const char *spec_path, const char *path) {
     const char *home = getenv("HOME"), *slash = spec_path ? strrchr(spec_path, '/') : NULL;
@@ -69,34 +54,52 @@ const SourceFile *spec_read_source(Arena *arena, const char *path, const char *w
     return NEW(arena, SourceFile, path, text, strlen(text), .built_in = false);
 }
 
-static void load_path(Arena *arena, Spec *spec, const char *path, const Loading *extender, Location named_at) {
-    const SourceFile *file = spec_read_source(arena, path, "a spec", named_at);
+static const char *identity_of(Arena *arena, const char *path, Location named_at) {
     char *identity = arena_alloc(arena, PATH_MAX);
     if (!realpath(path, identity)) fatal_at(named_at, "cannot resolve %s: %s", path, strerror(errno));
-    for (const Loading *other = extender; other; other = other->extender)
-        if (text_equal(other->identity, identity)) fatal_at(named_at, "%s extends itself", path);
+    return identity;
+}
+
+static bool is_being_loaded(const Loading *loading, const char *identity) {
+    return loading && (text_equal(loading->identity, identity) || is_being_loaded(loading->extender, identity));
+}
+
+static const SourceFile *load_path(Arena *arena, Spec *spec, const char *path, const Loading *extender,
+                                   Location named_at) {
+    const SourceFile *file = spec_read_source(arena, path, "a spec", named_at);
+    const char *identity = identity_of(arena, path, named_at);
+    if (is_being_loaded(extender, identity)) fatal_at(named_at, "%s extends itself", path);
     load(&(Loading){arena, spec, path, identity, extender}, file);
-    spec->file = file;
+    return file;
+}
+
+static void load_family(Arena *arena, Spec *spec, Family family, const Loading *extender, Location named_at) {
+    if (family.built_in) load(&(Loading){.arena = arena, .spec = spec}, family.built_in);
+    else load_path(arena, spec, family.path, extender, named_at);
+    spec->family = family.name;
 }
 
 // Keys
 
+// A user's family hides a later one of its name, except from itself and from the built-in families.
 static void read_extends(Loading *loading, Yaml *key) {
     Arena *arena = loading->arena;
-    const char *name = yaml_tree_text(key->value, "extends");
-    StringList families = {0};
-    for (const EmbeddedFile *file = embedded_files; file->path; file++) {
-        const char *family = family_name(arena, file);
-        if (!family) continue;
-        if (strcasecmp(family, name) == 0) {
-            load_family(arena, loading->spec, file);
+    Location named_at = key->value->location;
+    const char *name = yaml_tree_text(key->value, "extends"), *circular = NULL;
+    StringList names = {0};
+    FOR_EACH (family, loading->spec->families) {
+        if (!family.built_in && !loading->path) continue;
+        PUSH(arena, names, family.name);
+        if (strcasecmp(family.name, name) != 0) continue;
+        if (family.built_in || !is_being_loaded(loading, identity_of(arena, family.path, named_at))) {
+            load_family(arena, loading->spec, family, loading, named_at);
             return;
         }
-        PUSH(arena, families, family);
+        circular = family.path;
     }
-    if (!strpbrk(name, "./"))
-        fatal_at(key->value->location, "unknown family '%s'%s", name, text_suggest(arena, name, families));
-    load_path(arena, loading->spec, spec_locate(arena, loading->path, name), loading, key->value->location);
+    if (circular) fatal_at(named_at, "%s extends itself", circular);
+    if (!strpbrk(name, "./")) fatal_at(named_at, "unknown family '%s'%s", name, text_suggest(arena, name, names));
+    load_path(arena, loading->spec, spec_locate(arena, loading->path, name), loading, named_at);
 }
 
 static void read_checkpoint(Loading *loading, Yaml *key) {
@@ -220,12 +223,9 @@ static void read_replies(Loading *loading, Yaml *key) {
     chat_spec_read_replies(loading->arena, &loading->spec->chat, key->value);
 }
 
-static void read_architectures(Loading *loading, Yaml *key) {
-    loading->spec->architectures = yaml_tree_scalars(loading->arena, key->value, "an architecture");
-}
-
-static void read_model_type(Loading *loading, Yaml *key) {
-    loading->spec->model_types = yaml_tree_scalars(loading->arena, key->value, "a model type");
+// These matter before a file is loaded, to family_selectors.
+static void check_selectors(Loading *loading, Yaml *key) {
+    yaml_tree_scalars(loading->arena, key->value, "a name");
 }
 
 static void read_config_section(Loading *loading, Yaml *key) {
@@ -343,8 +343,8 @@ static const struct {
     {"lora", read_lora},
     {"chat_template", read_chat_template},
     {"replies", read_replies},
-    {"architectures", read_architectures},
-    {"model_type", read_model_type},
+    {"architectures", check_selectors},
+    {"model_type", check_selectors},
     {"config_section", read_config_section},
     {"defaults", read_defaults},
     {"config", read_config},
@@ -383,20 +383,24 @@ static void load(Loading *loading, const SourceFile *file) {
 
 // Specs
 
-Spec *spec_new(Arena *arena) {
-    Loading loading = {.arena = arena, .spec = NEW(arena, Spec, 0)};
+static Spec *start_spec(Arena *arena, FamilyList families) {
+    Loading loading = {.arena = arena, .spec = NEW(arena, Spec, .families = families)};
     for (const EmbeddedFile *file = embedded_files; file->path; file++) {
-        if (text_starts_with(file->path, COMMON_FOLDER)) load(&loading, built_in_source(arena, file));
+        if (text_starts_with(file->path, COMMON_FOLDER)) load(&loading, spec_built_in_source(arena, file));
         if (!text_starts_with(file->path, LAYERS_FOLDER)) continue;
-        Yaml *root = yaml_tree_parse(arena, built_in_source(arena, file));
+        Yaml *root = yaml_tree_parse(arena, spec_built_in_source(arena, file));
         define_each(&loading, yaml_tree_keys(root, "a file of layer types"), EXPR_CALL);
     }
     return loading.spec;
 }
 
+Spec *spec_new(Arena *arena) {
+    return start_spec(arena, families_find(arena));
+}
+
 Spec *spec_read(Arena *arena, const char *path) {
     Spec *spec = spec_new(arena);
-    load_path(arena, spec, path, NULL, (Location){0});
+    spec->file = load_path(arena, spec, path, NULL, (Location){0});
     return spec;
 }
 
@@ -486,45 +490,53 @@ bool spec_ignores(const Spec *spec, const char *tensor) {
     return any_matches(spec->ignored, tensor) || spec_is_tower(spec, tensor);
 }
 
-// What `spec` would be, had it begun with `extends: family`.
-static void rest_on(Arena *arena, Spec *spec, Spec *family) {
-    FOR_EACH (definition, spec->definitions)
-        if (!definition->signature->location.file->built_in) PUSH(arena, family->definitions, definition);
-    FOR_EACH (rule, spec->key_rules)
-        if (!rule.location.file->built_in) PUSH(arena, family->key_rules, rule);
-    FOR_EACH (spelling, spec->spellings) PUSH(arena, family->spellings, spelling);
-    append(arena, &family->defaults, spec->defaults);
-    append(arena, &spec->ignored, family->ignored);
-    append(arena, &spec->towers, family->towers);
-    chat_spec_rest_on(arena, &spec->chat, &family->chat);
-    spec->family = family->family;
-    if (spec->narrow_f32 == DTYPE_F32) spec->narrow_f32 = family->narrow_f32;
-    if (!spec->config_section) spec->config_section = family->config_section;
-    spec->definitions = family->definitions;
-    spec->key_rules = family->key_rules;
-    spec->spellings = family->spellings;
-    spec->defaults = family->defaults;
+// The family of a configuration
+
+typedef struct Selector {
+    const char *key, *value; // the value is NULL if the configuration has neither key
+} Selector;
+
+static Selector selector_of(const json_t *config) {
+    const char *architecture = json_string_value(json_array_get(json_object_get(config, "architectures"), 0));
+    if (architecture) return (Selector){"architectures", architecture};
+    return (Selector){"model_type", json_string_value(json_object_get(config, "model_type"))};
 }
 
-void spec_choose_family(Arena *arena, Spec *spec, const json_t *config, const char *config_path) {
-    if (spec_find(spec, "model")) return;
-    const char *architecture = json_string_value(json_array_get(json_object_get(config, "architectures"), 0));
-    const char *wanted = architecture ? architecture : json_string_value(json_object_get(config, "model_type"));
-    if (!wanted) fatal("%s has neither 'architectures' nor 'model_type', so its family is unknown", config_path);
-    StringList known = {0};
-    for (const EmbeddedFile *file = embedded_files; file->path; file++) {
-        if (!family_name(arena, file)) continue;
-        Spec *family = spec_new(arena);
-        load_family(arena, family, file);
-        YamlList names = architecture ? family->architectures : family->model_types;
-        FOR_EACH (name, names) {
-            if (text_equal(name->scalar.text, wanted)) {
-                rest_on(arena, spec, family);
-                return;
-            }
-            PUSH(arena, known, name->scalar.text);
-        }
+const Spec *spec_with_family(Arena *arena, const Spec *spec, const json_t *config) {
+    if (spec_find(spec, "model")) return spec;
+    Selector selector = selector_of(config);
+    if (!selector.value) return NULL;
+    FOR_EACH (family, spec->families) {
+        if (!text_is_among(selector.value, family_selectors(arena, &family, selector.key))) continue;
+        Spec *whole = start_spec(arena, spec->families);
+        load_family(arena, whole, family, NULL, (Location){0});
+        if (!spec_find(whole, "model")) fatal("%s is a family, so it needs 'model' or 'extends'", family.path);
+        if (spec->file) whole->file = load_path(arena, whole, spec->file->name, NULL, (Location){0});
+        whole->checkpoint = spec->checkpoint, whole->checkpoint_location = spec->checkpoint_location;
+        whole->left_out = spec->left_out;
+        return whole;
     }
-    fatal("%s: unknown %s '%s'; ingot knows %s, and a spec can describe another", config_path,
-          architecture ? "architecture" : "model_type", wanted, text_join(arena, known, ", "));
+    return NULL;
+}
+
+static _Noreturn void refuse_config(Arena *arena, const Spec *spec, Selector selector, const char *config_path) {
+    if (!selector.value)
+        fatal("%s has neither 'architectures' nor 'model_type', so its family is unknown", config_path);
+    StringList known = {0};
+    FOR_EACH (family, spec->families) {
+        StringList values = family_selectors(arena, &family, selector.key);
+        FOR_EACH (value, values) text_add_once(arena, &known, value);
+    }
+    fatal("%s: unknown %s '%s'; docs/new-family.md shows how to describe it in a spec, which ingot finds in a folder "
+          "that " FAMILIES_VARIABLE " names\nThe known ones are %s",
+          config_path, text_equal(selector.key, "model_type") ? "model_type" : "architecture", selector.value,
+          text_join(arena, known, ", "));
+}
+
+bool spec_choose_family(Arena *arena, Spec *spec, const json_t *config, const char *config_path) {
+    const Spec *whole = spec_with_family(arena, spec, config);
+    if (!whole) refuse_config(arena, spec, selector_of(config), config_path);
+    if (whole == spec) return false;
+    *spec = *whole;
+    return true;
 }

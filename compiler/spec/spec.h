@@ -3,7 +3,9 @@
 
 #include <jansson.h>
 
+#include "compiler/base/embedded.h"
 #include "compiler/spec/chat_spec.h"
+#include "compiler/spec/families.h"
 #include "compiler/spec/lora_spec.h"
 #include "compiler/spec/precision.h"
 #include "runtime/exec/plan.h"
@@ -35,7 +37,8 @@ typedef struct LeftOut {
 
 typedef struct Spec {
     const SourceFile *file; // the user's own, which nothing extends; or NULL
-    const char *family;     // the built-in family that it rests on, or NULL
+    const char *family;     // the family that it rests on, or NULL
+    FamilyList families;    // all that there are
     const char *checkpoint;
     Location checkpoint_location;
     YamlList targets;
@@ -50,7 +53,6 @@ typedef struct Spec {
     LoraSpec lora;
     LeftOut left_out;
     ChatSpec chat;
-    YamlList architectures, model_types;
     const char *config_section; // the mapping of config.json that describes the model; NULL for the top level
     YamlList defaults;          // keys for what config.json leaves out; later ones win
     YamlList overrides;         // keys that replace config.json's; later ones win
@@ -67,15 +69,20 @@ Spec *spec_read(Arena *arena, const char *path);
 // A YAML file as people save it. `what` is for errors, such as "a spec".
 const SourceFile *spec_read_source(Arena *arena, const char *path, const char *what, Location named_at);
 
+const SourceFile *spec_built_in_source(Arena *arena, const EmbeddedFile *file);
+
 // Sets `*uses_cublas` from a value of `gemm`. Returns what is wrong with it, or NULL.
 const char *spec_parse_gemm(Arena *arena, const char *text, bool *uses_cublas);
 
 // Leaves out the instruction sets that a value of `cpu_isa` does not name. Returns what is wrong with it, or NULL.
 const char *spec_parse_cpu_isa(Arena *arena, const char *list, LeftOut *left_out);
 
-// Puts the family that `config` names under `spec`, unless the spec brings a model of its own. `config_path` is for
-// errors.
-void spec_choose_family(Arena *arena, Spec *spec, const json_t *config, const char *config_path);
+// What `spec` would be, had its file begun by extending the family that `config` names; only its checkpoint and what it
+// leaves out stay as they are. `spec` itself if it has a model of its own, and NULL if no family fits.
+const Spec *spec_with_family(Arena *arena, const Spec *spec, const json_t *config);
+
+// Turns `spec` into that, or refuses the configuration. Returns whether it changed.
+bool spec_choose_family(Arena *arena, Spec *spec, const json_t *config, const char *config_path);
 
 // Looks in the spec and then in models/layers/. Returns NULL if there is none.
 const Definition *spec_find(const Spec *spec, const char *name);

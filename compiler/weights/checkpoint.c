@@ -99,28 +99,53 @@ const json_t *checkpoint_setting(Checkpoint *checkpoint, const char *key) {
     return json_object_get(checkpoint->config, key);
 }
 
+const char *checkpoint_model_type(const Checkpoint *checkpoint) {
+    const char *type = json_string_value(json_object_get(checkpoint->config, "model_type"));
+    return type ? arena_format(checkpoint->arena, "%s", type) : "";
+}
+
 // Files
 
-static void map_file(Checkpoint *checkpoint, const char *name) {
+static Safetensors open_file(Checkpoint *checkpoint, const char *name) {
     Safetensors file;
     Error error;
     if (!safetensors_open(&file, in_folder(checkpoint, name), &error)) fatal("%s", error.message);
     PUSH(checkpoint->arena, checkpoint->files, file);
-    for (size_t i = 0; i < file.count; i++) PUSH(checkpoint->arena, checkpoint->tensors, {&file.tensors[i], false});
+    return file;
+}
+
+static void map_file(Checkpoint *checkpoint, const char *name) {
+    Safetensors file = open_file(checkpoint, name);
+    for (size_t i = 0; i < file.count; i++) PUSH(checkpoint->arena, checkpoint->tensors, {.tensor = &file.tensors[i]});
+}
+
+static void list_absent_tensors(Checkpoint *checkpoint, json_t *weight_map, StringList mapped) {
+    Arena *arena = checkpoint->arena;
+    const char *tensor;
+    json_t *shard;
+    json_object_foreach (weight_map, tensor, shard) {
+        if (text_is_among(json_string_value(shard), mapped)) continue;
+        PUSH(arena, checkpoint->tensors,
+             {NEW(arena, Tensor, .name = arena_format(arena, "%s", tensor)),
+              .absent_shard = arena_format(arena, "%s", json_string_value(shard))});
+    }
 }
 
 static void map_shards(Checkpoint *checkpoint, const char *index_path) {
-    json_t *index = checkpoint_read_object(index_path), *shard;
+    json_t *index = checkpoint_read_object(index_path), *weight_map = json_object_get(index, "weight_map"), *shard;
+    if (!json_object_size(weight_map)) fatal("%s has no weight_map", index_path);
     StringList shards = {0};
     const char *tensor;
-    json_object_foreach (json_object_get(index, "weight_map"), tensor, shard) {
+    json_object_foreach (weight_map, tensor, shard) {
         const char *name = json_string_value(shard);
         if (!name || *name == '/' || text_starts_with(name, "../") || strstr(name, "/../"))
             fatal("%s: the file for '%s' must be a name inside the checkpoint's folder", index_path, tensor);
-        text_add_once(checkpoint->arena, &shards, name);
+        if (text_is_among(name, shards)) continue;
+        if (!spec_ignores(checkpoint->spec, tensor) || file_exists(in_folder(checkpoint, name)))
+            PUSH(checkpoint->arena, shards, name);
     }
-    if (!shards.count) fatal("%s has no weight_map", index_path);
     FOR_EACH (name, shards) map_file(checkpoint, name);
+    list_absent_tensors(checkpoint, weight_map, shards);
     json_decref(index);
 }
 
@@ -181,7 +206,7 @@ const char *shape_text(Arena *arena, Shape shape) {
 }
 
 static StoredTensor *find_exactly(const Checkpoint *checkpoint, const char *name) {
-    StoredTensor key = {&(Tensor){.name = name}, false};
+    StoredTensor key = {.tensor = &(Tensor){.name = name}};
     return bsearch(&key, checkpoint->tensors.items, checkpoint->tensors.count, sizeof key, compare_names);
 }
 
@@ -195,10 +220,25 @@ static bool look_up(const char *name, void *context) {
     return (lookup->found = find_exactly(lookup->checkpoint, name)) != NULL;
 }
 
-static StoredTensor *find_spelled(const Checkpoint *checkpoint, const char *name) {
+static StoredTensor *find_listed(const Checkpoint *checkpoint, const char *name) {
     Lookup lookup = {checkpoint, NULL};
     spec_visit_spellings(checkpoint->spec, name, look_up, &lookup);
     return lookup.found;
+}
+
+static void add_shard(Checkpoint *checkpoint, const StoredTensor *wanted) {
+    checkpoint->fetch_shard(checkpoint, wanted->tensor->name);
+    Safetensors file = open_file(checkpoint, wanted->absent_shard);
+    for (size_t i = 0; i < file.count; i++) {
+        StoredTensor *listed = find_exactly(checkpoint, file.tensors[i].name);
+        if (listed && listed->absent_shard) listed->tensor = &file.tensors[i], listed->absent_shard = NULL;
+    }
+}
+
+static StoredTensor *find_spelled(Checkpoint *checkpoint, const char *name) {
+    StoredTensor *stored = find_listed(checkpoint, name);
+    if (stored && stored->absent_shard && checkpoint->fetch_shard) add_shard(checkpoint, stored);
+    return stored && !stored->absent_shard ? stored : NULL;
 }
 
 bool checkpoint_same_values(const Tensor *a, const Tensor *b) {
@@ -209,7 +249,7 @@ bool checkpoint_same_values(const Tensor *a, const Tensor *b) {
 }
 
 // The first copy of a tensor that `modules` share, which is named `rest` in each. The other copies count as used.
-static StoredTensor *find_shared(const Checkpoint *checkpoint, StringList modules, const char *rest) {
+static StoredTensor *find_shared(Checkpoint *checkpoint, StringList modules, const char *rest) {
     StoredTensor *first = NULL;
     FOR_EACH (module, modules) {
         StoredTensor *copy = find_spelled(checkpoint, arena_format(checkpoint->arena, "%s%s", module, rest));
@@ -232,7 +272,7 @@ static const StringList *sharers_of(const Checkpoint *checkpoint, const char *na
     return NULL;
 }
 
-static StoredTensor *find(const Checkpoint *checkpoint, const char *name) {
+static StoredTensor *find(Checkpoint *checkpoint, const char *name) {
     const char *rest;
     const StringList *modules = sharers_of(checkpoint, name, &rest);
     return modules ? find_shared(checkpoint, *modules, rest) : find_spelled(checkpoint, name);
@@ -263,7 +303,7 @@ static void announce(const Checkpoint *checkpoint, Mismatch mismatch) {
     if (checkpoint->on_mismatch) checkpoint->on_mismatch(checkpoint, mismatch, checkpoint->mismatch_context);
 }
 
-const Tensor *checkpoint_peek(const Checkpoint *checkpoint, const char *name) {
+const Tensor *checkpoint_peek(Checkpoint *checkpoint, const char *name) {
     const StoredTensor *stored = checkpoint->synthetic ? NULL : find(checkpoint, name);
     return stored ? stored->tensor : NULL;
 }
@@ -320,6 +360,10 @@ const Tensor *checkpoint_take_floats(Checkpoint *checkpoint, Location location, 
 _Noreturn void checkpoint_report_missing(const Checkpoint *checkpoint, Location location, const char *name,
                                          Shape shape) {
     Arena *arena = checkpoint->arena;
+    const StoredTensor *listed = find_listed(checkpoint, name);
+    if (listed && listed->absent_shard)
+        fatal_at(location, "the index puts tensor '%s' in %s, but it is not there", listed->tensor->name,
+                 in_folder(checkpoint, listed->absent_shard));
     announce(checkpoint, (Mismatch){name, shape_text(arena, shape), NULL, location});
     StringList unused = {0};
     FOR_EACH (stored, checkpoint->tensors)
@@ -424,4 +468,13 @@ void checkpoint_check_all_used(const Checkpoint *checkpoint) {
     check_tensors_used(checkpoint);
     warn_of_unknown_keys(checkpoint, checkpoint->config_path);
     warn_of_unknown_keys(checkpoint, checkpoint->side_config.path);
+}
+
+void checkpoint_note_towers(const Checkpoint *checkpoint) {
+    int count = 0;
+    FOR_EACH (stored, checkpoint->tensors)
+        count += !stored.used && spec_is_tower(checkpoint->spec, stored.tensor->name);
+    if (count || (checkpoint->section_config && checkpoint->spec->towers.count))
+        note("note: left out the towers of this multimodal checkpoint%s; the model takes only text",
+             count ? arena_format(checkpoint->arena, " (%d tensor%s)", count, count > 1 ? "s" : "") : "");
 }

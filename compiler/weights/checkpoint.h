@@ -7,6 +7,7 @@
 typedef struct StoredTensor {
     const Tensor *tensor;
     bool used;
+    const char *absent_shard; // if not NULL, only the index tells of the tensor, which has nothing but its name
 } StoredTensor;
 
 // A tensor on which the model and the checkpoint disagree, with its shape in each. NULL is for one that has none.
@@ -18,6 +19,9 @@ typedef struct Mismatch {
 // Hears of a mismatch before it is reported, and reports a deeper cause in its place if it knows one.
 struct Checkpoint;
 typedef void MismatchHandler(const struct Checkpoint *checkpoint, Mismatch mismatch, void *context);
+
+// Brings the shard that holds a tensor into the checkpoint's folder.
+typedef void ShardFetcher(const struct Checkpoint *checkpoint, const char *tensor);
 
 // A file that stands in for a mapping of config.json, as quantize_config.json does. Its keys are named `name`.KEY.
 typedef struct SideConfig {
@@ -45,6 +49,7 @@ typedef struct Checkpoint {
     LIST(StringList) shared;    // modules that are one
     MismatchHandler *on_mismatch;
     void *mismatch_context;
+    ShardFetcher *fetch_shard; // for when the model reads a tensor that `ignore` covers; may be NULL
 } Checkpoint;
 
 // Does nothing unless `path` is a GGUF file, or a folder that holds one.
@@ -56,11 +61,15 @@ Checkpoint *checkpoint_open(Arena *arena, const Spec *spec, const char *path, bo
 // If the configuration has a mapping under `key`, moves that mapping's keys to the top level.
 void checkpoint_lift_section(Checkpoint *checkpoint, const char *key);
 
+// A shard may be absent if the spec ignores all of its tensors.
 void checkpoint_map_tensors(Checkpoint *checkpoint);
 void checkpoint_close(Checkpoint *checkpoint);
 
 // A top-level value of the configuration, or NULL. Marks the key as read.
 const json_t *checkpoint_setting(Checkpoint *checkpoint, const char *key);
+
+// "" if the configuration has none.
+const char *checkpoint_model_type(const Checkpoint *checkpoint);
 
 // For a key that was read some other way, such as "rope_scaling.factor". `key` must outlive the checkpoint.
 void checkpoint_mark_read(Checkpoint *checkpoint, const char *key);
@@ -69,7 +78,7 @@ void checkpoint_mark_read(Checkpoint *checkpoint, const char *key);
 json_t *checkpoint_read_object(const char *path);
 
 // Each returns NULL if the checkpoint has the tensor under no spelling. To take one marks it as used.
-const Tensor *checkpoint_peek(const Checkpoint *checkpoint, const char *name);
+const Tensor *checkpoint_peek(Checkpoint *checkpoint, const char *name);
 const Tensor *checkpoint_take(Checkpoint *checkpoint, const char *name);
 const Tensor *checkpoint_take_floats(Checkpoint *checkpoint, Location location, const char *name, Shape shape);
 
@@ -114,6 +123,9 @@ float *checkpoint_indices(Checkpoint *checkpoint, Location location, const char 
 // Refuses a key of the spec's `config` that nothing has read, and a tensor that nothing has used or ignores. Warns
 // of the unknown keys that are still unread.
 void checkpoint_check_all_used(const Checkpoint *checkpoint);
+
+// Says so if the checkpoint has towers.
+void checkpoint_note_towers(const Checkpoint *checkpoint);
 
 // Lets the system drop the pages that reading `tensor` brought in.
 void checkpoint_release(const Tensor *tensor);

@@ -24,7 +24,7 @@ static void require_alike(Arena *arena, Location location, const Weight *first, 
 }
 
 Weight *members_open_experts(WeightReader *reader, const ExpertRequest *request, int part) {
-    const Checkpoint *checkpoint = weight_reader_checkpoint(reader);
+    Checkpoint *checkpoint = weight_reader_checkpoint(reader);
     Arena *arena = checkpoint->arena;
     WeightRequest stack = request->stack;
     bool stacked = prequantized_has_stack(checkpoint, stack.module);

@@ -128,7 +128,7 @@ static _Noreturn void contradict(const ModuleReader *reader, const char *finding
           scheme->zeros ? " with zero points" : "");
 }
 
-const char *prequantized_stack_name(const Checkpoint *checkpoint, const char *parameter, const char *tensor) {
+const char *prequantized_stack_name(Checkpoint *checkpoint, const char *parameter, const char *tensor) {
     const char *dotted = arena_format(checkpoint->arena, "%s.%s", parameter, tensor);
     if (checkpoint_peek(checkpoint, dotted)) return dotted;
     if (text_starts_with(tensor, "weight"))
@@ -136,7 +136,7 @@ const char *prequantized_stack_name(const Checkpoint *checkpoint, const char *pa
     return arena_format(checkpoint->arena, "%s_%s", parameter, tensor);
 }
 
-bool prequantized_has_stack(const Checkpoint *checkpoint, const char *parameter) {
+bool prequantized_has_stack(Checkpoint *checkpoint, const char *parameter) {
     static const char *const tensors[] = {"weight", "weight_packed", "qweight", "blocks"};
     for (size_t i = 0; i < COUNT_OF(tensors); i++)
         if (checkpoint_peek(checkpoint, prequantized_stack_name(checkpoint, parameter, tensors[i]))) return true;
@@ -368,8 +368,10 @@ static void start(ModuleReader *reader, const Tensor *codes, WeightUse use) {
     const char *dot = strrchr(codes->name, '.');
     bool is_in_module = dot && (!reader->experts || strstr(dot, "weight")); // a stack may be a bare parameter
     const char *stored_name = is_in_module ? arena_copy(reader->arena, codes->name, dot - codes->name) : reader->module;
-    const Scheme *scheme = quant_config_scheme(config, stored_name, use); // as its quantizer knew it
-    if (!scheme) scheme = quant_config_scheme(config, reader->module, use);
+    StringList names = {0}, spellings = spec_spellings_of(reader->arena, reader->checkpoint->spec, reader->module);
+    PUSH(reader->arena, names, stored_name); // most likely as its quantizer knew it
+    FOR_EACH (spelling, spellings) text_add_once(reader->arena, &names, spelling);
+    const Scheme *scheme = quant_config_scheme(config, names, use, true);
     if (!scheme)
         fatal("tensor '%s' is quantized, but no targets in %s cover '%s'", codes->name, config->path, reader->module);
     reader->scheme = *scheme;

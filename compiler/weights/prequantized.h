@@ -9,8 +9,8 @@ bool prequantized_open(Checkpoint *checkpoint, const QuantConfig *config, Weight
 
 // What a parameter that stacks experts calls its `weight`, `weight_scale` or the like. It is a module with those, or
 // else a bare tensor, and the others are then named as in "down_proj_scale".
-const char *prequantized_stack_name(const Checkpoint *checkpoint, const char *parameter, const char *tensor);
-bool prequantized_has_stack(const Checkpoint *checkpoint, const char *parameter);
+const char *prequantized_stack_name(Checkpoint *checkpoint, const char *parameter, const char *tensor);
+bool prequantized_has_stack(Checkpoint *checkpoint, const char *parameter);
 
 // `row` counts as the checkpoint does.
 void prequantized_read_row(const Weight *weight, int row, CodeRow to);

@@ -137,10 +137,22 @@ static bool rule_matches(const QuantConfig *config, const SchemeRule *rule, cons
     }
 }
 
-const Scheme *quant_config_scheme(const QuantConfig *config, const char *module, WeightUse use) {
-    for (int i = 0; i < config->rules.count; i++)
-        if (rule_matches(config, &config->rules.items[i], module, use)) return &config->rules.items[i].scheme;
-    return NULL;
+static bool names_modules(const SchemeRule *rule) {
+    return rule->kind != MATCH_ALL && rule->kind != MATCH_CLASS;
+}
+
+const Scheme *quant_config_scheme(const QuantConfig *config, StringList names, WeightUse use, bool has_codes) {
+    const Scheme *general = NULL;
+    FOR_EACH (name, names) {
+        for (const SchemeRule *rule = config->rules.items; rule < config->rules.items + config->rules.count; rule++) {
+            bool is_contradicted = name_index && has_codes && !format_is_quantized(rule->scheme.quantization.format);
+            if (is_contradicted || !rule_matches(config, rule, name, use)) continue;
+            if (names_modules(rule)) return &rule->scheme;
+            if (!general) general = &rule->scheme;
+            break;
+        }
+    }
+    return general;
 }
 
 // Methods

@@ -42,5 +42,7 @@ typedef struct QuantConfig {
 // Reads `quantization_config`, or else a file beside config.json. Refuses what ingot does not read.
 QuantConfig quant_config_read(Checkpoint *checkpoint);
 
-// NULL if no rule matches. A scheme whose format is not quantized is a rule's exception.
-const Scheme *quant_config_scheme(const QuantConfig *config, const char *module, WeightUse use);
+// `names` are a module's spellings, the likeliest first, since a quantizer may have known it by any. A rule that names
+// the module comes before one for its class or for all. NULL if no rule matches. A scheme whose format is not quantized
+// is a rule's exception; for a module that `has_codes`, only one under its first name counts.
+const Scheme *quant_config_scheme(const QuantConfig *config, StringList names, WeightUse use, bool has_codes);

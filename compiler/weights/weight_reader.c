@@ -41,7 +41,7 @@ WeightReader *weight_reader_new(Checkpoint *checkpoint) {
     return reader;
 }
 
-const Checkpoint *weight_reader_checkpoint(const WeightReader *reader) {
+Checkpoint *weight_reader_checkpoint(const WeightReader *reader) {
     return reader->checkpoint;
 }
 
@@ -178,8 +178,9 @@ static const Scheme *synthetic_scheme(WeightReader *reader, WeightRequest reques
     const QuantConfig *config = &reader->config;
     bool reached =
         request.use == USE_LAYER || (request.use == USE_HEAD && config->head) || config->method == METHOD_COMPRESSED;
-    const Scheme *scheme =
-        reached && !request.is_sensitive ? quant_config_scheme(config, request.module, request.use) : NULL;
+    if (!reached || request.is_sensitive || !config->rules.count) return NULL;
+    StringList names = spec_spellings_of(reader->arena, reader->checkpoint->spec, request.module);
+    const Scheme *scheme = quant_config_scheme(config, names, request.use, false);
     if (!scheme || !format_is_quantized(scheme->quantization.format)) return NULL;
     reader->has_codes = true;
     return scheme;

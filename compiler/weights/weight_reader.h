@@ -22,7 +22,7 @@ typedef struct WeightRequest {
 } WeightRequest;
 
 WeightReader *weight_reader_new(Checkpoint *checkpoint);
-const Checkpoint *weight_reader_checkpoint(const WeightReader *reader);
+Checkpoint *weight_reader_checkpoint(const WeightReader *reader);
 Weight *weight_reader_open(WeightReader *reader, WeightRequest request);
 
 // Refuses what the spec or the configuration asks for if it came to nothing.

@@ -56,6 +56,8 @@ typedef struct LoraPlan {
     const SitePlan *sites;
     const char *const *targets;   // as the spec would give them, and then NULL
     const char *const *built_ins; // their names
+    const char *model_type;       // of config.json, which bears on how an adapter's tokenizer is read
+    const char *const *towers;    // patterns of the tensors outside the text model, and then NULL
 } LoraPlan;
 
 // The sections of built-in adapter number i are named by these patterns. The first two are PEFT's files.

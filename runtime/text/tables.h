@@ -1,8 +1,8 @@
 // The layout of a compiled tokenizer: what runtime/text/build writes and runtime/text reads in place.
 //
 // The tables are one block that starts with a TokenizerTables and holds no pointers. Every field is a 32-bit integer
-// or an array of bytes, so there is no padding. Tokens are stored as the bytes they stand for: the printable alphabet
-// in which a byte-level tokenizer.json spells bytes does not exist at run time.
+// or an array of bytes, so there is no padding. Tokens are stored as the bytes they stand for, and not in the
+// printable alphabet in which a byte-level tokenizer.json spells them.
 #pragma once
 
 #include <stddef.h>
@@ -53,6 +53,8 @@ typedef struct NormalizerStep {
 typedef enum PreTokenizerKind {
     PRE_TOKENIZER_SPLIT,
     PRE_TOKENIZER_MARK_SPACES, // writes each space as a mark, and may put one before a piece that starts with none
+    PRE_TOKENIZER_TO_ALPHABET, // these two surround the splits that follow a ByteLevel, which see its alphabet
+    PRE_TOKENIZER_FROM_ALPHABET,
 } PreTokenizerKind;
 
 // Which pieces get a mark before them.

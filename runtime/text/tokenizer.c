@@ -10,6 +10,7 @@
 #include "runtime/base/utf8.h"
 #include "runtime/text/added_tokens.h"
 #include "runtime/text/bpe.h"
+#include "runtime/text/byte_alphabet.h"
 #include "runtime/text/normalizer.h"
 #include "runtime/text/origins.h"
 #include "runtime/text/splitter.h"
@@ -139,14 +140,20 @@ static bool encode_word(Encoder *encoder, ByteView word) {
     return bpe_encode(encoder->tables, &encoder->bpe, word, &ids, &count, encoder->error) && emit(encoder, ids, count);
 }
 
-static bool mark_spaces(Encoder *encoder, const PreTokenizerStep *step, ByteBuffer *output, ByteView *piece) {
+static void mark_spaces(const Encoder *encoder, const PreTokenizerStep *step, ByteView piece, ByteBuffer *output) {
     ByteView mark = tables_bytes(encoder->tables, step->mark);
     bool wants_prefix = step->prefix_scheme == PREFIX_ALWAYS ||
-                        (step->prefix_scheme == PREFIX_FIRST && piece->bytes == encoder->text_start);
-    output->size = 0;
-    if (wants_prefix && piece->bytes[0] != ' ' && !bytes_start_with(*piece, mark))
+                        (step->prefix_scheme == PREFIX_FIRST && piece.bytes == encoder->text_start);
+    if (wants_prefix && piece.bytes[0] != ' ' && !bytes_start_with(piece, mark))
         bytes_append(output, mark.bytes, mark.size);
-    bytes_append_replacing(output, *piece, BYTES_OF(" "), mark);
+    bytes_append_replacing(output, piece, BYTES_OF(" "), mark);
+}
+
+static bool rewrite_piece(Encoder *encoder, const PreTokenizerStep *step, ByteBuffer *output, ByteView *piece) {
+    output->size = 0;
+    if (step->kind == PRE_TOKENIZER_MARK_SPACES) mark_spaces(encoder, step, *piece, output);
+    else if (step->kind == PRE_TOKENIZER_TO_ALPHABET) byte_alphabet_encode(*piece, output);
+    else byte_alphabet_decode(*piece, output);
     *piece = bytes_view(output);
     return !output->failed || FAIL(encoder->error, "out of memory for a copy of the text");
 }
@@ -155,8 +162,8 @@ static bool mark_spaces(Encoder *encoder, const PreTokenizerStep *step, ByteBuff
 static bool pre_tokenize(Encoder *encoder, size_t index, ByteView piece) {
     if (index == encoder->tables->pre_tokenizers.count) return encode_word(encoder, piece);
     const PreTokenizerStep *steps = tables_at(encoder->tables, encoder->tables->pre_tokenizers);
-    if (steps[index].kind == PRE_TOKENIZER_MARK_SPACES)
-        return mark_spaces(encoder, &steps[index], &encoder->step_outputs[index], &piece) &&
+    if (steps[index].kind != PRE_TOKENIZER_SPLIT)
+        return rewrite_piece(encoder, &steps[index], &encoder->step_outputs[index], &piece) &&
                pre_tokenize(encoder, index + 1, piece);
     Splitter splitter =
         splitter_start(&steps[index], encoder->tokenizer->step_patterns[index], &encoder->matcher, piece);

@@ -6,7 +6,7 @@ import pytest
 import yaml
 from cli_tools import ROOT, add_tokenizer, change_json, run
 from jsonschema import Draft7Validator
-from transformers import PreTrainedTokenizerFast
+from transformers import PreTrainedTokenizerFast, ProcessorMixin
 
 MESSAGES = [{"role": "user", "content": "Hi"}]
 TOOLS = [{"type": "function", "function": {"name": "now"}}]
@@ -42,6 +42,20 @@ def test_the_checkpoints_files(compiler, chat, config, files):
     for options in [{}, {"tools": TOOLS}, {"tools": [], "eos_token": "mine"}]:
         result = chat(compiler.output, messages=MESSAGES, **options)
         assert result.built_in and result.text == reference.apply_chat_template(MESSAGES, tokenize=False, **options)
+
+
+@pytest.mark.parametrize("case", ["qwen3.5", "llama"])
+def test_the_processors_files(compiler, chat, case):
+    files = {name: json.dumps({"chat_template": name}) for name in ["processor_config.json", "chat_template.json"]}
+    files["chat_template.jinja"] = "chat_template.jinja"
+    folder = checkpoint(compiler, {"chat_template": "tokenizer_config.json"}, files, case)
+    for _ in range(4):
+        processors = ProcessorMixin.get_processor_dict(folder)[0].get("chat_template")
+        tokenizers = PreTrainedTokenizerFast.from_pretrained(folder).chat_template
+        want = (tokenizers or processors) if case == "llama" else (processors or tokenizers)
+        compiler.build(folder).succeeded()
+        assert chat(compiler.output).text == want
+        (folder / want).unlink()
 
 
 def test_an_unsupported_template_and_the_ways_around_it(ingot, compiler, chat):

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from cli_tools import CASES, MISSING, Weights
+from cli_tools import CASES, MISSING, Weights, change_json, run
 
 STORED = json.loads((CASES / "qwen3.5/model/config.json").read_text())
 TEXT = STORED["text_config"]
@@ -51,3 +51,44 @@ def test_the_keys_of_the_section_are_accounted_for(compiler):
 
 def test_the_section_must_be_a_mapping(compiler):
     compiler.build(checkpoint(compiler, dict(text_config=[1]))).failed("config.json", "'text_config' must be a mapping")
+
+
+def test_towers_are_left_out_and_count_for_nothing(compiler):
+    def outcome():
+        return compiler.image("model"), run(compiler.ingot, "check", folder, "--target", "cpu").succeeded().out
+
+    folder = checkpoint(compiler)
+    want = outcome()
+    with Weights(folder) as weights:
+        weights.add("model.visual.large.weight", [1000, 1000])
+    towers = sum("visual" in name for name in weights.header)
+    assert f"left out the towers of this multimodal checkpoint ({towers} tensors)" in compiler.build(folder).err
+    assert outcome() == want
+    assert "left out" not in compiler.build(compiler.checkpoint()).err
+
+
+@pytest.mark.parametrize("prefix", ["model.", "model.language_model."])
+def test_a_quantization_config_may_use_any_spelling(compiler, prefix):
+    def formats(**keys):
+        config = {"quant_method": "compressed-tensors", "format": "pack-quantized"} | keys
+        folder = checkpoint(compiler, dict(quantization_config=config))
+        return compiler.image(folder, "--synthetic-weights")
+
+    def groups(target):
+        return {"group_0": {"targets": [target], "weights": {"num_bits": 8, "strategy": "channel"}}}
+
+    towers = ["re:.*visual.*", "model.visual.blocks.0.attn.qkv"]
+    named = formats(config_groups=groups(f"re:{prefix}layers.*"), ignore=[*towers, f"{prefix}layers.0.mlp.up_proj"])
+    assert named == formats(config_groups=groups("Linear"), ignore=["lm_head", "re:.*layers.0.mlp.up_proj"])
+    assert named != formats(config_groups=groups("Linear"), ignore=["lm_head"])
+
+
+def test_codes_stored_under_another_spelling_than_the_targets(compiler):
+    folder = compiler.checkpoint("compressed-int4-bamba")
+    spec = compiler.write("checkpoint: model\nspellings: {model.layers: model.language_model.layers}")
+    want = compiler.image(spec)
+    config = json.loads((folder / "config.json").read_text())["quantization_config"]
+    for group in config["config_groups"].values():
+        group["targets"] = [r"re:model\.language_model\.layers\..*"]
+    change_json(folder / "config.json", quantization_config=config)
+    assert compiler.image(spec) == want

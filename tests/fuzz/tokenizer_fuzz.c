@@ -35,7 +35,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     if (feed) write_config(config, bytes_between((ByteView){bytes, size}, first_size + 1, size));
     void *tables = NULL;
     size_t tables_size;
-    bool built = tokenizer_tables_build(scratch.folder, &tables, &tables_size, &(Error){0});
+    bool built = tokenizer_tables_build(scratch.folder, "", &tables, &tables_size, &(Error){0});
     unlink(config);
     scratch_remove(&scratch);
     if (!built) return 0;

@@ -175,7 +175,7 @@ int main(int argc, char **argv) {
     Driver driver = {.error = {"expected a folder with a tokenizer.json"}};
     void *tables = NULL;
     size_t size;
-    if (argc == 2 && tokenizer_tables_build(argv[1], &tables, &size, &driver.error) && tables)
+    if (argc == 2 && tokenizer_tables_build(argv[1], "", &tables, &size, &driver.error) && tables)
         driver.tokenizer = tokenizer_open(tables, size, &driver.error);
     if (driver.tokenizer) driver.trie = token_trie_new(driver.tokenizer, &driver.error);
     if (!driver.trie) return fprintf(stderr, "%s\n", driver.error.message), 1;

@@ -19,6 +19,7 @@ from mock_hub import COMMIT, REPOSITORY, MockHub, etag_of
 from safetensors import deserialize
 
 MODEL = Path(__file__).parents[1] / "conformance/cases/llama/model"
+MULTIMODAL = MODEL.parents[1] / "qwen3.5/model"
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 FOLDER = "models--acme--tiny"
 
@@ -50,8 +51,15 @@ class Client:
         assert not self.output.exists()
         return result.stderr
 
+    def checks(self, source=f"hf:{REPOSITORY}", status=0, **variables):
+        environment = self.environment | {key: str(value) for key, value in variables.items()}
+        command = [self.ingot, "check", source, "--target", "cpu"]
+        result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+        assert result.returncode == status, result.stderr
+        return result
+
     def fetches(self, name=REPOSITORY, **variables):
-        """For a hub whose architecture is unknown: the download succeeds, and the compiler stops at once."""
+        """For a hub whose activation is unknown: the download succeeds, and the compiler stops at once."""
         log = self.fails(name, **variables)
         assert "unheard_of" in log.lower(), log
         return log
@@ -67,7 +75,7 @@ class Client:
 @pytest.fixture
 def hub():
     """Its model cannot be compiled, which spares the tests of downloading the time that compiling takes."""
-    config = json.dumps({"model_type": "unheard_of", "architectures": ["Unheard_ofForCausalLM"]}).encode()
+    config = json.dumps(json.loads((MODEL / CONFIG).read_text()) | {"hidden_act": "unheard_of"}).encode()
     with MockHub({CONFIG: config, WEIGHTS: (MODEL / WEIGHTS).read_bytes()}) as server:
         yield server
 
@@ -85,13 +93,16 @@ def ranges(hub):
     return [r.headers.get("range") for r in hub.requests if (r.method, r.file) == ("GET", WEIGHTS)]
 
 
-def shard(hub, names):
-    """Replaces the weights with an index and one file for each name."""
+def shard(hub, names, apart=None):
+    """Replaces the weights with an index and one file for each name. `apart` gives files for tensors by their start."""
     tensors = sorted(deserialize(hub.files.pop(WEIGHTS)), key=lambda entry: entry[0])
+    files = {file: [entry for entry in tensors if entry[0].startswith(start)] for file, start in (apart or {}).items()}
+    rest = [entry for entry in tensors if not entry[0].startswith(tuple((apart or {}).values()))]
+    files |= {file: rest[i :: len(names)] for i, file in enumerate(names)}
     weight_map = {}
-    for i, file in enumerate(names):
+    for file, entries in files.items():
         header, data = {}, b""
-        for name, tensor in tensors[i :: len(names)]:
+        for name, tensor in entries:
             offsets = [len(data), len(data) + len(tensor["data"])]
             header[name] = {"dtype": tensor["dtype"], "shape": tensor["shape"], "data_offsets": offsets}
             data += tensor["data"]
@@ -125,6 +136,44 @@ def test_builds_from_exactly_the_shards_of_the_index(client, hub):
     client.builds()
     assert client.snapshot() == wanted
     assert sorted(hub.downloads()) == sorted(wanted)
+
+
+def test_an_unknown_architecture_is_refused_after_its_config_alone(client, hub):
+    config = json.loads((MODEL / CONFIG).read_text()) | {"architectures": ["NewForCausalLM"]}
+    hub.files |= {CONFIG: json.dumps(config).encode(), "tokenizer_config.json": b"{}"}
+    for offline in "01":
+        log = client.fails(HF_HUB_OFFLINE=offline)
+        assert "unknown architecture 'NewForCausalLM'" in log and "docs/new-family.md" in log
+    assert hub.downloads() == [CONFIG]
+
+    (client.home / "new.yaml").write_text("extends: llama\narchitectures: NewForCausalLM")
+    assert client.checks(INGOT_FAMILIES=client.home).stdout.split()[:2] == ["family", "new"]
+
+
+def test_a_shard_of_towers_alone_is_not_needed(client, hub):
+    hub.files |= {name: (MULTIMODAL / name).read_bytes() for name in (CONFIG, WEIGHTS)}
+    hub.files["chat_template.json"] = json.dumps({"chat_template": "{{ messages }}"}).encode()
+    shard(hub, ["mixed.safetensors"], {"tower.safetensors": "model.visual.blocks."})
+    online = client.checks()
+    assert "left out the towers" in online.stderr and "a template" in online.stdout
+    assert set(hub.downloads()) == set(hub.files) - {"tower.safetensors"}
+
+    shutil.rmtree(client.cache / FOLDER / ".no_exist" / COMMIT / "additional_chat_templates")
+    (client.cache / FOLDER / ".no_exist" / COMMIT / "chat_template.jinja").unlink()
+    assert client.checks(HF_HUB_OFFLINE=1).stdout == online.stdout
+    assert client.checks(client.cache / FOLDER / "snapshots" / COMMIT).stdout == online.stdout
+
+
+def test_an_ignored_shard_is_fetched_only_if_the_model_reads_it(client, hub):
+    hub.files[CONFIG] = (MODEL / CONFIG).read_bytes()
+    shard(hub, ["ends.safetensors"], {f"{layer}.safetensors": f"model.layers.{layer}." for layer in (0, 1)})
+    spec, keys = client.home / "spec.yaml", "ignore: model.layers.*\nconfig: {num_hidden_layers: %d}\n"
+    spec.write_text(keys % 1 + f"checkpoint: hf:{REPOSITORY}@main")
+    client.checks(spec)
+    assert set(hub.downloads()) == set(hub.files) - {"1.safetensors"}
+
+    spec.write_text(keys % 2 + f"checkpoint: {client.cache / FOLDER / 'snapshots' / COMMIT}")
+    assert "1.safetensors, but it is not there" in client.checks(spec, status=1).stderr
 
 
 def test_an_adapter_comes_with_its_tokenizer_and_templates(client, hub):

@@ -151,6 +151,40 @@ def test_fix_mistral_regex(ingot, tmp_path, model_type):
     assert len(ids) == (5 if model_type == "mistral" else 3)
 
 
+def phi_3():
+    tokenizer = prepending()
+    tokenizer.add_special_tokens([AddedToken("<turn>", rstrip=True, normalized=False)])
+    return tokenizer
+
+
+def gemma():
+    """Its pre-tokenizer splits nothing, since the normalizer has replaced every space."""
+    tokenizer = make()
+    tokenizer.normalizer = normalizers.Replace(" ", "▁")
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
+    tokenizer.decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()])
+    tokenizer.add_special_tokens(["<turn>"])
+    tokenizer.add_tokens([AddedToken(text, normalized=False) for text in ["\n", "\n\n", "▁▁", "▁▁▁", "<x>"]])
+    return tokenizer
+
+
+GEMMA = {"tokenizer_class": "GemmaTokenizer", "bos_token": "<s>", "eos_token": "</s>", "add_bos_token": True}
+GEMMA |= {"sot_token": "<turn>", "model_specific_special_tokens": {"sot_token": "<turn>"}, "mask_token": "<mask>"}
+
+
+@pytest.mark.parametrize(
+    ("model_type", "make_tokenizer", "keys"),
+    [("phi3", phi_3, LLAMA | {"legacy": False}), ("gemma3_text", gemma, GEMMA | {"pad_token": "<pad>"})],
+)
+def test_the_tokenizer_of_a_type_of_model(ingot, tmp_path, model_type, make_tokenizer, keys):
+    write(tmp_path, {CONFIG: keys})
+    compiled = Compiled(ingot, tmp_path, as_document(make_tokenizer()), model_type=model_type)
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": model_type}))
+    compiled.reference = AutoTokenizer.from_pretrained(tmp_path).backend_tokenizer
+    compiled.check_varied_text("<turn>", "</s>", "<x>", "▁")
+    compiled.check_stream("the", seeds=range(2))
+
+
 def test_a_published_tokenizer_keeps_the_step_that_transformers_drops(ingot, tmp_path):
     try:
         paths = [

@@ -9,13 +9,14 @@ import pytest
 from huggingface_hub import hf_hub_download
 from tokenizer_tools import Compiled, as_document, build, training_lines
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors, trainers
-from tokenizers.pre_tokenizers import ByteLevel, Digits, Sequence, Split
+from tokenizers.pre_tokenizers import ByteLevel, Digits, Punctuation, Sequence, Split
 
 LLAMA_3_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 QWEN_PATTERN = LLAMA_3_PATTERN.replace(r"\p{N}{1,3}", r"\p{N}")
+QWEN_3_5_PATTERN = QWEN_PATTERN.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"\s\p{L}", r"\s\p{L}\p{M}")
 BLOOM_PATTERN = r" ?[^(\s|[.,!?…。，、।۔،])]+"
 UPPER, LOWER, ENDING = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]", "(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
 GPT_OSS_PATTERN = (
@@ -66,10 +67,11 @@ def test_published_tokenizer(compile_tokenizer, name):
     [
         ([BLOOM_PATTERN], None),
         ([QWEN_PATTERN], normalizers.NFC()),
+        ([QWEN_3_5_PATTERN], normalizers.NFC()),
         ([GPT_OSS_PATTERN], None),
         (DEEPSEEK_PATTERNS, normalizers.Sequence([])),
     ],
-    ids=["bloom", "qwen", "gpt-oss", "deepseek"],
+    ids=["bloom", "qwen", "qwen3.5", "gpt-oss", "deepseek"],
 )
 def test_published_shape(compile_tokenizer, patterns, normalizer):
     tokenizer = train(no_regex(*(Split(Regex(pattern), "isolated") for pattern in patterns)))
@@ -81,6 +83,22 @@ def test_published_shape(compile_tokenizer, patterns, normalizer):
     compiled = compile_tokenizer(document)
     compiled.check_varied_text(*"()|[]!?…。，、।۔،", "<|endoftext|>")
     compiled.check_stream("the")
+
+
+def test_splits_after_byte_level_see_its_alphabet(compile_tokenizer):
+    """As Falcon has them. There the second byte of "ò" is the digit "²"."""
+    steps = [
+        Punctuation("contiguous"),
+        ByteLevel(add_prefix_space=False),
+        Digits(),
+        Split(Regex(r"\d\d|Ġ"), "isolated"),
+    ]
+    compile_tokenizer(as_document(train(Sequence(steps)))).check_varied_text(*"ò$+^|!?…«")
+
+
+def test_which_characters_are_punctuation(compile_tokenizer):
+    compiled = compile_tokenizer(as_document(train(no_regex(Punctuation("removed")))))
+    compiled.check("".join(map(chr, [*range(0xD800), *range(0xE000, 0x20000)])))
 
 
 # ---- Options ----
@@ -266,7 +284,7 @@ def refusal(ingot, folder, key, value):
         ("pre_tokenizer", METASPACE | {"prepend_scheme": "first", "add_prefix_space": False}, "is false, but"),
         ("pre_tokenizer", steps(METASPACE, METASPACE | {"prepend_scheme": "first"}), "first is not supported after"),
         ("pre_tokenizer", None, "without a ByteLevel step"),
-        ("pre_tokenizer", steps(BYTE_LEVEL, {"type": "Digits"}), "a step after ByteLevel"),
+        ("pre_tokenizer", steps(BYTE_LEVEL, METASPACE), "a step after ByteLevel must be"),
         ("pre_tokenizer", steps(*[{"type": "Digits"}] * 33, BYTE_LEVEL), "more than 32 steps"),
         ("post_processor", {"type": "BertProcessing"}, "type 'BertProcessing' is not supported"),
         ("post_processor", template({"Sequence": {"id": "B"}}), "must hold Sequence A"),

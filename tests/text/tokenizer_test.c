@@ -78,7 +78,7 @@ static bool rebuild(Fixture *fixture) {
     free(fixture->tables);
     fixture->tokenizer = NULL;
     fixture->tables = NULL;
-    if (!tokenizer_tables_build(fixture->folder, &fixture->tables, &fixture->size, &fixture->error)) return false;
+    if (!tokenizer_tables_build(fixture->folder, "", &fixture->tables, &fixture->size, &fixture->error)) return false;
     if (!fixture->tables) return true;
     fixture->tokenizer = tokenizer_open(fixture->tables, fixture->size, &fixture->error);
     assert_non_null(fixture->tokenizer); // what was built must open
@@ -254,7 +254,7 @@ static void tables_are_reproducible(void **state) {
     Fixture *fixture = *state;
     void *again;
     size_t size;
-    assert_true(tokenizer_tables_build(fixture->folder, &again, &size, &fixture->error));
+    assert_true(tokenizer_tables_build(fixture->folder, "", &again, &size, &fixture->error));
     assert_int_equal(size, fixture->size);
     assert_memory_equal(again, fixture->tables, size);
     free(again);

@@ -1,5 +1,6 @@
 #include "runtime/exec/lora/peft.h"
 
+#include <fnmatch.h>
 #include <limits.h>
 #include <math.h>
 #include <stdio.h>
@@ -53,6 +54,17 @@ static PeftRole classify(char *name, const Tensor *tensor) {
     cut_wrapper(name, ".modules_to_save.");
     if (tensor->shape.rank == 2) cut_ending(name, ".weight");
     return PEFT_VALUES;
+}
+
+static const char *after(const char *start, const char *name) {
+    return strncmp(name, start, strlen(start)) == 0 ? name + strlen(start) : name;
+}
+
+// transformers 4.52 moved the towers under "model.", and checkpoints and adapters are named in either way.
+static bool is_for_tower(const char *name, const char *const *towers) {
+    name = after("model.", after(KEY_PREFIX, name));
+    while (*towers && fnmatch(after("model.", *towers), name, 0) != 0) towers++;
+    return *towers != NULL;
 }
 
 const PeftModule *peft_find(const Peft *peft, const char *const *names) {
@@ -241,18 +253,20 @@ static bool check_promises(const Peft *peft, Error *error) {
     const json_t *tokens = json_object_get(peft->config, "trainable_token_indices");
     if (!has_tokens && (json_array_size(tokens) || json_object_size(tokens)))
         return FAIL(error, "'trainable_token_indices' is set, but there is no tensor for those tokens");
-    return peft->module_count || FAIL(error, PEFT_TENSORS " has no tensors");
+    return peft->module_count || FAIL(error, PEFT_TENSORS " has no tensors%s",
+                                      peft->tower_tensors ? " for the text model, only for its towers" : "");
 }
 
 // Files
 
-static bool read_modules(Peft *peft, Error *error) {
+static bool read_modules(Peft *peft, const char *const *towers, Error *error) {
     peft->ties = json_is_true(json_object_get(peft->config, "ensure_weight_tying"));
     peft->modules = calloc(peft->file.count + 1, sizeof *peft->modules);
     peft->module_count = 0;
     if (!peft->modules) return FAIL(error, "out of memory");
     for (size_t i = 0; i < peft->file.count; i++)
-        if (!add_tensor(peft, &peft->file.tensors[i], error)) return false;
+        if (is_for_tower(peft->file.tensors[i].name, towers)) peft->tower_tensors++;
+        else if (!add_tensor(peft, &peft->file.tensors[i], error)) return false;
     for (PeftModule *module = peft->modules; module < peft->modules + peft->module_count; module++) {
         module->is_copy = peft_options_saves(peft->config, module->name, false);
         if (!read_low_rank(peft, module, error) || !read_tokens(peft, module, error)) return false;
@@ -265,7 +279,7 @@ static bool check_config(const Peft *peft, Error *error) {
     return peft_options_check(peft->config, error) || (error_prefix(error, PEFT_CONFIG), false);
 }
 
-bool peft_open(Peft *peft, const char *folder, Error *error) {
+bool peft_open(Peft *peft, const char *folder, const char *const *towers, Error *error) {
     *peft = (Peft){0};
     char path[PATH_MAX];
     if (!file_is_folder(folder))
@@ -280,12 +294,13 @@ bool peft_open(Peft *peft, const char *folder, Error *error) {
         return FAIL(error,
                     "adapter_model.bin is a pickle, which can run code and which ingot does not read; save the adapter "
                     "with safe_serialization=True, as " PEFT_TENSORS);
-    return safetensors_read(&peft->file, path, error) && read_modules(peft, error);
+    return safetensors_read(&peft->file, path, error) && read_modules(peft, towers, error);
 }
 
-bool peft_parse(Peft *peft, MappedFile config, MappedFile tensors, Error *error) {
+bool peft_parse(Peft *peft, MappedFile config, MappedFile tensors, const char *const *towers, Error *error) {
     *peft = (Peft){.config = json_parse((const char *)config.bytes, config.size, PEFT_CONFIG, error)};
-    return check_config(peft, error) && safetensors_parse(&peft->file, tensors, error) && read_modules(peft, error);
+    return check_config(peft, error) && safetensors_parse(&peft->file, tensors, error) &&
+           read_modules(peft, towers, error);
 }
 
 void peft_close(Peft *peft) {

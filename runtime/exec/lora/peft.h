@@ -40,12 +40,14 @@ typedef struct Peft {
     Safetensors file;
     PeftModule *modules;
     int module_count;
-    bool ties; // ensure_weight_tying
+    int tower_tensors; // passed over
+    bool ties;         // ensure_weight_tying
 } Peft;
 
-// Either leaves `peft` ready for peft_close, also after a failure. The second borrows the bytes.
-bool peft_open(Peft *peft, const char *folder, Error *error);
-bool peft_parse(Peft *peft, MappedFile config, MappedFile tensors, Error *error);
+// Either leaves `peft` ready for peft_close, also after a failure. The second borrows the bytes. Tensors that match
+// one of `towers`, which ends with NULL, are passed over.
+bool peft_open(Peft *peft, const char *folder, const char *const *towers, Error *error);
+bool peft_parse(Peft *peft, MappedFile config, MappedFile tensors, const char *const *towers, Error *error);
 void peft_close(Peft *peft);
 
 // `names` ends with NULL, or is NULL. Returns NULL if the adapter has none of them.

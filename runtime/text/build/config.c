@@ -10,7 +10,8 @@
 #include "runtime/base/json.h"
 #include "runtime/base/numbers.h"
 
-// By name without "Fast", as in transformers 4, with which most models were trained. "" is for a file that names none.
+// Classes go by name without "Fast", as in transformers 4, with which most models were trained. "" is for a file that
+// names none. A model's type may heed more keys than its class, or ignore some.
 INCLUDE_FILE(tokenizer_classes, "models/common/tokenizer-classes.json");
 
 static const char *const applied_flags[] = {"add_bos_token", "add_eos_token", "add_prefix_space", "legacy",
@@ -33,10 +34,11 @@ static const char other_known_keys[] =
     "add_special_tokens suffix_first "
     // Read only by tokenizers that use no tokenizer.json, or no BPE.
     "clean_up_tokenization_spaces spaces_between_special_tokens sp_model_kwargs errors do_lower_case keep_accents "
-    "strip_accents tokenize_chinese_chars vocab_size "
+    "strip_accents tokenize_chinese_chars vocab_size remove_space pretokenize_regex "
     // How the tokenizer was once loaded.
     "name_or_path _name_or_path _from_auto _commit_hash revision cache_dir is_local local_files_only token "
-    "use_auth_token trust_remote_code use_fast from_slow backend files_loaded vocab_file merges_file tokenizer_file "
+    "use_auth_token trust_remote_code use_fast fast from_slow backend files_loaded vocab_file merges_file "
+    "tokenizer_file "
     "special_tokens_map_file processor_class device_map torch_dtype verbose";
 
 // ---- Reading ----
@@ -59,19 +61,27 @@ bool config_locate(const TokenizerConfig *config, const char *name, Error *error
     return false;
 }
 
-static bool find_class(TokenizerConfig *config, Error *error) {
+static unsigned listed_keys(const json_t *entry, const char *list) {
+    static const char *const names[] = {"ends", "marks", "byte_prefix", "not_legacy",
+                                        "regex_fix"}; // as HEEDS_ has them
+    const char *words = json_string_value(json_object_get(entry, list));
+    unsigned keys = 0;
+    for (size_t i = 0; words && i < COUNT_OF(names); i++) keys |= (unsigned)part_is_listed(names[i], words) << i;
+    return keys;
+}
+
+static bool find_class(TokenizerConfig *config, const char *model_type, Error *error) {
     const json_t *given = json_object_get(config->keys, "tokenizer_class");
     const char *name = json_is_string(given) ? json_string_value(given) : "";
     size_t length = strlen(name), ending = strlen("Fast");
     if (length > ending && strcmp(name + length - ending, "Fast") == 0) length -= ending;
-    json_t *classes = json_parse(tokenizer_classes, INCLUDED_SIZE(tokenizer_classes), "the tokenizer classes", error);
-    if (!classes) return false;
-    config->type = json_incref(json_object_getn(classes, name, length));
-    json_decref(classes);
-    const char *heeds = json_string_value(json_object_get(config->type, "heeds"));
-    if (heeds)
-        config->heeds = part_is_listed("ends", heeds) * HEEDS_ENDS | part_is_listed("marks", heeds) * HEEDS_MARKS |
-                        part_is_listed("byte_prefix", heeds) * HEEDS_BYTE_PREFIX;
+    json_t *tables = json_parse(tokenizer_classes, INCLUDED_SIZE(tokenizer_classes), "the tokenizer classes", error);
+    if (!tables) return false;
+    config->type = json_incref(json_object_getn(json_object_get(tables, "classes"), name, length));
+    const json_t *model = json_object_get(json_object_get(tables, "model_types"), model_type);
+    config->heeds = HEEDS_NOT_LEGACY | listed_keys(config->type, "heeds") | listed_keys(model, "heeds");
+    config->heeds &= ~listed_keys(model, "ignores");
+    json_decref(tables);
     return true;
 }
 
@@ -104,12 +114,12 @@ static bool check_flags(const json_t *keys, Error *error) {
     return true;
 }
 
-bool config_open(TokenizerConfig *config, const char *folder, Error *error) {
+bool config_open(TokenizerConfig *config, const char *folder, const char *model_type, Error *error) {
     *config = (TokenizerConfig){.folder = folder};
     if (!config_parse_object(folder, TOKENIZER_CONFIG, &config->keys, error)) return false;
     if (!config->keys) config->keys = json_object();
     if (!config->keys) return FAIL(error, "out of memory");
-    return find_class(config, error) && merge_map(config, error) &&
+    return find_class(config, model_type, error) && merge_map(config, error) &&
            (check_flags(config->keys, error) || config_locate(config, TOKENIZER_CONFIG, error));
 }
 

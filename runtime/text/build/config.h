@@ -6,11 +6,13 @@
 
 #define TOKENIZER_CONFIG "tokenizer_config.json"
 
-// The keys by which a class of transformers overrides tokenizer.json.
+// The keys by which a class of transformers, or its choice for a type of model, overrides tokenizer.json.
 enum {
     HEEDS_ENDS = 1,        // add_bos_token and add_eos_token
     HEEDS_MARKS = 2,       // legacy, and add_prefix_space for Prepend and Metaspace
     HEEDS_BYTE_PREFIX = 4, // add_prefix_space for ByteLevel
+    HEEDS_NOT_LEGACY = 8,  // legacy, if it is false
+    HEEDS_REGEX_FIX = 16,  // fix_mistral_regex
 };
 
 typedef struct TokenizerConfig {
@@ -22,8 +24,8 @@ typedef struct TokenizerConfig {
 
 // ---- config.c ----
 
-// Needs config_close even if it fails.
-bool config_open(TokenizerConfig *config, const char *folder, Error *error);
+// Needs config_close even if it fails. `model_type` may be "".
+bool config_open(TokenizerConfig *config, const char *folder, const char *model_type, Error *error);
 void config_close(TokenizerConfig *config);
 
 // Gives NULL, and no error, for a file that is not there. The caller owns the result.

@@ -61,15 +61,9 @@ static bool rewrite_pattern(const TokenizerConfig *config, const json_t *documen
         "[^\\r\\n\\p{L}\\p{N}]?[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]*[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]+|"
         "[^\\r\\n\\p{L}\\p{N}]?[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]+[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]*|"
         "\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+";
-    if (!json_is_true(json_object_get(config->keys, "fix_mistral_regex")) ||
+    if (!(config->heeds & HEEDS_REGEX_FIX) || !json_is_true(json_object_get(config->keys, "fix_mistral_regex")) ||
         json_object_size(json_object_get(json_object_get(document, "model"), "vocab")) < LEAST_VOCABULARY)
         return true;
-    json_t *model;
-    if (!config_parse_object(config->folder, "config.json", &model, error)) return false;
-    const char *type = json_string_value(json_object_get(model, "model_type"));
-    bool applies = type && part_is_listed(type, "mistral mistral3 ministral pixtral voxtral");
-    json_decref(model);
-    if (!applies) return true;
     if (!part_has_type(steps->first_pre_tokenizer, "Split"))
         return FAIL(error, "'fix_mistral_regex' is supported only for a pre-tokenizer that starts with Split");
     return set(steps->first_pre_tokenizer, "pattern", json_pack("{ss}", "Regex", pattern), error);
@@ -83,7 +77,7 @@ static PrefixScheme stated_scheme(const TokenizerConfig *config, PrefixScheme wr
     const json_t *legacy = json_object_get(config->keys, "legacy");
     bool heeds = config->heeds & HEEDS_MARKS;
     if (heeds && json_is_boolean(prefix) ? json_is_false(prefix) : written == PREFIX_NEVER) return PREFIX_NEVER;
-    if (json_is_false(legacy)) return PREFIX_FIRST;
+    if (json_is_false(legacy) && config->heeds & HEEDS_NOT_LEGACY) return PREFIX_FIRST;
     return (heeds && json_is_true(legacy)) || written == PREFIX_NEVER ? PREFIX_ALWAYS : written;
 }
 

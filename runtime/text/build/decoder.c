@@ -3,8 +3,8 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-#include "runtime/text/build/byte_alphabet.h"
 #include "runtime/text/build/parts.h"
+#include "runtime/text/byte_alphabet.h"
 
 // Steps must come in this order, and none twice. ByteLevel stands alone.
 typedef enum Step { BYTE_LEVEL, REPLACE, METASPACE, BYTE_FALLBACK, FUSE, STRIP, STEP_COUNT } Step;

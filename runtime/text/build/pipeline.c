@@ -96,6 +96,7 @@ typedef struct StepList {
     PreTokenizerStep steps[MAX_PRE_TOKENIZER_STEPS];
     size_t count;
     bool has_byte_level, has_metaspace;
+    bool in_alphabet; // a step follows ByteLevel
 } StepList;
 
 static bool add_step(StepList *list, PreTokenizerStep step) {
@@ -125,20 +126,26 @@ static bool add_marking(StepList *list, ByteView mark, PrefixScheme scheme) {
                                              .prefix_scheme = scheme});
 }
 
-static bool read_split(StepList *list, const json_t *part) {
+static bool read_behavior(const json_t *part, SplitBehavior *behavior, Error *error) {
     static const char *const behaviors[] = {[SPLIT_ISOLATED] = "Isolated",
                                             [SPLIT_REMOVED] = "Removed",
                                             [SPLIT_CONTIGUOUS] = "Contiguous",
                                             [SPLIT_MERGED_WITH_PREVIOUS] = "MergedWithPrevious",
                                             [SPLIT_MERGED_WITH_NEXT] = "MergedWithNext"};
+    int index = index_of(json_object_get(part, "behavior"), behaviors, COUNT_OF(behaviors));
+    if (index < 0)
+        return FAIL(error, "'behavior' must be Isolated, Removed, Contiguous, MergedWithPrevious or MergedWithNext");
+    *behavior = index;
+    return true;
+}
+
+static bool read_split(StepList *list, const json_t *part) {
     Error *error = list->builder->error;
     bool invert = false;
+    SplitBehavior behavior = SPLIT_ISOLATED;
     if (!part_check_keys(part, "type pattern behavior invert", error) ||
-        !part_read_flag(part, "invert", &invert, error))
+        !part_read_flag(part, "invert", &invert, error) || !read_behavior(part, &behavior, error))
         return false;
-    int behavior = index_of(json_object_get(part, "behavior"), behaviors, COUNT_OF(behaviors));
-    if (behavior < 0)
-        return FAIL(error, "'behavior' must be Isolated, Removed, Contiguous, MergedWithPrevious or MergedWithNext");
     const json_t *pattern = json_object_get(part, "pattern");
     const json_t *regex = json_object_get(pattern, "Regex"),
                  *source = regex ? regex : json_object_get(pattern, "String");
@@ -155,7 +162,26 @@ static bool read_digits(StepList *list, const json_t *part) {
            add_built_in_split(list, "\\p{N}", individual ? SPLIT_ISOLATED : SPLIT_CONTIGUOUS);
 }
 
-// Its last act, spelling bytes in the vocabulary's alphabet, needs no step: the tables hold the bytes themselves.
+// ASCII's symbols count as punctuation. The library has the rest from Unicode 8, so later additions are taken out.
+static bool read_punctuation(StepList *list, const json_t *part) {
+    static const char punctuation[] =
+        "[\\p{P}$+<=>^`|~\\x{166d}\\x{111c9}](?<![\\x{61d}\\x{9fd}\\x{a76}\\x{c77}\\x{c84}\\x{1b4e}-\\x{1b4f}"
+        "\\x{1b7d}-\\x{1b7f}\\x{2e43}-\\x{2e4f}\\x{2e52}-\\x{2e5d}\\x{10d6e}\\x{10ead}\\x{10f55}-\\x{10f59}"
+        "\\x{10f86}-\\x{10f89}\\x{113d4}-\\x{113d5}\\x{113d7}-\\x{113d8}\\x{1144b}-\\x{1144f}"
+        "\\x{1145a}-\\x{1145b}\\x{1145d}\\x{11660}-\\x{1166c}\\x{116b9}\\x{1183b}\\x{11944}-\\x{11946}"
+        "\\x{119e2}\\x{11a3f}-\\x{11a46}\\x{11a9a}-\\x{11a9c}\\x{11a9e}-\\x{11aa2}\\x{11b00}-\\x{11b09}"
+        "\\x{11be1}\\x{11c41}-\\x{11c45}\\x{11c70}-\\x{11c71}\\x{11ef7}-\\x{11ef8}\\x{11f43}-\\x{11f4f}"
+        "\\x{11fff}\\x{12ff1}-\\x{12ff2}\\x{16d6d}-\\x{16d6f}\\x{16e97}-\\x{16e9a}\\x{16fe2}\\x{1e5ff}"
+        "\\x{1e95e}-\\x{1e95f}])";
+    Error *error = list->builder->error;
+    SplitBehavior behavior = SPLIT_ISOLATED;
+    return part_check_keys(part, "type behavior", error) &&
+           (!json_object_get(part, "behavior") || read_behavior(part, &behavior, error)) &&
+           add_built_in_split(list, punctuation, behavior);
+}
+
+// Its last act, spelling bytes in the vocabulary's alphabet, needs no step unless another follows: the tables hold the
+// bytes themselves.
 static bool read_byte_level(StepList *list, const json_t *part) {
     static const char words[] = "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";
     Error *error = list->builder->error;
@@ -183,17 +209,24 @@ static bool read_metaspace(StepList *list, const json_t *part) {
 
 static bool read_pre_tokenizer_step(void *context, const json_t *part) {
     StepList *list = context;
-    if (list->has_byte_level) return FAIL(list->builder->error, "a step after ByteLevel is not supported");
+    if (list->has_byte_level && (part_has_type(part, "ByteLevel") || part_has_type(part, "Metaspace")))
+        return FAIL(list->builder->error, "a step after ByteLevel must be Digits, Punctuation or Split");
+    if (list->has_byte_level && !list->in_alphabet) {
+        list->in_alphabet = true;
+        if (!add_step(list, (PreTokenizerStep){.kind = PRE_TOKENIZER_TO_ALPHABET})) return false;
+    }
     if (part_has_type(part, "Split")) return read_split(list, part);
     if (part_has_type(part, "Digits")) return read_digits(list, part);
+    if (part_has_type(part, "Punctuation")) return read_punctuation(list, part);
     if (part_has_type(part, "ByteLevel")) return read_byte_level(list, part);
     if (part_has_type(part, "Metaspace")) return read_metaspace(list, part);
-    return part_refuse_type(part, "ByteLevel, Digits, Metaspace and Split", list->builder->error);
+    return part_refuse_type(part, "ByteLevel, Digits, Metaspace, Punctuation and Split", list->builder->error);
 }
 
 bool tokenizer_read_pre_tokenizer(TableBuilder *builder, const json_t *part) {
     StepList list = {.builder = builder};
     if (!part_read_each(part, "pretokenizers", read_pre_tokenizer_step, &list, builder->error)) return false;
+    if (list.in_alphabet && !add_step(&list, (PreTokenizerStep){.kind = PRE_TOKENIZER_FROM_ALPHABET})) return false;
     builder->header.pre_tokenizers = table_builder_append(builder, list.steps, list.count, sizeof *list.steps);
     builder->header.model.is_byte_level = list.has_byte_level;
     return true;

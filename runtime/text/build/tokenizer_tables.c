@@ -47,7 +47,7 @@ static bool build(TableBuilder *builder, const TokenizerConfig *config, json_t *
            config_set_ends(config, builder);
 }
 
-bool tokenizer_tables_build(const char *folder, void **tables, size_t *size, Error *error) {
+bool tokenizer_tables_build(const char *folder, const char *model_type, void **tables, size_t *size, Error *error) {
     *tables = NULL;
     *size = 0;
     json_t *document;
@@ -57,7 +57,7 @@ bool tokenizer_tables_build(const char *folder, void **tables, size_t *size, Err
     TokenizerConfig config;
     TableBuilder builder = {
         .header.magic = TOKENIZER_MAGIC, .added_ids = json_object(), .stated_ids = json_object(), .error = error};
-    bool built = config_open(&config, folder, error) && build(&builder, &config, document);
+    bool built = config_open(&config, folder, model_type, error) && build(&builder, &config, document);
     if (built) {
         *tables = table_builder_view(&builder);
         *size = builder.block.size;
@@ -75,7 +75,7 @@ bool tokenizer_tables_build(const char *folder, void **tables, size_t *size, Err
 
 bool tokenizer_settings_are_known(const char *folder, Error *warning) {
     TokenizerConfig config;
-    bool known = config_open(&config, folder, warning) && config_is_understood(&config, warning);
+    bool known = config_open(&config, folder, "", warning) && config_is_understood(&config, warning);
     config_close(&config);
     return known;
 }

@@ -6,8 +6,9 @@
 #include "runtime/base/error.h"
 
 // The caller frees `*tables`. The same files give the same bytes. A folder without tokenizer.json is no error: it
-// gives NULL. A part or option of the tokenizer that the runtime lacks is refused by name.
-bool tokenizer_tables_build(const char *folder, void **tables, size_t *size, Error *error);
+// gives NULL. A part or option of the tokenizer that the runtime lacks is refused by name. `model_type` is
+// config.json's, or "".
+bool tokenizer_tables_build(const char *folder, const char *model_type, void **tables, size_t *size, Error *error);
 
 // For a folder that gave tables: false, with a warning that names them, if tokenizer_config.json has keys that were
 // not applied and are not known to be harmless.

@@ -6,8 +6,8 @@
 #include "runtime/base/numbers.h"
 #include "runtime/base/utf8.h"
 #include "runtime/text/bpe.h"
-#include "runtime/text/build/byte_alphabet.h"
 #include "runtime/text/build/parts.h"
+#include "runtime/text/byte_alphabet.h"
 
 // An empty hash table, which `key_count` keys fill to three fifths.
 static TableArray append_hash_table(TableBuilder *builder, size_t key_count, const void *free_slot, size_t slot_size) {

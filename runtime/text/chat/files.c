@@ -47,15 +47,15 @@ static json_t *find_named(json_t *given, const char *name) {
     return NULL;
 }
 
-static bool add_from_config(json_t *templates, const char *folder, Error *error) {
+static bool add_from_json(json_t *templates, const char *folder, const char *file_name, Error *error) {
     static const char *const names[] = {"default", "tool_use"};
     json_t *config;
-    bool ok = config_parse_object(folder, TOKENIZER_CONFIG, &config, error);
+    bool ok = config_parse_object(folder, file_name, &config, error);
     for (size_t i = 0; ok && i < COUNT_OF(names); i++) {
         json_t *source = find_named(json_object_get(config, "chat_template"), names[i]);
         if (!source || json_is_null(source)) continue;
         char place[PATH_MAX];
-        snprintf(place, sizeof place, "%s/" TOKENIZER_CONFIG ": the %s chat template", folder, names[i]);
+        snprintf(place, sizeof place, "%s/%s: the %s chat template", folder, file_name, names[i]);
         ok = json_is_string(source) ? add_template(templates, names[i], json_incref(source), place, error)
                                     : FAIL(error, "%s is not a string", place);
     }
@@ -63,13 +63,37 @@ static bool add_from_config(json_t *templates, const char *folder, Error *error)
     return ok;
 }
 
-// Any file of its own hides all of the configuration's templates.
+static bool add_from_files(json_t *templates, const char *folder, Error *error) {
+    return add_file(templates, "default", folder, "chat_template.jinja", error) &&
+           add_file(templates, "default", folder, "additional_chat_templates/default.jinja", error) &&
+           add_file(templates, "tool_use", folder, "additional_chat_templates/tool_use.jinja", error);
+}
+
+// Here and below, the first source that has a template hides the rest.
+static bool add_tokenizers(json_t *templates, const char *folder, Error *error) {
+    return add_from_files(templates, folder, error) &&
+           (json_object_size(templates) || add_from_json(templates, folder, TOKENIZER_CONFIG, error));
+}
+
+static bool add_processors(json_t *templates, const char *folder, Error *error) {
+    return add_from_json(templates, folder, "processor_config.json", error) &&
+           (json_object_size(templates) || add_from_json(templates, folder, "chat_template.json", error));
+}
+
+// transformers gives such a model no processor. An adapter's folder does not tell.
+static bool is_text_model(const char *folder) {
+    json_t *config;
+    bool is_text = config_parse_object(folder, "config.json", &config, &(Error){0}) && config &&
+                   !json_is_object(json_object_get(config, "text_config"));
+    json_decref(config);
+    return is_text;
+}
+
 json_t *chat_files_templates(const char *folder, Error *error) {
     json_t *templates = new_object(error);
-    if (templates && add_file(templates, "default", folder, "chat_template.jinja", error) &&
-        add_file(templates, "default", folder, "additional_chat_templates/default.jinja", error) &&
-        add_file(templates, "tool_use", folder, "additional_chat_templates/tool_use.jinja", error) &&
-        (json_object_size(templates) || add_from_config(templates, folder, error)))
+    bool is_text = is_text_model(folder);
+    if (templates && (is_text ? add_tokenizers : add_processors)(templates, folder, error) &&
+        (json_object_size(templates) || (is_text ? add_processors : add_tokenizers)(templates, folder, error)))
         return templates;
     json_decref(templates);
     return NULL;
@@ -89,14 +113,16 @@ static bool add_tokens(json_t *tokens, json_t *file, Error *error) {
     json_t *token;
     json_object_foreach (file, name, token)
         if (config_is_token(name, token) && !set_token(tokens, name, token, error)) return false;
-    json_object_foreach (json_object_get(file, "extra_special_tokens"), name, token)
-        if (!set_token(tokens, name, token, error)) return false;
+    static const char *const groups[] = {"model_specific_special_tokens", "extra_special_tokens"};
+    for (size_t i = 0; i < COUNT_OF(groups); i++)
+        json_object_foreach (json_object_get(file, groups[i]), name, token)
+            if (!set_token(tokens, name, token, error)) return false;
     return true;
 }
 
 json_t *chat_files_tokens(const char *folder, Error *error) {
     TokenizerConfig config;
-    json_t *tokens = config_open(&config, folder, error) ? new_object(error) : NULL;
+    json_t *tokens = config_open(&config, folder, "", error) ? new_object(error) : NULL;
     bool ok = tokens && add_tokens(tokens, config.keys, error);
     config_close(&config);
     if (!ok) json_decref(tokens);

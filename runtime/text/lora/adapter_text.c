@@ -85,7 +85,8 @@ static bool check_flags(const TokenizerConfig *config, const TokenizerTables *ba
         {"add_eos_token", base->ids_after.count, !base->ids_after.count || heeds & HEEDS_ENDS},
         {"add_prefix_space", scheme != PREFIX_NEVER,
          heeds & (base->model.is_byte_level ? HEEDS_BYTE_PREFIX : HEEDS_MARKS)},
-        {"legacy", scheme == PREFIX_ALWAYS, has_marks && (scheme == PREFIX_ALWAYS || heeds & HEEDS_MARKS)},
+        {"legacy", scheme == PREFIX_ALWAYS,
+         has_marks && heeds & (scheme == PREFIX_ALWAYS ? HEEDS_NOT_LEGACY : HEEDS_MARKS)},
     };
     for (size_t i = 0; i < COUNT_OF(flags); i++) {
         const json_t *given = json_object_get(config->keys, flags[i].key);
@@ -96,9 +97,9 @@ static bool check_flags(const TokenizerConfig *config, const TokenizerTables *ba
     return true;
 }
 
-bool adapter_text_check(const char *folder, const Tokenizer *base, Error *error) {
+bool adapter_text_check(const char *folder, const char *model_type, const Tokenizer *base, Error *error) {
     TokenizerConfig config;
-    bool ok = config_open(&config, folder, error) && check_tokens(&config, base, error) &&
+    bool ok = config_open(&config, folder, model_type, error) && check_tokens(&config, base, error) &&
               check_flags(&config, tokenizer_tables(base), error);
     config_close(&config);
     return ok;

@@ -9,7 +9,7 @@
 json_t *adapter_text_read(const char *folder, Error *error);
 
 // For a folder without a tokenizer.json: refuses its other files if they describe another tokenizer than `base`.
-bool adapter_text_check(const char *folder, const Tokenizer *base, Error *error);
+bool adapter_text_check(const char *folder, const char *model_type, const Tokenizer *base, Error *error);
 
 // The id of the adapter's eos_token under `tokenizer`. If it names none, `*id` stays as it is.
 bool adapter_text_end_token(const json_t *text, const Tokenizer *tokenizer, int32_t *id, Error *error);

@@ -32,17 +32,20 @@ static bool read_built_in(const Model *model, int index, OpenAdapter *open, Mapp
     snprintf(names[3], sizeof *names, SECTION_ADAPTER_TEXT, index);
     MappedFile config, tensors, text;
     return read_section(model, names[0], &config, error) && read_section(model, names[1], &tensors, error) &&
-           peft_parse(&open->peft, config, tensors, error) && read_section(model, names[3], &text, error) &&
+           peft_parse(&open->peft, config, tensors, model->plan->lora->towers, error) &&
+           read_section(model, names[3], &text, error) &&
            (open->adapter.text = json_parse((const char *)text.bytes, text.size, names[3], error)) &&
            (!image_find(&model->image, names[2]).bytes || read_section(model, names[2], tables, error));
 }
 
 static bool read_folder(const Model *model, const char *folder, OpenAdapter *open, MappedFile *tables, Error *error) {
-    bool ok = peft_open(&open->peft, folder, error) &&
-              tokenizer_tables_build(folder, &open->tokenizer_tables, &tables->size, error) &&
+    const LoraPlan *plan = model->plan->lora;
+    bool ok = peft_open(&open->peft, folder, plan->towers, error) &&
+              tokenizer_tables_build(folder, plan->model_type, &open->tokenizer_tables, &tables->size, error) &&
               (open->adapter.text = adapter_text_read(folder, error));
     tables->bytes = open->tokenizer_tables;
-    return ok && (tables->bytes || !model->tokenizer || adapter_text_check(folder, model->tokenizer, error));
+    return ok && (tables->bytes || !model->tokenizer ||
+                  adapter_text_check(folder, plan->model_type, model->tokenizer, error));
 }
 
 // An adapter whose only difference is its end token has a tokenizer of its own on the model's tables.

@@ -7,3 +7,5 @@
 // Appends the bytes that `spelling`, valid UTF-8, stands for. If it has a character outside the alphabet it stands for
 // its own bytes, and the result is false.
 bool byte_alphabet_decode(ByteView spelling, ByteBuffer *output);
+
+void byte_alphabet_encode(ByteView bytes, ByteBuffer *output);

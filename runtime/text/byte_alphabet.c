@@ -1,4 +1,4 @@
-#include "runtime/text/build/byte_alphabet.h"
+#include "runtime/text/byte_alphabet.h"
 
 #include "runtime/base/utf8.h"
 
@@ -24,4 +24,18 @@ bool byte_alphabet_decode(ByteView spelling, ByteBuffer *output) {
         offset += character.size;
     }
     return true;
+}
+
+static int32_t character_of(uint8_t byte) {
+    if (byte <= ' ') return 0x100 + byte;
+    if (byte >= 0x7f && byte <= 0xa0) return 0x121 + byte - 0x7f;
+    return byte == 0xad ? 0x143 : byte;
+}
+
+void byte_alphabet_encode(ByteView bytes, ByteBuffer *output) {
+    for (size_t i = 0; i < bytes.size; i++) {
+        int32_t c = character_of(bytes.bytes[i]);
+        if (c < 0x80) bytes_append(output, &bytes.bytes[i], 1);
+        else bytes_append(output, (uint8_t[]){0xc0 | c >> 6, 0x80 | (c & 0x3f)}, 2);
+    }
 }
