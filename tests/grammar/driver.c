@@ -5,6 +5,7 @@
 //
 //     "walks": N           N texts drawn at random through the mask, as the stream decodes them; null if unfinished
 //     "tokens": [[ID...]]  for each list, how many are taken, and whether the text then may and must end
+//     "unmasked": true     takes those tokens without making masks, which is much quicker
 //     "timed": TEXT        the microseconds that the mask takes before each token of the text
 //
 // It aborts at a dead end, and where the mask and grammar_accept disagree.
@@ -92,14 +93,14 @@ static json_t *walk(Driver *driver) {
     return result;
 }
 
-static json_t *feed(Driver *driver, const json_t *tokens) {
+static json_t *feed(Driver *driver, const json_t *tokens, bool is_masked) {
     GrammarState *state = start(driver);
     size_t taken = 0;
     for (; taken < json_array_size(tokens); taken++) {
         int32_t token = json_integer_value(json_array_get(tokens, taken));
-        mask(driver, state);
-        bool is_allowed = driver->logits[token] == 0;
-        if (grammar_accept(state, token) != is_allowed) abort();
+        if (is_masked) mask(driver, state);
+        bool is_allowed = grammar_accept(state, token);
+        if (is_masked && is_allowed != (driver->logits[token] == 0)) abort();
         if (!is_allowed) break;
     }
     json_t *result = json_pack("[ibb]", (int)taken, grammar_may_end(state), grammar_must_end(state));
@@ -148,7 +149,7 @@ static json_t *answer(Driver *driver, json_t *request) {
     for (json_int_t i = 0; i < json_integer_value(json_object_get(request, "walks")); i++)
         json_array_append_new(walks, walk(driver));
     for (size_t i = 0; i < json_array_size(tokens); i++)
-        json_array_append_new(fed, feed(driver, json_array_get(tokens, i)));
+        json_array_append_new(fed, feed(driver, json_array_get(tokens, i), !json_object_get(request, "unmasked")));
     json_t *times = timed ? time_masks(driver, timed) : json_null();
     json_int_t bytes = grammar_bytes(driver->grammar);
     grammar_free(driver->grammar);
@@ -161,14 +162,18 @@ static void serve(Driver *driver) {
         driver->closers[i] = tokens.ids[tokens.count - 1];
         free(tokens.ids);
     }
-    for (json_t *request; (request = json_loadf(stdin, JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, NULL));) {
-        json_t *reply = answer(driver, request);
+    char *line = NULL;
+    for (size_t capacity = 0; getline(&line, &capacity, stdin) > 0;) {
+        json_error_t problem;
+        json_t *request = json_loads(line, JSON_ALLOW_NUL, &problem);
+        json_t *reply = request ? answer(driver, request) : json_pack("{ss}", "error", problem.text);
         json_dumpf(reply, stdout, JSON_ENSURE_ASCII);
         puts("");
         fflush(stdout);
         json_decref(reply);
         json_decref(request);
     }
+    free(line);
 }
 
 int main(int argc, char **argv) {

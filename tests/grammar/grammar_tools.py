@@ -1,7 +1,13 @@
 """Small vocabularies with awkward tokens, and a client for driver.c."""
 
 import json
+import re
 import subprocess
+from fractions import Fraction
+from unittest import mock
+
+from jsonschema import Draft202012Validator, ValidationError, validators
+from referencing import Registry
 
 # Tokens that cross the parts of the syntax, and that hold parts of escapes.
 PIECES = [
@@ -59,6 +65,32 @@ def sentencepiece(decoder):
         "decoder": {"type": "Sequence", "decoders": steps},
         "model": {"type": "BPE", "byte_fallback": True, "vocab": {n: i for i, n in enumerate(names)}, "merges": []},
     }, [bytes([byte]) for byte in range(256)] + [piece.encode() for piece in pieces]
+
+
+SPACES = r"\t-\r \xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000\ufeff"
+
+
+def ecmascript_search(pattern, text, search=re.search):
+    """In Python, \\d and \\w are not only ASCII, $ may come before a last line feed, and . and \\s differ a little."""
+    outside = {"$": r"\Z", ".": r"[^\n\r\u2028\u2029]", r"\s": f"[{SPACES}]", r"\S": f"[^{SPACES}]", "(?<": "(?P<"}
+
+    def translate(match):
+        return outside.get(match[0]) or re.sub(r"\\.", lambda m: SPACES if m[0] == r"\s" else m[0], match[0])
+
+    return search(re.sub(r"\\.|\[(?:\\.|[^\]\\])*\]|[$.]|\(\?<(?=\w)", translate, pattern), text, re.ASCII)
+
+
+def is_valid(schema, text):
+    """By the jsonschema package, with two things as JSON Schema has them: the dialect of patterns, and multiples of
+    decimals. By itself the package divides doubles, so that 0.07 is no multiple of 0.01."""
+
+    def multiple_of(validator, step, value, schema):
+        if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+            yield ValidationError("not a multiple")
+
+    kind = validators.validator_for(schema, Draft202012Validator)
+    with mock.patch("re.search", ecmascript_search), mock.patch.dict(kind.VALIDATORS, multipleOf=multiple_of):
+        return kind(schema, registry=Registry()).is_valid(json.loads(text))
 
 
 class Driver:

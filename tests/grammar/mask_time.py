@@ -16,12 +16,21 @@ from tokenizers.pre_tokenizers import ByteLevel
 PROSE = "The committee met on Tuesday, and after a long debate agreed to rebuild the old bridge over the river. " * 3
 PERSON = {"name": {"type": "string"}, "age": {"type": "integer", "minimum": 0}, "role": {"enum": ["admin", "guest"]}}
 PEOPLE = [{"name": f"Ada Lovelace {i}", "age": 30 + i, "role": "guest"} for i in range(8)]
+LINKS = [f"https://example.org/minutes/{day}/the-old-bridge" for day in ("monday", "tuesday", "friday")]
 CASES = {
     "any object": ({"type": "object"}, {"people": PEOPLE}),
     "declared properties": ({"items": {"properties": PERSON, "required": list(PERSON)}}, PEOPLE),
     "free string": ({"type": "string"}, PROSE),
     "maxLength": ({"maxLength": len(PROSE)}, PROSE),
     "date-time": ({"items": {"format": "date-time"}}, ["2024-02-29T12:30:00Z"] * 4),
+    "uri": ({"items": {"format": "uri"}}, LINKS),
+    "unique strings": ({"items": {"type": "string"}, "uniqueItems": True}, list(dict.fromkeys(PROSE.split()))),
+    "unique uris": ({"items": {"format": "uri"}, "uniqueItems": True}, LINKS),
+    "multipleOf": ({"items": {"type": "number", "multipleOf": 0.01}}, [19.99, 0.07, 1250.5] * 4),
+    "patternProperties": (
+        {"patternProperties": {"^[a-z]+$": {"type": "integer"}}},
+        dict.fromkeys(PROSE.split()[5:], 1),
+    ),
     "^[A-Za-z ,.]+$": ({"pattern": "^[A-Za-z ,.]+$"}, PROSE),
     "^[^<>]+$": ({"pattern": "^[^<>]+$"}, PROSE),
 }

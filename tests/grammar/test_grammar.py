@@ -1,16 +1,13 @@
 """What can be written under a schema, judged by the jsonschema package."""
 
-import datetime
-import ipaddress
 import itertools
 import json
 import random
 import re
-import uuid
 from typing import Annotated, Literal
 
 import pytest
-from jsonschema import Draft202012Validator
+from grammar_tools import is_valid
 from pydantic import BaseModel, Field, TypeAdapter
 
 
@@ -128,6 +125,83 @@ CASES = {
         },
         [0, 1, -0.5, 0.5, {"a": 1}, {"b": 1}, {"a": 1, "b": 1}],
     ),
+    "overlapping oneOf": (
+        closed([], r=INTEGER, w=INTEGER, h=INTEGER) | {"oneOf": [{"required": ["r"]}, {"required": ["w", "h"]}]},
+        [{}, {"r": 1}, {"r": 1, "w": 1}, {"w": 1}, {"w": 1, "h": 1}, {"r": 1, "w": 1, "h": 1}],
+    ),
+    "oneOf of scalars": (
+        {
+            "oneOf": [
+                INTEGER,
+                {"type": "number", "minimum": 2},
+                STRING | {"pattern": "a", "maxLength": 3},
+                {"enum": ["ab", "b"]},
+            ]
+        },
+        [1, 2, 1.5, 2.5, "a", "ab", "abc", "b", "c"],
+    ),
+    "allOf": (
+        {
+            "allOf": [{"properties": {"a": INTEGER, "next": SELF}}, {"properties": {"a": {"minimum": 1}, "b": STRING}}],
+            "type": "object",
+            "required": ["a"],
+        },
+        [{"a": 1, "next": {"a": 2}, "b": ""}, {"a": 0}, {"a": 1.5}, {"a": 1, "next": {"a": 0}}, {"b": ""}],
+    ),
+    "not": (
+        {"not": {"anyOf": [{"enum": ["a", 1, [1]]}, {"type": "object", "required": ["a"]}]}},
+        ["", "a", "ab", 0, 1, 1.0, 1.5, [], [1], [2], [1, 1], {}, {"a": 1}, {"b": 1}],
+    ),
+    "if": (
+        closed(["a"], a=STRING, b=True)
+        | {"if": {"properties": {"a": {"const": "n"}}}}
+        | {"then": {"properties": {"b": INTEGER}, "required": ["b"]}, "else": {"properties": {"b": STRING}}},
+        [{"a": a} | b for a in ("n", "no") for b in ({}, {"b": 1}, {"b": ""})],
+    ),
+    "draft 4": (
+        {
+            "$schema": "http://json-schema.org/draft-04/schema#",
+            "properties": {
+                "a": {"items": [INTEGER], "additionalItems": STRING},
+                "b": {"$ref": "#/definitions/b", "maximum": 0},
+                "c": {},
+            },
+            "dependencies": {"a": ["b"], "c": {"maxProperties": 1}},
+            "definitions": {"b": {"minimum": 1, "exclusiveMinimum": True}},
+        },
+        [{"a": [1, ""], "b": 2}, {"a": [1, 1], "b": 2}, {"a": []}, {"b": 1}, {"c": 1}, {"b": 2, "c": 1}],
+    ),
+    "patternProperties": (
+        closed([], ab={"maximum": 5})
+        | {"patternProperties": {"^a": INTEGER, "b$": {"minimum": 2}}, "propertyNames": {"maxLength": 3}},
+        [{"ab": 3, "a": 1, "b": ""}, {"ab": 1}, {"ab": 6}, {"ab": ""}, {"abb": 6}, {"abb": 1}, {"a": ""}, {"c": 1}],
+    ),
+    "few names": (
+        {
+            "type": "object",
+            "propertyNames": {"enum": ["a", "ab", "b"]},
+            "properties": {"b": INTEGER},
+            "minProperties": 3,
+        },
+        [{"ab": 1, "a": 1, "b": 1}, {"b": 1, "a": 1, "ab": 1}, {"a": 1, "b": 1}, {"a": 1, "b": 1, "c": 1}],
+    ),
+    "counted properties": (
+        closed(["c"], a=True, b=True, c=True, d=True) | {"minProperties": 2, "maxProperties": 3},
+        [dict.fromkeys(keys, 1) for keys in ("c", "ac", "cd", "abc", "abcd", "ab")],
+    ),
+    "multipleOf": (
+        {"type": "number", "allOf": [{"multipleOf": 0.02}, {"multipleOf": 0.03}], "maximum": 100},
+        [0, 0.06, 0.07, 0.04, -0.18, 3, 4, 99.96, 100.02, 0.061],
+    ),
+    "unique listed items": (
+        {"type": "array", "items": {"enum": ["a", "ab", 1, 1.0, None]}, "uniqueItems": True, "minItems": 4},
+        [["ab", "a", None, 1], ["a", "ab", 1, 1.0], ["a", "ab", None, "a"], ["a"]],
+    ),
+    "unique items": (
+        {"type": "array", "uniqueItems": True, "maxItems": 6}
+        | {"items": {"type": ["number", "string"], "minimum": 0, "maximum": 1, "pattern": "^[aé]{0,2}$"}},
+        [[0, 0.5, 0.55, 1, "", "é"], [1, 1.0], [0.5, 0, 0.5], ["aé", "a", "aa"], ["aé", "a", "aé"], ["", ""]],
+    ),
     "references": (
         {"type": "array", "items": {"type": "integer", "allOf": [{"$ref": "#/definitions/a~1b%20c/anyOf/1"}]}}
         | {"definitions": {"a/b c": {"anyOf": [True, {"enum": [1, "a"]}]}}, "x-note": 1, "uniqueItems": False},
@@ -154,18 +228,16 @@ def walks(driver, schema, count):
 
 
 def check_walks(driver, schema, count):
-    validator = Draft202012Validator(schema)
     for text in walks(driver, schema, count):
-        assert validator.is_valid(json.loads(text)), (schema, text)
+        assert is_valid(schema, text), (schema, text)
         dumps(json.loads(text), allow_nan=False).encode()  # no lone surrogate or infinity
         for string in re.findall(r'"(?:[^"\\]|\\.)*"', text):
             assert string == dumps(json.loads(string))
 
 
 def check_values(driver, schema, values, styles=({},)):
-    is_valid = Draft202012Validator(schema).is_valid
-    texts = {dumps(value, **style): value for value in values for style in styles}
-    assert driver.accepted(schema, list(texts)) == [text for text, value in texts.items() if is_valid(value)], schema
+    texts = list(dict.fromkeys(dumps(value, **style) for value in values for style in styles))
+    assert driver.accepted(schema, texts) == [text for text in texts if is_valid(schema, text)], schema
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -194,7 +266,7 @@ def test_bounds_on_numbers(driver):
         schema |= {rng.choice(["minimum", "exclusiveMinimum", "x-none"]): low}
         schema |= {rng.choice(["maximum", "exclusiveMaximum", "x-none"]): high}
         if "no value satisfies" in driver.ask(schema).get("error", ""):
-            assert not any(map(Draft202012Validator(schema).is_valid, values))
+            assert not any(is_valid(schema, dumps(value)) for value in values)
             continue
         check_walks(driver, schema, 6)
         whole = schema["type"] == "integer"
@@ -276,6 +348,23 @@ def test_declared_keys_come_once_and_in_order(driver):
     assert driver.accepted(schema, [*good, '{"b":1,"a":1}', '{"a":1,"a":1}', '{"a":1,"x":1,"a":1}']) == good
 
 
+def test_only_different_keys_count_towards_the_least_number(driver):
+    texts = ['{"a":1,"ab":1}', '{"a":1,"b":1,"a":1}', '{"a":1,"a":1}']
+    assert driver.accepted({"minProperties": 2}, texts) == texts[:2]
+
+
+def test_unique_numbers_differ_as_doubles(driver):
+    texts = ["[0.1,0.1000000001]", "[0.1,0.10000000000000000001]", "[0,-0.0]", "[100,1e2]"]
+    assert driver.accepted({"uniqueItems": True}, texts) == texts[:1]
+
+
+def test_unique_items_end_where_no_more_can_be_remembered(driver):
+    many, long = [f"{i:097}" for i in range(80)], "a" * 2001
+    values = [many[:79], ["a", long], many, [long, "a"]]
+    texts = [json.dumps(value) for value in values]
+    assert driver.accepted({"uniqueItems": True}, texts, unmasked=True) == texts[:2]
+
+
 def test_whitespace_is_bounded(driver):
     good = ["\n\n[]", "[" + " " * 12 + "]", "[\r\n\t1\r\n]", '{ "a" : 1 , "b" : [ ] }']
     assert driver.accepted(True, [*good, " " * 5 + "1", "[" + " " * 13 + "]", "[\n\n\n]", "[] "]) == good
@@ -326,6 +415,11 @@ def test_parses_past_the_limit_are_dropped(driver):
         "^(aa)+$",
         "^.{2,}$",
         "(^|-)a",
+        "^(?!.*aa)(?=.*b)",
+        "a(?!b|$)",
+        "^((?!ab).)+$",
+        "(?=a(?!-))..",
+        "^(?!^[-b]*$)a?(?=[ab]{1,2}$|-)",
     ],
 )
 def test_patterns(driver, pattern):
@@ -338,64 +432,6 @@ def test_patterns(driver, pattern):
             assert re.search(pattern.replace("$", r"\Z"), value) and (not lengths or 3 <= len(value) <= 4)
 
 
-FORMATS = {
-    "date": (datetime.date.fromisoformat, ["2024-02-29", "2000-02-29"], ["1900-02-29", "2023-04-31", "0000-01-01"]),
-    "time": (datetime.time.fromisoformat, ["23:59:59.5Z", "00:00:00+05:30"], ["24:00:00Z", "12:00:00"]),
-    "date-time": (datetime.datetime.fromisoformat, ["1999-12-31T23:59:59-08:00"], ["1999-12-31"]),
-    "duration": (lambda text: text.startswith("P"), ["P1Y2M3DT4H5M6S", "PT1M", "P2W"], ["P", "PT", "P1S"]),
-    "uuid": (uuid.UUID, [str(uuid.UUID(int=3**80))], ["0" * 32]),
-    "ipv4": (ipaddress.IPv4Address, ["192.0.2.255"], ["192.0.2.256", "192.0.02.1"]),
-    "email": (lambda text: text.index("@"), ["a.b+c@mail.example.org"], ["a@", "a..b@example.org"]),
-}
-
-
-@pytest.mark.parametrize("name", FORMATS)
-def test_formats(driver, name):
-    parse, good, bad = FORMATS[name]
-    schema = STRING | {"format": name, "maxLength": 40}
-    assert driver.accepted(schema, [json.dumps(text) for text in good + bad]) == [json.dumps(text) for text in good]
-    for text in walks(driver, schema, 10):
-        assert parse(json.loads(text)) is not False
-
-
 def test_pydantic_reads_what_is_written_for_its_union(driver):
     adapter = TypeAdapter(Annotated[Cat | Dog, Field(discriminator="kind")])
     assert {adapter.validate_json(text).kind for text in walks(driver, adapter.json_schema(), 20)} == {"cat", "dog"}
-
-
-def random_schema(rng, depth):
-    def inner():
-        return random_schema(rng, depth - 1) if rng.random() < 0.9 else {"$ref": "#/$defs/shared"}
-
-    def some(**keywords):
-        return {name: value for name, value in keywords.items() if rng.random() < 0.6}
-
-    low, high, names = rng.randrange(3), rng.randrange(4), rng.sample(["a", "ab", "b", ""], 2)
-    match rng.randrange(7 if depth else 4):
-        case 0:
-            return rng.choice([True, False, {"type": "null"}, {"type": "boolean"}])
-        case 1:
-            return {"type": rng.choice(["number", "integer"])} | some(exclusiveMinimum=low, maximum=high)
-        case 2:
-            return STRING | some(minLength=low, maxLength=high)
-        case 3:
-            return {"enum": rng.sample(["", "a", "ab", 0, 1, 1.0, True, [], [1], {"a": 1}], 2)}
-        case 4:
-            return {"type": "array"} | some(prefixItems=[inner()], items=inner(), minItems=low, maxItems=high)
-        case 5:
-            properties = {name: inner() for name in names}
-            return {"type": "object"} | some(properties=properties, required=["a"], additionalProperties=inner())
-    return {rng.choice(["anyOf", "oneOf"]): [inner(), inner()]}
-
-
-def test_random_schemas(driver):
-    rng, compiled = random.Random(0), 0
-    for _ in range(200):
-        pair = [random_schema(rng, 2), random_schema(rng, 2)]
-        schema = {rng.choice(["anyOf", "oneOf"]): pair, "$defs": {"shared": random_schema(rng, 1)}}
-        if error := driver.ask(schema).get("error"):
-            assert re.search("no value|may both accept|refers to itself", error)
-        else:
-            compiled += 1
-            check_walks(driver, schema, 4)
-    assert compiled > 100

@@ -50,7 +50,7 @@ def schema(value):
         ("logit_bias", {"99999": 1}, "token ids below"),
         ("logit_bias", {"1": 101}, "-100 to 100"),
         ("response_format", {"type": "xml"}, "json_schema"),
-        ("response_format", schema({"type": "array", "uniqueItems": True}), "uniqueItems"),
+        ("response_format", schema({"type": "array", "contains": True}), "contains"),
         ("tool_choice", "required", "cannot be forced"),
         ("tools", [{"type": "web_search"}], "type function"),
         ("tools", [TOOL | {"function": {"name": "f", "strict": True}}], "strict"),

@@ -5,7 +5,7 @@
 
 #include "runtime/base/numbers.h"
 
-enum { MAX_MEGABYTES = 64, MAX_STEPS = 50000000 };
+enum { MAX_MEGABYTES = 64 };
 
 typedef struct BudgetBlock {
     struct BudgetBlock *next;
@@ -26,7 +26,8 @@ void *budget_alloc(Budget *budget, size_t count, size_t size, Error *error) {
 
 bool budget_spend(Budget *budget, size_t steps, Error *error) {
     budget->steps += steps;
-    return budget->steps <= MAX_STEPS || FAIL(error, "the schema takes more than %d steps to compile", MAX_STEPS);
+    return budget->steps <= MAX_COMPILE_STEPS ||
+           FAIL(error, "the schema takes more than %d steps to compile", MAX_COMPILE_STEPS);
 }
 
 void budget_free(Budget *budget) {

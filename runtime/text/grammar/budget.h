@@ -5,6 +5,8 @@
 
 #include "runtime/base/error.h"
 
+enum { MAX_COMPILE_STEPS = 50000000 };
+
 // Starts zeroed.
 typedef struct Budget {
     struct BudgetBlock *blocks;

@@ -42,7 +42,8 @@ void grammar_state_free(GrammarState *state) {
 // A token that the recognizer takes needs none.
 static void try_group(GrammarState *state, TokenGroup group) {
     const TrieNode *nodes = state->trie->nodes;
-    StateId path[MAX_TOKEN_BYTES + 1] = {state->at};
+    StateId path[MAX_TOKEN_BYTES + 1] = {group == TOKENS_PLAIN ? recognizer_before_quote(&state->recognizer, state->at)
+                                                               : state->at};
     for (uint32_t i = state->trie->starts[group], end = state->trie->starts[group + 1]; i < end;) {
         const TrieNode *node = &nodes[i];
         StateId next = recognizer_step(&state->recognizer, path[node->depth], node->byte);

@@ -11,14 +11,26 @@ typedef enum Part { PART_WHOLE, PART_FRACTION, PART_EXPONENT_SIGN, PART_EXPONENT
 
 enum { FIXED_DIGITS = MAX_DIGITS_BEFORE_POINT + MAX_FRACTION_DIGITS };
 
+static const Wide ONE = (Wide)10000000000 * 10000000000; // fixed
+_Static_assert(MAX_FRACTION_DIGITS == 20, "ONE has as many zeros");
+
 static Wide power_of_ten(int exponent) {
     Wide power = 1;
+    for (; exponent >= 10; exponent -= 10) power *= 10000000000;
     while (exponent--) power *= 10;
     return power;
 }
 
 static Wide larger(Wide a, Wide b) {
     return a > b ? a : b;
+}
+
+static Wide smaller(Wide a, Wide b) {
+    return a < b ? a : b;
+}
+
+static Wide common_divisor(Wide a, Wide b) {
+    return b ? common_divisor(b, a % b) : a;
 }
 
 // ---- Decimals ----
@@ -84,7 +96,7 @@ static Bound lower_bound(long double value, bool is_exclusive) {
 
 NumberRange number_range_all(bool is_integer) {
     Bound none = lower_bound(-DBL_MAX, false);
-    return (NumberRange){{none, none}, is_integer};
+    return (NumberRange){.least = {none, none}, .is_integer = is_integer};
 }
 
 NumberRange number_range_beyond(const json_t *bound, bool is_upper, bool is_exclusive) {
@@ -94,28 +106,47 @@ NumberRange number_range_beyond(const json_t *bound, bool is_upper, bool is_excl
     return range;
 }
 
+NumberRange number_range_fractions(void) {
+    NumberRange range = number_range_all(false);
+    range.avoided = ONE;
+    return range;
+}
+
+// Steps stay below this, so that no sum overflows.
+static Wide step_limit(void) {
+    return power_of_ten(FIXED_DIGITS - 1);
+}
+
+bool number_range_multiples(const json_t *step, bool is_negated, NumberRange *range) {
+    double value = json_number_value(step);
+    if (!(value > 0) || fixed_ceiling(value) >= step_limit() || fixed_ceiling(value) != -fixed_ceiling(-value))
+        return false;
+    *range = number_range_all(false);
+    *(is_negated ? &range->avoided : &range->step) =
+        json_is_integer(step) ? json_integer_value(step) * ONE : fixed_ceiling(value);
+    return true;
+}
+
 NumberRange number_range_intersect(NumberRange a, NumberRange b) {
     for (int side = 0; side < 2; side++) {
         Bound x = a.least[side], y = b.least[side];
         a.least[side] = (Bound){larger(x.integer, y.integer), larger(x.fixed, y.fixed), fmax(x.real, y.real)};
     }
     a.is_integer |= b.is_integer;
+    a.avoided = common_divisor(a.avoided, b.avoided);
+    if (!a.step || !b.step) {
+        a.step += b.step;
+    } else if (__builtin_mul_overflow(a.step / common_divisor(a.step, b.step), b.step, &a.step) ||
+               a.step >= step_limit()) {
+        a.step = 0; // only zero is a small enough multiple of both
+        return number_range_intersect(a, (NumberRange){0});
+    }
     return a;
 }
 
 bool number_range_is_empty(const NumberRange *range) {
     const Bound *least = range->least;
     return least[0].integer > -least[1].integer && (range->is_integer || least[0].real > -least[1].real);
-}
-
-static bool some_digit_can_reach(Number number, const NumberRange *range) {
-    for (number.whole_count = 1; number.digits < 10; number.digits++)
-        if (number_can_reach(&number, range)) return true;
-    return false;
-}
-
-bool number_range_is_writable(const NumberRange *range) {
-    return some_digit_can_reach((Number){0}, range) || number_can_reach(&(Number){.is_negative = true}, range);
 }
 
 // ---- Reading ----
@@ -165,15 +196,86 @@ bool number_push(Number *number, uint8_t byte) {
 // ---- Comparing ----
 // All of it is on magnitudes: the bounds of a negative number change places.
 
-// Whether `digits` and `more` further ones can make a value from `least` to `most`.
-static bool can_extend(Wide digits, int more, Wide least, Wide most) {
-    Wide scale = power_of_ten(more), lowest = larger(digits * scale, least);
-    return lowest <= most && lowest < (digits + 1) * scale;
+// The magnitudes that are allowed with one sign, either as integers or as fixed values.
+typedef struct Grid {
+    Wide least, most, step;
+    Wide unit;            // what a magnitude of 1 is as a fixed value, with the sign
+    Wide avoided, margin; // nothing within the margin of a multiple is allowed
+    const Taken *taken;
+} Grid;
+
+static Grid integer_grid(const NumberRange *range, bool is_negative, const Taken *taken) {
+    Wide most = -range->least[!is_negative].integer;
+    return (Grid){.least = larger(range->least[is_negative].integer, is_negative), // zero has no sign
+                  .most = taken ? smaller(most, power_of_ten(MAX_DIGITS_BEFORE_POINT) - 1) : most,
+                  .step = range->step ? range->step / common_divisor(range->step, ONE) : 1,
+                  .unit = is_negative ? -ONE : ONE,
+                  .avoided = range->avoided ? range->avoided / common_divisor(range->avoided, ONE) : 0,
+                  .taken = taken};
 }
 
-// The same for an integer, whose zero has no sign.
-static bool can_extend_integer(const Number *number, int more, const Bound *least, const Bound *negated_most) {
-    return can_extend(number->digits, more, larger(least->integer, number->is_negative), -negated_most->integer);
+// A reader rounds these to doubles, so they get no more digits than a double tells apart.
+static Grid fixed_grid(const NumberRange *range, bool is_negative, const Taken *taken) {
+    enum { MARGIN_BITS = 24 };
+    Grid grid = {.least = range->least[is_negative].fixed,
+                 .most = range->is_integer ? -1
+                                           : smaller(-range->least[!is_negative].fixed, power_of_ten(FIXED_DIGITS) - 1),
+                 .step = range->step ? range->step : 1,
+                 .unit = is_negative ? -1 : 1,
+                 .avoided = range->avoided,
+                 .taken = taken};
+    Wide most = grid.most;
+    if (range->step) {
+        Wide last_digit = 1;
+        while (last_digit < ONE && range->step % (10 * last_digit) == 0) last_digit *= 10;
+        most = last_digit * power_of_ten(DBL_DIG) - 1;
+    } else if (range->avoided) {
+        grid.margin = range->avoided >> MARGIN_BITS;
+        if (grid.margin < most >> (DBL_MANT_DIG - 2)) most = larger(grid.margin, 1) << (DBL_MANT_DIG - 2);
+    }
+    grid.most = smaller(grid.most, most);
+    return grid;
+}
+
+// Two values that are further apart than this, for either of them, are different doubles.
+static Wide rounding_margin(Wide magnitude) {
+    return magnitude >> (DBL_MANT_DIG - 2);
+}
+
+// The last magnitude of a run that is ruled out and includes `magnitude`; or -1.
+static Wide excluded_until(const Grid *grid, Wide magnitude) {
+    if (grid->avoided) {
+        Wide past = (magnitude + grid->margin) % grid->avoided;
+        if (past <= 2 * grid->margin) return magnitude + 2 * grid->margin - past;
+    }
+    if (!grid->taken) return -1;
+    Wide scale = grid->unit < 0 ? -grid->unit : grid->unit, fixed = magnitude * scale;
+    *grid->taken->steps += grid->taken->count;
+    for (uint32_t i = 0; i < grid->taken->count; i++) {
+        Wide other = grid->unit < 0 ? -grid->taken->values[i] : grid->taken->values[i], margin = rounding_margin(other);
+        if (fixed >= other - margin && fixed <= other + margin) return (other + margin) / scale;
+    }
+    return -1;
+}
+
+// The least allowed magnitude from `low` to `high`, or -1.
+static Wide first_allowed(const Grid *grid, Wide low, Wide high) {
+    if (grid->avoided && grid->step % grid->avoided == 0) return -1;
+    high = smaller(high, grid->most);
+    for (low = larger(low, grid->least); low <= high;) {
+        if (grid->step > 1) low += (grid->step - low % grid->step) % grid->step;
+        if (low > high) break;
+        Wide last = excluded_until(grid, low);
+        if (last < 0) return low;
+        low = last + 1;
+    }
+    return -1;
+}
+
+// Whether `digits` and `more` further ones can make an allowed magnitude.
+static bool can_extend(const Grid *grid, Wide digits, int more) {
+    Wide scale = power_of_ten(more);
+    return first_allowed(grid, digits * scale, (digits + 1) * scale - 1) >= 0;
 }
 
 // Written without a point, which strtod would take from the locale.
@@ -187,30 +289,71 @@ static bool rounds_within(const Number *number, const Bound *least, const Bound 
     return magnitude >= least->real && magnitude <= -negated_most->real;
 }
 
-bool number_can_reach(const Number *number, const NumberRange *range) {
-    const Bound *least = &range->least[number->is_negative], *negated_most = &range->least[!number->is_negative];
-    if (!number->whole_count) return range->least[0].real < 0 && some_digit_can_reach(*number, range);
-    if (number->part != PART_WHOLE && range->is_integer) return false;
+static bool may_have_exponent(const NumberRange *range, const Taken *taken) {
+    return !range->is_integer && !range->step && !range->avoided && !taken;
+}
+
+static bool sign_can_reach(bool is_negative, const NumberRange *range, const Taken *taken) {
+    if (is_negative && range->least[0].real >= 0) return false;
+    Grid integers = integer_grid(range, is_negative, taken), fixed = fixed_grid(range, is_negative, taken);
+    return first_allowed(&integers, 0, power_of_ten(MAX_INTEGER_DIGITS) - 1) >= 0 ||
+           first_allowed(&fixed, 0, fixed.most) >= 0;
+}
+
+bool number_range_is_writable(const NumberRange *range, const Taken *taken) {
+    return sign_can_reach(false, range, taken) || sign_can_reach(true, range, taken);
+}
+
+// Those counted lie so far apart that no number, once taken, rules out two of them.
+static uint32_t count_allowed(const Grid *grid, Wide first, uint32_t limit) {
+    uint32_t count = 0;
+    for (; count < limit && (first = first_allowed(grid, first, grid->most)) >= 0; count++)
+        first += 4 * rounding_margin(first) + 1;
+    return count;
+}
+
+uint32_t number_range_count(const NumberRange *range, uint32_t limit) {
+    Taken none = {.steps = &(size_t){0}};
+    uint32_t count = 0;
+    for (int is_negative = 0; is_negative < 2; is_negative++) {
+        Grid integers = integer_grid(range, is_negative, &none), fixed = fixed_grid(range, is_negative, &none);
+        count += larger(count_allowed(&integers, is_negative, limit), count_allowed(&fixed, is_negative, limit));
+    }
+    return count < limit ? count : limit;
+}
+
+bool number_can_reach(const Number *number, const NumberRange *range, const Taken *taken) {
+    bool is_negative = number->is_negative;
+    if (!number->whole_count) return sign_can_reach(is_negative, range, taken);
     // More digits only take an exponent further from zero, where the number was in range.
-    if (number->part >= PART_EXPONENT_SIGN) return rounds_within(number, least, negated_most);
+    if (number->part >= PART_EXPONENT_SIGN)
+        return may_have_exponent(range, taken) &&
+               rounds_within(number, &range->least[is_negative], &range->least[!is_negative]);
+    Grid fixed = fixed_grid(range, is_negative, taken);
     if (number->part == PART_FRACTION)
-        return can_extend(number->digits, MAX_FRACTION_DIGITS - number->fraction_count, least->fixed,
-                          -negated_most->fixed);
+        return can_extend(&fixed, number->digits, MAX_FRACTION_DIGITS - number->fraction_count);
+    Grid integers = integer_grid(range, is_negative, taken);
     int remaining = number->digits ? MAX_INTEGER_DIGITS - number->whole_count : 0;
     for (int more = 0; more <= remaining; more++) {
-        if (can_extend_integer(number, more, least, negated_most)) return true;
+        if (can_extend(&integers, number->digits, more)) return true;
         if (range->is_integer || number->whole_count + more > MAX_DIGITS_BEFORE_POINT) continue;
-        if (can_extend(number->digits, more + MAX_FRACTION_DIGITS, least->fixed, -negated_most->fixed)) return true;
+        if (can_extend(&fixed, number->digits, more + MAX_FRACTION_DIGITS)) return true;
     }
     return false;
 }
 
-bool number_is_within(const Number *number, const NumberRange *range) {
-    const Bound *least = &range->least[number->is_negative], *negated_most = &range->least[!number->is_negative];
+static Wide fixed_magnitude(const Number *number) {
+    return number->digits * power_of_ten(MAX_FRACTION_DIGITS - number->fraction_count);
+}
+
+bool number_is_within(const Number *number, const NumberRange *range, const Taken *taken) {
     if (!ends_in_digit(number)) return false;
-    if (number->part == PART_WHOLE) return can_extend_integer(number, 0, least, negated_most);
-    if (range->is_integer) return false;
-    if (number->part == PART_EXPONENT) return rounds_within(number, least, negated_most);
-    Wide fixed = number->digits * power_of_ten(MAX_FRACTION_DIGITS - number->fraction_count);
-    return can_extend(fixed, 0, least->fixed, -negated_most->fixed);
+    if (number->part == PART_EXPONENT) return number_can_reach(number, range, taken);
+    bool is_whole = number->part == PART_WHOLE;
+    Grid grid = (is_whole ? integer_grid : fixed_grid)(range, number->is_negative, taken);
+    return can_extend(&grid, is_whole ? number->digits : fixed_magnitude(number), 0);
+}
+
+Wide number_fixed(const Number *number) {
+    return number->is_negative ? -fixed_magnitude(number) : fixed_magnitude(number);
 }

@@ -15,9 +15,9 @@ static Grammar *text_grammar_new(Error *error) {
 }
 
 static bool read_regex(Grammar *grammar, ByteView pattern, Error *error) {
-    const Automaton *automaton = automaton_new(pattern, true, 0, UNBOUNDED, &grammar->budget, error);
+    const Automaton *automaton = automaton_from_pattern(pattern, true, &grammar->budget, error);
     grammar->text->pattern = automaton;
-    return automaton && (automaton_can_take(automaton, 0, 0, (Interval){0, LAST_CHARACTER}) ||
+    return automaton && (automaton_first_taken(automaton, 0, 0, (Interval){0, LAST_CHARACTER}) != NO_CHARACTER ||
                          FAIL(error, "it matches no text of one character or more"));
 }
 

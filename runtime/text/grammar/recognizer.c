@@ -4,15 +4,15 @@
 
 // Pages that are never touched cost nothing, and ordinary schemas touch few.
 enum { MAX_STATES = 1 << 15, MAX_STATE_BYTES = 16 << 20 };
-enum { LARGEST_STATE = sizeof(State) + MAX_PARSES * sizeof(Parse), LONGEST_CHAIN = MAX_ANSWER_NESTING + 2 };
+enum { LONGEST_CHAIN = MAX_ANSWER_NESTING + 2 };
 
-_Static_assert(LONGEST_CHAIN <= MAX_STATE_BYTES / 4 / LARGEST_STATE, "trimming gets below a quarter");
-_Static_assert(256 <= MAX_STATE_BYTES / 4 * 3 / LARGEST_STATE, "the rest holds a state for each byte");
+_Static_assert(LONGEST_CHAIN <= MAX_STATE_BYTES / 4 / MAX_STATE_SIZE, "trimming gets below a quarter");
+_Static_assert(256 <= MAX_STATE_BYTES / 4 * 3 / MAX_STATE_SIZE, "the rest holds a state for each byte");
 
 bool recognizer_init(Recognizer *recognizer, const Grammar *grammar, Error *error) {
     Stepper *stepper = &recognizer->stepper;
     stepper->states = &recognizer->states;
-    stepper->draft = malloc(LARGEST_STATE);
+    stepper->draft = malloc(MAX_STATE_SIZE);
     stepper->marks = calloc(grammar->shape_count, sizeof *stepper->marks);
     recognizer->step_limit = SIZE_MAX;
     if (!stepper->draft || !stepper->marks) return FAIL(error, "out of memory");
@@ -43,6 +43,13 @@ bool recognizer_trim(Recognizer *recognizer, StateId *kept) {
         *kept = interner_add(states, draft, state_size(draft));
     }
     return true;
+}
+
+StateId recognizer_before_quote(Recognizer *recognizer, StateId from) {
+    Stepper *stepper = &recognizer->stepper;
+    if (!state_stop_recording(stepper, from)) return from;
+    StateId twin = interner_add(&recognizer->states, stepper->draft, state_size(stepper->draft));
+    return twin == INTERNER_FULL ? from : twin;
 }
 
 StateId recognizer_work_out(Recognizer *recognizer, StateId from, uint8_t byte) {

@@ -26,6 +26,9 @@ void recognizer_free(Recognizer *recognizer);
 // Either way there is then room for what any one byte leads to.
 bool recognizer_trim(Recognizer *recognizer, StateId *kept);
 
+// A state that takes the same bytes as `from` up to the next quote, and may lead through far fewer states.
+StateId recognizer_before_quote(Recognizer *recognizer, StateId from);
+
 StateId recognizer_work_out(Recognizer *recognizer, StateId from, uint8_t byte);
 
 static inline uint32_t recognizer_key(StateId from, uint8_t byte) {

@@ -1,8 +1,10 @@
 #include "runtime/text/grammar/regex.h"
 
 #include <ctype.h>
+#include <stdlib.h>
 
 #include "runtime/base/utf8.h"
+#include "runtime/text/grammar/unicode.h"
 
 enum { END = -1, NO_LIMIT = -1, SEVERAL = -2 };
 
@@ -22,9 +24,9 @@ typedef struct Branch {
 } Branch;
 
 typedef struct Term {
-    RegexKind kind; // REGEX_FORK for a group
+    RegexKind kind; // REGEX_FORK for a plain group
     RegexClass characters;
-    Branch *branches;
+    Branch *branches; // of a group or a lookahead
     int min, max;
     struct Term *previous;
 } Term;
@@ -84,6 +86,14 @@ static bool read_hex(Parser *parser, int count, int32_t *character) {
            FAIL(parser->error, "an escaped surrogate is not supported");
 }
 
+static bool read_property(Parser *parser, bool is_negated) {
+    const uint8_t *end = skip(parser, '{') ? memchr(parser->rest.bytes, '}', parser->rest.size) : NULL;
+    if (!end) return FAIL(parser->error, "expected a name in braces after \\p");
+    ByteView name = bytes_between(parser->rest, 0, end - parser->rest.bytes);
+    parser->rest = bytes_between(parser->rest, name.size + 1, parser->rest.size);
+    return unicode_add_property(name, is_negated, &parser->regex->intervals, parser->budget, parser->error);
+}
+
 // Gives one character, or adds a set such as \d and gives SEVERAL.
 static bool read_character(Parser *parser, int32_t *character) {
     static const char letters[] = "fnrtv", controls[] = "\f\n\r\t\v";
@@ -91,6 +101,7 @@ static bool read_character(Parser *parser, int32_t *character) {
     int32_t c = *character = take(parser);
     if (c == END) return FAIL(parser->error, "it ends inside an escape or a class");
     if (!is_escaped || c >= 0x80 || !isalnum(c)) return true;
+    if (c == 'p' || c == 'P') return *character = SEVERAL, read_property(parser, c == 'P');
     if (c == 'x' || c == 'u') return read_hex(parser, c == 'x' ? 2 : 4, character);
     const char *letter = strchr(letters, c);
     int lower = c | 0x20;
@@ -117,6 +128,23 @@ static bool read_class(Parser *parser) {
     return true;
 }
 
+static int compare_intervals(const void *a, const void *b) {
+    return ((const Interval *)a)->low - ((const Interval *)b)->low;
+}
+
+// The class has all from its first on.
+static void merge_intervals(Regex *regex, RegexClass *characters) {
+    Interval *intervals = (Interval *)regex->intervals.bytes;
+    uint32_t count = interval_count(regex), last = characters->first;
+    qsort(intervals + last, count - last, sizeof *intervals, compare_intervals);
+    for (uint32_t i = last + 1; i < count; i++) {
+        if (intervals[i].low > intervals[last].high + 1) intervals[++last] = intervals[i];
+        else if (intervals[i].high > intervals[last].high) intervals[last].high = intervals[i].high;
+    }
+    characters->end = last + 1;
+    regex->intervals.size = characters->end * sizeof *intervals;
+}
+
 static bool read_characters(Parser *parser, RegexClass *characters) {
     characters->first = interval_count(parser->regex);
     if (skip(parser, '.')) {
@@ -129,14 +157,21 @@ static bool read_characters(Parser *parser, RegexClass *characters) {
         if (!read_character(parser, &character)) return false;
         if (character != SEVERAL) add_interval(parser, character, character);
     }
-    characters->end = interval_count(parser->regex);
-    return check_intervals(parser);
+    if (!check_intervals(parser)) return false;
+    if (parser->regex->intervals.failed) return FAIL(parser->error, "out of memory");
+    merge_intervals(parser->regex, characters);
+    bytes_append(&parser->regex->classes, characters, sizeof *characters);
+    return true;
 }
 
 bool regex_class_has(const Regex *regex, RegexClass characters, int32_t character) {
     const Interval *intervals = (const Interval *)regex->intervals.bytes;
-    for (uint32_t i = characters.first; i < characters.end; i++)
-        if (intervals[i].low <= character && character <= intervals[i].high) return !characters.is_negated;
+    while (characters.first < characters.end) {
+        uint32_t middle = (characters.first + characters.end) / 2;
+        if (character < intervals[middle].low) characters.end = middle;
+        else if (character > intervals[middle].high) characters.first = middle + 1;
+        else return !characters.is_negated;
+    }
     return characters.is_negated;
 }
 
@@ -146,14 +181,17 @@ static bool read_branches(Parser *parser, Branch **branches, int nesting);
 
 static bool read_group(Parser *parser, Term *term, int nesting) {
     if (nesting == MAX_REGEX_NESTING) return FAIL(parser->error, "groups nest more than %d deep", MAX_REGEX_NESTING);
-    if (skip(parser, '?') && !skip(parser, ':')) {
+    bool is_marked = skip(parser, '?');
+    term->kind = is_marked && skip(parser, '=')   ? REGEX_AHEAD
+                 : is_marked && skip(parser, '!') ? REGEX_NOT_AHEAD
+                                                  : REGEX_FORK;
+    if (is_marked && term->kind == REGEX_FORK && !skip(parser, ':')) {
         skip(parser, 'P');
         if (!skip(parser, '<') || peek(parser, 0) == '=' || peek(parser, 0) == '!')
-            return FAIL(parser->error, "lookaround and flags are not supported");
+            return FAIL(parser->error, "lookbehind and flags are not supported");
         while (isalnum(peek(parser, 0)) || peek(parser, 0) == '_') take(parser);
         if (!skip(parser, '>')) return FAIL(parser->error, "a group's name lacks its '>'");
     }
-    term->kind = REGEX_FORK;
     return read_branches(parser, &term->branches, nesting + 1) &&
            (skip(parser, ')') || FAIL(parser->error, "a group lacks its ')'"));
 }
@@ -230,7 +268,9 @@ static bool emit_branches(Parser *parser, const Branch *branches, uint16_t *star
 
 static bool emit_once(Parser *parser, const Term *term, uint16_t *start) {
     if (term->kind == REGEX_FORK) return emit_branches(parser, term->branches, start);
-    return emit_node(parser, (RegexNode){.kind = term->kind, .characters = term->characters}, start);
+    uint16_t body = REGEX_MATCH_NODE;
+    return emit_branches(parser, term->branches, &body) &&
+           emit_node(parser, (RegexNode){.kind = term->kind, .other = body, .characters = term->characters}, start);
 }
 
 static bool emit_term(Parser *parser, const Term *term, uint16_t *start) {
@@ -266,9 +306,14 @@ bool regex_read(Regex *regex, ByteView pattern, bool is_whole, Budget *budget, E
     Branch *branches = NULL;
     if (!read_branches(&parser, &branches, 0)) return false;
     if (parser.rest.size) return FAIL(error, "a ')' closes no group");
-    if (regex->intervals.failed) return FAIL(error, "out of memory");
+    if (regex->classes.failed) return FAIL(error, "out of memory");
     return emit_node(&parser, (RegexNode){.kind = REGEX_MATCH}, &regex->start) &&
            (!is_whole || emit_node(&parser, (RegexNode){.kind = REGEX_AT_END}, &regex->start)) &&
            emit_branches(&parser, branches, &regex->start) &&
            (!is_whole || emit_node(&parser, (RegexNode){.kind = REGEX_AT_START}, &regex->start));
+}
+
+void regex_free(Regex *regex) {
+    free(regex->intervals.bytes);
+    free(regex->classes.bytes);
 }

@@ -1,6 +1,6 @@
-// Compiles a schema. Subschemas are read from a queue, so references may form any graph without deepening the stack.
 #include "runtime/text/grammar/schema.h"
 
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -14,12 +14,49 @@ bool schema_spend(Reader *reader, size_t steps) {
     return budget_spend(&reader->grammar->budget, steps, reader->error);
 }
 
-Node *schema_add_node(Reader *reader, const Node *parent, Place place, const json_t *json) {
-    Node *node = schema_take(reader, 1, sizeof *node);
-    if (!node) return NULL;
-    *node = (Node){.any_of.nesting = ENDLESS, .json = json, .parent = parent, .place = place, .types = TYPE_ANY};
-    if (reader->last) reader->last->next = node;
-    return reader->last = node;
+void *schema_recall(Reader *reader, Memo memo) {
+    enum { STEPS_PER_RECALL = 8 };
+    reader->grammar->budget.steps += STEPS_PER_RECALL;
+    return (void *)(intptr_t)json_integer_value(json_object_getn(reader->memos, (const char *)&memo, sizeof memo));
+}
+
+void *schema_remember(Reader *reader, Memo memo, const void *result) {
+    enum { STEPS_PER_MEMO = 100 }; // which also bounds the table, whose memory is not the budget's
+    if (!result || !schema_spend(reader, STEPS_PER_MEMO)) return NULL;
+    if (json_object_setn_new_nocheck(reader->memos, (const char *)&memo, sizeof memo, json_integer((intptr_t)result)))
+        return error_set(reader->error, "out of memory"), NULL;
+    return (void *)result;
+}
+
+// ---- Subschemas ----
+
+Schema *schema_at(Reader *reader, const Schema *parent, Place place, const json_t *json) {
+    Memo memo = {MEMO_SCHEMA, 0, {json}};
+    Schema *schema = schema_recall(reader, memo);
+    if (schema) return schema;
+    schema = schema_take(reader, 1, sizeof *schema);
+    if (!schema) return NULL;
+    *schema = (Schema){.json = json, .parent = parent, .place = place};
+    return keywords_find(reader, schema) ? schema_remember(reader, memo, schema) : NULL;
+}
+
+Schema *schema_under(Reader *reader, const Schema *parent, const char *keyword) {
+    const json_t *json = json_object_get(parent->json, keyword);
+    return schema_at(reader, parent, (Place){keyword, NULL, -1}, json ? json : json_true());
+}
+
+Schema *schema_derive(Reader *reader, const Schema *parent, Place place, const void *source, const char *format, ...) {
+    Memo memo = {MEMO_DERIVED, 0, {source, format}};
+    Schema *schema = schema_recall(reader, memo);
+    if (schema) return schema;
+    va_list arguments;
+    va_start(arguments, format);
+    json_t *json = json_vpack_ex(NULL, 0, format, arguments);
+    va_end(arguments);
+    if (json_array_append_new(reader->derived, json)) return error_set(reader->error, "out of memory"), NULL;
+    schema = schema_at(reader, parent, place, json);
+    if (schema) schema->is_derived = true;
+    return schema_remember(reader, memo, schema);
 }
 
 // ---- JSON pointers ----
@@ -32,23 +69,27 @@ static void append_step(ByteBuffer *pointer, const char *name) {
     }
 }
 
-static void append_pointer(ByteBuffer *pointer, const Node *node) {
-    Place place = node->place;
-    if (!node->parent) {
+static void append_pointer(ByteBuffer *pointer, const Schema *schema) {
+    Place place = schema->place;
+    if (!schema->parent) {
         bytes_append(pointer, place.keyword, strlen(place.keyword));
         return;
     }
-    append_pointer(pointer, node->parent);
+    append_pointer(pointer, schema->parent);
     char index[16];
     snprintf(index, sizeof index, "%d", place.index);
     if (place.keyword) append_step(pointer, place.keyword);
     if (place.name || place.index >= 0) append_step(pointer, place.name ? place.name : index);
 }
 
-bool schema_locate(Reader *reader, const Node *node, const char *keyword) {
+bool schema_locate(Reader *reader, const Schema *schema, const char *keyword) {
     enum { MAX_SHOWN = 600 }; // leaves room for the reason
+    char *message = reader->error->message;
+    if (message[0] == '#' || message[0] == '.') return false;
+    for (const Schema *outer = schema; outer; outer = outer->parent)
+        if (outer->is_derived) schema = outer, keyword = NULL; // what lies in it is not in the document
     ByteBuffer pointer = {0};
-    append_pointer(&pointer, node);
+    append_pointer(&pointer, schema);
     if (keyword) append_step(&pointer, keyword);
     size_t start = pointer.size > MAX_SHOWN ? pointer.size - MAX_SHOWN : 0;
     while (start < pointer.size && (pointer.bytes[start] & 0xc0) == 0x80) start++;
@@ -56,76 +97,8 @@ bool schema_locate(Reader *reader, const Node *node, const char *keyword) {
         error_prefix(reader->error, "%s%.*s", start ? "..." : "", (int)(pointer.size - start), pointer.bytes + start);
     free(pointer.bytes);
     // A long name in the reason may have been cut inside a character, and the message will be sent as JSON.
-    char *message = reader->error->message;
     message[utf8_scan((ByteView){(const uint8_t *)message, strlen(message)}).valid_size] = 0;
     return false;
-}
-
-// Undoes the escapes of a URI's fragment, in place. %00 stays, as no key holds it.
-static void decode_fragment(char *text) {
-    char *out = text;
-    for (; *text; text++) {
-        int high = *text == '%' ? character_hex_value(text[1]) : -1, low = high < 0 ? -1 : character_hex_value(text[2]);
-        if (low < 0 || !(high | low)) *out++ = *text;
-        else *out++ = (char)(high << 4 | low), text += 2;
-    }
-    *out = 0;
-}
-
-// Decodes `step` in place.
-static const json_t *child_at(const json_t *json, char *step) {
-    char *out = step, *end;
-    for (const char *c = step; *c; c++) {
-        if (*c == '~' && (c[1] == '0' || c[1] == '1')) *out++ = *++c == '0' ? '~' : '/';
-        else *out++ = *c;
-    }
-    *out = 0;
-    if (!json_is_array(json)) return json_object_get(json, step);
-    unsigned long index = strtoul(step, &end, 10);
-    return *step >= '0' && *step <= '9' && !*end ? json_array_get(json, index) : NULL;
-}
-
-// Below an "$id" of its own, "#" would no longer mean the root.
-static bool starts_document(const Reader *reader, const json_t *json) {
-    const char *id = json_string_value(json_object_get(json, "$id"));
-    return json != reader->root->json && id && *id != '#';
-}
-
-static bool find_target(Reader *reader, const Node *node, const char *reference, const json_t **target) {
-    size_t size = strlen(reference) + 1;
-    char *steps = schema_take(reader, size, 1);
-    if (!steps) return false;
-    decode_fragment(memcpy(steps, reference, size));
-    *target = reader->root->json;
-    for (strsep(&steps, "/"); *target && steps;) {
-        if (starts_document(reader, *target))
-            return REFUSE(reader, node, "$ref", "a reference into a subschema with its own \"$id\" is not supported");
-        *target = child_at(*target, strsep(&steps, "/"));
-    }
-    return *target || REFUSE(reader, node, "$ref", "the schema has nothing at %s", reference);
-}
-
-static bool check_reference(Reader *reader, const Node *node, const char *reference) {
-    if (!reference || reference[0] != '#' || (reference[1] && reference[1] != '/'))
-        return REFUSE(reader, node, "$ref", "only a JSON pointer into this schema, such as #/$defs/name, is supported");
-    for (const Node *outer = node; outer; outer = outer->parent)
-        if (starts_document(reader, outer->json))
-            return REFUSE(reader, node, "$ref", "a reference from a subschema with its own \"$id\" is not supported");
-    return true;
-}
-
-Node *schema_follow(Reader *reader, const Node *node, const char *reference) {
-    const json_t *json;
-    if (!check_reference(reader, node, reference) || !find_target(reader, node, reference, &json)) return NULL;
-    if (json == reader->root->json) return reader->root;
-    char address[32]; // a pointer has many spellings, and its target is read once
-    snprintf(address, sizeof address, "%p", (const void *)json);
-    const json_t *known = json_object_get(reader->targets, address);
-    if (known) return (Node *)(intptr_t)json_integer_value(known);
-    Node *target = schema_add_node(reader, NULL, (Place){reference, NULL, -1}, json);
-    if (target && json_object_set_new(reader->targets, address, json_integer((intptr_t)target)))
-        return error_set(reader->error, "out of memory"), NULL;
-    return target;
 }
 
 // ---- The whole ----
@@ -152,23 +125,29 @@ static bool check_size(const json_t *json, int nesting, Size *size, Error *error
     return true;
 }
 
+static bool is_old_draft(const json_t *schema) {
+    const char *dialect = json_string_value(json_object_get(schema, "$schema"));
+    return dialect && strstr(dialect, "json-schema.org/draft-0");
+}
+
 static bool compile(Reader *reader, const json_t *schema) {
-    Place top = {"#", NULL, -1};
     if (!check_size(schema, 0, &(Size){0}, reader->error)) return false;
-    reader->root = schema_add_node(reader, NULL, top, schema);
-    reader->anything = schema_add_node(reader, NULL, top, json_true());
-    reader->nothing = schema_add_node(reader, NULL, top, json_false());
-    if (!reader->root || !reader->anything || !reader->nothing) return false;
-    reader->grammar->root = &reader->root->any_of;
-    for (Node *node = reader->root; node; node = node->next)
-        if (!keywords_read(reader, node)) return false;
-    return resolve_branches(reader) && overlap_check(reader) && resolve_nesting(reader);
+    reader->ref_stands_alone = is_old_draft(schema);
+    reader->root = schema_at(reader, NULL, (Place){"#", NULL, -1}, schema);
+    return reader->root && nodes_start(reader) && finish_grammar(reader);
 }
 
 Grammar *grammar_from_schema(const json_t *schema, Error *error) {
-    Reader reader = {.grammar = calloc(1, sizeof(Grammar)), .targets = json_object(), .error = error};
-    bool compiled = reader.grammar && reader.targets ? compile(&reader, schema) : FAIL(error, "out of memory");
-    json_decref(reader.targets);
+    Reader reader = {.grammar = calloc(1, sizeof(Grammar)),
+                     .memos = json_object(),
+                     .patterns = json_object(),
+                     .derived = json_array(),
+                     .error = error};
+    bool compiled = reader.grammar && reader.memos && reader.patterns && reader.derived ? compile(&reader, schema)
+                                                                                        : FAIL(error, "out of memory");
+    json_decref(reader.memos);
+    json_decref(reader.patterns);
+    json_decref(reader.derived);
     if (compiled) return reader.grammar;
     grammar_free(reader.grammar);
     return NULL;

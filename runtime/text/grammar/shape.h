@@ -1,7 +1,6 @@
 // A compiled schema. Wherever a value goes there is a union of shapes, and each shape is of one JSON type.
 //
-//     schema.c, keywords.c   read each subschema into shapes, or into branches that refer to other subschemas
-//     resolve.c, overlap.c   turn branches into unions, and find what can be finished within the limit on nesting
+//     schema.h               says how a schema becomes shapes
 //     state.c, recognizer.c  follow a text through the shapes, a byte at a time
 //     grammar.c              tries the tokens of token_trie.c on the recognizer
 #pragma once
@@ -29,23 +28,45 @@ typedef struct Union {
 typedef struct Member {
     const Union *value;
     bool is_required;
-    bool is_tag;          // a discriminator: always written, though the schema may not require it
-    uint32_t next_needed; // the first property from this one on that must be written, or the count of all
+    uint32_t required_count; // of the properties from this one on
+
+    // Only while compiling.
+    bool is_described; // "properties" has it, which gives it its place
+    const char *name;
+    Word key;
 } Member;
 
+// Undeclared keys that have a shape, and the value that they take.
+typedef struct Name {
+    const Shape *key;
+    const Union *value;
+    uint32_t least_count; // it has at least this many keys that no other Name counts
+} Name;
+
 struct Shape {
-    Kind kind;
-    uint32_t id;
-    uint32_t nesting;                // of the flattest value that has this shape: 0 for a scalar
-    uint32_t min_length, max_length; // in characters or items
     NumberRange range;
-    const char *spelling;     // of a number that "enum" or "const" lists; else NULL
-    const Automaton *pattern; // or NULL
-    WordSet words;            // an object's keys, indexed as its members; or if there are any, a string's only values
+    Kind kind;
+    uint32_t min_length, max_length; // in characters, items or properties
+    bool is_distinct;                // no item may repeat; or no key, until there are `min_length`
+    const char *spelling;            // of a number that "enum" or "const" lists; else NULL
+    const Automaton *pattern;        // or NULL
+    WordSet words; // an object's keys, indexed as its members; or if there are any, a string's only values
     Member *members;
     uint32_t member_count;
-    const Union *rest; // for all other properties or items
-    Shape *next;       // in the grammar
+    const Union *rest; // for all other items; or for all other keys, if there are no `names`
+    Name *names;
+    uint32_t name_count;
+
+    // Set once the shape is known to be part of the grammar.
+    uint32_t id;      // from 1
+    uint32_t nesting; // of the flattest value that has this shape: 0 for a scalar
+    Shape *next;
+
+    // Only while compiling.
+    const json_t *listed; // the number that is spelled
+    uint32_t region_count;
+    const struct Region *regions;
+    const struct Schema *origin; // the subschema that asks for distinct items, or for a least number of properties
 };
 
 struct Grammar {
@@ -53,13 +74,14 @@ struct Grammar {
     const Union *root;
     Shape *text; // instead of a root: the string that the answer is, without quotes or escapes
     Shape *shapes;
-    uint32_t shape_count;
+    uint32_t shape_count; // one more than the last id
 };
 
 static inline const Union *shape_item(const Shape *array, uint32_t index) {
     return index < array->member_count ? array->members[index].value : array->rest;
 }
 
-static inline uint32_t shape_next_needed(const Shape *object, uint32_t index) {
-    return index < object->member_count ? object->members[index].next_needed : object->member_count;
-}
+// Whether the members from `index` on, and the undeclared keys but for `other_count` that are used, are as many as
+// `wanted`. Only those count whose values can nest within `room`.
+bool shape_has_keys(const Shape *object, uint32_t index, uint32_t other_count, uint32_t wanted, uint32_t room,
+                    size_t *steps);

@@ -33,6 +33,21 @@ const Word *words_find(const WordSet *words, const Word *word) {
     return bsearch(word, words->items, words->count, sizeof *words->items, compare);
 }
 
+static int compare_text(const void *left, const void *right) {
+    ByteView text = *(const ByteView *)left;
+    const int32_t *characters = ((const Word *)right)->characters;
+    for (size_t offset = 0; offset < text.size; characters++) {
+        ByteView character = utf8_character_at(text, offset);
+        if (utf8_code_point(character) != *characters) return utf8_code_point(character) - *characters;
+        offset += character.size;
+    }
+    return -1 - *characters;
+}
+
+const Word *words_find_text(const WordSet *words, ByteView text) {
+    return words->count ? bsearch(&text, words->items, words->count, sizeof *words->items, compare_text) : NULL;
+}
+
 static uint32_t first_at_least(const WordSet *words, WordRange range, int32_t character) {
     while (range.first < range.end) {
         uint32_t middle = (range.first + range.end) / 2;

@@ -20,6 +20,7 @@ typedef struct WordSet {
 bool words_add(WordSet *words, ByteView text, Budget *budget, Error *error);
 void words_sort(WordSet *words);
 const Word *words_find(const WordSet *words, const Word *word);
+const Word *words_find_text(const WordSet *words, ByteView text);
 
 // The words that start with the `length` characters read so far. Zeroed if there are none.
 typedef struct WordRange {
