@@ -17,6 +17,7 @@ PROSE = "The committee met on Tuesday, and after a long debate agreed to rebuild
 PERSON = {"name": {"type": "string"}, "age": {"type": "integer", "minimum": 0}, "role": {"enum": ["admin", "guest"]}}
 PEOPLE = [{"name": f"Ada Lovelace {i}", "age": 30 + i, "role": "guest"} for i in range(8)]
 LINKS = [f"https://example.org/minutes/{day}/the-old-bridge" for day in ("monday", "tuesday", "friday")]
+PRICES = [round(1.37**power, 2) for power in range(24)]
 CASES = {
     "any object": ({"type": "object"}, {"people": PEOPLE}),
     "declared properties": ({"items": {"properties": PERSON, "required": list(PERSON)}}, PEOPLE),
@@ -26,7 +27,8 @@ CASES = {
     "uri": ({"items": {"format": "uri"}}, LINKS),
     "unique strings": ({"items": {"type": "string"}, "uniqueItems": True}, list(dict.fromkeys(PROSE.split()))),
     "unique uris": ({"items": {"format": "uri"}, "uniqueItems": True}, LINKS),
-    "multipleOf": ({"items": {"type": "number", "multipleOf": 0.01}}, [19.99, 0.07, 1250.5] * 4),
+    "numbers": ({"items": {"type": "number"}}, PRICES),
+    "multipleOf": ({"items": {"type": "number", "multipleOf": 0.01}}, PRICES),
     "patternProperties": (
         {"patternProperties": {"^[a-z]+$": {"type": "integer"}}},
         dict.fromkeys(PROSE.split()[5:], 1),

@@ -140,6 +140,10 @@ CASES = {
         },
         [1, 2, 1.5, 2.5, "a", "ab", "abc", "b", "c"],
     ),
+    "oneOf with a tag that repeats": (
+        {"oneOf": [closed(k={"const": k}, v=v) for k, v in (("a", INTEGER), ("b", True), ("a", {"enum": [1, ""]}))]},
+        [{"k": k, "v": v} for k in "abc" for v in (1, 2, "")],
+    ),
     "allOf": (
         {
             "allOf": [{"properties": {"a": INTEGER, "next": SELF}}, {"properties": {"a": {"minimum": 1}, "b": STRING}}],

@@ -107,6 +107,11 @@ def test_large_schemas_are_within_the_limits(driver):
     assert driver.accepted({"properties": properties, "additionalProperties": False}, [text]) == [text]
 
 
+def test_a_long_tagged_union_is_within_the_limits(driver):
+    schema = {"oneOf": [tagged(f"kind{i}") for i in range(1000)]}
+    assert driver.accepted(schema, ['{"k":"kind999"}', '{"k":"kind"}']) == ['{"k":"kind999"}']
+
+
 def test_a_grammar_tells_its_size(driver):
     small, large = (driver.ask({"const": "a" * length})["bytes"] for length in (1000, 101_000))
     assert 4000 < small < 20_000 and large - small == 400_000  # four bytes for each character

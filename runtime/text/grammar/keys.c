@@ -1,5 +1,7 @@
 #include "runtime/text/grammar/keys.h"
 
+// ---- Counting. `room` is how deep a value may nest ----
+
 static uint32_t needed_from(const Shape *object, uint32_t index) {
     return index < object->member_count ? object->members[index].required_count : 0;
 }
@@ -8,7 +10,7 @@ bool keys_are_enough(const Parse *parse) {
     return !needed_from(parse->shape, parse->count) && parse->size >= parse->shape->min_length;
 }
 
-bool keys_allow_member(const Parse *parse, uint32_t room, uint32_t index, size_t *steps) {
+static bool allows_member(const Parse *parse, uint32_t room, uint32_t index, size_t *steps) {
     const Shape *object = parse->shape;
     if (index < parse->count || object->members[index].value->nesting > room) return false;
     if (needed_from(object, index) != needed_from(object, parse->count)) return false; // it would skip one
@@ -18,16 +20,12 @@ bool keys_allow_member(const Parse *parse, uint32_t room, uint32_t index, size_t
            shape_has_keys(object, index + 1, parse->other_count, object->min_length - size, room, steps);
 }
 
-bool keys_allow_other(const Parse *parse, uint32_t room, const Union *value) {
+static bool allows_other(const Parse *parse, uint32_t room, const Union *value) {
     return value->nesting <= room && !needed_from(parse->shape, parse->count) && parse->size < parse->shape->max_length;
 }
 
-bool keys_must_differ(const Parse *parse) {
-    return parse->shape->is_distinct && parse->size < parse->shape->min_length;
-}
-
 // Without a maximum, counting stops where it no longer matters, so that states repeat.
-void keys_count(Parse *parse, const Word *key) {
+static void count_key(Parse *parse, const Word *key) {
     const Shape *object = parse->shape;
     if (key) parse->count = key->index + 1;
     if (object->max_length != UNBOUNDED || parse->size < object->min_length) parse->size++;
@@ -44,4 +42,82 @@ bool shape_has_keys(const Shape *object, uint32_t index, uint32_t other_count, u
     for (; index < object->member_count && count < wanted; index++, ++*steps)
         count += object->members[index].value->nesting <= room;
     return count >= wanted;
+}
+
+// ---- Steps ----
+
+bool keys_take_any(const State *state, const Parse *parse) {
+    return allows_other(parse, state_room(state), parse->shape->rest);
+}
+
+static bool takes_key(Stepper *stepper, const Parse *parse, const Word *key) {
+    return allows_member(parse, state_room(stepper->draft), key->index, &stepper->steps);
+}
+
+bool keys_take_among(Stepper *stepper, const Parse *parse, WordRange keys) {
+    if (keys_take_any(stepper->draft, parse)) return true;
+    for (uint32_t i = keys.first; i < keys.end; i++, stepper->steps++)
+        if (takes_key(stepper, parse, &parse->shape->words.items[i])) return true;
+    return false;
+}
+
+// As at the start of a value, parses past the limit are dropped.
+static void add_name_parses(Stepper *stepper, Parse parse) {
+    State *state = stepper->draft;
+    for (uint32_t i = 0; i < parse.shape->name_count && state->parse_count < MAX_PARSES; i++, stepper->steps++) {
+        const Name *name = &parse.shape->names[i];
+        if (!allows_other(&parse, state_room(state), name->value)) continue;
+        if (parse_needs_new_key(&parse) && !seen_leaves_value(draft_seen(stepper), name->key)) continue;
+        parse.name = i + 1;
+        parse.cursor = cursor_start(name->key);
+        state->parses[state->parse_count++] = parse;
+    }
+}
+
+bool keys_expect(Stepper *stepper) {
+    State *state = stepper->draft;
+    Parse before[MAX_PARSES];
+    uint32_t count = state->parse_count;
+    memcpy(before, state->parses, count * sizeof *before);
+    state->parse_count = 0;
+    bool is_recorded = false;
+    for (Parse *parse = before; parse < before + count && state->parse_count < MAX_PARSES; parse++) {
+        parse->cursor = cursor_start(parse->shape);
+        if (keys_take_among(stepper, parse, parse->cursor.words)) state->parses[state->parse_count++] = *parse;
+        add_name_parses(stepper, *parse);
+        is_recorded |= parse_needs_new_key(parse);
+    }
+    if (is_recorded) draft_start_recording(stepper);
+    else state->seen_size = 0;
+    return state->parse_count;
+}
+
+// The value of the key that ends here, or NULL if none can.
+static const Union *find_value(Stepper *stepper, const Parse *parse, const Word *key) {
+    const Shape *object = parse->shape;
+    if (parse->name) return parse_ends_string(stepper, parse) ? object->names[parse->name - 1].value : NULL;
+    if (key) return takes_key(stepper, parse, key) ? object->members[key->index].value : NULL;
+    return keys_take_any(stepper->draft, parse) ? object->rest : NULL;
+}
+
+bool keys_end(Stepper *stepper) {
+    State *state = stepper->draft;
+    bool is_counted = false;
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < state->parse_count; i++, stepper->steps++) {
+        Parse parse = state->parses[i];
+        const Word *key = parse.name ? NULL : words_ending(&parse.shape->words, parse.cursor.words);
+        parse.due = find_value(stepper, &parse, key);
+        if (!parse.due) continue;
+        is_counted |= parse.name && parse_needs_new_key(&parse);
+        count_key(&parse, key);
+        parse.name = 0;
+        parse.cursor = (Cursor){.words = {0}};
+        // Names that overlap leave the same parse, side by side.
+        if (!kept || memcmp(&parse, &state->parses[kept - 1], sizeof parse) != 0) state->parses[kept++] = parse;
+    }
+    state->parse_count = kept;
+    if (is_counted) seen_add(stepper->tail, &state->seen_size, KIND_STRING, draft_text(stepper)); // such keys are short
+    draft_stop_recording(state, RECORDING_OFF);
+    return kept && draft_enter(stepper, BEFORE_COLON);
 }

@@ -2,16 +2,15 @@
 // come once none is left that must be written.
 #pragma once
 
-#include "runtime/text/grammar/state.h"
+#include "runtime/text/grammar/draft.h"
 
-// In each, `parse` is of an object, and `room` is how deep its values may nest.
+// In a key, an object has one parse for its declared keys and its `rest`, and one for each of its Names. These make
+// those parses and join them again, and are false if none is left.
+bool keys_expect(Stepper *stepper);
+bool keys_end(Stepper *stepper);
+
+// Whether the first kind of parse can take any undeclared key; and whether it can take that or one of `keys`.
+bool keys_take_any(const State *state, const Parse *parse);
+bool keys_take_among(Stepper *stepper, const Parse *parse, WordRange keys);
 
 bool keys_are_enough(const Parse *parse);
-bool keys_allow_member(const Parse *parse, uint32_t room, uint32_t index, size_t *steps);
-bool keys_allow_other(const Parse *parse, uint32_t room, const Union *value);
-
-// Whether an undeclared key has to differ from those before it, so as to count towards "minProperties".
-bool keys_must_differ(const Parse *parse);
-
-// Counts the declared key, or with NULL another.
-void keys_count(Parse *parse, const Word *key);

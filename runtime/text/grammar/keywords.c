@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "runtime/base/numbers.h"
+#include "runtime/text/grammar/members.h"
 
 enum { ANY = (1 << KIND_COUNT) - 1, NUMBERS = 1 << KIND_NUMBER, STRINGS = 1 << KIND_STRING };
 enum { ARRAYS = 1 << KIND_ARRAY, OBJECTS = 1 << KIND_OBJECT };
@@ -141,7 +142,7 @@ bool narrow(Reader *reader, Shape *shape, Schema *schema, bool is_negated, Shape
 static void drop_covered(Reader *reader, Shapes *shapes) {
     for (uint32_t i = shapes->count; i-- && schema_spend(reader, shapes->count);) {
         uint32_t j = 0;
-        while (j < shapes->count && (j == i || !object_is_within(reader, shapes->items[i], shapes->items[j]))) j++;
+        while (j < shapes->count && (j == i || !members_are_within(reader, shapes->items[i], shapes->items[j]))) j++;
         if (j < shapes->count)
             memmove(&shapes->items[i], &shapes->items[i + 1], (--shapes->count - i) * sizeof *shapes->items);
     }

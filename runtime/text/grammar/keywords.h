@@ -36,14 +36,6 @@ static inline bool keep_if(const Narrowing *n, bool obeys) {
     return obeys == n->is_negated || keep_shape(n);
 }
 
-// ---- object_keywords.c ----
-
-// Adds the object, with the property required if it is declared.
-bool object_require_tag(const Narrowing *n, Shape *object, const json_t *name, Shapes *out);
-
-// Whether it is easy to show that `object` has no values that `other` lacks.
-bool object_is_within(Reader *reader, const Shape *object, const Shape *other);
-
 // ---- string_keywords.c ----
 
 // Adds the draft with these limits on length as well, unless no value is left.

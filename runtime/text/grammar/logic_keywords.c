@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "runtime/text/grammar/keywords.h"
+#include "runtime/text/grammar/members.h"
 
 // ---- References ----
 
@@ -52,16 +53,11 @@ static bool check_branches(const Narrowing *n) {
     return json_array_size(n->value) || REFUSE_VALUE(n, "expected an array of at least one schema");
 }
 
-// By each branch in turn but the one at `skipped`.
-static bool narrow_by_branches(const Narrowing *n, Shapes *shapes, size_t skipped, bool is_negated) {
-    for (size_t i = 0; i < json_array_size(n->value) && shapes->count; i++)
-        if (i != skipped && !narrow_each(n->reader, shapes, branch_at(n, i), is_negated)) return false;
-    return true;
-}
-
 static bool intersect_branches(const Narrowing *n) {
     Shapes shapes = {0};
-    bool is_ok = shapes_add(n->reader, &shapes, n->shape) && narrow_by_branches(n, &shapes, SIZE_MAX, n->is_negated);
+    bool is_ok = shapes_add(n->reader, &shapes, n->shape);
+    for (size_t i = 0; is_ok && i < json_array_size(n->value) && shapes.count; i++)
+        is_ok = narrow_each(n->reader, &shapes, branch_at(n, i), n->is_negated);
     return shapes_move(n->reader, is_ok, &shapes, n->out);
 }
 
@@ -73,7 +69,8 @@ static bool narrow_by_branch(const Narrowing *n, size_t index, Shapes *out) {
         return narrow(n->reader, n->shape, branch_at(n, index), n->is_negated, out);
     Shapes shapes = {0};
     bool is_ok = narrow(n->reader, n->shape, branch_at(n, index), false, &shapes);
-    for (uint32_t i = 0; is_ok && i < shapes.count; i++) is_ok = object_require_tag(n, shapes.items[i], tag, out);
+    for (uint32_t i = 0; is_ok && i < shapes.count; i++)
+        is_ok = members_require_tag(n->reader, shapes.items[i], tag, out);
     free(shapes.items);
     return is_ok;
 }
@@ -101,20 +98,68 @@ bool narrow_any_of(const Narrowing *n) {
     return check_branches(n) && (n->is_negated ? intersect_branches(n) : join_branches(n));
 }
 
+bool narrow_not(const Narrowing *n) {
+    return narrow(n->reader, n->shape, schema_under(n->reader, n->schema, "not"), !n->is_negated, n->out);
+}
+
+// ---- "oneOf" ----
+// Each branch is narrowed by refusing all others. Long lists tend to be told apart by a constant, which is quicker.
+
+typedef struct Tag {
+    const json_t *text; // a string that the branch asks for, or NULL
+    const char *name;   // of the property that must be this string; NULL for the value itself
+} Tag;
+
+static const json_t *string_constant(const Reader *reader, const json_t *schema) {
+    const json_t *list = json_object_get(schema, "enum");
+    const json_t *constant = json_array_size(list) == 1 ? json_array_get(list, 0) : json_object_get(schema, "const");
+    return json_is_string(constant) && !(reader->ref_stands_alone && json_object_get(schema, "$ref")) ? constant : NULL;
+}
+
+static Tag find_tag(Reader *reader, Schema *branch) {
+    if (branch && json_object_get(branch->json, "$ref")) branch = references_follow(reader, branch);
+    if (!branch || json_object_get(branch->json, "$ref")) return (Tag){0};
+    const char *name;
+    json_t *json;
+    json_object_foreach (json_object_get(branch->json, "properties"), name, json)
+        if (schema_spend(reader, 8) && string_constant(reader, json)) return (Tag){string_constant(reader, json), name};
+    return (Tag){string_constant(reader, branch->json), NULL};
+}
+
+static bool lacks_tag(Reader *reader, const Shape *shape, Tag tag) {
+    if (!tag.text || !schema_spend(reader, 10)) return false;
+    if (tag.name) {
+        const Member *member = shape->kind == KIND_OBJECT ? members_find(shape, tag.name) : NULL;
+        if (!member || !member->is_required || !node_resolve(reader, node_of(member->value)) ||
+            member->value->count != 1)
+            return false;
+        shape = member->value->shapes[0];
+    }
+    return shape->kind != KIND_STRING ||
+           (shape->words.count && !words_find_text(&shape->words, bytes_of_string(tag.text)));
+}
+
+static bool narrow_to_only(const Narrowing *n, size_t index, const Tag *tags) {
+    Shapes shapes = {0};
+    bool is_ok = narrow_by_branch(n, index, &shapes);
+    for (size_t i = 0; is_ok && i < json_array_size(n->value) && shapes.count; i++)
+        if (i != index && (shapes.count > 1 || !lacks_tag(n->reader, shapes.items[0], tags[i])))
+            is_ok = narrow_each(n->reader, &shapes, branch_at(n, i), true);
+    return shapes_move(n->reader, is_ok, &shapes, n->out);
+}
+
 // Of the values that break it, those that several branches accept are lost.
 bool narrow_one_of(const Narrowing *n) {
     if (!check_branches(n)) return false;
     if (n->is_negated) return intersect_branches(n);
-    for (size_t i = 0; i < json_array_size(n->value); i++) {
-        Shapes shapes = {0};
-        bool is_ok = narrow_by_branch(n, i, &shapes) && narrow_by_branches(n, &shapes, i, true);
-        if (!shapes_move(n->reader, is_ok, &shapes, n->out)) return false;
-    }
-    return true;
-}
-
-bool narrow_not(const Narrowing *n) {
-    return narrow(n->reader, n->shape, schema_under(n->reader, n->schema, "not"), !n->is_negated, n->out);
+    size_t count = json_array_size(n->value);
+    Tag *tags = malloc(count * sizeof *tags);
+    if (!tags) return FAIL(n->reader->error, "out of memory");
+    for (size_t i = 0; i < count; i++) tags[i] = find_tag(n->reader, branch_at(n, i)); // a failure comes again below
+    bool is_ok = true;
+    for (size_t i = 0; is_ok && i < count; i++) is_ok = narrow_to_only(n, i, tags);
+    free(tags);
+    return is_ok;
 }
 
 // ---- Conditions ----

@@ -1,90 +1,8 @@
-// The keywords for the properties of objects. A key is a member once any subschema names it; the others lie in regions.
+// The keywords for the properties of objects.
 #include <stdlib.h>
 
-#include "runtime/text/grammar/cursor.h"
 #include "runtime/text/grammar/keywords.h"
-
-// ---- Members ----
-
-static Member *find_member(const Shape *object, const char *name) {
-    const Word *key = words_find_text(&object->words, bytes_of_name(name));
-    return key ? &object->members[key->index] : NULL;
-}
-
-static bool has_key(Reader *reader, Node *keys, const Word *key, bool *has) {
-    *has = false;
-    if (!node_resolve(reader, keys)) return false;
-    for (uint32_t i = 0; i < keys->any_of.count; i++) *has |= string_allows(keys->any_of.shapes[i], key);
-    return schema_spend(reader, (size_t)keys->any_of.count * (4 + 2 * key->length));
-}
-
-// The member of this name, or one with the value that the key has while it is undeclared.
-static bool get_member(Reader *reader, const Shape *object, const char *name, Member *member) {
-    const Member *known = find_member(object, name);
-    if (known) return *member = *known, true;
-    *member = (Member){.value = &reader->nothing->any_of, .name = name};
-    if (!words_add(&(WordSet){&member->key, 0}, bytes_of_name(name), &reader->grammar->budget, reader->error))
-        return false;
-    bool has = false;
-    for (const Region *region = object->regions; !has && region < object->regions + object->region_count; region++) {
-        if (!has_key(reader, region->keys, &member->key, &has)) return false;
-        if (has) member->value = &region->value->any_of;
-    }
-    return true;
-}
-
-// Gives the draft members of its own, with room for `more`.
-static bool copy_members(Reader *reader, Shape *draft, size_t more) {
-    Member *members = schema_take(reader, draft->member_count + more, sizeof *members);
-    for (uint32_t i = 0; members && i < draft->member_count; i++) members[i] = draft->members[i];
-    draft->members = members;
-    return members;
-}
-
-static bool index_members(Reader *reader, Shape *draft) {
-    draft->words = (WordSet){schema_take(reader, draft->member_count, sizeof(Word)), draft->member_count};
-    if (!draft->words.items) return false;
-    for (uint32_t i = 0; i < draft->member_count; i++) {
-        draft->words.items[i] = draft->members[i].key;
-        draft->words.items[i].index = i;
-    }
-    words_sort(&draft->words);
-    return schema_spend(reader, 40 * (size_t)draft->member_count);
-}
-
-// Adds the object with this member in place of any of its name.
-static bool add_with_member(Reader *reader, const Shape *object, Member member, Shapes *out) {
-    Shape draft = *object;
-    if (!copy_members(reader, &draft, 1)) return false;
-    Member *known = find_member(&draft, member.name);
-    *(known ? known : &draft.members[draft.member_count++]) = member;
-    return (known || index_members(reader, &draft)) && shapes_add_copy(reader, out, &draft);
-}
-
-bool object_require_tag(const Narrowing *n, Shape *object, const json_t *name, Shapes *out) {
-    const Member *tag = find_member(object, json_string_value(name));
-    if (!tag || tag->is_required) return shapes_add(n->reader, out, object);
-    Member required = *tag;
-    required.is_required = true;
-    return add_with_member(n->reader, object, required, out);
-}
-
-bool object_is_within(Reader *reader, const Shape *object, const Shape *other) {
-    if (object->kind != KIND_OBJECT || other->kind != KIND_OBJECT || object->regions != other->regions ||
-        object->member_count < other->member_count || object->min_length < other->min_length ||
-        object->max_length > other->max_length)
-        return false;
-    // With the same regions, a member that `other` lacks has no more values than its key has there.
-    for (const Member *theirs = other->members + other->member_count; theirs-- > other->members;) {
-        const Member *ours = &object->members[theirs - other->members];
-        if (ours->name != theirs->name) ours = find_member(object, theirs->name), reader->grammar->budget.steps += 8;
-        reader->grammar->budget.steps++;
-        if (!ours || ours->is_required < theirs->is_required ||
-            !node_is_within(reader, node_of(ours->value), node_of(theirs->value)))
-            return false;
-    }
-    return true;
-}
+#include "runtime/text/grammar/members.h"
 
 // ---- What a subschema says of properties ----
 
@@ -112,7 +30,6 @@ static const char *required_at(const Properties *properties, size_t index) {
     return json_string_value(json_array_get(properties->required, index));
 }
 
-// NULL, with no error, if it is not declared.
 static const json_t *declared_json(const Properties *properties, const char *name) {
     return json_object_get(properties->declared, name);
 }
@@ -143,7 +60,7 @@ static bool visit_schemas(const Narrowing *n, const Properties *properties, Memb
     json_t *json;
     json_object_foreach (properties->patterned, pattern, json) {
         bool matches;
-        if (!has_key(n->reader, narrow_keys(n, n->reader->strings, pattern, false), &member->key, &matches))
+        if (!node_has_key(n->reader, narrow_keys(n, n->reader->strings, pattern, false), &member->key, &matches))
             return false;
         if (matches && !visit(n, member, patterned_schema(n, pattern, json))) return false;
         is_additional &= !matches;
@@ -172,7 +89,7 @@ static bool order_members(const Narrowing *n, const Properties *properties, Shap
     const Shape *object = n->shape;
     size_t more = json_object_size(properties->declared) + json_array_size(properties->required);
     draft->member_count = 0;
-    if (!copy_members(n->reader, draft, object->member_count + more)) return false;
+    if (!members_copy(n->reader, draft, object->member_count + more)) return false;
     for (const Member *member = object->members; member < object->members + object->member_count; member++)
         if (member->is_described || !declared_json(properties, member->name))
             draft->members[draft->member_count++] = *member;
@@ -180,20 +97,20 @@ static bool order_members(const Narrowing *n, const Properties *properties, Shap
     json_t *json;
     json_object_foreach (properties->declared, name, json) {
         Member *member = &draft->members[draft->member_count];
-        if (!get_member(n->reader, object, name, member)) return false;
+        if (!members_get(n->reader, object, name, member)) return false;
         draft->member_count += !member->is_described;
         member->is_described = true;
     }
     json_t *added = json_object(); // "required" may repeat a name
     bool is_ok = true;
     for (size_t i = 0; is_ok && (name = required_at(properties, i)); i++) {
-        if (declared_json(properties, name) || find_member(object, name) || json_object_get(added, name)) continue;
+        if (declared_json(properties, name) || members_find(object, name) || json_object_get(added, name)) continue;
         is_ok = json_object_set_new(added, name, json_true())
                     ? FAIL(n->reader->error, "out of memory")
-                    : get_member(n->reader, object, name, &draft->members[draft->member_count++]);
+                    : members_get(n->reader, object, name, &draft->members[draft->member_count++]);
     }
     json_decref(added);
-    return is_ok && index_members(n->reader, draft);
+    return is_ok && members_index(n->reader, draft);
 }
 
 // Cuts a region by each pattern from `next` on, an iterator of jansson's. Adds the parts that have keys and values.
@@ -250,7 +167,7 @@ static bool obey_properties(const Narrowing *n, const Properties *properties) {
     Shape draft = *n->shape;
     if (!order_members(n, properties, &draft)) return false;
     const char *name;
-    for (size_t i = 0; (name = required_at(properties, i)); i++) find_member(&draft, name)->is_required = true;
+    for (size_t i = 0; (name = required_at(properties, i)); i++) members_find(&draft, name)->is_required = true;
     for (Member *member = draft.members; member < draft.members + draft.member_count; member++) {
         if (!visit_schemas(n, properties, member, obey_schema)) return false;
         if (lacks_required_value(n->reader, member)) return true;
@@ -272,7 +189,7 @@ static bool always_breaks(const Narrowing *n, const Properties *properties) {
     const Shape *object = n->shape;
     const char *name;
     for (size_t i = 0; (name = required_at(properties, i)); i++) {
-        const Member *member = find_member(object, name);
+        const Member *member = members_find(object, name);
         if (member ? node_of(member->value) == n->reader->nothing : !object->region_count) return true;
     }
     for (int is_tag = 1; is_tag >= 0; is_tag--)
@@ -288,14 +205,14 @@ static bool break_schema(const Narrowing *n, Member *member, Schema *schema) {
     if (!broken.value) return false;
     Node *value = node_of(broken.value);
     if (node_resolve(n->reader, value) && !value->any_of.count) return true; // a failure comes again if it matters
-    return add_with_member(n->reader, n->shape, broken, n->out);
+    return members_add_with(n->reader, n->shape, broken, n->out);
 }
 
 static bool leave_out(const Narrowing *n, const char *name) {
     Member member;
-    if (!get_member(n->reader, n->shape, name, &member)) return false;
+    if (!members_get(n->reader, n->shape, name, &member)) return false;
     member.value = &n->reader->nothing->any_of;
-    return member.is_required || add_with_member(n->reader, n->shape, member, n->out);
+    return member.is_required || members_add_with(n->reader, n->shape, member, n->out);
 }
 
 // An undeclared key cannot be singled out as the one that is refused, so in a plain map all of them are.
@@ -317,7 +234,7 @@ static bool break_properties(const Narrowing *n, const Properties *properties) {
     // To leave out a key that the object does not declare loses so little that no other way is worth its alternatives.
     const char *name;
     for (size_t i = 0; (name = required_at(properties, i)); i++)
-        if (!find_member(object, name)) return leave_out(n, name);
+        if (!members_find(object, name)) return leave_out(n, name);
     for (size_t i = 0; (name = required_at(properties, i)); i++)
         if (!leave_out(n, name)) return false;
     for (uint32_t i = 0; i < object->member_count; i++)
@@ -325,8 +242,8 @@ static bool break_properties(const Narrowing *n, const Properties *properties) {
     json_t *json;
     json_object_foreach (properties->declared, name, json) {
         Member member;
-        if (!object->region_count || find_member(object, name)) continue;
-        if (!get_member(n->reader, object, name, &member) || !visit_schemas(n, properties, &member, break_schema))
+        if (!object->region_count || members_find(object, name)) continue;
+        if (!members_get(n->reader, object, name, &member) || !visit_schemas(n, properties, &member, break_schema))
             return false;
     }
     return break_rest(n, properties);
@@ -349,10 +266,10 @@ bool narrow_property_names(const Narrowing *n) {
     if (allows_all || n->is_negated) return keep_if(n, true);
     Shape draft = *n->shape;
     Region *regions = schema_take(reader, draft.region_count, sizeof *regions);
-    if (!regions || !copy_members(reader, &draft, 0)) return false;
+    if (!regions || !members_copy(reader, &draft, 0)) return false;
     for (Member *member = draft.members; member < draft.members + draft.member_count; member++) {
         bool is_allowed;
-        if (!has_key(reader, keys, &member->key, &is_allowed)) return false;
+        if (!node_has_key(reader, keys, &member->key, &is_allowed)) return false;
         if (!is_allowed) member->value = &reader->nothing->any_of;
     }
     for (uint32_t i = 0; i < draft.region_count; i++) {

@@ -9,7 +9,7 @@
 // resolved when the grammar is found to need it. Nodes with the same notes are one, so recursion ends.
 //
 //     schema.c, references.c  subschemas, where they lie, and what "$ref" points to
-//     nodes.c                 nodes, and lists of shapes
+//     nodes.c, members.c      nodes, lists of shapes, and the properties of an object
 //     keywords.c              narrows by a whole subschema, through the functions of *_keywords.c
 //     finish.c                gathers the shapes that the root needs, and finds which of them can be finished
 #pragma once

@@ -2,20 +2,9 @@
 
 #include <utf8proc.h>
 
-bool seen_add(uint8_t *entries, uint32_t *size, Kind kind, ByteView content) {
-    if (*size + SEEN_HEADER_BYTES + content.size > MAX_SEEN_BYTES) return false;
-    uint8_t *entry = entries + *size;
-    memmove(entry + SEEN_HEADER_BYTES, content.bytes, content.size); // a key lies where its entry goes
-    entry[0] = content.size & 0xff;
-    entry[1] = content.size >> 8;
-    entry[2] = kind;
-    *size += SEEN_HEADER_BYTES + content.size;
-    return true;
-}
-
 // Takes entries off `seen` up to the first of this kind.
 static bool next_entry(Seen *seen, Kind kind, ByteView *content) {
-    while (seen->entries.size) {
+    while (seen->entries.size && seen->entries.bytes[2] <= kind) {
         const uint8_t *entry = seen->entries.bytes;
         *content = (ByteView){entry + SEEN_HEADER_BYTES, entry[0] | entry[1] << 8};
         seen->entries = bytes_between(seen->entries, SEEN_HEADER_BYTES + content->size, seen->entries.size);
@@ -25,45 +14,81 @@ static bool next_entry(Seen *seen, Kind kind, ByteView *content) {
     return false;
 }
 
+// Zero if `entry` starts with `text`.
+static int compare_start(ByteView entry, ByteView text) {
+    int order = memcmp(entry.bytes, text.bytes, entry.size < text.size ? entry.size : text.size);
+    return order ? order : -(entry.size < text.size);
+}
+
+// Takes off the entries that sort before this one.
+static void skip_to(Seen *seen, Kind kind, ByteView content) {
+    for (Seen rest = *seen;; *seen = rest) {
+        ByteView entry;
+        Kind next = rest.entries.size ? rest.entries.bytes[2] : kind;
+        if (next > kind || !next_entry(&rest, next, &entry) || (next == kind && compare_start(entry, content) >= 0))
+            return;
+    }
+}
+
+bool seen_add(uint8_t *entries, uint32_t *size, Kind kind, ByteView content) {
+    size_t entry_size = SEEN_HEADER_BYTES + content.size;
+    if (*size + entry_size > MAX_SEEN_BYTES) return false;
+    uint8_t entry[SEEN_HEADER_BYTES + MAX_SEEN_TEXT_BYTES] = {content.size & 0xff, content.size >> 8, kind};
+    memcpy(entry + SEEN_HEADER_BYTES, content.bytes, content.size); // a key lies right after the entries
+    Seen later = {{entries, *size}, &(size_t){0}};
+    skip_to(&later, kind, content);
+    uint8_t *place = entries + *size - later.entries.size;
+    memmove(place + entry_size, place, later.entries.size);
+    memcpy(place, entry, entry_size);
+    *size += entry_size;
+    return true;
+}
+
+// Finds the first entry that starts with `text`, which is the shortest, and leaves `seen` there.
+static bool find_start(Seen *seen, Kind kind, ByteView text, ByteView *entry) {
+    skip_to(seen, kind, text);
+    return next_entry(&(Seen){seen->entries, seen->steps}, kind, entry) && bytes_start_with(*entry, text);
+}
+
 bool seen_has(Seen seen, Kind kind, ByteView content) {
-    for (ByteView entry; next_entry(&seen, kind, &entry);)
-        if (entry.size == content.size && bytes_start_with(entry, content)) return true;
-    return false;
+    ByteView entry;
+    return find_start(&seen, kind, content, &entry) && entry.size == content.size;
 }
 
 bool seen_has_prefix(Seen seen, ByteView text) {
-    for (ByteView entry; next_entry(&seen, KIND_STRING, &entry);)
-        if (bytes_start_with(entry, text)) return true;
+    return find_start(&seen, KIND_STRING, text, &(ByteView){0});
+}
+
+// A search for a string not yet seen only goes where an entry does, since any step away from them all can be finished.
+// It goes in their order, so it passes each entry once.
+typedef struct Search {
+    Seen seen;
+    const Shape *string;
+    uint8_t text[MAX_SEEN_TEXT_BYTES + 4];
+} Search;
+
+static bool search_character(Search *search, Cursor cursor, size_t size, Interval interval);
+
+static bool search_string(Search *search, Cursor cursor, size_t size) {
+    ByteView entry;
+    if (!find_start(&search->seen, KIND_STRING, (ByteView){search->text, size}, &entry)) return true;
+    return (entry.size > size && cursor_is_whole(search->string, cursor)) ||
+           search_character(search, cursor, size, (Interval){0, LAST_CHARACTER});
+}
+
+static bool search_character(Search *search, Cursor cursor, size_t size, Interval interval) {
+    for (int32_t next; (next = cursor_first_taken(search->string, cursor, interval)) != NO_CHARACTER;
+         interval.low = next + 1)
+        if (search_string(search, cursor_step(search->string, cursor, next),
+                          size + utf8proc_encode_char(next, search->text + size)))
+            return true;
     return false;
 }
 
-// Makes `text` longer by the character, if an entry starts so.
-static bool follow(Seen seen, ByteView *text, int32_t character) {
-    uint8_t bytes[4];
-    ByteView more = {bytes, utf8proc_encode_char(character, bytes)};
-    for (ByteView entry; next_entry(&seen, KIND_STRING, &entry);) {
-        if (!bytes_start_with(entry, *text) || !bytes_start_with(bytes_between(entry, text->size, entry.size), more))
-            continue;
-        *text = bytes_between(entry, 0, text->size + more.size);
-        return true;
-    }
-    return false;
-}
-
-// The search only goes where an entry does: any step away from them all can be finished.
 bool seen_leaves_character(Seen seen, const Shape *string, Cursor cursor, ByteView text, Interval interval) {
-    for (int32_t character; (character = cursor_first_taken(string, cursor, interval)) != NO_CHARACTER;) {
-        ByteView longer = text;
-        if (!follow(seen, &longer, character)) return true;
-        if (seen_leaves_string(seen, string, cursor_step(string, cursor, character), longer)) return true;
-        interval.low = character + 1;
-    }
-    return false;
-}
-
-bool seen_leaves_string(Seen seen, const Shape *string, Cursor cursor, ByteView text) {
-    return (cursor_is_whole(string, cursor) && !seen_has(seen, KIND_STRING, text)) ||
-           seen_leaves_character(seen, string, cursor, text, (Interval){0, LAST_CHARACTER});
+    Search search = {.seen = seen, .string = string};
+    memcpy(search.text, text.bytes, text.size);
+    return search_character(&search, cursor, text.size, interval);
 }
 
 Taken seen_numbers(Seen seen, Wide *numbers) {
@@ -74,7 +99,8 @@ Taken seen_numbers(Seen seen, Wide *numbers) {
 }
 
 bool seen_leaves_value(Seen seen, const Shape *shape) {
-    if (shape->kind == KIND_STRING) return seen_leaves_string(seen, shape, cursor_start(shape), BYTES_OF(""));
+    if (shape->kind == KIND_STRING)
+        return search_string(&(Search){.seen = seen, .string = shape}, cursor_start(shape), 0);
     if (shape->kind != KIND_NUMBER) return !seen_has(seen, shape->kind, BYTES_OF(""));
     Wide numbers[MAX_SEEN_NUMBERS];
     Taken taken = seen_numbers(seen, numbers);

@@ -1,7 +1,7 @@
 // A compiled schema. Wherever a value goes there is a union of shapes, and each shape is of one JSON type.
 //
 //     schema.h               says how a schema becomes shapes
-//     state.c, recognizer.c  follow a text through the shapes, a byte at a time
+//     state.c, recognizer.c  follow a text through the shapes, a byte at a time, with keys.c for objects
 //     grammar.c              tries the tokens of token_trie.c on the recognizer
 #pragma once
 
