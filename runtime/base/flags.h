@@ -1,6 +1,8 @@
 // Command lines, for the compiler and for the executables that it makes.
 #pragma once
 
+#include <stdint.h>
+
 #include "runtime/base/error.h"
 
 enum { EXIT_USAGE = 2 }; // the status for a wrong command line
@@ -20,7 +22,7 @@ typedef struct Command {
 
 // One of `on`, `text`, `texts`, `integer`, `seed` and `real` receives the value.
 typedef struct Flag {
-    unsigned commands;        // the bits of those that take it
+    uint64_t commands;        // the bits of those that take it
     const char *name, *alias; // "--output", "-o"
     const char *placeholder;  // for the value, in the help
     const char *help;

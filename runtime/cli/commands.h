@@ -15,15 +15,14 @@ enum { RUN = 1, LOGITS = 2, TOKENIZE = 4, BENCH = 8, INFO = 16, PERPLEXITY = 32,
 typedef struct Options {
     const char *program; // the executable's name, for messages
     const Command *command;
-    bool names_command;                         // otherwise it is `run`
     const char *first_operand, *likely_meaning; // such as "server" and "serve"; the second is usually NULL
     const char **lists;                         // the items of all Words here; the caller of options_parse frees it
 
     Words words; // what is neither a flag nor the command
-    bool help, version;
     const char *device_name;
     DeviceChoice device;
-    bool json;
+    bool names_command; // otherwise it is `run`
+    bool help, version, json;
     Words adapter_names;
     Adapter **adapters; // for each of those, or one NULL
 
