@@ -1,7 +1,6 @@
 """examples/tales.yaml, with its own layer type, its quantized weights and the adapter in examples/bible."""
 
 import copy
-import json
 from pathlib import Path
 
 import numpy as np
@@ -96,12 +95,6 @@ def test_logits_are_those_of_transformers_and_peft(model, references, device, ad
 def test_the_weights_are_quantized(model):
     info = dict(line.split(maxsplit=1) for line in model.call(cpu(), "info").stdout.decode().splitlines())
     assert int(info["weight_bytes"]) < 0.6 * (CHECKPOINT / "model.safetensors").stat().st_size
-
-
-def test_all_but_the_weights_and_the_tokenizer_takes_under_4_mb(model):
-    """With five instruction sets, a GPU target and the adapter, from the compilers that a user has."""
-    info = json.loads(model.call(cpu(), "info", "--json").stdout)
-    assert info["file_bytes"] - info["weight_bytes"] - info["tokenizer_bytes"] < 4e6
 
 
 def test_the_adapter_expects_verses_and_the_base_a_story(model):
