@@ -39,7 +39,7 @@ static inline Vocabulary make_vocabulary(void) {
     Vocabulary made = {0};
     size_t size;
     Error error;
-    if (tokenizer_tables_build(folder, &made.tables, &size, &error))
+    if (tokenizer_tables_build(folder, "", &made.tables, &size, &error))
         made.tokenizer = tokenizer_open(made.tables, size, &error);
     if (made.tokenizer) made.trie = token_trie_new(made.tokenizer, &error);
     unlink(path);
