@@ -57,6 +57,8 @@ endforeach()
 
 add_executable(grammar_driver grammar/driver.c)
 target_link_libraries(grammar_driver PRIVATE ingot_runtime)
+add_executable(reply_driver chat/reply_driver.c)
+target_link_libraries(reply_driver PRIVATE ingot_compiler)
 
 if(CUDA_INCLUDE_DIR)
     find_library(INGOT_NVRTC_LIBRARY nvrtc HINTS ${CUDA_INCLUDE_DIR}/.. PATH_SUFFIXES lib64 lib)

@@ -97,7 +97,7 @@ static const char *summarize(const ChatSections *chat, const json_t *replies) {
     if (!deciding.bytes) return "no template";
     ReplySyntax syntax;
     Error error;
-    bool has_calls = reply_syntax_read(&syntax, reply_syntax_choose(replies, deciding), &error) && syntax.header;
+    bool has_calls = reply_syntax_read(&syntax, reply_syntax_choose(replies, deciding), &error) && !syntax.is_plain;
     reply_syntax_free(&syntax);
     return has_calls ? "a template, and a syntax for its tool calls" : "a template";
 }

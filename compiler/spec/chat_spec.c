@@ -12,11 +12,11 @@ void chat_spec_read_template(Arena *arena, ChatSpec *chat, const Yaml *value, co
     chat->template_path = strcasecmp(name, "none") == 0 ? NULL : spec_locate(arena, spec_path, name);
 }
 
-static json_t *read_markers(Arena *arena, Yaml *value) {
-    json_t *markers = json_array();
-    YamlList texts = yaml_tree_scalars(arena, value, "a marker");
-    FOR_EACH (text, texts) json_array_append_new(markers, json_string(text->scalar.text));
-    return markers;
+static json_t *read_texts(Arena *arena, Yaml *value, const char *what) {
+    json_t *list = json_array();
+    YamlList texts = yaml_tree_scalars(arena, value, what);
+    FOR_EACH (text, texts) json_array_append_new(list, json_string(text->scalar.text));
+    return list;
 }
 
 static json_t *read_flag(const Yaml *key) {
@@ -27,15 +27,17 @@ static json_t *read_flag(const Yaml *key) {
 }
 
 static json_t *read_part(Arena *arena, const Yaml *key) {
-    const char *name = key->scalar.text, *known[3 + MARKER_KINDS] = {"when", "header", "bare"};
-    if (text_equal(name, "when") || text_equal(name, "header")) return json_string(yaml_tree_text(key->value, name));
-    if (text_equal(name, "bare")) return read_flag(key);
-    for (MarkerKind kind = 0; kind < MARKER_KINDS; kind++) {
-        known[3 + kind] = reply_syntax_key(kind);
-        if (text_equal(name, reply_syntax_key(kind))) return read_markers(arena, key->value);
+    enum { FLAGS = 2, TEXTS = FLAGS + 4, LISTS = TEXTS + 3, KEYS = LISTS + MARKER_KINDS };
+    const char *name = key->scalar.text;
+    const char *known[KEYS] = {"bare", "sorted", "header", "list", "separator", "quote", "when", "form", "argument"};
+    for (MarkerKind kind = 0; kind < MARKER_KINDS; kind++) known[LISTS + kind] = reply_syntax_key(kind);
+    for (int i = 0; i < KEYS; i++) {
+        if (!text_equal(name, known[i])) continue;
+        if (i < FLAGS) return read_flag(key);
+        if (i < TEXTS) return json_string(yaml_tree_text(key->value, name));
+        return read_texts(arena, key->value, i < LISTS ? "a text" : "a marker");
     }
-    fatal_at(key->location, "unknown key '%s'%s", name,
-             text_suggest(arena, name, (StringList){known, 3 + MARKER_KINDS, 0}));
+    fatal_at(key->location, "unknown key '%s'%s", name, text_suggest(arena, name, (StringList){known, KEYS, 0}));
 }
 
 static json_t *read_syntax(Arena *arena, const Yaml *mapping) {

@@ -6,6 +6,7 @@ import shlex
 from types import SimpleNamespace
 
 import pytest
+from call_tools import Driver
 from cli_tools import ROOT, Compiler, run
 
 
@@ -26,3 +27,9 @@ def chat(build_folder, tmp_path_factory):
         return SimpleNamespace(**json.loads(run(driver, image, *template, text=request, env=env).succeeded().out))
 
     return ask
+
+
+@pytest.fixture(scope="session")
+def driver(build_folder, tmp_path_factory):
+    with Driver(build_folder / "tests/reply_driver", tmp_path_factory.mktemp("tokenizer")) as started:
+        yield started

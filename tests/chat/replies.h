@@ -32,9 +32,9 @@ static inline void transcribe(void *context, ReplyPiece piece) {
     static const char *const labels[] = {"(content)", "(reasoning)", "(call "};
     Transcript *transcript = context;
     if (!piece.size || utf8_scan((ByteView){(const uint8_t *)piece.text, piece.size}).status != UTF8_VALID) abort();
-    if (piece.kind == REPLY_CALL || (int)piece.kind + 1 != transcript->last_kind)
+    if (piece.name || (int)piece.kind + 1 != transcript->last_kind)
         bytes_append(&transcript->text, labels[piece.kind], strlen(labels[piece.kind]));
-    if (piece.kind == REPLY_CALL) {
+    if (piece.name) {
         bytes_append(&transcript->text, piece.name, strlen(piece.name));
         bytes_append(&transcript->text, ")", 1);
     }

@@ -1,4 +1,4 @@
-// The reader of replies, with the syntaxes that the families state.
+// The reader of replies, with the built-in syntaxes. test_calls.py reads what their templates write.
 #include <time.h>
 
 #include "compiler/chat/chat.h"
@@ -6,29 +6,26 @@
 #include "tests/chat/replies.h"
 #include "tests/unit/check.h"
 
-enum { TAGS, BARE, LIST_OF_CALLS, TAGGED_LIST, SEPARATED, CHANNELS, REASONING_ONLY, SYNTAXES };
+enum { TAGS, BARE, LIST_OF_CALLS, TAGGED_LIST, SEPARATED, CHANNELS, PLAIN, PARAMETERS, QUOTES, PYTHON, SYNTAXES };
 
 static ChatFormat *formats[SYNTAXES];
 
+static const ToolSet whole_calls = {.allows_several = true}, streamed_calls = {.allows_several = true, .streams = true};
+
 static int set_up(void **state __attribute__((unused))) {
-    static const char *const sources[SYNTAXES][2] = {
-        {"qwen3", "{{ tools }}<tool_call>"},
-        {"llama", "{{ tools }}<|start_header_id|>ipython"},
-        {"mistral", "{{ tools }}[TOOL_CALLS]"},
-        {"nemotron_h", "{{ tools }}<TOOLCALL>"},
-        {"deepseek_v3", "<｜tool▁call▁begin｜>"},
-        {"gpt_oss", "{{ tools }}<|channel|>"},
-        {"llama", "{{ tools }}"},
-    };
+    static const char *const templates[SYNTAXES] = {"<tool_call>",
+                                                    "<|start_header_id|>ipython",
+                                                    "[TOOL_CALLS]",
+                                                    "<TOOLCALL>",
+                                                    "<｜tool▁call▁begin｜>",
+                                                    "<|channel|>",
+                                                    "",
+                                                    "<tool_call><function=<parameter=",
+                                                    "<|tool_call>",
+                                                    "List of tools: "};
     Arena arena = {0};
-    for (int i = 0; i < SYNTAXES; i++) {
-        Spec *spec = spec_new(&arena);
-        json_t *config = json_pack("{s:s}", "model_type", sources[i][0]);
-        spec_choose_family(&arena, spec, config, "config.json");
-        formats[i] = format_from(chat_gather(&arena, &spec->chat, NULL, &(Lora){0}).settings, sources[i][1]);
-        assert_non_null(formats[i]);
-        json_decref(config);
-    }
+    const char *settings = chat_gather(&arena, &spec_new(&arena)->chat, NULL, &(Lora){0}).settings;
+    for (int i = 0; i < SYNTAXES; i++) assert_non_null(formats[i] = format_from(settings, templates[i]));
     arena_free(&arena);
     return 0;
 }
@@ -42,14 +39,13 @@ static ByteView view(const char *text) {
     return (ByteView){(const uint8_t *)text, strlen(text)};
 }
 
-static ReplyReader *reader_after(const ChatFormat *format, const char *prompt, bool with_tools) {
-    static const ToolSet tools = {true};
-    return reply_reader_new(format, reply_opens_reasoning(format, prompt, strlen(prompt)), with_tools ? &tools : NULL);
+static ReplyReader *reader_after(const ChatFormat *format, const char *prompt, const ToolSet *tools) {
+    return reply_reader_new(format, reply_opens_reasoning(format, prompt, strlen(prompt)), tools);
 }
 
-static void check_after(int syntax, const char *prompt, bool with_tools, const char *reply, const char *expected) {
+static void check_after(int syntax, const char *prompt, const ToolSet *tools, const char *reply, const char *expected) {
     for (int longest_cut = 0; longest_cut < 4; longest_cut++) {
-        ReplyReader *reader = reader_after(formats[syntax], prompt, with_tools);
+        ReplyReader *reader = reader_after(formats[syntax], prompt, tools);
         ByteBuffer read = read_in_cuts(reader, view(reply), longest_cut, 1);
         assert_string_equal((const char *)read.bytes, expected);
         free(read.bytes);
@@ -57,13 +53,14 @@ static void check_after(int syntax, const char *prompt, bool with_tools, const c
 }
 
 static void check(int syntax, const char *reply, const char *expected) {
-    check_after(syntax, "", true, reply, expected);
+    check_after(syntax, "", &whole_calls, reply, expected);
+    check_after(syntax, "", &streamed_calls, reply, expected);
 }
 
 static void check_stays_content(int syntax, bool with_tools, const char *reply) {
     char expected[256];
     snprintf(expected, sizeof expected, "(content)%s", reply);
-    check_after(syntax, "", with_tools, reply, expected);
+    check_after(syntax, "", with_tools ? &whole_calls : NULL, reply, expected);
 }
 
 #define WEATHER "{\"name\": \"weather\", \"arguments\": {\"city\": \"Zürich }\\\"\", \"within\": 0.1}}"
@@ -115,15 +112,15 @@ TEST(channels) {
 TEST(reasoning) {
     check(TAGS, "<think>\nNot <tool_call>" WEATHER "\n</think>\n\nNo.",
           "(reasoning)Not <tool_call>" WEATHER "(content)No.");
-    check(REASONING_ONLY, "<think>Cut off </thi", "(reasoning)Cut off </thi");
+    check(PLAIN, "<think>Cut off </thi", "(reasoning)Cut off </thi");
     check_stays_content(TAGS, true, "Write <think> and </think>.");
-    check_after(TAGGED_LIST, "Assistant\n<think>\n", true, "Hm.\n</think>\nYes.", "(reasoning)Hm.(content)Yes.");
-    check_after(TAGGED_LIST, "Assistant\n<think></think>", true, "Yes.", "(content)Yes.");
+    check_after(TAGGED_LIST, "Assistant\n<think>\n", &whole_calls, "Hm.\n</think>\nYes.",
+                "(reasoning)Hm.(content)Yes.");
+    check_after(TAGGED_LIST, "Assistant\n<think></think>", &whole_calls, "Yes.", "(content)Yes.");
 }
 
 TEST(what_is_no_call_stays_content) {
     check_stays_content(TAGS, false, "<tool_call>" WEATHER "</tool_call>");
-    check_stays_content(REASONING_ONLY, true, "<tool_call>" WEATHER "</tool_call>");
     check_stays_content(TAGS, true, "<tool_call>\n{\"name\": \"f\", \"arguments\": {,}}\n</tool_call>");
     check_stays_content(TAGS, true, "<tool_call>{\"name\": \"f\", \"arguments\": [1]}</tool_call>");
     check_stays_content(TAGS, true, "<tool_call>{\"name\": \"f\\u0000\"}</tool_call>");
@@ -136,7 +133,7 @@ TEST(what_is_no_call_stays_content) {
 }
 
 static void check_given_at_once(int syntax, const char *text, const char *expected) {
-    ReplyReader *reader = reply_reader_new(formats[syntax], false, &(ToolSet){true});
+    ReplyReader *reader = reply_reader_new(formats[syntax], false, &streamed_calls);
     Transcript transcript = {0};
     assert_true(reply_reader_push(reader, text, strlen(text), transcribe, &transcript));
     bytes_append(&transcript.text, "", 1);
@@ -154,15 +151,73 @@ TEST(only_what_could_begin_a_marker_is_held) {
     check_given_at_once(CHANNELS, "<|channel|>final<|message|>H", "(content)H");
 }
 
-TEST(tools_need_a_syntax_and_a_template_that_shows_them) {
-    for (int i = 0; i < SYNTAXES; i++)
-        assert_int_equal(chat_format_takes_tools(formats[i]), i != SEPARATED && i != REASONING_ONLY);
+TEST(arguments_stream_once_the_name_is_known) {
+    check_given_at_once(TAGS, "<tool_call>{\"name\": \"f\", \"arguments\": {\"a\": \"Zü", "(call f){\"a\": \"Zü");
+    check_given_at_once(TAGS, "<tool_call>{\"arguments\": {\"a\": 1}, \"name\": \"f\"", "");
+    check_given_at_once(LIST_OF_CALLS, "[TOOL_CALLS][" WEATHER ", {\"name\": \"f\", \"arguments\": {\"a",
+                        WEATHER_CALL "(call f){\"a");
+    check_given_at_once(CHANNELS, " to=functions.f<|message|>{\"a", "(call f){\"a");
+    check_given_at_once(PARAMETERS, "<tool_call><function=f><parameter=a>\nOne\ntwo\n</par",
+                        "(call f){\"a\":\"One\\ntwo");
+    check_given_at_once(PARAMETERS, "<tool_call><function=f><parameter=a>\n12", "(call f){\"a\":");
+    check_given_at_once(PYTHON, "<|tool_call_start|>[f(a=[True, 'x", "(call f){\"a\":[true, \"x");
+}
+
+TEST(a_streamed_call_that_breaks_stays_as_far_as_it_was_sent) {
+    check_after(TAGS, "", &streamed_calls, "<tool_call>{\"name\": \"f\", \"arguments\": {\"a\": oops}}",
+                "(call f){\"a\": (content)oops}}");
+    check_after(QUOTES, "", &streamed_calls, "<|tool_call>call:f{a:oops}", "(call f){\"a\":(content)oops}");
+    check_after(PARAMETERS, "", &streamed_calls, "<tool_call><function=f><parameter=a>12", "(call f){\"a\":\"12");
+}
+
+TEST(calls_that_are_not_json) {
+    check(PARAMETERS,
+          "So\n\n<tool_call> <function=f><parameter=a>b</parameter></function>\n<tool_call><function=g></function>",
+          "(content)So(call f){\"a\":\"b\"}(call g){}");
+    check(PYTHON, "<|tool_call_start|>[f(a='it's', b=\"\\x41\\d\\'\",c=-1.5e3), g()]<|tool_call_end|> Done.",
+          "(call f){\"a\":\"it's\",\"b\":\"\\u0041\\\\d'\",\"c\":-1.5e3}(call g){}(content)Done.");
+    check(QUOTES, "<|tool_call>call:f{a:{b c:<|\"|><|\"<|\"|>}}<tool_call|>", "(call f){\"a\":{\"b c\":\"<|\\\"\"}}");
+    check(PARAMETERS, "<tool_call><tool_call><function=f></function>", "(content)<tool_call>(call f){}");
+    check_stays_content(PARAMETERS, true, "The tag <tool_call> opens one.");
+    check_stays_content(PARAMETERS, true, "<tool_call>\n<function=f>\n<parameter=a>\nCut off");
+    check_stays_content(PYTHON, true, "<|tool_call_start|>[f(a=01)]");
+    check_stays_content(PYTHON, true, "<|tool_call_start|>[f(a=\"\\ud800\")]");
+}
+
+TEST(a_reply_ends_with_the_one_call_that_it_may_have) {
+    for (int streams = 0; streams < 2; streams++) {
+        const ToolSet tools = {.streams = streams};
+        check_after(TAGS, "", &tools, "<tool_call>" WEATHER "</tool_call>And<tool_call>" WEATHER, WEATHER_CALL);
+        check_after(LIST_OF_CALLS, "", &tools, "[TOOL_CALLS][" WEATHER ", " WEATHER "]", WEATHER_CALL);
+        check_after(PYTHON, "", &tools, "<|tool_call_start|>[f(), g()]", "(call f){}");
+    }
 }
 
 static ByteBuffer draw_reply(const ReplySyntax *syntax, uint64_t *seed) {
-    static const char *const fragments[] = {
-        (WEATHER),         ("[" WEATHER "]"),          "{}", "{", "}", "[", "\"", "\\", " ", "\n", "<", "é", "word",
-        "f<｜tool▁sep｜>", "to=functions.f<|message|>"};
+    static const char *const fragments[] = {(WEATHER),
+                                            ("[" WEATHER "]"),
+                                            "{}",
+                                            "{",
+                                            "}",
+                                            "[",
+                                            "\"",
+                                            "\\",
+                                            " ",
+                                            "\n",
+                                            "<",
+                                            "é",
+                                            "word",
+                                            "f<｜tool▁sep｜>",
+                                            "to=functions.f<|message|>",
+                                            "<function=f><parameter=a>",
+                                            "</parameter></function>",
+                                            "call:f{a:",
+                                            "<|\"|>",
+                                            "}<tool_call|>",
+                                            "[f(a=",
+                                            "'",
+                                            "1",
+                                            ")"};
     ByteBuffer reply = {0};
     bytes_extend(&reply, 0);
     for (int left = draw(seed, 12); left > 0; left--) {
@@ -176,12 +231,13 @@ static ByteBuffer draw_reply(const ReplySyntax *syntax, uint64_t *seed) {
 
 TEST(pieces_do_not_depend_on_the_cuts) {
     int with_calls = 0;
-    for (uint64_t round = 0, seed = 1; round < 7000; round++) {
+    for (uint64_t round = 0, seed = 1; round < 10000; round++) {
         const ChatFormat *format = formats[round % SYNTAXES];
         const char *prompt = draw(&seed, 4) ? "" : "<think>";
         ByteBuffer reply = draw_reply(chat_format_syntax(format), &seed), read[3];
+        const ToolSet *tools = draw(&seed, 2) ? &whole_calls : &streamed_calls;
         for (int i = 0; i < 3; i++)
-            read[i] = read_in_cuts(reader_after(format, prompt, true), bytes_view(&reply), i * i, round);
+            read[i] = read_in_cuts(reader_after(format, prompt, tools), bytes_view(&reply), i * i, round);
         assert_string_equal((const char *)read[0].bytes, (const char *)read[1].bytes);
         assert_string_equal((const char *)read[0].bytes, (const char *)read[2].bytes);
         with_calls += strstr((const char *)read[0].bytes, "(call ") != NULL;
@@ -191,26 +247,32 @@ TEST(pieces_do_not_depend_on_the_cuts) {
     assert_true(with_calls > 100);
 }
 
-static double seconds_to_read(const char *start, const char *repeated, int times, int longest_cut) {
+static double seconds_to_read(int syntax, const char *start, const char *repeated, int times, int longest_cut) {
     ByteBuffer reply = {0};
     bytes_append(&reply, start, strlen(start));
     while (times--) bytes_append(&reply, repeated, strlen(repeated));
     clock_t before = clock();
-    free(read_in_cuts(reply_reader_new(formats[TAGS], false, &(ToolSet){true}), bytes_view(&reply), longest_cut, 1)
+    free(read_in_cuts(reply_reader_new(formats[syntax], false, &streamed_calls), bytes_view(&reply), longest_cut, 1)
              .bytes);
     free(reply.bytes);
     return (double)(clock() - before) / CLOCKS_PER_SEC;
 }
 
 TEST(time_is_linear) {
-    static const char *const replies[][2] = {{"<tool_call>{\"a\": \"", "<tool_call>{"},
-                                             {"<tool_call>", "            "},
-                                             {"", "<tool_call>["},
-                                             {"<think>", "</thin\n</thi"}};
+    static const struct {
+        int syntax;
+        const char *start, *repeated;
+    } replies[] = {{TAGS, "<tool_call>{\"a\": \"", "<tool_call>{"},
+                   {TAGS, "<tool_call>", "            "},
+                   {TAGS, "", "<tool_call>["},
+                   {TAGS, "<tool_call>{", "\"a\": {}, "},
+                   {TAGS, "<think>", "</thin\n</thi"},
+                   {PARAMETERS, "", "<tool_call><function=f><parameter=a>"}};
     for (size_t i = 0; i < 2 * COUNT_OF(replies); i++) {
-        const char *const *parts = replies[i / 2];
-        double small = seconds_to_read(parts[0], parts[1], 1000, i % 2);
-        assert_true(seconds_to_read(parts[0], parts[1], 16000, i % 2) < 64 * small + 0.05); // quadratic would give 256
+        int syntax = replies[i / 2].syntax;
+        const char *start = replies[i / 2].start, *repeated = replies[i / 2].repeated;
+        double small = seconds_to_read(syntax, start, repeated, 1000, i % 2);
+        assert_true(seconds_to_read(syntax, start, repeated, 16000, i % 2) < 64 * small + 0.05); // quadratic gives 256
     }
 }
 
@@ -224,7 +286,10 @@ int main(void) {
         cmocka_unit_test(reasoning),
         cmocka_unit_test(what_is_no_call_stays_content),
         cmocka_unit_test(only_what_could_begin_a_marker_is_held),
-        cmocka_unit_test(tools_need_a_syntax_and_a_template_that_shows_them),
+        cmocka_unit_test(arguments_stream_once_the_name_is_known),
+        cmocka_unit_test(a_streamed_call_that_breaks_stays_as_far_as_it_was_sent),
+        cmocka_unit_test(calls_that_are_not_json),
+        cmocka_unit_test(a_reply_ends_with_the_one_call_that_it_may_have),
         cmocka_unit_test(pieces_do_not_depend_on_the_cuts),
         cmocka_unit_test(time_is_linear),
     };

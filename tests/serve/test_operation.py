@@ -18,8 +18,6 @@ from cli_tools import ROOT, run
 from model_tools import write_other_adapter, write_spec
 from serve_tools import CHAT, COMPLETE, ENDLESS, user, wait_until
 
-TOOL = {"type": "function", "function": {"name": "f"}}
-
 
 def schema(value):
     return {"type": "json_schema", "json_schema": {"name": "x", "schema": value}}
@@ -51,9 +49,7 @@ def schema(value):
         ("logit_bias", {"1": 101}, "-100 to 100"),
         ("response_format", {"type": "xml"}, "json_schema"),
         ("response_format", schema({"type": "array", "contains": True}), "contains"),
-        ("tool_choice", "required", "cannot be forced"),
         ("tools", [{"type": "web_search"}], "type function"),
-        ("tools", [TOOL | {"function": {"name": "f", "strict": True}}], "strict"),
         ("reasoning_effort", "none", "template has no"),
         ("chat_template_kwargs", {"add_generation_prompt": False}, "server itself"),
         ("min_p", 1.1, "from 0 to 1"),

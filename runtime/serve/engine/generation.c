@@ -115,7 +115,8 @@ void generation_read_text(Generation *generation, bool is_last) {
 
 // Tokens
 
-static bool is_end(const Request *request, const Model *model, int32_t token) {
+bool generation_ends_at(const Generation *generation, const Model *model, int32_t token) {
+    const Request *request = generation->request;
     for (int i = 0; i < request->stop_token_count; i++)
         if (token == request->stop_tokens[i]) return true;
     return !request->ignores_end && model_ends_at(model, request->adapter, token);
@@ -126,7 +127,7 @@ void generation_advance(Generation *generation, const Model *model, int32_t toke
     const Tokenizer *tokenizer = model_tokenizer(model, request->adapter);
     generation->tokens[generation->count++] = token;
     generation->new_tokens++;
-    bool ends = is_end(request, model, token);
+    bool ends = generation_ends_at(generation, model, token);
     if ((logprobs || request->reports_tokens) && (!ends || request->scores_prompt))
         generation->report(generation, (GenerationEvent){.token = &token, .logprobs = logprobs});
     if (!ends) {

@@ -91,6 +91,8 @@ static inline bool generation_is_scoring(const Generation *generation) {
     return generation->request->scores_prompt && generation->scored < (int)generation->request->prompt.count - 1;
 }
 
+bool generation_ends_at(const Generation *generation, const Model *model, int32_t token);
+
 // Takes the next token and reports it. Sets `finish` if it was the last.
 void generation_advance(Generation *generation, const Model *model, int32_t token, const Logprobs *logprobs);
 

@@ -362,7 +362,7 @@ bool messages_render(Request *request, const Model *model, Conversation conversa
     if (!check_conversation(conversation, model->plan->context, refusal)) return false;
     json_t *given = continues ? with_tag(conversation.messages) : json_incref((json_t *)conversation.messages);
     if (!given) return FAIL(&refusal->error, "out of memory");
-    conversation.messages = given, conversation.refuses_non_text = true;
+    conversation.messages = given, conversation.refuses_non_text = conversation.adapts_tools = true;
     JinjaOutput prompt = {0};
     json_t *messages = render_as_taken(request->format, conversation, &prompt, &refusal->error);
     conversation.messages = messages;

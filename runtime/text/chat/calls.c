@@ -5,7 +5,8 @@ static bool is_among(uint8_t byte, const char *bytes) {
     return byte && strchr(bytes, byte);
 }
 
-ScanResult json_scan_more(JsonScan *scan, ByteView text) {
+// Stops after the closing bracket, or before a character that JSON cannot have there.
+static ScanResult json_scan_more(JsonScan *scan, ByteView text) {
     for (; scan->size < text.size; scan->size++) {
         uint8_t byte = text.bytes[scan->size];
         if (scan->in_string) {
@@ -37,6 +38,10 @@ static bool is_json_of(ByteView text, json_type type) {
     return fits;
 }
 
+bool json_is_object_text(ByteView text) {
+    return is_json_of(text, JSON_OBJECT);
+}
+
 // Takes the next key or value from `inside`, which lies between the brackets of valid JSON. Empty at the end.
 static ByteView take_item(ByteView *inside) {
     static const char between[] = " \t\r\n,:";
@@ -59,43 +64,126 @@ static ByteView member(ByteView object, ByteView key) {
     return found;
 }
 
-// Without a sink, these only check.
-
-static bool deliver(const char *name, ByteView arguments, ReplySink *sink, void *context) {
-    if (!*name || !is_json_of(arguments, JSON_OBJECT)) return false;
-    if (sink) sink(context, (ReplyPiece){REPLY_CALL, (const char *)arguments.bytes, arguments.size, name});
-    return true;
+// NULL unless the object has one that a tool could have. The caller owns it.
+static json_t *name_in(ByteView object) {
+    json_t *name = load(member(object, BYTES_OF("\"name\"")));
+    if (json_string_length(name) && strlen(json_string_value(name)) == json_string_length(name)) return name;
+    json_decref(name);
+    return NULL;
 }
 
-static bool deliver_object(ByteView object, bool needs_arguments, ReplySink *sink, void *context) {
+typedef struct Receiver {
+    ReplySink *sink; // without one, calls are only checked
+    void *context;
+} Receiver;
+
+static void pass_on(Receiver receiver, const char *name, ByteView arguments) {
+    if (receiver.sink && arguments.size)
+        receiver.sink(receiver.context, (ReplyPiece){REPLY_CALL, (const char *)arguments.bytes, arguments.size, name});
+}
+
+// Whole calls
+
+static bool deliver(const char *name, ByteView arguments, Receiver receiver) {
+    return json_is_object_text(arguments) && (pass_on(receiver, name, arguments), true);
+}
+
+static bool deliver_object(const JsonCalls *calls, ByteView object, Receiver receiver) {
     if (*object.bytes != '{') return false;
     ByteView arguments = member(object, BYTES_OF("\"arguments\""));
     if (!arguments.size) arguments = member(object, BYTES_OF("\"parameters\""));
-    if (!arguments.size && !needs_arguments) arguments = BYTES_OF("{}");
+    if (!arguments.size && !calls->needs_arguments) arguments = BYTES_OF("{}");
 
     // Some models write the arguments as a string, as OpenAI's API does.
     json_t *quoted = arguments.size && *arguments.bytes == '"' ? load(arguments) : NULL;
     if (quoted) arguments = (ByteView){(const uint8_t *)json_string_value(quoted), json_string_length(quoted)};
-    json_t *name = load(member(object, BYTES_OF("\"name\"")));
-    bool delivered = json_is_string(name) && strlen(json_string_value(name)) == json_string_length(name) &&
-                     deliver(json_string_value(name), arguments, sink, context);
+    json_t *name = name_in(object);
+    bool delivered = name && deliver(json_string_value(name), arguments, receiver);
     json_decref(name);
     json_decref(quoted);
     return delivered;
 }
 
-static bool deliver_list(ByteView list, bool needs_arguments, ReplySink *sink, void *context) {
+static bool deliver_list(const JsonCalls *calls, ByteView list, Receiver receiver) {
     ByteView inside = bytes_between(list, 1, list.size - 1);
     bool any = false;
     for (ByteView item; (item = take_item(&inside)).size; any = true)
-        if (!deliver_object(item, needs_arguments, sink, context)) return false;
+        if (!deliver_object(calls, item, any && !calls->tools->allows_several ? (Receiver){0} : receiver)) return false;
     return any;
 }
 
-bool calls_deliver(ByteView json, const char *name, bool needs_arguments, ReplySink *sink, void *context) {
-    if (name) return deliver(name, json, sink, context);
-    if (*json.bytes == '{')
-        return is_json_of(json, JSON_OBJECT) && deliver_object(json, needs_arguments, sink, context);
-    return is_json_of(json, JSON_ARRAY) && deliver_list(json, needs_arguments, NULL, NULL) &&
-           deliver_list(json, needs_arguments, sink, context);
+static bool deliver_all(const JsonCalls *calls, ByteView json, Receiver receiver) {
+    if (calls->name) return deliver(calls->name, json, receiver);
+    if (*json.bytes == '{') return json_is_object_text(json) && deliver_object(calls, json, receiver);
+    return is_json_of(json, JSON_ARRAY) && deliver_list(calls, json, (Receiver){0}) &&
+           deliver_list(calls, json, receiver);
+}
+
+// Streams. Arguments stream if they are an object that comes after the name, and otherwise wait for their call's end.
+
+// `start` is an object up to the first bracket inside it.
+static bool begin_streaming(ByteView start, Receiver receiver) {
+    ByteView inside = bytes_between(start, 1, start.size - 1), last = {0};
+    for (ByteView item; (item = take_item(&inside)).size;) last = item;
+    bool is_arguments =
+        bytes_start_with(last, BYTES_OF("\"arguments\"")) || bytes_start_with(last, BYTES_OF("\"parameters\""));
+    json_t *name = is_arguments ? name_in(start) : NULL;
+    if (name) pass_on(receiver, json_string_value(name), BYTES_OF("{"));
+    json_decref(name);
+    return name;
+}
+
+static void pass_arguments(JsonCalls *calls, ByteView json, Receiver receiver) {
+    if (calls->arguments != ARGUMENTS_STREAMING) return;
+    pass_on(receiver, NULL, bytes_between(json, calls->passed, calls->scan.size));
+    calls->passed = calls->scan.size;
+}
+
+// After a bracket. `level` is 1 just inside a call's object, and 2 just inside its arguments.
+static void stream_opening(JsonCalls *calls, ByteView json, size_t level, Receiver receiver) {
+    size_t end = calls->scan.size;
+    if (level == 1) calls->object_start = end - 1, calls->arguments = ARGUMENTS_AHEAD;
+    if (level != 2 || calls->arguments != ARGUMENTS_AHEAD) return;
+    bool streams =
+        json.bytes[end - 1] == '{' && (calls->name ? pass_on(receiver, calls->name, BYTES_OF("{")),
+                                       true : begin_streaming(bytes_between(json, calls->object_start, end), receiver));
+    calls->arguments = streams ? ARGUMENTS_STREAMING : ARGUMENTS_WAIT;
+    if (streams) calls->passed = end;
+}
+
+// After the bracket that closes such a level.
+static ScanResult stream_closing(JsonCalls *calls, ByteView json, size_t level, Receiver receiver) {
+    if (level == 2 && calls->arguments == ARGUMENTS_STREAMING)
+        pass_arguments(calls, json, receiver), calls->arguments = ARGUMENTS_STREAMED;
+    if (level == 1) {
+        ByteView object = bytes_between(json, calls->object_start, calls->scan.size);
+        if (calls->arguments != ARGUMENTS_STREAMED &&
+            !(json_is_object_text(object) && deliver_object(calls, object, receiver)))
+            return SCAN_BROKEN;
+    }
+    if (level <= 1 && (level || calls->passed)) calls->passed = calls->scan.size;
+    return !calls->scan.depth || (level == 1 && !calls->tools->allows_several) ? SCAN_CLOSED : SCAN_UNFINISHED;
+}
+
+static ScanResult stream(JsonCalls *calls, ByteView json, Receiver receiver) {
+    JsonScan *scan = &calls->scan;
+    int outside = calls->name ? -1 : *json.bytes == '['; // the levels around a call's object
+    ScanResult result = SCAN_UNFINISHED;
+    while (result == SCAN_UNFINISHED && scan->size < json.size) {
+        size_t depth = scan->depth;
+        result = json_scan_more(scan, bytes_between(json, 0, scan->size + 1));
+        if (scan->depth > depth) stream_opening(calls, json, scan->depth - outside, receiver);
+        if (scan->depth < depth) result = stream_closing(calls, json, depth - outside, receiver);
+    }
+    pass_arguments(calls, json, receiver);
+    return result;
+}
+
+ScanResult json_calls_read(JsonCalls *calls, ByteView json, ReplySink *sink, void *context) {
+    if (calls->tools->streams) return stream(calls, json, (Receiver){sink, context});
+    ScanResult result = json_scan_more(&calls->scan, json);
+    if (result == SCAN_CLOSED &&
+        deliver_all(calls, bytes_between(json, 0, calls->scan.size), (Receiver){sink, context}))
+        calls->passed = calls->scan.size;
+    return result;
 }

@@ -71,6 +71,18 @@ static bool occurs_in(ByteView whole, ByteView part) {
     return whole.size && memmem(whole.bytes, whole.size, part.bytes, part.size);
 }
 
+bool control_tokens_of_syntax(const Tokenizer *tokenizer, const ReplySyntax *syntax, TokenList *tokens) {
+    const TokenizerTables *tables = tokenizer_tables(tokenizer);
+    ByteBuffer ids = {0};
+    const AddedToken *token;
+    for (size_t i = 0; (token = added_token_at(tables, i)); i++)
+        if (control_token_is_hidden(tokenizer, token->id) &&
+            reply_syntax_holds(syntax, tables_bytes(tables, token->content)))
+            bytes_append(&ids, &(int32_t){token->id}, sizeof(int32_t));
+    *tokens = (TokenList){(int32_t *)ids.bytes, ids.size / sizeof(int32_t), ids.capacity / sizeof(int32_t)};
+    return !ids.failed;
+}
+
 // A word or a run of spaces that was added to the vocabulary is no marker, even if the template has it too.
 static bool has_symbol(ByteView text) {
     for (size_t at = 0; at < text.size; at += utf8_character_at(text, at).size) {

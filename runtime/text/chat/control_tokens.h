@@ -16,5 +16,8 @@ bool template_text_complete(TemplateText *text, const ChatFormat *format, json_t
 // The `needed_origins` of EncodeOptions, which the caller frees. NULL if memory runs out.
 uint8_t *control_tokens_find(const Tokenizer *tokenizer, const TemplateText *text, const ReplySyntax *syntax);
 
+// Lists the hidden tokens that are part of the syntax. False if memory runs out.
+bool control_tokens_of_syntax(const Tokenizer *tokenizer, const ReplySyntax *syntax, TokenList *tokens);
+
 // Whether decoding leaves it out, as it does special tokens.
 bool control_token_is_hidden(const Tokenizer *tokenizer, int32_t id);

@@ -8,6 +8,7 @@
 #include "runtime/text/chat/control_tokens.h"
 #include "runtime/text/chat/parts.h"
 #include "runtime/text/chat/prompt.h"
+#include "runtime/text/chat/tool_prompt.h"
 #include "runtime/text/text_stream.h"
 
 struct ChatFormat {
@@ -15,6 +16,7 @@ struct ChatFormat {
     JinjaTemplate *template, *tool_template; // either may be NULL
     ReplySyntax syntax;
     TemplateText text;
+    ToolSupport tool_support[2]; // without tools, and with
 };
 
 const char *const reasoning_keys[] = {"reasoning_content", "reasoning", "thinking", "thought", NULL};
@@ -111,8 +113,11 @@ ChatFormat *chat_format_open(const Model *model, const Adapter *adapter, const c
     ChatFormat *format = calloc(1, sizeof *format);
     if (!format) return error_set(error, "out of memory"), NULL;
     if ((format->settings = read_settings(&model->image, error)) && add_tokens(format, adapter, error) &&
-        add_templates(format, &model->image, adapter, template_path, error) && gather_text(format, error))
+        add_templates(format, &model->image, adapter, template_path, error) && gather_text(format, error)) {
+        for (int with_tools = 0; with_tools < 2; with_tools++)
+            format->tool_support[with_tools] = tool_support_of(format, with_tools);
         return format;
+    }
     chat_format_close(format);
     return NULL;
 }
@@ -187,8 +192,10 @@ static void add_named_variables(ByteBuffer *variables, json_t *tokens, json_t *g
 
 bool prompt_render(const ChatFormat *format, Conversation conversation, JinjaOutput *prompt, Error *error) {
     *prompt = (JinjaOutput){0};
-    Rendering rendering = {template_for(format, conversation.tools && !json_is_null(conversation.tools)),
-                           conversation.refuses_non_text};
+    bool with_tools = conversation.tools && !json_is_null(conversation.tools);
+    if (conversation.adapts_tools)
+        return tool_prompt_render(format, format->tool_support[with_tools], conversation, prompt, error);
+    Rendering rendering = {template_for(format, with_tools), conversation.refuses_non_text};
     if (!rendering.template) return FAIL(error, "this model's only chat template is for conversations with tools");
 
     ByteBuffer variables = {0}; // later ones win
@@ -219,7 +226,7 @@ bool chat_format_reads(const ChatFormat *format, bool with_tools, const char *va
 }
 
 bool chat_format_takes_tools(const ChatFormat *format) {
-    return format->syntax.header && chat_format_reads(format, true, "tools");
+    return format->syntax.form.exists || chat_format_reads(format, true, "tools");
 }
 
 // Markers

@@ -25,6 +25,7 @@ typedef struct Conversation {
     const json_t *variables; // an object of more that the template sees, such as enable_thinking; may be NULL
     bool add_generation_prompt;
     bool refuses_non_text; // a template that prints a content which is null or a list fails, and does not write Python
+    bool adapts_tools;     // what the template would leave out of tools, calls and results is written into the messages
 } Conversation;
 
 // Whether the template for a conversation with or without tools has this variable anywhere.
@@ -33,7 +34,7 @@ bool chat_format_reads(const ChatFormat *format, bool with_tools, const char *va
 // Whether it has this word as a string or as the name of an attribute, as it does a message's key or a role.
 bool chat_format_quotes(const ChatFormat *format, bool with_tools, const char *word);
 
-// Whether tools reach the prompt, and the syntax of calls is known.
+// Whether tools can be brought into the prompt.
 bool chat_format_takes_tools(const ChatFormat *format);
 
 // The text of a special token that is part of the syntax, and that a reply's reader must therefore see; otherwise NULL.

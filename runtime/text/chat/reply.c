@@ -1,37 +1,37 @@
 // Each step looks at the start of the unread text, and either decides as it would with all of the reply, or waits. So
-// cuts change nothing. Only a marker or a header, both short, is ever looked at twice, which keeps the time linear.
+// cuts change nothing. Only a marker, a header or a name, all short, is ever looked at twice, so the time is linear.
+//
+// A call is read through its form if that is what sampling holds it to, or if its syntax has no header. Otherwise it
+// is a header and JSON, which a model may write in more ways.
 #include "runtime/text/chat/reply.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 
 #include "runtime/base/numbers.h"
 #include "runtime/base/utf8.h"
 #include "runtime/text/chat/calls.h"
+#include "runtime/text/chat/form_calls.h"
+#include "runtime/text/chat/markers.h"
 #include "runtime/text/chat/parts.h"
 
-enum { MAX_PREAMBLE_MARKERS = 8 }; // so that a model cannot put off its content for ever
-
-typedef enum Place { IN_CONTENT, IN_REASONING, IN_HEADER, IN_JSON } Place;
+typedef enum Place { IN_TEXT, IN_HEADER, IN_JSON, IN_FORM, AT_END } Place;
 
 struct ReplyReader {
     const ReplySyntax *syntax;
     const ToolSet *tools;
-    pcre2_match_data *match; // NULL if calls are not looked for
     ByteBuffer held;
-
     Place place;
-    bool has_content;  // content other than white space has come since the last marker
-    bool after_marker; // nothing has come since one that changed the place; line breaks are dropped
-    bool after_call;   // nothing but its end has come since a call; all white space is dropped
-    bool tried_bare;   // a call without a marker has been ruled out here
-    bool has_call;
-    size_t markers; // obeyed so far
-    size_t blanks;  // bytes of white space dropped since the last marker
+    MarkerState markers;
 
     // The call being read, which stays unread until it proves to be one.
+    bool is_bare;
     size_t marker_size, json_start;
+    pcre2_match_data *match; // NULL if calls are not read by their header
     char name[MAX_HEADER_BYTES + 1];
-    JsonScan scan;
+    JsonCalls json;
+    FormCalls form;
+    size_t scanned; // by the form's scanner
 };
 
 // One call of push or finish.
@@ -43,41 +43,35 @@ typedef struct Pass {
     void *context;
 } Pass;
 
-static bool is_space(uint8_t byte) {
-    return byte == ' ' || (byte >= '\t' && byte <= '\r');
-}
-
 static void drop(Pass *pass, size_t size) {
     pass->unread = bytes_between(pass->unread, size, pass->unread.size);
 }
 
 static void emit(Pass *pass, size_t size) {
-    ReplyReader *reader = pass->reader;
-    bool reasons = reader->place == IN_REASONING;
-    if (!size) return;
-    for (size_t i = 0; i < size && !reasons && !reader->has_content; i++)
-        reader->has_content = !is_space(pass->unread.bytes[i]);
-    reader->after_marker = reader->after_call = false;
-    pass->sink(pass->context,
-               (ReplyPiece){reasons ? REPLY_REASONING : REPLY_CONTENT, (const char *)pass->unread.bytes, size, NULL});
+    int kind = pass->reader->markers.in_reasoning ? REPLY_REASONING : REPLY_CONTENT;
+    if (size) pass->sink(pass->context, (ReplyPiece){kind, (const char *)pass->unread.bytes, size, NULL});
     drop(pass, size);
 }
 
-// Calls. These steps, like the others, return false to wait for more text.
-
-static bool start_call(ReplyReader *reader, size_t marker_size) {
-    reader->place = IN_HEADER;
-    reader->marker_size = marker_size;
-    reader->tried_bare = true;
-    return true;
-}
+// These steps, like the others, return false to wait for more text.
 
 // The first `size` bytes are content after all.
 static bool abandon_call(Pass *pass, size_t size) {
-    pass->reader->place = IN_CONTENT;
+    pass->reader->place = IN_TEXT;
+    markers_pass_text(&pass->reader->markers, bytes_between(pass->unread, 0, size));
     emit(pass, size);
     return true;
 }
+
+// The first `size` bytes have been passed on as calls.
+static bool end_calls(Pass *pass, size_t size, Place next) {
+    pass->reader->place = pass->reader->tools->allows_several ? next : AT_END;
+    markers_pass_call(&pass->reader->markers);
+    drop(pass, size);
+    return true;
+}
+
+// A header and JSON
 
 static bool read_header(Pass *pass) {
     ReplyReader *reader = pass->reader;
@@ -93,111 +87,71 @@ static bool read_header(Pass *pass) {
     size_t end = pcre2_get_ovector_pointer(reader->match)[1], name_size = sizeof reader->name;
     if (end == size || (rest.bytes[end] != '{' && rest.bytes[end] != '[')) // a pattern can end a match anywhere
         return abandon_call(pass, reader->marker_size);
-    if (!syntax->name_group ||
-        pcre2_substring_copy_bynumber(reader->match, syntax->name_group, (PCRE2_UCHAR *)reader->name, &name_size))
-        *reader->name = 0;
+    bool is_named = syntax->name_group && !pcre2_substring_copy_bynumber(reader->match, syntax->name_group,
+                                                                         (PCRE2_UCHAR *)reader->name, &name_size);
     reader->json_start = reader->marker_size + end;
-    reader->scan = (JsonScan){0};
+    reader->json =
+        (JsonCalls){reader->tools, is_named && *reader->name ? reader->name : NULL, .needs_arguments = reader->is_bare};
     reader->place = IN_JSON;
     return true;
 }
 
-static void take_call(void *context, ReplyPiece piece) {
-    Pass *pass = context;
-    if (pass->reader->tools->allows_several || !pass->reader->has_call) pass->sink(pass->context, piece);
-    pass->reader->has_call = true;
-}
-
 static bool read_json(Pass *pass) {
     ReplyReader *reader = pass->reader;
-    ScanResult result =
-        json_scan_more(&reader->scan, bytes_between(pass->unread, reader->json_start, pass->unread.size));
+    JsonCalls *calls = &reader->json;
+    ScanResult result = json_calls_read(calls, bytes_between(pass->unread, reader->json_start, pass->unread.size),
+                                        pass->sink, pass->context);
     if (result == SCAN_UNFINISHED && !pass->is_last) return false;
-    size_t end = reader->json_start + reader->scan.size;
-    bool is_bare = !reader->marker_size; // and then {"name": "Ada"} is an answer, not a call
-    if (result != SCAN_CLOSED || !calls_deliver(bytes_between(pass->unread, reader->json_start, end),
-                                                *reader->name ? reader->name : NULL, is_bare, take_call, pass))
-        return abandon_call(pass, end);
-    drop(pass, end);
-    reader->place = IN_CONTENT;
-    reader->after_call = true;
-    reader->has_content = reader->tried_bare = false;
-    return true;
+    if (calls->passed) return end_calls(pass, reader->json_start + calls->passed, IN_TEXT);
+    return abandon_call(pass, reader->json_start + calls->scan.size);
+}
+
+// A form
+
+// What came before the misfit is content, unless it has been passed on. Another marker may lie in what a marker began.
+static bool break_off(Pass *pass) {
+    ReplyReader *reader = pass->reader;
+    size_t size = utf8_scan(bytes_between(pass->unread, 0, reader->scanned)).valid_size;
+    if (reader->form.is_sent) return end_calls(pass, size, IN_TEXT);
+    return abandon_call(pass, reader->form.has_arguments || reader->is_bare ? size : reader->marker_size);
+}
+
+static bool read_form(Pass *pass) {
+    ReplyReader *reader = pass->reader;
+    FormResult result =
+        form_calls_read(&reader->form, pass->unread, &reader->scanned, pass->is_last, pass->sink, pass->context);
+    if (result == FORM_UNFINISHED) return false;
+    if (result == FORM_BROKEN) return break_off(pass);
+    size_t size = reader->scanned;
+    reader->scanned = reader->marker_size = 0, reader->is_bare = false;
+    return end_calls(pass, size, result == FORM_ENDED ? IN_TEXT : IN_FORM);
 }
 
 // Text
 
-// Once a model has begun to answer, a marker of reasoning is something that it talks about.
-static bool applies(const ReplyReader *reader, MarkerKind kind) {
-    switch (kind) {
-    case MARKER_REASONING: return reader->place == IN_CONTENT && !reader->has_content;
-    case MARKER_CONTENT: return !reader->has_content;
-    case MARKER_CALL: return reader->place == IN_CONTENT && reader->match;
-    case MARKER_CALL_END: return reader->after_call;
-    default: return true;
-    }
-}
-
-// The longest marker that starts the unread text, or NULL. False if more text could change that.
-static bool find_marker(const Pass *pass, const Marker **found) {
-    const ReplySyntax *syntax = pass->reader->syntax;
-    *found = NULL;
-    for (const Marker *marker = syntax->markers; marker < syntax->markers + syntax->marker_count; marker++) {
-        if (!applies(pass->reader, marker->kind)) continue;
-        if (bytes_start_with(pass->unread, marker->text)) {
-            if (!*found || marker->text.size > (*found)->text.size) *found = marker;
-        } else if (!pass->is_last && bytes_start_with(marker->text, pass->unread)) return false;
-    }
-    return true;
-}
-
-static bool obey(Pass *pass, const Marker *marker) {
-    ReplyReader *reader = pass->reader;
-    if (marker->kind == MARKER_CALL) return start_call(reader, marker->text.size);
-    if (marker->kind == MARKER_REASONING || marker->kind == MARKER_CONTENT) {
-        reader->place = marker->kind == MARKER_REASONING ? IN_REASONING : IN_CONTENT;
-        reader->after_marker = true;
-        reader->after_call = false;
-    }
-    reader->has_content = reader->tried_bare = false;
-    reader->markers++, reader->blanks = 0;
-    drop(pass, marker->text.size);
-    return true;
-}
-
 static bool read_text(Pass *pass) {
     ReplyReader *reader = pass->reader;
-    const ReplySyntax *syntax = reader->syntax;
-    uint8_t first = *pass->unread.bytes;
-    if ((reader->after_marker && first == '\n') || (reader->after_call && is_space(first)))
-        return reader->blanks++, drop(pass, 1), true;
-
-    const Marker *marker;
-    if (!find_marker(pass, &marker)) return false;
-    if (marker) return obey(pass, marker);
-    if (syntax->has_bare_calls && !reader->tried_bare && !reader->has_content && applies(reader, MARKER_CALL))
-        return start_call(reader, 0);
-
-    size_t size = 1;
-    while (size < pass->unread.size && !syntax->starts_marker[pass->unread.bytes[size]]) size++;
-    emit(pass, size);
-    return true;
-}
-
-static void read_all(Pass *pass) {
-    for (bool goes_on = true; goes_on && pass->unread.size;)
-        goes_on = pass->reader->place == IN_JSON     ? read_json(pass)
-                  : pass->reader->place == IN_HEADER ? read_header(pass)
-                                                     : read_text(pass);
+    Stretch stretch = markers_read(&reader->markers, reader->syntax, pass->unread, pass->is_last);
+    if (stretch.kind == STRETCH_TEXT) emit(pass, stretch.size);
+    if (stretch.kind == STRETCH_DROPPED) drop(pass, stretch.size);
+    if (stretch.kind == STRETCH_CALL_MARKER) {
+        reader->place = reader->match ? IN_HEADER : IN_FORM;
+        reader->scanned = reader->marker_size = stretch.size;
+        reader->is_bare = !stretch.size;
+        if (!reader->match) form_calls_start(&reader->form, &reader->syntax->form, reader->tools);
+    }
+    return stretch.kind != STRETCH_UNKNOWN;
 }
 
 static bool read_on(ReplyReader *reader, bool is_last, ReplySink *sink, void *context) {
+    static bool (*const steps[])(Pass *) = {
+        [IN_TEXT] = read_text, [IN_HEADER] = read_header, [IN_JSON] = read_json, [IN_FORM] = read_form};
     if (reader->held.failed) return false;
     Pass pass = {reader, bytes_view(&reader->held), is_last, sink, context};
-    read_all(&pass);
+    while (pass.unread.size && reader->place != AT_END && steps[reader->place](&pass)) continue;
     if (pass.unread.size < reader->held.size) memmove(reader->held.bytes, pass.unread.bytes, pass.unread.size);
     reader->held.size = pass.unread.size;
-    return true;
+    return !form_calls_lack_memory(&reader->form);
 }
 
 bool reply_reader_push(ReplyReader *reader, const char *text, size_t size, ReplySink *sink, void *context) {
@@ -209,45 +163,15 @@ bool reply_reader_finish(ReplyReader *reader, ReplySink *sink, void *context) {
     return read_on(reader, true, sink, context);
 }
 
-// Before the content
-
-ReplyPlace reply_reader_place(const ReplyReader *reader) {
-    return reader->place == IN_REASONING ? REPLY_IN_REASONING
-           : reader->held.size           ? REPLY_IN_MARKER
-                                         : REPLY_BEFORE_CONTENT;
-}
-
-static void note_content(void *has_content, ReplyPiece piece) {
-    *(bool *)has_content |= piece.kind == REPLY_CONTENT;
-}
-
-// Reads it with a copy of the reader.
-bool reply_reader_is_preamble(const ReplyReader *reader, ByteView text) {
-    enum { MAX_BLANKS = 2, MAX_TEXT_BYTES = 1024 };
-    uint8_t joined[MAX_MARKER_BYTES + MAX_TEXT_BYTES];
-    if (text.size > MAX_TEXT_BYTES || reader->held.size > MAX_MARKER_BYTES) return false;
-    if (reader->held.size) memcpy(joined, reader->held.bytes, reader->held.size);
-    if (text.size) memcpy(joined + reader->held.size, text.bytes, text.size);
-    ReplyReader trial = *reader;
-    bool has_content = false;
-    read_all(&(Pass){&trial, {joined, reader->held.size + text.size}, false, note_content, &has_content});
-    return trial.place == IN_REASONING ? !has_content : !has_content && text.size && trial.blanks <= MAX_BLANKS;
-}
-
-bool reply_reader_may_begin_marker(const ReplyReader *reader, ByteView text) {
-    const ReplySyntax *syntax = reader->syntax;
-    if (reader->markers >= MAX_PREAMBLE_MARKERS) return false;
-    if (!text.size) return false;
-    bool may = *text.bytes == '\n' ? reader->after_marker : syntax->is_in_template && !strchr("[{\"", *text.bytes);
-    for (int i = 0; !may && i < syntax->marker_count; i++) may = bytes_start_with(text, syntax->markers[i].text);
-    return may;
+bool reply_reader_has_ended(const ReplyReader *reader) {
+    return reader->place == AT_END;
 }
 
 // Opening
 
 bool reply_opens_reasoning(const ChatFormat *format, const char *prompt, size_t size) {
     const ReplySyntax *syntax = chat_format_syntax(format);
-    while (size && is_space(prompt[size - 1])) size--;
+    while (size && isspace((uint8_t)prompt[size - 1])) size--;
     for (const Marker *marker = syntax->markers; marker < syntax->markers + syntax->marker_count; marker++) {
         ByteView text = marker->text;
         if (marker->kind == MARKER_REASONING && text.size <= size &&
@@ -261,9 +185,8 @@ ReplyReader *reply_reader_new(const ChatFormat *format, bool in_reasoning, const
     ReplyReader *reader = malloc(sizeof *reader);
     if (!reader) return NULL;
     const ReplySyntax *syntax = chat_format_syntax(format);
-    *reader =
-        (ReplyReader){syntax, tools, .place = in_reasoning ? IN_REASONING : IN_CONTENT, .after_marker = in_reasoning};
-    if (!tools || !syntax->header) return reader;
+    *reader = (ReplyReader){syntax, tools, .markers = markers_start(in_reasoning, tools)};
+    if (!tools || tools->is_held || !syntax->header) return reader;
     reader->match = pcre2_match_data_create_from_pattern(syntax->header, NULL);
     if (reader->match) return reader;
     free(reader);
@@ -273,6 +196,7 @@ ReplyReader *reply_reader_new(const ChatFormat *format, bool in_reasoning, const
 void reply_reader_free(ReplyReader *reader) {
     if (!reader) return;
     pcre2_match_data_free(reader->match);
+    form_calls_free(&reader->form);
     free(reader->held.bytes);
     free(reader);
 }

@@ -25,19 +25,10 @@ bool reply_opens_reasoning(const ChatFormat *format, const char *prompt, size_t 
 ReplyReader *reply_reader_new(const ChatFormat *format, bool in_reasoning, const ToolSet *tools);
 void reply_reader_free(ReplyReader *reader);
 
-// `text` is whole characters. A call that turns out to be malformed becomes content, so nothing is lost. Each returns
-// false if there is no memory.
+// `text` is whole characters. A call that turns out to be malformed becomes content, as far as it has not been
+// streamed, so nothing is lost. Each returns false if there is no memory.
 bool reply_reader_push(ReplyReader *reader, const char *text, size_t size, ReplySink *sink, void *context);
 bool reply_reader_finish(ReplyReader *reader, ReplySink *sink, void *context);
 
-// For holding content to a schema while the reasoning stays free. The reader has no tools, and no content yet.
-
-typedef enum ReplyPlace { REPLY_IN_REASONING, REPLY_IN_MARKER, REPLY_BEFORE_CONTENT } ReplyPlace;
-ReplyPlace reply_reader_place(const ReplyReader *reader);
-
-// Whether `text` would add nothing but reasoning, markers, and a line break or two after one.
-bool reply_reader_is_preamble(const ReplyReader *reader, ByteView text);
-
-// Whether a marker may begin with `text`. A model whose template has no markers must not slip into one by chance, so
-// there it takes all of one; as it does where `text` could open JSON too.
-bool reply_reader_may_begin_marker(const ReplyReader *reader, ByteView text);
+// Whether it has read the one call that its tools allow. It then reads no more.
+bool reply_reader_has_ended(const ReplyReader *reader);

@@ -105,7 +105,7 @@ static bool find_keys(Reader *reader, const Shape *object, Node *keys, Shapes *o
     return true;
 }
 
-static bool add_names(Reader *reader, const Shape *object, const Region *region, ByteBuffer *names) {
+static bool add_names(Reader *reader, const Shape *object, const KeyRegion *region, ByteBuffer *names) {
     Shapes keys = {0};
     bool is_ok = find_keys(reader, object, region->keys, &keys);
     uint32_t counted = 0; // the shapes of one region may overlap

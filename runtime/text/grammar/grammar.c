@@ -1,15 +1,10 @@
 // One answer: which tokens may come next, and what each does.
 #include "runtime/text/grammar/grammar.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 #include "runtime/text/grammar/recognizer.h"
 #include "runtime/text/grammar/token_trie.h"
-
-// What one mask may spend on tokens of several bytes, so that no schema stalls the other answers in a batch. Those
-// that are not reached by then are ruled out.
-enum { MAX_MASK_STEPS = 2000000 };
 
 struct GrammarState {
     const TokenTrie *trie;
@@ -57,18 +52,6 @@ static void try_group(GrammarState *state, TokenGroup group) {
     }
 }
 
-// Blocks of a fixed size, and a store that is not conditional, are what the compiler vectorizes at -O2.
-static void rule_out(float *restrict logits, const uint16_t *restrict needs, int count, int remaining) {
-    enum { BLOCK = 16 };
-    for (; count >= BLOCK; count -= BLOCK, logits += BLOCK, needs += BLOCK)
-        for (int i = 0; i < BLOCK; i++) {
-            float logit = logits[i];
-            logits[i] = needs[i] > remaining ? -INFINITY : logit;
-        }
-    for (int i = 0; i < count; i++)
-        if (needs[i] > remaining) logits[i] = -INFINITY;
-}
-
 static void trim(GrammarState *state) {
     if (recognizer_trim(&state->recognizer, &state->at)) state->tried = NO_STATE;
 }
@@ -93,12 +76,7 @@ void grammar_mask(GrammarState *state, float *logits, int count) {
     int32_t remaining = state_free_length(state_at(&state->recognizer.states, state->at));
     if (state->tried != state->at)
         try_tokens(state, remaining >= 0); // inside a string, tokens often leave it as it was
-    int known = count < trie->token_count ? count : trie->token_count;
-    rule_out(logits, state->needs, known,
-             remaining < 0                 ? 0
-             : remaining > MAX_TOKEN_BYTES ? MAX_TOKEN_BYTES
-                                           : remaining);
-    for (int i = known; i < count; i++) logits[i] = -INFINITY;
+    token_trie_rule_out(trie, state->needs, remaining, logits, count);
 }
 
 static bool has_successor(GrammarState *state) {
@@ -108,13 +86,22 @@ static bool has_successor(GrammarState *state) {
     return false;
 }
 
-bool grammar_accept(GrammarState *state, int32_t token) {
+static StateId state_after(GrammarState *state, int32_t token) {
     ByteView text = token_trie_text(state->trie, token);
-    if (!text.size || (!state->has_token && !token_trie_may_be_first(state->trie, token))) return false;
+    if (!text.size || (!state->has_token && !token_trie_may_be_first(state->trie, token))) return NO_STATE;
     trim(state);
     StateId at = state->at;
     for (size_t i = 0; i < text.size && at != NO_STATE; i++)
         at = recognizer_step(&state->recognizer, at, text.bytes[i]);
+    return at;
+}
+
+bool grammar_allows(GrammarState *state, int32_t token) {
+    return state_after(state, token) != NO_STATE;
+}
+
+bool grammar_accept(GrammarState *state, int32_t token) {
+    StateId at = state_after(state, token);
     if (at == NO_STATE) return false;
     state->at = at;
     state->has_token = true;

@@ -27,6 +27,8 @@ void grammar_state_free(GrammarState *state);
 // Sets to -INFINITY the logit of each of `count` tokens that cannot come next, which includes all special ones.
 void grammar_mask(GrammarState *state, float *logits, int count);
 
+bool grammar_allows(GrammarState *state, int32_t token);
+
 // False, changing nothing, for a token that cannot come next.
 bool grammar_accept(GrammarState *state, int32_t token);
 

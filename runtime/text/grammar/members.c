@@ -21,7 +21,7 @@ bool members_get(Reader *reader, const Shape *object, const char *name, Member *
     if (!words_add(&(WordSet){&member->key, 0}, bytes_of_name(name), &reader->grammar->budget, reader->error))
         return false;
     bool has = false;
-    for (const Region *region = object->regions; !has && region < object->regions + object->region_count; region++) {
+    for (const KeyRegion *region = object->regions; !has && region < object->regions + object->region_count; region++) {
         if (!node_has_key(reader, region->keys, &member->key, &has)) return false;
         if (has) member->value = &region->value->any_of;
     }

@@ -52,7 +52,7 @@ static Node *new_resolved(Reader *reader, Shape **shapes, uint32_t count) {
 bool nodes_start(Reader *reader) {
     Shape **kinds = schema_take(reader, KIND_COUNT, sizeof *kinds),
           *shapes = schema_take(reader, KIND_COUNT, sizeof *shapes);
-    Region *region = schema_take(reader, 1, sizeof *region);
+    KeyRegion *region = schema_take(reader, 1, sizeof *region);
     if (!kinds || !shapes || !region) return false;
     reader->anything = new_resolved(reader, kinds, KIND_COUNT);
     reader->strings = new_resolved(reader, kinds + KIND_STRING, 1);
@@ -62,7 +62,7 @@ bool nodes_start(Reader *reader) {
         kinds[kind] = &shapes[kind];
         shapes[kind] = (Shape){.kind = kind, .max_length = UNBOUNDED};
     }
-    *region = (Region){reader->strings, reader->anything};
+    *region = (KeyRegion){reader->strings, reader->anything};
     shapes[KIND_NUMBER].range = number_range_all(false);
     shapes[KIND_ARRAY].rest = &reader->anything->any_of;
     shapes[KIND_OBJECT].regions = region;

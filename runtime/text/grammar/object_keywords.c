@@ -114,7 +114,7 @@ static bool order_members(const Narrowing *n, const Properties *properties, Shap
 }
 
 // Cuts a region by each pattern from `next` on, an iterator of jansson's. Adds the parts that have keys and values.
-static bool split_region(const Narrowing *n, const Properties *properties, Region region, void *next,
+static bool split_region(const Narrowing *n, const Properties *properties, KeyRegion region, void *next,
                          bool is_additional, ByteBuffer *parts) {
     Reader *reader = n->reader;
     for (;; next = json_object_iter_next(properties->patterned, next)) {
@@ -122,7 +122,7 @@ static bool split_region(const Narrowing *n, const Properties *properties, Regio
         if (!region.keys->any_of.count || region.value == reader->nothing) return true;
         if (!next) break;
         const char *pattern = json_object_iter_key(next);
-        Region matching = {
+        KeyRegion matching = {
             narrow_keys(n, region.keys, pattern, false),
             node_narrow(reader, region.value, patterned_schema(n, pattern, json_object_iter_value(next)), false)};
         if (++reader->depth > MAX_SCHEMA_NESTING)
@@ -151,7 +151,7 @@ static bool split_regions(const Narrowing *n, const Properties *properties, Shap
     for (uint32_t i = 0; is_ok && i < draft->region_count; i++)
         is_ok = split_region(n, properties, draft->regions[i], json_object_iter(properties->patterned), true, &parts);
     if (is_ok && parts.failed) is_ok = FAIL(n->reader->error, "out of memory");
-    Region *regions = is_ok ? schema_take(n->reader, parts.size, 1) : NULL;
+    KeyRegion *regions = is_ok ? schema_take(n->reader, parts.size, 1) : NULL;
     if (regions && parts.size) memcpy(regions, parts.bytes, parts.size);
     draft->regions = regions;
     draft->region_count = parts.size / sizeof *regions;
@@ -221,9 +221,9 @@ static bool break_rest(const Narrowing *n, const Properties *properties) {
     if (draft.member_count || draft.region_count != 1 || json_object_size(properties->declared) ||
         json_object_size(properties->patterned))
         return true;
-    Region *region = schema_take(n->reader, 1, sizeof *region);
+    KeyRegion *region = schema_take(n->reader, 1, sizeof *region);
     if (!region) return false;
-    *region = (Region){draft.regions->keys, node_narrow(n->reader, draft.regions->value, properties->rest, true)};
+    *region = (KeyRegion){draft.regions->keys, node_narrow(n->reader, draft.regions->value, properties->rest, true)};
     draft.regions = region;
     return region->value && (region->value == n->reader->nothing || add_with_lengths(n, draft, 1, UNBOUNDED));
 }
@@ -265,7 +265,7 @@ bool narrow_property_names(const Narrowing *n) {
     bool allows_all = keys->any_of.count == 1 && keys->any_of.shapes[0] == reader->strings->any_of.shapes[0];
     if (allows_all || n->is_negated) return keep_if(n, true);
     Shape draft = *n->shape;
-    Region *regions = schema_take(reader, draft.region_count, sizeof *regions);
+    KeyRegion *regions = schema_take(reader, draft.region_count, sizeof *regions);
     if (!regions || !members_copy(reader, &draft, 0)) return false;
     for (Member *member = draft.members; member < draft.members + draft.member_count; member++) {
         bool is_allowed;
@@ -273,7 +273,7 @@ bool narrow_property_names(const Narrowing *n) {
         if (!is_allowed) member->value = &reader->nothing->any_of;
     }
     for (uint32_t i = 0; i < draft.region_count; i++) {
-        regions[i] = (Region){node_narrow(reader, draft.regions[i].keys, schema, false), draft.regions[i].value};
+        regions[i] = (KeyRegion){node_narrow(reader, draft.regions[i].keys, schema, false), draft.regions[i].value};
         if (!regions[i].keys) return false;
     }
     draft.regions = regions;

@@ -17,9 +17,15 @@ bool recognizer_init(Recognizer *recognizer, const Grammar *grammar, Error *erro
     recognizer->step_limit = SIZE_MAX;
     if (!stepper->draft || !stepper->marks) return FAIL(error, "out of memory");
     if (!interner_init(&recognizer->states, MAX_STATES, MAX_STATE_BYTES, error)) return false;
-    state_start(stepper, grammar);
-    interner_add(&recognizer->states, stepper->draft, state_size(stepper->draft));
+    recognizer_start(recognizer, grammar);
     return true;
+}
+
+StateId recognizer_start(Recognizer *recognizer, const Grammar *grammar) {
+    Stepper *stepper = &recognizer->stepper;
+    state_start(stepper, grammar);
+    StateId start = interner_add(&recognizer->states, stepper->draft, state_size(stepper->draft));
+    return start == INTERNER_FULL ? NO_STATE : start;
 }
 
 void recognizer_free(Recognizer *recognizer) {

@@ -6,6 +6,10 @@
 
 enum { MOVE_COUNT = 1 << 15 };
 
+// What one mask may spend on tokens of several bytes, so that no schema stalls the other answers in a batch. Those
+// that are not reached by then are ruled out.
+enum { MAX_MASK_STEPS = 2000000 };
+
 typedef struct Move {
     uint32_t key; // the state plus one, and the byte; zero in an empty slot
     StateId to;
@@ -21,6 +25,9 @@ typedef struct Recognizer {
 // `recognizer` is zeroed, and needs recognizer_free even if this fails. The state before any text is 0.
 bool recognizer_init(Recognizer *recognizer, const Grammar *grammar, Error *error);
 void recognizer_free(Recognizer *recognizer);
+
+// The state before any text, which trimming may have forgotten.
+StateId recognizer_start(Recognizer *recognizer, const Grammar *grammar);
 
 // If memory is getting short, forgets all states but `*kept` and its containers, numbers those anew, and returns true.
 // Either way there is then room for what any one byte leads to.

@@ -55,9 +55,9 @@ static inline Node *node_of(const Union *any_of) {
 }
 
 // Undeclared keys of an object, and the value that they take. No key is in two regions.
-typedef struct Region {
+typedef struct KeyRegion {
     Node *keys, *value;
-} Region;
+} KeyRegion;
 
 typedef struct Reader {
     Grammar *grammar;

@@ -65,7 +65,7 @@ struct Shape {
     // Only while compiling.
     const json_t *listed; // the number that is spelled
     uint32_t region_count;
-    const struct Region *regions;
+    const struct KeyRegion *regions;
     const struct Schema *origin; // the subschema that asks for distinct items, or for a least number of properties
 };
 

@@ -1,7 +1,9 @@
 #include "runtime/text/grammar/token_trie.h"
 
+#include <math.h>
 #include <stdlib.h>
 
+#include "runtime/base/numbers.h"
 #include "runtime/base/utf8.h"
 #include "runtime/text/tables.h"
 
@@ -106,7 +108,8 @@ TokenTrie *token_trie_new(const Tokenizer *tokenizer, Error *error) {
     TokenTrie *trie = malloc(sizeof *trie);
     Entry *entries = malloc((count + 1) * sizeof *entries);
     if (trie)
-        *trie = (TokenTrie){.tables = tables,
+        *trie = (TokenTrie){.tokenizer = tokenizer,
+                            .tables = tables,
                             .token_count = count,
                             .plain_lengths = malloc((count + 1) * sizeof *trie->plain_lengths),
                             .never_first = malloc((count + 1) * sizeof *trie->never_first)};
@@ -123,4 +126,22 @@ void token_trie_free(TokenTrie *trie) {
     free(trie->plain_lengths);
     free(trie->never_first);
     free(trie);
+}
+
+// Blocks of a fixed size, and a store that is not conditional, are what the compiler vectorizes at -O2.
+static void rule_out(float *restrict logits, const uint16_t *restrict needs, int count, int remaining) {
+    enum { BLOCK = 16 };
+    for (; count >= BLOCK; count -= BLOCK, logits += BLOCK, needs += BLOCK)
+        for (int i = 0; i < BLOCK; i++) {
+            float logit = logits[i];
+            logits[i] = needs[i] > remaining ? -INFINITY : logit;
+        }
+    for (int i = 0; i < count; i++)
+        if (needs[i] > remaining) logits[i] = -INFINITY;
+}
+
+void token_trie_rule_out(const TokenTrie *trie, const uint16_t *needs, int32_t remaining, float *logits, int count) {
+    int known = min_of(count, trie->token_count);
+    rule_out(logits, needs, known, min_of(max_of(remaining, 0), MAX_TOKEN_BYTES));
+    for (int i = known; i < count; i++) logits[i] = -INFINITY;
 }

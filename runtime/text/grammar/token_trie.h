@@ -20,7 +20,8 @@ typedef struct TrieNode {
 } TrieNode;
 
 struct TokenTrie {
-    const struct TokenizerTables *tables; // borrowed from the tokenizer
+    const Tokenizer *tokenizer;           // borrowed
+    const struct TokenizerTables *tables; // the tokenizer's
     int32_t token_count;
     TrieNode *nodes;
     uint32_t starts[TOKEN_GROUP_COUNT + 1]; // where the nodes of each group start, and where the last ones end
@@ -35,3 +36,7 @@ ByteView token_trie_text(const TokenTrie *trie, int32_t token);
 // A decoder may drop spaces from the first token of a text, and whether an answer starts a text is the caller's
 // business. That is harmless before the value, so only tokens that lose a space elsewhere cannot be first.
 bool token_trie_may_be_first(const TokenTrie *trie, int32_t token);
+
+// Sets to -INFINITY the logit of each of `count` tokens that `needs` more characters than are `remaining`, or that the
+// trie lacks.
+void token_trie_rule_out(const TokenTrie *trie, const uint16_t *needs, int32_t remaining, float *logits, int count);

@@ -1,0 +1,18 @@
+// Brings tools, calls and results into a prompt whose template leaves some of them out (docs/chat.md).
+#pragma once
+
+#include "runtime/text/chat/prompt.h"
+#include "runtime/text/chat/syntax.h"
+
+// What a template does by itself.
+typedef struct ToolSupport {
+    enum { TOOLS_UNSEEN, TOOLS_IN_VARIABLE, TOOLS_IN_SYSTEM_MESSAGE } tools;
+    bool shows_calls, shows_results;
+} ToolSupport;
+
+// For conversations with tools, or for those without, which may still have calls.
+ToolSupport tool_support_of(const ChatFormat *format, bool with_tools);
+
+// As prompt_render, for a conversation whose `adapts_tools` is set.
+bool tool_prompt_render(const ChatFormat *format, ToolSupport support, Conversation conversation, JinjaOutput *prompt,
+                        Error *error);
