@@ -16,7 +16,7 @@ defaults:
 
 spellings:
   model.language_model.: [language_model.model., model.] # as published, and as saved without the vision tower
-  lm_head.: language_model.lm_head.
+  lm_head: language_model.lm_head
 
 towers: ["*vision_tower.*", "*multi_modal_projector.*"]
 

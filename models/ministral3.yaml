@@ -1,6 +1,6 @@
 # Ministral 3 and Devstral 2, with or without the vision tower: Mistral whose queries grow with the position.
 extends: mistral3
-architectures: [Ministral3ForCausalLM, Mistral3ForConditionalGeneration]
+architectures: Ministral3ForCausalLM
 model_type: ministral3
 
 defaults:

@@ -1,5 +1,6 @@
 # The text model of Mistral Small 3.1 and 3.2: Mistral beside a vision tower.
 extends: mistral
+architectures: Mistral3ForConditionalGeneration
 model_type: mistral3
 
 config_section: text_config

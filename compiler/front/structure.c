@@ -95,7 +95,9 @@ static Value call_ignoring(const Call *call) {
     ValueList modules = argument_list(call->arena, call->arguments[0]);
     FOR_EACH (module, modules) {
         const char *path = argument_path(call->arena, (Argument){module, "a module", call->arguments[0].location});
-        checkpoint_skip_module(call->interpreter->checkpoint, module_path(call->arena, call->scope, path));
+        path = module_path(call->arena, call->scope, path);
+        checkpoint_skip_module(call->interpreter->checkpoint, path);
+        lora_skip_module(call->interpreter->lora, path);
     }
     return call->arguments[1].value;
 }

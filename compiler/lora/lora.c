@@ -253,6 +253,11 @@ void lora_add_matrix(Lora *lora, const Checkpoint *checkpoint, Weight *weight, W
     weight->lora = (LoraTarget){index, module.targeted ? lora->max_rank : 0, module.saved, weight->lora.first_row};
 }
 
+void lora_skip_module(Lora *lora, const char *path) {
+    StringList names = spec_spellings_of(lora->arena, lora->spec, path);
+    FOR_EACH (name, names) PUSH(lora->arena, lora->skipped, name);
+}
+
 int lora_add_vector(Lora *lora, VectorRequest request, float **values) {
     if (!lora->at_run_time && !lora->merged) return -1;
     const Weight *biased = request.biased;
@@ -306,7 +311,10 @@ void lora_finish(const Lora *lora, int *vocabulary) {
     check_patterns(lora, lora->spec->lora.targets, MODULE_EMBEDDING);
     check_patterns(lora, lora->spec->lora.saved, MODULE_VECTOR);
     Error error;
-    if (lora->merged &&
-        !changes_check(&lora->merged->peft, lora->unmerged.items, lora->unmerged.count, vocabulary, &error))
+    LoraPlan unmerged = {.module_count = lora->unmerged.count,
+                         .modules = lora->unmerged.items,
+                         .skipped_count = lora->skipped.count,
+                         .skipped = lora->skipped.items};
+    if (lora->merged && !changes_check(&lora->merged->peft, &unmerged, vocabulary, &error))
         lora_refuse(lora->merged, &error);
 }

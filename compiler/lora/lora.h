@@ -30,6 +30,7 @@ typedef struct Lora {
     StringList targets, saved;              // patterns, given or inferred
     int max_rank, slots, added_tokens;
     ModuleList modules, unmerged; // as the executable has them, and as the checkpoint does
+    StringList skipped;           // modules that the model has no use for, in every spelling
 } Lora;
 
 // Downloads and reads the adapters. Never NULL: without `lora`, the rest do nothing.
@@ -41,6 +42,9 @@ void lora_close(Lora *lora);
 void lora_check_tokenizer(const Lora *lora, void *tables, size_t size);
 
 void lora_add_matrix(Lora *lora, const Checkpoint *checkpoint, Weight *weight, WeightRequest request);
+
+// What adapters have for this module, or within it, has no effect.
+void lora_skip_module(Lora *lora, const char *path);
 
 // A tensor of [length], or a convolution's of [length, 1, taps], and what it belongs to.
 typedef struct VectorRequest {

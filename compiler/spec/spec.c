@@ -502,21 +502,39 @@ static Selector selector_of(const json_t *config) {
     return (Selector){"model_type", json_string_value(json_object_get(config, "model_type"))};
 }
 
-const Spec *spec_with_family(Arena *arena, const Spec *spec, const json_t *config) {
-    if (spec_find(spec, "model")) return spec;
-    Selector selector = selector_of(config);
+// The spec of the first family that is selected, or NULL.
+static Spec *load_selected(Arena *arena, FamilyList families, Selector selector, bool *is_built_in) {
     if (!selector.value) return NULL;
-    FOR_EACH (family, spec->families) {
+    FOR_EACH (family, families) {
         if (!text_is_among(selector.value, family_selectors(arena, &family, selector.key))) continue;
-        Spec *whole = start_spec(arena, spec->families);
-        load_family(arena, whole, family, NULL, (Location){0});
-        if (!spec_find(whole, "model")) fatal("%s is a family, so it needs 'model' or 'extends'", family.path);
-        if (spec->file) whole->file = load_path(arena, whole, spec->file->name, NULL, (Location){0});
-        whole->checkpoint = spec->checkpoint, whole->checkpoint_location = spec->checkpoint_location;
-        whole->left_out = spec->left_out;
-        return whole;
+        Spec *spec = start_spec(arena, families);
+        load_family(arena, spec, family, NULL, (Location){0});
+        if (!spec_find(spec, "model")) fatal("%s is a family, so it needs 'model' or 'extends'", family.path);
+        *is_built_in = family.built_in != NULL;
+        return spec;
     }
     return NULL;
+}
+
+// One architecture may wrap several types of text model, which are then told apart by the section's own type. A user's
+// family gets what it asks for.
+static Spec *load_family_of(Arena *arena, FamilyList families, const json_t *config) {
+    bool is_built_in = false;
+    Spec *outer = load_selected(arena, families, selector_of(config), &is_built_in);
+    if (!outer || !is_built_in || !outer->config_section) return outer;
+    const json_t *type = json_object_get(json_object_get(config, outer->config_section), "model_type");
+    Spec *inner = load_selected(arena, families, (Selector){"model_type", json_string_value(type)}, &is_built_in);
+    return inner && inner->config_section && text_equal(inner->config_section, outer->config_section) ? inner : outer;
+}
+
+const Spec *spec_with_family(Arena *arena, const Spec *spec, const json_t *config) {
+    if (spec_find(spec, "model")) return spec;
+    Spec *whole = load_family_of(arena, spec->families, config);
+    if (!whole) return NULL;
+    if (spec->file) whole->file = load_path(arena, whole, spec->file->name, NULL, (Location){0});
+    whole->checkpoint = spec->checkpoint, whole->checkpoint_location = spec->checkpoint_location;
+    whole->left_out = spec->left_out;
+    return whole;
 }
 
 static _Noreturn void refuse_config(Arena *arena, const Spec *spec, Selector selector, const char *config_path) {

@@ -50,7 +50,8 @@ const LoraPlan *lora_plan(const Lora *lora, const Packing *packing) {
     LoraPlan *plan =
         NEW(arena, LoraPlan, NULL, lora->slots, lora->max_rank, lora->added_tokens, (Format)packing->half_dtype,
             lora->modules.count, packing->sites.count, names.count, lora->modules.items, parts.items, sites,
-            ending_with_null(arena, lora->targets), ending_with_null(arena, names), lora->model_type, lora->towers);
+            ending_with_null(arena, lora->targets), ending_with_null(arena, names), lora->model_type, lora->towers,
+            lora->skipped.count, ending_with_null(arena, lora->skipped));
     FOR_EACH (adapter, lora->adapters) {
         Error error;
         if (!changes_check_plan(&adapter->peft, plan, &(int){0}, &error)) lora_refuse(adapter, &error);

@@ -66,10 +66,11 @@ void lora_source_write(Text *text, const LoraPlan *plan) {
              "    .slots = %d,\n    .max_rank = %d,\n    .added_tokens = %d,\n    .format = %s,\n    .module_count = "
              "%d,\n    .site_count = %d,\n"
              "    .built_in_count = %d,\n    .modules = modules,\n%s    .targets = %s,\n    .built_ins = %s,\n"
-             "    .model_type = %s,\n    .towers = %s,\n};\n\n",
+             "    .model_type = %s,\n    .towers = %s,\n    .skipped_count = %d,\n    .skipped = %s,\n};\n\n",
              plan->slots, plan->max_rank, plan->added_tokens, format_name(plan->format), plan->module_count,
              plan->site_count, plan->built_in_count,
              plan->site_count ? "    .parts = parts,\n    .sites = sites,\n" : "",
              names_literal(text->arena, plan->targets), names_literal(text->arena, plan->built_ins),
-             text_literal(text->arena, plan->model_type), names_literal(text->arena, plan->towers));
+             text_literal(text->arena, plan->model_type), names_literal(text->arena, plan->towers), plan->skipped_count,
+             names_literal(text->arena, plan->skipped));
 }

@@ -58,6 +58,8 @@ typedef struct LoraPlan {
     const char *const *built_ins; // their names
     const char *model_type;       // of config.json, which bears on how an adapter's tokenizer is read
     const char *const *towers;    // patterns of the tensors outside the text model, and then NULL
+    int skipped_count;
+    const char *const *skipped; // modules that transformers may have, but never runs
 } LoraPlan;
 
 // The sections of built-in adapter number i are named by these patterns. The first two are PEFT's files.

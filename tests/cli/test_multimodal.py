@@ -92,3 +92,10 @@ def test_codes_stored_under_another_spelling_than_the_targets(compiler):
         group["targets"] = [r"re:model\.language_model\.layers\..*"]
     change_json(folder / "config.json", quantization_config=config)
     assert compiler.image(spec) == want
+
+
+@pytest.mark.parametrize(("text_type", "family"), [("ministral3", "ministral3"), ("mistral", "mistral3")])
+def test_the_type_of_the_text_model_tells_families_apart(compiler, text_type, family):
+    text = json.loads((CASES / "ministral3/model/config.json").read_text())["text_config"]
+    folder = compiler.checkpoint("ministral3", text_config=text | dict(model_type=text_type, rope_parameters=None))
+    assert run(compiler.ingot, "check", folder, "--target", "cpu").succeeded().out.split()[1] == family

@@ -2,6 +2,7 @@
 
 import warnings
 
+import checkpoints
 import pytest
 import torch
 from adapters import load_adapter, write_adapter
@@ -13,8 +14,10 @@ from transformers import AutoModelForImageTextToText
 
 TOKENS = list(range(3, 26))
 SETTINGS = everywhere(modules_to_save=["norm1", "layer_norm1", "input_layernorm"])
+BEFORE_4_52 = {"model.language_model.": "language_model.model.", "model.vision_tower.": "vision_tower."}
 OTHER_NAMES = {  # as older versions of transformers, and the text model alone, call the modules
     "qwen3.5": [{"model.language_model.": "model.", "model.visual.": "visual."}],
+    "ministral3": [BEFORE_4_52, {"model.language_model.": "model."}],
 }
 
 
@@ -58,3 +61,15 @@ def test_what_the_build_says_of_them(compiler, tmp_path):
     compiler.build(compiler.write(f"checkpoint: {model}\nlora: {{adapters: {{a: both}}, merge: true}}")).succeeded()
     adapt("qwen3.5", tmp_path / "tower", on("qkv"))
     compiler.build(model, "--lora", "a=tower").failed("adapter a", "no tensors for the text model")
+
+
+def test_so_is_a_module_that_the_model_ignores(compiler, tmp_path):
+    with warnings.catch_warnings(action="ignore"):
+        write_adapter(checkpoints.load(CASES / "llama/model"), tmp_path / "adapter", everywhere())
+    spec = (
+        f"checkpoint: {CASES / 'llama/model'}\nconfig: {{num_hidden_layers: 1}}\nlora: {{adapters: {{a: adapter}}}}\n"
+    )
+    compiler.build(compiler.write(spec + "ignore: model.layers.1.*")).failed("adapter a", "no 'model.layers.1.")
+    compiler.build(
+        compiler.write(spec + 'schedule: ignoring(["model.layers.1"], decoder * config.num_hidden_layers)')
+    ).succeeded()

@@ -162,12 +162,22 @@ static bool is_within_expert(const char *name, const ModulePlan *modules, int co
     return false;
 }
 
-bool changes_check(const Peft *peft, const ModulePlan *modules, int count, int *vocabulary, Error *error) {
+static bool is_skipped(const char *name, const LoraPlan *plan) {
+    for (int i = 0; i < plan->skipped_count; i++) {
+        size_t length = strlen(plan->skipped[i]);
+        if (strncmp(name, plan->skipped[i], length) == 0 && (!name[length] || name[length] == '.')) return true;
+    }
+    return false;
+}
+
+bool changes_check(const Peft *peft, const LoraPlan *plan, int *vocabulary, Error *error) {
+    const ModulePlan *modules = plan->modules;
+    int count = plan->module_count;
     if (!check_vocabulary(peft, modules, count, vocabulary, error)) return false;
     for (const ModulePlan *module = modules; module < modules + count; module++)
         if (!check_saved(peft, module, error)) return false;
     for (const PeftModule *held = peft->modules; held < peft->modules + peft->module_count; held++) {
-        if (is_used(peft, held, modules, count)) continue;
+        if (is_used(peft, held, modules, count) || is_skipped(held->name, plan)) continue;
         if (is_within_expert(held->name, modules, count))
             return FAIL(error,
                         "tensor '%s' is for one expert, but experts take only the stacked updates that PEFT makes "
@@ -267,7 +277,7 @@ static bool check_reach(const Peft *peft, const Change *change, const LoraPlan *
 }
 
 bool changes_check_plan(const Peft *peft, const LoraPlan *plan, int *vocabulary, Error *error) {
-    if (!changes_check(peft, plan->modules, plan->module_count, vocabulary, error)) return false;
+    if (!changes_check(peft, plan, vocabulary, error)) return false;
     Change change;
     for (int i = 0; i < plan->module_count; i++)
         if (!change_find(peft, &plan->modules[i], &change, error) || !check_reach(peft, &change, plan, error))

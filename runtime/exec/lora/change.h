@@ -28,8 +28,8 @@ typedef struct Change {
 bool change_find(const Peft *peft, const ModulePlan *module, Change *change, Error *error);
 
 // The same for all of a model's modules. Also refuses a tensor that fits none of them, and gives the adapter's number
-// of tokens in place of the model's.
-bool changes_check(const Peft *peft, const ModulePlan *modules, int count, int *vocabulary, Error *error);
+// of tokens in place of the model's. Of `plan`, only the modules and those skipped count.
+bool changes_check(const Peft *peft, const LoraPlan *plan, int *vocabulary, Error *error);
 
 // Also refuses what lies beyond what was compiled, saying which line of a spec would allow it.
 bool changes_check_plan(const Peft *peft, const LoraPlan *plan, int *vocabulary, Error *error);
