@@ -58,7 +58,8 @@ layers:
 
   attention(x, module): |
     q, k, v = project_qkv(x, heads, kv_heads, head_dim, qkv_bias)
-    linear(attend_rotated(q, k * config.key_multiplier, v, head_dim, rope_angles(head_dim)), "o_proj", width(x), out_bias)
+    h = attend_rotated(q, k * config.key_multiplier, v, head_dim, rope_angles(head_dim))
+    linear(h, "o_proj", width(x), out_bias)
 
   multiplied_gate(gate, up, activation): activation(gate * mlp_multipliers[0]) * up
 
@@ -67,7 +68,8 @@ layers:
     x = x + mixer(h * config.ssm_in_multiplier, "mamba") * config.ssm_out_multiplier
     x = x + attention(h * config.attention_in_multiplier, "self_attn") * config.attention_out_multiplier
     h = rms_norm(x, "pre_ff_layernorm", eps)
-    x + gated_mlp(h, "feed_forward", config.intermediate_size, activation, mlp_bias, multiplied_gate) * mlp_multipliers[1]
+    h = gated_mlp(h, "feed_forward", config.intermediate_size, activation, mlp_bias, multiplied_gate)
+    x + h * mlp_multipliers[1]
 
 model: |
   x = embedding("model.embed_tokens", config.vocab_size, config.hidden_size, tied_to="lm_head" if tied else null)

@@ -22,4 +22,5 @@ layers:
 
   has_dense_mlp(layer): |
     usual = "dense" if layer < config.first_k_dense_replace or layer % config.moe_layer_freq else "sparse"
-    choose("MLP type", usual if config.mlp_layer_types == null else config.mlp_layer_types[layer], dense=true, sparse=false)
+    choose("MLP type", usual if config.mlp_layer_types == null else config.mlp_layer_types[layer],
+           dense=true, sparse=false)

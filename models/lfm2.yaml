@@ -60,7 +60,8 @@ layers:
 
   short_conv(x, module): |
     b, c, u = split(linear(x, "in_proj", 3 * width(x), config.conv_bias), [width(x)] * 3)
-    linear(c * causal_conv(b * u, "conv", config.conv_L_cache, config.conv_bias), "out_proj", width(x), config.conv_bias)
+    h = causal_conv(b * u, "conv", config.conv_L_cache, config.conv_bias)
+    linear(c * h, "out_proj", width(x), config.conv_bias)
 
   normed_attention(x, module): |
     q, k, v = project_qkv(x, heads, kv_heads, head_dim)

@@ -35,6 +35,8 @@ harmless: [
   n_shared_experts,
   # Unused in NVIDIA's code too
   rms_norm_eps, norm_eps, rope_theta, partial_rotary_factor, mamba_dt_min, mamba_dt_max, mamba_dt_init_floor,
+  # Unread under a schedule without experts
+  "moe_*_size", n_routed_experts, num_experts_per_tok, n_group, topk_group, norm_topk_prob, routed_scaling_factor,
   # For NVIDIA's kernels, and for predicting further tokens
   moe_shared_expert_overlap, num_nextn_predict_layers, "mtp_*",
 ]

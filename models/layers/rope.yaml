@@ -28,8 +28,8 @@ rope_context_limit(settings=rope_settings(), stated=config.max_position_embeddin
   stays = (stated ?? 0) < 1 or kind == "default" or (kind == "llama3" and stated > rope_context(settings))
   stated if stays else max(stated, min(rope_context(settings) * (settings.factor ?? 1), 2 ** 24) // 1)
 
-# The angles by which rope turns the first `dims` dimensions of a head. Other settings than the model's, such as those of
-# one type of layer, have a gain of their own, which then comes with the angles.
+# The angles by which rope turns the first `dims` dimensions of a head. Other settings than the model's, such as those
+# of one type of layer, have a gain of their own, which then comes with the angles.
 rope_angles(dims, settings=rope_settings(), theta=rope_theta_of(settings)): |
   angles = position * rope_frequencies(dims, settings, theta)
   angles if settings == rope_settings() else (angles, rope_gain(settings))
@@ -88,12 +88,12 @@ yarn_gain(settings): |
 
 yarn_mscales(above, below): (above, below) if above and below else (1, 0)
 
-# LongRoPE has a factor for each pair, and other ones for a context beyond the original. A build has one of the two sets,
+# LongRoPE has a factor for each pair, and other ones for a context beyond the original. A build has only one set,
 # since cached keys would not survive a change.
 longrope_scaling(i, dims, settings, theta): |
   factors = longrope_choice(settings, settings.short_factor, settings.long_factor)
-  wanted = dims // 2
-  1 / factors[i] if length(factors) == wanted else refuse(["longrope has ", length(factors), " factors, but needs ", wanted])
+  (1 / factors[i] if length(factors) == dims // 2
+   else refuse(["longrope has ", length(factors), " factors, but needs ", dims // 2]))
 
 longrope_choice(settings, short, long): |
   original = rope_context(settings)

@@ -132,6 +132,8 @@ def test_each_window_has_its_own_pages(compiler):
         ("concat([x])", "two values or more"),
         ("tile(x, 2)", "a weight or a list of numbers"),
         ("refuse('not today')", "not today"),
+        ("note(['layer ', x], x)", "a part of a message must be a string"),
+        ("x if context_within(0.5) else x", "a whole number"),
     ],
 )
 def test_a_mistake_with_an_operation(compiler, body, phrase):

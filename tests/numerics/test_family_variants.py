@@ -5,14 +5,16 @@ import zlib
 from dataclasses import replace
 
 import checkpoints
+import numpy as np
 import pytest
 import torch
 from adapters import load_adapter, write_adapter
+from conformance_cases import Case
 from executables import BEST_SET, cpu
 from families import YARN
 from formats import WHOLE, Floats, Integers, awq, compressed_fp8, compressed_int, fp8, gptq, modelopt
 from make_cases import write_checkpoint
-from measures import assert_within
+from measures import assert_conforms, assert_same_bits, assert_within
 from modern_cases import BASE, FULL, GLM, LONGROPE, MISTRAL3_WRAPPER, MODERN_CASES, SLIDING, modern, rope
 from transformers import AutoConfig
 
@@ -192,3 +194,25 @@ def test_a_context_beyond_the_original_takes_the_long_factors(build, tmp_path):
     model = write(tmp_path, variant("phi3", original_max_position_embeddings=40))
     assert_agrees(build(tmp_path / "model", "--precise", sets=BEST_SET), model, TOKENS[:40])
     assert_agrees(build(tmp_path / "model", "--precise", "--context", 70, sets=BEST_SET), model)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("device", [*BEST_SET, "sm_90a"], indirect=True)
+@pytest.mark.parametrize("name", ["nemotron-h-moe", "lfm2", "phi3", "falcon-h1"])
+def test_quantized_at_build_time(build, name, device):
+    """Rounded weights and activations get twice the room, as in the quantized conformance cases."""
+    case = Case(name)
+    executable = build(case.checkpoint, "--quant", "int8-g32", gpus="sm_90a", sets=BEST_SET)
+    assert_conforms(
+        executable.logits(device, case.tokens, "--prefill", 70), case.logits, 2 * case.tolerance, case.reach
+    )
+
+
+@pytest.mark.parametrize(
+    "name", ["lfm2", "falcon-h1", "ministral3", pytest.param("nemotron-h-moe", marks=pytest.mark.exhaustive)]
+)
+def test_a_batch_gives_the_same_bits(build, name):
+    executable, sequences = build(Case(name).checkpoint), [TOKENS, TOKENS[:1], TOKENS[9:], TOKENS[5:7]]
+    want = np.concatenate([executable.logits(cpu(), tokens) for tokens in sequences])
+    for flags in "--batch 3 --chunk 5", "--batch 4 --prefill 1":
+        assert_same_bits(np.concatenate(executable.batch_logits(cpu(), sequences, *flags.split())), want)
