@@ -10,7 +10,7 @@ from cli_tools import run
 from executables import BEST_SET, INSTRUCTION_SETS
 from expert_reference import TOKENS
 from measures import assert_same_bits
-from packed_models import DRAWN_TOKENS, EXACT
+from packed_models import DRAWN_TOKENS, EXACT, through_fp8
 from safetensors.torch import save_file
 
 OPERAND_ROUNDINGS = 2 * 2**-11  # a GPU rounds the attention's weights to f16
@@ -84,6 +84,17 @@ def test_the_cpu_gives_the_same_bits_for_any_schedule(executable, device):
     want = np.concatenate([executable.logits(device, tokens, "--threads", 1) for tokens in sequences])
     for flags in "--threads 1 --prefill 0", "--threads 2 --chunk 13 --batch 2":
         assert_same_bits(np.concatenate(executable.batch_logits(device, sequences, *flags.split())), want)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("device", [*BEST_SET, "sm_89"], indirect=True)
+def test_an_fp8_cache(build, model, device):
+    """Rounding would change the indexer's ties, so this stops where `many` still has room for all blocks."""
+    executable = build(model.save(), "--kv-cache", "fp8", gpus="sm_89", sets=BEST_SET)
+    got = executable.logits(device, TOKENS[:150], "--prefill", 147)
+    want = model.logits_with(cached=lambda entries, module: through_fp8(torch.from_numpy(entries), None))
+    model.assert_within(got, want, OPERAND_ROUNDINGS if device.kind == "cuda" else EXACT, ["grouped", "closed"])
+    assert model.errors(got, model.logits, ["grouped"])["grouped"] > 3 * OPERAND_ROUNDINGS
 
 
 def test_attention_does_no_more_work_once_its_blocks_are_full(executable, card, tmp_path):

@@ -45,8 +45,10 @@ def test_precise_build(build, name):
             assert_within(logits, case.logits, 1e-4)
 
 
-def test_summaries_and_streams_give_the_same_bits_for_any_schedule(build):
-    executable, generator = plain(build, "deepseek-v4"), np.random.default_rng(1)
+@pytest.mark.exhaustive(when=lambda name: name != "deepseek-v4")
+@pytest.mark.parametrize("name", ["deepseek-v4", "qwen4-exp", "glm5-next"])
+def test_summaries_and_streams_give_the_same_bits_for_any_schedule(build, name):
+    executable, generator = plain(build, name), np.random.default_rng(1)
     sequences = [generator.integers(131, size=length).tolist() for length in (203, 1, 70, 3, 17, 530)]
     want = np.concatenate([executable.logits(cpu(), tokens, "--threads", 1) for tokens in sequences])
     schedules = ["--threads 1 --prefill 0", "--threads 1 --batch 1", "--threads 2 --batch 2 --chunk 67"]

@@ -42,12 +42,13 @@ def write_tales_with(**generation_config):
 
 
 def write_tiny(case):
-    """A conformance case's shapes, for synthetic weights. It has no end token."""
+    """A conformance case's shapes, for synthetic weights. It has no end token, unless a `text_config` has one."""
 
     def write(folder):
         config = json.loads((CASES / case / "model/config.json").read_text())
+        config.get("text_config", config)["vocab_size"] = 300
         (folder / "tiny").mkdir()
-        (folder / "tiny/config.json").write_text(json.dumps(config | {"vocab_size": 300, "eos_token_id": None}))
+        (folder / "tiny/config.json").write_text(json.dumps(config | {"eos_token_id": None}))
         write_tokenizer(folder / "tiny", 300)
         return write_spec(folder, "checkpoint: tiny\ncontext: 400")
 

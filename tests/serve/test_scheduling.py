@@ -8,8 +8,8 @@ import pytest
 from model_tools import write_other_adapter
 from serve_tools import cached, exact, tokens, user
 
-# Whole attention, a window, a recurrent state, and compressed attention with a state of its own.
-CASES = ["llama", "mistral", "bamba", "deepseek-v4"]
+# Whole attention, a window, a recurrent state, compressed attention with a state of its own, and blocks with n-grams.
+CASES = ["llama", "mistral", "bamba", "deepseek-v4", pytest.param("qwen4-exp", marks=pytest.mark.exhaustive)]
 ALONE = ["--batch", 1, "--prefix-memory", 0]
 
 
