@@ -140,7 +140,7 @@ BuiltModel build_model(Arena *arena, const Spec *spec, Checkpoint *checkpoint, L
     int context = choose_context(&interpreter, context_flag ? (Location){0} : spec->context_location);
     config_keys_review(&interpreter, context);
     if (spec->file) warn_of_unused(&interpreter, spec->file);
-    FOR_EACH (message, interpreter.notes) note("%s", message);
+    FOR_EACH (message, interpreter.notes) note("note: %s", message);
 
     json_decref(given);
     json_decref(interpreter.counted);

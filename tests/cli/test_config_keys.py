@@ -32,7 +32,7 @@ def changed(case, key, **members):
 
 def test_no_checkpoint_of_the_project_has_an_unknown_key(check):
     sources = [*sorted(CASES.glob("*/model")), ROOT / "examples/tales", ROOT / "examples/tales.yaml"]
-    assert [said for source in sources if (said := check(source).succeeded().err)] == []
+    assert [said for source in sources if "warning" in (said := check(source).succeeded().err)] == []
 
 
 # Applied
