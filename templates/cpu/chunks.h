@@ -18,6 +18,16 @@ typedef struct Block {
 
 typedef vec Sums[TALLEST_BLOCK][MOST_VECTORS];
 
+// Integers need two sets of sums. With sixteen registers it is better to leave the floats, which change once a chunk,
+// in memory than to halve the rows that share the unpacking of each word: a fifth quicker on Zen 3.
+INLINE bool keeps_sums_in_memory(Layout layout) {
+    return staged_format(layout.format) == INT8 && VECTOR_REGISTERS <= 16;
+}
+
+INLINE bool is_short_of_registers(Block block) {
+    return keeps_sums_in_memory(block.layout) && !block.streams;
+}
+
 // Weights that a later call will read, to fetch a few lines at a time.
 typedef struct Lookahead {
     const char *next, *end;
@@ -146,13 +156,18 @@ INLINE void add_widened(Block block, Sums sums, const char *header, const char *
 // A step of the integer loop takes 32 bits of a row of input. These are the codes that meet them, from their word.
 INLINE bits step_codes(Format format, bits word, int step) {
 #if INT8_DOT_SATURATES
-    if (format == INT8) return step % 2 ? odd_bytes(word) : word & 0x00ff00ff;
+    if (format == INT8) return step % 2 ? odd_bytes(word) : even_bytes(word);
 #endif
     if (format == INT8) return word;
-    bits codes = word >> step % 2 * 4 & 0x0f0f0f0f;
+    bits codes = low_nibbles(word >> step % 2 * 4);
     if (format == INT4) return codes;
     const byte_table doubled = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
     return look_up_bytes(doubled + E2M1_ZERO, codes);
+}
+
+// What the weights' zeros add to a piece's dot products.
+INLINE mask offset_at(Block block, const char *header, int v, const IntegerPiece *piece) {
+    return (block.layout.zeros ? zeros_at(block, header, v) : (mask){0} + 1) * piece->offset;
 }
 
 // Multiplies codes by int8 input, exactly, and scales each sum once.
@@ -163,35 +178,38 @@ INLINE void add_integers(Block block, Sums sums, const char *header, const char 
     UNROLLED for (int row = 0; row < block.height; row++) {
         pieces[row] = (const IntegerPiece *)(input + row * piece_bytes(format));
     }
-    const bool in_16_bits = INT8_DOT_SATURATES && format == INT4;
-    mask dots[TALLEST_BLOCK][MOST_VECTORS], zeros[MOST_VECTORS];
-    UNROLLED for (int v = 0; v < block.vectors; v++) {
-        zeros[v] = block.layout.zeros ? zeros_at(block, header, v) : (mask){0} + 1;
-        UNROLLED for (int row = 0; row < block.height; row++) {
-            dots[row][v] = in_16_bits ? (mask){0} : zeros[v] * pieces[row]->offset;
-        }
+    mask dots[TALLEST_BLOCK][MOST_VECTORS];
+    UNROLLED for (int v = 0; v < block.vectors && !INT8_DOT_SATURATES; v++) {
+        UNROLLED for (int row = 0; row < block.height; row++) dots[row][v] = offset_at(block, header, v, pieces[row]);
     }
+    Block from_first = block; // so that all words lie at fixed distances from one pointer
+    chunk += block.first_lane * 4, from_first.first_lane = 0;
     UNROLLED for (int step = 0; step < steps; step++) {
         int word = step / steps_of_word;
         if (step % steps_of_word == 0) fetch_ahead(block, chunk + word * PANEL_ROWS * 4, PANEL_ROWS * 4);
+        if (is_short_of_registers(block)) __asm__ volatile("" : "+r"(chunk)); // as in add_float_pair
         bits codes[MOST_VECTORS];
         UNROLLED for (int v = 0; v < block.vectors; v++) {
-            codes[v] = step_codes(format, words_at(block, chunk, word, v), step);
+            codes[v] = step_codes(format, words_at(from_first, chunk, word, v), step);
         }
         UNROLLED for (int row = 0; row < block.height; row++) {
             int32_t x;
             memcpy(&x, pieces[row]->codes + 4 * step, sizeof x);
-            UNROLLED for (int v = 0; v < block.vectors; v++) add_dots(format, &dots[row][v], codes[v], x);
+            UNROLLED for (int v = 0; v < block.vectors; v++) {
+                add_dots(format, &dots[row][v], codes[v], x, INT8_DOT_SATURATES && step == 0);
+            }
         }
     }
-    UNROLLED for (int v = 0; v < block.vectors; v++) {
-        vec scales = scales_at(block, header, v);
-        UNROLLED for (int row = 0; row < block.height; row++) {
+    vec scales[MOST_VECTORS];
+    UNROLLED for (int v = 0; v < block.vectors; v++) scales[v] = scales_at(block, header, v);
+    UNROLLED for (int row = 0; row < block.height; row++) {
+        UNROLLED for (int v = 0; v < block.vectors; v++) {
             mask dot = dots[row][v];
 #if INT8_DOT_SATURATES
-            if (in_16_bits) dot = add_halves(dot) + zeros[v] * pieces[row]->offset;
+            dot = (format == INT4 ? add_halves(dot) : dot) + offset_at(block, header, v, pieces[row]);
 #endif
-            sums[row][v] = multiply_add(__builtin_convertvector(dot, vec), scales * pieces[row]->scale, sums[row][v]);
+            sums[row][v] =
+                multiply_add(__builtin_convertvector(dot, vec), scales[v] * pieces[row]->scale, sums[row][v]);
         }
     }
 }

@@ -20,11 +20,14 @@
 // With HAS_INT8_DOT:
 //
 //     look_up_bytes          replaces each byte, from 0 to 15, by that entry of a table
-//     add_dots               adds the products of a word's codes, which are of `format`, and those in `input`
+//     low_nibbles            the lower four bits of each byte
+//     add_dots               adds the products of a word's codes, which are of `format`, and those in `input`; to zero
+//     if
+//                            it `starts`
 //
 // With INT8_DOT_SATURATES:
 //
-//     odd_bytes              bytes 1 and 3 of a word, as 16-bit numbers
+//     even_bytes, odd_bytes  bytes 0 and 2, or 1 and 3, of a word, as 16-bit numbers
 //     add_halves             the sum of a word's signed halves
 //     store_interleaved      stores the lanes' lowest 16 bits, each four in the order 0, 2, 1, 3
 //

@@ -52,33 +52,54 @@ INLINE halves narrow_f16(vec v) {
     return (halves)_mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT);
 }
 
-// The mask must stay in memory: a product's sums, two vectors of weights and one of input take fifteen registers, and
-// GCC spills sums when given the last to fill.
+// A mask must stay in memory: a product's sums, two vectors of weights and one of input take fifteen registers, and GCC
+// spills sums when given the last to fill.
+INLINE bits masked(bits words, const bits *kept) {
+    __asm__("vpand %1, %0, %0" : "+x"(words) : "m"(*kept));
+    return words;
+}
+
+#define EIGHT_TIMES(word)                                                                                              \
+    { word, word, word, word, word, word, word, word }
+
 INLINE vec upper_halves(bits words) {
-    static const bits upper = {~0xffffu, ~0xffffu, ~0xffffu, ~0xffffu, ~0xffffu, ~0xffffu, ~0xffffu, ~0xffffu};
-    __asm__("vpand %1, %0, %0" : "+x"(words) : "m"(upper));
-    return (vec)words;
+    static const bits kept = EIGHT_TIMES(0xffff0000);
+    return (vec)masked(words, &kept);
+}
+
+INLINE bits low_nibbles(bits words) {
+    static const bits kept = EIGHT_TIMES(0x0f0f0f0f);
+    return masked(words, &kept);
 }
 
 INLINE bits look_up_bytes(byte_table table, bits codes) {
     return (bits)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256((__m128i)table), (__m256i)codes);
 }
 
-// INT8 comes as 16-bit numbers on both sides. The sums of INT4 stay in two 16-bit halves, which hold a chunk's.
-INLINE void add_dots(Format format, mask *dots, bits codes, int32_t input) {
+INLINE mask add_halves(mask words) {
+    static const bits ones = EIGHT_TIMES(0x00010001);
+    __asm__("vpmaddwd %1, %0, %0" : "+x"(words) : "m"(ones));
+    return words;
+}
+
+// INT8 comes as 16-bit numbers on both sides. The sums of INT4 stay in two 16-bit halves, which hold a chunk's. The
+// additions are written out, or GCC regroups them and spills.
+INLINE void add_dots(Format format, mask *dots, bits codes, int32_t input, bool starts) {
     __m256i x = _mm256_set1_epi32(input), w = (__m256i)codes;
-    if (format == INT8) *dots += (mask)_mm256_madd_epi16(w, x);
-    else if (format == INT4) *dots = (mask)_mm256_add_epi16((__m256i)*dots, _mm256_maddubs_epi16(w, x));
-    else *dots += (mask)_mm256_madd_epi16(_mm256_maddubs_epi16(w, x), _mm256_set1_epi16(1));
-    __asm__("" : "+x"(*dots)); // or GCC regroups the additions, and spills
+    __m256i products = format == INT8 ? _mm256_madd_epi16(w, x) : _mm256_maddubs_epi16(w, x);
+    if (format == E2M1) products = (__m256i)add_halves((mask)products);
+    if (starts) __asm__ volatile("" : "=x"(*dots) : "0"(products));
+    else if (format == INT4) __asm__ volatile("vpaddw %1, %0, %0" : "+x"(*dots) : "x"(products));
+    else __asm__ volatile("vpaddd %1, %0, %0" : "+x"(*dots) : "x"(products));
+}
+
+INLINE bits even_bytes(bits words) {
+    static const bits kept = EIGHT_TIMES(0x00ff00ff);
+    return masked(words, &kept);
 }
 
 INLINE bits odd_bytes(bits words) {
     return (bits)_mm256_srli_epi16((__m256i)words, 8);
-}
-
-INLINE mask add_halves(mask words) {
-    return (mask)_mm256_madd_epi16((__m256i)words, _mm256_set1_epi16(1));
 }
 
 INLINE void store_interleaved(char *to, mask words) {

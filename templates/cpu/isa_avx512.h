@@ -66,8 +66,13 @@ INLINE bits look_up_bytes(byte_table table, bits codes) {
     return (bits)_mm512_shuffle_epi8(_mm512_broadcast_i32x4((__m128i)table), (__m512i)codes);
 }
 
-INLINE void add_dots(Format format, mask *dots, bits codes, int32_t input) {
+INLINE bits low_nibbles(bits words) {
+    return words & 0x0f0f0f0f;
+}
+
+INLINE void add_dots(Format format, mask *dots, bits codes, int32_t input, bool starts) {
     (void)format;
+    if (starts) *dots = (mask){0};
     __asm__("vpdpbusd %2, %1, %0" : "+v"(*dots) : "v"(codes), "v"(_mm512_set1_epi32(input)));
 }
 

@@ -31,6 +31,7 @@ INLINE void multiply(Block block, const char *weights, const char *input, Lookah
             header = weights, weights += header_bytes(layout), next_group += layout.group;
         }
         if (ahead) fetch_some(ahead);
+        if (is_short_of_registers(block)) __asm__ volatile("" : "+m"(sums));
         add_chunk(block, sums, header, weights, input);
         weights += chunk_bytes(layout), input += piece_stride(layout);
     }
@@ -41,9 +42,8 @@ INLINE void multiply(Block block, const char *weights, const char *input, Lookah
     }
 }
 
-// Integers need two sets of sums.
 INLINE int tallest_block(Layout layout) {
-    return staged_format(layout.format) == INT8 ? TALLEST_BLOCK / 2 : TALLEST_BLOCK;
+    return staged_format(layout.format) == INT8 && !keeps_sums_in_memory(layout) ? TALLEST_BLOCK / 2 : TALLEST_BLOCK;
 }
 
 // Spreads the panel at `next` over the chunks that `rows` rows take through the one before.
