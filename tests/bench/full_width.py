@@ -1,4 +1,4 @@
-"""Compares one full-width layer of each of Bamba-9B's kinds in the simulator with the CPU.
+"""Compares one full-width layer of each kind in the simulator with the CPU.
 
 The conformance cases are too small to split K or to use the large tiles. Each layer is a model of its own here: a
 synthetic embedding is faint, so nearly all of the logits has passed through the mixer. A control shows that this is so.
@@ -18,27 +18,27 @@ import numpy as np
 from shapes import write_config
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "numerics"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from executables import Device, Executable, compile_model, cpu
 from measures import row_errors
+from qualification.layers import BAMBA_LAYERS, OTHER_LAYERS, with_vocabulary
 
 VOCABULARY = 512
 PREFILLED, DECODED = 140, 2  # three chunks of a scan, three pages of keys, two tiles of rows
 TOLERANCE = 0.015
 
-LAYERS: dict[str, list[int]] = {"mamba": [], "attention": [0]}  # attn_layer_indices
-FAULTS: dict[str, dict[str, Any]] = {"mamba": dict(time_step_limit=[0, 0.05]), "attention": dict(rope_theta=5000)}
+LAYERS = BAMBA_LAYERS | OTHER_LAYERS
 
 
 def build(options: argparse.Namespace, folder: Path, kind: str, target: str, **changes: Any) -> Executable:
-    one_layer = dict(vocab_size=VOCABULARY, num_hidden_layers=1, attn_layer_indices=LAYERS[kind])
-    config = write_config(folder, **one_layer, **changes)
+    config = write_config(folder, with_vocabulary(LAYERS[kind].config, VOCABULARY), **changes)
     return compile_model(
         options.build / "ingot", config, folder, "--synthetic-weights", "--precise", "--target", target
     )
 
 
 def report(what: str, figure: str, holds: bool) -> bool:
-    print(f"{'ok  ' if holds else 'FAIL'}  {what:32} {figure}", flush=True)
+    print(f"{'ok  ' if holds else 'FAIL'}  {what:40} {figure}", flush=True)
     return holds
 
 
@@ -70,9 +70,11 @@ def check_layer(options: argparse.Namespace, scratch: Path, kind: str) -> bool:
         check_counters(f"{kind}: counters of both", counters),
     ]
 
-    faulty = build(options, scratch / "faulty", kind, "cpu", **FAULTS[kind]).logits(cpu(), tokens)
+    faulty = build(options, scratch / "faulty", kind, "cpu", **LAYERS[kind].fault).logits(cpu(), tokens)
     off = np.median(row_errors(faulty, want))
-    results.append(report(f"{kind}: control", f"{FAULTS[kind]} moves the median row {off:.2g}", off > 3 * TOLERANCE))
+    results.append(
+        report(f"{kind}: control", f"{LAYERS[kind].fault} moves the median row {off:.2g}", off > 3 * TOLERANCE)
+    )
 
     batch = generator.integers(VOCABULARY, size=(8, DECODED)).tolist()
     got, want = (np.concatenate(model.batch_logits(device, batch, "--prefill", 0)) for device in (gpu, cpu()))
@@ -82,11 +84,12 @@ def check_layer(options: argparse.Namespace, scratch: Path, kind: str) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kinds", nargs="*", help=f"default: all of {', '.join(LAYERS)}")
     parser.add_argument("--build", type=Path, default=Path("build"), help="the folder with ingot and sim/")
     parser.add_argument("--target", default="sm_90a")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        results = [check_layer(options, Path(scratch), kind) for kind in LAYERS]
+        results = [check_layer(options, Path(scratch), kind) for kind in options.kinds or LAYERS]
     return not all(results)
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from .layers import OTHER_LAYERS, with_vocabulary
+
 
 @dataclass(frozen=True)
 class Model:
@@ -33,6 +35,13 @@ class Model:
         mamba = {"mamba_n_heads": self.width // 32, "mamba_d_head": 64, "mamba_d_state": 128}
         bamba = llama | mamba | {"model_type": "bamba", "attn_layer_indices": self.attention_layers}
         return llama if len(self.attention_layers) == self.layers else bamba
+
+
+class OtherLayers(Model):
+    """Those of its name in layers.py, which has their sizes."""
+
+    def config(self) -> dict[str, Any]:
+        return with_vocabulary(OTHER_LAYERS[self.name].config, self.vocabulary)
 
 
 class Batch(NamedTuple):
@@ -90,6 +99,7 @@ FULL = Shapes(
         "int4-long": (INT4_LAYERS, Batch((600,), 598)),
         "fp8": (FP8_LAYERS, MIXED),
         "cublas": (with_cublas(LAYERS), Batch((600,) + (4,) * 10, 2)),
+        **{name: (OtherLayers(name, 0, 0, 8192, flags="--precise"), Batch((300, 290), 286)) for name in OTHER_LAYERS},
     },
     benchmarks={
         "batch-1": (NINE_B, Bench(1, 0, 2048, 128)),
