@@ -6,10 +6,12 @@ model_type: qwen3_next
 defaults:
   decoder_sparse_step: 1
   intermediate_size: 5632
+  norm_topk_prob: true
   num_experts: 512
   num_experts_per_tok: 10
 
 let:
+  renormalizes: config.norm_topk_prob
   text_model: '"model"'
   delta_projections: projections_by_key_head
 

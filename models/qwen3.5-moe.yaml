@@ -5,18 +5,20 @@ model_type: [qwen3_5_moe, qwen3_5_moe_text]
 
 defaults:
   moe_intermediate_size: 512
-  norm_topk_prob: true
   num_experts: 256
   num_experts_per_tok: 8
   num_key_value_heads: 2
   shared_expert_intermediate_size: 512
 
-harmless: intermediate_size
+harmless: [intermediate_size, norm_topk_prob]
+
+let:
+  renormalizes: true
 
 layers:
   add_experts(x, h, module): |
     routing = route(router(h, "gate", config.num_experts), config.num_experts_per_tok, softmax=true,
-                    renormalize=config.norm_topk_prob)
+                    renormalize=renormalizes)
     gate = sigmoid(linear(h, "shared_expert_gate", 1, sensitive=true))
     x = x + gate * gated_mlp(h, "shared_expert", config.shared_expert_intermediate_size, activation)
     x + gated_experts(h, "experts", routing, config.num_experts, config.moe_intermediate_size, activation)

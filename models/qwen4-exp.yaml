@@ -28,6 +28,7 @@ neutral:
   indexer_kv_heads: value == 1
 
 let:
+  renormalizes: config.norm_topk_prob ?? true
   streams: config.hc_count
   block_tokens: config.indexer_compress_ratio
   rope_dim: head_dim * rotary_factor // 1

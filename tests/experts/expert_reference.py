@@ -195,7 +195,8 @@ class ExpertProbes(Reference):
             chosen = np.array([choose_experts(ranks, top, *groups) for ranks in scores + how.get("bias", 0)])
         weights = np.take_along_axis(scores, chosen, axis=1)
         weights = weights / weights.sum(axis=1, keepdims=True) if how.get("renormalize") else weights
-        return [chosen.astype(float), weights * how.get("scale", 1)]
+        gains = np.ravel(how["gains"])[chosen] if "gains" in how else 1
+        return [chosen.astype(float), weights * how.get("scale", 1) * gains]
 
     def expert_linear(
         self, x: Value, chosen: Value, module: str, experts: int, width: int, parts: Sequence[str], **how: Any

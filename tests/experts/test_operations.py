@@ -60,6 +60,7 @@ ROUTINGS = {
     "by_two": "route(few, 4, groups=4, kept_groups=2, group_top=2, renormalize=true)",
     "biased": 'route(many, 5, bias=weight("bias", 1001, typical=0), groups=77, kept_groups=3, group_top=2)',
     "table": 'route(start(few, 5), 3, table="table", renormalize=true)',
+    "gains": 'route(few, 3, softmax=true, renormalize=true, gains=weight("gains", 12))',
     "usual": "route(own, 3, softmax=true, renormalize=true)",
 }
 PRELUDE = "".join(f"{name}_routing = {expression}\n" for name, expression in ROUTINGS.items())

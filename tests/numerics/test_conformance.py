@@ -17,6 +17,7 @@ PRECISE = ["llama-narrow-f32", "llama-head-256-mixed", "llama-linear-f16", "mamb
 PRECISE += ["qwen3-yarn-options", "gpt2-published", "bloom-six-heads", "zamba2-repeated"]
 PRECISE += ["zamba2-head-224", "zamba2-three-blocks", "qwen3.5"]
 PRECISE += ["phi3", "lfm2", "ministral3", "muse-glimmer", "falcon-h1", "smollm3", "granite", "olmo2", "olmo3"]
+PRECISE += ["gemma2", "gemma3", "gemma4-per-layer", "gemma4-unified"]
 UNFUSED = ["llama-head-256-mixed", "bamba-legacy"]
 BUILT_FOR_SM_80 = ["bamba-long", "llama-head-256-mixed", "mamba2-state-256-f16"]  # the others hold compute_80 PTX
 SIMULATED = [name for name in FLOAT_CASES if name.startswith(("llama", "mamba2", "bamba"))]
@@ -24,6 +25,7 @@ SIMULATED += ["qwen2-window-yarn", "qwen3-yarn-options", "gpt2-published", "bloo
 SIMULATED += ["nemotron-h-biases", "granite-rope", "zamba2-head-128", "zamba2-head-160", "zamba2-head-224"]
 SIMULATED += ["zamba2-long-context", "mistral-layer-types", "yarn-top-level-length", "qwen3.5"]
 SIMULATED += ["phi3", "lfm2", "ministral3", "muse-glimmer", "falcon-h1", "olmo3"]
+SIMULATED += ["gemma2", "gemma3", "gemma4-per-layer", "gemma4-unified"]
 
 # CI runs every case on the best instruction set, and these elsewhere.
 CI_ON_EVERY_SET = ["bamba", "llama-head-256-mixed", "gpt2-published", "bloom-six-heads", "zamba2-repeated"]

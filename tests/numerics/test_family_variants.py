@@ -128,8 +128,67 @@ VARIANTS = {
         rope_theta=UNSET,
         rope_scaling=rope(50.0, rope_type="proportional", partial_rotary_factor=0.4, factor=2.0),
     ),
+    "qwen-next-dense-layers": variant(
+        "qwen3-next", norm_topk_prob=False, mlp_only_layers=[1], attention_bias=True, rope_scaling=YARN
+    ),
+    "qwen-next-fp8": variant("qwen3-next", fp8(Floats(32, 32)), decoder_sparse_step=2, linear_num_key_heads=2),
+    "qwen-next-awq": variant("qwen3-next", compressed_int(Integers(4, 8, False)), tie_word_embeddings=True),
+    "qwen-moe-text": variant("qwen3.5-moe", fp8(Floats(32, 32)), "Qwen3_5MoeForCausalLM", norm_topk_prob=False),
+    "gemma2-uncapped": variant(
+        "gemma2",
+        attn_logit_softcapping=None,
+        final_logit_softcapping=None,
+        layer_types=[FULL, SLIDING, SLIDING],
+        attention_bias=True,
+        tie_word_embeddings=False,
+    ),
+    "gemma3-text": variant(
+        "gemma3",
+        architecture="Gemma3ForCausalLM",
+        final_logit_softcapping=2.0,
+        sliding_window_pattern=2,
+        num_hidden_layers=3,
+        rope_local_base_freq=50.0,
+        rope_theta=700.0,
+        rope_scaling=YARN,
+    ),
+    "gemma3-rope-by-type": variant(
+        "gemma3",
+        compressed_int(Integers(4, 8, True)),
+        num_hidden_layers=2,
+        layer_types=[FULL, SLIDING],
+        rope_parameters=NESTED_ROPE,
+        rope_scaling=UNSET,
+    ),
+    "gemma4-defaults": variant(
+        "gemma4-per-layer",
+        architecture="Gemma4ForCausalLM",
+        num_hidden_layers=8,
+        num_kv_shared_layers=2,
+        **unset("layer_types", "rope_parameters", "global_head_dim", "use_double_wide_mlp", "final_logit_softcapping"),
+    ),
+    "gemma4-everything": variant(
+        "gemma4-moe",
+        num_hidden_layers=12,
+        layer_types=[SLIDING, FULL] * 5 + [SLIDING] * 2,
+        num_kv_shared_layers=10,
+        use_double_wide_mlp=True,
+        hidden_size_per_layer_input=8,
+        attention_bias=True,
+        rope_parameters=NESTED_ROPE,
+    ),
+    "gemma4-heads-by-layer": variant(
+        "gemma4-moe",
+        compressed_fp8(STATIC),
+        attention_k_eq_v=False,
+        enable_moe_block=False,
+        per_layer_config={"2": dict(head_dim=48, num_key_value_heads=1)},
+    ),
+    "gemma4-unified-text": variant(
+        "gemma4-unified", architecture="Gemma4UnifiedForCausalLM", attention_k_eq_v=False, global_head_dim=32
+    ),
 }
-IN_CI = ["nemotron-modelopt"]
+IN_CI = ["nemotron-modelopt", "gemma4-heads-by-layer"]
 
 ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
 MLP = ["gate_proj", "up_proj", "down_proj"]
@@ -144,6 +203,12 @@ ADAPTERS = {
     "lfm2": dict(target_modules="all-linear"),
     "ministral3": dict(target_modules=[*ATTENTION, *MLP], modules_to_save=["lm_head"]),
     "falcon-h1": dict(target_modules=["in_proj", *ATTENTION, *MLP]),
+    "qwen3-next": dict(target_modules="all-linear"),
+    "gemma3": dict(target_modules="all-linear"),
+    "gemma4-per-layer": dict(target_modules=r".*language_model.*(_proj|_gate|projection|embed_tokens_per_layer)"),
+    "gemma4-moe": dict(
+        target_modules=r".*language_model.*_proj", target_parameters=["experts.gate_up_proj", "experts.down_proj"]
+    ),
     "olmo3": dict(target_modules="all-linear", modules_to_save=["q_norm"]),
 }
 

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import torch
 from cli_tools import CASES, ROOT, run
+from conformance_cases import Case
 from executables import BEST_SET, call
 from measures import assert_conforms, assert_same_bits, assert_within
 from peft import PeftModel
@@ -33,7 +34,7 @@ class Opened:
 
     def feed(self, *parts):
         """Each part is a sequence, its tokens, and perhaps more fields. Returns each one's logits, states and draws."""
-        feeds, results = (Feed * len(parts))(), []
+        feeds, results, alive = (Feed * len(parts))(), [], []
         for i, (sequence, tokens, *more) in enumerate(parts):
             fields = {"outputs": len(tokens)} | dict(*more)
             widths = self.ingot.vocabulary(self.model, None), self.ingot.hidden_width(self.model)
@@ -42,6 +43,7 @@ class Opened:
             arrays = dict(zip(("logits", "hidden", "drawn"), results[-1], strict=True), tokens=np.array(tokens, "i4"))
             for name, array in (fields | arrays).items():
                 if isinstance(array, np.ndarray):
+                    alive.append(array)  # a Feed keeps only its address
                     fields[name] = array.ctypes.data_as(Floats if array.dtype == "f4" else Tokens)
             feeds[i] = Feed(sequence, len(tokens), **fields)
         self.ingot.feed(self.session, feeds, len(feeds))
@@ -82,17 +84,46 @@ def given_embeddings(path, device):
     return tokens, given, *(np.concatenate([row[kind] for row in rows]) for kind in (0, 1))
 
 
-@pytest.mark.parametrize("device", [*BEST_SET, "sm_90a"], indirect=True)
-def test_embeddings_go_in_and_hidden_states_come_out(granite, device):
-    # Once the simulator is loaded, the library finds it under the driver's name. So would torch, in this process.
+def in_a_child(device, function, *arguments):
+    """Once the simulator is loaded, the library finds it under the driver's name. So would torch, in this process."""
     driver = None if device.kind == "cpu" else f"{device.environment['LD_LIBRARY_PATH']}/libcuda.so.1"
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), c.CDLL, [driver]) as child:
-        tokens, given, logits, hidden = child.submit(given_embeddings, granite.path, device.kind).result()
+        return child.submit(function, *arguments).result()
+
+
+@pytest.mark.parametrize("device", [*BEST_SET, "sm_90a"], indirect=True)
+def test_embeddings_go_in_and_hidden_states_come_out(granite, device):
+    tokens, given, logits, hidden = in_a_child(device, given_embeddings, granite.path, device.kind)
     model = checkpoints.load(CASES / "granite-hybrid/model")
     embeddings = model.get_input_embeddings().weight.detach()[tokens].clone()
     embeddings[5:17] = torch.from_numpy(given)
     for got, want in zip((logits, hidden), reference(model, inputs_embeds=embeddings), strict=True):
         assert_conforms(got, want)
+
+
+MIXED_OUTPUTS = [[(70, 0), (9, 2), (40, 11)], [(3, 1), (1, 1), (30, 0)], [(2, 0), (3, 2), (1, 1)]]  # tokens, outputs
+
+
+def some_rows(path, device, tokens):
+    """Each step feeds three sequences. Returns the positions of the rows that were asked for, and their logits."""
+    opened = Opened(path, device.encode())
+    lengths, positions, rows = {opened.start(): 0 for _ in range(3)}, [], []
+    for step in MIXED_OUTPUTS:
+        feeds = []
+        for sequence, (count, outputs) in zip(lengths, step, strict=True):
+            end = lengths[sequence] = lengths[sequence] + count
+            feeds.append((sequence, tokens[end - count : end], {"outputs": outputs}))
+            positions += range(end - outputs, end)
+        rows += [logits for logits, _, _ in opened.feed(*feeds)]
+    return positions, np.concatenate(rows)
+
+
+@pytest.mark.parametrize("device", [*BEST_SET, "sm_90a"], indirect=True)
+def test_layers_that_share_a_cache_run_for_the_rows_that_are_asked_for(build, device):
+    case = Case("gemma4-per-layer")
+    library = build(case.checkpoint, "--library", gpus="sm_90a", sets=BEST_SET)
+    positions, logits = in_a_child(device, some_rows, library.path, device.kind, case.tokens)
+    assert_conforms(logits, case.logits[positions], case.tolerance)
 
 
 def test_long_feeds_together_equal_short_ones_alone(granite):

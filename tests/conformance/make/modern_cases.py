@@ -151,6 +151,19 @@ QWEN4: Config = dict(
     eos_token_id=TOKENS["vocab_size"] - 1,  # which write_reference puts among the tokens: no n-gram reaches across it
 )
 
+GEMMA2: Config = dict(
+    BASE,
+    model_type="gemma2",
+    intermediate_size=72,
+    num_hidden_layers=3,
+    head_dim=32,
+    sliding_window=19,
+    query_pre_attn_scalar=14,
+    attn_logit_softcapping=2.0,
+    final_logit_softcapping=2.0,
+    hidden_act="gelu_pytorch_tanh",
+    cache_implementation="hybrid",
+)
 # As published, this leaves to the defaults the layers' pattern, both rope bases, the activation and the tied head.
 GEMMA3: Config = dict(
     BASE,
@@ -494,6 +507,16 @@ MODERN_CASES: dict[str, Case] = {
         stacked=True,
         late_edits=(add_unused({"mtp.pre_fc_norm_embedding.weight": (48,)}),),
         switches=[dict(indexer_budget=2048), dict(indexer_compress_ratio=2), dict(output_gate_type="silu")],
+    ),
+    "gemma2": modern(
+        "Gemma2ForCausalLM",
+        GEMMA2,
+        switches=[
+            dict(attn_logit_softcapping=None),
+            dict(final_logit_softcapping=None),
+            dict(query_pre_attn_scalar=32),
+            dict(sliding_window=2048),
+        ],
     ),
     "gemma3": modern(
         "Gemma3ForConditionalGeneration",
