@@ -18,6 +18,7 @@ BEFORE_4_52 = {"model.language_model.": "language_model.model.", "model.vision_t
 OTHER_NAMES = {  # as older versions of transformers, and the text model alone, call the modules
     "qwen3.5": [{"model.language_model.": "model.", "model.visual.": "visual."}],
     "ministral3": [BEFORE_4_52, {"model.language_model.": "model."}],
+    "gemma3": [BEFORE_4_52],
 }
 
 
