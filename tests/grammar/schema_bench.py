@@ -16,7 +16,7 @@ import tempfile
 import time
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from grammar_tools import Driver, byte_level, is_valid
 
@@ -34,47 +34,53 @@ def taken_bytes(driver: Driver, schema: Any, texts: list[str]) -> list[int]:
     ]
 
 
-def key_places(value: Any, offset: int = 0) -> list[tuple[int, int, dict[str, Any], str | None]]:
-    """Where each key, and each closing brace, lies in the bytes of `spell(value)`, and which object it is of."""
-    places: list[tuple[int, int, dict[str, Any], str | None]] = []
+class Key(NamedTuple):
+    parent: dict[str, Any]
+    name: str
+    start: int  # in the bytes of the whole text, of the comma or brace before it
+    end: int  # of its closing quote
+
+
+def find_keys(value: Any, offset: int = 0) -> list[Key]:
+    keys: list[Key] = []
     if isinstance(value, dict | list):
         offset += 1
-        for key, item in value.items() if isinstance(value, dict) else ((None, item) for item in value):
+        for name, item in value.items() if isinstance(value, dict) else (("", item) for item in value):
             if isinstance(value, dict):
-                places.append((offset - 2, offset + len(spell(key).encode()), value, key))
-                offset += len(spell(key).encode()) + 2
-            places += key_places(item, offset)
+                keys.append(Key(value, name, offset - 2, offset + len(spell(name).encode()) - 1))
+                offset = keys[-1].end + 3
+            keys += find_keys(item, offset)
             offset += len(spell(item).encode()) + 2
-    return places
+    return keys
+
+
+def move_key(driver: Driver, schema: Any, value: Any, refused: Key, tried: set[str]) -> bool:
+    """Puts the key at the last earlier place that takes it, or else a later key in its place."""
+    parent, items = refused.parent, list(refused.parent.items())
+    at = list(parent).index(refused.name)
+    for source, place in [(at, i) for i in reversed(range(at))] + [(i, at) for i in range(at + 1, len(items))]:
+        rest = items[:source] + items[source + 1 :]
+        parent.clear()
+        parent.update([*rest[:place], items[source], *rest[place:]])
+        moved = next(key for key in find_keys(value) if key.parent is parent and key.name == items[source][0])
+        if spell(value) not in tried and taken_bytes(driver, schema, [spell(value)])[0] > moved.end:
+            return True
+    parent.clear()
+    parent.update(items)
+    return False
 
 
 def fits_in_some_order(driver: Driver, schema: Any, value: Any) -> bool:
-    """Moves a key that is refused to the place in its object where most can be written, for as long as that helps."""
-    (best,) = taken_bytes(driver, schema, [spell(value)])
-    while best <= len(spell(value).encode()):
-        places = [place for place in key_places(value) if place[0] <= best <= place[1]]
-        if not places:
-            return False
-        _, _, parent, key = places[-1]
-        items = list(parent.items())
-        at = list(parent).index(key)
-        rest = items[:at] + items[at + 1 :]
-        orders = [rest[:i] + [items[at]] + rest[i:] for i in [*range(at), len(rest)]]
-        orders += [items[:at] + [items[i]] + items[at:i] + items[i + 1 :] for i in range(at + 1, len(items))]
-        texts = []
-        for order in orders:
-            parent.clear()
-            parent.update(order)
-            texts.append(spell(value))
-        taken = taken_bytes(driver, schema, texts)
-        if max(taken) <= best:
-            parent.clear()
-            parent.update(items)
-            return False
-        best = max(taken)
-        parent.clear()
-        parent.update(orders[taken.index(best)])
-    return True
+    tried: set[str] = set()
+    while len(tried) < 300:
+        tried.add(spell(value))
+        (taken,) = taken_bytes(driver, schema, [spell(value)])
+        if taken > len(spell(value).encode()):
+            return True
+        refused = [key for key in find_keys(value) if key.start <= taken <= key.end]
+        if not refused or not move_key(driver, schema, value, refused[0], tried):
+            break
+    return False
 
 
 class Bench:

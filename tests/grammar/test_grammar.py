@@ -206,6 +206,21 @@ CASES = {
         | {"items": {"type": ["number", "string"], "minimum": 0, "maximum": 1, "pattern": "^[aé]{0,2}$"}},
         [[0, 0.5, 0.55, 1, "", "é"], [1, 1.0], [0.5, 0, 0.5], ["aé", "a", "aa"], ["aé", "a", "aé"], ["", ""]],
     ),
+    "unique objects": (
+        {"type": "array", "uniqueItems": True, "minItems": 2}
+        | {"items": closed(["b", "n"], a=True, b={"enum": [1, 1.0, "x"]}, n=INTEGER | {"minimum": 0, "maximum": 15})},
+        [
+            [{"b": 1, "n": 1}, {"b": 1, "n": 10}, {"b": "x", "n": 1}, {"a": None, "b": 1, "n": 1}],
+            [{"b": 1, "n": 1}, {"b": 1.0, "n": 1}],
+            [{"a": "é", "b": 1, "n": 1}, {"a": "e", "b": 1, "n": 1}],
+            [{"a": [0], "b": 1, "n": 1}, {"a": [0], "b": 1, "n": 1}],
+            [{"b": 1, "n": n} for n in range(16)],
+        ],
+    ),
+    "unique tuples": (
+        TypeAdapter(set[tuple[float, str]]).json_schema(),
+        [[[0, "a"], [0, "ab"], [1, "a"]], [[0, "a"], [1, "a"], [-0.0, "a"]], [[1e300, ""], [1e300, ""]]],
+    ),
     "references": (
         {"type": "array", "items": {"type": "integer", "allOf": [{"$ref": "#/definitions/a~1b%20c/anyOf/1"}]}}
         | {"definitions": {"a/b c": {"anyOf": [True, {"enum": [1, "a"]}]}}, "x-note": 1, "uniqueItems": False},
@@ -362,8 +377,13 @@ def test_unique_numbers_differ_as_doubles(driver):
     assert driver.accepted({"uniqueItems": True}, texts) == texts[:1]
 
 
+def test_no_comma_comes_when_only_an_impossible_item_is_left(driver):
+    schema = {"uniqueItems": True, "items": {"anyOf": [{"const": 1}, closed(a=STRING, b={"enum": []})]}}
+    assert driver.ask(schema, tokens=[list(b"[1,")])["tokens"][0][0] == 2
+
+
 def test_unique_items_end_where_no_more_can_be_remembered(driver):
-    many, long = [f"{i:097}" for i in range(80)], "a" * 2001
+    many, long = [f"{i:094}" for i in range(80)], "a" * 2001
     values = [many[:79], ["a", long], many, [long, "a"]]
     texts = [json.dumps(value) for value in values]
     assert driver.accepted({"uniqueItems": True}, texts, unmasked=True) == texts[:2]

@@ -13,7 +13,7 @@ SCALARS = [None, True, False, 0, 1, 2, 3, -1, 0.5, 1.5, "", "a", "ab", "b", "ba"
 VALUES = SCALARS + [[], {}, [1], [1, 1], [1, "a"], ["a", "b"], {"a": 1}, {"b": "a"}, {"a": 1, "b": 2}, {"ab": {}}]
 PATTERNS = ["^a", "b$", "^[ab]?$", "^(?!ab)", "^(a|ab|b)$"]
 TYPES = ["null", "boolean", "integer", "number", "string", "array", "object"]
-EXPECTED_REFUSAL = "no value|refers to itself|nest more than|are known to differ|cannot be kept apart"
+EXPECTED_REFUSAL = "no value|refers to itself|nest more than|are known to differ|as an item needs|as items must"
 
 
 def random_schema(rng, depth):

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 enum { FIRST_SURROGATE = 0xd800, LAST_SURROGATE = 0xdfff, LAST_CHARACTER = 0x10ffff, NO_CHARACTER = -1 };
+enum { MAX_UTF8_BYTES = 4 };
 
 // Code points, both ends included.
 typedef struct Interval {

@@ -1,6 +1,7 @@
 #include "runtime/text/grammar/draft.h"
 
 #include <utf8proc.h>
+#include <xxhash.h>
 
 static const uint8_t *tail_of(const State *state) {
     return (const uint8_t *)(state->parses + state->parse_count);
@@ -21,12 +22,30 @@ bool draft_store(Stepper *stepper) {
 
 // ---- What has been seen ----
 
+static const State *container_of(const Stepper *stepper, const State *state) {
+    return state_at(stepper->states, state->container);
+}
+
+static Role find_role(const Stepper *stepper) {
+    const State *container = container_of(stepper, stepper->draft);
+    const Parse *first = container->parses;
+    if (first->shape && first->shape->identity_count && !container->seen_size && !container->is_full)
+        return first->count == first->shape->identity_count ? ROLE_ENTRY : ROLE_CONTEXT;
+    // If one parse of an array needs a new item, it must be new for all.
+    for (const Parse *parse = first; parse < first + container->parse_count; parse++)
+        if (parse->due && parse->shape && parse->shape->kind == KIND_ARRAY && parse->shape->is_distinct)
+            return ROLE_ITEM;
+    return ROLE_NONE;
+}
+
 Seen draft_seen(Stepper *stepper) {
     const State *state = stepper->draft;
-    if (state->phase < IN_LITERAL || state->phase == IN_KEY)
-        return (Seen){{stepper->tail, state->seen_size}, &stepper->steps};
-    const State *container = state_at(stepper->states, state->container);
-    return (Seen){{tail_of(container), container->seen_size}, &stepper->steps};
+    Seen seen = {.entries = {stepper->tail, state->seen_size}, .steps = &stepper->steps};
+    if (state->phase < IN_LITERAL || state->phase == IN_KEY) return seen;
+    const State *holder = container_of(stepper, state);
+    if (state->role == ROLE_ENTRY) seen.context = holder->context, holder = container_of(stepper, holder);
+    seen.entries = (ByteView){tail_of(holder), holder->seen_size};
+    return seen;
 }
 
 ByteView draft_text(const Stepper *stepper) {
@@ -47,7 +66,7 @@ void draft_stop_recording(State *state, Recording recording) {
 void draft_record(Stepper *stepper, int32_t character) {
     State *state = stepper->draft;
     if (state->recording != RECORDING_ALL && state->recording != RECORDING_WHILE_SEEN) return;
-    uint8_t bytes[4];
+    uint8_t bytes[MAX_UTF8_BYTES];
     uint32_t size = utf8proc_encode_char(character, bytes), end = state->seen_size + state->text_size;
     if (state->text_size + size > MAX_SEEN_TEXT_BYTES || end + size > MAX_TAIL_BYTES) {
         draft_stop_recording(state, RECORDING_LOST);
@@ -68,20 +87,62 @@ bool state_stop_recording(Stepper *stepper, StateId from) {
     return draft_store(stepper);
 }
 
-void draft_load_with_value(Stepper *stepper) {
+// ---- Values that are remembered ----
+
+static bool is_new(Stepper *stepper, Parse *parse, const void *unused) {
+    (void)unused;
+    return seen_leaves_value(draft_seen(stepper), parse->shape);
+}
+
+bool draft_begin_scalar(Stepper *stepper) {
     State *state = stepper->draft;
-    const Shape *shape = state->parses[0].shape;
-    bool is_lost = state->recording == RECORDING_LOST;
-    uint8_t bytes[MAX_SEEN_TEXT_BYTES];
-    ByteView content = draft_text(stepper);
-    Wide number = 0;
-    if (shape->kind == KIND_NUMBER) {
-        number = shape->spelling ? shape->range.least[0].fixed : number_fixed(&state->number);
-        content = (ByteView){(const uint8_t *)&number, sizeof number};
+    state->role = find_role(stepper);
+    if (state->role == ROLE_CONTEXT) state->recording = RECORDING_ALL;
+    if (state->role < ROLE_ITEM) return true;
+    draft_start_recording(stepper);
+    return draft_keep(stepper, is_new, NULL);
+}
+
+// Items can only be compared if they have one shape, so any others are dropped.
+void draft_begin_container(State *state) {
+    for (uint32_t i = 0; i < state->parse_count; i++) {
+        if (!state->parses[i].shape->identity_count) continue;
+        state->parses[0] = state->parses[i];
+        state->parse_count = 1;
+        state->role = ROLE_CONTAINER_ITEM;
     }
-    content.bytes = memcpy(bytes, content.bytes, content.size);
+}
+
+// Equal values give equal bytes. `bytes` has room for a text.
+static ByteView scalar_content(const Stepper *stepper, uint8_t *bytes) {
+    const State *state = stepper->draft;
+    const Shape *shape = state->parses[0].shape;
+    ByteView text = draft_text(stepper);
+    if (shape->kind != KIND_NUMBER) return (ByteView){memcpy(bytes, text.bytes, text.size), text.size};
+    if (state->role == ROLE_CONTEXT)
+        return (ByteView){memcpy(bytes, &(double){number_value(&state->number) + 0.0}, sizeof(double)),
+                          sizeof(double)}; // not -0
+    Wide number = shape->spelling ? shape->range.least[0].fixed : number_fixed(&state->number);
+    return (ByteView){memcpy(bytes, &number, sizeof number), sizeof number};
+}
+
+void draft_load_container(Stepper *stepper) {
+    State *state = stepper->draft;
+    Role role = state->role;
+    Kind kind = state->parses[0].shape->kind;
+    bool is_lost = state->recording == RECORDING_LOST || state->is_full;
+    uint8_t bytes[SEEN_HEADER_BYTES + MAX_SEEN_TEXT_BYTES];
+    ByteView content = {bytes, 0};
+    if (role == ROLE_CONTAINER_ITEM) memcpy(bytes, stepper->tail, content.size = state->seen_size);
+    else if (role != ROLE_NONE) content = scalar_content(stepper, bytes);
     draft_load(stepper, state->container);
-    state->is_full = is_lost || !seen_add(stepper->tail, &state->seen_size, shape->kind, content);
+    if (role == ROLE_CONTEXT)
+        state->context = (uint32_t)XXH3_64bits_withSeed(
+            bytes, content.size, (uint64_t)state->context << 32 | state->parses->count << 3 | kind);
+    else if (role == ROLE_CONTAINER_ITEM)
+        state->is_full = is_lost || !seen_add_entry(stepper->tail, &state->seen_size, content);
+    else if (role != ROLE_NONE)
+        state->is_full = is_lost || !seen_add(stepper->tail, &state->seen_size, state->context, kind, content);
 }
 
 bool parse_may_repeat(const State *state, const Parse *parse) {

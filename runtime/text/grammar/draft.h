@@ -54,10 +54,23 @@ static inline const Shape *parse_string(const Parse *parse) {
 void draft_load(Stepper *stepper, StateId id);
 bool draft_store(Stepper *stepper);
 
-// Loads the container of the scalar that has been recorded, and adds that to what it has seen.
-void draft_load_with_value(Stepper *stepper);
+// Why a value is remembered.
+typedef enum Role {
+    ROLE_NONE,
+    ROLE_CONTEXT,        // a scalar in an item with an identity, before the last member of that
+    ROLE_CONTAINER_ITEM, // such an item
+    ROLE_ITEM,           // a scalar that must be new to its array
+    ROLE_ENTRY,          // the last member of an identity, which must be new in its context
+} Role;
 
-Seen draft_seen(Stepper *stepper); // by the innermost container
+// These give a value its role, once it has its parses and its phase. False if no parse is left.
+bool draft_begin_scalar(Stepper *stepper);
+void draft_begin_container(State *state);
+
+// When a value has ended, loads its container, which remembers it as its role says.
+void draft_load_container(Stepper *stepper);
+
+Seen draft_seen(Stepper *stepper); // what the value or key must differ from, or the next item
 ByteView draft_text(const Stepper *stepper);
 
 void draft_start_recording(Stepper *stepper);

@@ -6,8 +6,8 @@
 #include "runtime/text/grammar/keywords.h"
 #include "runtime/text/grammar/seen.h"
 
-enum { MAX_UTF8_BYTES = 4, MAX_DISTINCT_ITEMS = 256, MAX_DISTINCT_KEY_LENGTH = 64 };
-enum { MAX_DISTINCT_KEYS = MAX_SEEN_BYTES / (SEEN_HEADER_BYTES + MAX_UTF8_BYTES * MAX_DISTINCT_KEY_LENGTH) };
+enum { MAX_DISTINCT_KEY_LENGTH = 64 };
+enum { MAX_DISTINCT_KEYS = 1 + MAX_SEEN_BYTES / (SEEN_HEADER_BYTES + MAX_UTF8_BYTES * MAX_DISTINCT_KEY_LENGTH) };
 
 typedef struct Finisher {
     Reader *reader;
@@ -20,71 +20,6 @@ static void need(Finisher *finisher, const Union *any_of) {
     node->is_needed = true;
     *(finisher->last ? &finisher->last->next : &finisher->first) = node;
     finisher->last = node;
-}
-
-// ---- Distinct items ----
-
-static uint32_t count_strings(Reader *reader, const Shape *string, uint32_t limit) {
-    return limit == 1 ? 1 : string_count(string, limit, &reader->grammar->budget.steps);
-}
-
-// At least how many values differ, up to `limit`. Shapes of one kind may overlap, unless they are listed numbers.
-static uint32_t count_values(Reader *reader, const Union *any_of, uint32_t limit) {
-    uint32_t counts[KIND_COUNT] = {0}, listed = 0, size = 0, total = 0;
-    uint8_t entries[MAX_SEEN_BYTES];
-    for (uint32_t i = 0; i < any_of->count && schema_spend(reader, 20 * limit); i++) {
-        const Shape *shape = any_of->shapes[i];
-        uint32_t count = shape->kind == KIND_STRING   ? count_strings(reader, shape, limit)
-                         : shape->kind == KIND_NUMBER ? number_range_count(&shape->range, limit)
-                                                      : 1;
-        if (shape->spelling && listed < limit &&
-            seen_leaves_value((Seen){{entries, size}, &reader->grammar->budget.steps}, shape)) {
-            seen_add(entries, &size, KIND_NUMBER,
-                     (ByteView){(const uint8_t *)&shape->range.least[0].fixed, sizeof(Wide)});
-            count = ++listed;
-        }
-        counts[shape->kind] = max_of(counts[shape->kind], count);
-    }
-    for (Kind kind = KIND_NULL; kind < KIND_ARRAY; kind++) total += counts[kind];
-    return total;
-}
-
-// Items are scalars, and those that cannot be done without are short enough to be remembered.
-static bool limit_item(Reader *reader, const Shape *array, const Union **item, uint32_t wanted) {
-    Node *node = node_of(*item);
-    if (!node_resolve(reader, node)) return false;
-    for (uint32_t i = 0; i < node->any_of.count; i++) {
-        const Shape *shape = node->any_of.shapes[i];
-        if (shape->kind >= KIND_ARRAY && shape != reader->anything->any_of.shapes[shape->kind])
-            return REFUSE(reader, array->origin, "uniqueItems",
-                          "items that are arrays or objects cannot be kept apart");
-    }
-    uint32_t count = array->min_length;
-    json_int_t length = count < 2
-                            ? UNBOUNDED
-                            : min_of(MAX_SEEN_TEXT_BYTES, MAX_SEEN_BYTES / count - SEEN_HEADER_BYTES) / MAX_UTF8_BYTES;
-    Schema *limits = schema_derive(reader, array->origin, (Place){"uniqueItems", NULL, -1}, array, "{s[ssss]sI}",
-                                   "type", "null", "boolean", "number", "string", "maxLength", length);
-    node = node_narrow(reader, node, limits, false);
-    if (!node_resolve(reader, node)) return false;
-    *item = &node->any_of;
-    wanted = min_of(wanted, count);
-    if (!wanted || !node->any_of.count || count_values(reader, *item, wanted) >= wanted) return true;
-    return schema_spend(reader, 0) &&
-           REFUSE(reader, array->origin, "uniqueItems", "fewer than %u items are known to differ", wanted);
-}
-
-static bool limit_items(Reader *reader, Shape *array) {
-    if (array->min_length > MAX_DISTINCT_ITEMS)
-        return REFUSE(reader, array->origin, "uniqueItems", "it is not supported with more than %d \"minItems\"",
-                      MAX_DISTINCT_ITEMS);
-    const Member *shared = array->members;
-    array->members = schema_take(reader, array->member_count, sizeof *shared);
-    if (!array->members) return false;
-    for (uint32_t i = 0; i < array->member_count; i++) array->members[i] = shared[i];
-    for (uint32_t i = 0; i < array->member_count; i++)
-        if (!limit_item(reader, array, &array->members[i].value, i < array->min_length ? i + 1 : 0)) return false;
-    return limit_item(reader, array, &array->rest, array->member_count < array->min_length ? array->min_length : 0);
 }
 
 // ---- Undeclared keys ----
@@ -110,7 +45,8 @@ static bool add_names(Reader *reader, const Shape *object, const KeyRegion *regi
     bool is_ok = find_keys(reader, object, region->keys, &keys);
     uint32_t counted = 0; // the shapes of one region may overlap
     for (uint32_t i = 0; is_ok && i < keys.count; i++) {
-        uint32_t count = count_strings(reader, keys.items[i], object->is_distinct ? object->min_length : 1);
+        uint32_t count =
+            object->is_distinct ? string_count(keys.items[i], object->min_length, &reader->grammar->budget.steps) : 1;
         bytes_append(names, &(Name){keys.items[i], &region->value->any_of, count > counted ? count - counted : 0},
                      sizeof(Name));
         counted = max_of(counted, count);
@@ -160,7 +96,7 @@ static bool finish_shape(Finisher *finisher, Shape *shape) {
     if (shape->kind < KIND_ARRAY) return true;
     if (shape->kind == KIND_OBJECT && !finish_object(reader, shape)) return false;
     if (shape->kind == KIND_ARRAY) shape->is_distinct &= shape->max_length > 1;
-    if (shape->kind == KIND_ARRAY && shape->is_distinct && !limit_items(reader, shape)) return false;
+    if (shape->kind == KIND_ARRAY && shape->is_distinct && !unique_prepare(reader, shape)) return false;
     for (uint32_t i = 0; i < shape->member_count; i++) need(finisher, shape->members[i].value);
     for (uint32_t i = 0; i < shape->name_count; i++) need(finisher, shape->names[i].value);
     need(finisher, shape->rest);

@@ -88,7 +88,7 @@ bool keys_expect(Stepper *stepper) {
         is_recorded |= parse_needs_new_key(parse);
     }
     if (is_recorded) draft_start_recording(stepper);
-    else state->seen_size = 0;
+    else if (!before[0].shape->identity_count) state->seen_size = 0;
     return state->parse_count;
 }
 
@@ -117,7 +117,8 @@ bool keys_end(Stepper *stepper) {
         if (!kept || memcmp(&parse, &state->parses[kept - 1], sizeof parse) != 0) state->parses[kept++] = parse;
     }
     state->parse_count = kept;
-    if (is_counted) seen_add(stepper->tail, &state->seen_size, KIND_STRING, draft_text(stepper)); // such keys are short
+    if (is_counted)
+        seen_add(stepper->tail, &state->seen_size, 0, KIND_STRING, draft_text(stepper)); // such keys are short
     draft_stop_recording(state, RECORDING_OFF);
     return kept && draft_enter(stepper, BEFORE_COLON);
 }

@@ -27,7 +27,7 @@ bool shapes_add_copy(Reader *reader, Shapes *shapes, const Shape *draft) {
     Shape *shape = schema_take(reader, 1, sizeof *shape);
     if (!shape) return false;
     *shape = *draft;
-    shape->id = shape->name_count = 0; // the draft may be a copy of one that is finished
+    shape->id = shape->name_count = shape->identity_count = 0; // the draft may be a copy of one that is finished
     return shapes_add(reader, shapes, shape);
 }
 
@@ -43,7 +43,7 @@ bool shapes_move(Reader *reader, bool is_ok, Shapes *from, Shapes *to) {
 
 // ---- Nodes ----
 
-static Node *new_resolved(Reader *reader, Shape **shapes, uint32_t count) {
+Node *node_of_shapes(Reader *reader, Shape **shapes, uint32_t count) {
     Node *node = schema_take(reader, 1, sizeof *node);
     if (node) *node = (Node){.any_of = {shapes, count, ENDLESS}, .progress = NODE_RESOLVED};
     return node;
@@ -54,9 +54,9 @@ bool nodes_start(Reader *reader) {
           *shapes = schema_take(reader, KIND_COUNT, sizeof *shapes);
     KeyRegion *region = schema_take(reader, 1, sizeof *region);
     if (!kinds || !shapes || !region) return false;
-    reader->anything = new_resolved(reader, kinds, KIND_COUNT);
-    reader->strings = new_resolved(reader, kinds + KIND_STRING, 1);
-    reader->nothing = new_resolved(reader, kinds, 0);
+    reader->anything = node_of_shapes(reader, kinds, KIND_COUNT);
+    reader->strings = node_of_shapes(reader, kinds + KIND_STRING, 1);
+    reader->nothing = node_of_shapes(reader, kinds, 0);
     if (!reader->anything || !reader->strings || !reader->nothing) return false;
     for (Kind kind = KIND_NULL; kind <= KIND_OBJECT; kind++) {
         kinds[kind] = &shapes[kind];

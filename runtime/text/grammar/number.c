@@ -279,13 +279,17 @@ static bool can_extend(const Grid *grid, Wide digits, int more) {
 }
 
 // Written without a point, which strtod would take from the locale.
-static bool rounds_within(const Number *number, const Bound *least, const Bound *negated_most) {
+double number_value(const Number *number) {
     Wide half = power_of_ten(FIXED_DIGITS / 2);
     int exponent = (number->exponent_is_negative ? -number->exponent : number->exponent) - number->fraction_count;
     char text[64];
     snprintf(text, sizeof text, "%llu%0*llue%d", (unsigned long long)(number->digits / half), FIXED_DIGITS / 2,
              (unsigned long long)(number->digits % half), exponent);
-    double magnitude = strtod(text, NULL);
+    return (number->is_negative ? -1 : 1) * strtod(text, NULL);
+}
+
+static bool rounds_within(const Number *number, const Bound *least, const Bound *negated_most) {
+    double magnitude = fabs(number_value(number));
     return magnitude >= least->real && magnitude <= -negated_most->real;
 }
 

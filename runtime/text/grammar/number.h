@@ -68,5 +68,7 @@ bool number_push(Number *number, uint8_t byte);
 bool number_can_reach(const Number *number, const NumberRange *range, const Taken *taken);
 bool number_is_within(const Number *number, const NumberRange *range, const Taken *taken);
 
+double number_value(const Number *number);
+
 // For one that was within a range with a Taken.
 Wide number_fixed(const Number *number);

@@ -11,7 +11,7 @@
 //     schema.c, references.c  subschemas, where they lie, and what "$ref" points to
 //     nodes.c, members.c      nodes, lists of shapes, and the properties of an object
 //     keywords.c              narrows by a whole subschema, through the functions of *_keywords.c
-//     finish.c                gathers the shapes that the root needs, and finds which of them can be finished
+//     finish.c, unique.c      gather the shapes that the root needs, and find which of them can be finished
 #pragma once
 
 #include "runtime/text/grammar/shape.h"
@@ -136,6 +136,7 @@ bool shapes_add_copy(Reader *reader, Shapes *shapes, const Shape *draft);
 bool shapes_move(Reader *reader, bool is_ok, Shapes *from, Shapes *to);
 
 bool nodes_start(Reader *reader);
+Node *node_of_shapes(Reader *reader, Shape **shapes, uint32_t count); // which are the budget's
 
 // NULL if `base` or `schema` is, which passes on a failure to make those.
 Node *node_narrow(Reader *reader, Node *base, Schema *schema, bool is_negated);
@@ -153,6 +154,11 @@ bool keywords_find(Reader *reader, Schema *schema);
 // Adds to `out` the values of `shape` that `schema` accepts, or refuses. False if `schema` is NULL.
 bool narrow(Reader *reader, Shape *shape, Schema *schema, bool is_negated, Shapes *out);
 bool narrow_each(Reader *reader, Shapes *shapes, Schema *schema, bool is_negated); // in place
+
+// ---- unique.c ----
+
+// Narrows the items of an array that must not repeat them to those that can be kept apart.
+bool unique_prepare(Reader *reader, Shape *array);
 
 // ---- finish.c ----
 

@@ -2,16 +2,24 @@
 
 #include <utf8proc.h>
 
-// Takes entries off `seen` up to the first of this kind.
+static uint32_t group_of(uint32_t context, Kind kind) {
+    return context << 3 | kind;
+}
+
+// Takes the first entry off, and returns its group.
+static uint32_t take_entry(Seen *seen, ByteView *content) {
+    const uint8_t *entry = seen->entries.bytes;
+    uint32_t group;
+    memcpy(&group, entry + 2, sizeof group);
+    *content = (ByteView){entry + SEEN_HEADER_BYTES, entry[0] | entry[1] << 8};
+    seen->entries = bytes_between(seen->entries, SEEN_HEADER_BYTES + content->size, seen->entries.size);
+    ++*seen->steps;
+    return group;
+}
+
+// Takes the first entry off, and returns whether there was one of this kind.
 static bool next_entry(Seen *seen, Kind kind, ByteView *content) {
-    while (seen->entries.size && seen->entries.bytes[2] <= kind) {
-        const uint8_t *entry = seen->entries.bytes;
-        *content = (ByteView){entry + SEEN_HEADER_BYTES, entry[0] | entry[1] << 8};
-        seen->entries = bytes_between(seen->entries, SEEN_HEADER_BYTES + content->size, seen->entries.size);
-        ++*seen->steps;
-        if (entry[2] == kind) return true;
-    }
-    return false;
+    return seen->entries.size && take_entry(seen, content) == group_of(seen->context, kind);
 }
 
 // Zero if `entry` starts with `text`.
@@ -21,33 +29,40 @@ static int compare_start(ByteView entry, ByteView text) {
 }
 
 // Takes off the entries that sort before this one.
-static void skip_to(Seen *seen, Kind kind, ByteView content) {
-    for (Seen rest = *seen;; *seen = rest) {
+static void skip_to(Seen *seen, uint32_t group, ByteView content) {
+    for (Seen rest = *seen; rest.entries.size; *seen = rest) {
         ByteView entry;
-        Kind next = rest.entries.size ? rest.entries.bytes[2] : kind;
-        if (next > kind || !next_entry(&rest, next, &entry) || (next == kind && compare_start(entry, content) >= 0))
-            return;
+        uint32_t next = take_entry(&rest, &entry);
+        if (next > group || (next == group && compare_start(entry, content) >= 0)) return;
     }
 }
 
-bool seen_add(uint8_t *entries, uint32_t *size, Kind kind, ByteView content) {
-    size_t entry_size = SEEN_HEADER_BYTES + content.size;
-    if (*size + entry_size > MAX_SEEN_BYTES) return false;
-    uint8_t entry[SEEN_HEADER_BYTES + MAX_SEEN_TEXT_BYTES] = {content.size & 0xff, content.size >> 8, kind};
-    memcpy(entry + SEEN_HEADER_BYTES, content.bytes, content.size); // a key lies right after the entries
-    Seen later = {{entries, *size}, &(size_t){0}};
-    skip_to(&later, kind, content);
+bool seen_add_entry(uint8_t *entries, uint32_t *size, ByteView entry) {
+    if (*size + entry.size > MAX_SEEN_BYTES) return false;
+    size_t steps = 0;
+    ByteView content;
+    uint32_t group = take_entry(&(Seen){.entries = entry, .steps = &steps}, &content);
+    Seen later = {.entries = {entries, *size}, .steps = &steps};
+    skip_to(&later, group, content);
     uint8_t *place = entries + *size - later.entries.size;
-    memmove(place + entry_size, place, later.entries.size);
-    memcpy(place, entry, entry_size);
-    *size += entry_size;
+    memmove(place + entry.size, place, later.entries.size);
+    memcpy(place, entry.bytes, entry.size);
+    *size += entry.size;
     return true;
+}
+
+bool seen_add(uint8_t *entries, uint32_t *size, uint32_t context, Kind kind, ByteView content) {
+    uint8_t entry[SEEN_HEADER_BYTES + MAX_SEEN_TEXT_BYTES] = {content.size & 0xff, content.size >> 8};
+    memcpy(entry + 2, &(uint32_t){group_of(context, kind)}, sizeof(uint32_t));
+    memcpy(entry + SEEN_HEADER_BYTES, content.bytes, content.size);
+    return seen_add_entry(entries, size, (ByteView){entry, SEEN_HEADER_BYTES + content.size});
 }
 
 // Finds the first entry that starts with `text`, which is the shortest, and leaves `seen` there.
 static bool find_start(Seen *seen, Kind kind, ByteView text, ByteView *entry) {
-    skip_to(seen, kind, text);
-    return next_entry(&(Seen){seen->entries, seen->steps}, kind, entry) && bytes_start_with(*entry, text);
+    skip_to(seen, group_of(seen->context, kind), text);
+    Seen rest = *seen;
+    return next_entry(&rest, kind, entry) && bytes_start_with(*entry, text);
 }
 
 bool seen_has(Seen seen, Kind kind, ByteView content) {
@@ -64,7 +79,7 @@ bool seen_has_prefix(Seen seen, ByteView text) {
 typedef struct Search {
     Seen seen;
     const Shape *string;
-    uint8_t text[MAX_SEEN_TEXT_BYTES + 4];
+    uint8_t text[MAX_SEEN_TEXT_BYTES + MAX_UTF8_BYTES];
 } Search;
 
 static bool search_character(Search *search, Cursor cursor, size_t size, Interval interval);
@@ -93,12 +108,14 @@ bool seen_leaves_character(Seen seen, const Shape *string, Cursor cursor, ByteVi
 
 Taken seen_numbers(Seen seen, Wide *numbers) {
     uint32_t count = 0;
+    skip_to(&seen, group_of(seen.context, KIND_NUMBER), BYTES_OF(""));
     for (ByteView entry; next_entry(&seen, KIND_NUMBER, &entry);)
         memcpy(&numbers[count++], entry.bytes, sizeof *numbers);
     return (Taken){numbers, count, seen.steps};
 }
 
 bool seen_leaves_value(Seen seen, const Shape *shape) {
+    if (shape->kind >= KIND_ARRAY) return true;
     if (shape->kind == KIND_STRING)
         return search_string(&(Search){.seen = seen, .string = shape}, cursor_start(shape), 0);
     if (shape->kind != KIND_NUMBER) return !seen_has(seen, shape->kind, BYTES_OF(""));

@@ -56,6 +56,7 @@ struct Shape {
     const Union *rest; // for all other items; or for all other keys, if there are no `names`
     Name *names;
     uint32_t name_count;
+    uint32_t identity_count; // of an item that must not repeat: how many of its first members tell it from the others
 
     // Set once the shape is known to be part of the grammar.
     uint32_t id;      // from 1

@@ -19,8 +19,7 @@ static bool end_value(Stepper *stepper) {
     State *state = stepper->draft;
     stepper->mark++;
     for (uint32_t i = 0; i < state->parse_count; i++) stepper->marks[state->parses[i].shape->id] = stepper->mark;
-    if (state->recording) draft_load_with_value(stepper);
-    else draft_load(stepper, state->container);
+    draft_load_container(stepper);
     state->gap_size = state->gap_lines = 0;
     return draft_keep(stepper, allowed_marked, NULL) && draft_enter(stepper, state->nesting ? AFTER_MEMBER : AT_END);
 }
@@ -29,7 +28,9 @@ static bool end_value(Stepper *stepper) {
 
 static bool has_new_item(Stepper *stepper, const Union *item) {
     for (uint32_t i = 0; i < item->count && !stepper->draft->is_full; i++, stepper->steps += COSTLY_TEST_STEPS)
-        if (seen_leaves_value(draft_seen(stepper), item->shapes[i])) return true;
+        if (item->shapes[i]->nesting <= state_room(stepper->draft) &&
+            seen_leaves_value(draft_seen(stepper), item->shapes[i]))
+            return true;
     return false;
 }
 
@@ -156,7 +157,7 @@ static bool step_draft(Stepper *stepper, StateId from, uint8_t byte);
 // Only the byte after a number ends it, and that byte is its container's.
 static bool step_number(Stepper *stepper, uint8_t byte) {
     Wide numbers[MAX_SEEN_NUMBERS];
-    Taken earlier = stepper->draft->recording ? seen_numbers(draft_seen(stepper), numbers) : (Taken){0};
+    Taken earlier = stepper->draft->role >= ROLE_ITEM ? seen_numbers(draft_seen(stepper), numbers) : (Taken){0};
     const Taken *taken = earlier.values ? &earlier : NULL;
     if (number_push(&stepper->draft->number, byte))
         return draft_keep(stepper, take_number_byte, &(NumberByte){byte, taken});
@@ -195,24 +196,9 @@ static bool open_array(Stepper *stepper, Parse *parse, const void *unused) {
     return true;
 }
 
-static bool has_new_value(Stepper *stepper, Parse *parse, const void *unused) {
-    (void)unused;
-    return seen_leaves_value(draft_seen(stepper), parse->shape);
-}
-
-// If one parse of an array needs a new item, it must be new for all.
-static bool needs_new_item(const State *container) {
-    for (const Parse *parse = container->parses; parse < container->parses + container->parse_count; parse++)
-        if (parse->due && parse->shape && parse->shape->kind == KIND_ARRAY && parse->shape->is_distinct) return true;
-    return false;
-}
-
-static bool begin_scalar(Stepper *stepper, const State *container, Kind kind, uint8_t byte) {
+static bool begin_scalar(Stepper *stepper, Kind kind, uint8_t byte) {
     draft_enter(stepper, kind == KIND_STRING ? IN_STRING : kind == KIND_NUMBER ? IN_NUMBER : IN_LITERAL);
-    if (needs_new_item(container)) {
-        draft_start_recording(stepper);
-        if (!draft_keep(stepper, has_new_value, NULL)) return false;
-    }
+    if (!draft_begin_scalar(stepper)) return false;
     return kind == KIND_STRING || (kind == KIND_NUMBER ? step_number : step_literal)(stepper, byte);
 }
 
@@ -226,7 +212,8 @@ static bool begin_value(Stepper *stepper, StateId from, uint8_t byte) {
     for (uint32_t i = 0; i < container->parse_count; i++)
         if (container->parses[i].due) add_parses(stepper, container->parses[i].due, kind);
     if (!state->parse_count) return false;
-    if (kind < KIND_ARRAY) return begin_scalar(stepper, container, kind, byte);
+    if (kind < KIND_ARRAY) return begin_scalar(stepper, kind, byte);
+    draft_begin_container(state);
     state->nesting++;
     if (kind == KIND_OBJECT) return draft_enter(stepper, BEFORE_FIRST_KEY);
     return draft_enter(stepper, BEFORE_FIRST_ITEM) && draft_keep(stepper, open_array, NULL);

@@ -35,8 +35,8 @@ typedef enum Recording {
     RECORDING_LOST,       // it grew too long
 } Recording;
 
-// After the parses comes a tail: what the innermost container has seen, if the state is of that, and then the text of
-// the string that is being recorded.
+// After the parses comes a tail: what the innermost container has seen, or its own entry, if the state is of that, and
+// then the text of the string that is being recorded.
 typedef struct State {
     Number number;
     Character character;
@@ -46,9 +46,10 @@ typedef struct State {
     uint16_t nesting; // how many containers are open
     uint16_t gap_size, gap_lines;
     uint32_t seen_size, text_size;
-    uint32_t recording;
-    uint16_t may_repeat; // a seen string starts with the text
-    uint16_t is_full;    // an item could not be added to those seen
+    uint32_t context; // of an item with an identity, as far as it has come
+    uint8_t role, recording;
+    uint8_t may_repeat; // a seen string starts with the text
+    uint8_t is_full;    // an item could not be added to those seen
     Parse parses[];
 } State;
 
