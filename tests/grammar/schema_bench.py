@@ -1,6 +1,6 @@
 """Measures structured output on a random sample of a checkout of github.com/guidance-ai/jsonschemabench.
 
-usage: python tests/grammar/schema_bench.py build/tests/grammar_driver FOLDER [--seed N] [--count N] [--skip N]
+usage: python tests/grammar/schema_bench.py build/tests/grammar_driver FOLDER [--seed N] [--count N] [--sample N]
 
 It counts the schemas that are accepted, the random answers that break their schemas, and the instances that come with
 the schemas (in maskbench/data) that can be written. It fails on a broken answer, a dead end or an invalid instance that
@@ -149,12 +149,13 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--count", type=int, default=1000)
-    parser.add_argument("--skip", type=int, default=0, help="leave out the sample that has this count")
+    parser.add_argument("--sample", type=int, default=0, help="which of the seed's samples, which share no schema")
     parser.add_argument("--walks", type=int, default=5)
     parser.add_argument("--verbose", action="store_true", help="show each refusal, and what cannot be written")
     arguments = parser.parse_args()
     rng, paths = random.Random(arguments.seed), set(arguments.folder.glob("data/*/*.json"))
-    paths -= set(rng.sample(sorted(paths), arguments.skip))
+    for _ in range(arguments.sample):
+        paths -= set(rng.sample(sorted(paths), arguments.count))
     with tempfile.TemporaryDirectory() as scratch:
         driver = Driver(arguments.driver, Path(scratch), *byte_level())
         bench = Bench(driver, arguments.folder, arguments.walks, arguments.verbose)

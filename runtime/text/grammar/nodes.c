@@ -53,14 +53,15 @@ bool nodes_start(Reader *reader) {
     Shape **kinds = schema_take(reader, KIND_COUNT, sizeof *kinds),
           *shapes = schema_take(reader, KIND_COUNT, sizeof *shapes);
     KeyRegion *region = schema_take(reader, 1, sizeof *region);
-    if (!kinds || !shapes || !region) return false;
+    Member *no_members = schema_take(reader, 0, sizeof *no_members);
+    if (!kinds || !shapes || !region || !no_members) return false;
     reader->anything = node_of_shapes(reader, kinds, KIND_COUNT);
     reader->strings = node_of_shapes(reader, kinds + KIND_STRING, 1);
     reader->nothing = node_of_shapes(reader, kinds, 0);
     if (!reader->anything || !reader->strings || !reader->nothing) return false;
     for (Kind kind = KIND_NULL; kind <= KIND_OBJECT; kind++) {
         kinds[kind] = &shapes[kind];
-        shapes[kind] = (Shape){.kind = kind, .max_length = UNBOUNDED};
+        shapes[kind] = (Shape){.kind = kind, .max_length = UNBOUNDED, .members = no_members};
     }
     *region = (KeyRegion){reader->strings, reader->anything};
     shapes[KIND_NUMBER].range = number_range_all(false);
