@@ -100,6 +100,11 @@ static const Union *find_value(Stepper *stepper, const Parse *parse, const Word 
     return keys_take_any(stepper->draft, parse) ? object->rest : NULL;
 }
 
+static bool is_same_place(const Parse *a, const Parse *b) {
+    return a->shape == b->shape && a->due == b->due && a->count == b->count && a->size == b->size &&
+           a->other_count == b->other_count;
+}
+
 bool keys_end(Stepper *stepper) {
     State *state = stepper->draft;
     bool is_counted = false;
@@ -114,7 +119,7 @@ bool keys_end(Stepper *stepper) {
         parse.name = 0;
         parse.cursor = (Cursor){.words = {0}};
         // Names that overlap leave the same parse, side by side.
-        if (!kept || memcmp(&parse, &state->parses[kept - 1], sizeof parse) != 0) state->parses[kept++] = parse;
+        if (!kept || !is_same_place(&parse, &state->parses[kept - 1])) state->parses[kept++] = parse;
     }
     state->parse_count = kept;
     if (is_counted)

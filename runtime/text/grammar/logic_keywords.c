@@ -153,7 +153,7 @@ bool narrow_one_of(const Narrowing *n) {
     if (!check_branches(n)) return false;
     if (n->is_negated) return intersect_branches(n);
     size_t count = json_array_size(n->value);
-    Tag *tags = malloc(count * sizeof *tags);
+    Tag *tags = calloc(count, sizeof *tags);
     if (!tags) return FAIL(n->reader->error, "out of memory");
     for (size_t i = 0; i < count; i++) tags[i] = find_tag(n->reader, branch_at(n, i)); // a failure comes again below
     bool is_ok = true;

@@ -49,8 +49,8 @@ bool members_index(Reader *reader, Shape *draft) {
 bool members_add_with(Reader *reader, const Shape *object, Member member, Shapes *out) {
     Shape draft = *object;
     if (!members_copy(reader, &draft, 1)) return false;
-    Member *known = members_find(&draft, member.name);
-    *(known ? known : &draft.members[draft.member_count++]) = member;
+    const Word *known = words_find_text(&draft.words, bytes_of_name(member.name));
+    draft.members[known ? known->index : draft.member_count++] = member;
     return (known || members_index(reader, &draft)) && shapes_add_copy(reader, out, &draft);
 }
 

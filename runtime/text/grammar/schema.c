@@ -86,7 +86,7 @@ bool schema_locate(Reader *reader, const Schema *schema, const char *keyword) {
     enum { MAX_SHOWN = 600 }; // leaves room for the reason
     char *message = reader->error->message;
     if (message[0] == '#' || message[0] == '.') return false;
-    for (const Schema *outer = schema; outer; outer = outer->parent)
+    for (const Schema *outer = schema; outer->parent; outer = outer->parent)
         if (outer->is_derived) schema = outer, keyword = NULL; // what lies in it is not in the document
     ByteBuffer pointer = {0};
     append_pointer(&pointer, schema);

@@ -8,7 +8,7 @@
 typedef bool Property(int32_t character, ByteView name);
 
 static bool is_in_category(int32_t character, ByteView name) {
-    const char *category = utf8proc_category_string(character);
+    const uint8_t *category = (const uint8_t *)utf8proc_category_string(character);
     return category[0] == name.bytes[0] && (name.size == 1 || category[1] == name.bytes[1]);
 }
 
