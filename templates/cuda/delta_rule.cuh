@@ -255,11 +255,12 @@ struct DeltaRuleChunks {
             });
             Block q = read(shared.q), k = read(shared.k), since = whole, until = Block::of([](int) { return 1.0f; });
             add_products(products, q, k, [](int apart) { return apart == 0; });
-#pragma unroll
+#pragma unroll(KEY > 128 ? 1 : 4) // a wider h leaves too few registers to overlap the joins
             for (int run = 1; run < CHUNK; run *= 2) {
                 auto is_second = [&](int i) { return Block::row(i) & run; };
                 Block split = Block::of([&](int i) { return is_second(i) ? since[i] : until[i]; });
-                add_products(products, q * split, k * split, [&](int apart) { return apart / run == 1; });
+                add_products(products, q * split, k * split,
+                             [&](int apart) { return apart >= run && apart < 2 * run; });
                 Block other = Block::of(
                     [&](int i) { return run < 8 ? __shfl_xor_sync(ALL_LANES, whole[i], 4 * run) : whole[i ^ 2]; });
                 since = Block::of([&](int i) { return is_second(i) ? since[i] * other[i] : since[i]; });
