@@ -159,7 +159,8 @@ def test_any_reply_that_is_allowed_calls_a_tool_as_its_schema_says(driver, name)
     assert len(texts) > 10 and names == set(schemas)
 
 
-WEATHER = [function("weather", ["city"], city=STRING, days={"type": "integer", "minimum": 10})]
+HOURS = {"anyOf": [{"type": "integer", "maximum": 12}, {"type": "string", "maxLength": 2}]}
+WEATHER = [function("weather", ["city"], city=STRING, days={"type": "integer", "minimum": 10}, hours=HOURS)]
 OPEN = '<tool_call>\n{"name": "weather", "arguments": '
 CALL = OPEN + '{"city": "Bern"}}\n</tool_call>'
 XML_OPEN = "<tool_call>\n<function=weather>\n<parameter=city>\nBern\n</parameter>\n"
@@ -175,6 +176,8 @@ XML_OPEN = "<tool_call>\n<function=weather>\n<parameter=city>\nBern\n</parameter
         (HERMES, OPEN + '{"city": "Bern", "', "other"),
         (XML, XML_OPEN + "<parameter=days>\n", "x"),
         (XML, XML_OPEN + "<parameter=days>\n1", "\n"),
+        (XML, XML_OPEN + "<parameter=hours>\n2", "4"),
+        (XML, XML_OPEN + "<parameter=hours>\n2h\n</parameter>\n</function>\n</tool_call>", ""),
         (XML, "<tool_call>\n<function=weather>\n", "</function>"),
         (TEMPLATES["llama"], '{"name": "Ada"}', ""),
         (TEMPLATES["llama"], '{"name": "weather", "parameters": {', "}"),

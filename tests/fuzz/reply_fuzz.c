@@ -9,8 +9,8 @@ static const char *const syntaxes[] = {
     ("{'reasoning': ['<t>'], 'content': ['<e>', '<f>'], 'call': ['<s> '], 'skip': ['<s>', '<e>'], 'bare': true,"
      " 'header': ' ?to=(?<name>[a-z]+)[a-z ]*<m>'}"),
     "{'call': ['<c>'], 'form': '<$name>$arguments</f> </c>', 'argument': '<p $key>\\n$text\\n</p> '}",
-    "{'call': ['<c>'], 'form': '$name($arguments)', 'list': '[$call, $call]', 'argument': '$key=$value', 'separator': "
-    "', '}",
+    ("{'call': ['<c>'], 'form': '$name($arguments)', 'list': '[$call, $call]', 'argument': '$key=$value', 'separator': "
+     "', '}"),
     "{'call': ['<c>'], 'form': '$name{$arguments}', 'argument': '$key:$value', 'separator': ',', 'quote': '｜q｜'}",
     "{'bare': true, 'form': ' to=$name<$name>$arguments</f>', 'argument': ['<$key:s>$text</p>', '<$key:v>$value</p>']}",
 };

@@ -145,9 +145,7 @@ static bool step_literal(CallScanner *scanner, const CallContext *context, uint8
 // Raw texts. One is a literal if it spells one of a type that its parameter allows, and otherwise a string.
 
 static void begin_text(CallScanner *scanner, const CallContext *context) {
-    const Tool *tool = tool_of(scanner, context);
-    int key = names_ending(&tool->parameters, scanner->range);
-    unsigned types = context->form->has_value ? IS_STRING : key < 0 ? tool->other_types : tool->types[key];
+    unsigned types = context->form->has_value ? IS_STRING : tool_types(tool_of(scanner, context), scanner->range);
     scanner->phase = IN_TEXT, scanner->lead = 0;
     scanner->literal = (Literal){.types = types & ~IS_STRING};
     scanner->reading = scanner->literal.types ? AS_EITHER : AS_STRING;

@@ -23,6 +23,7 @@ typedef struct Position {
     bool is_bare; // the call has no marker and no name yet, so it may turn out to be content
     bool has_call;
     bool has_moved; // a recognizer has taken some JSON
+    bool is_forked;
     CallScanner call;
     Recognizer *recognizer; // NULL outside of arguments
     StateId json, other;    // the second while the JSON is forked
@@ -75,10 +76,10 @@ static void follow(void *owner, CallEvent event, ByteView text) {
     case CALL_NAME: break;
     case CALL_BEGINS: begin_arguments(trial->constraint, at); break;
     case CALL_JSON: at->json = feed(at, at->json, text); break;
-    case CALL_FORKS: at->other = at->json; break;
+    case CALL_FORKS: at->other = at->json, at->is_forked = true; break;
     case CALL_OTHER_JSON: at->other = feed(at, at->other, text); break;
-    case CALL_SWITCHES: at->json = at->other, at->other = NO_STATE; break;
-    case CALL_KEEPS: at->other = NO_STATE; break;
+    case CALL_SWITCHES: at->json = at->other, at->other = NO_STATE, at->is_forked = false; break;
+    case CALL_KEEPS: at->other = NO_STATE, at->is_forked = false; break;
     case CALL_VALUE_ENDS: // only the next byte shows a number to be out of range
         if (feed(at, at->json, BYTES_OF(",")) == NO_STATE && feed(at, at->json, BYTES_OF("}")) == NO_STATE)
             at->json = NO_STATE;
@@ -121,13 +122,19 @@ static bool step(Constraint *constraint, Position *at, uint8_t byte) {
     return true;
 }
 
-// The bytes that a scanner holds back must have a meaning that the grammar takes. A letter is the likeliest to show it.
+// Only as a string does the raw text fit the grammar, but if it ended here it might be read as another value.
+static bool must_become_string(const Position *at) {
+    return at->is_forked && at->other == NO_STATE;
+}
+
+// Where the JSON so far does not show that a call can be finished, some next bytes must. A letter is the likeliest to.
 static bool can_go_on(Constraint *constraint, const Position *from) {
-    if (!call_scanner_holds_bytes(&from->call)) return true;
+    if (!call_scanner_holds_bytes(&from->call) && !must_become_string(from)) return true;
     for (int i = 0; i < 256; i++) {
         Position next = *from;
         next.has_moved = false;
-        if (step_call(constraint, &next, (uint8_t)(i + 'a')) && (next.has_moved || can_go_on(constraint, &next)))
+        if (step_call(constraint, &next, (uint8_t)(i + 'a')) &&
+            (next.has_moved ? !must_become_string(&next) : can_go_on(constraint, &next)))
             return true;
     }
     return false;

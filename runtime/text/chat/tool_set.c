@@ -99,6 +99,11 @@ static bool read_types(ToolSet *set, Tool *tool, const json_t *schema) {
     return ok;
 }
 
+unsigned tool_types(const Tool *tool, NameRange key) {
+    int index = names_ending(&tool->parameters, key);
+    return index < 0 ? tool->other_types : tool->types[index];
+}
+
 // Grammars
 
 static int compare_ignoring_case(const void *a, const void *b) {

@@ -12,6 +12,9 @@ typedef struct Tool {
     Grammar *grammar;    // of its arguments; NULL if any object will do
 } Tool;
 
+// Those of the key that ends at `key`.
+unsigned tool_types(const Tool *tool, NameRange key);
+
 // Immutable once it has its tools.
 typedef struct ToolSet {
     // The owner sets these, and zeroes the rest.
