@@ -147,3 +147,9 @@ def exact(completion):
 
 def cached(completion):
     return completion.usage.prompt_tokens_details.cached_tokens
+
+
+def steering(server):
+    """Fields that keep the parrot short where it has no script: it opens JSON or a call if it may."""
+    ids = [server.post("/tokenize", prompt=text)["tokens"][0] for text in ("{", "<tool_call>")]
+    return dict(logit_bias=dict(zip(map(str, ids), (28, 14), strict=True)))

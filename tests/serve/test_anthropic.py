@@ -7,7 +7,7 @@ import anthropic
 import pydantic
 import pytest
 from anthropic.types import Message, RawMessageStreamEvent
-from serve_tools import CHAT, MESSAGES, user, wait_until
+from serve_tools import CHAT, MESSAGES, steering, user, wait_until
 
 WEATHER = {"name": "weather", "input_schema": {"type": "object"}}
 
@@ -89,6 +89,20 @@ def test_the_client_goes_through_a_tool_loop(ask):
     assert "<tool_call>" in ask(user("[call]"), tools=tools, tool_choice={"type": "none"}).content[0].text
 
 
+@pytest.mark.parametrize(
+    "choice", [{"type": "any", "disable_parallel_tool_use": True}, {"type": "tool", "name": "one"}]
+)
+def test_a_call_can_be_forced(ask, parrot_server, choice):
+    schema = {"type": "object", "properties": {"a": {"const": 1}}, "required": ["a"], "additionalProperties": False}
+    message = ask(
+        user("nothing"),
+        tools=[{"name": "one", "input_schema": schema, "strict": True}],
+        tool_choice=choice,
+        extra_body=steering(parrot_server),
+    )
+    assert [(block.name, block.input) for block in message.content] == [("one", {"a": 1})]
+
+
 def test_a_format_is_enforced(ask):
     message = ask(
         user("[think]"),
@@ -140,7 +154,7 @@ def test_tokens_are_counted_past_the_context(parrot_server):
     fields = dict(model=parrot_server.name, messages=user("a" * 140_000))
     with client_of(parrot_server) as client:
         assert client.messages.count_tokens(**fields).input_tokens == 140_000
-        with pytest.raises(anthropic.BadRequestError, match="prompt is too long"):
+        with pytest.raises(anthropic.BadRequestError, match="prompt is too long: 140000 tokens > 131072 maximum"):
             client.messages.create(**fields, max_tokens=1)
 
 

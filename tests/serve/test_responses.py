@@ -7,7 +7,7 @@ import openai
 import pydantic
 import pytest
 from openai.types.responses import Response, ResponseStreamEvent
-from serve_tools import CHAT, RESPONSES, user, wait_until
+from serve_tools import CHAT, RESPONSES, steering, user, wait_until
 
 WEATHER = {"type": "function", "name": "weather", "parameters": {"type": "object"}, "strict": False}
 
@@ -30,7 +30,8 @@ def ask(request, parrot_server):
             deltas = [
                 e["delta"] for e in events if "delta" in e and (e["output_index"], e["item_id"]) == (index, item["id"])
             ]
-            assert "".join(deltas) == (item.get("arguments") or item.get("input") or item["content"][0]["text"])
+            written = item["content"][0]["text"] if "content" in item else item.get("arguments", item.get("input"))
+            assert "".join(deltas) == written
         return Response.model_validate(events[-1]["response"])
 
     return {"whole": whole, "streamed": streamed}[request.param]
@@ -57,7 +58,10 @@ def test_a_response_that_is_cut_off_is_incomplete(ask):
 
 def test_a_format_is_enforced(ask):
     wanted = {"type": "json_schema", "name": "yes", "schema": {"const": "yes"}}
-    assert json.loads(ask(input="[think]", text={"format": wanted}, temperature=0).output_text) == "yes"
+    assert (
+        json.loads(ask(input="[think]", text={"format": wanted}, temperature=0, max_output_tokens=99).output_text)
+        == "yes"
+    )
 
 
 @pytest.mark.parametrize("streams", [False, True])
@@ -73,6 +77,22 @@ def test_the_client_goes_through_a_tool_loop(parrot_server, streams):
     assert (message.content[0].text, call.name, json.loads(call.arguments)) == ("I ask.", "weather", {"city": "Zürich"})
     result = {"type": "function_call_output", "call_id": call.call_id, "output": "[hello]"}
     assert respond([*user("[call]"), message, call, result]).output_text == "Hello, world!"
+
+
+def test_a_call_comes_back_as_the_kind_of_tool_that_was_sent(ask, parrot_server):
+    fields = dict(input="nothing", max_output_tokens=99, **steering(parrot_server))
+    schema = {"type": "object", "properties": {"a": {"const": 1}}, "required": ["a"]}
+    space = {"type": "namespace", "name": "sky", "description": "", "tools": [WEATHER | {"parameters": schema}]}
+    named = {"type": "function", "name": "weather", "namespace": "sky"}
+    for choice in named, {"type": "allowed_tools", "mode": "required", "tools": [named]}:
+        (call,) = ask(tools=[WEATHER, space], tool_choice=choice, **fields).output
+        assert (call.type, call.namespace, call.name) == ("function_call", "sky", "weather")
+        assert json.loads(call.arguments) == {"a": 1}
+
+    patch = {"type": "custom", "name": "patch"}
+    fields["logit_bias"][parrot_server.post("/tokenize", prompt='"')["tokens"][0]] = 50
+    (call,) = ask(tools=[patch], tool_choice=patch, **fields).output
+    assert (call.type, call.name, call.input) == ("custom_tool_call", "patch", "")
 
 
 def text(kind, *texts):

@@ -14,10 +14,10 @@ static void free_served(Catalog *catalog, ServedModel *served) {
 
 // Under the lock.
 static ServedModel *find(const Catalog *catalog, const char *name) {
+    for (int i = 1; i < catalog->base_names.count; i++)
+        if (strcmp(catalog->base_names.items[i], name) == 0) name = catalog->base_names.items[0];
     for (int i = 0; i < catalog->count; i++)
         if (strcmp(catalog->models[i]->name, name) == 0) return catalog->models[i];
-    for (int i = 0; i < catalog->base_names.count; i++)
-        if (strcmp(catalog->base_names.items[i], name) == 0) return catalog->base;
     return NULL;
 }
 

@@ -163,6 +163,14 @@ static bool translate_output(json_t *body, Renames *renames, Refusal *refusal) {
                   : field_rename(body, (Rename){"output_format", "response_format"}, renames, refusal);
 }
 
+// In Anthropic's words, from which Claude Code learns how much of its conversation to compact.
+static void explain_length(const CompletionParams *params, Refusal *refusal) {
+    if (!refusal->code || strcmp(refusal->code, "context_length_exceeded") != 0) return;
+    size_t count = params->requests->prompt.count, context = params->catalog->model->plan->context;
+    if (count > context) error_prefix(&refusal->error, "prompt is too long: %zu tokens > %zu maximum", count, context);
+    else error_prefix(&refusal->error, "prompt is too long");
+}
+
 // `context_management` lets a server shorten a conversation. This one keeps it whole, or refuses it.
 bool translate_messages(CompletionParams *params, json_t *body, Refusal *refusal) {
     static const char *const known[] = {GENERATION_FIELDS,
@@ -186,7 +194,6 @@ bool translate_messages(CompletionParams *params, json_t *body, Refusal *refusal
               translate_output(body, &params->renames, refusal) &&
               field_rename(body, (Rename){"stop_sequences", "stop"}, &params->renames, refusal) &&
               params_read_chat(params, body, refusal);
-    if (!ok && refusal->code && strcmp(refusal->code, "context_length_exceeded") == 0)
-        error_prefix(&refusal->error, "prompt is too long"); // the words on which Claude Code compacts
+    if (!ok) explain_length(params, refusal);
     return ok;
 }
