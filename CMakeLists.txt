@@ -26,7 +26,7 @@ find_library(YAML_LIBRARY yaml REQUIRED)
 include(cmake/libbsd_part.cmake)
 
 # These go into every executable that ingot writes, so they are static.
-foreach(name edit tinfo bsd_part event_extra event_core http_parser jansson pcre2-8 utf8proc xxhash z)
+foreach(name edit tinfo bsd_part event_extra event_core http_parser jansson lzma pcre2-8 utf8proc xxhash z)
     find_library(${name}_ARCHIVE lib${name}.a REQUIRED)
     list(APPEND RUNTIME_ARCHIVES ${${name}_ARCHIVE})
     list(APPEND embedded lib/lib${name}.a=${${name}_ARCHIVE})
@@ -48,6 +48,8 @@ endif()
 file(GLOB_RECURSE RUNTIME_SOURCES CONFIGURE_DEPENDS runtime/*.c)
 add_library(ingot_runtime STATIC ${RUNTIME_SOURCES})
 target_compile_options(ingot_runtime PRIVATE -ffunction-sections -fdata-sections)
+# Unwind tables would be an eighth of it. With -g the compiler still writes them for a debugger.
+target_compile_options(ingot_runtime PRIVATE -fno-asynchronous-unwind-tables)
 include(cmake/included_files.cmake)
 set(RUNTIME_LIBRARIES ${RUNTIME_ARCHIVES} Threads::Threads ${CMAKE_DL_LIBS} m)
 target_link_libraries(ingot_runtime PUBLIC ${RUNTIME_LIBRARIES})

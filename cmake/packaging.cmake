@@ -22,8 +22,8 @@ install(DIRECTORY docs examples models TYPE DOC PATTERN __pycache__ EXCLUDE)
 install(FILES runtime/library/ingot.h DESTINATION ${CMAKE_INSTALL_DOCDIR}/runtime/library) # where the manual links to
 
 # The notices of what is linked into every executable, where Debian keeps them.
-foreach(package libbsd-dev libedit-dev libevent-dev libhttp-parser-dev libjansson-dev libjs-marked libncurses-dev
-        libpcre2-dev libutf8proc-dev libxxhash-dev zlib1g-dev)
+foreach(package libbsd-dev libedit-dev libevent-dev libhttp-parser-dev libjansson-dev libjs-marked liblzma-dev
+        libncurses-dev libpcre2-dev libutf8proc-dev libxxhash-dev zlib1g-dev)
     file(REAL_PATH /usr/share/doc/${package}/copyright notice)
     install(FILES ${notice} DESTINATION ${CMAKE_INSTALL_DOCDIR}/licences RENAME ${package} OPTIONAL)
 endforeach()

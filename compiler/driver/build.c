@@ -108,6 +108,19 @@ static void add_chat(const ChatSections *chat, ImageWriter *writer) {
         add_section(writer, SECTION_CHAT_TOOL_TEMPLATE, chat->tool_template.bytes, chat->tool_template.size);
 }
 
+// The targets' PTX differs little, so the first is the others' dictionary.
+static void add_modules(const Compilation *build, ImageWriter *writer, const CudaModule *modules) {
+    PlainSection first_ptx = {0};
+    for (const CudaModule *module = modules; module < modules + build->targets.gpus.count; module++) {
+        const char *name = module->target.name;
+        PlainSection ptx = {arena_format(build->arena, "%s.ptx", name), module->ptx, module->ptx_size};
+        PlainSection cubin = {arena_format(build->arena, "%s.cubin", name), module->cubin, module->cubin_size};
+        image_writer_add_lzma(writer, ptx, first_ptx);
+        if (module->cubin) image_writer_add_lzma(writer, cubin, (PlainSection){0});
+        if (module == modules) first_ptx = ptx;
+    }
+}
+
 static void write_image(const Compilation *build, ImageWriter *writer, const char *code_path,
                         const CudaModule *modules) {
     MappedFile code;
@@ -115,16 +128,11 @@ static void write_image(const Compilation *build, ImageWriter *writer, const cha
     if (!file_map(&code, code_path, &error)) fatal("%s", error.message);
     add_section(writer, SECTION_CODE, code.bytes, code.size);
     file_unmap(&code);
-    for (const CudaModule *module = modules; module && module < modules + build->targets.gpus.count; module++) {
-        const char *ptx = arena_format(build->arena, "%s.ptx", module->target.name);
-        const char *cubin = arena_format(build->arena, "%s.cubin", module->target.name);
-        image_writer_add_deflated(writer, ptx, module->ptx, module->ptx_size);
-        if (module->cubin) image_writer_add_deflated(writer, cubin, module->cubin, module->cubin_size);
-    }
+    if (modules) add_modules(build, writer, modules);
     const char *report = report_write(build->written, &build->source, modules);
     const char *sources = sources_write(build->arena, &build->source);
-    image_writer_add_deflated(writer, SECTION_REPORT, report, strlen(report));
-    image_writer_add_deflated(writer, SECTION_SOURCES, sources, strlen(sources));
+    image_writer_add_zlib(writer, (PlainSection){SECTION_REPORT, report, strlen(report)});
+    image_writer_add_zlib(writer, (PlainSection){SECTION_SOURCES, sources, strlen(sources)});
     if (build->tokenizer) add_section(writer, SECTION_TOKENIZER, build->tokenizer, build->tokenizer_size);
     add_chat(&build->chat, writer);
     add_adapters(build, writer);

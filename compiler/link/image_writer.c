@@ -1,5 +1,6 @@
 #include "compiler/link/image_writer.h"
 
+#include <lzma.h>
 #include <sys/stat.h>
 #include <xxhash.h>
 #include <zlib.h>
@@ -70,14 +71,31 @@ void image_writer_start_section(ImageWriter *writer, const char *name) {
     PUSH(writer->arena, writer->sections, entry);
 }
 
-void image_writer_add_deflated(ImageWriter *writer, const char *name, const void *bytes, uint64_t size) {
-    uLongf deflated_size = compressBound(size);
-    void *deflated = arena_alloc(writer->arena, deflated_size);
-    if (compress2(deflated, &deflated_size, bytes, size, 3) != Z_OK)
+void image_writer_add_zlib(ImageWriter *writer, PlainSection section) {
+    uLongf size = compressBound(section.size);
+    void *stream = arena_alloc(writer->arena, size);
+    if (compress2(stream, &size, section.bytes, section.size, 3) != Z_OK)
         fatal("out of memory"); // higher levels gain little
-    image_writer_start_section(writer, name);
-    image_writer_add(writer, &size, sizeof size);
-    image_writer_add(writer, deflated, deflated_size);
+    image_writer_start_section(writer, section.name);
+    image_writer_add(writer, &section.size, sizeof section.size);
+    image_writer_add(writer, stream, size);
+}
+
+void image_writer_add_lzma(ImageWriter *writer, PlainSection section, PlainSection dictionary) {
+    lzma_options_lzma options;
+    lzma_lzma_preset(&options, 1); // on PTX, 0 is 30% larger, and 2 is 6% smaller in twice the time
+    options.dict_size = max_of(dictionary.size + section.size, LZMA_DICT_SIZE_MIN);
+    options.preset_dict = dictionary.bytes, options.preset_dict_size = dictionary.size;
+    lzma_filter filters[] = {{LZMA_FILTER_LZMA2, &options}, {LZMA_VLI_UNKNOWN, NULL}};
+    size_t room = lzma_block_buffer_bound(section.size), size = 0;
+    void *stream = arena_alloc(writer->arena, room);
+    if (lzma_raw_buffer_encode(filters, NULL, section.bytes, section.size, stream, &size, room) != LZMA_OK)
+        fatal("out of memory");
+    LzmaHeader header = {.size = section.size, .method = LZMA_METHOD};
+    if (dictionary.name) snprintf(header.dictionary, sizeof header.dictionary, "%s", dictionary.name);
+    image_writer_start_section(writer, section.name);
+    image_writer_add(writer, &header, sizeof header);
+    image_writer_add(writer, stream, size);
 }
 
 uint64_t image_writer_checksum(const ImageWriter *writer) {

@@ -15,8 +15,16 @@ ImageWriter *image_writer_open(Arena *arena, const char *path, int mode);
 void image_writer_add(void *context, const void *bytes, size_t size);
 void image_writer_start_section(ImageWriter *writer, const char *name);
 
-// A whole section, for image_inflate.
-void image_writer_add_deflated(ImageWriter *writer, const char *name, const void *bytes, uint64_t size);
+typedef struct PlainSection {
+    const char *name;
+    const void *bytes;
+    uint64_t size;
+} PlainSection;
+
+// Each adds a whole section, for image_inflate. What a section shares with `dictionary`, which is zero or one that was
+// added without a dictionary, takes next to no room.
+void image_writer_add_zlib(ImageWriter *writer, PlainSection section);
+void image_writer_add_lzma(ImageWriter *writer, PlainSection section, PlainSection dictionary);
 
 // Of the latest section, so far.
 uint64_t image_writer_checksum(const ImageWriter *writer);

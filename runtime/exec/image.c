@@ -1,6 +1,7 @@
 #include "runtime/exec/image.h"
 
 #include <errno.h>
+#include <lzma.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,8 +10,6 @@
 #include <zlib.h>
 
 #include "runtime/base/numbers.h"
-
-enum { MOST_INFLATION = 1032 }; // that the format allows
 
 static bool lies_within(uint64_t offset, uint64_t size, uint64_t limit) {
     return offset <= limit && size <= limit - offset;
@@ -134,16 +133,57 @@ bool image_read(const Image *image, const char *name, Section *section, Error *e
     return whole;
 }
 
-void *image_inflate(const Image *image, const char *name, size_t *size, Error *error) {
+// Compressed sections
+
+enum { MOST_INFLATION = 8192 }; // more than either format allows
+
+typedef struct Inflated {
+    uint8_t *bytes;
+    size_t size;
+} Inflated;
+
+static bool decode_zlib(Section section, Inflated out) {
+    uLongf size = out.size;
+    return uncompress(out.bytes, &size, section.bytes + sizeof(uint64_t), section.size - sizeof(uint64_t)) == Z_OK &&
+           size == out.size;
+}
+
+static bool decode_lzma(Section section, Inflated dictionary, Inflated out) {
+    if (dictionary.size + out.size > UINT32_MAX) return false;
+    lzma_options_lzma options = {
+        .dict_size = dictionary.size + out.size, .preset_dict = dictionary.bytes, .preset_dict_size = dictionary.size};
+    lzma_filter filters[] = {{LZMA_FILTER_LZMA2, &options}, {LZMA_VLI_UNKNOWN, NULL}};
+    size_t read = sizeof(LzmaHeader), size = 0;
+    lzma_ret status =
+        lzma_raw_buffer_decode(filters, NULL, section.bytes, &read, section.size, out.bytes, &size, out.size);
+    return status == LZMA_OK && size == out.size;
+}
+
+// `bytes` is NULL after a failure.
+static Inflated inflate_section(const Image *image, const char *name, bool is_dictionary, Error *error) {
     Section section;
-    uint64_t stated = 0;
-    if (!image_read(image, name, &section, error)) return NULL;
-    if (section.size > sizeof stated) memcpy(&stated, section.bytes, sizeof stated);
-    uLongf inflated = stated;
-    void *bytes = stated && stated / MOST_INFLATION <= section.size ? malloc(stated) : NULL;
-    if (bytes && uncompress(bytes, &inflated, section.bytes + sizeof stated, section.size - sizeof stated) == Z_OK &&
-        inflated == stated)
-        return *size = stated, bytes;
-    free(bytes);
-    return error_set(error, "cannot inflate section '%s': it is damaged, or memory has run out", name), NULL;
+    if (!image_read(image, name, &section, error)) return (Inflated){0};
+    LzmaHeader header = {0};
+    if (section.size > sizeof header.size) memcpy(&header, section.bytes, min_of(section.size, sizeof header));
+    bool is_lzma = section.size > sizeof header && strncmp(header.method, LZMA_METHOD, sizeof header.method) == 0;
+    bool whole = header.size && header.size / MOST_INFLATION <= section.size;
+
+    Inflated dictionary = {0}, out = {0};
+    if (whole && is_lzma && header.dictionary[0]) {
+        whole = !is_dictionary && memchr(header.dictionary, 0, sizeof header.dictionary);
+        if (whole && !(dictionary = inflate_section(image, header.dictionary, true, error)).bytes) return out;
+    }
+    if (whole) out = (Inflated){malloc(header.size), header.size};
+    whole = out.bytes && (is_lzma ? decode_lzma(section, dictionary, out) : decode_zlib(section, out));
+    free(dictionary.bytes);
+    if (whole) return out;
+    free(out.bytes);
+    error_set(error, "cannot inflate section '%s': it is damaged, or memory has run out", name);
+    return (Inflated){0};
+}
+
+void *image_inflate(const Image *image, const char *name, size_t *size, Error *error) {
+    Inflated inflated = inflate_section(image, name, false, error);
+    *size = inflated.size;
+    return inflated.bytes;
 }

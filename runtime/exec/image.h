@@ -11,7 +11,8 @@
 enum { IMAGE_VERSION = 1, IMAGE_ALIGNMENT = 4096, IMAGE_BLOCK_BYTES = 2 << 20 };
 
 // Beside these, each GPU target has a "<target>.ptx" (with a zero byte at its end) and a "<target>.cubin". Those, the
-// report and the sources are deflated: their size as a uint64_t, and then a zlib stream.
+// report and the sources are compressed: their size as a uint64_t and then a zlib stream, or an LzmaHeader and then
+// raw LZMA2. Zlib is the quicker, and LZMA2 makes GPU code less than half as large as zlib does.
 #define SECTION_CODE "code"
 #define SECTION_REPORT "report" // JSON for `ingot inspect`, as is the next
 #define SECTION_SOURCES "sources"
@@ -31,6 +32,14 @@ typedef struct SectionEntry {
     uint64_t offset, size;
     uint64_t checksum; // XXH3, 64 bits
 } SectionEntry;
+
+#define LZMA_METHOD "LZMA2" // which no zlib stream starts with
+
+typedef struct LzmaHeader {
+    uint64_t size;
+    char method[8];
+    char dictionary[24]; // empty, or the section that is its preset dictionary, which has none of its own
+} LzmaHeader;
 
 typedef struct ImageTrailer {
     uint64_t table_offset;
@@ -69,7 +78,7 @@ Section image_find(const Image *image, const char *name);
 // not match its checksum. Any number of threads may call it.
 bool image_read(const Image *image, const char *name, Section *section, Error *error);
 
-// The same for a deflated section. The caller frees the result, which is NULL after a failure.
+// The same for a compressed section. The caller frees the result, which is NULL after a failure.
 void *image_inflate(const Image *image, const char *name, size_t *size, Error *error);
 
 // Check what the file has now: one section, and all but one. The second takes NULL for all.

@@ -18,9 +18,11 @@ def compiler(ingot, tmp_path):
 @pytest.fixture(scope="session")
 def chat(build_folder, tmp_path_factory):
     driver = tmp_path_factory.mktemp("driver") / "driver"
-    libraries = [build_folder / "libingot_runtime.a", "-ljansson", "-lpcre2-8", "-lutf8proc", "-lxxhash", "-lz", "-lm"]
+    libraries = ["-ljansson", "-llzma", "-lpcre2-8", "-lutf8proc", "-lxxhash", "-lz", "-lm"]
     cc = shlex.split(os.environ.get("CC") or "cc")
-    run(*cc, "-I", ROOT, ROOT / "tests/chat/driver.c", *libraries, "-o", driver).succeeded()
+    run(
+        *cc, "-I", ROOT, ROOT / "tests/chat/driver.c", build_folder / "libingot_runtime.a", *libraries, "-o", driver
+    ).succeeded()
 
     def ask(image, *template, messages=(), tools=None, env=None, **variables):
         request = json.dumps({"messages": messages, "tools": tools, "variables": variables})

@@ -44,7 +44,7 @@ def test_the_deb_holds_what_the_tarball_does(packages, prefix):
     listed = set(re.findall(r"^-.* \./usr/(.+)$", call("dpkg-deb", "--contents", deb).stdout.decode(), re.MULTILINE))
     assert listed == {str(path.relative_to(prefix)) for path in prefix.rglob("*") if path.is_file()}
     assert {"bin/ingot", "include/ingot.h", "share/man/man1/ingot-model.1", "share/doc/ingot/LICENSE"} <= listed
-    notices = {"libbsd-dev", "libedit-dev", "libjs-marked", "libncurses-dev"}
+    notices = {"libbsd-dev", "libedit-dev", "libjs-marked", "liblzma-dev", "libncurses-dev"}
     assert {f"share/doc/ingot/licences/{name}" for name in notices} <= listed
     assert b"libc6-dev (>= 2." in call("dpkg-deb", "--field", deb, "Depends").stdout
 

@@ -1,7 +1,10 @@
 #include "runtime/exec/image.h"
 
+#include <stdlib.h>
 #include <xxhash.h>
 
+#include "compiler/link/image_writer.h"
+#include "compiler/link/workspace.h"
 #include "tests/unit/check.h"
 
 // An image without the padding, which readers do not need.
@@ -97,6 +100,87 @@ TEST(a_section_that_was_read_outlasts_its_file) {
     close(file.descriptor);
 }
 
+// Compressed sections
+
+enum { NOISE_BYTES = 1 << 18 }; // far past zlib's window
+
+typedef struct Compressed {
+    Image image;
+    const void *first, *second;
+} Compressed;
+
+// Whether `name` inflates to these bytes.
+static bool inflates_to(const Image *image, const char *name, const void *bytes, size_t size, Error *error) {
+    size_t inflated_size;
+    void *inflated = image_inflate(image, name, &inflated_size, error);
+    bool same = inflated && inflated_size == size && memcmp(inflated, bytes, size) == 0;
+    free(inflated);
+    return same;
+}
+
+// "first" is noise, and "second" nearly the same.
+static int write_compressed(void **state) {
+    static uint64_t noise[2][NOISE_BYTES / sizeof(uint64_t)];
+    for (size_t i = 0; i < COUNT_OF(noise[0]); i++) noise[0][i] = noise[1][i] = XXH3_64bits(&i, sizeof i);
+    noise[1][1000] = 0;
+    PlainSection first = {"first", noise[0], NOISE_BYTES};
+    static Arena arena; // the workspace uses it until the process ends
+    workspace_open(&arena);
+    const char *path = workspace_path(&arena, "image");
+    ImageWriter *writer = image_writer_open(&arena, path, 0600);
+    image_writer_add_lzma(writer, first, (PlainSection){0});
+    image_writer_add_lzma(writer, (PlainSection){"second", noise[1], NOISE_BYTES}, first);
+    image_writer_add_lzma(writer, (PlainSection){"short", "a", 1}, (PlainSection){0});
+    image_writer_add_zlib(writer, (PlainSection){"zlib", "text", 4});
+    image_writer_finish(writer);
+    image_writer_commit(writer);
+    static Compressed compressed = {.first = noise[0], .second = noise[1]};
+    *state = &compressed;
+    return !image_open(&compressed.image, path, &(Error){0});
+}
+
+static int close_compressed(void **state) {
+    image_close(&((Compressed *)*state)->image);
+    return 0;
+}
+
+static void sections_inflate_and_a_near_copy_takes_no_room(void **state) {
+    const Compressed *compressed = *state;
+    const Image *image = &compressed->image;
+    Error error;
+    assert_true(inflates_to(image, "first", compressed->first, NOISE_BYTES, &error));
+    assert_true(inflates_to(image, "second", compressed->second, NOISE_BYTES, &error));
+    assert_true(inflates_to(image, "short", "a", 1, &error) && inflates_to(image, "zlib", "text", 4, &error));
+    assert_in_range(image_find(image, "second").size, 1, NOISE_BYTES / 100);
+}
+
+// The header is changed in the image's own copy, whose checksum has passed.
+static void refuses_a_header_that_is_wrong(void **state) {
+    static const LzmaHeader headers[] = {
+        {0, LZMA_METHOD, "first"},
+        {NOISE_BYTES - 1, LZMA_METHOD, "first"},
+        {NOISE_BYTES + 1, LZMA_METHOD, "first"},
+        {UINT64_MAX, LZMA_METHOD, "first"},
+        {NOISE_BYTES, "other", "first"},
+        {NOISE_BYTES, LZMA_METHOD, ""},
+        {NOISE_BYTES, LZMA_METHOD, "short"},
+        {NOISE_BYTES, LZMA_METHOD, "second"},
+        {NOISE_BYTES, LZMA_METHOD, "third"},
+        {NOISE_BYTES, LZMA_METHOD, "a name that fills it all"},
+    };
+    const Image *image = &((Compressed *)*state)->image;
+    Section second;
+    Error error;
+    assert_true(image_read(image, "second", &second, &error));
+    LzmaHeader right = *(const LzmaHeader *)second.bytes;
+    for (size_t i = 0; i < COUNT_OF(headers); i++) {
+        memcpy((void *)second.bytes, &headers[i], sizeof *headers);
+        assert_null(image_inflate(image, "second", &(size_t){0}, &error));
+        assert_contains(error.message, strcmp(headers[i].dictionary, "third") ? "damaged" : "no section 'third'");
+    }
+    memcpy((void *)second.bytes, &right, sizeof right);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(finds_sections),
@@ -104,6 +188,8 @@ int main(void) {
         cmocka_unit_test(notices_every_flipped_bit_after_the_code),
         cmocka_unit_test(refuses_a_section_outside_the_file),
         cmocka_unit_test(a_section_that_was_read_outlasts_its_file),
+        cmocka_unit_test(sections_inflate_and_a_near_copy_takes_no_room),
+        cmocka_unit_test(refuses_a_header_that_is_wrong),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, write_compressed, close_compressed);
 }
