@@ -26,16 +26,20 @@ const char *cpu_multipliers(const Graph *graph) {
     return text.chars;
 }
 
+static const char *tuned_or(KernelWriter *writer, Tunable *shape, Knob knob, const char *at_run_time) {
+    enum { UNTUNED = -1 };
+    int value = tuning_choose(shape, knob, UNTUNED);
+    return value == UNTUNED ? at_run_time : FORMAT("%d", value);
+}
+
 // A whole step is one block of rows, so that a prefill reads the weights once.
 static void choose_pace(KernelWriter *writer, KernelSpec *spec) {
-    enum { AT_RUN_TIME = -1 };
     Tunable *decode = writer_tunable(writer, "cpu-decode", writer_matmul_shape(writer));
     Tunable *prefill = writer_tunable(writer, "cpu-prefill", writer_matmul_shape(writer));
-    int ahead = tuning_choose(decode, KNOB_PREFETCH_BYTES, AT_RUN_TIME);
+    const char *streams = tuned_or(writer, decode, KNOB_STREAMS, "worker->streaming.streams");
+    const char *ahead = tuned_or(writer, decode, KNOB_PREFETCH_BYTES, "worker->streaming.prefetch_bytes");
     define_constant(spec, NULL, "pace",
-                    FORMAT("{%d, %s, %d}", tuning_choose(decode, KNOB_STREAMS, 1),
-                           ahead == AT_RUN_TIME ? "worker->prefetch_bytes" : FORMAT("%d", ahead),
-                           tuning_choose(prefill, KNOB_BLOCK_ROWS, 528)));
+                    FORMAT("{%s, %s, %d}", streams, ahead, tuning_choose(prefill, KNOB_BLOCK_ROWS, 528)));
 }
 
 // Adapters keep each row's input, and what their A makes of it, at the start of the workspace.

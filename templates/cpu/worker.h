@@ -21,6 +21,11 @@ typedef struct Claims {
     _Alignas(CACHE_LINE) atomic_int taken[2];
 } Claims;
 
+// How a thread reads weights for a single row: so many panels side by side, each fetched so far ahead.
+typedef struct Streaming {
+    int streams, prefetch_bytes;
+} Streaming;
+
 typedef struct Worker {
     _Alignas(CACHE_LINE) int index;
     int count;
@@ -31,7 +36,7 @@ typedef struct Worker {
     void *shared;   // the team's buffer for a product's input: STEP_ROWS + TILE_FLOAT_ROWS rows of float32
     void *own;      // this thread's: TILE_FLOAT_ROWS + 2 rows
 
-    int prefetch_bytes; // what suits this processor
+    Streaming streaming; // what suits this processor
 } Worker;
 
 // A grouped product's workspace: its tables, and then its staged rows, with each member's padded to whole tiles.

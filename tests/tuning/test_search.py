@@ -26,7 +26,7 @@ import pathlib, re, sys
 output = pathlib.Path(sys.argv[sys.argv.index("-o") + 1])
 source = (output.parent / "cpu_kernels.c").read_text()
 names = re.findall(r"static void (k\\w+_(?:wide|head))\\(", source)
-kernels = dict(zip(names, re.findall(r"pace = .\\d, ([^,]+)", source)))
+kernels = dict(zip(names, re.findall(r"pace = [^,]+, ([^,]+)", source)))
 output.write_text(f'#!/bin/sh\\nexec "{sys.executable}" -S "$PLAYER" "{{kernels}}" "$@"\\n')
 """
 PLAYER = """
@@ -85,7 +85,7 @@ def test_each_shape_gets_its_own_winner(tune, ingot_here):
     tuned, _ = tune({"1024": [0.5, 2, 120, 1], "2048": [0.6, 0.7, 120, 1], "4096": [0.9, 0.69, 120, 1]})
     assert tuned == {"version": 1, "cpu-decode": {WIDE: {"prefetch_bytes": 1024}, HEAD: {"prefetch_bytes": 2048}}}
     source = ingot_here("inspect", "spec.yaml", "--synthetic-weights", "--target", "cpu", "--show", "source")
-    assert source.stdout.index(".pace = {1, 1024,") < source.stdout.index(".pace = {1, 2048,") and not source.stderr
+    assert source.stdout.index(".streams, 1024,") < source.stdout.index(".streams, 2048,") and not source.stderr
 
 
 def test_every_distance_is_tried_against_the_one_chosen_at_run_time(tune):

@@ -16,7 +16,8 @@
 
 typedef struct Cpu {
     InstructionSet isa;
-    int threads, prefetch_bytes;
+    int threads;
+    Streaming streaming;
     const void *constants, *matrices;
     void *drawn; // the matrices, if they are synthetic
 } Cpu;
@@ -53,7 +54,7 @@ static bool load(Model *model, DeviceChoice choice, Error *error) {
     Cpu *cpu = model->device = malloc(sizeof *cpu);
     if (!cpu) return FAIL(error, "out of memory");
     int threads = device_choice_threads(choice);
-    *cpu = (Cpu){isa, threads, instruction_set_prefetch_bytes(isa), constants.bytes, matrices.bytes, NULL};
+    *cpu = (Cpu){isa, threads, instruction_set_streaming(isa), constants.bytes, matrices.bytes, NULL};
     snprintf(model->device_name, sizeof model->device_name, "cpu (%s, %d thread%s%s)", instruction_set_name(isa),
              cpu->threads, cpu->threads == 1 ? "" : "s", choice.threads > threads ? ": there are no more cores" : "");
     if (!plan->synthetic) return true;
@@ -128,7 +129,7 @@ static int step_launches(const CpuSession *session) {
 
 static void run_launch(Worker *worker, const CpuSession *session, const Launch *launch) {
     CpuKernel *kernel = session->model->plan->cpu.kernels[session->cpu->isa][launch->index];
-    worker->prefetch_bytes = session->cpu->prefetch_bytes;
+    worker->streaming = session->cpu->streaming;
     kernel(worker, (void *const *)session->addresses + launch->first_argument);
 }
 

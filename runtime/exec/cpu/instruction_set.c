@@ -55,11 +55,14 @@ bool instruction_set_choose(const CpuPlan *plan, const char *wanted, Instruction
     return instruction_set_runs_here(*chosen) || FAIL(error, "this machine cannot run the %s kernels", wanted);
 }
 
-// With 2 KiB, Zen 4's 512-bit kernels decode up to a fifth faster. Zen 5 and the AVX2 kernels need the longer way.
-int instruction_set_prefetch_bytes(InstructionSet isa) {
+// Zen 3 decodes a quarter faster with two streams and 1 KiB, and Zen 4's 512-bit kernels up to a fifth with 2 KiB. Zen
+// 5, and the AVX2 kernels elsewhere, need the longer way.
+Streaming instruction_set_streaming(InstructionSet isa) {
     enum { ZEN_3_OR_4 = 0x19 };
     unsigned eax = 0, ebx, ecx, edx;
     __get_cpuid(1, &eax, &ebx, &ecx, &edx);
     unsigned family = (eax >> 8 & 0xf) + (eax >> 20 & 0xff);
-    return __builtin_cpu_is("amd") && family == ZEN_3_OR_4 && isa >= ISA_AVX512 ? 2048 : 8192;
+    bool is_zen_3_or_4 = __builtin_cpu_is("amd") && family == ZEN_3_OR_4;
+    if (is_zen_3_or_4 && !__builtin_cpu_supports("avx512f")) return (Streaming){2, 1024};
+    return (Streaming){1, is_zen_3_or_4 && isa >= ISA_AVX512 ? 2048 : 8192};
 }

@@ -3,6 +3,7 @@
 
 #include "runtime/base/error.h"
 #include "runtime/exec/plan.h"
+#include "templates/cpu/worker.h"
 
 const char *instruction_set_name(InstructionSet isa);
 
@@ -17,5 +18,5 @@ bool instruction_set_runs_here(InstructionSet isa);
 // One of the plan's sets that this processor has: the best, if `wanted` is NULL.
 bool instruction_set_choose(const CpuPlan *plan, const char *wanted, InstructionSet *chosen, Error *error);
 
-// How far ahead a decoding step fetches weights, unless a tuning file says.
-int instruction_set_prefetch_bytes(InstructionSet isa);
+// How a decoding step reads weights, unless a tuning file says.
+Streaming instruction_set_streaming(InstructionSet isa);
