@@ -19,7 +19,7 @@ static Node *cache_scales(const Call *call, Node *x, int head_dim, const float *
 
 // Layers that attend to the same row in the same window have one cache, with the scales of the first.
 static Node *earlier_cache(const Graph *graph, const OpDef *op, const Node *x, Cached how) {
-    for (int i = x->id + 1; i < graph->nodes.count; i++) {
+    for (int i = graph->nodes.count - 1; graph->nodes.items[i] != x; i--) {
         Node *node = graph->nodes.items[i];
         if (node->op == op && node_input(node, 0) == x && attributes_equal(op, node->attributes, &how)) return node;
     }

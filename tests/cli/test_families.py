@@ -207,3 +207,19 @@ def test_longrope_takes_its_factors_by_the_context(compiler, case):
 
 def test_longrope_needs_a_factor_for_each_pair(compiler):
     compiler.build(compiler.checkpoint("phi3", partial_rotary_factor=0.5)).failed("has 12 factors, but needs 8")
+
+
+def test_layers_that_share_an_fp8_cache_take_the_scales_of_its_owner(compiler):
+    def image(scale_of_sharers):
+        folder = compiler.checkpoint("gemma4-per-layer")
+        config = json.loads((folder / "config.json").read_text())["text_config"]
+        with Weights(folder) as weights:
+            for layer in range(config["num_hidden_layers"]):
+                shares = layer >= config["num_hidden_layers"] - config["num_kv_shared_layers"]
+                for letter in "kv":
+                    name = f"model.language_model.layers.{layer}.self_attn.{letter}_scale"
+                    weights.add(name, [1])
+                    weights.set_bits(name, 0, scale_of_sharers if shares else 0x3C00)
+        return compiler.image(folder, "--kv-cache", "fp8")
+
+    assert image(0x3D00) == image(0x3C00)
