@@ -20,7 +20,10 @@ spellings:
 
 towers: ["*vision_tower.*", "*multi_modal_projector.*"]
 
-harmless: [vision_config, mm_tokens_per_image, "bo?_token_*", "eoi_token_*", "image_token_*", _sliding_window_pattern]
+harmless: [
+  vision_config, mm_tokens_per_image, "bo?_token_*", "eoi_token_*", "image_token_*", _sliding_window_pattern,
+  rope_parameters.*_attention, # unread if no layer has that type
+]
 
 let:
   text_model: '"model.language_model"'

@@ -38,6 +38,7 @@ neutral:
   block_use_swiglu: value
   use_pos_enc: value
   rope_theta: value == rope_theta() or null # unread if no layer has rope
+  theta: value == rope_theta() or null # its first name
 
 let:
   heads: config.num_attention_heads

@@ -209,6 +209,24 @@ def test_longrope_needs_a_factor_for_each_pair(compiler):
     compiler.build(compiler.checkpoint("phi3", partial_rotary_factor=0.5)).failed("has 12 factors, but needs 8")
 
 
+@pytest.mark.parametrize(("case", "kind"), [("gemma3", "sliding"), ("gemma3", "full"), ("gemma4-moe", "full")])
+def test_rope_settings_for_a_type_that_no_layer_has(compiler, case, kind):
+    def image(kinds):
+        text = json.loads((CASES / case / "model/config.json").read_text())["text_config"]
+        rope = {f"{kind}_attention": dict(rope_type="default", rope_theta=500) for kind in kinds}
+        text |= dict(num_hidden_layers=1, layer_types=[f"{kind}_attention"], rope_parameters=rope, rope_scaling=None)
+        return compiler.image(compiler.checkpoint(case, text_config=text), "--synthetic-weights")
+
+    assert image(["sliding", "full"]) == image([kind])
+
+
+def test_the_first_name_of_lfm2s_theta(compiler):
+    config = json.loads((CASES / "lfm2/model/config.json").read_text())
+    theta = config.get("rope_parameters", config)["rope_theta"]
+    assert compiler.image(compiler.checkpoint("lfm2", theta=theta)) == compiler.image(compiler.checkpoint("lfm2"))
+    assert "never reads 'theta'" in compiler.build(compiler.checkpoint("lfm2", theta=theta + 1)).succeeded().err
+
+
 def test_layers_that_share_an_fp8_cache_take_the_scales_of_its_owner(compiler):
     def image(scale_of_sharers):
         folder = compiler.checkpoint("gemma4-per-layer")
