@@ -23,9 +23,10 @@ defaults:
   tie_word_embeddings: false
 
 spellings:
-  model.language_model.: model. # saved without the vision tower
+  # As saved without the vision tower, and as some releases of transformers 5 saved the whole model
+  model.language_model.: [model., model.language_model.language_model.language_model.]
 
-towers: [model.visual.*]
+towers: [model.visual.*, model.language_model.visual.*]
 ignore: [mtp.*] # the layer that predicts further tokens
 
 harmless: [

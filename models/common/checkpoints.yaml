@@ -53,10 +53,10 @@ harmless: [
   "*_config.modules_to_not_convert", "*_config.*.scale_dtype", "*_config.*.zp_dtype", "*_config.*.group_size",
   "*_config.format", "*_config.checkpoint_format", "*_config.method", "*_config.sym", "*_config.desc_act",
   "*_config.sparsity_config.*", "*_config.transform_config.*", "*_config.*.targets", "*_config.*.format",
-  "*_config.dynamic.-:*", "*_config.config_groups",
+  "*_config.dynamic.-:*", "*_config.config_groups", "*_config.weight_per_tensor",
   # The rounding of activations and of the cache, which `activations` and `kv_cache` choose:
   "*_config.*.input_activations*", "*_config.*.output_activations", "*_config.kv_cache_scheme",
-  "*_config.*kv_cache_quant_algo",
+  "*_config.*kv_cache_quant_algo", "*_config.act_per_tensor",
 ]
 
 # Keys that transformers or vLLM apply to any model.

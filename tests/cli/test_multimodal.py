@@ -23,6 +23,20 @@ def test_the_text_model_saved_alone_is_the_same(compiler):
     assert compiler.image("model") == want
 
 
+def test_the_names_that_some_releases_of_transformers_5_saved(compiler):
+    want = compiler.image(checkpoint(compiler))
+    with Weights(checkpoint(compiler)) as weights:
+        for name in list(weights.header):
+            nested = name.replace("language_model.", "language_model." * 3)
+            weights.rename(name, nested.replace("model.visual.", "model.language_model.visual."))
+    assert compiler.image("model") == want
+
+
+def test_the_published_keys_of_fp8_are_known(compiler):
+    config = dict(quant_method="fp8", weight_per_tensor=False, act_per_tensor=False, weight_block_size=[128, 128])
+    compiler.image(checkpoint(compiler, dict(quantization_config=config)), "--synthetic-weights")
+
+
 @pytest.mark.parametrize(
     ("outer", "inner"),
     [
