@@ -338,7 +338,7 @@ void checkpoint_take_if_zero(Checkpoint *checkpoint, const char *name) {
     checkpoint_take(checkpoint, name);
 }
 
-static const Tensor *take_shaped(Checkpoint *checkpoint, Location location, const char *name, Shape shape) {
+const Tensor *checkpoint_take_shaped(Checkpoint *checkpoint, Location location, const char *name, Shape shape) {
     Arena *arena = checkpoint->arena;
     const Tensor *tensor = checkpoint_take(checkpoint, name);
     if (!tensor) return NULL;
@@ -351,7 +351,7 @@ static const Tensor *take_shaped(Checkpoint *checkpoint, Location location, cons
 }
 
 const Tensor *checkpoint_take_floats(Checkpoint *checkpoint, Location location, const char *name, Shape shape) {
-    const Tensor *tensor = take_shaped(checkpoint, location, name, shape);
+    const Tensor *tensor = checkpoint_take_shaped(checkpoint, location, name, shape);
     if (tensor && !tensor->is_float)
         fatal_at(location, "tensor '%s' is %s; ingot reads F32, F16 and BF16", tensor->name, tensor->type);
     return tensor;
@@ -393,7 +393,7 @@ float *checkpoint_floats(Checkpoint *checkpoint, Location location, const char *
 }
 
 const Tensor *checkpoint_take_integers(Checkpoint *checkpoint, Location location, const char *name, Shape shape) {
-    const Tensor *tensor = take_shaped(checkpoint, location, name, shape);
+    const Tensor *tensor = checkpoint_take_shaped(checkpoint, location, name, shape);
     if (!tensor && !checkpoint->synthetic) checkpoint_report_missing(checkpoint, location, name, shape);
     if (tensor && !text_equal(tensor->type, "I64") && !text_equal(tensor->type, "I32"))
         fatal_at(location, "tensor '%s' is %s, but should be I64 or I32", tensor->name, tensor->type);

@@ -80,6 +80,7 @@ json_t *checkpoint_read_object(const char *path);
 // Each returns NULL if the checkpoint has the tensor under no spelling. To take one marks it as used.
 const Tensor *checkpoint_peek(Checkpoint *checkpoint, const char *name);
 const Tensor *checkpoint_take(Checkpoint *checkpoint, const char *name);
+const Tensor *checkpoint_take_shaped(Checkpoint *checkpoint, Location location, const char *name, Shape shape);
 const Tensor *checkpoint_take_floats(Checkpoint *checkpoint, Location location, const char *name, Shape shape);
 
 // Number `index` of the tensors that lie one after another along the first of `stack`'s dimensions.

@@ -68,8 +68,10 @@ static int block_of(const Weight *weight, int row) {
 }
 
 void prequantized_read_row(const Weight *weight, int row, CodeRow to) {
-    const Prequantized prequantized = *weight->prequantized;
-    int64_t start = row_start(&prequantized.codes, row);
+    Prequantized prequantized = *weight->prequantized;
+    Shard shard = weight_shard(weight, row);
+    prequantized.codes.tensor = shard.tensor;
+    int64_t start = row_start(&prequantized.codes, row - shard.first_row);
     for (int column = 0, columns = weight->columns; column < columns; column++)
         to.codes[column] = small_field(&prequantized.codes, start + along(prequantized.codes.columns, column));
     for (int group = 0, block = block_of(weight, row); group < weight->groups; group++) {
@@ -383,21 +385,47 @@ static void start(ModuleReader *reader, const Tensor *codes, WeightUse use) {
     reader->per_word = 32 / reader->bits;
 }
 
+// Returns the module's codes, or NULL if it has none.
+static const Tensor *open_as_configured(ModuleReader *reader, WeightUse use) {
+    const Tensor *words = take(reader, "qweight"), *packed = words ? NULL : take(reader, "weight_packed");
+    const Tensor *codes = words ? words : packed ? packed : take(reader, "weight");
+    if (!codes) codes = take(reader, "blocks");
+    if (!codes || (codes->is_float && !words && !packed)) return NULL;
+    start(reader, codes, use);
+    if ((reader->config->method == METHOD_GPTQ || reader->config->method == METHOD_AWQ) != (words != NULL))
+        CONTRADICT(reader, "tensor '%s' (%s) belongs to another quant_method", codes->name, codes->type);
+    if (words) open_gptq_or_awq(reader, codes);
+    else if (reader->scheme.quantization.format == E2M1) open_mxfp4(reader, codes);
+    else open_with_weight_scale(reader, codes, packed != NULL);
+    check_zeros(reader);
+    reader->prequantized.group_of = read_group_index(reader);
+    return codes;
+}
+
+// An FP8 table of hashes may have one scale for all its shards, whatever the configuration says of the layers. Returns
+// its first codes, or NULL if the table is not of this kind.
+static const Tensor *open_with_one_scale(ModuleReader *reader) {
+    const Weight *weight = reader->weight;
+    const char *scale_name = arena_format(reader->arena, "%s.weight_scale", reader->module);
+    const Tensor *codes = weight->shards.count ? weight->tensor : take(reader, "weight");
+    const Tensor *scale = checkpoint_peek(reader->checkpoint, scale_name);
+    if (!codes || !text_equal(codes->type, "F8_E4M3")) return NULL;
+    if (!weight->shards.count && !(scale && has_shape(scale, 1, 1) && has_shape(codes, weight->rows, weight->columns)))
+        return NULL;
+    if (!scale) checkpoint_report_missing(reader->checkpoint, reader->location, scale_name, (Shape){1, {1}});
+    read_positive(reader->arena, checkpoint_take(reader->checkpoint, scale_name), 1);
+    reader->scheme.quantization.format = E4M3;
+    reader->prequantized.codes = plain_table(codes, 8, weight->rows, weight->columns, false);
+    reader->prequantized.scales = plain_table(scale, 8 * dtype_bytes(scale->dtype), 1, 1, false);
+    return codes;
+}
+
 bool prequantized_open(Checkpoint *checkpoint, const QuantConfig *config, WeightRequest request, Weight *weight) {
     ModuleReader reader = {checkpoint->arena, checkpoint,      config,         request.module,
                            request.location,  request.experts, request.expert, .weight = weight};
-    const Tensor *words = take(&reader, "qweight"), *packed = words ? NULL : take(&reader, "weight_packed");
-    const Tensor *codes = words ? words : packed ? packed : take(&reader, "weight");
-    if (!codes) codes = take(&reader, "blocks");
-    if (!codes || (codes->is_float && !words && !packed)) return false;
-    start(&reader, codes, request.use);
-    if ((config->method == METHOD_GPTQ || config->method == METHOD_AWQ) != (words != NULL))
-        CONTRADICT(&reader, "tensor '%s' (%s) belongs to another quant_method", codes->name, codes->type);
-    if (words) open_gptq_or_awq(&reader, codes);
-    else if (reader.scheme.quantization.format == E2M1) open_mxfp4(&reader, codes);
-    else open_with_weight_scale(&reader, codes, packed != NULL);
-    check_zeros(&reader);
-    reader.prequantized.group_of = read_group_index(&reader);
+    const Tensor *codes = request.use == USE_HASHES ? open_with_one_scale(&reader) : NULL;
+    if (!codes && !weight->shards.count) codes = open_as_configured(&reader, request.use);
+    if (!codes) return false;
 
     weight->tensor = codes;
     weight->prequantized = arena_copy(reader.arena, &reader.prequantized, sizeof reader.prequantized);

@@ -42,7 +42,7 @@ typedef struct Weight {
     DType dtype;                             // the floats that it is or stands for
     const Tensor *tensor;                    // its floats or its codes; NULL if synthetic
     const struct Prequantized *prequantized; // NULL unless the checkpoint has codes
-    LIST(Shard) shards;                      // if the floats lie in several tensors, of which `tensor` is the first
+    LIST(Shard) shards;                      // if the rows lie in several tensors, of which `tensor` is the first
 
     Quantization quantization; // the checkpoint's, or what the build makes of floats
     Layout layout;

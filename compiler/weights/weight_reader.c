@@ -127,7 +127,7 @@ static const char *shard_name(const WeightReader *reader, WeightRequest request,
     return arena_format(reader->arena, "%s.%s%d.weight", request.module, request.shards, index);
 }
 
-// They may have any numbers of rows.
+// They may have any numbers of rows, and are all floats or all FP8.
 static void open_shards(WeightReader *reader, WeightRequest request, Weight *weight) {
     for (int row = 0; row < request.rows;) {
         const char *name = shard_name(reader, request, weight->shards.count);
@@ -135,9 +135,11 @@ static void open_shards(WeightReader *reader, WeightRequest request, Weight *wei
         Shape shape = {2, {request.rows - row, request.columns}};
         if (!tensor) checkpoint_report_missing(reader->checkpoint, request.location, name, shape);
         if (tensor->shape.rank == 2) shape.sizes[0] = min_of(shape.sizes[0], tensor->shape.sizes[0]);
-        checkpoint_take_floats(reader->checkpoint, request.location, name, shape);
+        if (text_equal(tensor->type, "F8_E4M3"))
+            checkpoint_take_shaped(reader->checkpoint, request.location, name, shape);
+        else checkpoint_take_floats(reader->checkpoint, request.location, name, shape);
         if (!weight->tensor) weight->tensor = tensor, weight->dtype = tensor->dtype;
-        if (tensor->dtype != weight->dtype)
+        if (!text_equal(tensor->type, weight->tensor->type))
             fatal_at(request.location, "tensor '%s' is %s, but '%s' is %s", tensor->name, tensor->type,
                      weight->tensor->name, weight->tensor->type);
         PUSH(reader->arena, weight->shards, {tensor, row});
@@ -147,15 +149,13 @@ static void open_shards(WeightReader *reader, WeightRequest request, Weight *wei
 
 static void open_stored(WeightReader *reader, WeightRequest request, Weight *weight) {
     Checkpoint *checkpoint = reader->checkpoint;
-    if (open_codes(reader, request, request.module, request.use, weight)) return;
+    if (request.shards && checkpoint_peek(checkpoint, shard_name(reader, request, 0)))
+        open_shards(reader, request, weight);
+    if (open_codes(reader, request, request.module, request.use, weight) || weight->shards.count) return;
     Shape shape = request.order.transposed ? (Shape){2, {request.columns, request.rows}}
                                            : (Shape){2, {request.rows, request.columns}};
     if (request.experts) {
         open_slice(reader, request, shape, weight);
-        return;
-    }
-    if (request.shards && checkpoint_peek(checkpoint, shard_name(reader, request, 0))) {
-        open_shards(reader, request, weight);
         return;
     }
     const char *name = arena_format(reader->arena, "%s.weight", request.module);

@@ -1,11 +1,12 @@
 """What the families store and refuse, and mistakes with the operations that only some of them use."""
 
+import itertools
 import json
 import math
 import re
 
 import pytest
-from cli_tools import CASES, MISSING, Weights, run
+from cli_tools import CASES, MISSING, Weights, run, sections
 
 FIRST, SECOND = (f"model.layers.{layer}.shared_transformer" for layer in (0, 2))
 
@@ -241,3 +242,53 @@ def test_layers_that_share_an_fp8_cache_take_the_scales_of_its_owner(compiler):
         return compiler.image(folder, "--kv-cache", "fp8")
 
     assert image(0x3D00) == image(0x3C00)
+
+
+def fp8_table(compiler, shards=None, scales=1, **changes):
+    """Qwen4-Exp with codes for its n-grams, whole or divided after these rows. Returns the table's module."""
+    with Weights(compiler.checkpoint("qwen4-exp", **changes)) as weights:
+        stored = [name for name in weights.header if ".ngram_embedding." in name]
+        module = stored[0][: stored[0].index(".ngram_embedding.")] + ".ngram_embedding"
+        shapes = [weights.header[name]["shape"] for name in stored if name.startswith(module)]
+        rows, columns = sum(shape[0] for shape in shapes), shapes[0][1]
+        for index, name in enumerate(name for name in stored if name.startswith(module)):
+            weights.rename(name, f"mtp.{index}")
+        for index, (first, end) in enumerate(itertools.pairwise([0, *(shards or []), rows])):
+            begin = len(weights.data)
+            weights.data += bytes(i * 7 % 127 for i in range(first * columns, end * columns))
+            entry = dict(dtype="F8_E4M3", shape=[end - first, columns], data_offsets=[begin, len(weights.data)])
+            weights.header[f"{module}.shard_{index}.weight" if shards else f"{module}.weight"] = entry
+        if scales:
+            weights.add(f"{module}.weight_scale", [1] if scales == 1 else [rows, 1])
+            for row in range(1 if scales == 1 else rows):
+                weights.set_bits(f"{module}.weight_scale", row, 0x3C80)
+    return module
+
+
+@pytest.mark.parametrize("shards", [None, [5, 40]])
+def test_a_table_of_ngrams_in_fp8_has_one_scale(compiler, shards):
+    def matrices():
+        compiler.image("model")
+        return sections(compiler.output.read_bytes())[b"matrices"]
+
+    by_row = {"targets": ["re:.*ngram_embedding"], "weights": dict(type="float", num_bits=8, strategy="channel")}
+    config = dict(quant_method="compressed-tensors", config_groups={"group_0": by_row})
+    fp8_table(compiler, scales="each row", quantization_config=config)
+    want = matrices()
+    fp8_table(compiler, shards, quantization_config=dict(quant_method="fp8", weight_block_size=[128, 128]))
+    assert matrices() == want
+
+
+def test_a_damaged_table_of_ngrams_in_fp8(compiler):
+    module = fp8_table(compiler, [5], scales=None)
+    compiler.build("model").failed(f"{module}.weight_scale")
+    fp8_table(compiler, [5], scales="each row")
+    compiler.build("model").failed(f"{module}.weight_scale", "should be one float")
+    fp8_table(compiler, [5])
+    with Weights(compiler.folder / "model") as weights:
+        weights.set_bits(f"{module}.shard_1.weight", 0, 0x7F00)
+    compiler.build("model").failed(f"{module}.shard_1.weight", "at [0, 1]")
+    fp8_table(compiler, [5])
+    with Weights(compiler.folder / "model") as weights:
+        weights.header[f"{module}.shard_0.weight"]["shape"].reverse()
+    compiler.build("model").failed(f"{module}.shard_0.weight")
