@@ -20,13 +20,14 @@ find_package(BISON 3.6 REQUIRED)
 find_package(FLEX REQUIRED)
 find_package(CURL REQUIRED)
 find_package(Threads REQUIRED)
+find_package(ZLIB REQUIRED)
 find_library(MD_LIBRARY md REQUIRED)
 find_library(YAML_LIBRARY yaml REQUIRED)
 
 include(cmake/libbsd_part.cmake)
 
 # These go into every executable that ingot writes, so they are static.
-foreach(name edit tinfo bsd_part event_extra event_core http_parser jansson lzma pcre2-8 utf8proc xxhash z)
+foreach(name edit tinfo bsd_part event_extra event_core http_parser jansson lzma pcre2-8 utf8proc xxhash)
     find_library(${name}_ARCHIVE lib${name}.a REQUIRED)
     list(APPEND RUNTIME_ARCHIVES ${${name}_ARCHIVE})
     list(APPEND embedded lib/lib${name}.a=${${name}_ARCHIVE})
@@ -51,7 +52,7 @@ target_compile_options(ingot_runtime PRIVATE -ffunction-sections -fdata-sections
 # Unwind tables would be an eighth of it. With -g the compiler still writes them for a debugger.
 target_compile_options(ingot_runtime PRIVATE -fno-asynchronous-unwind-tables)
 include(cmake/included_files.cmake)
-set(RUNTIME_LIBRARIES ${RUNTIME_ARCHIVES} Threads::Threads ${CMAKE_DL_LIBS} m)
+set(RUNTIME_LIBRARIES ${RUNTIME_ARCHIVES} ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS} m)
 target_link_libraries(ingot_runtime PUBLIC ${RUNTIME_LIBRARIES})
 
 # What the compiler carries inside itself.

@@ -23,7 +23,7 @@ install(FILES runtime/library/ingot.h DESTINATION ${CMAKE_INSTALL_DOCDIR}/runtim
 
 # The notices of what is linked into every executable, where Debian keeps them.
 foreach(package libbsd-dev libedit-dev libevent-dev libhttp-parser-dev libjansson-dev libjs-marked liblzma-dev
-        libncurses-dev libpcre2-dev libutf8proc-dev libxxhash-dev zlib1g-dev)
+        libncurses-dev libpcre2-dev libutf8proc-dev libxxhash-dev)
     file(REAL_PATH /usr/share/doc/${package}/copyright notice)
     install(FILES ${notice} DESTINATION ${CMAKE_INSTALL_DOCDIR}/licences RENAME ${package} OPTIONAL)
 endforeach()
@@ -36,5 +36,5 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION devel)
 execute_process(COMMAND getconf GNU_LIBC_VERSION OUTPUT_VARIABLE glibc)
 string(REGEX MATCH "[0-9.]+" glibc "${glibc}")
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "gcc | clang, libc6-dev (>= ${glibc}), libmd0, libyaml-0-2, libcurl4 | libcurl4t64")
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "gcc | clang, libc6-dev (>= ${glibc}), libmd0, libyaml-0-2, zlib1g, libcurl4 | libcurl4t64")
 include(CPack)

@@ -115,8 +115,8 @@ static void add_modules(const Compilation *build, ImageWriter *writer, const Cud
         const char *name = module->target.name;
         PlainSection ptx = {arena_format(build->arena, "%s.ptx", name), module->ptx, module->ptx_size};
         PlainSection cubin = {arena_format(build->arena, "%s.cubin", name), module->cubin, module->cubin_size};
-        image_writer_add_lzma(writer, ptx, first_ptx);
-        if (module->cubin) image_writer_add_lzma(writer, cubin, (PlainSection){0});
+        image_writer_add_compressed(writer, ptx, first_ptx);
+        if (module->cubin) image_writer_add_compressed(writer, cubin, (PlainSection){0});
         if (module == modules) first_ptx = ptx;
     }
 }
@@ -131,8 +131,8 @@ static void write_image(const Compilation *build, ImageWriter *writer, const cha
     if (modules) add_modules(build, writer, modules);
     const char *report = report_write(build->written, &build->source, modules);
     const char *sources = sources_write(build->arena, &build->source);
-    image_writer_add_zlib(writer, (PlainSection){SECTION_REPORT, report, strlen(report)});
-    image_writer_add_zlib(writer, (PlainSection){SECTION_SOURCES, sources, strlen(sources)});
+    image_writer_add_compressed(writer, (PlainSection){SECTION_REPORT, report, strlen(report)}, (PlainSection){0});
+    image_writer_add_compressed(writer, (PlainSection){SECTION_SOURCES, sources, strlen(sources)}, (PlainSection){0});
     if (build->tokenizer) add_section(writer, SECTION_TOKENIZER, build->tokenizer, build->tokenizer_size);
     add_chat(&build->chat, writer);
     add_adapters(build, writer);

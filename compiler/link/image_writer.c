@@ -3,7 +3,6 @@
 #include <lzma.h>
 #include <sys/stat.h>
 #include <xxhash.h>
-#include <zlib.h>
 
 #include "compiler/base/diagnostic.h"
 #include "compiler/link/workspace.h"
@@ -71,17 +70,7 @@ void image_writer_start_section(ImageWriter *writer, const char *name) {
     PUSH(writer->arena, writer->sections, entry);
 }
 
-void image_writer_add_zlib(ImageWriter *writer, PlainSection section) {
-    uLongf size = compressBound(section.size);
-    void *stream = arena_alloc(writer->arena, size);
-    if (compress2(stream, &size, section.bytes, section.size, 3) != Z_OK)
-        fatal("out of memory"); // higher levels gain little
-    image_writer_start_section(writer, section.name);
-    image_writer_add(writer, &section.size, sizeof section.size);
-    image_writer_add(writer, stream, size);
-}
-
-void image_writer_add_lzma(ImageWriter *writer, PlainSection section, PlainSection dictionary) {
+void image_writer_add_compressed(ImageWriter *writer, PlainSection section, PlainSection dictionary) {
     lzma_options_lzma options;
     lzma_lzma_preset(&options, 1); // on PTX, 0 is 30% larger, and 2 is 6% smaller in twice the time
     options.dict_size = max_of(dictionary.size + section.size, LZMA_DICT_SIZE_MIN);

@@ -21,10 +21,9 @@ typedef struct PlainSection {
     uint64_t size;
 } PlainSection;
 
-// Each adds a whole section, for image_inflate. What a section shares with `dictionary`, which is zero or one that was
+// A whole section, for image_decompress. What it shares with `dictionary`, which is zero or one that was
 // added without a dictionary, takes next to no room.
-void image_writer_add_zlib(ImageWriter *writer, PlainSection section);
-void image_writer_add_lzma(ImageWriter *writer, PlainSection section, PlainSection dictionary);
+void image_writer_add_compressed(ImageWriter *writer, PlainSection section, PlainSection dictionary);
 
 // Of the latest section, so far.
 uint64_t image_writer_checksum(const ImageWriter *writer);

@@ -8,8 +8,8 @@
 
 #define LICENCES                                                                                                       \
     "ingot MIT, Jansson MIT, http-parser MIT, utf8proc MIT and Unicode, PCRE2 BSD-3-Clause, libevent BSD-3-Clause, "   \
-    "xxHash BSD-2-Clause, zlib Zlib, liblzma public domain or 0BSD, libedit BSD-3-Clause, "                            \
-    "libbsd BSD-3-Clause and ISC, ncurses X11, marked MIT"
+    "xxHash BSD-2-Clause, liblzma public domain or 0BSD, libedit BSD-3-Clause, libbsd BSD-3-Clause and ISC, "          \
+    "ncurses X11, marked MIT"
 
 // A flat list of facts, as aligned lines or as one JSON object.
 typedef struct Report {

@@ -7,7 +7,6 @@
 #include <string.h>
 #include <unistd.h>
 #include <xxhash.h>
-#include <zlib.h>
 
 #include "runtime/base/numbers.h"
 
@@ -135,20 +134,12 @@ bool image_read(const Image *image, const char *name, Section *section, Error *e
 
 // Compressed sections
 
-enum { MOST_INFLATION = 8192 }; // more than either format allows
-
-typedef struct Inflated {
+typedef struct Buffer {
     uint8_t *bytes;
     size_t size;
-} Inflated;
+} Buffer;
 
-static bool decode_zlib(Section section, Inflated out) {
-    uLongf size = out.size;
-    return uncompress(out.bytes, &size, section.bytes + sizeof(uint64_t), section.size - sizeof(uint64_t)) == Z_OK &&
-           size == out.size;
-}
-
-static bool decode_lzma(Section section, Inflated dictionary, Inflated out) {
+static bool decode_lzma(Section section, Buffer dictionary, Buffer out) {
     if (dictionary.size + out.size > UINT32_MAX) return false;
     lzma_options_lzma options = {
         .dict_size = dictionary.size + out.size, .preset_dict = dictionary.bytes, .preset_dict_size = dictionary.size};
@@ -160,30 +151,31 @@ static bool decode_lzma(Section section, Inflated dictionary, Inflated out) {
 }
 
 // `bytes` is NULL after a failure.
-static Inflated inflate_section(const Image *image, const char *name, bool is_dictionary, Error *error) {
+static Buffer decompress(const Image *image, const char *name, bool is_dictionary, Error *error) {
+    enum { MOST_GROWTH = 8192 }; // more than the format allows
     Section section;
-    if (!image_read(image, name, &section, error)) return (Inflated){0};
+    if (!image_read(image, name, &section, error)) return (Buffer){0};
     LzmaHeader header = {0};
-    if (section.size > sizeof header.size) memcpy(&header, section.bytes, min_of(section.size, sizeof header));
-    bool is_lzma = section.size > sizeof header && strncmp(header.method, LZMA_METHOD, sizeof header.method) == 0;
-    bool whole = header.size && header.size / MOST_INFLATION <= section.size;
+    if (section.size > sizeof header) memcpy(&header, section.bytes, sizeof header);
+    bool whole = strncmp(header.method, LZMA_METHOD, sizeof header.method) == 0 && header.size &&
+                 header.size / MOST_GROWTH <= section.size;
 
-    Inflated dictionary = {0}, out = {0};
-    if (whole && is_lzma && header.dictionary[0]) {
+    Buffer dictionary = {0}, out = {0};
+    if (whole && header.dictionary[0]) {
         whole = !is_dictionary && memchr(header.dictionary, 0, sizeof header.dictionary);
-        if (whole && !(dictionary = inflate_section(image, header.dictionary, true, error)).bytes) return out;
+        if (whole && !(dictionary = decompress(image, header.dictionary, true, error)).bytes) return out;
     }
-    if (whole) out = (Inflated){malloc(header.size), header.size};
-    whole = out.bytes && (is_lzma ? decode_lzma(section, dictionary, out) : decode_zlib(section, out));
+    if (whole) out = (Buffer){malloc(header.size), header.size};
+    whole = out.bytes && decode_lzma(section, dictionary, out);
     free(dictionary.bytes);
     if (whole) return out;
     free(out.bytes);
-    error_set(error, "cannot inflate section '%s': it is damaged, or memory has run out", name);
-    return (Inflated){0};
+    error_set(error, "cannot decompress section '%s': it is damaged, or memory has run out", name);
+    return (Buffer){0};
 }
 
-void *image_inflate(const Image *image, const char *name, size_t *size, Error *error) {
-    Inflated inflated = inflate_section(image, name, false, error);
-    *size = inflated.size;
-    return inflated.bytes;
+void *image_decompress(const Image *image, const char *name, size_t *size, Error *error) {
+    Buffer plain = decompress(image, name, false, error);
+    *size = plain.size;
+    return plain.bytes;
 }

@@ -11,8 +11,7 @@
 enum { IMAGE_VERSION = 1, IMAGE_ALIGNMENT = 4096, IMAGE_BLOCK_BYTES = 2 << 20 };
 
 // Beside these, each GPU target has a "<target>.ptx" (with a zero byte at its end) and a "<target>.cubin". Those, the
-// report and the sources are compressed: their size as a uint64_t and then a zlib stream, or an LzmaHeader and then
-// raw LZMA2. Zlib is the quicker, and LZMA2 makes GPU code less than half as large as zlib does.
+// report and the sources are compressed: an LzmaHeader and then raw LZMA2.
 #define SECTION_CODE "code"
 #define SECTION_REPORT "report" // JSON for `ingot inspect`, as is the next
 #define SECTION_SOURCES "sources"
@@ -79,6 +78,9 @@ Section image_find(const Image *image, const char *name);
 bool image_read(const Image *image, const char *name, Section *section, Error *error);
 
 // The same for a compressed section. The caller frees the result, which is NULL after a failure.
+void *image_decompress(const Image *image, const char *name, size_t *size, Error *error);
+
+// Also takes the sections that ingot 0.1.0 compressed: their size as a uint64_t, and then a zlib stream.
 void *image_inflate(const Image *image, const char *name, size_t *size, Error *error);
 
 // Check what the file has now: one section, and all but one. The second takes NULL for all.

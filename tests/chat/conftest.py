@@ -18,7 +18,7 @@ def compiler(ingot, tmp_path):
 @pytest.fixture(scope="session")
 def chat(build_folder, tmp_path_factory):
     driver = tmp_path_factory.mktemp("driver") / "driver"
-    libraries = ["-ljansson", "-llzma", "-lpcre2-8", "-lutf8proc", "-lxxhash", "-lz", "-lm"]
+    libraries = ["-ljansson", "-llzma", "-lpcre2-8", "-lutf8proc", "-lxxhash", "-lm"]
     cc = shlex.split(os.environ.get("CC") or "cc")
     run(
         *cc, "-I", ROOT, ROOT / "tests/chat/driver.c", build_folder / "libingot_runtime.a", *libraries, "-o", driver

@@ -1,7 +1,4 @@
-"""What a compiled model weighs, with every instruction set and from the compilers that a user has.
-
-Other tests of this folder share these builds.
-"""
+"""What a compiled model weighs, with every instruction set and from the compilers that a user has."""
 
 import json
 from pathlib import Path
@@ -10,19 +7,16 @@ import pytest
 from conformance_cases import Case
 from executables import cpu
 
-EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+TALES = Path(__file__).resolve().parents[2] / "examples/tales.yaml"
 
 
 @pytest.mark.parametrize(
-    ("source", "target", "adapters"),
-    [(EXAMPLES / "tales.yaml", "sm_80", [EXAMPLES / "bible"]), (Case("bamba").checkpoint, "sm_90a", [])],
-    ids=["tales", "bamba"],
+    ("source", "target"), [(TALES, "sm_80"), (Case("bamba").checkpoint, "sm_90a")], ids=["tales", "bamba"]
 )
-def test_all_but_the_weights_and_the_tokenizer_takes_under_4_mb(build, source, target, adapters):
-    """The example has kernels for quantized weights and adapters; sm_90a adds a second PTX."""
+def test_all_but_the_weights_and_the_tokenizer_takes_under_4_mb(build, source, target):
+    """The example's adapter counts too, and sm_90a adds a second PTX. Other tests share both builds."""
     model = build(source, gpus=target, whole=True)
     info = json.loads(model.call(cpu(), "info", "--json").stdout)
-    weights = info["weight_bytes"] + sum((folder / "adapter_model.safetensors").stat().st_size for folder in adapters)
-    rest = info["file_bytes"] - weights - info["tokenizer_bytes"]
+    rest = info["file_bytes"] - info["weight_bytes"] - info["tokenizer_bytes"]
     print(f"{rest} bytes")
     assert rest < 4e6

@@ -102,19 +102,19 @@ TEST(a_section_that_was_read_outlasts_its_file) {
 
 // Compressed sections
 
-enum { NOISE_BYTES = 1 << 18 }; // far past zlib's window
+enum { NOISE_BYTES = 1 << 18 };
 
 typedef struct Compressed {
     Image image;
     const void *first, *second;
 } Compressed;
 
-// Whether `name` inflates to these bytes.
-static bool inflates_to(const Image *image, const char *name, const void *bytes, size_t size, Error *error) {
-    size_t inflated_size;
-    void *inflated = image_inflate(image, name, &inflated_size, error);
-    bool same = inflated && inflated_size == size && memcmp(inflated, bytes, size) == 0;
-    free(inflated);
+// Whether `name` decompresses to these bytes.
+static bool decompresses_to(const Image *image, const char *name, const void *bytes, size_t size, Error *error) {
+    size_t plain_size;
+    void *plain = image_decompress(image, name, &plain_size, error);
+    bool same = plain && plain_size == size && memcmp(plain, bytes, size) == 0;
+    free(plain);
     return same;
 }
 
@@ -128,10 +128,9 @@ static int write_compressed(void **state) {
     workspace_open(&arena);
     const char *path = workspace_path(&arena, "image");
     ImageWriter *writer = image_writer_open(&arena, path, 0600);
-    image_writer_add_lzma(writer, first, (PlainSection){0});
-    image_writer_add_lzma(writer, (PlainSection){"second", noise[1], NOISE_BYTES}, first);
-    image_writer_add_lzma(writer, (PlainSection){"short", "a", 1}, (PlainSection){0});
-    image_writer_add_zlib(writer, (PlainSection){"zlib", "text", 4});
+    image_writer_add_compressed(writer, first, (PlainSection){0});
+    image_writer_add_compressed(writer, (PlainSection){"second", noise[1], NOISE_BYTES}, first);
+    image_writer_add_compressed(writer, (PlainSection){"short", "a", 1}, (PlainSection){0});
     image_writer_finish(writer);
     image_writer_commit(writer);
     static Compressed compressed = {.first = noise[0], .second = noise[1]};
@@ -144,13 +143,13 @@ static int close_compressed(void **state) {
     return 0;
 }
 
-static void sections_inflate_and_a_near_copy_takes_no_room(void **state) {
+static void sections_decompress_and_a_near_copy_takes_no_room(void **state) {
     const Compressed *compressed = *state;
     const Image *image = &compressed->image;
     Error error;
-    assert_true(inflates_to(image, "first", compressed->first, NOISE_BYTES, &error));
-    assert_true(inflates_to(image, "second", compressed->second, NOISE_BYTES, &error));
-    assert_true(inflates_to(image, "short", "a", 1, &error) && inflates_to(image, "zlib", "text", 4, &error));
+    assert_true(decompresses_to(image, "first", compressed->first, NOISE_BYTES, &error));
+    assert_true(decompresses_to(image, "second", compressed->second, NOISE_BYTES, &error));
+    assert_true(decompresses_to(image, "short", "a", 1, &error));
     assert_in_range(image_find(image, "second").size, 1, NOISE_BYTES / 100);
 }
 
@@ -175,7 +174,7 @@ static void refuses_a_header_that_is_wrong(void **state) {
     LzmaHeader right = *(const LzmaHeader *)second.bytes;
     for (size_t i = 0; i < COUNT_OF(headers); i++) {
         memcpy((void *)second.bytes, &headers[i], sizeof *headers);
-        assert_null(image_inflate(image, "second", &(size_t){0}, &error));
+        assert_null(image_decompress(image, "second", &(size_t){0}, &error));
         assert_contains(error.message, strcmp(headers[i].dictionary, "third") ? "damaged" : "no section 'third'");
     }
     memcpy((void *)second.bytes, &right, sizeof right);
@@ -188,7 +187,7 @@ int main(void) {
         cmocka_unit_test(notices_every_flipped_bit_after_the_code),
         cmocka_unit_test(refuses_a_section_outside_the_file),
         cmocka_unit_test(a_section_that_was_read_outlasts_its_file),
-        cmocka_unit_test(sections_inflate_and_a_near_copy_takes_no_room),
+        cmocka_unit_test(sections_decompress_and_a_near_copy_takes_no_room),
         cmocka_unit_test(refuses_a_header_that_is_wrong),
     };
     return cmocka_run_group_tests(tests, write_compressed, close_compressed);

@@ -54,7 +54,7 @@ static bool load_module(Gpu *gpu, const Model *model, int capability, char *chos
         bool cubin = i < plan->target_count;
         if (!can_run(target, cubin, capability)) continue;
         snprintf(chosen, size, "%s.%s", target->name, cubin ? "cubin" : "ptx");
-        char *code = image_inflate(&model->image, chosen, &(size_t){0}, error);
+        char *code = image_decompress(&model->image, chosen, &(size_t){0}, error);
         if (!code) return false;
         unsigned status = gpu->driver.ModuleLoadData(&gpu->module, code);
         bool is_too_new = !cubin && status == DRIVER_UNSUPPORTED_PTX_VERSION;
