@@ -52,7 +52,9 @@ replies:
   - <<: *mistral
     when: "[TOOL_CALLS]"
     list: " [$call, $call]"
-    form: '{"name": "$name", "arguments": $arguments}'
+    form: &with_ids
+      - '{"name": "$name", "arguments": $arguments}'
+      - '{"name": "$name", "arguments": $arguments, "id": "$id"}'
 
   # DeepSeek V3.2, and then V4
   - &dsml

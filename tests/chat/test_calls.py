@@ -57,6 +57,7 @@ TEMPLATES = {
     "hermes": template(f"<tool_call>\n{OBJECT}\n</tool_call>", "\n"),
     "llama": "{# <|start_header_id|>ipython #}" + template(OBJECT.replace('"arguments"', '"parameters"'), think=""),
     "mistral-list": template(OBJECT, ", ", "[TOOL_CALLS][", "]", **BRACKETS),
+    "mistral-nemo": template(OBJECT[:-1] + ', "id": "{{ c.id }}"}', ", ", "[TOOL_CALLS][", "]", **BRACKETS),
     "mistral-ids": template("[TOOL_CALLS]{{ f.name }}[CALL_ID]{{ c.id }}[ARGS]" + JSON, **BRACKETS),
     "ministral": template("[TOOL_CALLS]{{ f.name }}[ARGS]" + JSON, **BRACKETS),
     "nemotron-2": template(OBJECT, ", ", "<TOOLCALL>[", "]</TOOLCALL>"),

@@ -137,7 +137,8 @@ static bool step_literal(CallScanner *scanner, const CallContext *context, uint8
     bool is_taken = literal_step(&scanner->literal, context->form, byte, &json);
     write_json(context, CALL_JSON, &json);
     if (!literal_has_ended(&scanner->literal)) return is_taken;
-    if (form_has_json(context->form)) expect(scanner, context, PART_CALL_END);
+    if (*context->form->parts[PART_OTHER_END]) expect_either(scanner, PART_CALL_END, PART_OTHER_END);
+    else if (form_has_json(context->form)) expect(scanner, context, PART_CALL_END);
     else tell(context, CALL_VALUE_ENDS), expect(scanner, context, PART_AFTER_VALUE);
     return is_taken || call_scanner_step(scanner, context, byte);
 }
@@ -223,6 +224,7 @@ static void leave_part(CallScanner *scanner, const CallContext *context, Part pa
     case PART_AFTER_TEXT:
     case PART_AFTER_VALUE: expect_either(scanner, PART_NEXT_KEY, PART_CALL_END); break;
     case PART_CALL_END: tell(context, CALL_ENDS), expect(scanner, context, PART_TRAILER); break;
+    case PART_OTHER_END: tell(context, CALL_ENDS), leave_part(scanner, context, PART_TRAILER); break;
     default:
         if (part == PART_TRAILER && context->form->is_list) expect_either(scanner, PART_NEXT_CALL, PART_LIST_END);
         else scanner->phase = ENDED;

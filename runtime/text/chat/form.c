@@ -89,9 +89,13 @@ static bool read_list(Cutter *cutter, ByteView text, Error *error) {
 static bool read_call(Cutter *cutter, ByteView text, ByteView other_text, Error *error) {
     CallText call, other;
     if (!cut_call(text, &call, error) || !cut_call(other_text.size ? other_text : text, &other, error)) return false;
-    if (!is_same(call.head, other.head) || !is_same(call.between_names, other.between_names) ||
-        !is_same(call.tail, other.tail))
-        return FAIL(error, "two forms may differ only between $name and $arguments");
+    if (!is_same(call.head, other.head) || !is_same(call.between_names, other.between_names))
+        return FAIL(error, "two forms may differ only after $name");
+    if (!is_same(call.tail, other.tail)) {
+        if (!call.tail.size || !other.tail.size || !form_has_json(cutter->form))
+            return FAIL(error, "two forms may end differently only if both have something after arguments in JSON");
+        add_with_ids(cutter, PART_OTHER_END, other.tail);
+    }
     size_t word = 0;
     while (word < call.tail.size && is_blank(call.tail.bytes[word])) word++;
     while (word < call.tail.size && !is_blank(call.tail.bytes[word])) word++;
@@ -135,11 +139,11 @@ bool form_read(CallForm *form, const json_t *entry, Error *error) {
         return FAIL(error, "'list' and 'argument' need a 'form'");
     if (!call.size && text_at(entry, "header", 0).size) return true;
     if (text_at(entry, "form", 2).size) return FAIL(error, "a syntax has at most two forms");
+    for (size_t i = 0; text_at(entry, "argument", i).size; i++)
+        if (!read_argument(&cutter, text_at(entry, "argument", i), text_at(entry, "separator", 0), error)) return false;
     if ((list.size && !read_list(&cutter, list, error)) ||
         !read_call(&cutter, call.size ? call : BYTES_OF(JSON_FORM), text_at(entry, "form", 1), error))
         return false;
-    for (size_t i = 0; text_at(entry, "argument", i).size; i++)
-        if (!read_argument(&cutter, text_at(entry, "argument", i), text_at(entry, "separator", 0), error)) return false;
     add(&cutter, PART_QUOTE, text_at(entry, "quote", 0));
     if (cutter.is_too_long) return FAIL(error, "at most %d bytes may lie between two placeholders", MAX_PART_BYTES);
     if (!form_has_json(form) && !*form->parts[PART_CALL_END])

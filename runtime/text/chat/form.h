@@ -24,6 +24,7 @@ typedef enum Part {
     PART_OTHER_AFTER_NAME, // of the second form, or else the same
     PART_CALL_END,         // the first word after the arguments, with which the call is whole
     PART_TRAILER,
+    PART_OTHER_END, // the second form's, in place of those two; empty if it is the same
     PART_LIST_END,
     PART_FIRST_KEY,
     PART_NEXT_KEY,
