@@ -1,5 +1,6 @@
 # How models write their reasoning and their tool calls (docs/chat.md). That depends on the chat template and not on the
-# architecture, so every spec has them all. The first of whose `when` all occurs in the template applies.
+# architecture, so every spec has them all. The first of whose `when` all occurs in the template applies, unless
+# the template writes calls that it cannot read.
 replies:
   # gpt-oss. A reply is several messages, each on a channel. A call names its recipient before or after the channel, and
   # the prompt holds the start of the first message.
@@ -110,6 +111,15 @@ replies:
     form: '{"name": "$name", "arguments": $arguments}'
     call_end: </TOOLCALL>
 
+  # Apriel
+  - when: <tool_calls>[
+    reasoning: <think>
+    content: [</think>, "\n</think>"]
+    call: [<tool_calls>, "\n<tool_calls>"]
+    list: "[$call, $call]</tool_calls>"
+    form: *with_ids
+    call_end: </tool_calls>
+
   # Hermes, and after it Qwen, SmolLM3, Granite 4, Falcon-H1 and most fine-tunes
   - when: <tool_call>
     reasoning: <think>
@@ -117,6 +127,11 @@ replies:
     call: [<tool_call>, "\n<tool_call>"]
     form: "\n{\"name\": \"$name\", \"arguments\": $arguments}\n</tool_call>"
     call_end: </tool_call>
+
+  # Functionary 3.1
+  - when: [<|start_header_id|>ipython, <function=]
+    call: <function=
+    form: $name>$arguments</function>
 
   # Llama 3
   - when: <|start_header_id|>ipython

@@ -56,6 +56,9 @@ BRACKETS = dict(think="[THINK]{{ m.thinking }}[/THINK]")
 TEMPLATES = {
     "hermes": template(f"<tool_call>\n{OBJECT}\n</tool_call>", "\n"),
     "llama": "{# <|start_header_id|>ipython #}" + template(OBJECT.replace('"arguments"', '"parameters"'), think=""),
+    "functionary": "{# <|start_header_id|>ipython #}"
+    + template("<function={{ f.name }}>" + JSON + "</function>", think=""),
+    "apriel": "{# <tool_call> #}" + template(OBJECT, ", ", "<tool_calls>[", "]</tool_calls>"),
     "mistral-list": template(OBJECT, ", ", "[TOOL_CALLS][", "]", **BRACKETS),
     "mistral-nemo": template(OBJECT[:-1] + ', "id": "{{ c.id }}"}', ", ", "[TOOL_CALLS][", "]", **BRACKETS),
     "mistral-ids": template("[TOOL_CALLS]{{ f.name }}[CALL_ID]{{ c.id }}[ARGS]" + JSON, **BRACKETS),
@@ -112,7 +115,7 @@ HERMES, XML = TEMPLATES["hermes"], TEMPLATES["qwen3-coder"]
 
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_what_a_template_writes_is_read_back(driver, name):
-    assert check_round_trip(driver, TEMPLATES[name]) == ("" if name == "llama" else "Hm.")
+    assert check_round_trip(driver, TEMPLATES[name]) == ("" if name in ("llama", "functionary") else "Hm.")
 
 
 @pytest.mark.parametrize(
@@ -124,6 +127,13 @@ def test_what_a_template_writes_is_read_back(driver, name):
 )
 def test_calls_are_written_for_a_template_that_leaves_them_out(driver, sign):
     check_round_trip(driver, f"{{# {sign} #}}{ROLES}")
+
+
+@pytest.mark.parametrize("sign", ["<tool_call>", "<|start_header_id|>ipython", "<tool_call><arg_key>"])
+def test_a_syntax_that_cannot_read_a_templates_calls_gives_way_to_the_plain_form(driver, sign):
+    source = template(sign + '<invoke name="{{ f.name }}">' + each("<{{ k }}>{{ v }}</{{ k }}>") + "</invoke>")
+    assert INSTRUCTIONS in driver.render(source, [{"name": "now"}], [QUESTION])
+    check_round_trip(driver, source)
 
 
 SHORT = {"type": "string", "maxLength": 3}

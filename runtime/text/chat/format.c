@@ -39,16 +39,23 @@ static const json_t *templates_of(const Adapter *adapter, const json_t *settings
     return chat_templates_apply(templates, json_object_get(settings, "replaced")) ? templates : NULL;
 }
 
+// A `when` may occur in a template that writes its calls in another way. A form is then known to be the wrong one.
+static bool choose_syntax(ChatFormat *format, ByteView source, Error *error) {
+    for (size_t index = 0;;) {
+        const json_t *entry = reply_syntax_next(json_object_get(format->settings, "replies"), source, &index);
+        reply_syntax_free(&format->syntax);
+        if (!reply_syntax_read(&format->syntax, entry, error)) return false;
+        if (!json_object_get(entry, "when") || !json_object_get(entry, "form") || !tool_calls_are_misread(format))
+            return reply_syntax_look_in(&format->syntax, source), true;
+    }
+}
+
 // Of two templates, the one added last decides the syntax.
 static bool add_template(ChatFormat *format, JinjaTemplate **template, ByteView source, const char *name,
                          Error *error) {
     *template = jinja_compile(source, error);
     if (!*template) return error_prefix(error, "%s", name), false;
-    reply_syntax_free(&format->syntax);
-    const json_t *entry = reply_syntax_choose(json_object_get(format->settings, "replies"), source);
-    if (!reply_syntax_read(&format->syntax, entry, error)) return false;
-    reply_syntax_look_in(&format->syntax, source);
-    return true;
+    return choose_syntax(format, source, error);
 }
 
 static bool add_built_in(ChatFormat *format, JinjaTemplate **template, const Image *image, const char *name,

@@ -90,10 +90,14 @@ static bool all_occur_in(ByteView whole, const json_t *parts) {
 }
 
 const json_t *reply_syntax_choose(const json_t *entries, ByteView template) {
-    for (size_t i = 0; i < json_array_size(entries); i++)
-        if (all_occur_in(template, json_object_get(json_array_get(entries, i), "when")))
-            return json_array_get(entries, i);
-    return NULL;
+    return reply_syntax_next(entries, template, &(size_t){0});
+}
+
+const json_t *reply_syntax_next(const json_t *entries, ByteView template, size_t *index) {
+    const json_t *entry;
+    while ((entry = json_array_get(entries, (*index)++)) && !all_occur_in(template, json_object_get(entry, "when")))
+        continue;
+    return entry;
 }
 
 void reply_syntax_look_in(ReplySyntax *syntax, ByteView template) {

@@ -45,6 +45,9 @@ void reply_syntax_free(ReplySyntax *syntax);
 // The first entry of whose `when` all occurs in the template. NULL if there is no such entry.
 const json_t *reply_syntax_choose(const json_t *entries, ByteView template);
 
+// The same from `*index` on, which it moves past the entry.
+const json_t *reply_syntax_next(const json_t *entries, ByteView template, size_t *index);
+
 // Sets `is_in_template`.
 void reply_syntax_look_in(ReplySyntax *syntax, ByteView template);
 

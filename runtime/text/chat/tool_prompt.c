@@ -3,7 +3,10 @@
 #include <stdlib.h>
 
 #include "runtime/base/json.h"
+#include "runtime/base/numbers.h"
+#include "runtime/base/utf8.h"
 #include "runtime/text/chat/parts.h"
+#include "runtime/text/chat/reply.h"
 
 #define BEFORE_TOOLS "You can call these tools:"
 #define BEFORE_EXAMPLE "\n\nTo call one, write its name and its arguments like this:\n"
@@ -11,32 +14,60 @@
 
 // What a template does
 
-static bool shows(const ChatFormat *format, bool with_tools, const char *word) {
+// NULL if the template fails on it. The caller frees it.
+static char *render_sample(const ChatFormat *format, bool with_tools) {
     static const char sample[] =
         "{\"tools\": [{\"type\": \"function\", \"function\": {\"name\": \"x\", \"description\": \"x\", \"parameters\":"
         " {\"type\": \"object\", \"properties\": {}}}}], \"messages\": [{\"role\": \"user\", \"content\": \"x\"},"
         " {\"role\": \"assistant\", \"content\": \"\", \"tool_calls\": [{\"type\": \"function\", \"id\": \"123456789\","
-        " \"function\": {\"name\": \"x\", \"arguments\": {\"x\": \"SAMPLE_CALL\"}}}]},"
+        " \"function\": {\"name\": \"SAMPLE_CALL\", \"arguments\": {\"x\": \"x\"}}}]},"
         " {\"role\": \"tool\", \"tool_call_id\": \"123456789\", \"content\": \"SAMPLE_RESULT\"}]}";
     json_t *parsed = json_loads(sample, 0, NULL);
     Conversation conversation = {json_object_get(parsed, "messages"),
                                  .tools = with_tools ? json_object_get(parsed, "tools") : NULL};
     JinjaOutput prompt;
-    bool is_shown = prompt_render(format, conversation, &prompt, &(Error){0}) && strstr(prompt.text, word);
-    free(prompt.text);
+    if (!prompt_render(format, conversation, &prompt, &(Error){0})) free(prompt.text), prompt.text = NULL;
     json_decref(parsed);
-    return is_shown;
+    return prompt.text;
+}
+
+static void note_sample_call(void *is_found, ReplyPiece piece) {
+    *(bool *)is_found |= piece.name && strcmp(piece.name, "SAMPLE_CALL") == 0;
+}
+
+static bool finds_sample_call(const ChatFormat *format, ByteView reply) {
+    const ToolSet tools = {.allows_several = true, .streams = true};
+    ReplyReader *reader = reply_reader_new(format, false, &tools);
+    bool is_found = false;
+    if (reader)
+        reply_reader_push(reader, (const char *)reply.bytes, utf8_scan(reply).valid_size, note_sample_call, &is_found);
+    reply_reader_free(reader);
+    return is_found;
+}
+
+// Where the reply starts is unknown, so each place near the call's name is tried.
+bool tool_calls_are_misread(const ChatFormat *format) {
+    enum { NEAR = 512 };
+    char *sample = render_sample(format, true), *name = sample ? strstr(sample, "SAMPLE_CALL") : NULL;
+    bool is_misread = name != NULL;
+    size_t after = name ? strnlen(name, NEAR) : 0;
+    for (int before = 0; is_misread && before <= min_of(name - sample, NEAR); before++)
+        is_misread = !finds_sample_call(format, (ByteView){(const uint8_t *)name - before, before + after});
+    free(sample);
+    return is_misread;
 }
 
 ToolSupport tool_support_of(const ChatFormat *format, bool with_tools) {
     bool is_plain = chat_format_syntax(format)->is_plain;
     if (is_plain && with_tools) return (ToolSupport){0};
-    bool reads_calls = chat_format_quotes(format, with_tools, "tool_calls");
-    bool shows_calls = reads_calls || shows(format, with_tools, "SAMPLE_CALL");
+    char *sample = render_sample(format, with_tools);
+    bool has_call = sample && strstr(sample, "SAMPLE_CALL"), has_result = sample && strstr(sample, "SAMPLE_RESULT");
+    bool shows_calls = has_call || chat_format_quotes(format, with_tools, "tool_calls");
+    free(sample);
     return (ToolSupport){chat_format_reads(format, with_tools, "tools")    ? TOOLS_IN_VARIABLE
                          : chat_format_quotes(format, with_tools, "tools") ? TOOLS_IN_SYSTEM_MESSAGE
                                                                            : TOOLS_UNSEEN,
-                         shows_calls, shows_calls || (!is_plain && shows(format, with_tools, "SAMPLE_RESULT"))};
+                         shows_calls, shows_calls || (!is_plain && has_result)};
 }
 
 // Writing

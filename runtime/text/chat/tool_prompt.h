@@ -13,6 +13,9 @@ typedef struct ToolSupport {
 // For conversations with tools, or for those without, which may still have calls.
 ToolSupport tool_support_of(const ChatFormat *format, bool with_tools);
 
+// Whether the template writes a call in which the format's syntax finds none.
+bool tool_calls_are_misread(const ChatFormat *format);
+
 // As prompt_render, for a conversation whose `adapts_tools` is set.
 bool tool_prompt_render(const ChatFormat *format, ToolSupport support, Conversation conversation, JinjaOutput *prompt,
                         Error *error);
