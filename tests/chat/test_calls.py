@@ -297,6 +297,14 @@ def test_tools_go_where_the_template_reads_them(driver):
     assert prompt == f'<system>[{{"name": "now"}}]<user>Which?<assistant>{call}<tool>Noon'
 
 
+def test_calls_are_written_for_a_template_that_has_them_only_beside_a_null(driver):
+    call = "{% for c in m.tool_calls %}{% set f = c.function %}<tool_call>" + OBJECT + "{% endfor %}"
+    source = "{% for m in messages %}{% if m.content is none %}" + call + "{% else %}{{ m.content }}{% endif %}"
+    for content, written in (None, "?<tool_call>{"), ("", "?<tool_call>\n{"), ("So", "?So\n<tool_call>\n{"):
+        messages = [QUESTION, called(("now", {}), content=content)]
+        assert written in driver.render(source + "{% endfor %}", FUNCTIONS, messages)
+
+
 def test_a_syntax_without_a_form(build_folder, tmp_path):
     (tmp_path / "spec.yaml").write_text(
         "replies: [{when: named, call: <f=, header: '(?<name>\\w+)>'}, {call: <c>, call_end: </c>}]"

@@ -62,12 +62,13 @@ ToolSupport tool_support_of(const ChatFormat *format, bool with_tools) {
     if (is_plain && with_tools) return (ToolSupport){0};
     char *sample = render_sample(format, with_tools);
     bool has_call = sample && strstr(sample, "SAMPLE_CALL"), has_result = sample && strstr(sample, "SAMPLE_RESULT");
-    bool shows_calls = has_call || chat_format_quotes(format, with_tools, "tool_calls");
+    bool shows_calls = has_call || chat_format_quotes(format, with_tools, "tool_calls"),
+         needs_null = sample && !has_call;
     free(sample);
     return (ToolSupport){chat_format_reads(format, with_tools, "tools")    ? TOOLS_IN_VARIABLE
                          : chat_format_quotes(format, with_tools, "tools") ? TOOLS_IN_SYSTEM_MESSAGE
                                                                            : TOOLS_UNSEEN,
-                         shows_calls, shows_calls || (!is_plain && has_result)};
+                         shows_calls, shows_calls || (!is_plain && has_result), needs_null};
 }
 
 // Writing
@@ -206,12 +207,16 @@ static json_t *gather_results(Writer *writer, const json_t *messages, size_t *in
     return message_of(writer, "user");
 }
 
+static bool shows_calls_of(ToolSupport support, const json_t *message) {
+    return support.shows_calls && (!support.needs_null || json_is_null(json_object_get(message, "content")));
+}
+
 static json_t *rewrite_history(Writer *writer, ToolSupport support, const json_t *given) {
     json_t *messages = json_array();
     for (size_t i = 0; i < json_array_size(given);) {
         json_t *message = json_array_get(given, i), *calls = json_object_get(message, "tool_calls");
         if (has_role(message, "tool") && !support.shows_results) message = gather_results(writer, given, &i);
-        else if (i++, json_array_size(calls) && !support.shows_calls) {
+        else if (i++, json_array_size(calls) && !shows_calls_of(support, message)) {
             write_content(writer, message), separate(writer, "\n"), write_calls(writer, calls);
             json_object_del(message = with_text(writer, json_copy(message), "content"), "tool_calls");
         } else json_incref(message);

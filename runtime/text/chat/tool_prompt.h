@@ -8,6 +8,7 @@
 typedef struct ToolSupport {
     enum { TOOLS_UNSEEN, TOOLS_IN_VARIABLE, TOOLS_IN_SYSTEM_MESSAGE } tools;
     bool shows_calls, shows_results;
+    bool needs_null; // as the content of a message, or else its calls are left out
 } ToolSupport;
 
 // For conversations with tools, or for those without, which may still have calls.
