@@ -83,15 +83,34 @@ static void write_text(Writer *writer, const char *text) {
     bytes_append(&writer->text, text, strlen(text));
 }
 
+static ByteView view_of(const json_t *string) {
+    return (ByteView){(const uint8_t *)json_string_value(string), json_string_length(string)};
+}
+
 static void write_string(Writer *writer, const json_t *string) {
     bytes_append(&writer->text, json_string_value(string), json_string_length(string));
+}
+
+// Spells the `<` that begins any of the markers as JSON may, so that a client's text cannot end what it lies in.
+static void write_without(Writer *writer, ByteView text, const Marker *markers, int count) {
+    for (size_t at = 0; at < text.size; at++) {
+        bool is_marker = false;
+        for (int i = 0; text.bytes[at] == '<' && i < count; i++)
+            is_marker |= bytes_start_with(bytes_between(text, at, text.size), markers[i].text);
+        if (is_marker) write_text(writer, "\\u003c");
+        else bytes_append(&writer->text, text.bytes + at, 1);
+    }
+}
+
+static void write_data(Writer *writer, ByteView text) {
+    write_without(writer, text, writer->syntax->markers, writer->syntax->marker_count);
 }
 
 static void write_json(Writer *writer, const json_t *value) {
     JinjaOutput json = {0};
     writer->text.failed |=
         !jinja_render(writer->to_json, &(JinjaVariable){"value", .value = value}, 1, JINJA_LIMITS, &json, &(Error){0});
-    bytes_append(&writer->text, json.text, json.size);
+    write_data(writer, (ByteView){(const uint8_t *)json.text, json.size});
     free(json.text);
 }
 
@@ -110,20 +129,22 @@ static void write_value(Writer *writer, const json_t *value) {
     bool is_text = form->has_text && (json_is_string(value) || !form->has_value);
     write_parts(writer, is_text ? PART_BEFORE_TEXT : PART_BEFORE_VALUE, is_text ? PART_TEXT_LEAD : PART_BEFORE_VALUE);
     if (!json_is_string(value) || (!is_text && !*form->parts[PART_QUOTE])) write_json(writer, value);
-    else if (is_text) write_string(writer, value);
-    else write_part(writer, PART_QUOTE), write_string(writer, value), write_part(writer, PART_QUOTE);
+    else if (is_text) write_data(writer, view_of(value));
+    else write_part(writer, PART_QUOTE), write_data(writer, view_of(value)), write_part(writer, PART_QUOTE);
     write_parts(writer, is_text ? PART_CLOSER : PART_AFTER_VALUE, is_text ? PART_AFTER_TEXT : PART_AFTER_VALUE);
 }
 
 static void write_arguments(Writer *writer, json_t *arguments) {
-    if (!json_is_object(arguments)) write_string(writer, arguments);
+    if (!json_is_object(arguments)) write_data(writer, view_of(arguments));
     else if (form_has_json(&writer->syntax->form)) write_json(writer, arguments);
     else {
         Part head = PART_FIRST_KEY;
         const char *key;
         json_t *value;
-        json_object_foreach (arguments, key, value)
-            write_part(writer, head), write_text(writer, key), write_value(writer, value), head = PART_NEXT_KEY;
+        json_object_foreach (arguments, key, value) {
+            write_part(writer, head), write_data(writer, (ByteView){(const uint8_t *)key, strlen(key)});
+            write_value(writer, value), head = PART_NEXT_KEY;
+        }
     }
 }
 
@@ -138,12 +159,12 @@ static void write_calls(Writer *writer, const json_t *calls) {
     const CallForm *form = &writer->syntax->form;
     for (size_t i = 0; i < json_array_size(calls); i++) {
         const json_t *function = json_object_get(json_array_get(calls, i), "function");
-        const json_t *name = json_object_get(function, "name");
+        ByteView name = view_of(json_object_get(function, "name"));
         if (i && !form->is_list) write_text(writer, "\n");
         if (i && form->is_list) write_part(writer, PART_NEXT_CALL);
         else write_marker(writer), write_part(writer, PART_FIRST_CALL);
-        write_string(writer, name);
-        if (form->repeats_name) write_part(writer, PART_BETWEEN_NAMES), write_string(writer, name);
+        write_data(writer, name);
+        if (form->repeats_name) write_part(writer, PART_BETWEEN_NAMES), write_data(writer, name);
         write_part(writer, PART_AFTER_NAME);
         write_arguments(writer, json_object_get(function, "arguments"));
         write_parts(writer, PART_CALL_END, PART_TRAILER);
@@ -196,13 +217,21 @@ static json_t *message_of(Writer *writer, const char *role) {
     return with_text(writer, json_pack("{ss}", "role", role), "content");
 }
 
+static void write_result(Writer *writer, const json_t *message) {
+    const Marker end = {.text = BYTES_OF("</tool_response>")};
+    Writer result = {0};
+    write_content(&result, message);
+    write_text(writer, "<tool_response>\n"), write_without(writer, bytes_view(&result.text), &end, 1);
+    write_text(writer, "\n</tool_response>");
+    writer->text.failed |= result.text.failed;
+    free(result.text.bytes);
+}
+
 // Results, and a user's message right after them, become one message, since many templates want roles to alternate.
 static json_t *gather_results(Writer *writer, const json_t *messages, size_t *index) {
     const json_t *message;
-    for (; has_role(message = json_array_get(messages, *index), "tool"); ++*index) {
-        separate(writer, "\n"), write_text(writer, "<tool_response>\n");
-        write_content(writer, message), write_text(writer, "\n</tool_response>");
-    }
+    for (; has_role(message = json_array_get(messages, *index), "tool"); ++*index)
+        separate(writer, "\n"), write_result(writer, message);
     if (has_role(message, "user")) separate(writer, "\n\n"), write_content(writer, message), ++*index;
     return message_of(writer, "user");
 }
