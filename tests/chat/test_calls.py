@@ -241,6 +241,17 @@ def test_a_raw_text_is_typed_by_its_schema(driver, schema, text, value):
     assert driver.read(XML, tools, [call], streams=True) == [Reply(calls=[("f", {"a": value})])]
 
 
+def test_types_are_found_for_a_schema_that_refers_to_the_same_parts_very_often(driver):
+    def many(name):
+        return {"anyOf": [{"$ref": f"#/{name}"}] * 120}
+
+    parts = {"a": {"properties": dict.fromkeys(map(str, range(5000)), {"$ref": "#/b"})}, "b": many("c")}
+    schema = many("a") | parts | {"c": {"enum": [0] * 20000}}  # over 10^12 steps if every reference is followed
+    call = "<tool_call><function=f><parameter=s>1</parameter></function>"
+    tools = [{"name": "f", "parameters": schema | {"properties": {"s": STRING}}}]
+    assert driver.read(XML, tools, [call]) == [Reply(calls=[("f", {"s": "1"})])]
+
+
 def test_only_a_strict_tool_is_refused_for_its_schema(driver):
     tool = function("weather", city={"type": "array", "unevaluatedItems": False, "contains": STRING})
     assert driver.refused(HERMES, [tool], OPEN + '{"any": 1}}\n</tool_call>', requires_call=True) == ""

@@ -13,19 +13,24 @@
 enum { MAX_GRAMMARS_BYTES = 64 << 20, MAX_GRAMMARS_STEPS = 8 * MAX_COMPILE_STEPS };
 enum { MAX_VISITS = 256 }; // of subschemas, to find one value's types or one tool's parameters
 
+// Only references lead to a subschema twice, so past this many steps in finding types they are no longer followed.
+enum { MAX_TYPE_STEPS = 4 << 20 };
+
 static const char *const combiners[] = {"allOf", "anyOf", "oneOf"};
 
 // Types. These only decide how a raw text is read, so whatever is in doubt allows more of them.
 
 typedef struct Walk {
     const json_t *root;
+    size_t *steps;
     int visits;
 } Walk;
 
 // NULL unless "$ref" is a path of plain keys from the root.
 static const json_t *follow(const Walk *walk, const json_t *schema) {
     const char *path = json_string_value(json_object_get(schema, "$ref"));
-    const json_t *found = path && *path++ == '#' ? walk->root : NULL;
+    if (!path || (*walk->steps += strlen(path)) > MAX_TYPE_STEPS) return NULL;
+    const json_t *found = *path++ == '#' ? walk->root : NULL;
     for (size_t size; found && *path; path += size + 1)
         found = json_object_getn(found, path + 1, size = strcspn(path + 1, "/"));
     return found;
@@ -45,6 +50,12 @@ static unsigned type_of_constant(const json_t *value) {
     return value ? types[json_typeof(value)] : IS_ANYTHING;
 }
 
+static const json_t *list_in(const Walk *walk, const json_t *schema, const char *keyword) {
+    const json_t *list = json_object_get(schema, keyword);
+    *walk->steps += 1 + json_array_size(list);
+    return list;
+}
+
 static unsigned union_of(const json_t *list, unsigned (*type_of)(const json_t *)) {
     unsigned types = json_is_array(list) ? 0 : type_of(list);
     for (size_t i = 0; i < json_array_size(list); i++) types |= type_of(json_array_get(list, i));
@@ -53,11 +64,11 @@ static unsigned union_of(const json_t *list, unsigned (*type_of)(const json_t *)
 
 static unsigned types_of(Walk *walk, const json_t *schema) {
     if (!json_is_object(schema) || walk->visits++ >= MAX_VISITS) return IS_ANYTHING;
-    unsigned types = union_of(json_object_get(schema, "type"), type_named) &
-                     union_of(json_object_get(schema, "enum"), type_of_constant) &
+    unsigned types = union_of(list_in(walk, schema, "type"), type_named) &
+                     union_of(list_in(walk, schema, "enum"), type_of_constant) &
                      type_of_constant(json_object_get(schema, "const")) & types_of(walk, follow(walk, schema));
     for (size_t i = 0; i < COUNT_OF(combiners); i++) {
-        const json_t *branches = json_object_get(schema, combiners[i]);
+        const json_t *branches = list_in(walk, schema, combiners[i]);
         unsigned all = IS_ANYTHING, any = branches ? 0 : IS_ANYTHING;
         for (size_t j = 0; j < json_array_size(branches); j++) {
             unsigned branch = types_of(walk, json_array_get(branches, j));
@@ -75,26 +86,31 @@ static bool gather_parameters(Walk *walk, const json_t *schema, json_t *found) {
     const char *key;
     json_t *property;
     json_object_foreach (json_object_get(schema, "properties"), key, property) {
-        json_int_t types = json_integer_value(json_object_get(found, key)) | types_of(&(Walk){walk->root, 0}, property);
+        json_int_t types = json_integer_value(json_object_get(found, key));
+        types |= types_of(&(Walk){walk->root, walk->steps, 0}, property);
+        *walk->steps += strlen(key);
         ok &= json_object_set_new(found, key, json_integer(types)) == 0;
     }
-    for (size_t i = 0; i < COUNT_OF(combiners); i++)
-        for (size_t j = 0; j < json_array_size(json_object_get(schema, combiners[i])); j++)
-            ok &= gather_parameters(walk, json_array_get(json_object_get(schema, combiners[i]), j), found);
+    for (size_t i = 0; i < COUNT_OF(combiners); i++) {
+        const json_t *branches = list_in(walk, schema, combiners[i]);
+        for (size_t j = 0; j < json_array_size(branches); j++)
+            ok &= gather_parameters(walk, json_array_get(branches, j), found);
+    }
     return ok;
 }
 
 static bool read_types(ToolSet *set, Tool *tool, const json_t *schema) {
     json_t *found = json_object();
-    bool ok = found && gather_parameters(&(Walk){schema, 0}, schema, found) &&
+    bool ok = found && gather_parameters(&(Walk){schema, &set->type_steps, 0}, schema, found) &&
               names_of_keys(&tool->parameters, found) && (tool->types = malloc(tool->parameters.count + 1));
     for (int i = 0; ok && i < tool->parameters.count; i++) {
         tool->types[i] = json_integer_value(json_object_get(found, tool->parameters.items[i]));
         set->bytes += strlen(tool->parameters.items[i]) + 2 * sizeof(char *);
     }
-    tool->other_types = json_object_get(schema, "patternProperties")
-                            ? IS_ANYTHING
-                            : types_of(&(Walk){schema, 0}, json_object_get(schema, "additionalProperties"));
+    tool->other_types =
+        json_object_get(schema, "patternProperties")
+            ? IS_ANYTHING
+            : types_of(&(Walk){schema, &set->type_steps, 0}, json_object_get(schema, "additionalProperties"));
     json_decref(found);
     return ok;
 }
@@ -141,7 +157,7 @@ static bool lists_all_parameters(const json_t *schema) {
 }
 
 static Grammar *compile(ToolSet *set, const CallForm *form, const json_t *given, Error *error) {
-    if (given && !(json_is_object(given) && types_of(&(Walk){given, 0}, given) & IS_OBJECT))
+    if (given && !(json_is_object(given) && types_of(&(Walk){given, &set->type_steps, 0}, given) & IS_OBJECT))
         return error_set(error, "it must be the schema of an object"), NULL;
     if (set->bytes > MAX_GRAMMARS_BYTES || set->steps > MAX_GRAMMARS_STEPS)
         return error_set(error, "the schemas before it have taken the %d MiB or the %d steps that all may take",

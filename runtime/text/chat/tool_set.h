@@ -29,6 +29,7 @@ typedef struct ToolSet {
     Grammar *any_object; // if it is held
     size_t bytes;        // of the heap that it holds
     size_t steps;        // that compiling has taken
+    size_t type_steps;   // and finding the parameters' types
 } ToolSet;
 
 // `functions` maps names to objects with `parameters` and `strict`. Fails if a strict tool's schema cannot be enforced.
