@@ -259,6 +259,12 @@ def test_only_a_strict_tool_is_refused_for_its_schema(driver):
     assert "strict tool 'weather'" in error and "/properties/city" in error
 
 
+def test_parameters_that_no_object_fits_lead_to_no_dead_end(driver):
+    tool = {"name": "weather", "parameters": {"properties": {"a": False}, "required": ["a"]}}
+    assert driver.refused(HERMES, [tool], CALL, requires_call=True) == ""
+    assert "no value satisfies" in driver.ask(HERMES, [tool | {"strict": True}], is_held=True)["error"]
+
+
 LOOP = [
     QUESTION,
     called(("now", {"at": 0.1}), ("now", {}), content="Wait."),

@@ -164,7 +164,9 @@ static Grammar *compile(ToolSet *set, const CallForm *form, const json_t *given,
                          MAX_GRAMMARS_BYTES >> 20, MAX_GRAMMARS_STEPS),
                NULL;
     json_t *schema = given ? json_deep_copy(given) : json_pack("{ss s{}}", "type", "object", "properties");
-    bool ok = schema && (!form->sorts_keys || sort_properties(schema)) &&
+    bool ok = schema &&
+              (json_object_get(schema, "type") || json_object_set_new(schema, "type", json_string("object")) == 0) &&
+              (!form->sorts_keys || sort_properties(schema)) &&
               (!lists_all_parameters(schema) || json_object_set(schema, "additionalProperties", json_false()) == 0);
     Grammar *grammar = ok || FAIL(error, "out of memory") ? grammar_from_schema(schema, error) : NULL;
     set->steps += grammar ? grammar->budget.steps : MAX_COMPILE_STEPS;
