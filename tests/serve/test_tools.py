@@ -71,7 +71,7 @@ def test_a_call_that_is_cut_off(server):
     assert chunks[-1].finish_reason == "length" and "beast" in "".join(pieces)
 
 
-def test_only_strict_tools_are_held_when_the_model_chooses(parrot_server):
+def test_which_tools_are_held_when_the_model_chooses(parrot_server):
     def answer(*tools, **fields):
         choice = parrot_server.chat(user("[call]"), tools=tools, max_tokens=200, **fields).choices[0]
         return choice.message.content, calls_of(choice)
@@ -80,6 +80,7 @@ def test_only_strict_tools_are_held_when_the_model_chooses(parrot_server):
     for city in bern, unenforceable:
         assert answer(tool("weather", city=city)) == ("I ask.", [("weather", {"city": "Zürich"})])
     assert answer(tool("weather", True, city=bern)) == ("I ask.", [("weather", {"city": "Bern"})])
+    assert answer(tool("weather", city=bern), parallel_tool_calls=False) == ("I ask.", [("weather", {"city": "Bern"})])
     only_now = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": [named("now")]}}
     assert answer(tool("weather"), tool("now", True), tool_choice=only_now) == ("I ask.", [("now", {})])
 

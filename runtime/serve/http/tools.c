@@ -83,7 +83,8 @@ bool tools_read(ToolParams *params, const json_t *body, Request *request, Refusa
               field_boolean(body, "parallel_tool_calls", &set.allows_several, refusal) &&
               read_choice(field_of(body, "tool_choice"), all, chosen, &set, refusal);
     if (ok && json_object_size(chosen)) {
-        set.holds_all = set.requires_call || request->grammar;
+        set.holds_all = set.requires_call || request->grammar ||
+                        (!set.allows_several && chat_format_can_hold_calls(request->format));
         set.is_held = set.holds_all || has_strict(chosen) || json_object_size(chosen) < json_object_size(all);
         params->listed = field_of(body, "tools");
         ok = make_set(params, set, chosen, request, refusal);

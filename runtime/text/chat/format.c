@@ -232,6 +232,10 @@ bool chat_format_reads(const ChatFormat *format, bool with_tools, const char *va
     return template && jinja_mentions(template, variable);
 }
 
+bool chat_format_can_hold_calls(const ChatFormat *format) {
+    return format->syntax.form.exists;
+}
+
 bool chat_format_takes_tools(const ChatFormat *format) {
     return format->syntax.form.exists || chat_format_reads(format, true, "tools");
 }

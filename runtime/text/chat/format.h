@@ -34,6 +34,9 @@ bool chat_format_reads(const ChatFormat *format, bool with_tools, const char *va
 // Whether it has this word as a string or as the name of an attribute, as it does a message's key or a role.
 bool chat_format_quotes(const ChatFormat *format, bool with_tools, const char *word);
 
+// Whether its syntax has a form, to which sampling can keep calls.
+bool chat_format_can_hold_calls(const ChatFormat *format);
+
 // Whether tools can be brought into the prompt.
 bool chat_format_takes_tools(const ChatFormat *format);
 
