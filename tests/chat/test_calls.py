@@ -265,6 +265,12 @@ def test_parameters_that_no_object_fits_lead_to_no_dead_end(driver):
     assert "no value satisfies" in driver.ask(HERMES, [tool | {"strict": True}], is_held=True)["error"]
 
 
+def test_a_held_call_is_not_checked_again_by_a_stricter_parser(driver):
+    tools, call = [{"name": "weather", "parameters": {"type": "object"}}], OPEN + '{"\\u0000": 1}}\n</tool_call>'
+    assert driver.refused(HERMES, tools, call) == ""
+    assert driver.read(HERMES, tools, [call], is_held=True) == [Reply(calls=[("weather", {"\0": 1})])]
+
+
 LOOP = [
     QUESTION,
     called(("now", {"at": 0.1}), ("now", {}), content="Wait."),

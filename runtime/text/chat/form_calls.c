@@ -66,7 +66,8 @@ FormResult form_calls_read(FormCalls *calls, ByteView text, size_t *scanned, boo
     while (*scanned < text.size && !calls->is_whole && !call_scanner_has_ended(&calls->scanner) &&
            (fits = call_scanner_step(&calls->scanner, &scanning, text.bytes[*scanned])))
         ++*scanned;
-    if (calls->is_whole && !streams && !json_is_object_text(bytes_view(&calls->json))) return FORM_BROKEN;
+    if (calls->is_whole && !streams && !calls->tools->is_held && !json_is_object_text(bytes_view(&calls->json)))
+        return FORM_BROKEN;
     calls->is_forked &= fits && !(is_last && *scanned == text.size); // what is cut off stays a string
     if (streams || calls->is_whole) pass_on(calls, sink, context);
     bool has_called = calls->is_whole;
