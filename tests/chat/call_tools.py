@@ -1,5 +1,6 @@
 """A client for reply_driver.c, and the check that what a template writes is read back."""
 
+import copy
 import json
 import re
 import subprocess
@@ -173,7 +174,13 @@ QUESTION = {"role": "user", "content": "Which?"}
 def reply_written_by(driver, template, message, ends=r"\Z"):
     """What a model would generate for the message: from where its prompt parts from the history, to an end token."""
     prompt = driver.render(template, FUNCTIONS, [QUESTION], opens=True)
-    history = driver.render(template, FUNCTIONS, [QUESTION, message])
+    try:
+        history = driver.render(template, FUNCTIONS, [QUESTION, message])
+    except AssertionError:  # the server then passes the arguments as a string
+        message = copy.deepcopy(message)
+        for call in message["tool_calls"]:
+            call["function"]["arguments"] = json.dumps(call["function"]["arguments"], ensure_ascii=False)
+        history = driver.render(template, FUNCTIONS, [QUESTION, message])
     prompt, history = (text[text.rindex("Which?") :] for text in (prompt, history))
     opening = re.sub(r"(<think>\s*)?(</think>\s*)?$|<\|channel>thought\n<channel\|>$", "", prompt, count=1)
     assert history.startswith(opening), f"{history!r} does not go on from its prompt"

@@ -12,7 +12,7 @@ from call_tools import CALLS, Driver, check_round_trip
 # The end tokens of the templates' models
 ENDS = (
     r"<\|(?:im_end|call|eot|eot_id|eom_id|end_of_text|endoftext)\|>|<\|end\|>(?=\n)|<｜end▁of▁sentence｜>|<\|tool_response>"
-    r"|<turn\|>|<end_of_turn>|<SPECIAL_12>|<\|message_sep\|>| <sep>|</assistant>|\[e~\["
+    r"|<turn\|>|<end_of_turn>|<SPECIAL_12>|<\|message_sep\|>|<sep>|</assistant>|\[e~\["
 )
 
 
