@@ -137,7 +137,9 @@ replies:
   - when: <|start_header_id|>ipython
     call: <|python_tag|>
     bare: true
-    form: ' {"name": "$name", "parameters": $arguments}'
+    form:
+      - ' {"name": "$name", "parameters": $arguments}'
+      - ' {"type": "function", "name": "$name", "parameters": $arguments}'
     call_end: ";"
 
   # LFM2

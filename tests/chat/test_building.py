@@ -95,7 +95,7 @@ def test_the_special_tokens_that_a_reader_must_see(compiler, chat):
         ("replies: [§{call: a, header: '('}]", "header: invalid regular expression"),
         ("replies: [§{header: a}]", "needs 'call' or 'bare'"),
         ("replies: [§{call: a, form: $arguments}]", "must have $name and then $arguments"),
-        ("replies: [§{call: a, form: [a$name$arguments, b$name$arguments]}]", "may differ only"),
+        ("replies: [§{call: a, form: [$name-$name$arguments, $name$arguments]}]", "may differ only"),
         ("replies: [§{call: a, form: [$name$arguments, $name$arguments;]}]", "may end differently only"),
         ("replies: [§{call: a, form: $name($arguments), list: $call}]", "$call twice"),
         ("replies: [§{call: a, form: $name($arguments), argument: $key=$text}]", "what ends that"),

@@ -192,6 +192,7 @@ XML_OPEN = "<tool_call>\n<function=weather>\n<parameter=city>\nBern\n</parameter
         (XML, "<tool_call>\n<function=weather>\n", "</function>"),
         (TEMPLATES["llama"], '{"name": "Ada"}', ""),
         (TEMPLATES["llama"], '{"name": "weather", "parameters": {', "}"),
+        (TEMPLATES["llama"], '{"type": "function", "name": "weather", "parameters": {', "}"),
     ],
 )
 def test_text_is_free_and_a_call_is_held_from_its_marker_on(driver, source, allowed, refused):

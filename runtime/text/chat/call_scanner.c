@@ -206,6 +206,7 @@ static bool step_text(CallScanner *scanner, const CallContext *context, uint8_t 
 static void leave_part(CallScanner *scanner, const CallContext *context, Part part) {
     switch (part) {
     case PART_FIRST_CALL:
+    case PART_OTHER_FIRST_CALL:
     case PART_NEXT_CALL: scanner->names = 0, begin_name(scanner, context); break;
     case PART_BETWEEN_NAMES: begin_name(scanner, context); break;
     case PART_AFTER_NAME:
@@ -232,7 +233,7 @@ static void leave_part(CallScanner *scanner, const CallContext *context, Part pa
 }
 
 CallScanner call_scanner_start(void) {
-    return (CallScanner){.tool = -1, .phase = IN_PART, .parts = {PART_FIRST_CALL, NO_PART}};
+    return (CallScanner){.tool = -1, .phase = IN_PART, .parts = {PART_FIRST_CALL, PART_OTHER_FIRST_CALL}};
 }
 
 bool call_scanner_step(CallScanner *scanner, const CallContext *context, uint8_t byte) {

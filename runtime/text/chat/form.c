@@ -81,6 +81,7 @@ static bool read_list(Cutter *cutter, ByteView text, Error *error) {
         !size_without_last_blanks(text))
         return FAIL(error, "a list must have $call twice, and then what ends it");
     add(cutter, PART_FIRST_CALL, open);
+    add(cutter, PART_OTHER_FIRST_CALL, open);
     add(cutter, PART_NEXT_CALL, between);
     add(cutter, PART_LIST_END, bytes_between(text, 0, size_without_last_blanks(text)));
     return cutter->form->is_list = true;
@@ -89,8 +90,8 @@ static bool read_list(Cutter *cutter, ByteView text, Error *error) {
 static bool read_call(Cutter *cutter, ByteView text, ByteView other_text, Error *error) {
     CallText call, other;
     if (!cut_call(text, &call, error) || !cut_call(other_text.size ? other_text : text, &other, error)) return false;
-    if (!is_same(call.head, other.head) || !is_same(call.between_names, other.between_names))
-        return FAIL(error, "two forms may differ only after $name");
+    if (!is_same(call.between_names, other.between_names) || (cutter->form->is_list && !is_same(call.head, other.head)))
+        return FAIL(error, "two forms may differ only after the last $name or, without a list, before the first");
     if (!is_same(call.tail, other.tail)) {
         if (!call.tail.size || !other.tail.size || !form_has_json(cutter->form))
             return FAIL(error, "two forms may end differently only if both have something after arguments in JSON");
@@ -100,6 +101,7 @@ static bool read_call(Cutter *cutter, ByteView text, ByteView other_text, Error 
     while (word < call.tail.size && is_blank(call.tail.bytes[word])) word++;
     while (word < call.tail.size && !is_blank(call.tail.bytes[word])) word++;
     add(cutter, PART_FIRST_CALL, call.head);
+    add(cutter, PART_OTHER_FIRST_CALL, other.head);
     add(cutter, PART_NEXT_CALL, call.head);
     add(cutter, PART_BETWEEN_NAMES, call.between_names);
     add_with_ids(cutter, PART_AFTER_NAME, call.after_name);

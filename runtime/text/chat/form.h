@@ -18,10 +18,11 @@ enum { ANY_LETTER = 1 }; // in a part: a letter or a digit of an id
 
 typedef enum Part {
     PART_FIRST_CALL,
+    PART_OTHER_FIRST_CALL, // of the second form, or else the same
     PART_NEXT_CALL,
     PART_BETWEEN_NAMES,
     PART_AFTER_NAME,
-    PART_OTHER_AFTER_NAME, // of the second form, or else the same
+    PART_OTHER_AFTER_NAME, // likewise
     PART_CALL_END,         // the first word after the arguments, with which the call is whole
     PART_TRAILER,
     PART_OTHER_END, // the second form's, in place of those two; empty if it is the same
