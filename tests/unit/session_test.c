@@ -95,7 +95,7 @@ static void a_step_lists_rows_spans_and_outputs(void **state) {
                                {NULL, 8, 64, 0, .pages = {2, 2}},
                                {NULL, 9, 65, 0, .pages = {2, 2}}};
     assert_true(a == 0 && b == 1);
-    const Span spans[] = {{0, 2, 0, b}, {2, 3, 63, a}};
+    const Span spans[] = {{0, 2, 0, b, 0, 1}, {2, 3, 63, a, 1, 2}};
     assert_true(f->step.row_count == 5 && f->step.span_count == 2 && f->step.output_count == 3);
     for (int i = 0; i < 5; i++)
         assert_memory_equal(&f->step.rows[i], &rows[i], offsetof(Row, pages) + sizeof rows->pages);
