@@ -73,6 +73,10 @@ static void add_delta(Response *response, const Delta *delta) {
     response->gathered_bytes += choice_bytes(choice);
 }
 
+static void keep_alive(Response *response) {
+    json_write_raw(&response->text, ": keep-alive\n\n");
+}
+
 static void end_stream(Response *response) {
     json_write_raw(&response->text, "data: [DONE]\n\n");
 }
@@ -112,6 +116,6 @@ static void fail_stream(Response *response, const Refusal *failure) {
     end_stream(response);
 }
 
-static const ResponseWriter writer = {open_choices, add_delta, end_response, fail_stream, close_choices};
+static const ResponseWriter writer = {open_choices, add_delta, keep_alive, end_response, fail_stream, close_choices};
 const Api chat_api = {read_chat, &writer, openai_error};
 const Api completions_api = {read_prompts, &writer, openai_error};

@@ -102,6 +102,11 @@ static void add_delta(Response *response, const Delta *delta) {
     blocks_add(response, &format, delta);
 }
 
+// It may come before `message_start`, which must wait to know how many tokens were cached.
+static void keep_alive(Response *response) {
+    write_event(response, "ping", json_object());
+}
+
 static void end_response(Response *response) {
     const Generation *generation = &response->tasks->generation;
     JsonWriter *json = &response->text;
@@ -149,6 +154,6 @@ static bool count_tokens(CompletionParams *params, json_t *body, Refusal *refusa
     return true;
 }
 
-static const ResponseWriter writer = {blocks_open, add_delta, end_response, fail_stream, blocks_close};
+static const ResponseWriter writer = {blocks_open, add_delta, keep_alive, end_response, fail_stream, blocks_close};
 const Api messages_api = {translate_messages, &writer, anthropic_error};
 const Api count_tokens_api = {count_tokens, .error = anthropic_error};

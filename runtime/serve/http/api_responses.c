@@ -150,9 +150,24 @@ static void write_response(Response *response, const char *event, json_t *member
     if (params->streams) end_event(response);
 }
 
+static void write_progress(Response *response, const char *event) {
+    write_response(response, event, json_pack("{ss}", "status", "in_progress"));
+}
+
 static void begin_stream(Response *response) {
-    write_response(response, "response.created", json_pack("{ss}", "status", "in_progress"));
-    write_response(response, "response.in_progress", json_pack("{ss}", "status", "in_progress"));
+    write_progress(response, "response.created");
+    write_progress(response, "response.in_progress");
+}
+
+// Codex counts events, and no comments. A client may take a response's `output` for all that has come, so within an
+// item the event is an empty delta.
+static void keep_alive(Response *response) {
+    Blocks *blocks = response->blocks;
+    const Block *block = &blocks->last;
+    if (blocks->is_open)
+        write_text_event(response, block, kind_of(response, block)->delta_event, "delta", json_string(""));
+    else if (blocks->has_begun) write_progress(response, "response.in_progress");
+    else begin_stream(response), blocks->has_begun = true;
 }
 
 static void add_delta(Response *response, const Delta *delta) {
@@ -194,6 +209,6 @@ static bool count_tokens(CompletionParams *params, json_t *body, Refusal *refusa
     return true;
 }
 
-static const ResponseWriter writer = {blocks_open, add_delta, end_response, fail_stream, blocks_close};
+static const ResponseWriter writer = {blocks_open, add_delta, keep_alive, end_response, fail_stream, blocks_close};
 const Api responses_api = {translate_responses, &writer, openai_error};
 const Api input_tokens_api = {count_tokens, .error = openai_error};

@@ -1,4 +1,5 @@
 // A request in any API, from its body to its response.
+#include <event2/event.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -6,6 +7,8 @@
 #include "runtime/base/clock.h"
 #include "runtime/serve/http/body.h"
 #include "runtime/serve/http/connection.h"
+
+enum { KEEP_ALIVE_SECONDS = 10 };
 
 typedef struct Completion {
     Job job;
@@ -17,13 +20,15 @@ typedef struct Completion {
 
     Task *tasks;
     int unfinished;
-    Response response; // open if it has a count
-    size_t held_bytes; // beside the response's
-    Refusal failure;   // with a status once there is one
+    Response response;     // open if it has a count
+    size_t held_bytes;     // beside the response's
+    Refusal failure;       // with a status once there is one
+    struct event *silence; // a stream's timer, from when it last sent something
 } Completion;
 
 static void free_completion(Completion *completion) {
     if (completion->response.count) completion->params.api->writer->close(&completion->response);
+    if (completion->silence) event_free(completion->silence);
     json_writer_free(&completion->response.text);
     free(completion->tasks);
     params_free(&completion->params);
@@ -79,14 +84,34 @@ static void respond(Completion *completion) {
     free_completion(completion);
 }
 
+static bool time_silence(Completion *completion) {
+    int seconds = min_of(KEEP_ALIVE_SECONDS, completion->exchange->server->settings->timeout_seconds);
+    return evtimer_add(completion->silence, &(struct timeval){.tv_sec = seconds}) == 0;
+}
+
+static void send_written(Completion *completion) {
+    JsonWriter *text = &completion->response.text;
+    bool has_events = completion->params.streams && json_writer_size(text);
+    if (text->failed || (has_events && !(exchange_send_events(completion->exchange, text) && time_silence(completion))))
+        fail(completion, 503, "out of memory");
+}
+
+// Clients give up on a silent stream. It does not begin sooner, so that an early failure still has its own status.
+static void on_silence(evutil_socket_t none, short what, void *context) {
+    (void)none, (void)what;
+    Completion *completion = context;
+    if (completion->failure.status) return;
+    completion->params.api->writer->keep_alive(&completion->response);
+    send_written(completion);
+}
+
 static void advance(Completion *completion, const Delta *delta) {
     Exchange *exchange = completion->exchange;
     Response *response = &completion->response;
     if (!delta->is_last && !delta->is_of_prompt && exchange->record.first_token == 0)
         exchange->record.first_token = clock_seconds();
     completion->params.api->writer->add(response, delta);
-    if (response->text.failed || (completion->params.streams && !exchange_send_events(exchange, &response->text)))
-        fail(completion, 503, "out of memory");
+    send_written(completion);
     exchange_hold(exchange, completion->held_bytes + response->gathered_bytes);
 }
 
@@ -127,6 +152,9 @@ static void generate(Completion *completion) {
     request_parser_free(&exchange->request);
     exchange_hold(exchange, completion->held_bytes + completion->response.gathered_bytes);
     snprintf(exchange->record.model, sizeof exchange->record.model, "%s", completion->params.served->name);
+    if (completion->params.streams &&
+        !((completion->silence = evtimer_new(server->events, on_silence, completion)) && time_silence(completion)))
+        fail(completion, 503, "out of memory");
     for (int i = 0; i < completion->response.count && !completion->failure.status; i++) {
         if (runner_add(server->runner, &completion->tasks[i], &completion->refusal.error))
             completion->unfinished++, server->generations++;

@@ -23,6 +23,7 @@ typedef struct Response {
 typedef struct ResponseWriter {
     bool (*open)(Response *response); // false if there is no memory
     void (*add)(Response *response, const Delta *delta);
+    void (*keep_alive)(Response *response);                   // for a stream that has been silent for a while
     void (*end)(Response *response);                          // after every generation's last delta
     void (*fail)(Response *response, const Refusal *failure); // in place of that, once a stream has begun
     void (*close)(Response *response);
