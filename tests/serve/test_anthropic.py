@@ -142,12 +142,18 @@ def test_what_claude_code_sends_is_the_chat_that_it_stands_for(dumping_server, s
     messages += [dict(role="tool", tool_call_id="b", content="Error:\nNo."), *user("Go on.")]
     listed = [dict(type="function", function=dict(name="weather", description="Looks.", parameters={"type": "object"}))]
     variables = dict(enable_thinking=True, reasoning_effort="high")
-    chat = dumping_server.post(CHAT, messages=messages, tools=listed, chat_template_kwargs=variables)
+    chat = dumping_server.post(CHAT, messages=messages, tools=listed, chat_template_kwargs=variables, user="{}")
 
     count, more = chat["usage"]["prompt_tokens"], dict(metadata={"user_id": "{}"}, context_management={"edits": []})
     usage = dumping_server.post(MESSAGES + "?beta=true", **sent, **more, max_tokens=32000)["usage"]
     assert (usage["input_tokens"], usage["cache_read_input_tokens"]) == (1, count - 1)
     assert dumping_server.post(MESSAGES + "/count_tokens", **sent) == {"input_tokens": count}
+
+
+def test_a_user_id_narrows_the_scope_of_reuse(parrot_server):
+    fields = dict(messages=user("scoped " * 10), max_tokens=1)
+    usages = [parrot_server.post(MESSAGES, **fields, metadata={"user_id": name})["usage"] for name in "aba"]
+    assert [usage["cache_read_input_tokens"] for usage in usages] == [0, 0, 69]
 
 
 def test_tokens_are_counted_past_the_context(parrot_server):

@@ -15,6 +15,8 @@ typedef struct Api {
 
     // The body of an error. The refusal has a status.
     json_t *(*error)(const Refusal *refusal);
+
+    bool reads_metadata;
 } Api;
 
 extern const Api chat_api, completions_api;

@@ -117,5 +117,5 @@ static void fail_stream(Response *response, const Refusal *failure) {
 }
 
 static const ResponseWriter writer = {open_choices, add_delta, keep_alive, end_response, fail_stream, close_choices};
-const Api chat_api = {read_chat, &writer, openai_error};
-const Api completions_api = {read_prompts, &writer, openai_error};
+const Api chat_api = {read_chat, &writer, .error = openai_error};
+const Api completions_api = {read_prompts, &writer, .error = openai_error};

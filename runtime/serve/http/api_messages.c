@@ -155,5 +155,5 @@ static bool count_tokens(CompletionParams *params, json_t *body, Refusal *refusa
 }
 
 static const ResponseWriter writer = {blocks_open, add_delta, keep_alive, end_response, fail_stream, blocks_close};
-const Api messages_api = {translate_messages, &writer, anthropic_error};
+const Api messages_api = {translate_messages, &writer, anthropic_error, .reads_metadata = true};
 const Api count_tokens_api = {count_tokens, .error = anthropic_error};

@@ -210,5 +210,5 @@ static bool count_tokens(CompletionParams *params, json_t *body, Refusal *refusa
 }
 
 static const ResponseWriter writer = {blocks_open, add_delta, keep_alive, end_response, fail_stream, blocks_close};
-const Api responses_api = {translate_responses, &writer, openai_error};
+const Api responses_api = {translate_responses, &writer, .error = openai_error};
 const Api input_tokens_api = {count_tokens, .error = openai_error};

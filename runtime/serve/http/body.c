@@ -21,8 +21,8 @@ static size_t skip_string(ByteView text, size_t at) {
     return at < text.size ? at : text.size;
 }
 
-// Estimates the size of the tree, and overwrites with spaces what is inside `metadata`, which nothing reads.
-static size_t measure_and_blank(ByteBuffer *body) {
+// Estimates the size of the tree, and overwrites with spaces what is inside a `metadata` that is not kept.
+static size_t measure_and_blank(ByteBuffer *body, bool keeps_metadata) {
     ByteView text = bytes_view(body);
     size_t bytes = text.size, depth = 0, last_string = 0, blank_from = 0, bytes_before = 0;
     for (size_t at = 0; at < text.size; at++) {
@@ -31,7 +31,8 @@ static size_t measure_and_blank(ByteBuffer *body) {
         else if (byte == ',' || byte == ':') bytes += byte == ',' ? ITEM_BYTES : MEMBER_BYTES;
         else if (byte == '{' || byte == '[') {
             bytes += byte == '{' ? OBJECT_BYTES : ARRAY_BYTES;
-            if (++depth == 2 && bytes_start_with(bytes_between(text, last_string, at), BYTES_OF("\"metadata\"")))
+            if (++depth == 2 && !keeps_metadata &&
+                bytes_start_with(bytes_between(text, last_string, at), BYTES_OF("\"metadata\"")))
                 blank_from = at + 1, bytes_before = bytes;
         } else if ((byte == '}' || byte == ']') && depth-- == 2 && blank_from) {
             memset(body->bytes + blank_from, ' ', at - blank_from);
@@ -57,8 +58,9 @@ static void explain(const json_error_t *problem, Refusal *refusal) {
     else error_set(&refusal->error, "the body is not JSON: %s, at byte %d", problem->text, problem->position);
 }
 
-json_t *body_parse(ByteBuffer *body, Refusal *refusal) {
-    size_t tree_bytes = measure_and_blank(body), limit = FREE_TREE_BYTES + TREE_BYTES_PER_BYTE * body->size;
+json_t *body_parse(ByteBuffer *body, bool keeps_metadata, Refusal *refusal) {
+    size_t tree_bytes = measure_and_blank(body, keeps_metadata),
+           limit = FREE_TREE_BYTES + TREE_BYTES_PER_BYTE * body->size;
     if (tree_bytes > limit)
         return error_set(&refusal->error,
                          "the body has too many values: parsed, it would take %zu MiB, and %zu are allowed",
@@ -69,6 +71,7 @@ json_t *body_parse(ByteBuffer *body, Refusal *refusal) {
     errno = 0;
     json_t *object = json_loadb(body->size ? (const char *)body->bytes : "", body->size,
                                 JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &problem);
+    if (!keeps_metadata) json_object_del(object, "metadata");
     if (json_is_object(object)) return object;
     if (object) error_set(&refusal->error, "the body must be a JSON object");
     else explain(&problem, refusal);

@@ -7,5 +7,5 @@
 // Past this, a body is large work.
 enum { SMALL_BODY_BYTES = 64 << 10 };
 
-// The caller owns the result, which is an object. Its `metadata` is emptied, in `body` too.
-json_t *body_parse(ByteBuffer *body, Refusal *refusal);
+// The caller owns the result, which is an object. A `metadata` that is not kept is blanked in `body` too.
+json_t *body_parse(ByteBuffer *body, bool keeps_metadata, Refusal *refusal);

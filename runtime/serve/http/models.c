@@ -70,7 +70,7 @@ static void prepare(Work *work) {
     AdapterJob *job = CONTAINER_OF(work, AdapterJob, work);
     Catalog *catalog = job->exchange->server->catalog;
     Refusal *refusal = &job->refusal;
-    json_t *body = body_parse(&job->exchange->request.body, refusal);
+    json_t *body = body_parse(&job->exchange->request.body, false, refusal);
     const char *name, *path;
     bool is_named = body && read_text(body, "lora_name", &name, refusal);
     if (is_named && job->request.kind == REQUEST_UNLOAD_ADAPTER) {

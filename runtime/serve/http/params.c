@@ -237,7 +237,7 @@ bool params_read_chat(CompletionParams *params, const json_t *body, Refusal *ref
 
 // Whichever part ran out of memory, and however it put that, the fault is not the client's.
 bool params_read(CompletionParams *params, ByteBuffer *text, Refusal *refusal) {
-    json_t *body = body_parse(text, refusal);
+    json_t *body = body_parse(text, params->api->reads_metadata, refusal);
     if (!body) return false;
     errno = 0;
     bool ok = spellings_normalize(body, &params->renames, refusal) && params->api->read(params, body, refusal);

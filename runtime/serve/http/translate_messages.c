@@ -163,6 +163,11 @@ static bool translate_output(json_t *body, Renames *renames, Refusal *refusal) {
                   : field_rename(body, (Rename){"output_format", "response_format"}, renames, refusal);
 }
 
+static bool translate_user(json_t *body, Renames *renames, Refusal *refusal) {
+    json_t *id = field_of(field_of(body, "metadata"), "user_id");
+    return !id || field_translate(body, (Rename){"metadata.user_id", "user"}, json_incref(id), renames, refusal);
+}
+
 // In Anthropic's words, from which Claude Code learns how much of its conversation to compact.
 static void explain_length(const CompletionParams *params, Refusal *refusal) {
     if (!refusal->code || strcmp(refusal->code, "context_length_exceeded") != 0) return;
@@ -184,6 +189,7 @@ bool translate_messages(CompletionParams *params, json_t *body, Refusal *refusal
                                         "output_config",
                                         "output_format",
                                         "chat_template_kwargs",
+                                        "metadata",
                                         "cache_control",
                                         "context_management",
                                         "inference_geo",
@@ -191,7 +197,7 @@ bool translate_messages(CompletionParams *params, json_t *body, Refusal *refusal
                                         NULL};
     bool ok = fields_are_among(body, known, refusal) && translate_conversation(body, refusal) &&
               translate_tools(body, refusal) && translate_tool_choice(body, refusal) &&
-              translate_output(body, &params->renames, refusal) &&
+              translate_output(body, &params->renames, refusal) && translate_user(body, &params->renames, refusal) &&
               field_rename(body, (Rename){"stop_sequences", "stop"}, &params->renames, refusal) &&
               params_read_chat(params, body, refusal);
     if (!ok) explain_length(params, refusal);
