@@ -156,6 +156,21 @@ def test_a_user_id_narrows_the_scope_of_reuse(parrot_server):
     assert [usage["cache_read_input_tokens"] for usage in usages] == [0, 0, 69]
 
 
+def test_no_tokens_at_all_only_cache_the_prompt(ask, request):
+    fields = dict(system="warm " * 20, metadata={"user_id": request.node.name})
+    message = ask(user("[hello]"), max_tokens=0, extra_body={"diagnostics": {}}, **fields)
+    assert (message.content, message.stop_reason, message.usage.output_tokens) == ([], "max_tokens", 0)
+    assert ask(user("[hello]"), **fields).usage.cache_read_input_tokens == 100
+
+
+def test_documents_and_search_results_keep_what_says_where_they_are_from(dumping_server):
+    document = dict(type="document", source=dict(type="text", data="Rain."), title="Diary", context="Of May")
+    found = dict(type="search_result", source="wiki/Sun", title="Sun", content=text("It shines."))
+    fields = dict(max_tokens=1, user="reader")
+    dumping_server.post(MESSAGES, messages=user("Diary\nOf May\nRain.\nSun\nwiki/Sun\nIt shines."), **fields)
+    assert dumping_server.post(MESSAGES, messages=user([document, found]), **fields)["usage"]["input_tokens"] == 1
+
+
 def test_tokens_are_counted_past_the_context(parrot_server):
     fields = dict(model=parrot_server.name, messages=user("a" * 140_000))
     with client_of(parrot_server) as client:

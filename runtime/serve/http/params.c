@@ -158,6 +158,7 @@ bool params_read_prompts(CompletionParams *params, const json_t *body, Refusal *
     const json_t *given = field_of(body, "prompt"), *first = json_array_get(given, 0);
     bool echoes = false, adds_special = true, several = json_is_string(first) || json_is_array(first);
     Request shared;
+    params->may_draw_nothing = true;
     if (!field_boolean(body, "echo", &echoes, refusal) ||
         !field_boolean(body, "add_special_tokens", &adds_special, refusal) ||
         !read_shared(params, body, &shared, refusal) ||

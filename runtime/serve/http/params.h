@@ -24,8 +24,9 @@ typedef struct CompletionParams {
     ServedModel *served; // acquired
     Renames renames;
     bool is_chat, streams, streams_usage;
-    int answers;       // to each request
-    Request *requests; // one for each prompt
+    bool may_draw_nothing; // the API takes a `max_tokens` of 0
+    int answers;           // to each request
+    Request *requests;     // one for each prompt
     int request_count;
 
     // What the requests borrow

@@ -45,14 +45,14 @@ static bool read_stop_tokens(CompletionParams *params, const json_t *body, Reque
                         MAX_STOP_TOKENS, vocabulary);
 }
 
-// llama.cpp has -1 for no limit. A limit of 0 is of use only where the prompt can come back.
+// llama.cpp has -1 for no limit. A limit of 0 scores a prompt, or caches it.
 static bool read_lengths(const CompletionParams *params, const json_t *body, Request *request, Refusal *refusal) {
     GenerationSettings *settings = &request->settings;
     const char *field = field_of(body, "max_completion_tokens") ? "max_completion_tokens" : "max_tokens";
     int *most = &settings->max_new_tokens;
     if (!params->is_chat && !(*most && *most < USUAL_COMPLETION_TOKENS)) *most = USUAL_COMPLETION_TOKENS;
     if (json_number_value(field_of(body, field)) == -1) *most = INT_MAX;
-    else if (!field_integer(body, field, params->is_chat ? 1 : 0, INT_MAX, most, refusal)) return false;
+    else if (!field_integer(body, field, params->may_draw_nothing ? 0 : 1, INT_MAX, most, refusal)) return false;
     request->draws_nothing = field_of(body, field) && !*most;
     if (field_of(body, "min_tokens")) settings->min_new_tokens = settings->min_length = 0;
     return field_integer(body, "min_tokens", 0, *most || request->draws_nothing ? *most : INT_MAX, &request->min_tokens,

@@ -5,7 +5,8 @@
 static const char *const ignored[] = {
     // Bookkeeping, and hints about speed
     "client_metadata", "request_id", "store", "service_tier", "priority", "prediction", "prompt_cache_retention",
-    "prompt_cache_options", "id_slot", "n_cache_reuse", "timings_per_token", "return_progress",
+    "prompt_cache_options", "id_slot", "n_cache_reuse", "timings_per_token", "return_progress", "diagnostics",
+    "storage_routing",
     // The settings of a sampler, or of a shift of the context, that cannot be turned on
     "mirostat_tau", "mirostat_eta", "dry_base", "dry_allowed_length", "dry_penalty_last_n", "dry_sequence_breakers",
     "xtc_threshold", "dynatemp_exponent", "n_keep", "n_discard"};

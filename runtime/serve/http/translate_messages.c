@@ -31,6 +31,9 @@ static bool add_text(Transcript *transcript, const json_t *block, const char *fi
                          : has_type(block, "tool_reference")                       ? field_of(block, "tool_name")
                          : has_type(block, "document") && has_type(source, "text") ? field_of(source, "data")
                                                                                    : NULL;
+    static const char *const labels[] = {"title", "source", "context"}; // of a document or a search result
+    for (size_t i = 0; i < COUNT_OF(labels); i++)
+        transcript_add_text(transcript, string_bytes(field_of(block, labels[i])));
     if (has_type(block, "search_result")) return add_texts(transcript, field_of(block, "content"), field, refusal);
     if (!json_is_string(text)) return refuse_part(refusal, field, block);
     bool starts_prompt = strcmp(field, "system") == 0;
@@ -195,6 +198,7 @@ bool translate_messages(CompletionParams *params, json_t *body, Refusal *refusal
                                         "inference_geo",
                                         "speed",
                                         NULL};
+    params->may_draw_nothing = true;
     bool ok = fields_are_among(body, known, refusal) && translate_conversation(body, refusal) &&
               translate_tools(body, refusal) && translate_tool_choice(body, refusal) &&
               translate_output(body, &params->renames, refusal) && translate_user(body, &params->renames, refusal) &&
