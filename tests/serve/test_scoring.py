@@ -57,6 +57,14 @@ def test_an_echo_lists_an_end_token_since_harnesses_drop_the_last_entry(server):
     assert (choice.finish_reason, len(choice.logprobs.token_logprobs)) == ("stop", len(IDS) + 1)
 
 
+def test_prompt_logprobs_leave_those_of_the_answer_as_they_are(parrot_server):
+    fields = dict(messages=user("[hello]"), temperature=0, logprobs=True)
+    assert (
+        parrot_server.post(CHAT, **fields, prompt_logprobs=0)["choices"]
+        == parrot_server.post(CHAT, **fields)["choices"]
+    )
+
+
 def test_prompt_logprobs_are_in_vllms_shape(server, tales):
     chat = server.post(CHAT, messages=user("Hi"), max_tokens=1, prompt_logprobs=2)
     plain = server.post(COMPLETE, prompt=PROMPT, max_tokens=1, prompt_logprobs=2)["choices"][0]

@@ -128,7 +128,7 @@ void generation_advance(Generation *generation, const Model *model, int32_t toke
     generation->tokens[generation->count++] = token;
     generation->new_tokens++;
     bool ends = generation_ends_at(generation, model, token);
-    if ((logprobs || request->reports_tokens) && (!ends || request->scores_prompt))
+    if ((logprobs || request->reports_tokens) && (!ends || request->reports_end))
         generation->report(generation, (GenerationEvent){.token = &token, .logprobs = logprobs});
     if (!ends) {
         ends = generation->constraint && request->structured->accept(generation, tokenizer, token);

@@ -23,7 +23,7 @@ typedef struct Logprobs {
 // A token, a piece of the answer, or its end. It lasts only for the call.
 typedef struct GenerationEvent {
     ReplyPiece piece;         // may be empty; content holds no part of a stop string
-    const int32_t *token;     // may be NULL; an end token only if the prompt is scored
+    const int32_t *token;     // may be NULL; an end token only if the request `reports_end`
     const Logprobs *logprobs; // the token's; may be NULL
     bool is_of_prompt;        // the token is
     bool is_last;             // the generation is then its owner's again

@@ -51,9 +51,10 @@ typedef struct Request {
     const Grammar *grammar; // for the content; may be NULL
     const TokenTrie *trie;  // with a grammar or tools
     bool reports_tokens;    // even without their log-probabilities
+    bool reports_end;       // an end token is reported like any other
     bool logprobs;
     int top_logprobs;
-    bool scores_prompt; // its tokens after the first are reported with their log-probabilities, and so is an end token
+    bool scores_prompt; // its tokens after the first are reported with their log-probabilities
     int top_prompt_logprobs;
 
     bool draws_nothing; // the answer ends where it would begin

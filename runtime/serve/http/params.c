@@ -61,7 +61,9 @@ static bool read_logprobs(CompletionParams *params, const json_t *body, Request 
         return REFUSE(refusal, "top_logprobs", "'top_logprobs' needs 'logprobs'");
     if (params->prompt_logprobs >= 0 && params->streams)
         return REFUSE(refusal, "prompt_logprobs", "'prompt_logprobs' cannot be streamed");
-    request->scores_prompt = params->prompt_logprobs >= 0 || (request->logprobs && field_of(body, "echo"));
+    bool echoes_logprobs = request->logprobs && field_of(body, "echo");
+    request->scores_prompt = params->prompt_logprobs >= 0 || echoes_logprobs;
+    request->reports_end = echoes_logprobs;
     request->top_prompt_logprobs = max_of(params->prompt_logprobs, request->top_logprobs);
     return true;
 }
