@@ -1,6 +1,6 @@
 // The input is the body of a request, to each API in turn. A refusal must say why, and what is accepted must be fit to
 // run.
-#include "runtime/serve/http/api.h"
+#include "runtime/serve/api/api.h"
 #include "tests/chat/replies.h"
 #include "tests/fuzz/vocabulary.h"
 

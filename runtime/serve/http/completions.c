@@ -5,7 +5,7 @@
 #include <time.h>
 
 #include "runtime/base/clock.h"
-#include "runtime/serve/http/body.h"
+#include "runtime/serve/api/body.h"
 #include "runtime/serve/http/connection.h"
 
 enum { KEEP_ALIVE_SECONDS = 10 };

@@ -2,10 +2,10 @@
 // All of it belongs to the thread that serves the sockets.
 #pragma once
 
-#include "runtime/serve/http/api.h"
+#include "runtime/serve/api/api.h"
+#include "runtime/serve/engine/runner.h"
 #include "runtime/serve/http/metrics.h"
 #include "runtime/serve/http/request_parser.h"
-#include "runtime/serve/http/runner.h"
 #include "runtime/serve/http/server.h"
 #include "runtime/serve/http/workers.h"
 

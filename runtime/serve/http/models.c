@@ -2,7 +2,7 @@
 #include <event2/http.h>
 #include <stdlib.h>
 
-#include "runtime/serve/http/body.h"
+#include "runtime/serve/api/body.h"
 #include "runtime/serve/http/exchange.h"
 
 #define MODEL_PATH "/v1/models/"

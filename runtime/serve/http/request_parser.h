@@ -5,9 +5,9 @@
 #include <http_parser.h>
 
 #include "runtime/base/bytes.h"
-#include "runtime/serve/http/fields.h"
+#include "runtime/serve/api/body.h"
 
-enum { MAX_BODY_BYTES = 8 << 20, MAX_HEAD_BYTES = 64 << 10 };
+enum { MAX_HEAD_BYTES = 64 << 10 };
 
 typedef enum ParseEvent { PARSE_NEEDS_MORE, PARSE_HEAD, PARSE_WHOLE, PARSE_FAILED } ParseEvent;
 

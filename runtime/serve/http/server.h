@@ -5,8 +5,8 @@
 #pragma once
 
 #include "runtime/base/flags.h"
+#include "runtime/serve/api/catalog.h"
 #include "runtime/serve/engine/scheduler.h"
-#include "runtime/serve/http/catalog.h"
 
 typedef struct ServerSettings {
     const char *program; // for the log
