@@ -144,7 +144,7 @@ StoredOrder stored_order_at(const Call *call, int index, int rows) {
             order.period += order.runs[size_index] =
                 argument_integer(call->arena, (Argument){size, "a run", given.location}, 1, rows);
     }
-    if (rows % order.period)
+    if (!order.period || rows % order.period)
         fatal_at(given.location, "%d rows are not %d parts in runs that add up to %d", rows, order.parts, order.period);
     return order;
 }

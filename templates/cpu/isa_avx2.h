@@ -88,7 +88,7 @@ INLINE void add_dots(Format format, mask *dots, bits codes, int32_t input, bool 
     __m256i x = _mm256_set1_epi32(input), w = (__m256i)codes;
     __m256i products = format == INT8 ? _mm256_madd_epi16(w, x) : _mm256_maddubs_epi16(w, x);
     if (format == E2M1) products = (__m256i)add_halves((mask)products);
-    if (starts) __asm__ volatile("" : "=x"(*dots) : "0"(products));
+    if (starts) __asm__ volatile("" : "=x"(*dots) : "0"((mask)products));
     else if (format == INT4) __asm__ volatile("vpaddw %1, %0, %0" : "+x"(*dots) : "x"(products));
     else __asm__ volatile("vpaddd %1, %0, %0" : "+x"(*dots) : "x"(products));
 }

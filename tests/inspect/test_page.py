@@ -39,7 +39,7 @@ def test_a_click_on_a_layer_leads_to_its_kernels_source(visit, bamba):
     source = page.text("#source")
     assert page.text("#kernel-name") == kernel["name"]
     assert f" {kernel['name']}(" in source and source in (bamba.kept / kernel["source"]["file"]).read_text()
-    assert "attention.yaml:10" in page.text("#kernel dl") and kernel["apart"][0]["reason"] in page.text("#kernel dl")
+    assert "attention.yaml:15" in page.text("#kernel dl") and kernel["apart"][0]["reason"] in page.text("#kernel dl")
 
     page.evaluate(
         "{const s = document.querySelector('#file'); s.selectedIndex = 1; s.dispatchEvent(new Event('change'))}"
