@@ -46,7 +46,9 @@ layers:
   keys_and_values(x, layer, kv_heads, head_dim): |
     k = linear(x, "k_proj", kv_heads * head_dim, config.attention_bias)
     v = k if config.attention_k_eq_v and not slides(layer) else linear(x, "v_proj", width(k), config.attention_bias)
-    placed(k, "k_norm", layer, head_dim), normalize(v, eps, kv_heads)
+    gain = weight("k_norm.weight", head_dim, typical=head_dim ** -0.5) # the scores have no other scale
+    k = rotate(normalize(k, eps, kv_heads) * tile(gain, kv_heads), angles_of(layer, head_dim), head_dim)
+    k, normalize(v, eps, kv_heads)
 
   shared_keys_and_values(earlier): |
     ignoring(["k_proj", "v_proj", "k_norm", "v_norm"],
