@@ -31,7 +31,7 @@ BAMBA_9B: Config = dict(
     mamba_d_head=64,
     mamba_d_state=128,
 )
-QWEN_35B: Config = dict(model_type="qwen3_5_moe_text", hidden_size=2048, num_experts=8)
+QWEN_35B: Config = dict(model_type="qwen3_5_moe_text", hidden_size=2048, num_experts=8, num_experts_per_tok=8)
 GEMMA_26B: Config = dict(
     model_type="gemma4_text",
     hidden_size=2816,
@@ -75,7 +75,7 @@ FALCON_1_5B: Config = dict(
     mamba_d_state=256,
     mamba_rms_norm=True,
 )
-QWEN_4: Config = dict(QWEN_35B, model_type="qwen4_exp_text", num_experts_per_tok=8, eos_token_id=0)
+QWEN_4: Config = dict(QWEN_35B, model_type="qwen4_exp_text", eos_token_id=0)
 INDEXER: Config = dict(indexer_n_heads=4, indexer_head_dim=128, indexer_budget=2048, indexer_compress_ratio=4)
 GLM_5: Config = dict(model_type="glm5_next_text", index_kpool=4)
 ANOTHER_THETA: Config = dict(rope_theta=500)

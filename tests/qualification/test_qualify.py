@@ -19,7 +19,7 @@ from executables import BEST_SET
 from qualification import bundle as bundling
 from qualification.report import Report
 from qualification.runner import Runner, Step
-from qualification.shapes import EIGHT_B, NINE_B
+from qualification.shapes import EIGHT_B, FULL, NINE_B
 from qualification.steps import Qualification
 
 pytestmark = pytest.mark.wide
@@ -346,3 +346,10 @@ def test_a_step_that_hangs_and_ignores_signals_does_not_stop_the_next(tmp_path):
     stubborn = Step("stubborn", 0.5, lambda task: task.call("sh", "-c", "trap '' TERM; sleep 600 & sleep 600"))
     Runner(report, tmp_path).run_in_order([stubborn, Step("next", 600, lambda task: task.call("echo", "hi"))])
     assert [step["summary"] for step in report.steps.values()] == ["not done in 0.5 s", "hi\n"]
+
+
+@pytest.mark.parametrize("name", FULL.comparisons)
+def test_a_model_that_only_a_card_gets_would_build(ingot, tmp_path, name):
+    (tmp_path / "config.json").write_text(json.dumps(FULL.comparisons[name][0].config()))
+    done = subprocess.run([ingot, "check", tmp_path, "--synthetic-weights"], capture_output=True, text=True)
+    assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
