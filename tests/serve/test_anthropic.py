@@ -171,6 +171,15 @@ def test_documents_and_search_results_keep_what_says_where_they_are_from(dumping
     assert dumping_server.post(MESSAGES, messages=user([document, found]), **fields)["usage"]["input_tokens"] == 1
 
 
+def test_a_tools_examples_join_its_description(parrot_server):
+    def count(**tool):
+        return parrot_server.post(f"{MESSAGES}/count_tokens", messages=user("a"), tools=[WEATHER | tool])
+
+    assert count(description="Sky.", input_examples=[{"a": 1}]) == count(
+        description='Sky.\nExamples of input: [{"a": 1}]'
+    )
+
+
 def test_tokens_are_counted_past_the_context(parrot_server):
     fields = dict(model=parrot_server.name, messages=user("a" * 140_000))
     with client_of(parrot_server) as client:

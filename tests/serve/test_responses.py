@@ -185,3 +185,8 @@ def test_a_stream_that_fails_says_so(serve, parrot):
     with pytest.raises(openai.APIError, match="cut short"):
         list(stream)
     assert server.process.wait() == 0
+
+
+def test_a_mode_of_reasoning_is_refused(parrot_server):
+    status, body = parrot_server.fetch(RESPONSES, {"input": "Hi", "reasoning": {"mode": "pro"}})
+    assert (status, json.loads(body)["error"]["param"]) == (400, "reasoning.mode")

@@ -119,17 +119,29 @@ static bool translate_conversation(json_t *body, Refusal *refusal) {
 
 // Tools
 
+// Templates have no place for a tool's examples but its description. False if there is no memory.
+static bool describe_examples(json_t *tool) {
+    const json_t *examples = field_of(tool, "input_examples");
+    if (!json_array_size(examples)) return true;
+    const char *description = json_string_value(field_of(tool, "description"));
+    char *text = json_dumps(examples, 0);
+    json_t *whole = text ? json_sprintf("%s\nExamples of input: %s", description ? description : "", text) : NULL;
+    free(text);
+    return json_object_set_new(tool, "description", whole) == 0;
+}
+
 // One with a type of its own runs on Anthropic's servers, or has a schema that only their models know.
 static bool translate_tools(json_t *body, Refusal *refusal) {
     const json_t *given = field_of(body, "tools");
     if (!json_is_array(given)) return !given || REFUSE(refusal, "tools", "'tools' must be a list");
     json_t *tools = json_array();
     for (size_t i = 0; tools && i < json_array_size(given); i++) {
-        const json_t *tool = json_array_get(given, i);
+        json_t *tool = json_array_get(given, i);
         if (field_of(tool, "type") && !has_type(tool, "custom")) continue;
         if (!json_is_string(field_of(tool, "name")))
             return json_decref(tools), REFUSE(refusal, "tools", "tool %zu must have a name", i);
-        if (json_array_append_new(tools, function_tool(field_of(tool, "name"), tool, field_of(tool, "input_schema"))))
+        if (!describe_examples(tool) ||
+            json_array_append_new(tools, function_tool(field_of(tool, "name"), tool, field_of(tool, "input_schema"))))
             json_decref(tools), tools = NULL;
     }
     return field_set(body, "tools", tools, refusal);

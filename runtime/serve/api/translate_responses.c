@@ -199,6 +199,8 @@ static bool translate_output(json_t *body, Renames *renames, Refusal *refusal) {
     const json_t *verbosity = field_of(text, "verbosity"), *effort = field_of(reasoning, "effort");
     json_t *format = field_of(text, "format");
     if (verbosity && !json_is_text(verbosity, "medium")) return refuse_field(refusal, "text.verbosity");
+    if (field_of(reasoning, "mode") && !json_is_text(field_of(reasoning, "mode"), "standard"))
+        return refuse_field(refusal, "reasoning.mode");
     return set_reasoning(body, effort ? json_boolean(!json_is_text(effort, "none")) : NULL, reasoning, refusal) &&
            (!format ||
             field_translate(body, (Rename){"text.format", "response_format"}, json_incref(format), renames, refusal));
