@@ -46,7 +46,8 @@ def write_tiny(case):
 
     def write(folder):
         config = json.loads((CASES / case / "model/config.json").read_text())
-        config.get("text_config", config)["vocab_size"] = 300
+        text = config.get("text_config", config)
+        text |= {key: 300 for key in text if key.startswith("vocab_size")}
         (folder / "tiny").mkdir()
         (folder / "tiny/config.json").write_text(json.dumps(config | {"eos_token_id": None}))
         write_tokenizer(folder / "tiny", 300)

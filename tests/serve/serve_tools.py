@@ -152,7 +152,7 @@ def cached(completion):
 def steering(server):
     """Fields that keep the parrot short where it has no script: it opens JSON or a call if it may.
 
-    Its end has a logit of 32. At a temperature of 1, "{" would take that place once in fifty times.
+    Its end has a logit of 32. The biases stay far below that, since one client drops the temperature.
     """
     ids = [server.post("/tokenize", prompt=text)["tokens"][0] for text in ("{", "<tool_call>")]
-    return dict(logit_bias=dict(zip(map(str, ids), (28, 14), strict=True)), temperature=0.1)
+    return dict(logit_bias=dict(zip(map(str, ids), (20, 11), strict=True)), temperature=0.1)

@@ -8,8 +8,10 @@ import pytest
 from model_tools import write_other_adapter
 from serve_tools import cached, exact, tokens, user
 
-# Whole attention, a window, a recurrent state, compressed attention with a state of its own, and blocks with n-grams.
-CASES = ["llama", "mistral", "bamba", "deepseek-v4", pytest.param("qwen4-exp", marks=pytest.mark.exhaustive)]
+# Whole attention, a window, a recurrent state, and compressed attention with a state of its own. Then blocks with
+# n-grams, shared caches, and short convolutions.
+CASES = ["llama", "mistral", "bamba", "deepseek-v4"]
+CASES += [pytest.param(case, marks=pytest.mark.exhaustive) for case in ("qwen4-exp", "gemma4-per-layer", "lfm2")]
 ALONE = ["--batch", 1, "--prefix-memory", 0]
 
 
