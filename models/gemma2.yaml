@@ -50,8 +50,7 @@ layers:
 
   angles_of(layer, head_dim): rope_angles(head_dim)
 
-  # Queries or keys, from their projection.
-  placed(x, norm_name, layer, head_dim): |
+  norm_and_rotate(x, norm_name, layer, head_dim): |
     rotate(norm(x, norm_name, head_dim) if has_qk_norms else x, angles_of(layer, head_dim), head_dim)
 
   capped_score(score): soft_capped(score, config.attn_logit_softcapping)
@@ -61,8 +60,8 @@ layers:
     q = linear(x, "q_proj", heads * head_dim, bias)
     k = linear(x, "k_proj", config.num_key_value_heads * head_dim, bias)
     v = linear(x, "v_proj", config.num_key_value_heads * head_dim, bias)
-    h = attend(placed(q, "q_norm", layer, head_dim), placed(k, "k_norm", layer, head_dim), v, head_dim,
-               config.query_pre_attn_scalar ** -0.5, window_of(layer),
+    q, k = norm_and_rotate(q, "q_norm", layer, head_dim), norm_and_rotate(k, "k_norm", layer, head_dim)
+    h = attend(q, k, v, head_dim, config.query_pre_attn_scalar ** -0.5, window_of(layer),
                score=null if config.attn_logit_softcapping == null else capped_score)
     linear(h, "o_proj", width(x), bias)
 

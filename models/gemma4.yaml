@@ -59,7 +59,7 @@ layers:
     kv_heads, head_dim = heads_of(layer)
     q = linear(x, "q_proj", heads * head_dim, config.attention_bias)
     k, v = keys_and_values(x, layer, kv_heads, head_dim) if layer < first_sharer else shared_keys_and_values(earlier)
-    h = attend(placed(q, "q_norm", layer, head_dim), k, v, head_dim, 1, window_of(layer))
+    h = attend(norm_and_rotate(q, "q_norm", layer, head_dim), k, v, head_dim, 1, window_of(layer))
     linear(h, "o_proj", width(x), config.attention_bias), [k, v]
 
   routed(x): |

@@ -15,7 +15,8 @@ from families import YARN
 from formats import WHOLE, Floats, Integers, awq, compressed_fp8, compressed_int, fp8, gptq, modelopt
 from make_cases import write_checkpoint
 from measures import assert_conforms, assert_same_bits, assert_within
-from modern_cases import BASE, FULL, GLM, LONGROPE, MISTRAL3_WRAPPER, MODERN_CASES, SLIDING, modern, rope
+from modern_cases import MODERN_CASES, modern
+from modern_configs import BASE, FULL, GLM, LONGROPE, MISTRAL3_WRAPPER, SLIDING, rope
 from transformers import AutoConfig
 
 TOKENS = [3 + 37 * i % 127 for i in range(70)]
