@@ -9,6 +9,10 @@ enum {
     MAX_PAGE_POOLS = 4, // one for each window of attention that a model has
 };
 
+// On a GPU, in a step of up to BATCH_ROWS, a span of up to SHORT_SPAN_ROWS gets the bits that its tokens get alone and
+// one by one.
+enum { BATCH_ROWS = 64, SHORT_SPAN_ROWS = 8 };
+
 // Two tiles of a head's keys and values, or of latent attention's entries, must fit a block's shared memory.
 enum { MAX_ATTENTION_DIM = 512, MAX_ENTRY_WIDTH = 576 };
 

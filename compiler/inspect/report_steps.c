@@ -32,9 +32,10 @@ static void add_launch(Arena *arena, Groups *groups, Group launch) {
 // On the newest of the targets.
 static json_t *report_shape(const Reporter *reporter, const CudaKernelPlan *launch, int rows) {
     bool has_warpgroups = target_has_warpgroups(reporter->model->targets.items[0]);
-    Grid grid = kernel_grid(launch, rows, 1);
-    return json_make("{s[iii] si si}", "grid", grid.x, grid.y, grid.z, "threads", launch->threads,
-                     "dynamic_shared_bytes", kernel_shared_bytes(launch, has_warpgroups, rows));
+    Grid grid = kernel_grid(launch, rows, 1, reporter->model->cuda->programs.items[0].program->target.multiprocessors);
+    return json_make("{s[iii] si si}", "grid", grid.x, grid.y, grid.z, "threads",
+                     kernel_threads(launch, has_warpgroups), "dynamic_shared_bytes",
+                     kernel_shared_bytes(launch, has_warpgroups, rows));
 }
 
 // By target.

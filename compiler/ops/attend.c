@@ -77,7 +77,7 @@ static int choose_splits(KernelWriter *writer, const Node *node) {
     int kv_heads = heads_of(node, KEYS);
     const char *name =
         FORMAT("attention %d on %d x %d", heads_of(node, Q), kv_heads, ATTRIBUTES(Attention, node)->head_dim);
-    int splits = tuning_choose(writer_tunable(writer, program->entry.name, name), KNOB_CONTEXT_SPLITS,
+    int splits = tuning_choose(writer_tunable(writer, "cuda-decode", name), KNOB_CONTEXT_SPLITS,
                                min_of(MAX_SPLITS, divide_up(2 * program->target.multiprocessors, kv_heads)));
     return min_of(splits, divide_up(program->options.context, 2 * PAGE_TOKENS));
 }

@@ -17,7 +17,7 @@ const KnobInfo knobs[KNOB_COUNT] = {
     [KNOB_BLOCK_ROWS] = {"block_rows", {48, 96, 192, 528}},
 };
 
-static const char *const phases[] = {"cpu-decode", "cpu-prefill", "cuda-decode", "cuda-prefill"};
+static const char *const phases[] = {"cpu-decode", "cpu-prefill", "cuda-decode", "cuda-batch", "cuda-prefill"};
 
 Tunable *tuning_find(Tuning *tuning, const char *phase, const char *shape) {
     FOR_EACH (tunable, tuning->tunables)

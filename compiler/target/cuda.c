@@ -1,4 +1,5 @@
-// The CUDA back end: a program for few rows and one for many, and CUDA C++ that instantiates templates/cuda/ for them.
+// The CUDA back end: programs for few rows, for a batch and for many, and CUDA C++ that instantiates templates/cuda/
+// for them.
 //
 // Only shapes and the tuning decide on tiles and grids, so one source serves all cards. The heuristics are reasoned
 // from an H100's data sheet, not measured. Whatever the tuning says, a tile fits its card.
@@ -103,7 +104,7 @@ static void add_row_programs(KernelWriter *writer, KernelSpec *spec) {
     } else if (node_members(kernel->anchor) && kernel->rows.count) {
         KernelSpec sum = write_row_loop(writer, kernel->rows.items[0]->loops.items[0], kernel->rows.items[0]->parts);
         define_constant(spec, "using", "Sum", define_struct(writer, &sum, "Loop", NULL));
-    } else if (kernel_is_matmul(kernel) && writer_has_few_rows(writer)) {
+    } else if (kernel_is_matmul(kernel) && writer->program->entry.stages_input) {
         StringList tails = {0};
         FOR_EACH (rows, kernel->rows) PUSH(writer->arena, tails, define_tail(writer, spec, rows));
         define_constant(spec, "using", "Tails", FORMAT("TailList<%s>", text_join(writer->arena, tails, ", ")));
@@ -145,9 +146,9 @@ static bool can_share(const Target *target, const KernelSpec *const *specs, int 
 }
 
 // Templates check with these that their shared memory fits.
-static void add_launch_constants(KernelSpec *spec, int threads) {
+static void add_launch_constants(KernelSpec *spec, const char *threads) {
     const CudaKernelPlan *launch = &spec->launch;
-    define_int(spec, "threads", threads);
+    define_constant(spec, "static constexpr int", "threads", threads);
     define_int(spec, "shared_bytes", launch->shared_bytes);
     if (launch->shared_bytes_per_row) define_int(spec, "shared_bytes_per_row", launch->shared_bytes_per_row);
     if (launch->warpgroup_shared_bytes) define_int(spec, "warpgroup_shared_bytes", launch->warpgroup_shared_bytes);
@@ -163,12 +164,15 @@ static KernelSpec write_launch(KernelWriter *writer, KernelList kernels) {
         threads = max_of(threads, specs[kernel_index].launch.threads);
     }
     KernelSpec whole = specs[0];
+    const char *block_size = FORMAT("%d", threads);
+    if (whole.launch.warpgroup_threads)
+        block_size = FORMAT("HAS_WARPGROUPS ? %d : %d", whole.launch.warpgroup_threads, threads);
     Text calls = text_new(writer->arena);
     FOR_EACH (kernel, kernels) {
         KernelSpec *spec = &specs[kernel_index];
         const char *grid = kernels.count > 1 ? FORMAT("SharedGrid<%d, %d>", blocks, spec->launch.grid_x) : "OwnGrid";
         writer->kernel = kernel;
-        add_launch_constants(spec, threads);
+        add_launch_constants(spec, block_size);
         write_fused_functions(writer, spec);
         add_row_programs(writer, spec);
         blocks += spec->launch.grid_x * spec->launch.grid_z;
@@ -181,9 +185,10 @@ static KernelSpec write_launch(KernelWriter *writer, KernelList kernels) {
             max_of(whole.launch.shared_bytes_per_row, spec->launch.shared_bytes_per_row);
     }
     whole.launch.threads = threads, whole.counters = writer->first_counter;
-    if (kernels.count > 1) whole.launch.grid_x = blocks, whole.launch.grid_z = 1;
-    text_add(&writer->text, "extern \"C\" __global__ void __launch_bounds__(%d, %d) $($_Arguments a) {\n%s}\n", threads,
-             (int)max_of(whole.resident_blocks, 1), calls.chars);
+    if (kernels.count > 1)
+        whole.launch.grid_x = blocks, whole.launch.grid_z = 1, whole.launch.blocks_per_multiprocessor = 0;
+    text_add(&writer->text, "extern \"C\" __global__ void __launch_bounds__(%s, %d) $($_Arguments a) {\n%s}\n",
+             block_size, (int)max_of(whole.resident_blocks, 1), calls.chars);
     return whole;
 }
 
@@ -195,7 +200,8 @@ static bool has_codes(const Packing *packing) {
 
 DeviceCode *cuda_code(const Graph *graph, const Packing *packing, CodeOptions options) {
     static const CodeGenerator generator = {lower, can_share, write_launch};
-    static const EntryPoint entries[] = {{"cuda-decode", DECODE_ROWS, true}, {"cuda-prefill", STEP_ROWS, false}};
+    static const EntryPoint entries[] = {
+        {"cuda-decode", DECODE_ROWS, true}, {"cuda-batch", BATCH_ROWS, false}, {"cuda-prefill", STEP_ROWS, false}};
     Format cache = cache_format(packing, options);
     Target target = {TARGET_CUDA,
                      .operand_bytes = 2,

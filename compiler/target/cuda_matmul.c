@@ -76,7 +76,7 @@ void lower_cuda_matmul(KernelWriter *writer, const Node *linear, KernelSpec *spe
     const Kernel *kernel = writer->kernel;
     if (kernel->kind == KERNEL_PREPARE) lower_preparation(writer, linear, spec);
     else if (kernel->kind == KERNEL_SHRINK) lower_shrink(writer, linear, spec);
-    else if (writer_has_few_rows(writer)) lower_gemv(writer, linear, spec);
+    else if (writer->program->entry.stages_input) lower_gemv(writer, linear, spec);
     else lower_gemm(writer, linear, spec);
     spec->takes_counters = spec->uses_tensor_cores = kernel->main != NULL;
     add_weight(writer, linear->weight, spec);

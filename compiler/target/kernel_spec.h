@@ -9,6 +9,7 @@
 #pragma once
 
 #include "compiler/target/kernel_writer.h"
+#include "templates/step.h"
 
 // On the CPU a name such as "norm.eps" is a nested field. CUDA takes its last part.
 typedef struct SpecConstant {
@@ -69,7 +70,8 @@ static inline int tile_bytes(int rows, int columns) {
     return rows * (columns + 8) * 2;
 }
 
-// Whether the program is the GPU's for decoding, whose steps have too few rows to fill the card by themselves.
+// Whether the program is one of the GPU's two for decoding. Their steps have too few rows to fill the card by
+// themselves, and they give a short span the same bits (templates/step.h).
 static inline bool writer_has_few_rows(const KernelWriter *writer) {
-    return writer_is_for_gpu(writer) && writer->program->entry.stages_input;
+    return writer_is_for_gpu(writer) && writer->program->entry.max_rows <= BATCH_ROWS;
 }

@@ -137,6 +137,9 @@ static void write_cuda(Text *text, const ModelSource *model) {
                  launch->shared_bytes_per_row, boolean(launch->z_yields_to_y));
         if (launch->warpgroup_shared_bytes)
             text_add(text, ", .warpgroup_shared_bytes = %d", launch->warpgroup_shared_bytes);
+        if (launch->warpgroup_threads) text_add(text, ", .warpgroup_threads = %d", launch->warpgroup_threads);
+        if (launch->blocks_per_multiprocessor)
+            text_add(text, ", .blocks_per_multiprocessor = %d", launch->blocks_per_multiprocessor);
         text_add(text, "},\n");
     }
     text_add(text, "};\n\nstatic const CudaTarget cuda_targets[] = {\n");

@@ -15,8 +15,8 @@ constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffff;
 constexpr bool HAS_FP8_MMA = __CUDA_ARCH__ >= 890 && 100 * __CUDACC_VER_MAJOR__ + __CUDACC_VER_MINOR__ >= 1204;
 
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL                                                           // sm_90a
-constexpr bool HAS_WARPGROUPS = 100 * __CUDACC_VER_MAJOR__ + __CUDACC_VER_MINOR__ >= 1203; // for the maps' fence
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL // sm_90a
+constexpr bool HAS_WARPGROUPS = true;
 #else
 constexpr bool HAS_WARPGROUPS = false;
 #endif

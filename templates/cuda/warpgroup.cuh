@@ -12,7 +12,9 @@ struct alignas(64) TensorMap {
 
     // The host has written the map since any kernel's caches last saw it.
     METHOD void acquire() const {
+#if 100 * __CUDACC_VER_MAJOR__ + __CUDACC_VER_MINOR__ >= 1203
         asm volatile("fence.proxy.tensormap::generic.acquire.sys [%0], 128;" ::"l"(this) : "memory");
+#endif
     }
 };
 

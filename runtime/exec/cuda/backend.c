@@ -12,7 +12,7 @@
 #include "runtime/exec/cuda/tensor_maps.h"
 #include "templates/cuda/service.h"
 
-enum { GRAPH_SIZES = 10, MAX_PROGRAMS = 2 };
+enum { GRAPH_SIZES = 10, MAX_PROGRAMS = 3 };
 _Static_assert(1 << (GRAPH_SIZES - 1) == STEP_ROWS, "a graph for every batch");
 
 typedef struct GpuSession {
@@ -63,9 +63,9 @@ static bool call_kernel(const GpuSession *session, const ProgramPlan *program, i
                         Error *error) {
     const Launch *launch = &program->launches[i];
     const CudaKernelPlan *kernel = &session->model->plan->cuda->kernels[launch->index];
-    Grid grid = kernel_grid(kernel, rows, spans);
+    Grid grid = kernel_grid(kernel, rows, spans, session->gpu->multiprocessors);
     LaunchConfig config = {{grid.x, grid.y, grid.z},
-                           {kernel->threads, 1, 1},
+                           {kernel_threads(kernel, session->gpu->has_warpgroups), 1, 1},
                            gpu_shared_bytes(session->gpu, kernel, rows),
                            .stream = session->stream};
     bool dependent = i > 0 && launch[-1].kind == LAUNCH_KERNEL;
