@@ -1,6 +1,7 @@
-// `bench` times the step that `run` calls: a prefill with logits for its last token, then greedy decoding. Each starts
-// from fresh sequences of --depth tokens, after a short untimed run of both. --profile then runs both again, so that
-// timing the kernels does not lower the rates.
+// `bench` times the step that `run` calls: a prefill with logits for its last token, then decoding. Each starts from
+// fresh sequences of --depth tokens, after a short untimed run of both. --profile runs each again, so that timing the
+// kernels does not lower the rates.
+#include <limits.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -10,61 +11,97 @@
 #include "runtime/cli/profile.h"
 #include "templates/random.h"
 
+typedef struct Sequence {
+    const int32_t *tokens; // random, and no other sequence's: equal texts would choose the same experts
+    int depth, length, most;
+} Sequence;
+
 typedef struct Bench {
     Model *model;
     const Options *options;
     Session *session;
-    int batch;
-    const int32_t *tokens; // random, as many as a sequence can get
+    int batch, count;    // under --piece there is one more sequence than the batch
+    Sequence *sequences; // by their numbers in the session
 } Bench;
 
-static bool prefill(const Bench *bench, int first, int count, Error *error) {
-    for (int sequence = 0; count && sequence < bench->batch; sequence++)
-        if (!session_prefill(bench->session, (Feed){sequence, bench->tokens + first, count, .outputs = 1}, error))
-            return false;
+static Feed next_tokens(const Bench *bench, int index, int count, int outputs) {
+    Sequence *sequence = &bench->sequences[index];
+    sequence->length += count;
+    return (Feed){index, sequence->tokens + sequence->length - count, count, .outputs = outputs};
+}
+
+static bool prefill(const Bench *bench, int count, Error *error) {
+    for (int i = 0; i < bench->batch; i++)
+        if (!session_prefill(bench->session, next_tokens(bench, i, count, 1), error)) return false;
     return true;
 }
 
-static bool decode(const Bench *bench, int first, int count, Error *error) {
+static bool decode(const Bench *bench, int count, Error *error) {
     Feed feeds[STEP_ROWS];
-    for (int position = first; position < first + count; position++) {
-        for (int sequence = 0; sequence < bench->batch; sequence++)
-            feeds[sequence] = (Feed){sequence, bench->tokens + position, 1, .outputs = 1};
-        if (!session_step(bench->session, feeds, bench->batch, error) ||
+    for (int step = 0; step < count; step++) {
+        for (int i = 0; i < bench->batch; i++) feeds[i] = next_tokens(bench, i, 1, 1);
+        if (bench->options->piece) feeds[bench->batch] = next_tokens(bench, bench->batch, bench->options->piece, 0);
+        if (!session_step(bench->session, feeds, bench->count, error) ||
             !session_token(bench->session, 0, &(int32_t){0}, error))
             return false;
     }
     return true;
 }
 
-typedef bool Phase(const Bench *bench, int first, int count, Error *error);
+// Brings the sequences to their depths, in steps that they share and fill.
+static bool fill(const Bench *bench, Error *error) {
+    Feed feeds[STEP_ROWS];
+    for (;;) {
+        int count = 0;
+        for (int i = 0, left = STEP_ROWS; i < bench->batch; i++) {
+            int tokens = min_of(bench->sequences[i].depth - bench->sequences[i].length, left);
+            if (tokens) feeds[count++] = next_tokens(bench, i, tokens, 0), left -= tokens;
+        }
+        if (!count) return true;
+        if (!session_step(bench->session, feeds, count, error)) return false;
+    }
+}
 
-// `times` may be NULL.
-static bool time_phase(const Bench *bench, Phase *phase, int depth, int count, KernelTime *times, double *seconds,
-                       Error *error) {
-    for (int i = 0; i < bench->batch; i++) {
+static bool restart(const Bench *bench, Error *error) {
+    for (int i = 0; i < bench->count; i++) session_end(bench->session, i), bench->sequences[i].length = 0;
+    for (int i = 0; i < bench->count; i++) {
         if (!model_make_ready(bench->model, cli_adapter(bench->options, i), error)) return false;
         session_start(bench->session, cli_adapter(bench->options, i));
     }
-    bool ok = (!count || prefill(bench, 0, depth, error)) && (!times || session_profile(bench->session, times, error));
-    double start = clock_seconds();
-    ok = ok && phase(bench, depth, count, error);
-    *seconds = clock_seconds() - start;
-    for (int i = 0; i < bench->batch; i++) session_end(bench->session, i);
-    return ok && (!times || session_profile(bench->session, NULL, error));
+    return true;
 }
 
-static bool measure(const Bench *bench, Phase *phase, int depth, int count, double *tokens_per_s, Error *error) {
-    double seconds = 0;
-    bool ok = time_phase(bench, phase, depth, count, NULL, &seconds, error);
-    *tokens_per_s = count ? (double)count * bench->batch / seconds : 0;
+typedef bool Phase(const Bench *bench, int count, Error *error);
+
+static bool warm_up(const Bench *bench, Phase *phase, int count, Error *error) {
+    return !count || (restart(bench, error) && phase(bench, count, error));
+}
+
+static bool time_phase(const Bench *bench, Phase *phase, int count, double *seconds, Error *error) {
+    double start = clock_seconds();
+    bool ok = phase(bench, count, error);
+    *seconds = clock_seconds() - start;
     return ok;
 }
 
-static bool measure_kernels(const Bench *bench, const Options *options, Profile *profile, Error *error) {
-    PhaseProfile *first = &profile->prefill, *second = &profile->decode;
-    return time_phase(bench, prefill, options->depth, options->prompt_tokens, first->times, &first->seconds, error) &&
-           time_phase(bench, decode, options->depth, options->new_tokens, second->times, &second->seconds, error);
+// Filling many sequences takes far longer than decoding them, so that is profiled from where its timing ended.
+static bool goes_on(const Bench *bench, Phase *phase, int count) {
+    const Sequence *first = bench->sequences, *last = &bench->sequences[bench->batch - 1];
+    return phase == decode && !bench->options->piece && first->length + count <= first->most &&
+           last->length + count <= last->most;
+}
+
+static bool measure(const Bench *bench, Phase *phase, int count, double *tokens_per_s, PhaseProfile *profile,
+                    Error *error) {
+    double seconds;
+    if (!count) return true;
+    if (!restart(bench, error) || !fill(bench, error) || !time_phase(bench, phase, count, &seconds, error))
+        return false;
+    *tokens_per_s = (double)count * bench->batch / seconds;
+    if (!profile->times) return true;
+    return (goes_on(bench, phase, count) || (restart(bench, error) && fill(bench, error))) &&
+           session_profile(bench->session, profile->times, error) &&
+           time_phase(bench, phase, count, &profile->seconds, error) && session_profile(bench->session, NULL, error);
 }
 
 // The best of a few readings.
@@ -78,14 +115,13 @@ static bool measure_bandwidth(Session *session, uint64_t *bytes, double *bytes_p
 }
 
 static bool run_bench(const Bench *bench, const Model *model, const Options *options, Profile *profile, Error *error) {
-    double prefill_rate, decode_rate, bandwidth = 0;
+    double prefill_rate = 0, decode_rate = 0, bandwidth = 0;
     uint64_t bytes = 0;
-    if (!measure(bench, prefill, 0, min_of(options->prompt_tokens, STEP_ROWS), &prefill_rate, error) ||
-        !measure(bench, decode, 0, min_of(options->new_tokens, 2), &decode_rate, error) ||
-        !measure(bench, prefill, options->depth, options->prompt_tokens, &prefill_rate, error) ||
-        !measure(bench, decode, options->depth, options->new_tokens, &decode_rate, error) ||
-        (options->bandwidth && !measure_bandwidth(bench->session, &bytes, &bandwidth, error)) ||
-        (options->profile && !measure_kernels(bench, options, profile, error)))
+    if (!warm_up(bench, prefill, min_of(options->prompt_tokens, STEP_ROWS), error) ||
+        !warm_up(bench, decode, min_of(options->new_tokens, 2), error) ||
+        !measure(bench, prefill, options->prompt_tokens, &prefill_rate, &profile->prefill, error) ||
+        !measure(bench, decode, options->new_tokens, &decode_rate, &profile->decode, error) ||
+        (options->bandwidth && !measure_bandwidth(bench->session, &bytes, &bandwidth, error)))
         return false;
     if (!options->json) {
         printf("prefill  %10.1f tokens/s\ndecode   %10.1f tokens/s\n", prefill_rate, decode_rate);
@@ -104,19 +140,48 @@ static bool run_bench(const Bench *bench, const Model *model, const Options *opt
     return true;
 }
 
+// Sets each sequence's depth, and the most tokens that it gets.
+static bool plan_sequences(const Bench *bench, SessionLimits *limits, Error *error) {
+    const Options *options = bench->options;
+    int context = bench->model->plan->context;
+    if (options->piece > STEP_ROWS - bench->batch)
+        return FAIL(error, "--batch and --piece come to more than the %d tokens of a step", STEP_ROWS);
+    for (int i = 0; i < bench->count; i++) {
+        int depth = i == bench->batch ? 0 : i == 0 && options->first_depth ? options->first_depth : options->depth;
+        int64_t needed = i == bench->batch ? (int64_t)options->piece * options->new_tokens
+                                           : depth + max_of(options->prompt_tokens, options->new_tokens);
+        if (needed > context)
+            return FAIL(error, "this benchmark needs %lld tokens, but the context is %d", (long long)needed, context);
+        int most = min_of(context, max_of(1, needed + options->profile * (int64_t)options->new_tokens));
+        bench->sequences[i] = (Sequence){.depth = depth, .most = most};
+        limits->tokens = max_of(limits->tokens, most);
+        limits->all_tokens = min_of(limits->all_tokens + round_up(most, PAGE_TOKENS), INT_MAX);
+    }
+    return true;
+}
+
+// Returns the array that holds them all.
+static int32_t *draw_tokens(const Bench *bench, Error *error) {
+    int vocabulary = bench->model->plan->vocabulary;
+    size_t count = 0;
+    for (int i = 0; i < bench->count; i++) {
+        vocabulary = min_of(vocabulary, model_vocabulary(bench->model, cli_adapter(bench->options, i)));
+        count += bench->sequences[i].most;
+    }
+    int32_t *tokens = malloc(max_of(count, 1) * sizeof *tokens), *next = tokens;
+    if (!tokens) return error_set(error, "out of memory"), NULL;
+    for (size_t i = 0; i < count; i++) tokens[i] = random_bits(0, i) % vocabulary;
+    for (int i = 0; i < bench->count; next += bench->sequences[i++].most) bench->sequences[i].tokens = next;
+    return tokens;
+}
+
 bool command_bench(Model *model, const Options *options, Error *error) {
-    int64_t length = max_of(1, options->depth + max_of(options->prompt_tokens, options->new_tokens));
-    if (length > model->plan->context)
-        return FAIL(error, "this benchmark needs %lld tokens, but the context is %d", (long long)length,
-                    model->plan->context);
-    int32_t *tokens = malloc(length * sizeof *tokens);
-    if (!tokens) return FAIL(error, "out of memory");
-    int batch = options->batch, vocabulary = model->plan->vocabulary;
-    for (int i = 0; i < batch; i++) vocabulary = min_of(vocabulary, model_vocabulary(model, cli_adapter(options, i)));
-    for (int i = 0; i < length; i++) tokens[i] = random_bits(0, i) % vocabulary;
-    Bench bench = {model, options,
-                   cli_open_session(model, options, (SessionLimits){batch, length, .outputs = batch}, error), batch,
-                   tokens};
+    Sequence sequences[STEP_ROWS];
+    Bench bench = {model, options, NULL, options->batch, options->batch + (options->piece > 0), sequences};
+    SessionLimits limits = {bench.count, .outputs = bench.batch};
+    int32_t *tokens = plan_sequences(&bench, &limits, error) ? draw_tokens(&bench, error) : NULL;
+    if (!tokens) return false;
+    bench.session = cli_open_session(model, options, limits, error);
     Profile profile = {0};
     bool ok = bench.session && (!options->profile || profile_open(&profile, model, error)) &&
               run_bench(&bench, model, options, &profile, error);

@@ -34,7 +34,7 @@ typedef struct Options {
     int prefill, chunk;
     int batch; // logits, bench and serve
 
-    int prompt_tokens, new_tokens, depth; // bench
+    int prompt_tokens, new_tokens, depth, first_depth, piece; // bench
     bool bandwidth, profile;
 
     int window; // perplexity

@@ -165,6 +165,17 @@ def test_bench(llama):
     run(llama, *BENCH, "--depth", "2147483647").failed("needs 2147483650 tokens")
 
 
+def test_bench_mixes_depths_and_a_prompt_into_its_steps(llama):
+    def launches(*flags):
+        facts = json.loads(run(llama, *BENCH, "--batch", "3", "--profile", "--json", *flags).succeeded().out)
+        return facts["profile"]["decode"]["kernels"][0]["launches"]
+
+    assert launches("--first-depth", "45") == launches("--depth", "9", "--piece", "24") == 2
+    run(llama, *BENCH, "--batch", "3", "--first-depth", "46").failed("needs 49 tokens")
+    run(llama, *BENCH, "--piece", "25").failed("needs 50 tokens")
+    run(llama, *BENCH, "--piece", "100000").failed("tokens of a step")
+
+
 def test_there_are_no_more_threads_than_cores(llama):
     one_core = "taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))
     assert "1 thread: there are no more cores" in run(*one_core, llama, *BENCH, "--threads", "64").succeeded().err
