@@ -147,6 +147,7 @@ void nvrtc_add(const Nvrtc *nvrtc, Cache *cache, const char *source, CudaModule 
         run->module = module;
         PUSH(arena, run->options, arena_format(arena, "--gpu-architecture=%s", module->target.name));
         PUSH(arena, run->options, "--std=c++17");
+        PUSH(arena, run->options, "--fmad=false"); // operations round alike whether or not they share a kernel
         PUSH(arena, run->options, "--ptxas-options=--verbose");
         if (nvrtc->has_cache) PUSH(arena, run->options, "--no-cache");
         run->key = cache_key_add(run->key, text_join(arena, run->options, " "));
