@@ -7,6 +7,10 @@
 #include "templates/cuda/batches.cuh"
 #include "templates/cuda/warpgroup.cuh"
 
+// Sums of 32 rows, the two sides of a panel, by OCTETS times eight columns.
+template <int OCTETS>
+using PanelSums = float[OCTETS][2][4];
+
 struct TileOperands {
     const void *input; // or what cuBLAS has made of it
     const char *matrix;

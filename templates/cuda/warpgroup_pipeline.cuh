@@ -9,7 +9,7 @@
 
 // Products of one stage run on while the next one's are issued.
 template <class Kernel>
-struct FloatBoxes {
+struct alignas(1024) FloatBoxes {
     static constexpr int LAG = 1, MAPS = 2, SIDE_ROWS = Kernel::tile_panels * PANEL_PAIRS,
                          OCTETS = Kernel::tile_rows / 8;
     struct Carried {};
@@ -18,7 +18,7 @@ struct FloatBoxes {
     SwizzledTile<SIDE_ROWS> sides[2];
     static constexpr int BOX_BYTES = sizeof input + sizeof sides;
 
-    METHOD void copy_weights(const TileSources<Kernel> &from, int i, Arrival &arrival) {
+    METHOD void copy_weights(const TileSources<Kernel> &from, int i, Mbarrier &arrival) {
         if (threadIdx.x != 0 || i >= from.units) return;
         for (int side = 0; side < 2; side++)
             sides[side].copy(from.maps[1], (from.first_unit + i) * COLUMN_UNIT, side * PANEL_PAIRS, from.first_panel,
@@ -32,15 +32,17 @@ struct FloatBoxes {
         for (int k = 0; k < COLUMN_UNIT; k += 16) {
 #pragma unroll
             for (int side = 0; side < 2; side++)
-                wgmma(sums, side, sides[side].descriptor(first_row, k), input.descriptor(0, k));
+                wgmma<8 * OCTETS>([&](int i) { return sums[i][side]; }, sides[side].descriptor(first_row, k / 8),
+                                  input.descriptor(0, k / 8));
         }
-        end_products<LAG>();
+        commit_products();
+        wait_for_products<LAG>();
     }
 };
 
 // Each warp copies and decodes its own panel's codes, as in quantized.cuh, and then scales each run's sums.
 template <class Kernel>
-struct QuantizedBoxes {
+struct alignas(1024) QuantizedBoxes {
     using Codes = Quantized<Kernel>;
     using Carried = typename Codes::Header;
     static constexpr int LAG = 0, MAPS = 1, OCTETS = Kernel::tile_rows / 8;
@@ -50,7 +52,7 @@ struct QuantizedBoxes {
     static constexpr int BOX_BYTES = sizeof input;
 
     // A warp past the last panel must still take part in the products, and repeats that one.
-    METHOD void copy_weights(const TileSources<Kernel> &from, int i, Arrival &) {
+    METHOD void copy_weights(const TileSources<Kernel> &from, int i, Mbarrier &) {
         const char *panel = from.panel(smaller(warp_index(), from.panels() - 1));
         if (i < from.units) Codes::copy(weights[warp_index()], panel, from.first_unit + i, i == 0);
         commit_copies();
@@ -68,11 +70,11 @@ struct QuantizedBoxes {
 #pragma unroll
         for (int i = 0; i < 4 * Codes::RUN; i++) {
             const auto &a = fragments[i / 4].a[i / 2 % 2][i % 2];
-            unsigned long long b = input.descriptor(0, chunk * CHUNK_COLUMNS + i / 2 * 16);
-            if (i < 2) wgmma<false>(unscaled, i % 2, a, b);
-            else wgmma<true>(unscaled, i % 2, a, b);
+            unsigned long long b = input.descriptor(0, chunk * 4 + i / 2 * 2);
+            wgmma<8 * USED>([&](int j) { return unscaled[j][i % 2]; }, a, b, i >= 2);
         }
-        end_products<LAG>();
+        commit_products();
+        wait_for_products<LAG>();
         pin(unscaled);
 #pragma unroll
         for (int i = 0; i < USED * 8; i++) {
@@ -107,14 +109,14 @@ struct WarpgroupPipeline {
         return shared_at<Stage>(-shared_address(dynamic_shared) % alignof(Stage))[i % STAGES];
     }
 
-    INLINE Arrival &arrival(int i) {
-        __shared__ Arrival arrivals[STAGES];
+    INLINE Mbarrier &arrival(int i) {
+        __shared__ Mbarrier arrivals[STAGES];
         return arrivals[i % STAGES];
     }
 
     // `i` counts the block's units, and may be past the last.
     INLINE void copy_weights(const Sources &from, int i) {
-        if (threadIdx.x == 0 && i < from.units) arrival(i).expect(Stage::BOX_BYTES);
+        if (threadIdx.x == 0 && i < from.units) arrival(i).arrive_expecting(Stage::BOX_BYTES);
         stage(i).copy_weights(from, i, arrival(i));
     }
 
@@ -126,8 +128,8 @@ struct WarpgroupPipeline {
 
     INLINE void start(const Sources &from) {
         if (threadIdx.x == 0) {
-            for (int i = 0; i < STAGES; i++) arrival(i).open();
-            Arrival::publish();
+            for (int i = 0; i < STAGES; i++) arrival(i).open(1);
+            fence_async_proxy();
             for (int i = 0; i < Stage::MAPS; i++) from.maps[i].acquire();
         }
         __syncthreads();
@@ -150,7 +152,7 @@ struct WarpgroupPipeline {
 #pragma unroll 1
         for (int i = 0; i < from.units; i++) {
             __syncwarp();
-            arrival(i).wait(i / STAGES);
+            arrival(i).wait(i / STAGES % 2);
             stage(i).multiply(sums, carried, from, i);
             __syncthreads(); // every warp is done with the stage LAG before this one
             if (i < Stage::LAG) continue;
