@@ -67,6 +67,13 @@ INLINE Span span_in(bool in_head, Span span) {
     return span;
 }
 
+// The spans that a GPU's kernel takes. Short ones have up to SHORT_SPAN_ROWS rows in the kernel's stage.
+typedef enum SpanKind { ALL_SPANS, SHORT_SPANS, LONG_SPANS } SpanKind;
+
+CONSTEXPR bool kind_takes(SpanKind kind, int rows) {
+    return rows > 0 && kind != (rows > SHORT_SPAN_ROWS ? SHORT_SPANS : LONG_SPANS);
+}
+
 // The token behind a row of the body or of the head.
 INLINE const Row *token_at(const Step *step, bool in_head, int row) {
     return &step->rows[in_head ? step->outputs[row].row : row];

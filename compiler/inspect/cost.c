@@ -46,7 +46,7 @@ static void count_input(Tally *tally, Node *input, InputKind kind) {
     } else if (source->type == TYPE_CACHED) {
         tally->cost.context_bytes += cache_bytes(tally->program, source);
         tally->cost.window = node_state(source).window;
-    } else if (maker && maker->launch != tally->launch) {
+    } else if (maker && maker->launch < tally->launch) {
         tally->cost.row_bytes += value_bytes(tally->program, source, min_of(input->width, source->width));
     }
 }

@@ -125,7 +125,7 @@ static void add_neighbours(const Site *site, const Kernel *kernel, const Kernel 
 }
 
 static void add_read(json_t *reads, const Kernel *kernel, const Kernel *maker) {
-    if (maker && maker != kernel) json_append_once(reads, json_integer(maker->launch));
+    if (maker && maker->launch < kernel->launch) json_append_once(reads, json_integer(maker->launch));
 }
 
 static json_t *report_launch(const Site *site, const Kernel **first_readers) {

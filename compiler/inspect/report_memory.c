@@ -30,14 +30,14 @@ static const char *value_name(const Node *node) {
 }
 
 static void add_buffers(const Reporter *reporter, const Program *program, const Kernel *kernel, json_t *buffers) {
+    int first = kernel->launch - (kernel->spans && program->entry.max_rows > SHORT_SPAN_ROWS); // for long spans
     FOR_EACH (loop, kernel->loops) {
         FOR_EACH (node, loop->nodes) {
             const Placement *placement = placement_of(program, node);
-            if (!placement->scratch_bytes) continue;
+            if (!placement->scratch_bytes || kernel->spans == LONG_SPANS) continue;
             int last = min_of(placement->last_launch, program->launches.count - 1);
-            json_array_append_new(buffers,
-                                  report_buffer(json_name(reporter->arena, value_name(node)), placement->buffer,
-                                                placement->scratch_bytes, kernel->launch, last));
+            json_array_append_new(buffers, report_buffer(json_name(reporter->arena, value_name(node)),
+                                                         placement->buffer, placement->scratch_bytes, first, last));
         }
     }
     if (kernel->workspace_bytes)

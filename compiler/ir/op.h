@@ -169,6 +169,7 @@ typedef struct OpDef {
 
     // Any other operation has a template for each back end, whose loop gives its results to an epilogue.
     void (*lower[TARGET_KINDS])(KernelWriter *writer, const Node *node, KernelSpec *spec);
+    bool separates_spans; // on a GPU it has a kernel for short spans and one for long, and is lowered for each
 } OpDef;
 
 static inline bool op_is_pointwise(const OpDef *op) {

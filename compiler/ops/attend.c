@@ -1,5 +1,6 @@
 // Causal attention over paged keys and values. A score is score(scale * q . k, distance) - slope * distance, and a sink
 // joins the softmax.
+#include "compiler/ops/attend_tiles.h"
 #include "compiler/ops/attributes.h"
 #include "compiler/ops/definition.h"
 #include "templates/cpu/worker.h"
@@ -82,31 +83,38 @@ static int choose_splits(KernelWriter *writer, const Node *node) {
     return min_of(splits, divide_up(program->options.context, 2 * PAGE_TOKENS));
 }
 
-static void lower_cuda(KernelWriter *writer, const Node *node, KernelSpec *spec) {
+static void lower_short_spans(KernelWriter *writer, const Node *node, KernelSpec *spec) {
     bool few_rows = writer_has_few_rows(writer);
     int kv_heads = heads_of(node, KEYS), group = heads_of(node, Q) / kv_heads;
     int head_dim = ATTRIBUTES(Attention, node)->head_dim, slices = divide_up(head_dim, MAX_HEAD_DIM);
-    int queries = few_rows ? 16 : 64 / slices, splits = few_rows ? choose_splits(writer, node) : 1;
+    int queries = 16, splits = few_rows ? choose_splits(writer, node) : 1;
     int padded = round_up(head_dim, 16 * slices), floats_per_block = queries * (padded + 8);
-    const char *step = writer_step(writer);
     use_template(spec, "attend.cuh", "Attend<@>::run", NULL);
-    spec->arguments = FORMAT("a.%s, %s", step, add_sizes(writer, node, spec));
     spec->launch = (CudaKernelPlan){.threads = 128,
                                     kv_heads,
                                     splits,
                                     for_pieces_of_spans(group, queries),
                                     tile_bytes(queries + 2 * PAGE_TOKENS / slices, padded)};
-    spec->takes_counters = spec->uses_tensor_cores = true;
+    spec->takes_counters = true;
     if (splits > 1) {
         spec->counters = kv_heads * (writer->program->entry.max_rows * (group + queries - 1) / queries);
         spec->workspace_bytes = sizeof(float) * spec->counters * splits * floats_per_block;
     }
-    define_int(spec, "sloped", node_optional_width(node, SLOPES) > 0);
-    define_int(spec, "has_sinks", node_optional_width(node, SINKS) > 0);
     define_int(spec, "queries", queries);
     define_int(spec, "slices", slices);
     define_int(spec, "splits", splits);
     define_int(spec, "workspace_floats_per_block", floats_per_block);
+}
+
+static void lower_cuda(KernelWriter *writer, const Node *node, KernelSpec *spec) {
+    const char *step = writer_step(writer);
+    int kv_heads = heads_of(node, KEYS), head_dim = ATTRIBUTES(Attention, node)->head_dim;
+    spec->arguments = FORMAT("a.%s, %s", step, add_sizes(writer, node, spec));
+    spec->uses_tensor_cores = true;
+    define_int(spec, "sloped", node_optional_width(node, SLOPES) > 0);
+    define_int(spec, "has_sinks", node_optional_width(node, SINKS) > 0);
+    if (writer->kernel->spans == SHORT_SPANS) lower_short_spans(writer, node, spec);
+    else lower_attend_tiles(writer, spec, kv_heads, heads_of(node, Q) / kv_heads, head_dim);
 }
 
 const OpDef op_attend = {
@@ -119,4 +127,5 @@ const OpDef op_attend = {
     .runs_in_head = true,
     .cost = cost,
     .lower = {lower_cpu, lower_cuda},
+    .separates_spans = true,
 };

@@ -10,6 +10,11 @@ const char *kernel_kind_name(const Kernel *kernel) {
     return kernel_is_matmul(kernel) ? "product" : kernel->anchor->op->name;
 }
 
+const char *span_kind_name(SpanKind kind) {
+    static const char *const names[] = {"ALL_SPANS", "SHORT_SPANS", "LONG_SPANS"};
+    return names[kind];
+}
+
 const char *kernel_part_name(const Kernel *kernel, const Loop *loop, const Node *node) {
     if (loop == kernel->prologue) return "prologue";
     if (kernel->main && loop != kernel->main) return "tail";
@@ -51,6 +56,7 @@ void program_dump(const Program *program, Text *text) {
         text_add(text, anchor->layer < 0 ? "\n" : ", layer %d\n", anchor->layer);
         FOR_EACH (kernel, launch) {
             if (kernel_index) text_add(text, "    # in other blocks of the same launch\n");
+            if (kernel->spans) text_add(text, "    # for %s spans\n", kernel->spans == LONG_SPANS ? "long" : "short");
             if (kernel->before)
                 text_add(text, "    # not fused with the kernel that makes its input: %s\n", kernel->apart);
             FOR_EACH (loop, kernel->loops) dump_loop(program, kernel, loop, text);

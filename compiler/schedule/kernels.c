@@ -1,4 +1,5 @@
-// Gathers loops into kernels. A template's loop is one. A loop of row operations takes the first place that it can:
+// Gathers loops into kernels. A template's loop is one, or one for each kind of span. A loop of row operations takes
+// the first place that it can:
 //
 // 1. the prologue of the products that read it, each of which computes it again;
 // 2. the kernel that makes its input, if a block there comes to hold all that a part of the loop reads. In a row
@@ -231,6 +232,7 @@ static Kernel *add_kernel(Program *program, Kernel kernel) {
     Arena *arena = program->graph->arena;
     kernel.id = kernel.launch = program->kernels.count;
     if (kernel.prologue) PUSH(arena, kernel.loops, kernel.prologue);
+    if (kernel.main) PUSH(arena, kernel.loops, kernel.main);
     Kernel *added = arena_copy(arena, &kernel, sizeof kernel);
     PUSH(arena, program->kernels, added);
     return added;
@@ -285,8 +287,12 @@ static void place_template(Program *program, Loop *loop) {
         }
         add_input_kernels(program, &kernel);
     }
+    if (anchor->op->separates_spans && program->target.kind == TARGET_CUDA) {
+        kernel.spans = LONG_SPANS;
+        if (program->entry.max_rows > SHORT_SPAN_ROWS) add_kernel(program, kernel);
+        kernel.spans = SHORT_SPANS;
+    }
     loop->kernel = add_kernel(program, kernel);
-    PUSH(program->graph->arena, loop->kernel->loops, loop);
     if (kernel.preparation) kernel.preparation->matmul = loop->kernel;
     if (kernel.shrink) kernel.shrink->matmul = loop->kernel;
 }

@@ -16,7 +16,8 @@ static int earliest_launch(const Program *program, const Kernel *kernel) {
 
 static int choose_launch(const Program *program, const Kernel *kernel, SharingRule *can_share, const void *context) {
     int chosen = program->launches.count;
-    if (!program->options.fuse || kernel->matmul || kernel->preparation || kernel->shrink) return chosen;
+    if (!program->options.fuse || kernel->matmul || kernel->preparation || kernel->shrink || kernel->spans)
+        return chosen;
     for (int i = program->launches.count - 1, earliest = earliest_launch(program, kernel); i >= earliest; i--) {
         KernelList launch = program->launches.items[i];
         const Kernel *first = launch.items[0];

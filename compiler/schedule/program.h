@@ -43,7 +43,7 @@ typedef struct Loop {
     SegmentList segments;     // one, unless it is a product's
     const char *apart;        // why the anchor did not join the loop that makes its input
     const char *not_prologue; // why the products that read it do not compute it themselves
-    Kernel *kernel;           // NULL for a prologue, which several may run
+    Kernel *kernel;           // NULL for a prologue, which several may run; the later of two that separate spans
 } Loop;
 
 typedef LIST(Loop *) LoopList;
@@ -74,6 +74,9 @@ struct Kernel {
     LoopList loops;          // all of those
     Kernel *before;          // the kernel that it could not join, or NULL
     const char *apart;       // and why
+
+    // Of an operation that separates spans. Its kernel for long ones comes first, and has the same loop.
+    SpanKind spans;
 
     // An input kernel leaves its result for a product in its own workspace.
     Kernel *matmul;
@@ -118,6 +121,9 @@ void program_plan_buffers(Program *program);
 
 void program_dump(const Program *program, Text *text);
 const char *kernel_kind_name(const Kernel *kernel);
+
+// As it is written in C.
+const char *span_kind_name(SpanKind kind);
 
 // "prologue", "main", "epilogue" or "tail".
 const char *kernel_part_name(const Kernel *kernel, const Loop *loop, const Node *node);

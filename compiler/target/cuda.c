@@ -47,6 +47,7 @@ static KernelSpec lower(KernelWriter *writer) {
     const Node *anchor = writer->kernel->anchor;
     if (writer->kernel->kind == KERNEL_ROWS) lower_rows(writer, &spec);
     else anchor->op->lower[TARGET_CUDA](writer, anchor, &spec);
+    spec.launch.spans = writer->kernel->spans;
     return spec;
 }
 

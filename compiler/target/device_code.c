@@ -10,6 +10,7 @@ static StringList subjects(Arena *arena, KernelList kernels) {
     FOR_EACH (kernel, kernels) {
         if (!kernel_is_matmul(kernel)) {
             text_add_once(arena, &names, kernel->matmul ? kernel_kind_name(kernel) : kernel->anchor->op->name);
+            if (kernel->spans == LONG_SPANS) text_add_once(arena, &names, "long");
             continue;
         }
         FOR_EACH (node, kernel->main->nodes) {

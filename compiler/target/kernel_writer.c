@@ -52,7 +52,8 @@ const char *writer_value(KernelWriter *writer, const Node *node) {
                                (Address){REGION_CONSTANTS, writer->packing->constant_offsets[node->id]});
     const Placement *placement = placement_of(writer->program, node);
     const char *type = node->type == TYPE_OPERAND ? "operand" : "float";
-    if (placement->loop->kernel == writer->kernel) return writer_argument(writer, type, "out", placement->buffer);
+    if (placement->loop->kernel == writer->kernel || placement->loop == writer->kernel->main)
+        return writer_argument(writer, type, "out", placement->buffer);
     return writer_argument(writer, FORMAT("const %s", type), "in", placement->buffer);
 }
 

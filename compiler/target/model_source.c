@@ -140,6 +140,7 @@ static void write_cuda(Text *text, const ModelSource *model) {
         if (launch->warpgroup_threads) text_add(text, ", .warpgroup_threads = %d", launch->warpgroup_threads);
         if (launch->blocks_per_multiprocessor)
             text_add(text, ", .blocks_per_multiprocessor = %d", launch->blocks_per_multiprocessor);
+        if (launch->spans) text_add(text, ", .spans = %s", span_kind_name(launch->spans));
         text_add(text, "},\n");
     }
     text_add(text, "};\n\nstatic const CudaTarget cuda_targets[] = {\n");

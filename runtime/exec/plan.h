@@ -125,6 +125,7 @@ typedef struct CudaKernelPlan {
     int warpgroup_shared_bytes;             // in place of shared_bytes on sm_90a, where that is more
     int warpgroup_threads;                  // in place of threads there, unless 0
     int blocks_per_multiprocessor;          // unless 0, these bound the grid's x, and blocks take their tasks in turn
+    SpanKind spans;                         // a step that has none of these need not launch it
 } CudaKernelPlan;
 
 enum { TENSOR_MAP_BYTES = 128 };

@@ -11,14 +11,8 @@
 // and each adds up half of the values' columns. A tile is then half a page, and a block has at most 32 queries.
 #pragma once
 
+#include "templates/cuda/attention.cuh"
 #include "templates/cuda/pages.cuh"
-
-struct AttendInputs {
-    const operand *queries;
-    const char *keys, *values;
-    const float *slopes, *sinks; // for each head, if Kernel::sloped and Kernel::has_sinks
-    const int *page_table;
-};
 
 // Kernel: threads, shared_bytes; heads, kv_heads, head_dim, scale, window (0 for none), sloped, has_sinks, page_bytes;
 // in_head; queries, slices, splits; changes_scores, changed_score; epilogue.
@@ -32,8 +26,6 @@ struct Attend {
     static constexpr bool ALIGNED = HEAD_DIM % 8 == 0, STREAMS = KEY_PARTS > 1;
     static constexpr int MERGED_AT_ONCE =
         divide_up(Kernel::splits, divide_up(Kernel::splits, 17)); // fits the registers
-    static constexpr float LOG2_E = 1.44269504f;
-    static constexpr float NO_SCORE = -1e30f; // finite, so that a warp that sees no key rescales by 1
 
     struct Inputs {
         Tile<QUERIES, DIM> queries;
@@ -200,7 +192,7 @@ struct Attend {
     INLINE void run(const void *arguments, const Step *step, AttendInputs in, float *workspace, unsigned *counters) {
         release_successor();
         wait_for_predecessor();
-        Piece piece = find_piece<GROUP, QUERIES>(step, blockIdx.y, Kernel::in_head);
+        Piece piece = find_piece<GROUP, QUERIES, SHORT_SPANS>(step, blockIdx.y, Kernel::in_head);
         if (!piece.count) return;
         int length = piece.span.position + (piece.first + piece.count - 1) / GROUP + 1;
         int oldest = Kernel::window ? piece.span.position + piece.first / GROUP + 1 - Kernel::window : 0;

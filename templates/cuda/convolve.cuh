@@ -4,6 +4,7 @@
 #pragma once
 
 #include "templates/cuda/fused.cuh"
+#include "templates/cuda/spans.cuh"
 
 // Kernel: threads, width, taps, piece_rows, epilogue.
 template <class Kernel>

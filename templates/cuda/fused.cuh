@@ -128,22 +128,3 @@ INLINE void find_moments(const void *arguments, int first, int count, Moments (&
         __syncthreads();
     }
 }
-
-// A block's piece of a ragged batch.
-struct Piece {
-    Span span;
-    int first, count; // of the span's items
-};
-
-// Cuts each span's items, `PER_ROW` a token, into pieces of at most `SIZE`, and returns number `index` of them all.
-// Its count is 0 if there are not that many.
-template <int PER_ROW, int SIZE>
-INLINE Piece find_piece(const Step *step, int index, bool in_head = false) {
-    for (int s = 0; s < step->span_count; s++) {
-        Span span = span_in(in_head, step->spans[s]);
-        int items = span.rows * PER_ROW, pieces = divide_up(items, SIZE);
-        if (index < pieces) return {span, index * SIZE, smaller(SIZE, items - index * SIZE)};
-        index -= pieces;
-    }
-    return {};
-}

@@ -32,6 +32,7 @@ typedef struct GpuSession {
 // The counts of a step, or upper bounds on them.
 typedef struct Extent {
     int rows, spans, outputs;
+    const Step *step; // NULL for any step in which each span has one row
 } Extent;
 
 // Launching
@@ -78,12 +79,24 @@ static const ProgramPlan *program_taking(const GpuSession *session, int rows) {
     return &plan->programs[program_for(plan, rows)];
 }
 
-static bool launch_stage(const GpuSession *session, Stage stage, int rows, int spans, Error *error) {
+static bool has_spans(const Step *step, Stage stage, SpanKind kind) {
+    if (!step) return kind_takes(kind, 1);
+    for (int i = 0; i < step->span_count; i++)
+        if (kind_takes(kind, span_in(stage == STAGE_HEAD, step->spans[i]).rows)) return true;
+    return false;
+}
+
+static bool launch_stage(const GpuSession *session, const Step *step, Stage stage, int rows, int spans, Error *error) {
     const ProgramPlan *program = program_taking(session, rows);
+    const CudaKernelPlan *kernels = session->model->plan->cuda->kernels;
+    bool needed[] = {true, has_spans(step, stage, SHORT_SPANS), has_spans(step, stage, LONG_SPANS)};
     bool ok = true;
     for (int i = program->stage_starts[stage]; ok && i < program->stage_starts[stage + 1]; i++) {
         switch (program->launches[i].kind) {
-        case LAUNCH_KERNEL: ok = call_kernel(session, program, i, rows, spans, error); break;
+        case LAUNCH_KERNEL:
+            ok = !needed[kernels[program->launches[i].index].spans] ||
+                 call_kernel(session, program, i, rows, spans, error);
+            break;
         case LAUNCH_GEMM: ok = call_gemm(session, program, i, rows, error); break;
         }
     }
@@ -91,13 +104,14 @@ static bool launch_stage(const GpuSession *session, Stage stage, int rows, int s
 }
 
 static bool launch_step(const GpuSession *session, Extent extent, Error *error) {
-    if (!launch_stage(session, STAGE_BODY, extent.rows, extent.spans, error)) return false;
+    if (!launch_stage(session, extent.step, STAGE_BODY, extent.rows, extent.spans, error)) return false;
     if (!extent.outputs) return true;
     SampleArguments arguments = {(const Step *)session->regions[REGION_STEP],
                                  (const float *)session->regions[REGION_LOGITS], (int *)session->tokens,
                                  session->model->plan->logits_width};
     LaunchConfig config = {{1, extent.outputs, 1}, {SAMPLE_THREADS, 1, 1}, .stream = session->stream};
-    return launch_stage(session, STAGE_HEAD, extent.outputs, min_of(extent.spans, extent.outputs), error) &&
+    return launch_stage(session, extent.step, STAGE_HEAD, extent.outputs, min_of(extent.spans, extent.outputs),
+                        error) &&
            launch_kernel(session, session->model->device_plan->kernel_count, config, true, &arguments, error);
 }
 
@@ -115,7 +129,7 @@ static bool capture(GpuSession *session, int size_index, Error *error) {
     int rows = 1 << size_index;
     if (session->cublas && !warm_up_cublas(session, rows, error)) return false;
     if (!CUDA(driver, error, StreamBeginCapture, session->stream, CAPTURE_THREAD_LOCAL)) return false;
-    bool launched = launch_step(session, (Extent){rows, rows, rows}, error);
+    bool launched = launch_step(session, (Extent){rows, rows, rows, NULL}, error);
     CapturedGraph graph = NULL;
     unsigned ended = driver->StreamEndCapture(session->stream, &graph);
     bool ok = launched && driver_check(driver, ended, "cuStreamEndCapture", error) &&
@@ -239,7 +253,7 @@ static bool receive(const GpuSession *session, void *to, DevicePointer from, siz
 static bool step(void *context, Error *error) {
     const GpuSession *session = context;
     const Step *step = session->buffers.step;
-    Extent extent = {step->row_count, step->span_count, step->output_count};
+    Extent extent = {step->row_count, step->span_count, step->output_count, step};
     int size_index = 0;
     while (1 << size_index < extent.rows) size_index++;
     Stopwatch *stopwatch = session->stopwatch;
