@@ -8,7 +8,7 @@
 #include "tests/sim/card.h"
 
 static ARRAY(Counters *) kernels;
-static u64 graphs, graph_launches;
+static u64 graphs, graph_launches, host_copies, overlapped_waits;
 
 Counters *counters_for(const char *kernel_name) {
     for (size_t i = 0; i < kernels.count; i++)
@@ -44,6 +44,14 @@ void counters_add_graph_launch(void) {
     graph_launches++;
 }
 
+void counters_add_host_copy(void) {
+    host_copies++;
+}
+
+void counters_add_overlapped_wait(void) {
+    overlapped_waits++;
+}
+
 // A PTX name needs no escaping.
 static void write_kernel(FILE *file, const Counters *counters) {
     const u32 *grid = counters->max_grid;
@@ -74,6 +82,8 @@ static bool write_counters(const char *path) {
     }
     fprintf(file, "\n  },\n  \"launches\": %" PRIu64 ",\n", launches);
     fprintf(file, "  \"programmatic_launches\": %" PRIu64 ",\n", programmatic_launches);
+    fprintf(file, "  \"host_copies\": %" PRIu64 ",\n", host_copies);
+    fprintf(file, "  \"overlapped_waits\": %" PRIu64 ",\n", overlapped_waits);
     fprintf(file, "  \"graphs\": %" PRIu64 ",\n", graphs);
     fprintf(file, "  \"graph_launches\": %" PRIu64 "\n}\n", graph_launches);
     return fclose(file) == 0;

@@ -45,3 +45,5 @@ void counters_add_read(Counters *counters, const Allocation *allocation, u32 byt
 void counters_add_first_read(Counters *counters, const Allocation *allocation); // of a sector, in a launch
 void counters_add_graph(void);                                                  // one that was instantiated
 void counters_add_graph_launch(void);
+void counters_add_host_copy(void);
+void counters_add_overlapped_wait(void); // for an event that has more work queued behind it

@@ -25,6 +25,8 @@ enum {
     DEVICE_MAJOR = 75,
     DEVICE_MINOR = 76,
     FUNCTION_MAX_DYNAMIC_SHARED_BYTES = 8,
+    HOST_MEMORY_MAPPED = 2,
+    EVENT_UNTIMED = 2,
     STREAM_NON_BLOCKING = 1,
     CAPTURE_THREAD_LOCAL = 1,
     LAUNCH_PROGRAMMATIC_SERIALIZATION = 6,
@@ -70,6 +72,8 @@ typedef struct LaunchConfig {
     X(MemAlloc, _v2, DevicePointer *, size_t)                                                                          \
     X(MemFree, _v2, DevicePointer)                                                                                     \
     X(MemAllocHost, _v2, void **, size_t)                                                                              \
+    X(MemHostAlloc, , void **, size_t, unsigned)                                                                       \
+    X(MemHostGetDevicePointer, _v2, DevicePointer *, void *, unsigned)                                                 \
     X(MemFreeHost, , void *)                                                                                           \
     X(MemsetD8Async, , DevicePointer, unsigned char, size_t, Stream)                                                   \
     X(MemcpyHtoDAsync, _v2, DevicePointer, const void *, size_t, Stream)                                               \
@@ -83,6 +87,7 @@ typedef struct LaunchConfig {
     X(EventCreate, , Event *, unsigned)                                                                                \
     X(EventDestroy, _v2, Event)                                                                                        \
     X(EventRecord, , Event, Stream)                                                                                    \
+    X(EventSynchronize, , Event)                                                                                       \
     X(EventElapsedTime, , float *, Event, Event) /* older drivers lack its _v2 */                                      \
     X(GraphInstantiateWithFlags, , ExecutableGraph *, CapturedGraph, unsigned long long)                               \
     X(GraphLaunch, , ExecutableGraph, Stream)                                                                          \

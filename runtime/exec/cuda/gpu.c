@@ -21,6 +21,11 @@ bool gpu_allocate(const Gpu *gpu, DevicePointer *pointer, uint64_t bytes, Error 
     return !bytes || CUDA(&gpu->driver, error, MemAlloc, pointer, bytes);
 }
 
+bool gpu_allocate_mapped(const Gpu *gpu, MappedMemory *memory, uint64_t bytes, Error *error) {
+    return CUDA(&gpu->driver, error, MemHostAlloc, &memory->host, bytes, HOST_MEMORY_MAPPED) &&
+           CUDA(&gpu->driver, error, MemHostGetDevicePointer, &memory->device, memory->host, 0);
+}
+
 bool gpu_launch(const Gpu *gpu, Function function, LaunchConfig config, bool dependent, const void *arguments,
                 Error *error) {
     LaunchAttribute early_start = {.id = LAUNCH_PROGRAMMATIC_SERIALIZATION, .value = 1};

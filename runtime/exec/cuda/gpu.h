@@ -32,6 +32,14 @@ bool gpu_check_free(const Gpu *gpu, uint64_t bytes, const char *purpose, Error *
 // Leaves `*pointer` 0 if there are no bytes.
 bool gpu_allocate(const Gpu *gpu, DevicePointer *pointer, uint64_t bytes, Error *error);
 
+// Pinned memory of the host's, which kernels read and write across the bus. MemFreeHost frees it.
+typedef struct MappedMemory {
+    void *host;
+    DevicePointer device;
+} MappedMemory;
+
+bool gpu_allocate_mapped(const Gpu *gpu, MappedMemory *memory, uint64_t bytes, Error *error);
+
 // `arguments` is the kernel's one parameter. A `dependent` kernel may start before the one ahead of it has ended.
 bool gpu_launch(const Gpu *gpu, Function function, LaunchConfig config, bool dependent, const void *arguments,
                 Error *error);

@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 import sys
-from ctypes import byref, c_float, c_size_t, c_uint64, c_void_p
+from ctypes import byref, c_float, c_int, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from unittest.mock import ANY
 
@@ -17,6 +17,7 @@ from numpy.testing import assert_array_equal
 LANES = np.arange(32, dtype=np.int32)
 BYTES = c_size_t(LANES.nbytes)
 MULTIPROCESSOR_COUNT, CAPABILITY_MAJOR, CAPABILITY_MINOR, OPT_IN_SHARED_BYTES = 16, 75, 76, 97
+HOST_MEMORY_MAPPED, EVENT_UNTIMED = 2, 2
 
 
 def with_programs(gpu):
@@ -95,6 +96,25 @@ def test_events_tell_time_only_once_the_host_has_waited(gpu):
     gpu.call("cuEventDestroy_v2", end)
     with pytest.raises(CudaError, match="INVALID_HANDLE"):
         gpu.call("cuEventRecord", end, gpu.stream)
+
+
+def test_waiting_for_an_event_runs_no_further_and_shows_mapped_memory(gpu):
+    def mapped():
+        host = c_void_p()
+        gpu.call("cuMemHostAlloc", byref(host), BYTES, HOST_MEMORY_MAPPED)
+        words = np.ctypeslib.as_array((c_int * LANES.size).from_address(host.value))
+        return words, gpu.ask("cuMemHostGetDevicePointer_v2", host, 0)
+
+    (first, first_address), (second, second_address), (third, third_address) = mapped(), mapped(), mapped()
+    event = gpu.create("cuEventCreate", EVENT_UNTIMED)
+    first[:] = LANES
+    gpu.launch("add_one", 1, 32, first_address, second_address)
+    gpu.call("cuEventRecord", event, gpu.stream)
+    gpu.launch("add_one", 1, 32, second_address, third_address)
+    gpu.call("cuEventSynchronize", event)
+    assert_array_equal([second, third], [LANES + 1, np.full_like(LANES, -1)])
+    gpu.synchronize()
+    assert_array_equal(third, LANES + 2)
 
 
 def test_full_card(open_gpu):
@@ -339,6 +359,7 @@ def test_launch_counters(count):
 
     counters = count(work)
     kernels = counters.pop("kernels")
+    assert (counters.pop("host_copies"), counters.pop("overlapped_waits")) == (1, 0)
     assert counters == {"launches": 8, "programmatic_launches": 3, "graphs": 1, "graph_launches": 3}
     assert kernels["bounded"]["max_grid"] == [4, 1, 3]
     assert kernels["small_product"]["matrix_instructions"] == 1

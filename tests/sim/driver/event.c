@@ -5,7 +5,7 @@
 #include "tests/sim/driver/stream.h"
 
 struct CUevent_st {
-    bool recorded;
+    bool recorded, is_untimed;
     int pending; // records that no stream has come to yet
     double seconds;
 };
@@ -20,8 +20,10 @@ void event_reach(CUevent event) {
 
 CUresult cuEventCreate(CUevent *phEvent, unsigned int Flags) {
     ENTER(NEEDS_CONTEXT);
-    if (Flags) return decline(CUDA_ERROR_NOT_SUPPORTED, "%s: flags are not simulated", __func__);
+    if (Flags & ~CU_EVENT_DISABLE_TIMING)
+        return decline(CUDA_ERROR_NOT_SUPPORTED, "%s: these flags are not simulated", __func__);
     *phEvent = allocate(sizeof **phEvent);
+    (*phEvent)->is_untimed = Flags;
     handle_add((Handle){EVENT_HANDLE, *phEvent, .destroy = free});
     return CUDA_SUCCESS;
 }
@@ -39,6 +41,12 @@ CUresult cuEventRecord(CUevent hEvent, CUstream hStream) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuEventSynchronize(CUevent hEvent) {
+    ENTER(NEEDS_CONTEXT);
+    TRY(handle_check(EVENT_HANDLE, hEvent, __func__));
+    return streams_reach(hEvent);
+}
+
 // The first version, which every driver has, though later headers declare only the second.
 #undef cuEventElapsedTime
 __attribute__((visibility("default"))) CUresult cuEventElapsedTime(float *pMilliseconds, CUevent hStart, CUevent hEnd) {
@@ -47,6 +55,8 @@ __attribute__((visibility("default"))) CUresult cuEventElapsedTime(float *pMilli
     TRY(handle_check(EVENT_HANDLE, hEnd, __func__));
     if (!hStart->recorded || !hEnd->recorded)
         return decline(CUDA_ERROR_INVALID_HANDLE, "%s: an event was never recorded", __func__);
+    if (hStart->is_untimed || hEnd->is_untimed)
+        return decline(CUDA_ERROR_INVALID_HANDLE, "%s: an event keeps no time", __func__);
     if (hStart->pending || hEnd->pending)
         return decline(CUDA_ERROR_NOT_READY, "%s: the host has not waited for an event", __func__);
     *pMilliseconds = (hEnd->seconds - hStart->seconds) * 1e3;

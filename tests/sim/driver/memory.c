@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "tests/sim/card.h"
+#include "tests/sim/counters.h"
 #include "tests/sim/driver/stream.h"
 #include "tests/sim/memory/heap.h"
 
@@ -30,11 +31,30 @@ CUresult cuMemFree(CUdeviceptr dptr) {
     return fault(CUDA_ERROR_INVALID_VALUE, "%s: 0x%llx is not the start of a live allocation", __func__, dptr);
 }
 
+static void free_mapped(void *bytes) {
+    heap_free(heap_address_of(bytes));
+}
+
+// Mapped memory lies in the heap, where kernels reach it. The host writes it unseen, so all of it counts as written.
+static CUresult allocate_mapped(void **pointer, size_t bytes) {
+    u64 address = heap_allocate(bytes);
+    if (!address) return CUDA_ERROR_OUT_OF_MEMORY;
+    heap_fill(address, &(u8){POISON_BYTE}, 1, bytes);
+    *pointer = heap_find(address, bytes)->bytes;
+    handle_add((Handle){PINNED_HANDLE, *pointer, bytes, free_mapped});
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostGetDevicePointer(CUdeviceptr *pdptr, void *p, unsigned int Flags) {
+    ENTER(NEEDS_CONTEXT);
+    if (!Flags && (*pdptr = heap_address_of(p))) return CUDA_SUCCESS;
+    return decline(CUDA_ERROR_INVALID_VALUE, "%s: %p is not the start of mapped memory", __func__, p);
+}
+
 CUresult cuMemHostAlloc(void **pp, size_t bytesize, unsigned int Flags) {
     ENTER(NEEDS_CONTEXT);
     TRY(streams_forbid_capture(__func__));
-    if (Flags & CU_MEMHOSTALLOC_DEVICEMAP)
-        return decline(CUDA_ERROR_NOT_SUPPORTED, "%s: mapped host memory is not simulated", __func__);
+    if (Flags & CU_MEMHOSTALLOC_DEVICEMAP) return allocate_mapped(pp, bytesize);
     if (posix_memalign(pp, 4096, bytesize) != 0) return CUDA_ERROR_OUT_OF_MEMORY;
     handle_add((Handle){PINNED_HANDLE, memset(*pp, POISON_BYTE, bytesize), bytesize, free});
     return CUDA_SUCCESS;
@@ -62,6 +82,7 @@ static CUresult submit(Command command, CUstream stream, Mode mode, const char *
     command.call = call;
     command.pinned = on_host && pinned_allocation(command.kind == UPLOAD ? command.source : command.target);
     TRY(stream_submit(stream, &command));
+    if (on_host) counters_add_host_copy();
     return on_host && (mode == SYNCHRONOUS || !command.pinned) ? stream_finish(stream, call) : CUDA_SUCCESS;
 }
 

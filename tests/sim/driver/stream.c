@@ -27,13 +27,20 @@ static CUresult resolve(CUstream handle, Stream **stream, const char *call) {
     return is_default ? CUDA_SUCCESS : handle_check(STREAM_HANDLE, handle, call);
 }
 
-static CUresult drain(Stream *stream) {
+static CUresult run_first(Stream *stream, size_t count) {
     Commands *queued = &stream->queued;
     for (size_t i = 0; i < queued->count && !fault_status(); i++) command_check_source(&queued->items[i]);
-    for (size_t i = 0; i < queued->count && !fault_status(); i++) command_run(&queued->items[i], &stream->overlap);
+    for (size_t i = 0; i < count && !fault_status(); i++) command_run(&queued->items[i], &stream->overlap);
+    Commands rest = {0};
+    for (size_t i = count; i < queued->count; i++) *APPEND(rest) = command_clone(&queued->items[i]);
     commands_clear(queued);
+    *queued = rest;
     stream->overlap = (Overlap){0};
     return fault_status();
+}
+
+static CUresult drain(Stream *stream) {
+    return run_first(stream, stream->queued.count);
 }
 
 // The default stream and the streams that are not independent of it wait for each other.
@@ -81,6 +88,21 @@ CUresult stream_finish(CUstream handle, const char *call) {
 CUresult streams_finish_all(void) {
     for (const Handle *handle = NULL; (handle = handle_after(STREAM_HANDLE, handle));) drain(handle->object);
     return drain(&default_stream);
+}
+
+static CUresult reach(Stream *stream, CUevent event) {
+    const Commands *queued = &stream->queued;
+    size_t count = queued->count;
+    while (count && !(queued->items[count - 1].kind == RECORD && queued->items[count - 1].event == event)) count--;
+    if (!count) return CUDA_SUCCESS;
+    if (count < queued->count) counters_add_overlapped_wait();
+    return run_first(stream, count);
+}
+
+CUresult streams_reach(CUevent event) {
+    for (const Handle *handle = NULL; (handle = handle_after(STREAM_HANDLE, handle));)
+        TRY(reach(handle->object, event));
+    return reach(&default_stream, event);
 }
 
 static void destroy_stream(void *object) {

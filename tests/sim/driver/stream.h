@@ -11,5 +11,8 @@ CUresult stream_submit(CUstream handle, const Command *command);
 CUresult stream_finish(CUstream handle, const char *call);
 CUresult streams_finish_all(void);
 
+// Runs what was queued up to the last record of an event, and no more.
+CUresult streams_reach(CUevent event);
+
 // Faults if any stream is capturing.
 CUresult streams_forbid_capture(const char *call);

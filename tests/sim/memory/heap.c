@@ -54,6 +54,12 @@ void heap_free_all(void) {
     for (u32 number = 1; number < MAX_ALLOCATIONS && bytes_in_use; number++) heap_free(address_of(number));
 }
 
+u64 heap_address_of(const void *bytes) {
+    for (u32 number = 1; bytes && number < MAX_ALLOCATIONS; number++)
+        if (allocations[number].bytes == bytes) return address_of(number);
+    return 0;
+}
+
 u64 heap_bytes_in_use(void) {
     return bytes_in_use;
 }

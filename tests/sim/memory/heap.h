@@ -68,6 +68,8 @@ u64 heap_allocate(u64 bytes);
 // False unless `address` is the start of an allocation.
 bool heap_free(u64 address);
 void heap_free_all(void);
+// The allocation whose `bytes` these are; 0 if there is none.
+u64 heap_address_of(const void *bytes);
 u64 heap_bytes_in_use(void);
 
 // These take ranges that heap_find accepts. Unwritten bytes are read as poison, and stay unwritten when copied.
