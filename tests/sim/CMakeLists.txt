@@ -16,9 +16,10 @@ add_library(sim SHARED
     decode/decode.c decode/names.c decode/slots.c decode/values.c
     driver/command.c driver/context.c driver/errors.c driver/event.c driver/gemm.c driver/handles.c driver/kernels.c
     driver/memory.c driver/stream.c driver/tensor_map.c
-    memory/flight.c memory/global.c memory/heap.c memory/mbarrier.c memory/request.c memory/shared.c memory/traffic.c
-    ops/access.c ops/atomic.c ops/barrier.c ops/collective.c ops/compare.c ops/control.c ops/convert.c ops/float.c
-    ops/integer.c ops/matrix.c ops/move.c ops/tensor_copy.c ops/warpgroup.c
+    memory/flight.c memory/global.c memory/heap.c memory/mbarrier.c memory/order.c memory/request.c memory/shared.c
+    memory/traffic.c
+    ops/access.c ops/atomic.c ops/barrier.c ops/bulk_copy.c ops/collective.c ops/compare.c ops/control.c ops/convert.c
+    ops/float.c ops/integer.c ops/matrix.c ops/mbarrier.c ops/move.c ops/warpgroup.c
     ptx/syntax.c ${BISON_ptx_parser_OUTPUTS} ${FLEX_ptx_lexer_OUTPUTS})
 set_target_properties(sim PROPERTIES
     OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/sim C_VISIBILITY_PRESET hidden)

@@ -18,6 +18,7 @@
     X(loading_blocks)                                                                                                  \
     X(mean_bytes_in_flight)                                                                                            \
     X(most_bytes_in_flight)                                                                                            \
+    X(bulk_copies)                                                                                                     \
     X(tensor_copies)                                                                                                   \
     X(warpgroup_instructions)                                                                                          \
     X(matrix_instructions)                                                                                             \

@@ -1,10 +1,11 @@
 // A kernel as the interpreter runs it: a flat list of ops over a register file with one slot a live value.
 #pragma once
 
+#include "tests/sim/card.h"
 #include "tests/sim/counters.h"
 #include "tests/sim/ptx/syntax.h"
 
-enum { LANES = 32, MAX_OPERANDS = 14 };
+enum { LANES = 32, MAX_WARPS = MAX_BLOCK_THREADS / LANES, MAX_OPERANDS = 14 };
 
 typedef u32 Mask; // one bit a lane
 #define ALL_LANES UINT32_MAX
@@ -78,6 +79,7 @@ typedef struct Kernel {
     u32 dynamic_shared_begin;
     u32 local_bytes; // a thread
     u32 register_file_bytes;
+    bool has_warpgroup_products;
 
     // From launching.
     Counters *counters;

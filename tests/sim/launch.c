@@ -159,10 +159,12 @@ static void begin_block(Block *block, u32 index) {
     block->id[2] = index / launch->grid[0] / launch->grid[1];
     block->serial = ++blocks_run;
     block->released_early = false;
-    block->polls = 0;
+    block->polls = block->fruitless_waits = 0;
     block->running_warps = ALL_LANES >> (MAX_WARPS - block->warp_count);
     memset(block->barriers, 0, sizeof block->barriers);
-    block->mbarriers.barriers.count = block->mbarriers.copies.count = block->acquired_maps.count = 0;
+    block->acquired_maps.count = 0;
+    order_begin_block(block);
+    mbarriers_begin_block(&block->mbarriers);
     shared_begin_block(block);
     for (Warp *warp = block->warps; warp < block->warps + block->warp_count; warp++) {
         int threads = min_of(LANES, volume(launch->block) - warp->index * LANES);
@@ -203,7 +205,7 @@ static void run_block(Block *block) {
 static void end_block(Block *block) {
     if (block->mbarriers.copies.count)
         warp_fault(block->warps, 0, CUDA_ERROR_LAUNCH_FAILED,
-                   "missing wait: the block ends with a tensor copy in flight");
+                   "missing wait: the block ends with a bulk copy in flight");
     u64 bytes_in_flight = 0;
     for (const Warp *warp = block->warps; warp < block->warps + block->warp_count; warp++) {
         warpgroup_end_warp(warp);
@@ -265,10 +267,10 @@ __attribute__((destructor)) static void release_buffers(void) {
         free(the_block.warps[i].global.writes.items);
         free(the_block.warps[i].shared.copies.items);
         free(the_block.warps[i].products.pending.items);
+        free(the_block.warps[i].products.slots.items);
         free(the_block.warps[i].flight.slot_marks.items);
         free(the_block.warps[i].flight.group_marks.items);
     }
-    free(the_block.mbarriers.barriers.items);
     free(the_block.mbarriers.copies.items);
     free(the_block.acquired_maps.items);
     shared_release(&the_block.shared);

@@ -97,7 +97,7 @@ static void resolve_standoff(Warp *warp) {
         resolved = true;
     }
     if (resolved) {
-        shared_order_lanes(warp);
+        order_lanes(warp);
         return;
     }
     const Path *first = &warp->paths[0], *other = &warp->paths[warp->path_count - 1];
@@ -127,7 +127,7 @@ static void choose_path(Warp *warp) {
         if (path->next > warp->next && path->next < warp->stop) warp->stop = path->next;
 }
 
-ALWAYS_INLINE void run(Warp *warp, bool counting) {
+ALWAYS_INLINE void run(Warp *warp, bool counting, bool watching) {
     const u8 *registers = warp->registers;
     for (warp->state = RUNNING; warp->state == RUNNING && warp->alive;) {
         choose_path(warp);
@@ -135,6 +135,7 @@ ALWAYS_INLINE void run(Warp *warp, bool counting) {
             const Op *op = warp->next++;
             Mask lanes = warp->active & (((const Register *)(registers + op->guard))->predicate ^ op->guard_flip);
             if (lanes && counting) flight_use_operands(warp, op);
+            if (lanes && watching && warp->products.pending.count) warpgroup_check_operands(warp, op);
             if (lanes) op->run(warp, op, lanes);
         } while (warp->next < warp->stop);
     }
@@ -142,6 +143,7 @@ ALWAYS_INLINE void run(Warp *warp, bool counting) {
 }
 
 void warp_run(Warp *warp) {
-    if (settings.counters_path) run(warp, true);
-    else run(warp, false);
+    if (settings.counters_path) run(warp, true, true);
+    else if (warp->block->launch->kernel->has_warpgroup_products) run(warp, false, true);
+    else run(warp, false, false);
 }

@@ -3,7 +3,6 @@
 
 #include <setjmp.h>
 
-#include "tests/sim/card.h"
 #include "tests/sim/launch.h"
 #include "tests/sim/memory/flight.h"
 #include "tests/sim/memory/global.h"
@@ -11,7 +10,10 @@
 #include "tests/sim/memory/shared.h"
 #include "tests/sim/ops/warpgroup.h"
 
-enum { MAX_WARPS = MAX_BLOCK_THREADS / LANES, BARRIERS = 16 };
+enum { BARRIERS = 16 };
+
+// So many waits in a row, with no arrival at any mbarrier, are taken to go on for ever.
+enum { MAX_FRUITLESS_WAITS = 1 << 17 };
 
 // Lanes that have diverged from the running ones.
 typedef struct Path {
@@ -41,6 +43,7 @@ struct Warp {
     SharedView shared;
     Products products;
     Flight flight;
+    Clock clock;
 };
 
 // Sets of warps are masks too.
@@ -59,11 +62,13 @@ struct Block {
     u32 serial, first_serial; // this block's, and that of the launch's first
     Overlap overlap;
     bool released_early; // let the next launch start before it had waited itself
-    u32 polls;
+    u32 polls, fruitless_waits;
     int warp_count;
     u32 running_warps;
     Warp warps[MAX_WARPS];
     Barrier barriers[BARRIERS];
+    Clock barrier_clocks[BARRIERS]; // of those with a count of threads
+    Order order;
     SharedMemory shared;
     Mbarriers mbarriers;
     ARRAY(u64) acquired_maps; // the addresses of tensor maps in global memory that a fence has named

@@ -19,7 +19,7 @@ PLANTED = [
     ("unwritten_shared", r"thread \(0,0,0\): reads shared memory that nothing has written", "ld.shared"),
     ("missing_copy_wait", "missing wait", "ld.shared"),
     ("missing_barrier_after_write", "shared race: .* which warp [01]", "(ld|st).shared"),
-    ("missing_barrier_after_read", "shared race: writes .* which other warps read", "st.shared"),
+    ("missing_barrier_after_read", "shared race: writes .* warp [01] read", "st.shared"),
     ("missing_barrier_after_copy", "shared race: reads .* wrote", "ld.shared"),
     ("missing_warp_barrier", "shared race: reads .* another lane of warp [01] wrote", "ld.shared"),
     ("two_writers", "shared race: writes .* which warp [01] wrote", "st.shared"),

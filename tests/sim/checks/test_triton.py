@@ -116,6 +116,7 @@ def rounded(values, kind):
         ("fp8e4nv", False, [FP8_PRODUCT, "x4.shared"]),
         ("bf16", False, ["wgmma.*m64n64k16.f32.bf16"]),
         ("fp16", False, ["wgmma.*m64n64k16.f32.f16"]),
+        ("bf16", True, ["wgmma.*m64n64k16.f32.bf16.*, 0, 1;"]),
     ],
 )
 def test_product(gpu, kind, b_by_rows, uses):
@@ -223,8 +224,8 @@ def test_warpgroup_product_of_tensor_copies(gpu):
         (r"(expect_tx.*), 24576;", r"\1, 24592;", "deadlock"),
         (r"@%p\d+ mbarrier.init.*;", "", "shared memory that nothing has written"),
         (r"wgmma.fence.*;", "", "no wgmma.fence"),
-        (r"wait_group.sync.aligned 1", "wait_group.sync.aligned 2", "missing wait: a copy to shared address"),
-        (r"wgmma.wait_group.sync.aligned 0;", "", "missing wait: the warp ends with a wgmma"),
+        (r"wait_group.sync.aligned 1", "wait_group.sync.aligned 2", "shared race: writes .* which a wgmma of warp"),
+        (r"wgmma.wait_group.sync.aligned 0;", "", "missing wait: reads the sums of a wgmma"),
         (r"(?s)(wait_group.sync.aligned 1;.*?)bar.sync\s+0;(.*?)bar.sync\s+0;", r"\1\2", "shared race|missing wait"),
         (r".target sm_90a", ".target sm_90", "needs sm_90a"),
     ],

@@ -10,10 +10,10 @@
 
 enum { MAX_CALL_DEPTH = 32 };
 
-static Family *const families[] = {decode_move,    decode_access,     decode_float,     decode_integer,
-                                   decode_compare, decode_control,    decode_convert,   decode_matrix,
-                                   decode_atomic,  decode_collective, decode_warpgroup, decode_tensor_copy,
-                                   decode_barrier};
+static Family *const families[] = {decode_move,     decode_access,     decode_float,     decode_integer,
+                                   decode_compare,  decode_control,    decode_convert,   decode_matrix,
+                                   decode_atomic,   decode_collective, decode_warpgroup, decode_bulk_copy,
+                                   decode_mbarrier, decode_barrier};
 
 void refuse(Decoder *decoder, const char *format, ...) {
     char message[256];

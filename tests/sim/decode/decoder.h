@@ -11,6 +11,7 @@ typedef u32 Value;
 typedef struct ValueInfo {
     Type type;
     bool is_constant, is_temporary;
+    bool keeps_slot;        // for the whole kernel, as a wgmma's operands do
     bool is_dynamic_shared; // a constant that still lacks the address of dynamic shared memory
     u64 bits;               // of a constant
 } ValueInfo;
@@ -61,7 +62,8 @@ typedef struct Decoder {
 // that it leaves untaken are refused.
 typedef bool Family(Decoder *decoder);
 Family decode_integer, decode_float, decode_compare, decode_convert, decode_move, decode_access, decode_atomic,
-    decode_collective, decode_matrix, decode_warpgroup, decode_tensor_copy, decode_barrier, decode_control;
+    decode_collective, decode_matrix, decode_warpgroup, decode_bulk_copy, decode_mbarrier, decode_barrier,
+    decode_control;
 
 // ---- decode.c
 

@@ -115,6 +115,8 @@ static void place_values(Allocator *allocator) {
             lifetime->offset_bytes = new_slot(decoder->kernel, 1);
         } else if (lifetime->first && info->is_constant) {
             place_constant(allocator, value);
+        } else if (info->keeps_slot) {
+            lifetime->offset_bytes = new_slot(decoder->kernel, class_of(allocator, value));
         } else if (lifetime->first) {
             bool in_one_run = allocator->run_of[lifetime->first] == allocator->run_of[lifetime->last];
             if (!info->is_temporary && !(lifetime->born_here && in_one_run)) stretch_over_loops(allocator, lifetime);

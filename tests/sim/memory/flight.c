@@ -16,7 +16,8 @@ static u64 *mark_of(Warp *warp, const Op *op, int operand) {
     return &warp->flight.slot_marks.items[op->operands[operand] / SLOT_UNIT_BYTES];
 }
 
-static void wait_for(Flight *flight, u64 mark) {
+void flight_wait_for(Warp *warp, u64 mark) {
+    Flight *flight = &warp->flight;
     if (mark <= flight->arrived) return;
     flight->weighted_bytes += (flight->asked - flight->arrived) * (mark - flight->arrived);
     flight->most_bytes = max_of(flight->most_bytes, flight->asked - flight->arrived);
@@ -29,7 +30,7 @@ void flight_use_operands(Warp *warp, const Op *op) {
         *mark_of(warp, op, 0) = *mark_of(warp, op, 1);
         return;
     }
-    for (int i = op->output_count; i < op->operand_count; i++) wait_for(&warp->flight, *mark_of(warp, op, i));
+    for (int i = op->output_count; i < op->operand_count; i++) flight_wait_for(warp, *mark_of(warp, op, i));
     for (int i = 0; i < op->output_count; i++) *mark_of(warp, op, i) = 0;
 }
 
@@ -45,7 +46,7 @@ void flight_commit(Warp *warp) {
 void flight_wait(Warp *warp, u32 groups_left) {
     Flight *flight = &warp->flight;
     if (flight->group_marks.count > groups_left)
-        wait_for(flight, flight->group_marks.items[flight->group_marks.count - 1 - groups_left]);
+        flight_wait_for(warp, flight->group_marks.items[flight->group_marks.count - 1 - groups_left]);
 }
 
 u64 flight_mean_bytes(const Warp *warp) {

@@ -22,6 +22,7 @@ void flight_use_operands(Warp *warp, const Op *op);
 void flight_ask(Warp *warp, const Op *op, u32 bytes);
 void flight_commit(Warp *warp);
 void flight_wait(Warp *warp, u32 groups_left);
+void flight_wait_for(Warp *warp, u64 mark);
 
 // The mean over the warp's waits.
 u64 flight_mean_bytes(const Warp *warp);

@@ -54,22 +54,21 @@ void global_fence(Warp *warp) {
     }
 }
 
-void global_barrier(Warp *warps, u32 members) {
-    bool acquired = false, cache_fresh = false, has_waited = false;
-    u32 barriers = 0;
-    EACH_LANE(i, members) {
-        barriers = max_of(barriers, warps[i].global.turn / MAX_WARPS + 1);
-        acquired |= warps[i].global.acquired;
-        cache_fresh |= warps[i].global.cache_fresh;
-        has_waited |= warps[i].has_waited;
-    }
-    EACH_LANE(i, members) {
-        warps[i].global.synchronized = warps[i].global.writes.count;
-        warps[i].global.turn = barriers * MAX_WARPS + i;
-        warps[i].global.acquired = acquired;
-        warps[i].global.cache_fresh = cache_fresh;
-        if (has_waited) global_wait_for_predecessors(&warps[i]);
-    }
+void global_release(Warp *warp, GlobalOrder *order) {
+    GlobalView *view = &warp->global;
+    view->synchronized = view->writes.count;
+    order->barriers = max_of(order->barriers, view->turn / MAX_WARPS + 1);
+    order->acquired |= view->acquired;
+    order->cache_fresh |= view->cache_fresh;
+    order->has_waited |= warp->has_waited;
+}
+
+void global_acquire(Warp *warp, GlobalOrder order) {
+    GlobalView *view = &warp->global;
+    view->turn = max_of(view->turn, order.barriers * MAX_WARPS + warp->index);
+    view->acquired |= order.acquired;
+    view->cache_fresh |= order.cache_fresh;
+    if (order.has_waited) global_wait_for_predecessors(warp);
 }
 
 // A strong write by `warp` publishes the fenced writes that are ordered before it.
@@ -192,7 +191,7 @@ ALWAYS_INLINE void note_read(const Warp *warp, Span span) {
     for (u64 sector = span.begin / SECTOR_BYTES; sector * SECTOR_BYTES < span.end; sector++) {
         History *history = &span.allocation->history[sector];
         u32 bytes = sector_mask(sector, span.begin, span.end), unwritten = bytes & ~span.allocation->written[sector];
-        if (unwritten && span.request->coherence != BOXED)
+        if (unwritten && span.request->coherence != BULK)
             fault_bytes(warp, span, sector, unwritten, "reads global memory that nothing has written");
         if (settings.counters_path && history->read.block < first_serial)
             counters_add_first_read(block->counters, span.allocation);
@@ -313,9 +312,9 @@ void global_load_partly(Warp *warp, Request *request, const u32 *counts) {
     if (settings.counters_path) traffic_count_global(warp->block->counters, request, counts, TRAFFIC_READ);
 }
 
-void global_load_boxed(Warp *warp, int lane, u64 address, u32 bytes, u8 *target) {
+void global_load_bulk(Warp *warp, int lane, u64 address, u32 bytes, u8 *target) {
     Request request;
-    request.addresses[lane] = address, request.bytes = bytes, request.coherence = BOXED;
+    request.addresses[lane] = address, request.bytes = bytes, request.coherence = BULK;
     Span span = span_at(warp, &request, lane, bytes);
     note_read(warp, span);
     heap_read(target, address, bytes);

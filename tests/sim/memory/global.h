@@ -19,6 +19,12 @@ typedef struct GlobalView {
     size_t fenced, synchronized, published; // how many of `writes` a fence, a barrier, and an atomic after those follow
 } GlobalView;
 
+// What a barrier passes from the warps that arrive at it to those that wait.
+typedef struct GlobalOrder {
+    u32 barriers;
+    bool acquired, cache_fresh, has_waited;
+} GlobalOrder;
+
 void global_begin_warp(Warp *warp);
 
 void global_load(Warp *warp, Request *request);
@@ -28,10 +34,11 @@ void global_update(Warp *warp, const Request *request, const Op *op, Update *upd
 // Loads the first `counts[lane]` bytes for each lane, and zeros for the rest.
 void global_load_partly(Warp *warp, Request *request, const u32 *counts);
 
-// One row of a tensor copy's box.
-void global_load_boxed(Warp *warp, int lane, u64 address, u32 bytes, u8 *target);
+// The source of a bulk copy, or one row of a tensor copy's box.
+void global_load_bulk(Warp *warp, int lane, u64 address, u32 bytes, u8 *target);
 
 // The events that order accesses.
 void global_fence(Warp *warp);
-void global_barrier(struct Warp *warps, u32 members);
+void global_release(Warp *warp, GlobalOrder *order);
+void global_acquire(Warp *warp, GlobalOrder order);
 void global_wait_for_predecessors(Warp *warp);

@@ -1,30 +1,42 @@
-// A block's mbarriers, and the tensor copies that count on them. A copy lands only when a thread finds that its phase
-// has ended. That is all that an mbarrier orders here.
+// A block's mbarriers. A thread that finds a phase ended acquires what its arrivals released. The copies that the phase
+// counts land as late as they can: when a thread first finds that.
 #pragma once
 
-#include "tests/sim/kernel.h"
+#include "tests/sim/memory/order.h"
 
 typedef struct Mbarrier {
-    u32 address;
+    u32 address;           // 0 once it is invalid
     s32 expected, pending; // arrivals
     s64 awaited_bytes;
-    u32 phase; // how many have ended
+    u32 phase, phases_seen; // how many have ended, and of those, had their copies land
+    Clock released, ended;  // by all arrivals so far, and by those of the phases that have ended
 } Mbarrier;
 
-typedef struct TensorCopy {
+typedef struct BulkCopy {
     Extent target;
-    u32 barrier, phase;
-} TensorCopy;
+    const Mbarrier *barrier;
+    u32 phase;
+    Warp *warp;
+    u64 mark; // see flight.h
+} BulkCopy;
 
 typedef struct Mbarriers {
-    ARRAY(Mbarrier) barriers;
-    ARRAY(TensorCopy) copies; // in flight
+    Mbarrier barriers[MAX_MBARRIERS]; // the index is the agent
+    int count;
+    ARRAY(BulkCopy) copies; // in flight
 } Mbarriers;
+
+void mbarriers_begin_block(Mbarriers *all);
 
 void mbarrier_init(Warp *warp, int lane, u32 address, u32 count);
 void mbarrier_invalidate(Warp *warp, int lane, u32 address);
-void mbarrier_arrive(Warp *warp, int lane, u32 address, u32 count, u32 expected_bytes);
+void mbarrier_expect(Warp *warp, int lane, u32 address, u32 bytes);
 void mbarrier_count_copy(Warp *warp, int lane, u32 address, Extent target);
+
+// `count` arrivals in all. Returns the phase that they belong to.
+u32 mbarrier_arrive(Warp *warp, Mask lanes, u32 address, u32 count, bool releases);
+// The same once the lanes' cp.async have ended, which releases those and nothing else of theirs.
+void mbarrier_arrive_after_copies(Warp *warp, Mask lanes, u32 address, u32 count);
 
 // Whether the latest phase with this parity has ended.
 bool mbarrier_test(Warp *warp, int lane, u32 address, u32 parity);

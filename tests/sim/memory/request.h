@@ -11,7 +11,7 @@ typedef enum Coherence {
     READ_ONLY, // .nc: a promise that nothing writes the bytes while the kernel may be running
     UNCACHED,  // .cg, .cv
     STRONG,    // .volatile, .relaxed, .acquire, .release and atomics
-    BOXED,     // a tensor copy. It is uncached, and its box may hold unwritten bytes, which it reads as poison
+    BULK,      // a bulk or tensor copy. It is uncached, and may take in unwritten bytes, which it reads as poison
 } Coherence;
 
 typedef struct Request {

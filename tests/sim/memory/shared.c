@@ -1,53 +1,82 @@
-// A thread's tag is a code for its warp beside a code for its lane, each three bits out of seven. No code contains
-// another, so the OR of several threads' tags contains a bit that any one of them lacks, and "has anybody else touched
-// this byte?" is one AND. A barrier clears the tags; a meeting of one warp's lanes clears their lane codes.
+// An access races unless the last write, and for a write each warp's latest read, is ordered ahead of it (order.h).
 #include "tests/sim/memory/shared.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "tests/sim/memory/traffic.h"
 #include "tests/sim/warp.h"
 
-enum {
-    CODE_BITS = 7,
-    LANE_CODE = 0x007f,
-    WARP_CODE = 0x3f80,
-    // Among writers:
-    IN_FLIGHT = 0x4000,
-    UNWRITTEN = 0x8000,
-    OUTSIDE = IN_FLIGHT | UNWRITTEN,
-    // Among readers: the writers were atomics.
-    ATOMIC = 0x4000,
-};
+enum { WORD_BYTES = 4 };
 
-static const u8 codes[LANES] = {7,  11, 13, 14, 19, 21, 22, 25, 26, 28, 35, 37, 38, 41, 42, 44,
-                                49, 50, 52, 56, 67, 69, 70, 73, 74, 76, 81, 82, 84, 88, 97, 98};
+// Below a write's time are its agent, and whether it was a copy or an atomic rather than a store.
+enum { AGENT_BITS = 0x7ff, INDIRECT = 0x800 };
+_Static_assert((int)AGENTS <= AGENT_BITS, "the last agent is left for these");
 
-// The tags of one access, as a vector. Narrow accesses use its start.
-typedef Tag Tags __attribute__((vector_size(MAX_ACCESS_BYTES * sizeof(Tag))));
+// What stands in place of a write. No clock reaches these times.
+#define NEVER(number) (UINT32_MAX - (number)*INDIRECT)
+#define UNWRITTEN NEVER(0)
+#define IN_FLIGHT NEVER(1)
+#define OUTSIDE NEVER(2)
+#define BYTEWISE NEVER(3) // see byte_writes
 
-static void fill_tags(Tag *tags, u32 count, Tag tag) {
-    for (u32 i = 0; i < count; i++) tags[i] = tag;
-}
+// Below a read's time are its lane, its bytes of the word, and whether other lanes have read them since they last met.
+enum { LANE_BITS = 0x3f, BYTES_SHIFT = 6, BYTE_BITS = 0xf << BYTES_SHIFT, BY_SEVERAL = 0x400 };
 
 void shared_release(SharedMemory *shared) {
     free(shared->bytes);
-    free(shared->writers);
+    free(shared->writes);
+    free(shared->byte_writes);
     free(shared->readers);
+    free(shared->reads);
+}
+
+ALWAYS_INLINE void fill(u32 *words, u32 count, u32 value) {
+    for (u32 i = 0; i < count; i++) words[i] = value;
+}
+
+ALWAYS_INLINE u32 words_in(u32 bytes) {
+    return (bytes + WORD_BYTES - 1) / WORD_BYTES;
+}
+
+ALWAYS_INLINE Stamp *reads_of(const SharedMemory *shared, int warp) {
+    return shared->reads + (size_t)warp * (shared->capacity / WORD_BYTES);
+}
+
+ALWAYS_INLINE Stamp write_at(const SharedMemory *shared, u32 address) {
+    Stamp write = shared->writes[address / WORD_BYTES];
+    return write == BYTEWISE ? shared->byte_writes[address] : write;
+}
+
+// For an aligned access.
+ALWAYS_INLINE void set_write(const SharedMemory *shared, u32 address, u32 bytes, Stamp write) {
+    Stamp *word = &shared->writes[address / WORD_BYTES];
+    if (bytes >= WORD_BYTES) {
+        fill(word, bytes / WORD_BYTES, write);
+        return;
+    }
+    if (*word != BYTEWISE) fill(shared->byte_writes + address / WORD_BYTES * WORD_BYTES, WORD_BYTES, *word);
+    *word = BYTEWISE;
+    fill(shared->byte_writes + address, bytes, write);
+}
+
+static void set_writes(const SharedMemory *shared, Extent extent, Stamp write) {
+    while (extent.begin < extent.end && extent.begin % WORD_BYTES) set_write(shared, extent.begin++, 1, write);
+    while (extent.begin < extent.end && extent.end % WORD_BYTES) set_write(shared, --extent.end, 1, write);
+    fill(shared->writes + extent.begin / WORD_BYTES, (extent.end - extent.begin) / WORD_BYTES, write);
 }
 
 void shared_begin_block(Block *block) {
     SharedMemory *shared = &block->shared;
     const Kernel *kernel = block->launch->kernel;
     shared->end = kernel->dynamic_shared_begin + block->launch->dynamic_shared_bytes;
-    for (shared->region_shift = 6; 64u << shared->region_shift < shared->end;) shared->region_shift++;
-    if (shared->capacity < 64u << shared->region_shift) {
+    if (shared->capacity < shared->end) {
         shared_release(shared);
-        shared->capacity = 64u << shared->region_shift;
+        shared->capacity = divide_up(shared->end, SHARED_GAP_BYTES) * SHARED_GAP_BYTES;
         shared->bytes = allocate(shared->capacity);
-        shared->writers = allocate(shared->capacity * sizeof(Tag));
-        shared->readers = allocate(shared->capacity * sizeof(Tag));
+        shared->writes = allocate(shared->capacity);
+        shared->byte_writes = allocate(shared->capacity * sizeof(Stamp));
+        shared->readers = allocate(shared->capacity);
+        shared->reads = allocate((size_t)MAX_WARPS * shared->capacity);
     }
 
     u32 done = 0;
@@ -55,115 +84,177 @@ void shared_begin_block(Block *block) {
         bool is_static = i < kernel->shared_variables.count;
         Extent extent =
             is_static ? kernel->shared_variables.items[i] : (Extent){kernel->dynamic_shared_begin, shared->end};
-        fill_tags(shared->writers + done, extent.begin - done, OUTSIDE);
-        fill_tags(shared->writers + extent.begin, extent.end - extent.begin, UNWRITTEN);
-        fill_tags(shared->readers + extent.begin, extent.end - extent.begin, 0);
+        set_writes(shared, (Extent){done, extent.begin}, OUTSIDE);
+        set_writes(shared, extent, UNWRITTEN);
         done = extent.end;
     }
+    fill(shared->readers, words_in(shared->end), 0);
     for (int i = 0; i < block->warp_count; i++) {
-        SharedView *view = &block->warps[i].shared;
-        for (int lane = 0; lane < LANES; lane++) view->tags[lane] = codes[i] << CODE_BITS | codes[lane];
-        view->touched = view->touched_since_lanes_met = 0;
-        view->copies.count = 0;
+        block->warps[i].shared.touched_since_lanes_met = false;
+        block->warps[i].shared.copies.count = 0;
     }
 }
 
-void shared_order_lanes(Warp *warp) {
-    const SharedMemory *shared = &warp->block->shared;
-    Tag own = warp->shared.tags[0] & WARP_CODE;
-    u32 count = 1u << shared->region_shift;
-    for (u64 regions = warp->shared.touched_since_lanes_met; regions; regions &= regions - 1) {
-        u32 begin = __builtin_ctzll(regions) * count;
-        Tag *restrict writers = shared->writers + begin, *restrict readers = shared->readers + begin;
-        for (u32 i = 0; i < count; i++) {
-            writers[i] &= (writers[i] & WARP_CODE) == own ? ~LANE_CODE : ~0;
-            readers[i] &= (readers[i] & WARP_CODE) == own ? ~LANE_CODE : ~0;
-        }
-    }
-    warp->shared.touched_since_lanes_met = 0;
-}
-
-void shared_order_warps(Block *block, u32 members) {
-    const SharedMemory *shared = &block->shared;
-    u64 regions = 0;
-    EACH_LANE(i, members) {
-        SharedView *view = &block->warps[i].shared;
-        regions |= view->touched;
-        view->touched = view->touched_since_lanes_met = 0;
-    }
-    for (u32 count = 1u << shared->region_shift; regions; regions &= regions - 1) {
-        u32 begin = __builtin_ctzll(regions) * count;
-        Tag *writers = shared->writers + begin;
-        for (u32 i = 0; i < count; i++) writers[i] &= OUTSIDE;
-        memset(shared->readers + begin, 0, count * sizeof(Tag));
-    }
-}
+// ---- Finding faults, a byte at a time
 
 static __attribute__((cold)) _Noreturn void fault_outside(const Warp *warp, int lane, u32 address) {
     const Launch *launch = warp->block->launch;
-    warp_fault(warp, lane, CUDA_ERROR_ILLEGAL_ADDRESS,
+    warp_fault(warp, lane % LANES, CUDA_ERROR_ILLEGAL_ADDRESS,
                "out of bounds: shared address %u is in no variable (%u static bytes from %d, %u dynamic from %u)",
                address, launch->kernel->static_shared_bytes, SHARED_BASE, launch->dynamic_shared_bytes,
                launch->kernel->dynamic_shared_begin);
 }
 
-static __attribute__((cold)) _Noreturn void fault_race(const Warp *warp, int lane, u32 address, Tag others,
+static __attribute__((cold)) _Noreturn void fault_race(const Warp *warp, int lane, u32 address, u32 agent,
                                                        const char *verb, const char *their_verb) {
-    char who[32] = "other warps";
-    for (int i = 0; i < MAX_WARPS; i++)
-        if ((others & WARP_CODE) == codes[i] << CODE_BITS)
-            snprintf(who, sizeof who, i == warp->index ? "another lane of warp %d" : "warp %d", i);
-    warp_fault(warp, lane, CUDA_ERROR_LAUNCH_FAILED, "shared race: %s address %u, which %s %s, with no barrier between",
-               verb, address, who, their_verb);
+    if (agent < MAX_MBARRIERS)
+        warp_fault(warp, lane % LANES, CUDA_ERROR_LAUNCH_FAILED,
+                   "missing wait: a copy to shared address %u has landed, but only other warps have waited for it",
+                   address);
+    int other = (agent - MAX_MBARRIERS) / WARP_AGENTS;
+    const char *part = agent == agent_of(other, PRODUCTS) ? "a wgmma of "
+                       : other == warp->index             ? "another lane of "
+                                                          : "";
+    warp_fault(warp, lane % LANES, CUDA_ERROR_LAUNCH_FAILED,
+               "shared race: %s address %u, which %swarp %d %s, with no barrier between", verb, address, part, other,
+               their_verb);
 }
 
-// Faults unless the byte exists, is at rest, and has been written if `reading`.
-static void check_state(const Warp *warp, int lane, u32 address, bool reading) {
-    Tag state = warp->block->shared.writers[address] & OUTSIDE;
-    if (state == OUTSIDE) fault_outside(warp, lane, address);
-    if (state == IN_FLIGHT)
-        warp_fault(warp, lane, CUDA_ERROR_LAUNCH_FAILED, "missing wait: a copy to shared address %u is still in flight",
-                   address);
-    if (state == UNWRITTEN && reading)
-        warp_fault(warp, lane, CUDA_ERROR_LAUNCH_FAILED, "reads shared memory that nothing has written (address %u)",
-                   address);
+ALWAYS_INLINE bool is_known(const Warp *warp, Stamp stamp, u32 agent) {
+    return stamp < warp->block->order.floor || stamp < warp->clock.known[agent];
 }
 
-// Finds the fault that a load's quick test has seen. `own` selects the part of a thread's tag that excuses a writer.
-static __attribute__((cold)) void explain_load(const Warp *warp, const Request *request, Tag own) {
-    const Tag *writers = warp->block->shared.writers;
-    EACH_LANE(lane, request->lanes) {
-        for (u32 address = request->addresses[lane], i = 0; i < request->bytes; i++, address++) {
-            check_state(warp, lane, address, true);
-            if (writers[address] & ~(warp->shared.tags[lane] & own))
-                fault_race(warp, lane, address, writers[address], "reads", "wrote");
-        }
+ALWAYS_INLINE bool follows_write(const Warp *warp, int lane, Stamp write) {
+    u32 agent = write & AGENT_BITS;
+    return agent < AGENTS && (is_known(warp, write, agent) || agent == agent_of(warp->index, lane));
+}
+
+ALWAYS_INLINE bool follows_read(const Warp *warp, int lane, int reader, Stamp read) {
+    int their_lane = read & LANE_BITS;
+    if (is_known(warp, read, agent_of(reader, their_lane))) return true;
+    return reader == warp->index && (their_lane == WHOLE_WARP || (their_lane == lane && !(read & BY_SEVERAL)));
+}
+
+ALWAYS_INLINE bool is_fenced(const Order *order, Stamp write) {
+    return write & INDIRECT || write < order->fence_floor || write < order->fenced.known[write & AGENT_BITS];
+}
+
+// The byte's last write. Faults unless the byte exists, is at rest, and has been written if `reading`.
+static Stamp checked_write(const Warp *warp, int lane, u32 address, bool reading) {
+    Stamp write = write_at(&warp->block->shared, address);
+    if (write == OUTSIDE) fault_outside(warp, lane, address);
+    if (write == IN_FLIGHT)
+        warp_fault(warp, lane % LANES, CUDA_ERROR_LAUNCH_FAILED,
+                   "missing wait: a copy to shared address %u is still in flight", address);
+    if (write == UNWRITTEN && reading)
+        warp_fault(warp, lane % LANES, CUDA_ERROR_LAUNCH_FAILED,
+                   "reads shared memory that nothing has written (address %u)", address);
+    return write;
+}
+
+static void check_readers(const Warp *warp, int lane, u32 address, const char *verb) {
+    const SharedMemory *shared = &warp->block->shared;
+    EACH_LANE(reader, shared->readers[address / WORD_BYTES]) {
+        Stamp read = reads_of(shared, reader)[address / WORD_BYTES];
+        if (read >> (BYTES_SHIFT + address % WORD_BYTES) & 1 && !follows_read(warp, lane, reader, read))
+            fault_race(warp, lane, address, agent_of(reader, read & LANE_BITS), verb, "read");
+    }
+}
+
+static __attribute__((noinline)) void check_load(const Warp *warp, int lane, u32 address, u32 bytes) {
+    for (u32 end = address + bytes; address < end; address++) {
+        Stamp write = write_at(&warp->block->shared, address);
+        if (!follows_write(warp, lane, write))
+            fault_race(warp, lane, address, checked_write(warp, lane, address, true) & AGENT_BITS, "reads", "wrote");
+        if (lane == PRODUCTS && !is_fenced(&warp->block->order, write))
+            warp_fault(warp, 0, CUDA_ERROR_LAUNCH_FAILED,
+                       "missing fence: a wgmma reads shared address %u, with no fence.proxy.async since it was stored",
+                       address);
     }
 }
 
 // Threads may write the same value to one place: Triton's reductions do.
-static __attribute__((noinline)) void check_store(const Warp *warp, const Request *request, int lane) {
-    const SharedMemory *shared = &warp->block->shared;
-    Tag others = ~warp->shared.tags[lane] & (WARP_CODE | LANE_CODE);
-    for (u32 address = request->addresses[lane], i = 0; i < request->bytes; i++, address++) {
-        check_state(warp, lane, address, false);
-        if (shared->readers[address] & others)
-            fault_race(warp, lane, address, shared->readers[address], "writes", "read");
-        if (shared->writers[address] & others && shared->bytes[address] != request->data[lane * request->bytes + i])
-            fault_race(warp, lane, address, shared->writers[address], "writes", "wrote");
+static __attribute__((noinline)) void check_store(const Warp *warp, int lane, u32 address, u32 bytes, const u8 *data) {
+    for (u32 i = 0; i < bytes; i++, address++) {
+        Stamp write = checked_write(warp, lane, address, false);
+        check_readers(warp, lane, address, "writes");
+        if (write != UNWRITTEN && !follows_write(warp, lane, write) && warp->block->shared.bytes[address] != data[i])
+            fault_race(warp, lane, address, write & AGENT_BITS, "writes", "wrote");
     }
 }
 
-static void mark_touched(Warp *warp, u32 lowest, u32 highest) {
-    int shift = warp->block->shared.region_shift;
-    u64 regions = UINT64_MAX << (lowest >> shift) & UINT64_MAX >> (63 - (highest >> shift));
-    warp->shared.touched |= regions;
-    warp->shared.touched_since_lanes_met |= regions;
+// ---- Accesses. Most find the same stamps in all their words, and need only look at the first.
+
+ALWAYS_INLINE bool all_equal(const u32 *words, u32 count) {
+    u64 pairs[2] = {0}, first = words[0] * 0x100000001;
+    memcpy(pairs, words, count * sizeof *words);
+    return count == 1 || (pairs[0] == first && (count == 2 || pairs[1] == first));
+}
+
+ALWAYS_INLINE bool all_before(const Stamp *stamps, u32 count, Stamp time) {
+    bool before = true;
+    for (u32 i = 0; i < count; i++) before &= stamps[i] < time;
+    return before;
+}
+
+ALWAYS_INLINE void admit_load(const Warp *warp, const SharedMemory *shared, int lane, u32 address, u32 bytes) {
+    const Stamp *writes = shared->writes + address / WORD_BYTES;
+    const Order *order = &warp->block->order;
+    Stamp floor = lane == PRODUCTS ? order->fence_floor : order->floor;
+    if (all_before(writes, words_in(bytes), floor)) return;
+    if (all_equal(writes, words_in(bytes))) {
+        if (follows_write(warp, lane, *writes) && (lane != PRODUCTS || is_fenced(order, *writes))) return;
+        if (*writes == BYTEWISE && all_before(shared->byte_writes + address, bytes, floor)) return;
+    }
+    check_load(warp, lane, address, bytes);
+}
+
+ALWAYS_INLINE void note_read(const Warp *warp, const SharedMemory *shared, int lane, u32 address, u32 bytes,
+                             u32 flags) {
+    Stamp *restrict reads = reads_of(shared, warp->index) + address / WORD_BYTES;
+    u32 *restrict readers = shared->readers + address / WORD_BYTES, own = 1u << warp->index;
+    u32 touched = bytes < WORD_BYTES ? ((1u << bytes) - 1) << (BYTES_SHIFT + address % WORD_BYTES) : BYTE_BITS;
+    Stamp read = warp->block->order.now | touched | flags | lane;
+    for (u32 i = 0; i < words_in(bytes); i++) {
+        bool joins =
+            lane < LANES && readers[i] & own && reads[i] & touched && !follows_read(warp, lane, warp->index, reads[i]);
+        reads[i] = joins ? read | BY_SEVERAL : read;
+    }
+    for (u32 i = 0; i < words_in(bytes); i++) readers[i] |= own;
+}
+
+ALWAYS_INLINE bool may_store(const Warp *warp, const SharedMemory *shared, int lane, u32 address, u32 bytes) {
+    u32 word = address / WORD_BYTES, words = words_in(bytes);
+    const Stamp *writes = shared->writes + word;
+    Stamp floor = warp->block->order.floor, write = bytes < WORD_BYTES ? write_at(shared, address) : *writes;
+    bool is_uniform = bytes < WORD_BYTES ? write == write_at(shared, address + bytes - 1) : all_equal(writes, words);
+    if (!all_before(writes, words, floor) && !(is_uniform && (write == UNWRITTEN || follows_write(warp, lane, write))))
+        return false;
+    u32 readers = 0;
+    for (u32 i = 0; i < words; i++) readers |= shared->readers[word + i];
+    EACH_LANE(reader, readers) {
+        const Stamp *reads = reads_of(shared, reader) + word;
+        if (!all_before(reads, words, floor) && !(all_equal(reads, words) && follows_read(warp, lane, reader, *reads)))
+            return false;
+    }
+    return true;
+}
+
+ALWAYS_INLINE void store_lane(const Warp *warp, const SharedMemory *shared, int lane, u32 address, const u8 *data,
+                              Stamp write, u32 bytes) {
+    if (!may_store(warp, shared, lane, address, bytes)) check_store(warp, lane, address, bytes, data);
+    set_write(shared, address, bytes, write);
+    fill(shared->readers + address / WORD_BYTES, bytes / WORD_BYTES, 0);
+    memcpy(shared->bytes + address, data, bytes);
+}
+
+ALWAYS_INLINE void check_end(const Warp *warp, int lane, u32 address, u32 bytes) {
+    if ((u64)address + bytes > warp->block->shared.end) fault_outside(warp, lane, address);
 }
 
 // Checks the request against the end of the memory, and counts it. True if all its lanes have one address.
 ALWAYS_INLINE bool admit(Warp *warp, const Request *request) {
-    u32 lowest = UINT32_MAX, highest = 0, end = warp->block->shared.end;
+    u32 lowest = UINT32_MAX, highest = 0;
     Mask lanes = request->lanes;
     for (int lane = 0; lane < LANES; lane++) {
         u32 taking_part = -(u32)((lanes & lane_bits[lane]) != 0), address = request->addresses[lane];
@@ -171,91 +262,68 @@ ALWAYS_INLINE bool admit(Warp *warp, const Request *request) {
         lowest = low < lowest ? low : lowest;
         highest = high > highest ? high : highest;
     }
-    if ((u64)highest + request->bytes > end) {
-        EACH_LANE(lane, lanes) {
-            if (request->addresses[lane] + request->bytes > end) fault_outside(warp, lane, request->addresses[lane]);
-        }
-    }
-    mark_touched(warp, lowest, highest);
+    if ((u64)highest + request->bytes > warp->block->shared.end)
+        EACH_LANE(lane, lanes) check_end(warp, lane, request->addresses[lane], request->bytes);
+    warp->shared.touched_since_lanes_met = true;
     if (settings.counters_path) traffic_count_shared(warp, request);
     return lowest == highest;
 }
 
-// The tags of an access are handled a word at a time, or as one vector for the widest.
-ALWAYS_INLINE u64 spread(Tag tag) {
-    return tag * 0x0001000100010001ull;
+ALWAYS_INLINE void load_lane(const Warp *warp, const SharedMemory *shared, int lane, u32 address, u8 *data, u32 bytes) {
+    admit_load(warp, shared, lane, address, bytes);
+    note_read(warp, shared, lane, address, bytes, 0);
+    memcpy(data, shared->bytes + address, bytes);
 }
 
-ALWAYS_INLINE u64 merged_tags(const Tag *tags, u32 count) {
-    u64 words[MAX_ACCESS_BYTES / 4] = {0};
-    memcpy(words, tags, count * sizeof(Tag));
-    return words[0] | words[1] | words[2] | words[3];
-}
-
-ALWAYS_INLINE void add_tag(Tag *tags, u32 count, Tag tag) {
-    if (count == MAX_ACCESS_BYTES) {
-        Tags vector;
-        memcpy(&vector, tags, sizeof vector);
-        vector |= tag;
-        memcpy(tags, &vector, sizeof vector);
-        return;
-    }
-    for (u32 i = 0; i < count; i += 4) {
-        u64 word = 0, bytes = min_of(count, 4) * sizeof(Tag);
-        memcpy(&word, tags + i, bytes);
-        word |= spread(tag);
-        memcpy(tags + i, &word, bytes);
-    }
-}
-
-ALWAYS_INLINE void set_tag(Tag *tags, u32 count, Tag tag) {
-    Tags vector = (Tags){0} | tag;
-    memcpy(tags, &vector, count * sizeof(Tag));
-}
-
-ALWAYS_INLINE void load(Warp *warp, Request *request, Tag own, u32 bytes) {
+ALWAYS_INLINE void load(Warp *warp, Request *request, u32 bytes) {
     const SharedMemory shared = warp->block->shared;
-    u64 strangers = 0;
     if (admit(warp, request) && request->lanes == ALL_LANES) {
         u32 address = request->addresses[0];
-        Tag whole_warp = warp->shared.tags[0] & WARP_CODE;
-        strangers = merged_tags(shared.writers + address, bytes) & ~spread(whole_warp);
-        add_tag(shared.readers + address, bytes, (whole_warp | LANE_CODE) & own);
+        admit_load(warp, &shared, WHOLE_WARP, address, bytes);
+        note_read(warp, &shared, LANES - 1, address, bytes, BY_SEVERAL);
         u8 value[MAX_ACCESS_BYTES];
         memcpy(value, shared.bytes + address, bytes);
         for (int lane = 0; lane < LANES; lane++) memcpy(request->data + lane * bytes, value, bytes);
-    } else {
-        EACH_LANE(lane, request->lanes) {
-            u32 address = request->addresses[lane];
-            Tag tag = warp->shared.tags[lane] & own;
-            strangers |= merged_tags(shared.writers + address, bytes) & ~spread(tag);
-            add_tag(shared.readers + address, bytes, tag);
-            memcpy(request->data + lane * bytes, shared.bytes + address, bytes);
-        }
+        return;
     }
-    if (strangers) explain_load(warp, request, own);
+    EACH_LANE(lane, request->lanes)
+    load_lane(warp, &shared, lane, request->addresses[lane], request->data + lane * bytes, bytes);
 }
 
 ALWAYS_INLINE void store(Warp *warp, const Request *request, bool in_flight, u32 bytes) {
     const SharedMemory shared = warp->block->shared;
     admit(warp, request);
+    Stamp first = warp->block->order.now | agent_of(warp->index, 0);
     EACH_LANE(lane, request->lanes) {
-        u32 address = request->addresses[lane];
-        Tag tag = warp->shared.tags[lane];
-        u64 users = merged_tags(shared.writers + address, bytes) | merged_tags(shared.readers + address, bytes);
-        if (users & ~spread(tag | UNWRITTEN)) check_store(warp, request, lane);
-        set_tag(shared.writers + address, bytes, in_flight ? IN_FLIGHT : tag);
-        set_tag(shared.readers + address, bytes, 0);
-        memcpy(shared.bytes + address, request->data + lane * bytes, bytes);
+        store_lane(warp, &shared, lane, request->addresses[lane], request->data + lane * bytes,
+                   in_flight ? IN_FLIGHT : first + lane, bytes);
     }
 }
 
 void shared_load(Warp *warp, Request *request) {
-    WITH_CONSTANT_BYTES(request->bytes, load, warp, request, WARP_CODE | LANE_CODE)
+    WITH_CONSTANT_BYTES(request->bytes, load, warp, request)
 }
 
 void shared_load_rows(Warp *warp, Request *request) {
-    load(warp, request, WARP_CODE, MAX_ACCESS_BYTES);
+    const SharedMemory shared = warp->block->shared;
+    admit(warp, request);
+    EACH_LANE(row, request->lanes) {
+        load_lane(warp, &shared, WHOLE_WARP, request->addresses[row], request->data + row * MAX_ACCESS_BYTES,
+                  MAX_ACCESS_BYTES);
+    }
+}
+
+void shared_load_operand(Warp *warp, const u32 *addresses, u32 count, u8 *target) {
+    const SharedMemory shared = warp->block->shared;
+    for (u32 row = 0; row < count; row++) {
+        check_end(warp, 0, addresses[row], MAX_ACCESS_BYTES);
+        load_lane(warp, &shared, PRODUCTS, addresses[row], target + row * MAX_ACCESS_BYTES, MAX_ACCESS_BYTES);
+    }
+}
+
+void shared_check_written(Warp *warp, int lane, u32 address, u32 bytes) {
+    check_end(warp, lane, address, bytes);
+    check_load(warp, lane, address, bytes);
 }
 
 void shared_store(Warp *warp, const Request *request) {
@@ -266,64 +334,94 @@ void shared_update(Warp *warp, const Request *request, const Op *op, Update *upd
     const SharedMemory *shared = &warp->block->shared;
     admit(warp, request);
     EACH_LANE(lane, request->lanes) {
-        Tag tag = warp->shared.tags[lane];
-        for (u32 address = request->addresses[lane], i = 0; i < request->bytes; i++, address++) {
-            Tag *writers = &shared->writers[address], *readers = &shared->readers[address];
-            check_state(warp, lane, address, true);
-            if (*readers & ~(tag | ATOMIC)) fault_race(warp, lane, address, *readers, "updates", "read");
-            if (*writers & ~tag && !(*readers & ATOMIC)) fault_race(warp, lane, address, *writers, "updates", "wrote");
-            *writers |= tag;
-            *readers |= ATOMIC;
+        u32 begin = request->addresses[lane];
+        for (u32 address = begin; address < begin + request->bytes; address++) {
+            Stamp write = checked_write(warp, lane, address, true);
+            check_readers(warp, lane, address, "updates");
+            if (!(write & INDIRECT) && !follows_write(warp, lane, write))
+                fault_race(warp, lane, address, write & AGENT_BITS, "updates", "wrote");
         }
-        update(warp, op, lane, shared->bytes + request->addresses[lane]);
+        set_write(shared, begin, request->bytes, warp->block->order.now | INDIRECT | agent_of(warp->index, lane));
+        update(warp, op, lane, shared->bytes + begin);
     }
 }
 
-// The bytes are put in place at once. That cannot be observed, since any access to them faults until the wait.
+// ---- Copies. Their bytes are put in place at once, which cannot be observed, since any access faults until they land.
+
+void shared_begin_bulk_copy(Warp *warp, int lane, u32 address, const u8 *source) {
+    check_end(warp, lane, address, MAX_ACCESS_BYTES);
+    store_lane(warp, &warp->block->shared, lane, address, source, IN_FLIGHT, MAX_ACCESS_BYTES);
+}
+
+void shared_land_bulk_copy(Block *block, Extent target, int mbarrier) {
+    set_writes(&block->shared, target, block->order.now | INDIRECT | mbarrier);
+}
+
 void shared_begin_copy(Warp *warp, const Request *request) {
     WITH_CONSTANT_BYTES(request->bytes, store, warp, request, true)
     AsyncCopy *copy = APPEND(warp->shared.copies);
     copy->lanes = request->lanes;
     copy->bytes = request->bytes;
+    copy->mbarrier = -1;
+    copy->mark = warp->flight.asked;
     for (int lane = 0; lane < LANES; lane++) copy->addresses[lane] = request->addresses[lane];
     memcpy(copy->groups, warp->shared.open_groups, sizeof copy->groups);
-}
-
-void shared_begin_tensor_copy(Warp *warp, const Request *request) {
-    store(warp, request, true, MAX_ACCESS_BYTES);
-}
-
-void shared_land(Block *block, Extent extent) {
-    fill_tags(block->shared.writers + extent.begin, extent.end - extent.begin, 0);
 }
 
 void shared_commit_copies(Warp *warp, Mask lanes) {
     for (int lane = 0; lane < LANES; lane++) warp->shared.open_groups[lane] += (lanes & lane_bits[lane]) != 0;
 }
 
-ALWAYS_INLINE void land(Warp *warp, const AsyncCopy *copy, Mask lanes, u32 bytes) {
-    Tag *writers = warp->block->shared.writers;
-    u32 lowest = UINT32_MAX, highest = 0;
-    EACH_LANE(lane, lanes) {
-        set_tag(writers + copy->addresses[lane], bytes, warp->shared.tags[lane]);
-        lowest = min_of(lowest, copy->addresses[lane]);
-        highest = max_of(highest, copy->addresses[lane]);
+void shared_count_copies(Warp *warp, Mask lanes, int mbarrier, u32 phase) {
+    SharedView *view = &warp->shared;
+    for (size_t i = 0, count = view->copies.count; i < count; i++) {
+        AsyncCopy *copy = &view->copies.items[i];
+        if (copy->mbarrier >= 0 || !(copy->lanes & lanes)) continue;
+        AsyncCopy others = *copy;
+        copy->lanes &= lanes, copy->mbarrier = mbarrier, copy->phase = phase;
+        if (others.lanes &= ~lanes) *APPEND(view->copies) = others;
     }
-    mark_touched(warp, lowest, highest);
 }
 
+// The lanes' copies become writes of `agent`, or with a `step` of 1, each of its own lane.
+ALWAYS_INLINE void land(Warp *warp, AsyncCopy *copy, Mask lanes, u32 agent, u32 step, u32 bytes) {
+    Stamp first = warp->block->order.now | INDIRECT | agent;
+    EACH_LANE(lane, lanes) set_write(&warp->block->shared, copy->addresses[lane], bytes, first + step * lane);
+    copy->lanes &= ~lanes;
+}
+
+static void drop_landed_copies(SharedView *view) {
+    size_t kept = 0;
+    for (size_t i = 0; i < view->copies.count; i++)
+        if (view->copies.items[i].lanes && kept++ < i) view->copies.items[kept - 1] = view->copies.items[i];
+    view->copies.count = kept;
+}
+
+// A copy that an mbarrier counts stays that agent's, for the sake of the threads that wait there.
 void shared_wait_for_copies(Warp *warp, Mask lanes, u32 groups_left) {
     SharedView *view = &warp->shared;
-    AsyncCopy *kept = view->copies.items;
     for (size_t i = 0; i < view->copies.count; i++) {
         AsyncCopy *copy = &view->copies.items[i];
         Mask due = 0;
         for (int lane = 0; lane < LANES; lane++)
             due |= view->open_groups[lane] - copy->groups[lane] > groups_left ? lane_bits[lane] : 0;
         due &= lanes & copy->lanes;
-        if (due) WITH_CONSTANT_BYTES(copy->bytes, land, warp, copy, due)
-        copy->lanes &= ~due;
-        if (copy->lanes) *kept++ = *copy;
+        if (!due) continue;
+        u32 agent = copy->mbarrier < 0 ? agent_of(warp->index, 0) : (u32)copy->mbarrier;
+        WITH_CONSTANT_BYTES(copy->bytes, land, warp, copy, due, agent, copy->mbarrier < 0)
+        if (copy->mbarrier >= 0) warp->clock.known[agent] = order_tick(warp);
+        view->touched_since_lanes_met = true;
     }
-    view->copies.count = kept - view->copies.items;
+    drop_landed_copies(view);
+}
+
+void shared_land_copies(Warp *warp, int mbarrier, u32 phases_ended) {
+    SharedView *view = &warp->shared;
+    for (size_t i = 0; i < view->copies.count; i++) {
+        AsyncCopy *copy = &view->copies.items[i];
+        if (copy->mbarrier != mbarrier || copy->phase >= phases_ended) continue;
+        WITH_CONSTANT_BYTES(copy->bytes, land, warp, copy, copy->lanes, mbarrier, 0)
+        flight_wait_for(warp, copy->mark);
+    }
+    drop_landed_copies(view);
 }

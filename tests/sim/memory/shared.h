@@ -1,18 +1,18 @@
-// A block's shared memory, which knows who has touched each byte since the last barrier.
+// A block's shared memory, which knows who last wrote each byte and who has read it since.
 #pragma once
 
-#include "tests/sim/memory/request.h"
+#include "tests/sim/memory/order.h"
 
 // Variables start where they do on recent cards, and gaps of one row of banks catch overruns between them.
 enum { SHARED_BASE = 1024, SHARED_GAP_BYTES = 128 };
 
-typedef u16 Tag; // a set of threads; see shared.c
-
 typedef struct SharedMemory {
     u8 *bytes;
-    Tag *writers, *readers; // one a byte
+    Stamp *writes;      // one a word of four bytes
+    Stamp *byte_writes; // for the words that were not written whole
+    u32 *readers;       // a set of warps a word
+    Stamp *reads;       // [warp][word]: the latest, if the warp is among the readers
     u32 end, capacity;
-    int region_shift; // the memory is split into at most 64 regions of this many address bits
 } SharedMemory;
 
 // One cp.async instruction, for as long as any lane's copy is in flight.
@@ -20,16 +20,16 @@ typedef struct AsyncCopy {
     u32 addresses[LANES], groups[LANES];
     Mask lanes;
     u32 bytes;
+    int mbarrier; // the agent that counts it, or -1
+    u32 phase;
+    u64 mark; // see flight.h
 } AsyncCopy;
 
 typedef struct SharedView {
-    Tag tags[LANES];
-    u64 touched, touched_since_lanes_met; // sets of regions
-    u32 open_groups[LANES];               // how many groups each thread has committed
+    bool touched_since_lanes_met;
+    u32 open_groups[LANES]; // how many groups each thread has committed
     ARRAY(AsyncCopy) copies;
 } SharedView;
-
-struct Block;
 
 void shared_begin_block(struct Block *block);
 void shared_release(SharedMemory *shared);
@@ -40,16 +40,19 @@ void shared_update(Warp *warp, const Request *request, const Op *op, Update *upd
 
 // Loads rows of 16 bytes on behalf of the whole warp, as ldmatrix does.
 void shared_load_rows(Warp *warp, Request *request);
+// The same for wgmma, whose reads last until the warp's clock says that its PRODUCTS have ended.
+void shared_load_operand(Warp *warp, const u32 *addresses, u32 count, u8 *target);
 
-// A store that nothing may touch until its thread has waited for it.
+// A store that nothing may touch until its thread has waited for it, or has had an mbarrier's phase count it.
 void shared_begin_copy(Warp *warp, const Request *request);
 void shared_commit_copies(Warp *warp, Mask lanes);
 void shared_wait_for_copies(Warp *warp, Mask lanes, u32 groups_left);
+void shared_count_copies(Warp *warp, Mask lanes, int mbarrier, u32 phase);
+void shared_land_copies(Warp *warp, int mbarrier, u32 phases_ended);
 
-// The same for 16 bytes a lane of a tensor copy, which is then there for every thread once it has landed.
-void shared_begin_tensor_copy(Warp *warp, const Request *request);
-void shared_land(struct Block *block, Extent extent);
+// The same for a bulk copy, 16 bytes at a time.
+void shared_begin_bulk_copy(Warp *warp, int lane, u32 address, const u8 *source);
+void shared_land_bulk_copy(struct Block *block, Extent target, int mbarrier);
 
-// The events that order accesses: among the lanes of one warp, and among a set of warps.
-void shared_order_lanes(Warp *warp);
-void shared_order_warps(struct Block *block, u32 members);
+// Checks that an mbarrier's making is ordered ahead of this use of it.
+void shared_check_written(Warp *warp, int lane, u32 address, u32 bytes);

@@ -13,7 +13,7 @@ void fence(Warp *warp, const Op *op, Mask lanes) {
 void synchronize_lanes(Warp *warp, const Op *op, Mask lanes) {
     Mask members = 0;
     EACH_LANE(lane, lanes) members |= operand_of(warp, op, 0)->u32[lane];
-    if (warp_converge(warp, op, lanes, members)) shared_order_lanes(warp);
+    if (warp_converge(warp, op, lanes, members)) order_lanes(warp);
 }
 
 static void deliver_votes(Warp *warp, const Barrier *barrier) {
@@ -32,10 +32,9 @@ static void release_if_complete(Block *block, Barrier *barrier) {
     bool complete = barrier->expected_warps ? (u32)__builtin_popcount(barrier->arrived) == barrier->expected_warps
                                             : !(block->running_warps & ~barrier->arrived);
     if (!barrier->arrived || !complete) return;
-    u32 ordered = barrier->expected_warps ? barrier->arrived : ALL_LANES >> (MAX_WARPS - block->warp_count);
-    shared_order_warps(block, ordered);
-    global_barrier(block->warps, ordered);
+    if (!barrier->expected_warps) order_block(block);
     EACH_LANE(i, barrier->waiting) {
+        if (barrier->expected_warps) order_acquire(&block->warps[i], &block->barrier_clocks[barrier - block->barriers]);
         deliver_votes(&block->warps[i], barrier);
         block->warps[i].state = YIELDED;
     }
@@ -62,6 +61,11 @@ static void arrive(Warp *warp, const Op *op, Mask lanes) {
         barrier->arrived >> warp->index & 1)
         warp_fault(warp, lane, CUDA_ERROR_LAUNCH_FAILED, "mismatched barrier: warp %d reached barrier %u at line %d",
                    first_lane(barrier->arrived), number, barrier->op->line);
+    if (threads) {
+        Clock *clock = &warp->block->barrier_clocks[number];
+        if (!barrier->arrived) clock_clear(warp->block, clock);
+        order_release(warp, ALL_LANES, clock);
+    }
     barrier->arrived |= 1u << warp->index;
     barrier->threads += __builtin_popcount(lanes);
     barrier->votes += __builtin_popcount(lanes & operand_of(warp, op, op->output_count + 2)->predicate);

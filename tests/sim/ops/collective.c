@@ -14,7 +14,7 @@ static bool gather_members(Warp *warp, const Op *op, Mask lanes) {
     Mask members = 0;
     for (int lane = 0; lane < LANES; lane++) members |= masks[lane] & -(Mask)((lanes & lane_bits[lane]) != 0);
     if (!warp_converge(warp, op, lanes, members)) return false;
-    if (warp->shared.touched_since_lanes_met) shared_order_lanes(warp);
+    order_lanes(warp);
     return true;
 }
 

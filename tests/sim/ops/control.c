@@ -76,13 +76,8 @@ static void decode_ret(Decoder *decoder) {
 // A prefetch may name any address, so only its operands are checked.
 static void decode_prefetch(Decoder *decoder) {
     TAKE_ONE_OF(decoder, "L1", "L2", "L2::evict_last", "L2::evict_normal");
+    if (take(decoder, "tensormap")) require_arch(decoder, 90);
     take_address(decoder, take_space(decoder));
-}
-
-static void decode_bulk_prefetch(Decoder *decoder) {
-    require_arch(decoder, 90);
-    decode_prefetch(decoder);
-    take_input(decoder, U32);
 }
 
 static void decode_nanosleep(Decoder *decoder) {
@@ -108,7 +103,6 @@ static const struct {
     {"call", .decode = decode_call},
     {"ret", .decode = decode_ret},
     {"prefetch", .decode = decode_prefetch},
-    {"cp.async.bulk.prefetch", .decode = decode_bulk_prefetch},
     {"nanosleep", .decode = decode_nanosleep},
     {"createpolicy.fractional", .decode = decode_createpolicy},
     {"exit", .handler = exit_lanes},

@@ -37,6 +37,9 @@ LOCAL_LANEWISE(f32_to_f16_truncated, u32, f32, truncate_to_f16(a))
 LOCAL_LANEWISE(f32_to_bf16_truncated, u32, f32, isnan(a) ? HALF_NAN : bits_of_f32(a) >> 16)
 LOCAL_LANEWISE(f32_to_tf32_ties_away, u32, u32, (a & F32_INFINITY) == F32_INFINITY ? a : (a + 0x1000) & ~0x1fffu)
 LOCAL_LANEWISE(f32_to_tf32, u32, u32, (a & F32_INFINITY) == F32_INFINITY ? a : (a + 0xfff + (a >> 13 & 1)) & ~0x1fffu)
+LOCAL_LANEWISE(f32_to_e4m3x2, u32, f32, to_e4m3(a) << 8 | to_e4m3(b))
+LOCAL_LANEWISE(f16x2_to_e4m3x2, u32, u32, to_e4m3(from_f16(a >> 16)) << 8 | to_e4m3(from_f16(a)))
+LOCAL_LANEWISE(e4m3x2_to_f16x2, u32, u32, to_f16(from_e4m3(a >> 8)) << 16 | to_f16(from_e4m3(a)))
 LOCAL_LANEWISE(f32_to_f64, f64, f32, a)
 LOCAL_LANEWISE(f64_to_f32, f32, f64, a)
 
@@ -145,7 +148,16 @@ static Value to_float(Decoder *decoder, const Conversion *how) {
     return how->to == F32 ? value : COMPUTE(decoder, narrowing(how), B32, value);
 }
 
+static Value convert_fp8(Decoder *decoder, Type from, Type to) {
+    require_arch(decoder, 89);
+    if (!take(decoder, "rn") || (to == E4M3X2 && !take(decoder, "satfinite"))) refuse_form(decoder);
+    Value first = take_input(decoder, from);
+    if (from == F32) return COMPUTE(decoder, f32_to_e4m3x2, to, first, take_input(decoder, F32));
+    return COMPUTE(decoder, from == F16X2 ? f16x2_to_e4m3x2 : to == F16X2 ? e4m3x2_to_f16x2 : NULL, to, first);
+}
+
 static Value convert(Decoder *decoder, Type from, Type to) {
+    if (from == E4M3X2 || to == E4M3X2) return convert_fp8(decoder, from, to);
     if (type_is_integer(from) && type_is_integer(to))
         return integer_to_integer(decoder, take_input(decoder, from), from, to);
     Conversion how = {from, to, take_rounding(decoder), .ties_away = to == TF32 && take(decoder, "rna")};

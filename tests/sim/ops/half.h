@@ -37,3 +37,12 @@ static inline u32 to_f16(f32 value) {
     u32 rounded = magnitude < bits_of_f32(0x1p-14f) ? subnormal : normal < F16_INFINITY ? normal : F16_INFINITY;
     return magnitude > F32_INFINITY ? HALF_NAN : rounded | (bits >> 16 & HALF_SIGN);
 }
+
+// The same, but what is too large becomes the largest number, 448.
+static inline u32 to_e4m3(f32 value) {
+    u32 bits = bits_of_f32(value), magnitude = bits & INT32_MAX;
+    u32 normal = (magnitude - ((127 - 7) << 23) + 0x7ffff + (magnitude >> 20 & 1)) >> 20;
+    u32 subnormal = bits_of_f32(f32_from_bits(magnitude) + 0x1p14f) - bits_of_f32(0x1p14f); // its last place is 2^-9
+    u32 rounded = magnitude < bits_of_f32(0x1p-6f) ? subnormal : normal < 0x7e ? normal : 0x7e;
+    return magnitude > F32_INFINITY ? 0x7f : rounded | (bits >> 24 & 0x80);
+}

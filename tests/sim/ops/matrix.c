@@ -1,4 +1,4 @@
-// Warp-wide matrix instructions: ldmatrix, movmatrix and mma.
+// Warp-wide matrix instructions: ldmatrix, stmatrix, movmatrix and mma.
 //
 // Fragments are built from 8x8 tiles of 16-bit elements. Lane 4g + t holds row g, columns 2t and 2t + 1, so a register
 // read lane by lane is the tile in row-major order. A tile of e4m3 is 8x16, one of tf32 is 8x4, and one of f32 takes
@@ -20,7 +20,7 @@ bool gather_warp(Warp *warp, const Op *op, Mask lanes) {
 }
 
 // Three perfect shuffles of eight rows transpose them.
-static void transpose_tile(void *target, const void *source) {
+void transpose_tile(void *target, const void *source) {
     __m128i rows[TILE_ROWS], shuffled[TILE_ROWS];
     memcpy(rows, source, sizeof rows);
     for (int round = 0; round < 3; round++) {
@@ -44,6 +44,20 @@ static void load_tiles(Warp *warp, const Op *op, Mask lanes) {
         if (op->detail) transpose_tile(operand_of(warp, op, i), request.data + i * TILE_BYTES);
         else write_words(operand_of(warp, op, i), (const u32 *)(request.data + i * TILE_BYTES), ALL_LANES);
     }
+}
+
+// The same operands, all inputs.
+static void store_tiles(Warp *warp, const Op *op, Mask lanes) {
+    if (!gather_warp(warp, op, lanes)) return;
+    int count = op->operand_count - 1;
+    Request request;
+    request_begin(&request, warp, operand_of(warp, op, count), op->offset_bytes, SHARED,
+                  ALL_LANES >> (LANES - TILE_ROWS * count), MAX_ACCESS_BYTES);
+    for (int i = 0; i < count; i++) {
+        if (op->detail) transpose_tile(request.data + i * TILE_BYTES, operand_of(warp, op, i));
+        else memcpy(request.data + i * TILE_BYTES, operand_of(warp, op, i), TILE_BYTES);
+    }
+    shared_store(warp, &request);
 }
 
 static void move_tile(Warp *warp, const Op *op, Mask lanes) {
@@ -132,9 +146,20 @@ ALWAYS_INLINE void multiply_tiles(Register *const *tiles, Type type, int depth) 
         for (int v = 0; v < VECTORS; v++) ((Vector *)tiles[i])[v] = sums[i][v];
 }
 
-void multiply_16x8x16(Register *const *tiles, Type type) {
-    if (type == BF16) multiply_tiles(tiles, BF16, 2);
-    else multiply_tiles(tiles, F16, 2);
+ALWAYS_INLINE void multiply_each_octet(Register *const *sums, const u32 *a, const u32 *b, u32 octets, Type type) {
+    Register *tiles[MAX_OPERANDS];
+    for (int i = 0; i < 4; i++) tiles[4 + i] = (Register *)(a + i * LANES);
+    for (u32 octet = 0; octet < octets; octet++) {
+        for (int i = 0; i < 2; i++) tiles[8 + i] = (Register *)(b + (2 * octet + i) * LANES);
+        for (int i = 0; i < 4; i++) tiles[i] = tiles[10 + i] = sums[4 * octet + i];
+        multiply_tiles(tiles, type, 2);
+    }
+}
+
+void multiply_octets(Register *const *sums, const u32 *a, const u32 *b, u32 octets, Type type) {
+    if (type == BF16) multiply_each_octet(sums, a, b, octets, BF16);
+    else if (type == F16) multiply_each_octet(sums, a, b, octets, F16);
+    else multiply_each_octet(sums, a, b, octets, E4M3);
 }
 
 ALWAYS_INLINE void multiply(Warp *warp, const Op *op, Mask lanes, Type type, int depth) {
@@ -184,20 +209,21 @@ static void decode_mma(Decoder *decoder) {
     emit(decoder, product->handler, 4, c + 4 - operands, operands)->multiplies = true;
 }
 
-static void decode_ldmatrix(Decoder *decoder) {
+static void decode_transfer(Decoder *decoder, bool loads) {
     int log_count = TAKE_ONE_OF(decoder, "x1", "x2", "x4");
     Space space = take_space(decoder);
     if (log_count < 0 || !take(decoder, "m8n8") || (space != SHARED && space != GENERIC)) refuse_form(decoder);
     int count = 1 << log_count;
     Value operands[5];
-    take_outputs(decoder, B32, operands, count);
+    if (loads) take_outputs(decoder, B32, operands, count);
     Address address = take_address(decoder, space);
+    if (!loads) take_inputs(decoder, B32, operands, count);
     if (address.space == GENERIC) {
         address.base = COMPUTE(decoder, low_word, U32, address.base);
         address.offset_bytes -= window_of(SHARED);
     }
     operands[count] = address.base;
-    Op *op = emit(decoder, load_tiles, count, count + 1, operands);
+    Op *op = emit(decoder, loads ? load_tiles : store_tiles, loads ? count : 0, count + 1, operands);
     op->detail = take(decoder, "trans");
     op->offset_bytes = address.offset_bytes;
 }
@@ -206,7 +232,10 @@ bool decode_matrix(Decoder *decoder) {
     if (take_opcode(decoder, "mma.sync.aligned")) {
         decode_mma(decoder);
     } else if (decoder->types[0] == B16 && take_opcode(decoder, "ldmatrix.sync.aligned")) {
-        decode_ldmatrix(decoder);
+        decode_transfer(decoder, true);
+    } else if (decoder->types[0] == B16 && take_opcode(decoder, "stmatrix.sync.aligned")) {
+        require_arch(decoder, 90);
+        decode_transfer(decoder, false);
     } else if (decoder->types[0] == B16 && take_opcode(decoder, "movmatrix.sync.aligned.m8n8.trans")) {
         Value target = take_output(decoder, B32);
         EMIT(decoder, move_tile, 1, target, take_input(decoder, B32));

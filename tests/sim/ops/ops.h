@@ -71,9 +71,14 @@ typedef struct Ordering {
 } Ordering;
 Ordering take_ordering(Decoder *decoder);
 
+// bulk_copy.c
+Value take_whole_address(Decoder *decoder, Space space); // with its offset added
+
 // matrix.c
-bool gather_warp(Warp *warp, const Op *op, Mask lanes);   // as warp_converge, for all 32 lanes
-void multiply_16x8x16(Register *const *tiles, Type type); // on the operands of mma, aligned to a cache line
+void transpose_tile(void *target, const void *source);  // 8x8 elements of 16 bits
+bool gather_warp(Warp *warp, const Op *op, Mask lanes); // as warp_converge, for all 32 lanes
+// Adds to `octets` times four registers of sums what mma would: `a` is four tiles, and `b` two for each octet.
+void multiply_octets(Register *const *sums, const u32 *a, const u32 *b, u32 octets, Type type);
 
 // barrier.c
 Handler fence;

@@ -46,7 +46,8 @@ HEX      [0-9a-fA-F]
 ".branchtargets"            return TARGETS;
 ".maxntid"                  return MAX_THREADS;
 ".reqntid"                  return REQUIRED_THREADS;
-".minnctapersm"|".maxnreg"  return TUNING;
+".minnctapersm"             return MIN_BLOCKS;
+".maxnreg"                  return MAX_REGISTERS;
 ".global"                   { yylval->space = GLOBAL; return SPACE; }
 ".const"                    { yylval->space = CONSTANT; return SPACE; }
 ".shared"                   { yylval->space = SHARED; return SPACE; }

@@ -69,7 +69,7 @@ static Variable *declared(Variable *variable, const Variable *storage) {
 
 %token VERSION ".version" TARGET ".target" ADDRESS_SIZE ".address_size" ENTRY ".entry" FUNC ".func"
 %token ALIGN ".align" POINTER ".ptr" TARGETS ".branchtargets" MAX_THREADS ".maxntid" REQUIRED_THREADS ".reqntid"
-%token TUNING "tuning directive" UNKNOWN "unknown directive or character"
+%token MIN_BLOCKS ".minnctapersm" MAX_REGISTERS ".maxnreg" UNKNOWN "unknown directive or character"
 %token <name> WORD "name"
 %token <number> INTEGER "integer" FLOAT_BITS "f32 literal" DOUBLE_BITS "f64 literal"
 %token <decimal> DECIMAL "decimal"
@@ -115,7 +115,8 @@ signature:
   | ".func" parameters WORD parameters { $$ = NEW(Function, $3, @3, .results = $2, .parameters = $4); }
   | signature ".maxntid" extent        { $$->max_threads = $3.of[0] * $3.of[1] * $3.of[2]; }
   | signature ".reqntid" extent        { memcpy($$->required_block, $3.of, sizeof $3.of); }
-  | signature TUNING INTEGER
+  | signature ".minnctapersm" INTEGER  { $$->min_blocks = $3; }
+  | signature ".maxnreg" INTEGER
 
 extent:
     INTEGER                         { $$.of[0] = $1; $$.of[1] = $$.of[2] = 1; }

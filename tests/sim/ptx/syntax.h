@@ -7,7 +7,7 @@
 typedef enum Type {
     NO_TYPE, PRED,
     B8, B16, B32, B64, U8, U16, U32, U64, S8, S16, S32, S64,
-    E4M3, // only mma takes it, so it counts as neither an integer nor a float
+    E4M3, E4M3X2, // only products and cvt take these, so they count as neither integers nor floats
     F16, BF16, F16X2, BF16X2, TF32, F32, F64,
     TYPE_COUNT
 } Type;
@@ -84,6 +84,7 @@ typedef struct Function {
     bool is_entry;
     Variable *results, *parameters;
     u32 max_threads;       // .maxntid, multiplied out; 0: none
+    u32 min_blocks;        // .minnctapersm; 0: none
     u32 required_block[3]; // .reqntid; zeros: none
     Statement *body;
     struct Function *next;
