@@ -294,6 +294,7 @@ def test_traffic_counters(count, stride, distinct_bytes, sectors, conflicts):
         "loading_blocks": 0,
         "mean_bytes_in_flight": 0,
         "most_bytes_in_flight": 0,
+        "bulk_copies": 0,
         "tensor_copies": 0,
         "warpgroup_instructions": 0,
         "matrix_instructions": 0,

@@ -165,7 +165,8 @@ static void set_registers(Warp *warp, const Op *op, Mask lanes) {
     if (!gather_warp(warp, op, lanes)) return;
     const Block *block = warp->block;
     const Function *function = block->launch->kernel->function;
-    u32 threads = max_of(function->max_threads, block->warp_count * LANES) * max_of(1, function->min_blocks);
+    u32 warps = max_of(divide_up(function->max_threads, LANES), block->warp_count) * max_of(1, function->min_blocks);
+    u32 threads = divide_up(warps, GROUP_WARPS) * GROUP_WARPS * LANES; // each quarter of it has registers of its own
     u32 at_launch = min_of(256, REGISTER_FILE_WORDS / threads / 8 * 8), wanted = operand_of(warp, op, 0)->u32[0];
     s64 spare = 0;
     for (const Warp *other = block->warps; other < block->warps + block->warp_count; other++) {
