@@ -94,7 +94,8 @@ def test_buffers_fill_the_scratch_and_never_collide(bamba):
             assert not (together and a["offset"] < b["offset"] + b["bytes"] and b["offset"] < a["offset"] + a["bytes"])
         for index, launch in enumerate(program["launches"]):
             for maker in launch["reads"]:
-                assert any(buffer["first"] == maker and buffer["last"] >= index for buffer in buffers)
+                first = maker - program["launches"][maker - 1]["kernel"].endswith("_long")  # it writes there too
+                assert any(buffer["first"] == first and buffer["last"] >= index for buffer in buffers)
 
 
 def test_a_gpu_moves_16_bit_operands(bamba, simulator):
