@@ -7,12 +7,14 @@ import re
 import shutil
 import subprocess
 import tarfile
+import tempfile
 from pathlib import Path
 
 from .report import Failure
 
 NAME = "ingot-qualify"
 MANIFEST = "manifest.json"
+CASES = Path("conformance/cases")
 MOST_BYTES = 48 << 20
 TESTS = Path(__file__).resolve().parents[1]
 
@@ -57,20 +59,28 @@ def add_text(tar: tarfile.TarFile, name: str, text: str, mode: int) -> None:
     tar.addfile(entry, io.BytesIO(text.encode()))
 
 
-def make(build: Path) -> Path:
+def make(build: Path, with_cases: bool = True) -> Path:
     ingot, archive = build / "ingot", build / f"{NAME}.tar.gz"
     if not ingot.exists():
         raise Failure(f"there is no {ingot}; build it first")
-    binaries = [ingot, *libraries(ingot)]
-    sources = [TESTS / "qualify", TESTS / "conformance/check", TESTS / "conformance/cases"]
+    needed = libraries(ingot)
+    sources = [TESTS / "qualify", TESTS / "conformance/check", TESTS / "bench/serving.py"]
     sources += sorted(path for path in TESTS.glob("qualification/*.py") if not path.name.startswith("test_"))
-    manifest = {"revision": revision(), "digest": digest(binaries + sources), "glibc": oldest_glibc(binaries)}
-    with tarfile.open(archive, "w:gz", compresslevel=6, dereference=True) as tar:
+    manifest = {
+        "revision": revision(),
+        "digest": digest([ingot, *needed, *sources, TESTS / CASES]),
+        "cases": digest([TESTS / CASES]),
+        "glibc": oldest_glibc([ingot, *needed]),
+    }
+    with tarfile.open(archive, "w:gz", compresslevel=6, dereference=True) as tar, tempfile.TemporaryDirectory() as own:
+        stripped = Path(own, ingot.name)
+        if subprocess.run(["strip", "-o", stripped, ingot]).returncode:
+            raise Failure(f"cannot strip {ingot}")
         add_text(tar, MANIFEST, json.dumps(manifest), 0o644)
         add_text(tar, "ingot", LAUNCHER, 0o755)
-        for path in binaries:
+        for path in stripped, *needed:
             tar.add(path, f"{NAME}/lib/{path.name}")
-        for path in sources:
+        for path in sources + [TESTS / CASES] * with_cases:
             tar.add(path, f"{NAME}/{path.relative_to(TESTS)}")
     size = archive.stat().st_size
     if size >= MOST_BYTES:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .report import Failure
-from .runner import Task
+from .runner import NEXT_LINE, Task
 
 TINY_SPEC = 'checkpoint: tiny.json\nmodel: |\n  x = embedding("embed", 32, 32)\n  x + x\n'
 IDENTITY = "{name}, driver for CUDA {cuda}, NVRTC {nvrtc}"  # what the parts of one report share
@@ -63,7 +63,7 @@ def check(task: Task, ingot: Path, manifest: dict[str, Any]) -> str:
         except (Failure, OSError) as problem:
             problems.append(f"{name}: {problem}")
     if problems:
-        raise Failure("\n      ".join(problems))
+        raise Failure(NEXT_LINE.join(problems))
 
     whole, identity = task.runner.report.facts, IDENTITY.format_map(task.facts)
     if task.facts["name"].startswith("Simulated") != whole["rehearsal"]:

@@ -24,7 +24,7 @@ class Earlier(NamedTuple):
 
 
 def line_of(name: str, step: dict[str, Any]) -> str:
-    return f"{MARKS[step['outcome']]:4}  {name:28} {step['seconds']:5.1f} s  {step['summary']}"
+    return f"{MARKS[step['outcome']]:4}  {name:32} {step['seconds']:5.1f} s  {step['summary']}"
 
 
 def read_earlier(path: Path, facts: dict[str, Any]) -> Earlier:

@@ -1,4 +1,4 @@
-"""Runs steps against the clock: side by side, unless they are timed."""
+"""Runs steps against the clock, side by side as far as that disturbs no timing."""
 
 import math
 import os
@@ -12,13 +12,18 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import groupby
+from enum import Enum, auto
+from itertools import takewhile
 from pathlib import Path
 from typing import IO, Any
 
 from .report import Failure, Report
 
 LOGGED_BYTES = 50_000  # of each stream of each command
+NEXT_LINE = "\n      "  # of a step's summary
+CORES_PER_STEP = 2  # of those that run side by side
+MOST_AT_ONCE = 8  # they share one card, and a container may have fewer cores than it sees
+TIMER_CORES = 4  # for a server's threads and its clients
 
 
 class Skip(Exception):
@@ -29,6 +34,13 @@ class Stopped(Exception):
     """The whole run is ending, through no fault of the step."""
 
 
+class Use(Enum):
+    CORES = auto()  # and not the card
+    CARD = auto()  # beside other such steps
+    TIMER = auto()  # the card alone, and some cores of its own
+    MACHINE = auto()  # all of it
+
+
 @dataclass
 class Step:
     """The action returns a line for the report, or raises Failure or Skip. Figures for the JSON go in `facts`."""
@@ -37,7 +49,12 @@ class Step:
     seconds: float
     action: Callable[["Task"], str]
     needs: tuple["Step", ...] = ()  # they leave files, so they run once in each part that has a use for them
-    timed: bool = False  # it has the machine to itself
+    uses: Use = Use.CARD
+    follows: tuple[str, ...] = ()  # steps whose figures it reads, if they run
+
+    @property
+    def timed(self) -> bool:
+        return self.uses in (Use.TIMER, Use.MACHINE)
 
 
 def with_needs(steps: Iterable[Step]) -> list[Step]:
@@ -113,11 +130,13 @@ def gist(output: str) -> str:
 
 
 class Runner:
-    def __init__(self, report: Report, scratch: Path, seconds: float = math.inf, at_once: int = 1) -> None:
-        self.report, self.scratch, self.at_once = report, scratch, at_once
+    def __init__(self, report: Report, scratch: Path, seconds: float = math.inf, cores: int = 0) -> None:
+        self.report, self.scratch, self.cores = report, scratch, sorted(os.sched_getaffinity(0))
+        cores = cores or len(self.cores)
+        self.at_once = min(max(1, cores // CORES_PER_STEP), MOST_AT_ONCE)
+        self.spares_cores = cores >= 2 * TIMER_CORES  # so builds go on beside timed steps
         self.deadline = time.monotonic() + seconds
         self.interrupted = False
-        self.ended: set[str] = set()  # in this part
 
     def interrupt(self, *_: object) -> None:
         self.interrupted = True
@@ -147,34 +166,54 @@ class Runner:
             outcome, text = "failed", f"{type(surprise).__name__}: {surprise}"
         seconds = round(time.monotonic() - task.started, 1)
         self.report.conclude(step.name, outcome=outcome, seconds=seconds, summary=text, facts=task.facts)
-        self.ended.add(step.name)
         return outcome == "passed"
 
-    def run_together(self, steps: list[Step]) -> None:
-        """Each free place goes to the first step whose needs have ended."""
-        waiting = [step for step in with_needs(steps) if step.name not in self.ended]
-        running: set[Future[bool]] = set()
-        with ThreadPoolExecutor(self.at_once) as pool:
-            while running or (waiting and not self.reason_to_stop()):
-                ready = [step for step in waiting if all(need.name in self.ended for need in step.needs)]
-                for step in ready[: self.at_once - len(running)]:
-                    waiting.remove(step)
-                    running.add(pool.submit(self.run, step))
-                done, running = wait(running, return_when=FIRST_COMPLETED)
-                for future in done:
-                    future.result()  # raises if the report cannot be written
+    def run_on(self, cores: list[int], step: Step) -> None:
+        """The affinity is this thread's, and that of the programs which it starts."""
+        os.sched_setaffinity(0, cores or self.cores)
+        self.run(step)
+
+    def cores_for(self, step: Step, waiting: list[Step], running: list[Step]) -> list[int]:
+        if not self.spares_cores or step.uses == Use.MACHINE:
+            return self.cores
+        if step.uses == Use.TIMER:
+            return self.cores[:TIMER_CORES]
+        return self.cores[TIMER_CORES:] if any(other.uses == Use.TIMER for other in waiting + running) else self.cores
+
+    def choose(self, waiting: list[Step], running: list[Step]) -> Step | None:
+        """The first that can start. On the card, a row of timed steps and a row of others never overtake each other."""
+
+        def is_alone(step: Step) -> bool:
+            return step.uses == Use.MACHINE or (step.timed and not self.spares_cores)
+
+        if any(map(is_alone, running)):
+            return None
+        on_card = [step for step in running if step.uses != Use.CORES]
+        for_card = on_card + [step for step in waiting if step.uses != Use.CORES]
+        row = {step.name for step in takewhile(lambda step: step.timed == for_card[0].timed, for_card)}
+        has_place = sum(not step.timed for step in running) < self.at_once
+        pending = {step.name for step in waiting + running}
+        for step in waiting:
+            if pending.intersection(step.follows) or any(need.name in pending for need in step.needs):
+                continue
+            if step.name in row and is_alone(step):
+                return None if running else step
+            if step.name in row and step.timed and not on_card:
+                return step
+            if has_place and not step.timed and (step.name in row or step.uses == Use.CORES):
+                return step
+        return None
 
     def run_in_order(self, steps: list[Step]) -> None:
-        """What a row of timed steps needs is made beside the steps before it."""
         self.report.expect([step.name for step in steps])
-        untimed: list[Step] = []
-        for timed, group in groupby(steps, lambda step: step.timed):
-            row = list(group)
-            if not timed:
-                untimed = row
-                continue
-            self.run_together(untimed + [need for step in row for need in step.needs])
-            untimed = []
-            for step in row:
-                self.run(step)
-        self.run_together(untimed)
+        waiting = with_needs(steps)
+        running: dict[Future[None], Step] = {}
+        with ThreadPoolExecutor(self.at_once + 1) as pool:
+            while running or (waiting and not self.reason_to_stop()):
+                while step := self.choose(waiting, list(running.values())):
+                    cores = self.cores_for(step, waiting, list(running.values()))
+                    waiting.remove(step)
+                    running[pool.submit(self.run_on, cores, step)] = step
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    del running[future]
+                    future.result()  # raises if the report cannot be written

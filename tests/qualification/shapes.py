@@ -17,7 +17,8 @@ class Model:
     layers: int = 2
     attention_layers: tuple[int, ...] = (1,)
     context: int = 2048
-    flags: str = ""  # of the build; --precise makes the CPU a reference
+    flags: str = ""  # of the build
+    synthetic: bool = True  # or else a checkpoint of zeros
     tolerance: float = 0.03  # against the CPU; this is the least that a conformance case has
 
     def config(self) -> dict[str, Any]:
@@ -44,6 +45,16 @@ class OtherLayers(Model):
         return with_vocabulary(OTHER_LAYERS[self.name].config, self.vocabulary)
 
 
+class Routed(Model):
+    """Qwen3's experts. Its `mlp_width` is one expert's."""
+
+    def config(self) -> dict[str, Any]:
+        experts = {"num_experts": self.width // 16, "num_experts_per_tok": self.width // 256 or 2}
+        heads = {"num_attention_heads": self.width // 64, "head_dim": 128}
+        own = {"model_type": "qwen3_moe", "moe_intermediate_size": self.mlp_width, "norm_topk_prob": True}
+        return super().config() | experts | heads | own
+
+
 class Batch(NamedTuple):
     """Sequences that share their steps. Each is decoded from token `prefill` on."""
 
@@ -52,94 +63,178 @@ class Batch(NamedTuple):
 
 
 class Bench(NamedTuple):
+    """The flags of `bench`."""
+
     batch: int
-    depth: int
+    depth: int = 0
+    prompt_tokens: int = 0
+    new_tokens: int = 32
+    first_depth: int = 0
+    piece: int = 0
+    sampling: str = ""
+
+    def flags(self) -> list[str]:
+        numbers = [f"--{key.replace('_', '-')}={n}" for key, n in self._asdict().items() if n and key != "sampling"]
+        return ["--prompt-tokens=0", *numbers, *self.sampling.split()]
+
+
+class Load(NamedTuple):
+    """Clients that each send so many requests in turn."""
+
+    clients: int
+    rounds: int
     prompt_tokens: int
     new_tokens: int
+    fields: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Shapes:
     comparisons: dict[str, tuple[Model, Batch]]
-    benchmarks: dict[str, tuple[Model, Bench]]
-    headline: tuple[str, ...]  # the benchmarks that come before all but one case
+    bits: dict[str, Model]
+    bits_batch: Batch
+    bits_steps: tuple[tuple[int, int], ...]  # sequences, and the tokens of each
     sanitized: tuple[Model, ...]
     sanitized_batch: Batch
+    benchmarks: dict[str, tuple[Model, Bench]]
+    headline: tuple[str, ...]  # the benchmarks that come first
     beside_cublas: dict[str, str]  # for a benchmark with `gemm: cublas`, the same without
-    beside_pytorch: tuple[str, ...]  # benchmarks
+    beside_matmul: tuple[str, ...]  # benchmarks
+    beside_pytorch: tuple[Model, ...]  # in each of their benchmarks NAME/batch-*
+    square: int  # the size of the matrices that give cuBLAS's rate
+    loads: dict[str, tuple[Model, Load]]
+    uploaded: Model
     tuned: Model
     tuned_knobs: str
 
 
-LAYERS = Model("layers", 4096, 14336, 8192, flags="--precise")
-INT4_LAYERS = replace(LAYERS, name="layers-int4", flags="--precise --quant int4-g128 --quant-head int8-g32")
-# The devices round nearly equal numbers to FP8, and where they fall apart that is by an eighth.
-FP8_LAYERS = replace(
-    LAYERS, name="layers-fp8", flags="--quant fp8-block --activations fp8 --kv-cache fp8", tolerance=0.2
-)
-NINE_B = Model("bamba-9b", 4096, 14336, 128256, layers=32, attention_layers=(9, 18, 27), context=40960)
-INT4_NINE_B = replace(NINE_B, name="bamba-9b-int4", flags="--quant int4-g128")
-EIGHT_B = replace(NINE_B, name="llama-8b", attention_layers=tuple(range(32)))
-INT4_EIGHT_B = replace(EIGHT_B, name="llama-8b-int4", flags="--quant int4-g128")
-NARROW = Model("narrow", 1024, 2048, 1000)  # the tools slow a kernel down a hundredfold
-MIXED = Batch((40, 12), 10)  # a prefill of 20 rows, then decoding of two and of one
+def variant(model: Model, name: str, flags: str) -> Model:
+    return replace(model, name=f"{model.name}-{name}", flags=f"{model.flags} {flags}")
+
+
+def with_int4(model: Model) -> Model:
+    return variant(model, "int4", "--quant int4-g128")
 
 
 def with_cublas(model: Model) -> Model:
-    return replace(model, name=f"{model.name}-cublas", flags=f"{model.flags} --gemm cublas")
+    return variant(model, "cublas", "--gemm cublas")
 
+
+def benchmarks(model: Model, *names: str) -> dict[str, tuple[Model, Bench]]:
+    return {f"{model.name}/{name}": (model, BENCHES[name]) for name in names}
+
+
+REFERENCE = "--precise --cpu-isa avx2"  # for a model whose logits on the CPU are one
+LAYERS = Model("layers", 4096, 14336, 8192, flags=REFERENCE)
+INT4_LAYERS = variant(LAYERS, "int4", "--quant int4-g128 --quant-head int8-g32")
+# The devices round nearly equal numbers to FP8, and where they fall apart that is by an eighth.
+FP8_LAYERS = replace(
+    LAYERS, name="layers-fp8", flags="--cpu-isa avx2 --quant fp8-block --activations fp8 --kv-cache fp8", tolerance=0.2
+)
+NINE_B = Model("bamba", 4096, 14336, 128256, layers=32, attention_layers=(9, 18, 27), context=40960)
+EIGHT_B = replace(NINE_B, name="llama", attention_layers=tuple(range(32)))
+THIRTY_B = Routed("qwen", 2048, 768, 151936, layers=48, attention_layers=tuple(range(48)), context=40960)
+FP8_EIGHT_B = variant(EIGHT_B, "fp8", "--quant fp8-channel --activations fp8")
+DENSE_LAYERS = Model("dense-layers", 4096, 14336, 8192, attention_layers=(0, 1))
+ROUTED_LAYERS = Routed("routed-layers", 2048, 768, 8192, attention_layers=(0, 1))
+NARROW = Model("narrow", 1024, 2048, 1000)  # the tools slow a kernel down a hundredfold
+MIXED = Batch((40, 12), 10)  # a prefill of 20 rows, then decoding of two and of one
+ALL_TOKENS = 1 << 20  # to prefill, so that --chunk alone divides them
+
+BENCHES = {
+    "batch-1": Bench(1, prompt_tokens=2048, new_tokens=64),
+    "batch-8": Bench(8, depth=1024),
+    "batch-64": Bench(64, depth=512),
+    "batch-256": Bench(256, depth=128, new_tokens=16),
+    "deep": Bench(1, depth=32768),
+    "mixed": Bench(64, depth=256, first_depth=32768, new_tokens=16),
+    "mixed-prompt": Bench(64, depth=256, first_depth=32768, piece=256, new_tokens=8),
+    "top-k": Bench(64, sampling="--temperature 0.8 --top-k 40 --top-p 0.9"),
+    "top-p": Bench(64, sampling="--temperature 0.8 --top-p 0.9"),
+}
+BATCHES = "batch-1", "batch-8", "batch-64", "batch-256"
+PREFILLED = EIGHT_B, with_int4(EIGHT_B), FP8_EIGHT_B, NINE_B, THIRTY_B
+PENALIZED = {"temperature": 0.8, "top_p": 0.9, "presence_penalty": 0.5, "repetition_penalty": 1.1, "logprobs": 5}
 
 FULL = Shapes(
     comparisons={
         "batch-1": (LAYERS, Batch((32,), 1)),
         "batch-8": (LAYERS, Batch((24, 25, 26, 27, 28, 29, 30, 31), 11)),
-        "batch-20": (LAYERS, Batch((8,) * 20, 3)),  # too many for the streaming product
+        "batch-20": (LAYERS, Batch((8,) * 20, 3)),
+        "batch-80": (LAYERS, Batch((4,) * 80, 2)),  # too many for the streaming products
         "long": (LAYERS, Batch((1100,), 1090)),
         "int4": (INT4_LAYERS, MIXED),
         "int4-long": (INT4_LAYERS, Batch((600,), 598)),
         "fp8": (FP8_LAYERS, MIXED),
         "cublas": (with_cublas(LAYERS), Batch((600,) + (4,) * 10, 2)),
-        **{name: (OtherLayers(name, 0, 0, 8192, flags="--precise"), Batch((300, 290), 286)) for name in OTHER_LAYERS},
+        **{name: (OtherLayers(name, 0, 0, 8192, flags=REFERENCE), Batch((300, 290), 286)) for name in OTHER_LAYERS},
     },
-    benchmarks={
-        "batch-1": (NINE_B, Bench(1, 0, 2048, 128)),
-        "batch-8": (NINE_B, Bench(8, 0, 512, 128)),
-        "deep": (NINE_B, Bench(1, 32768, 512, 128)),
-        "int4": (INT4_NINE_B, Bench(1, 0, 2048, 128)),
-        "int4-batch-16": (INT4_NINE_B, Bench(16, 0, 64, 128)),
-        "llama": (EIGHT_B, Bench(1, 0, 2048, 128)),
-        "llama-deep": (EIGHT_B, Bench(1, 8192, 512, 128)),
-        "llama-int4": (INT4_EIGHT_B, Bench(1, 0, 2048, 128)),
-        "cublas": (with_cublas(NINE_B), Bench(1, 0, 2048, 16)),
-        "llama-cublas": (with_cublas(EIGHT_B), Bench(1, 0, 2048, 16)),
+    bits={
+        "dense": DENSE_LAYERS,
+        "dense-int4": with_int4(DENSE_LAYERS),
+        "hybrid": LAYERS,
+        "hybrid-int4": INT4_LAYERS,
+        "routed": ROUTED_LAYERS,
+        "routed-int4": with_int4(ROUTED_LAYERS),
+        "delta-net": OtherLayers("delta-net", 0, 0, 8192, flags=REFERENCE),
     },
-    headline=("batch-1", "llama"),
-    sanitized=(NARROW, replace(NARROW, name="narrow-int4", flags="--quant int4-g32")),
+    bits_batch=Batch((1100, 140, *(4 + i % 11 for i in range(62))), ALL_TOKENS),
+    bits_steps=((2, 1), (3, 1), (9, 1), (64, 1), (1, 2), (8, 8), (2, 40)),
+    sanitized=(NARROW, variant(NARROW, "int4", "--quant int4-g32")),
     sanitized_batch=Batch((140, 138, 9), 137),
-    beside_cublas={"cublas": "batch-1", "llama-cublas": "llama"},
-    beside_pytorch=("batch-1", "llama"),
-    tuned=replace(LAYERS, name="tuned", flags=""),
+    benchmarks={
+        **benchmarks(EIGHT_B, *BENCHES),
+        **benchmarks(with_int4(EIGHT_B), *BATCHES),
+        **benchmarks(FP8_EIGHT_B, *BATCHES),
+        **benchmarks(NINE_B, *BATCHES, "deep"),
+        **benchmarks(THIRTY_B, *BATCHES),
+        **benchmarks(with_int4(NINE_B), "batch-1", "batch-64"),
+        **benchmarks(with_int4(THIRTY_B), "batch-1", "batch-64"),
+        **benchmarks(with_cublas(EIGHT_B), "batch-1"),
+        **benchmarks(with_cublas(NINE_B), "batch-1"),
+    },
+    headline=(
+        *(name for model in PREFILLED for name in benchmarks(model, "batch-1", "batch-64")),
+        *benchmarks(EIGHT_B, "batch-8", "batch-256", "mixed", "mixed-prompt", "top-k"),
+    ),
+    beside_cublas={f"{name}-cublas/batch-1": f"{name}/batch-1" for name in ("llama", "bamba")},
+    beside_matmul=tuple(f"{model.name}/batch-1" for model in PREFILLED),
+    beside_pytorch=(EIGHT_B, NINE_B, THIRTY_B),
+    square=8192,
+    loads={
+        "greedy": (EIGHT_B, Load(64, 2, 512, 128, {"temperature": 0})),
+        "penalties": (EIGHT_B, Load(64, 1, 512, 128, PENALIZED)),
+    },
+    uploaded=replace(EIGHT_B, name="stored", layers=8, attention_layers=tuple(range(8)), synthetic=False),
+    tuned=replace(LAYERS, name="tuned", flags="--cpu-isa avx2"),
     tuned_knobs="tile_rows,tile_panels,blocks",
 )
 
-SMALL = Model("small", 128, 256, 200, flags="--precise")
+SMALL = Model("small", 128, 256, 200, flags=REFERENCE)
 REHEARSAL = Shapes(
     comparisons={
         "batch-1": (SMALL, Batch((3,), 1)),
         "batch-8": (SMALL, Batch((3,) * 8, 2)),
         "long": (SMALL, Batch((70,), 68)),
     },
-    benchmarks={
-        "batch-1": (SMALL, Bench(1, 0, 16, 2)),
-        "batch-8": (SMALL, Bench(8, 0, 2, 2)),
-        "deep": (SMALL, Bench(1, 70, 2, 2)),
-        "cublas": (with_cublas(SMALL), Bench(1, 0, 16, 2)),
-    },
-    headline=("batch-1",),
+    bits={"hybrid": SMALL},
+    bits_batch=Batch((3, 2), ALL_TOKENS),
+    bits_steps=((2, 1),),
     sanitized=(SMALL,),
     sanitized_batch=Batch((12, 3), 11),
-    beside_cublas={"cublas": "batch-1"},
-    beside_pytorch=("batch-1",),
+    benchmarks={
+        "small/batch-1": (SMALL, Bench(1, prompt_tokens=70, new_tokens=2)),
+        "small/batch-8": (SMALL, Bench(8, new_tokens=2)),
+        "small/mixed": (SMALL, Bench(2, depth=2, first_depth=70, piece=9, new_tokens=2)),
+        "small-cublas/batch-1": (with_cublas(SMALL), Bench(1, prompt_tokens=70, new_tokens=2)),
+    },
+    headline=("small/batch-1",),
+    beside_cublas={"small-cublas/batch-1": "small/batch-1"},
+    beside_matmul=("small/batch-1",),
+    beside_pytorch=(SMALL,),
+    square=64,
+    loads={"penalties": (SMALL, Load(2, 1, 4, 3, PENALIZED))},
+    uploaded=Model("stored", 128, 64, 64, layers=1, attention_layers=(0,), context=24, synthetic=False),
     tuned=Model("tuned", 128, 64, 64, layers=1, attention_layers=(0,), context=24),
     tuned_knobs="tile_rows",
 )
