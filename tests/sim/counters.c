@@ -8,7 +8,7 @@
 #include "tests/sim/card.h"
 
 static ARRAY(Counters *) kernels;
-static u64 graphs, graph_launches, host_copies, overlapped_waits;
+static u64 graphs, graph_launches, host_copies, bytes_from_host, bytes_to_host, overlapped_waits;
 
 Counters *counters_for(const char *kernel_name) {
     for (size_t i = 0; i < kernels.count; i++)
@@ -48,6 +48,10 @@ void counters_add_host_copy(void) {
     host_copies++;
 }
 
+void counters_add_transfer(bool is_to_host, u64 bytes) {
+    *(is_to_host ? &bytes_to_host : &bytes_from_host) += bytes;
+}
+
 void counters_add_overlapped_wait(void) {
     overlapped_waits++;
 }
@@ -83,6 +87,8 @@ static bool write_counters(const char *path) {
     fprintf(file, "\n  },\n  \"launches\": %" PRIu64 ",\n", launches);
     fprintf(file, "  \"programmatic_launches\": %" PRIu64 ",\n", programmatic_launches);
     fprintf(file, "  \"host_copies\": %" PRIu64 ",\n", host_copies);
+    fprintf(file, "  \"bytes_from_host\": %" PRIu64 ",\n", bytes_from_host);
+    fprintf(file, "  \"bytes_to_host\": %" PRIu64 ",\n", bytes_to_host);
     fprintf(file, "  \"overlapped_waits\": %" PRIu64 ",\n", overlapped_waits);
     fprintf(file, "  \"graphs\": %" PRIu64 ",\n", graphs);
     fprintf(file, "  \"graph_launches\": %" PRIu64 "\n}\n", graph_launches);

@@ -47,4 +47,5 @@ void counters_add_first_read(Counters *counters, const Allocation *allocation); 
 void counters_add_graph(void);                                                  // one that was instantiated
 void counters_add_graph_launch(void);
 void counters_add_host_copy(void);
+void counters_add_transfer(bool is_to_host, u64 bytes);
 void counters_add_overlapped_wait(void); // for an event that has more work queued behind it

@@ -361,6 +361,7 @@ def test_launch_counters(count):
     counters = count(work)
     kernels = counters.pop("kernels")
     assert (counters.pop("host_copies"), counters.pop("overlapped_waits")) == (1, 0)
+    assert (counters.pop("bytes_from_host"), counters.pop("bytes_to_host")) == (512, 0)
     assert counters == {"launches": 8, "programmatic_launches": 3, "graphs": 1, "graph_launches": 3}
     assert kernels["bounded"]["max_grid"] == [4, 1, 3]
     assert kernels["small_product"]["matrix_instructions"] == 1

@@ -40,7 +40,9 @@ static CUresult allocate_mapped(void **pointer, size_t bytes) {
     u64 address = heap_allocate(bytes);
     if (!address) return CUDA_ERROR_OUT_OF_MEMORY;
     heap_fill(address, &(u8){POISON_BYTE}, 1, bytes);
-    *pointer = heap_find(address, bytes)->bytes;
+    Allocation *allocation = heap_find(address, bytes);
+    allocation->is_mapped = true;
+    *pointer = allocation->bytes;
     handle_add((Handle){PINNED_HANDLE, *pointer, bytes, free_mapped});
     return CUDA_SUCCESS;
 }
@@ -82,7 +84,7 @@ static CUresult submit(Command command, CUstream stream, Mode mode, const char *
     command.call = call;
     command.pinned = on_host && pinned_allocation(command.kind == UPLOAD ? command.source : command.target);
     TRY(stream_submit(stream, &command));
-    if (on_host) counters_add_host_copy();
+    if (on_host) counters_add_host_copy(), counters_add_transfer(command.kind == DOWNLOAD, command.bytes);
     return on_host && (mode == SYNCHRONOUS || !command.pinned) ? stream_finish(stream, call) : CUDA_SUCCESS;
 }
 

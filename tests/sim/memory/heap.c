@@ -36,7 +36,8 @@ u64 heap_allocate(u64 bytes) {
     u64 sectors = divide_up(bytes, SECTOR_BYTES);
     u32 *written = (u32 *)(memory + sectors * SECTOR_BYTES);
     if (settings.only_kernels) memset(written, 0xff, sectors * sizeof *written);
-    allocations[last_number] = (Allocation){bytes, memory, written, (History *)(written + sectors), ++last_serial};
+    allocations[last_number] =
+        (Allocation){bytes, memory, written, (History *)(written + sectors), .serial = ++last_serial};
     bytes_in_use += bytes;
     return address_of(last_number);
 }

@@ -31,6 +31,7 @@ typedef struct Allocation {
     u32 *written;     // a mask a sector
     History *history; // one a sector
     u64 serial;       // counts allocations from 1 and, unlike the number in an address, is never reused
+    bool is_mapped;   // it is the host's memory
 } Allocation;
 
 extern Allocation allocations[MAX_ALLOCATIONS];

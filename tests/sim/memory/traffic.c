@@ -25,7 +25,9 @@ void traffic_count_global(Counters *counters, const Request *request, const u32 
     }
     for (int i = 0; i < sector_count; i++) {
         u32 bytes = __builtin_popcount(masks[i]);
-        if (traffic & TRAFFIC_READ) counters_add_read(counters, heap_find(sectors[i] * SECTOR_BYTES, 1), bytes, 1);
+        const Allocation *allocation = heap_find(sectors[i] * SECTOR_BYTES, 1);
+        if (allocation->is_mapped) counters_add_transfer(traffic & TRAFFIC_WRITE, bytes);
+        if (traffic & TRAFFIC_READ) counters_add_read(counters, allocation, bytes, 1);
         if (traffic & TRAFFIC_WRITE) counters->global_bytes_written += bytes;
     }
     counters->global_requests += sector_count > 0;
