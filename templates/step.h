@@ -4,9 +4,12 @@
 #include "templates/portable.h"
 
 enum {
-    STEP_ROWS = 512,    // the most tokens in one step
-    PAGE_TOKENS = 64,   // tokens whose keys and values share a page
-    MAX_PAGE_POOLS = 4, // one for each window of attention that a model has
+    MAX_STEP_ROWS = 8192, // tokens in one step on a GPU; a session sets a budget within that
+    CPU_STEP_ROWS = 512,  // and on the CPU
+    MAX_SEQUENCES = 512,  // in a session, and so in a step
+    MAX_OUTPUTS = 512,    // rows of logits in one step
+    PAGE_TOKENS = 64,     // tokens whose keys and values share a page
+    MAX_PAGE_POOLS = 4,   // one for each window of attention that a model has
 };
 
 // On a GPU, in a step of up to BATCH_ROWS, a span of up to SHORT_SPAN_ROWS gets the bits that its tokens get alone and
@@ -54,9 +57,9 @@ typedef struct Output {
 
 typedef struct Step {
     int row_count, span_count, output_count;
-    Row rows[STEP_ROWS];
-    Span spans[STEP_ROWS];
-    Output outputs[STEP_ROWS];
+    Row rows[MAX_STEP_ROWS];
+    Span spans[MAX_SEQUENCES];
+    Output outputs[MAX_OUTPUTS];
 } Step;
 
 // A span's rows in the body or in the head, where it may have none.

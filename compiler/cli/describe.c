@@ -19,9 +19,10 @@ static void print_memory(const Compilation *compilation, const char *device, con
     const ModelPlan *facts = &compilation->source.facts;
     const Program *any = code->programs.items[0].program;
     uint64_t batch = max_of(facts->batch, 1);
-    uint64_t weights = matrix_bytes + compilation->source.packing->constant_bytes, scratch = 0, state = any->slot_bytes;
-    FOR_EACH (emitted, code->programs) scratch = max_of(scratch, emitted.program->scratch_bytes);
-    FOR_EACH (pool, any->pools) state += pool.page_bytes * pool_sequence_pages(pool, facts->context);
+    uint64_t weights = matrix_bytes + compilation->source.packing->constant_bytes, state = any->slot_bytes;
+    int rows = device_code_usual_rows(code);
+    uint64_t scratch = scratch_bytes(code->scratch, rows);
+    FOR_EACH (pool, any->pools) state += pool.page_bytes * pool_sequence_pages(pool, facts->context, rows);
     scratch += batch * facts->logits_width * sizeof(float); // a row of logits for each sequence
     printf("%-4s memory  %s: weights %s, activations %s, and %s for each sequence at the full context\n", device,
            size_text(arena, weights + scratch + batch * state), size_text(arena, weights), size_text(arena, scratch),

@@ -48,7 +48,7 @@ static Usage list_flags(Arena *arena, CommandLine *line) {
         {COMPILES, "--context", NULL, "N", "the most tokens in a sequence (default: the model's limit, up to 8192)",
          .integer = &build->context, .least = 1, .most = INT_MAX},
         {COMPILES, "--batch", NULL, "N", "the model's default --batch (default: 1 for bench, 8 for serve, 512 for logits)",
-         .integer = &build->batch, .least = 1, .most = STEP_ROWS},
+         .integer = &build->batch, .least = 1, .most = MAX_SEQUENCES},
         {COMPILES, "--quant", NULL, "FORMAT",
          "quantize the layers: int4-gN, int8-gN, fp8-tensor, fp8-channel, fp8-block, mxfp4",
          .choices = FORMATS, .text = &build->precision.quant},

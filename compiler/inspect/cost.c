@@ -76,7 +76,7 @@ static void count_kernel(Tally *tally, const Kernel *kernel) {
         FOR_EACH (node, loop->nodes) count_node(tally, kernel, node);
     if (kernel->matmul) count_input(tally, kernel->anchor->matmul->input, INPUT_OPERAND);
     const Kernel *preparation = kernel->kind == KERNEL_PREPARE ? kernel : kernel->preparation;
-    if (preparation) cost->row_bytes += preparation->workspace_bytes / tally->program->entry.max_rows;
+    if (preparation) cost->row_bytes += preparation->workspace_size.row_bytes;
     if (!kernel_is_matmul(kernel)) return;
     const Matrix *matrix = tally->packing->matrix_of[kernel->anchor->id];
     if (node_members(kernel->anchor)) {

@@ -164,10 +164,10 @@ void report_kernels(Reporter *reporter, const DeviceCode *code, json_t *device) 
             site.entry = json_array_get(kernels, launch.emitted);
             json_array_append_new(launches, report_launch(&site, first_readers));
         }
-        json_array_append_new(programs,
-                              json_make("{ss si sI so so}", "name", program->entry.name, "max_rows",
-                                        program->entry.max_rows, "scratch_bytes", (json_int_t)program->scratch_bytes,
-                                        "launches", launches, "buffers", report_buffers(reporter, program)));
+        json_array_append_new(programs, json_make("{ss si sI so so}", "name", program->entry.name, "max_rows",
+                                                  program->entry.max_rows, "scratch_bytes",
+                                                  (json_int_t)scratch_bytes(program->scratch, USUAL_STEP_ROWS),
+                                                  "launches", launches, "buffers", report_buffers(reporter, program)));
     }
     json_array_append_new(kernels, sampling_entry(reporter, code));
     json_object_set_new(device, "kernels", kernels);

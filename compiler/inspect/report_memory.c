@@ -7,10 +7,10 @@ json_t *report_memory(const Reporter *reporter, const DeviceCode *code) {
     const Packing *packing = model->packing;
     const Program *any = code->programs.items[0].program;
     json_int_t matrices = is_for_gpu(reporter, code) ? packing->device_matrix_bytes : packing->matrix_bytes;
-    json_int_t scratch = 0, cache = 0, token = 0;
-    FOR_EACH (emitted, code->programs) scratch = max_of(scratch, emitted.program->scratch_bytes);
+    int rows = device_code_usual_rows(code);
+    json_int_t scratch = scratch_bytes(code->scratch, rows), cache = 0, token = 0;
     FOR_EACH (pool, any->pools) {
-        cache += pool.page_bytes * pool_sequence_pages(pool, model->facts.context);
+        cache += pool.page_bytes * pool_sequence_pages(pool, model->facts.context, rows);
         token += pool.page_bytes / PAGE_TOKENS;
     }
     return json_make("{sI sI sI sI sI sI}", "matrix_bytes", matrices, "constant_bytes",
@@ -18,7 +18,11 @@ json_t *report_memory(const Reporter *reporter, const DeviceCode *code) {
                      (json_int_t)any->slot_bytes, "cache_bytes", cache, "cache_bytes_per_token", token);
 }
 
-static json_t *report_buffer(json_t *name, Address address, uint64_t bytes, int first, int last) {
+// Buffers that grow with the budget are shown for the usual one, after the others.
+static json_t *report_buffer(const Program *program, json_t *name, Address address, uint64_t bytes, int first,
+                             int last) {
+    if (address.region == REGION_ROWS)
+        address.offset = program->scratch.bytes + address.offset * USUAL_STEP_ROWS, bytes *= USUAL_STEP_ROWS;
     return json_make("{so sI sI si si}", "name", name, "offset", (json_int_t)address.offset, "bytes", (json_int_t)bytes,
                      "first", first, "last", last);
 }
@@ -36,12 +40,12 @@ static void add_buffers(const Reporter *reporter, const Program *program, const 
             const Placement *placement = placement_of(program, node);
             if (!placement->scratch_bytes || kernel->spans == LONG_SPANS) continue;
             int last = min_of(placement->last_launch, program->launches.count - 1);
-            json_array_append_new(buffers, report_buffer(json_name(reporter->arena, value_name(node)),
+            json_array_append_new(buffers, report_buffer(program, json_name(reporter->arena, value_name(node)),
                                                          placement->buffer, placement->scratch_bytes, first, last));
         }
     }
     if (kernel->workspace_bytes)
-        json_array_append_new(buffers, report_buffer(json_string("partial sums"), kernel->workspace,
+        json_array_append_new(buffers, report_buffer(program, json_string("partial sums"), kernel->workspace,
                                                      kernel->workspace_bytes, kernel->launch, kernel->launch));
 }
 

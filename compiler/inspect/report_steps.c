@@ -7,6 +7,7 @@
 #include "runtime/base/numbers.h"
 #include "templates/cuda/service.h"
 
+enum { PROMPT_TOKENS = 512 };
 enum { TYPICAL_LENGTH = 1024 }; // of a sequence that is decoded
 
 // The launches of one kernel over equally many rows.
@@ -102,5 +103,5 @@ json_t *report_steps(const Reporter *reporter, const DeviceCode *code) {
         reaches_further |= context > TYPICAL_LENGTH && (!pool.window || pool.window > TYPICAL_LENGTH);
     return json_make("[o o* o]", report_step(reporter, code, "decode", 1, min_of(context, TYPICAL_LENGTH) - 1),
                      reaches_further ? report_step(reporter, code, "decode-full", 1, context - 1) : NULL,
-                     report_step(reporter, code, "prefill", min_of(context, STEP_ROWS), 0));
+                     report_step(reporter, code, "prefill", min_of(context, PROMPT_TOKENS), 0));
 }

@@ -24,7 +24,7 @@ static OpCost cost(const Node *node) {
 // The workspace has each row's rank for each entry. Returns how many entries a sequence can have.
 static int add_sizes(const Program *program, const Node *node, KernelSpec *spec) {
     int most = max_of(program->options.context / node_state(node_input(node, ENTRIES)).every, 1);
-    spec->workspace_bytes = sizeof(float) * program->entry.max_rows * most;
+    spec->workspace_row_bytes = sizeof(float) * most;
     define_int(spec, "heads", heads_of(node));
     define_int(spec, "width", width_of(node, ENTRIES));
     define_int(spec, "top", node->width);

@@ -35,6 +35,7 @@ static void dump_loop(const Program *program, const Kernel *kernel, const Loop *
             text_add(text, "  -> %s+%" PRIu64,
                      placement->buffer.region == REGION_LOGITS   ? "logits"
                      : placement->buffer.region == REGION_HIDDEN ? "hidden"
+                     : placement->buffer.region == REGION_ROWS   ? "rows"
                                                                  : "scratch",
                      placement->buffer.offset);
         text_add(text, "\n");
@@ -42,8 +43,10 @@ static void dump_loop(const Program *program, const Kernel *kernel, const Loop *
 }
 
 void program_dump(const Program *program, Text *text) {
-    text_add(text, "# %s: at most %d rows; bytes: scratch %" PRIu64 ", slot %" PRIu64, program->entry.name,
-             program->entry.max_rows, program->scratch_bytes, program->slot_bytes);
+    text_add(text, "# %s: at most %d rows; bytes: scratch %" PRIu64, program->entry.name, program->entry.max_rows,
+             program->scratch.bytes);
+    if (program->scratch.row_bytes) text_add(text, " and %" PRIu64 " a row", program->scratch.row_bytes);
+    text_add(text, ", slot %" PRIu64, program->slot_bytes);
     FOR_EACH (pool, program->pools) {
         text_add(text, ", page %" PRIu64, pool.page_bytes);
         if (pool.window) text_add(text, " (window %d)", pool.window);

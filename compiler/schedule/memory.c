@@ -3,6 +3,9 @@
 // State, and the values that pass from the body to the head, are laid out in the order of the graph, so all programs
 // of a device agree on them. Other buffers take the lowest free range from their launch to their last reader. A
 // launch's results never overlap its inputs.
+//
+// A GPU's session chooses how many rows a step may have. Buffers that can have more than MAX_OUTPUTS rows are therefore
+// laid out for one row, in REGION_ROWS, and the session multiplies their offsets.
 #include "compiler/schedule/program.h"
 #include "runtime/base/numbers.h"
 #include "templates/step.h"
@@ -15,6 +18,10 @@ typedef struct Range {
 } Range;
 
 typedef LIST(Range) RangeList; // in use, by offset
+
+typedef struct Scratch {
+    RangeList fixed, by_row;
+} Scratch;
 
 static uint64_t append(uint64_t *size, uint64_t bytes) {
     uint64_t offset = *size;
@@ -46,30 +53,42 @@ void program_plan_state(Program *program) {
     }
 }
 
-static uint64_t buffer_bytes(const Program *program, const Node *node, int rows) {
-    return (uint64_t)rows * node->width *
-           (node->type == TYPE_OPERAND ? program->target.operand_bytes : (int)sizeof(float));
-}
-
-static Address allocate(Program *program, RangeList *ranges, uint64_t bytes, int last_launch) {
-    Range range = {0, round_up(bytes, ALIGNMENT), last_launch};
+// Returns its offset, and raises `*size` to its end.
+static uint64_t take_range(Arena *arena, RangeList *ranges, uint64_t *size, uint64_t bytes, int last_launch) {
+    Range range = {0, bytes, last_launch};
     int at = 0;
     for (; at < ranges->count && ranges->items[at].begin < range.end; at++) {
         range.end += ranges->items[at].end - range.begin;
         range.begin = ranges->items[at].end;
     }
-    PUSH(program->graph->arena, *ranges, range);
+    PUSH(arena, *ranges, range);
     memmove(ranges->items + at + 1, ranges->items + at, (ranges->count - 1 - at) * sizeof range);
     ranges->items[at] = range;
-    program->scratch_bytes = max_of(program->scratch_bytes, range.end);
-    return (Address){REGION_SCRATCH, range.begin};
+    *size = max_of(*size, range.end);
+    return range.begin;
 }
 
-static void place_buffer(Program *program, RangeList *ranges, const Node *node, int rows, int last_launch) {
+// `*taken` is in the units of the result's offset. A buffer that grows has its fixed part even with the fewest rows.
+static Address allocate(Program *program, Scratch *scratch, BufferSize size, int max_rows, int last_launch,
+                        uint64_t *taken) {
+    Arena *arena = program->graph->arena;
+    if (max_rows <= MAX_OUTPUTS || !size.row_bytes) {
+        *taken = size.bytes + max_rows * size.row_bytes;
+        return (Address){REGION_SCRATCH, take_range(arena, &scratch->fixed, &program->scratch.bytes,
+                                                    round_up(*taken, ALIGNMENT), last_launch)};
+    }
+    *taken = size.row_bytes + divide_up(size.bytes, SCRATCH_ROW_UNIT);
+    program->widest_row_bytes = max_of(program->widest_row_bytes, size.row_bytes);
+    return (Address){REGION_ROWS, take_range(arena, &scratch->by_row, &program->scratch.row_bytes,
+                                             round_up(*taken, ALIGNMENT / SCRATCH_ROW_UNIT), last_launch)};
+}
+
+static void place_buffer(Program *program, Scratch *scratch, const Node *node, int max_rows, int last_launch) {
     Placement *placement = placement_of(program, node);
-    placement->scratch_bytes = buffer_bytes(program, node, rows);
+    uint64_t value_bytes = node->type == TYPE_OPERAND ? program->target.operand_bytes : (int)sizeof(float);
     placement->last_launch = last_launch;
-    placement->buffer = allocate(program, ranges, placement->scratch_bytes, last_launch);
+    placement->buffer = allocate(program, scratch, (BufferSize){.row_bytes = node->width * value_bytes}, max_rows,
+                                 last_launch, &placement->scratch_bytes);
 }
 
 static void release_after(RangeList *ranges, int launch) {
@@ -90,33 +109,35 @@ static const int *find_last_readers(const Program *program) {
     return last_readers;
 }
 
-static void place_results(Program *program, RangeList *ranges, Kernel *kernel, const int *last_readers) {
+static void place_results(Program *program, Scratch *scratch, Kernel *kernel, const int *last_readers) {
     FOR_EACH (loop, kernel->loops) {
         FOR_EACH (node, loop->nodes) {
             const Placement *placement = placement_of(program, node);
             if (placement->stored && !placement->scratch_bytes && node->type != TYPE_CACHED && node->op != &op_output)
-                place_buffer(program, ranges, node, program->entry.max_rows, last_readers[node->id]);
+                place_buffer(program, scratch, node, stage_max_rows(program, node), last_readers[node->id]);
         }
     }
-    if (kernel->workspace_bytes)
-        kernel->workspace =
-            allocate(program, ranges, kernel->workspace_bytes, (kernel->matmul ? kernel->matmul : kernel)->launch);
+    if (kernel->workspace_size.bytes || kernel->workspace_size.row_bytes)
+        kernel->workspace = allocate(program, scratch, kernel->workspace_size, stage_max_rows(program, kernel->anchor),
+                                     (kernel->matmul ? kernel->matmul : kernel)->launch, &kernel->workspace_bytes);
 }
 
 void program_plan_buffers(Program *program) {
     const Graph *graph = program->graph;
-    RangeList ranges = {0};
+    Scratch scratch = {0};
+    int device_rows = program->target.kind == TARGET_CUDA ? MAX_STEP_ROWS : CPU_STEP_ROWS;
     FOR_EACH (node, graph->nodes) {
         Node *source = node_viewed(node);
         Placement *placement = placement_of(program, source);
         if (node->op == &op_output)
             placement->buffer = (Address){node == graph->output ? REGION_LOGITS : REGION_HIDDEN, 0};
         if (node->op == &op_select && placement->stored && !placement->scratch_bytes)
-            place_buffer(program, &ranges, source, STEP_ROWS, program->launches.count);
+            place_buffer(program, &scratch, source, device_rows, program->launches.count);
     }
     const int *last_readers = find_last_readers(program);
     FOR_EACH (launch, program->launches) {
-        FOR_EACH (kernel, launch) place_results(program, &ranges, kernel, last_readers);
-        release_after(&ranges, launch_index);
+        FOR_EACH (kernel, launch) place_results(program, &scratch, kernel, last_readers);
+        release_after(&scratch.fixed, launch_index);
+        release_after(&scratch.by_row, launch_index);
     }
 }

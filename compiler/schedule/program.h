@@ -32,6 +32,15 @@ typedef struct CodeOptions {
     Tuning *tuning;
 } CodeOptions;
 
+// A fixed part, and so much for each row of a step.
+typedef struct BufferSize {
+    uint64_t bytes, row_bytes;
+} BufferSize;
+
+static inline uint64_t scratch_bytes(BufferSize size, int step_rows) {
+    return size.bytes + size.row_bytes * scratch_rows(step_rows);
+}
+
 typedef struct Kernel Kernel;
 typedef LIST(Kernel *) KernelList;
 
@@ -82,8 +91,9 @@ struct Kernel {
     Kernel *matmul;
     Kernel *preparation, *shrink; // a product's input kernels, or NULL
 
-    uint64_t workspace_bytes; // set by the back end before buffers are planned
+    BufferSize workspace_size; // set by the back end before buffers are planned
     Address workspace;
+    uint64_t workspace_bytes; // what it takes there, in the units of its region's offsets
 };
 
 typedef struct Placement {
@@ -91,7 +101,7 @@ typedef struct Placement {
     int segment;
     bool stored;            // other loops read it from `buffer`
     Address buffer;         // [rows][width]
-    uint64_t scratch_bytes; // what `buffer` takes there
+    uint64_t scratch_bytes; // what `buffer` takes there, in the units of its region's offsets
     int last_launch;        // after which those bytes are free again
     Address state;
 } Placement;
@@ -104,8 +114,10 @@ typedef struct Program {
     LoopList loops;
     KernelList kernels;
     LIST(KernelList) launches;
-    Placement *placements; // by node id
-    uint64_t scratch_bytes, slot_bytes;
+    Placement *placements;     // by node id
+    BufferSize scratch;        // REGION_SCRATCH and REGION_ROWS
+    uint64_t widest_row_bytes; // of a buffer in the second
+    uint64_t slot_bytes;
     LIST(PagePool) pools;
 } Program;
 
@@ -176,7 +188,12 @@ static inline bool kernel_stages(const Program *program, const Kernel *kernel) {
     return kernel->matmul || (kernel_is_matmul(kernel) && program->entry.stages_input);
 }
 
+// How many rows the stage of a node has at most.
+static inline int stage_max_rows(const Program *program, const Node *node) {
+    return node->stage == STAGE_HEAD ? min_of(program->entry.max_rows, MAX_OUTPUTS) : program->entry.max_rows;
+}
+
 // How many tokens' choices, or else rows, a kernel of a product has at most.
 static inline int kernel_max_rows(const Program *program, const Kernel *kernel) {
-    return program->entry.max_rows * node_choices(kernel->anchor);
+    return stage_max_rows(program, kernel->anchor) * node_choices(kernel->anchor);
 }

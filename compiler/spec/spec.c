@@ -169,8 +169,8 @@ static void read_leave_out(Loading *loading, Yaml *key) {
 static void read_batch(Loading *loading, Yaml *key) {
     const char *text = yaml_tree_text(key->value, "batch");
     double sequences;
-    if (!count_parse(text, &sequences) || sequences < 1 || sequences > STEP_ROWS)
-        fatal_at(key->value->location, "batch must be from 1 to %d sequences, not '%s'", STEP_ROWS, text);
+    if (!count_parse(text, &sequences) || sequences < 1 || sequences > MAX_SEQUENCES)
+        fatal_at(key->value->location, "batch must be from 1 to %d sequences, not '%s'", MAX_SEQUENCES, text);
     loading->spec->batch = (int)sequences;
 }
 

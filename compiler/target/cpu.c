@@ -44,7 +44,7 @@ static const char *default_arguments(KernelWriter *writer, const KernelSpec *spe
     text_add(&text, "a.%s, ", writer_step(writer));
     text_add(&text, "(%sInputs){%s}", spec->type, writer_inputs(writer));
     if (kernel->anchor->op->state) text_add(&text, ", a.%s", writer_state(writer, kernel->anchor));
-    if (spec->workspace_bytes)
+    if (spec->workspace_bytes || spec->workspace_row_bytes)
         text_add(&text, ", a.%s", writer_argument(writer, "void", "workspace", kernel->workspace));
     return text.chars;
 }
@@ -106,7 +106,7 @@ DeviceCode *cpu_code(const Graph *graph, const Packing *packing, CodeOptions opt
     Target target = {TARGET_CPU, .operand_bytes = sizeof(float), .cached_bytes = format_bytes(cache)};
     DeviceCode *code = NEW(graph->arena, DeviceCode, .source = text_new(graph->arena));
     PUSH(graph->arena, code->headers, "rows.h");
-    device_code_add_program(code, (Program){graph, target, {"cpu", STEP_ROWS, true}, .options = options}, packing,
+    device_code_add_program(code, (Program){graph, target, {"cpu", CPU_STEP_ROWS, true}, .options = options}, packing,
                             &generator);
 
     Text *source = &code->source;

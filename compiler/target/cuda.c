@@ -127,7 +127,7 @@ static const char *write_call(KernelWriter *writer, const KernelSpec *spec, cons
     if (spec->takes_counters) {
         Address first = {REGION_COUNTERS, writer->first_counter * sizeof(unsigned)};
         const char *workspace = "nullptr", *counters = "nullptr";
-        if (spec->workspace_bytes)
+        if (spec->workspace_bytes || spec->workspace_row_bytes)
             workspace = FORMAT("a.%s", writer_argument(writer, "float", "workspace", writer->kernel->workspace));
         if (spec->counters) counters = FORMAT("a.%s", writer_argument(writer, "unsigned", "counters", first));
         arguments = FORMAT("%s, %s, %s", arguments, workspace, counters);
@@ -202,7 +202,7 @@ static bool has_codes(const Packing *packing) {
 DeviceCode *cuda_code(const Graph *graph, const Packing *packing, CodeOptions options) {
     static const CodeGenerator generator = {lower, can_share, write_launch};
     static const EntryPoint entries[] = {
-        {"cuda-decode", DECODE_ROWS, true}, {"cuda-batch", BATCH_ROWS, false}, {"cuda-prefill", STEP_ROWS, false}};
+        {"cuda-decode", DECODE_ROWS, true}, {"cuda-batch", BATCH_ROWS, false}, {"cuda-prefill", MAX_STEP_ROWS, false}};
     Format cache = cache_format(packing, options);
     Target target = {TARGET_CUDA,
                      .operand_bytes = 2,

@@ -56,8 +56,8 @@ static GemmTile choose_tile(KernelWriter *writer, int panels) {
     GemmTile tile = {64, tuning_choose(tunable, KNOB_TILE_PANELS, 4), quantized ? COLUMN_UNIT : 32, .splits = 1};
     int across = divide_up(panels, tile.panels);
     if (!quantized && !weight->members.count)
-        tile.rows = tuning_choose(tunable, KNOB_TILE_ROWS,
-                                  across * (STEP_ROWS / 128) >= target->multiprocessors * 3 / 4 ? 128 : 64);
+        tile.rows =
+            tuning_choose(tunable, KNOB_TILE_ROWS, across * (512 / 128) >= target->multiprocessors * 3 / 4 ? 128 : 64);
     int useful = min_of(2 * target->multiprocessors / across, weight->layout.columns / LEAST_SPLIT_COLUMNS);
     if (!weight->members.count)
         tile.splits = tuning_choose(tunable, KNOB_SPLITS, max_of(1, min_of(MOST_SPLITS, useful)));
@@ -66,7 +66,8 @@ static GemmTile choose_tile(KernelWriter *writer, int panels) {
 }
 
 // A routed member has blocks for twice its fair share of the rows, and there is one more for the rows without a member.
-static void spread_over_members(KernelSpec *spec, const Kernel *kernel, int tile_rows) {
+static void spread_over_members(KernelWriter *writer, KernelSpec *spec, int tile_rows) {
+    const Kernel *kernel = writer->kernel;
     int members = node_members(kernel->anchor), routed = node_chooser(kernel->anchor) != NULL;
     int share = routed ? min_of(2 * node_choices(kernel->anchor), members) : members;
     spec->entry = "Gemm<@>::run_grouped";
@@ -74,7 +75,7 @@ static void spread_over_members(KernelSpec *spec, const Kernel *kernel, int tile
         (GridRule){.per_row = share, .constant = members * tile_rows - 1, .divisor = members * tile_rows};
     spec->launch.grid_z = members + routed;
     spec->launch.z_yields_to_y = false;
-    spec->counters = kernel->rows.count ? STEP_ROWS * spec->launch.grid_x : 0;
+    spec->counters = kernel->rows.count ? stage_max_rows(writer->program, kernel->anchor) * spec->launch.grid_x : 0;
 }
 
 static int input_width(const Kernel *kernel) {
@@ -96,8 +97,8 @@ static const char *use_warpgroups(KernelWriter *writer, KernelSpec *spec, GemmTi
     Layout layout = writer->kernel->anchor->weight->layout;
     Address maps = {REGION_MAPS, (uint64_t)writer->maps->count * TENSOR_MAP_BYTES};
     PUSH(writer->arena, *writer->maps,
-         {input_address(writer), STEP_ROWS / PANEL_ROWS, input_width(writer->kernel), tile.rows / PANEL_ROWS,
-          PANEL_ROWS});
+         {input_address(writer), stage_max_rows(writer->program, writer->kernel->anchor) / PANEL_ROWS,
+          input_width(writer->kernel), tile.rows / PANEL_ROWS, PANEL_ROWS});
     if (!format_is_quantized(layout.format))
         PUSH(writer->arena, *writer->maps, {matrix_address(writer), panels, layout.columns, tile.panels, PANEL_PAIRS});
     spec->launch.warpgroup_shared_bytes = tile.warpgroup_stages * tile.warpgroup_stage_bytes + 1024; // to align them
@@ -112,7 +113,7 @@ static const char *use_cublas(KernelWriter *writer, KernelSpec *spec, int panels
     Address results = writer->kernel->workspace;
     spec->call = NEW(writer->arena, LibraryCall, {panels * PANEL_ROWS, weight->columns, weight->layout.columns},
                      {input_address(writer), matrix_address(writer), results});
-    spec->workspace_bytes = sizeof(float) * STEP_ROWS * panels * PANEL_ROWS;
+    spec->workspace_row_bytes = sizeof(float) * panels * PANEL_ROWS;
     define_int(spec, "input_row_bytes", sizeof(float) * panels * PANEL_ROWS);
     return FORMAT("{a.%s}", writer_argument(writer, "float", "workspace", results));
 }
@@ -158,7 +159,7 @@ void lower_gemm(KernelWriter *writer, const Node *linear, KernelSpec *spec) {
         spec->workspace_bytes = sizeof(float) * across * tile.splits * tile.rows * results;
         spec->counters = across * (tile.splits / 2);
     }
-    if (node_members(linear)) spread_over_members(spec, writer->kernel, tile.rows);
+    if (node_members(linear)) spread_over_members(writer, spec, tile.rows);
     define_int(spec, "panels", panels);
     define_int(spec, "splits", tile.splits);
     define_int(spec, "tile_rows", tile.rows);

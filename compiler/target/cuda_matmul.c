@@ -41,7 +41,6 @@ static void add_site(KernelWriter *writer, const Kernel *shrink, KernelSpec *spe
     spec->arguments = FORMAT("%s, %s", spec->arguments, shrink ? writer_adapting(writer, shrink) : "{}");
     if (!shrink) return;
     define_int(spec, "shrunk_splits", shrink_splits(writer, linear));
-    define_int(spec, "max_rows", kernel_max_rows(writer->program, shrink));
     define_int(spec, "in_head", linear->stage == STAGE_HEAD);
 }
 
@@ -49,8 +48,7 @@ static void lower_preparation(KernelWriter *writer, const Node *linear, KernelSp
     const char *row_count = writer_row_count(writer), *weights = writer_matmul_weights(writer);
     use_template(spec, "staging.cuh", "Staging<@>::run", NULL);
     spec->launch = (CudaKernelPlan){.threads = 256, node_choices(linear), 1, FOR_EACH_ROW};
-    spec->workspace_bytes =
-        (uint64_t)kernel_max_rows(writer->program, writer->kernel) * prepared_row_bytes(linear->weight);
+    spec->workspace_row_bytes = (uint64_t)node_choices(linear) * prepared_row_bytes(linear->weight);
     spec->arguments = FORMAT("a.%s, %s, a.%s", row_count, weights,
                              writer_argument(writer, "char", "prepared", writer->kernel->workspace));
 }
@@ -67,7 +65,7 @@ static void lower_shrink(KernelWriter *writer, const Node *linear, KernelSpec *s
                          {.per_row = 1, .constant = ROWS - 1, .divisor = ROWS},
                          ROWS * (units * COLUMN_UNIT * OPERAND_BYTES + 64)};
     if (node_members(linear)) spec->launch.grid_x = node_choices(linear), spec->launch.grid_y = FOR_EACH_ROW;
-    spec->workspace_bytes = sizeof(float) * splits * kernel_max_rows(writer->program, writer->kernel) * width;
+    spec->workspace_row_bytes = sizeof(float) * splits * node_choices(linear) * width;
     spec->arguments = FORMAT("a.%s", writer_row_count(writer));
     define_int(spec, "slice_units", units);
 }

@@ -1,5 +1,7 @@
 #include "compiler/target/device_code.h"
 
+#include <limits.h>
+
 #include "runtime/base/numbers.h"
 
 // Names
@@ -65,8 +67,8 @@ static void schedule(Program *program, const Packing *packing, const CodeGenerat
         TensorMaps unused = {0};
         KernelWriter writer = writer_new(program, packing, &unused);
         writer.kernel = kernel;
-        lowering.specs[kernel->id] = generator->lower(&writer);
-        kernel->workspace_bytes = lowering.specs[kernel->id].workspace_bytes;
+        KernelSpec spec = lowering.specs[kernel->id] = generator->lower(&writer);
+        kernel->workspace_size = (BufferSize){spec.workspace_bytes, spec.workspace_row_bytes};
     }
     program_form_launches(program, can_share, &lowering);
     program_plan_buffers(program);
@@ -95,6 +97,19 @@ static int intern(DeviceCode *code, const KernelWriter *writer, KernelList kerne
     return code->kernels.count - 1;
 }
 
+// A program of many rows takes fewer if an int could not count the bytes of a buffer, or a grid would be too high.
+static int safe_rows(const DeviceCode *code, const EmittedProgram *emitted) {
+    enum { MAX_GRID_Y = 65535 };
+    int64_t rows = INT_MAX / max_of(emitted->program->widest_row_bytes, 1);
+    FOR_EACH (launch, emitted->launches) {
+        GridRule y = code->kernels.items[launch.emitted].launch.grid_y;
+        if (y.per_row)
+            rows =
+                min_of(rows, ((int64_t)MAX_GRID_Y * y.divisor - MAX_SEQUENCES * y.per_span - y.constant) / y.per_row);
+    }
+    return min_of(emitted->program->entry.max_rows, max_of(rows / SCRATCH_ROW_UNIT * SCRATCH_ROW_UNIT, MAX_SEQUENCES));
+}
+
 void device_code_add_program(DeviceCode *code, Program given, const Packing *packing, const CodeGenerator *generator) {
     Arena *arena = given.graph->arena;
     Program *program = arena_copy(arena, &given, sizeof given);
@@ -106,7 +121,14 @@ void device_code_add_program(DeviceCode *code, Program given, const Packing *pac
         PUSH(arena, emitted.launches,
              {kernels, intern(code, &writer, kernels, &spec), writer.arguments, spec.call, writer.shapes});
     }
+    program->entry.max_rows = safe_rows(code, &emitted);
+    code->scratch.bytes = max_of(code->scratch.bytes, program->scratch.bytes);
+    code->scratch.row_bytes = max_of(code->scratch.row_bytes, program->scratch.row_bytes);
     PUSH(arena, code->programs, emitted);
+}
+
+int device_code_usual_rows(const DeviceCode *code) {
+    return min_of(USUAL_STEP_ROWS, code->programs.items[code->programs.count - 1].program->entry.max_rows);
 }
 
 void device_code_write_kernels(DeviceCode *code, const char *folder, const char *definitions) {

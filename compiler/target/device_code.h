@@ -32,7 +32,11 @@ typedef struct DeviceCode {
     StringList headers; // the templates that they use
     int counters;
     TensorMaps maps;
+    BufferSize scratch; // the most of any program
 } DeviceCode;
+
+// The budget of a session that asks for none.
+int device_code_usual_rows(const DeviceCode *code);
 
 // What a back end does for device_code_add_program.
 typedef struct CodeGenerator {

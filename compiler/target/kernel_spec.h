@@ -30,7 +30,9 @@ struct KernelSpec {
     const char *arguments; // in place of those from `step` to `counters`, or NULL
     LIST(SpecConstant) constants;
     Text functions; // generated code; `@` starts the name of each
-    uint64_t workspace_bytes;
+    // Its workspace has a fixed part, and more for each row that a step may have. Only a session knows how many those
+    // are, so no index may depend on their number, and a workspace that grows is passed only by its start.
+    uint64_t workspace_bytes, workspace_row_bytes;
 
     // CPU
     const char *type;

@@ -19,12 +19,12 @@ static const char *boolean(bool value) {
     return value ? "true" : "false";
 }
 
-static void write_address(Text *text, Address address) {
-    static const char *const regions[] = {"STEP",     "PAGE_TABLE", "CONSTANTS", "MATRICES",   "SCRATCH",
-                                          "COUNTERS", "SLOTS",      "LOGITS",    "EMBEDDINGS", "HIDDEN",
-                                          "MAPS",     "PAGES",      "PAGES + 1", "PAGES + 2",  "PAGES + 3"};
+static const char *region_name(Region region) {
+    static const char *const regions[] = {"STEP",     "PAGE_TABLE", "CONSTANTS", "MATRICES",   "SCRATCH", "ROWS",
+                                          "COUNTERS", "SLOTS",      "LOGITS",    "EMBEDDINGS", "HIDDEN",  "MAPS",
+                                          "PAGES",    "PAGES + 1",  "PAGES + 2", "PAGES + 3"};
     _Static_assert(COUNT_OF(regions) == REGION_COUNT, "a name for each");
-    text_add(text, "{REGION_%s, %" PRIu64 "},", regions[address.region], address.offset);
+    return regions[region];
 }
 
 // A program's tables, as they grow.
@@ -35,8 +35,7 @@ typedef struct Tables {
 } Tables;
 
 static void add_argument(Tables *tables, Address address) {
-    text_add(&tables->arguments, " ");
-    write_address(&tables->arguments, address);
+    text_add(&tables->arguments, " AT(%s, %" PRIu64 "),", region_name(address.region), address.offset);
     tables->argument_count++;
 }
 
@@ -73,7 +72,7 @@ static const char *write_program(Text *text, const EmittedProgram *emitted, Stri
         FOR_EACH (argument, launch.arguments) add_argument(&tables, argument.address);
         tables.stage_ends[anchor->stage] = tables.launch_count;
     }
-    text_add(text, "// One line for each launch.\nstatic const Address %s_arguments[] = {%s\n};\n\n", name,
+    text_add(text, "// One line for each launch.\nstatic const PackedAddress %s_arguments[] = {%s\n};\n\n", name,
              tables.arguments.chars);
     text_add(text, "static const Launch %s_launches[] = {\n%s};\n\n", name, tables.launches.chars);
     return arena_format(arena, "{\"%s\", %d, {0, %d, %d}, %s_launches, %s_arguments}", entry->name, entry->max_rows,
@@ -83,20 +82,17 @@ static const char *write_program(Text *text, const EmittedProgram *emitted, Stri
 // Writes a device's tables, and returns the initializer of its DevicePlan.
 static const char *write_device(Text *text, const char *device, const DeviceCode *code, StringList *gemms) {
     Text programs = text_new(text->arena);
-    uint64_t scratch_bytes = 0;
-    FOR_EACH (emitted, code->programs) {
-        text_add(&programs, "    %s,\n", write_program(text, &emitted, gemms));
-        scratch_bytes = max_of(scratch_bytes, emitted.program->scratch_bytes);
-    }
+    FOR_EACH (emitted, code->programs) text_add(&programs, "    %s,\n", write_program(text, &emitted, gemms));
     text_add(text, "static const ProgramPlan %s_programs[] = {\n%s};\n\n", device, programs.chars);
     text_add(text, "static const char *const %s_kernel_names[] = {\n", device);
     FOR_EACH (kernel, code->kernels) text_add(text, "    \"%s\",\n", kernel.name);
     text_add(text, "};\n\n");
     const Program *any = code->programs.items[0].program;
     Text plan = text_new(text->arena);
-    text_add(&plan,
-             "{.scratch_bytes = %" PRIu64 ", .counter_bytes = %zu, .slot_bytes = %" PRIu64 ", .pool_count = %d,\n",
-             scratch_bytes, code->counters * sizeof(unsigned), any->slot_bytes, any->pools.count);
+    text_add(&plan, "{.scratch_bytes = %" PRIu64 ", .scratch_row_bytes = %" PRIu64 ",\n", code->scratch.bytes,
+             code->scratch.row_bytes);
+    text_add(&plan, "%15s.counter_bytes = %zu, .slot_bytes = %" PRIu64 ", .pool_count = %d,\n", "",
+             code->counters * sizeof(unsigned), any->slot_bytes, any->pools.count);
     FOR_EACH (pool, any->pools)
         text_add(&plan, "%15s.pools[%d] = {.window = %d, .page_bytes = %" PRIu64 "},\n", "", pool_index, pool.window,
                  pool.page_bytes);
@@ -110,11 +106,9 @@ static void write_maps(Text *text, const DeviceCode *code) {
     if (!code->maps.count) return;
     text_add(text, "// Start, blocks and columns, and the blocks and rows of a box.\nstatic const TensorMapPlan "
                    "cuda_maps[] = {\n");
-    FOR_EACH (map, code->maps) {
-        text_add(text, "    {");
-        write_address(text, map.start);
-        text_add(text, " %d, %d, %d, %d},\n", map.blocks, map.columns, map.box_blocks, map.box_rows);
-    }
+    FOR_EACH (map, code->maps)
+        text_add(text, "    {{REGION_%s, %" PRIu64 "}, %d, %d, %d, %d},\n", region_name(map.start.region),
+                 map.start.offset, map.blocks, map.columns, map.box_blocks, map.box_rows);
     text_add(text, "};\n\n");
 }
 
@@ -213,7 +207,8 @@ const char *model_source_write(Arena *arena, const ModelSource *model) {
     const ModelPlan *facts = &model->facts;
     Text text = text_new(arena);
     text_add(&text,
-             "// The plan of a model, written by ingot " INGOT_VERSION ".\n\n#include \"runtime/exec/plan.h\"\n\n");
+             "// The plan of a model, written by ingot " INGOT_VERSION ".\n\n#include \"runtime/exec/plan.h\"\n\n"
+             "#define AT(region, offset) PACKED_ADDRESS(REGION_##region, offset)\n\n");
     int widest_input = write_matrices(&text, model->packing);
     const char *cpu = write_device(&text, "cpu", model->cpu, &(StringList){0});
     if (model->cuda) write_cuda(&text, model);

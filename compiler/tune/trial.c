@@ -13,6 +13,7 @@
 enum {
     CHECKED_TOKENS = 300, // enough to split a context
     CHECKED_STEPS = 4,    // of those, decoded
+    TIMED_PROMPT = 512,
     TIMED_STEPS = 32,
     GPU_DEPTH = 4096, // at which attention is worth tuning
     NPY_HEADER_BYTES = 128,
@@ -178,7 +179,7 @@ static void read_report(const Testbed *testbed, Trial *trial, const json_t *repo
 }
 
 const char *trial_time(Testbed *testbed, Trial *trial) {
-    int context = testbed->compilation->source.facts.context, prompt = min_of(STEP_ROWS, context);
+    int context = testbed->compilation->source.facts.context, prompt = min_of(TIMED_PROMPT, context);
     const char *words[] = {"bench",
                            "--json",
                            "--profile",

@@ -37,7 +37,7 @@ static bool prefill(const Bench *bench, int count, Error *error) {
 }
 
 static bool decode(const Bench *bench, int count, Error *error) {
-    Feed feeds[STEP_ROWS];
+    Feed feeds[MAX_SEQUENCES];
     for (int step = 0; step < count; step++) {
         for (int i = 0; i < bench->batch; i++) feeds[i] = next_tokens(bench, i, 1, 1);
         if (bench->options->piece) feeds[bench->batch] = next_tokens(bench, bench->batch, bench->options->piece, 0);
@@ -50,10 +50,10 @@ static bool decode(const Bench *bench, int count, Error *error) {
 
 // Brings the sequences to their depths, in steps that they share and fill.
 static bool fill(const Bench *bench, Error *error) {
-    Feed feeds[STEP_ROWS];
+    Feed feeds[MAX_SEQUENCES];
     for (;;) {
         int count = 0;
-        for (int i = 0, left = STEP_ROWS; i < bench->batch; i++) {
+        for (int i = 0, left = session_limits(bench->session).step_tokens; i < bench->batch; i++) {
             int tokens = min_of(bench->sequences[i].depth - bench->sequences[i].length, left);
             if (tokens) feeds[count++] = next_tokens(bench, i, tokens, 0), left -= tokens;
         }
@@ -117,7 +117,7 @@ static bool measure_bandwidth(Session *session, uint64_t *bytes, double *bytes_p
 static bool run_bench(const Bench *bench, const Model *model, const Options *options, Profile *profile, Error *error) {
     double prefill_rate = 0, decode_rate = 0, bandwidth = 0;
     uint64_t bytes = 0;
-    if (!warm_up(bench, prefill, min_of(options->prompt_tokens, STEP_ROWS), error) ||
+    if (!warm_up(bench, prefill, min_of(options->prompt_tokens, session_limits(bench->session).step_tokens), error) ||
         !warm_up(bench, decode, min_of(options->new_tokens, 2), error) ||
         !measure(bench, prefill, options->prompt_tokens, &prefill_rate, &profile->prefill, error) ||
         !measure(bench, decode, options->new_tokens, &decode_rate, &profile->decode, error) ||
@@ -144,8 +144,7 @@ static bool run_bench(const Bench *bench, const Model *model, const Options *opt
 static bool plan_sequences(const Bench *bench, SessionLimits *limits, Error *error) {
     const Options *options = bench->options;
     int context = bench->model->plan->context;
-    if (options->piece > STEP_ROWS - bench->batch)
-        return FAIL(error, "--batch and --piece come to more than the %d tokens of a step", STEP_ROWS);
+    if (bench->count > MAX_SEQUENCES) return FAIL(error, "beside --piece, --batch is less than %d", MAX_SEQUENCES);
     for (int i = 0; i < bench->count; i++) {
         int depth = i == bench->batch ? 0 : i == 0 && options->first_depth ? options->first_depth : options->depth;
         int64_t needed = i == bench->batch ? (int64_t)options->piece * options->new_tokens
@@ -175,15 +174,22 @@ static int32_t *draw_tokens(const Bench *bench, Error *error) {
     return tokens;
 }
 
+static bool check_piece(const Bench *bench, Error *error) {
+    int most = session_limits(bench->session).step_tokens;
+    return bench->options->piece <= most - bench->batch ||
+           FAIL(error, "--batch and --piece come to more than the %d tokens of a step", most);
+}
+
 bool command_bench(Model *model, const Options *options, Error *error) {
-    Sequence sequences[STEP_ROWS];
+    Sequence sequences[MAX_SEQUENCES];
     Bench bench = {model, options, NULL, options->batch, options->batch + (options->piece > 0), sequences};
     SessionLimits limits = {bench.count, .outputs = bench.batch};
     int32_t *tokens = plan_sequences(&bench, &limits, error) ? draw_tokens(&bench, error) : NULL;
     if (!tokens) return false;
     bench.session = cli_open_session(model, options, limits, error);
     Profile profile = {0};
-    bool ok = bench.session && (!options->profile || profile_open(&profile, model, error)) &&
+    bool ok = bench.session && check_piece(&bench, error) &&
+              (!options->profile || profile_open(&profile, model, error)) &&
               run_bench(&bench, model, options, &profile, error);
     session_close(bench.session);
     profile_close(&profile);

@@ -194,13 +194,14 @@ static bool converse(Chat *chat, Error *error) {
 }
 
 // Room for two snapshots: one where the last turn ended, and one where its answer did.
-static SchedulerLimits limits_for(const Model *model) {
+static SchedulerLimits limits_for(const Model *model, int step_tokens) {
     const DevicePlan *plan = model->device_plan;
     uint64_t bytes = plan->slot_bytes;
     for (int pool = 0; pool < plan->pool_count; pool++)
-        bytes += plan->pools[pool].page_bytes * pool_sequence_pages(plan->pools[pool], model->plan->context);
-    return (SchedulerLimits){1, model->plan->context, model->plan->context + 3 * PAGE_TOKENS, 2 * bytes,
-                             .snapshots = 2};
+        bytes += plan->pools[pool].page_bytes *
+                 pool_sequence_pages(plan->pools[pool], model->plan->context, device_max_rows(plan));
+    return (SchedulerLimits){1,         model->plan->context, model->plan->context + 3 * PAGE_TOKENS,
+                             2 * bytes, .snapshots = 2,       .step_tokens = step_tokens};
 }
 
 // `question` is NULL for a conversation.
@@ -217,7 +218,7 @@ static bool run_chat(Model *model, const Options *options, const ByteView *quest
               (chat.format = chat_format_open(model, cli_adapter(options, 0), options->chat_template, error)) &&
               start_over(&chat, error) && (!is_interactive || (chat.editor = line_editor_open(error))) &&
               cli_load_model(model, options, error) &&
-              (chat.scheduler = scheduler_open(model, limits_for(model), error)) &&
+              (chat.scheduler = scheduler_open(model, limits_for(model, options->step_tokens), error)) &&
               (question ? take_turn(&chat, *question, error) : converse(&chat, error));
     scheduler_close(chat.scheduler);
     line_editor_close(chat.editor);

@@ -32,7 +32,8 @@ typedef struct Options {
 
     Words token_files, output_files; // logits
     int prefill, chunk;
-    int batch; // logits, bench and serve
+    int step_tokens; // 0 leaves that to the session
+    int batch;       // logits, bench and serve
 
     int prompt_tokens, new_tokens, depth, first_depth, piece; // bench
     bool bandwidth, profile;
@@ -72,7 +73,7 @@ bool command_serve(Model *model, const Options *options, Error *error);
 // Loads the model on the device that the options choose, and says which and why.
 bool cli_load_model(Model *model, const Options *options, Error *error);
 
-// The same, and then loads the first sequence's adapter and opens a session.
+// The same, and then loads the first sequence's adapter and opens a session under --step-tokens.
 Session *cli_open_session(Model *model, const Options *options, SessionLimits limits, Error *error);
 
 // adapters.c. The adapter of a command's sequence number `sequence` is NULL for the base model.

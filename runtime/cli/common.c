@@ -16,6 +16,7 @@ bool cli_load_model(Model *model, const Options *options, Error *error) {
 }
 
 Session *cli_open_session(Model *model, const Options *options, SessionLimits limits, Error *error) {
+    limits.step_tokens = options->step_tokens;
     bool ok = cli_load_model(model, options, error) && model_make_ready(model, cli_adapter(options, 0), error);
     return ok ? session_open(model, limits, error) : NULL;
 }

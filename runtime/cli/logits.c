@@ -83,13 +83,13 @@ static bool admit(Batch *batch, Error *error) {
 }
 
 static bool advance(Batch *batch, Error *error) {
-    Feed feeds[STEP_ROWS];
-    Job *fed[STEP_ROWS];
-    int count = 0, rows = 0;
-    for (Job *job = batch->jobs; job < batch->jobs + batch->started && rows < STEP_ROWS; job++) {
+    Feed feeds[MAX_SEQUENCES];
+    Job *fed[MAX_SEQUENCES];
+    int count = 0, rows = 0, most = session_limits(batch->session).step_tokens;
+    for (Job *job = batch->jobs; job < batch->jobs + batch->started && rows < most; job++) {
         if (job->done == job->count) continue;
         int prefill_left = min_of(batch->options->prefill, job->count) - job->done;
-        int size = min_of(STEP_ROWS - rows, prefill_left > 0 ? min_of(prefill_left, batch->options->chunk) : 1);
+        int size = min_of(most - rows, prefill_left > 0 ? min_of(prefill_left, batch->options->chunk) : 1);
         fed[count] = job;
         feeds[count++] = (Feed){job->sequence, job->tokens + job->done, size, .outputs = size};
         rows += size;
@@ -121,7 +121,7 @@ static bool run_batch(Batch *batch, Model *model, Error *error) {
         batch->jobs[i].vocabulary = model_vocabulary(model, batch->jobs[i].adapter);
         if (!read_tokens(&batch->jobs[i], options->token_files.items[i], model->plan, error)) return false;
         limits.tokens = max_of(limits.tokens, batch->jobs[i].count);
-        limits.outputs = min_of(STEP_ROWS, limits.outputs + batch->jobs[i].count);
+        limits.outputs = min_of(options->step_tokens, limits.outputs + batch->jobs[i].count);
     }
     batch->session = cli_open_session(model, options, limits, error);
     if (!batch->session) return false;

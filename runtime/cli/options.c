@@ -32,14 +32,15 @@ static bool is_greedy_unless_asked(const Command *command) {
 
 static Options default_options(const Command *command) {
     unsigned bit = command->bit;
-    int usual_batch = bit == SERVE ? 8 : bit == LOGITS ? STEP_ROWS : 1;
+    int usual_batch = bit == SERVE ? 8 : bit == LOGITS ? MAX_SEQUENCES : 1;
     Options options = {.program = program_invocation_short_name,
                        .command = command,
                        .device_name = "auto",
                        .generation = bit == RUN ? (GenerationSettings){.sampling.top_p = 1} : model_plan.defaults,
                        .max_tokens = bit == RUN ? 256 : -1,
                        .prefill = INT_MAX,
-                       .chunk = STEP_ROWS,
+                       .chunk = MAX_OUTPUTS,
+                       .step_tokens = bit & (LOGITS | PERPLEXITY) ? MAX_OUTPUTS : 0,
                        .batch = model_plan.batch ? model_plan.batch : usual_batch,
                        .prompt_tokens = 256,
                        .new_tokens = 32,
@@ -121,7 +122,11 @@ static Usage list_flags(Options *o, Flag flags[MAX_FLAGS]) {
         {BENCH, "--bandwidth", .help = "also time plain reading of the weights", .on = &o->bandwidth},
         {BENCH, "--profile", .help = "also time each kernel", .on = &o->profile},
         {SERVE | LOGITS | BENCH, "--batch", NULL, "N", "sequences at once", .shows_default = true,
-         .integer = &o->batch, .least = 1, .most = STEP_ROWS},
+         .integer = &o->batch, .least = 1, .most = MAX_SEQUENCES},
+        {SAMPLES | BENCH, "--step-tokens", NULL, "N", "the most tokens in one step (default: 2048; on the CPU at most 512)",
+         .integer = &o->step_tokens, .least = 1, .most = MAX_STEP_ROWS},
+        {LOGITS | PERPLEXITY, "--step-tokens", NULL, "N", "the most tokens in one step (default: 512)",
+         .integer = &o->step_tokens, .least = 1, .most = MAX_OUTPUTS},
         {PERPLEXITY, "--window", NULL, "N", "tokens in each sequence", .shows_default = true,
          .integer = &o->window, .least = 2, .most = INT_MAX},
         {BENCH | INFO | PERPLEXITY, "--json", .help = "print JSON", .on = &o->json},
@@ -185,6 +190,13 @@ static bool check_adapters(const Options *options, Error *error) {
                                          sequences, sequences == 1 ? "" : "s");
 }
 
+static bool check_budget(const Options *options, Error *error) {
+    if (!(options->command->bit & (SERVE | BENCH)) || !options->step_tokens) return true;
+    return options->step_tokens >= options->batch ||
+           FAIL(error, "--step-tokens is %d, but a step needs a token for each of the %d sequences of --batch",
+                options->step_tokens, options->batch);
+}
+
 static bool read_flags(Options *options, int count, char **words, Error *error) {
     options->words.count = options->adapter_names.count = 0;
     return flags_parse(list_flags(options, (Flag[MAX_FLAGS]){0}), options->command, count, words, &options->words,
@@ -218,7 +230,7 @@ bool options_parse(Options *options, int count, char **words, Error *error) {
     options->words.items += options->names_command;
     options->words.count -= options->names_command;
     return options->help || options->version ||
-           (check_operands(options, error) && check_adapters(options, error) &&
+           (check_operands(options, error) && check_adapters(options, error) && check_budget(options, error) &&
             device_choice_parse(&options->device, options->device_name, error));
 }
 

@@ -74,8 +74,9 @@ static bool count_tokens(Scorer *scorer, Error *error) {
 // Each row's logits score the token after it, so the last token is not fed.
 static bool score_window(Scorer *scorer, Error *error) {
     int sequence = session_start(scorer->session, scorer->adapter);
-    for (int first = 0, fed = scorer->count - 1; first < fed; first += STEP_ROWS) {
-        int rows = min_of(STEP_ROWS, fed - first);
+    int most = session_limits(scorer->session).step_tokens;
+    for (int first = 0, fed = scorer->count - 1; first < fed; first += most) {
+        int rows = min_of(most, fed - first);
         Feed feed = {sequence, scorer->tokens + first, rows, .outputs = rows};
         if (!session_step(scorer->session, &feed, 1, error) ||
             !session_copy_logits(scorer->session, scorer->logits, error))
@@ -112,7 +113,7 @@ static bool score_text(Scorer *scorer, Model *model, Error *error) {
         return FAIL(error, "%s has only one token, and a perplexity takes at least two", name);
 
     int fed = scorer->count - 1; // no later window is longer
-    SessionLimits limits = {1, fed, .outputs = min_of(fed, STEP_ROWS)};
+    SessionLimits limits = {1, fed, .outputs = min_of(fed, scorer->options->step_tokens)};
     scorer->session = cli_open_session(model, scorer->options, limits, error);
     if (!scorer->session) return false;
     scorer->logits = malloc(sizeof(float) * limits.outputs * scorer->logits_width);

@@ -85,7 +85,8 @@ static bool continue_prompt(Model *model, const Options *options, TokenList prom
         !model_make_ready(model, request.adapter, error))
         return false;
     int tokens = min_of(prompt.count + max_of(max_tokens - 1, 0), model->plan->context); // the last is not fed back
-    Scheduler *scheduler = scheduler_open(model, (SchedulerLimits){1, tokens, .cache_tokens = tokens}, error);
+    Scheduler *scheduler = scheduler_open(
+        model, (SchedulerLimits){1, tokens, .cache_tokens = tokens, .step_tokens = options->step_tokens}, error);
     bool ok = scheduler && generate(model, scheduler, &request, options, error);
     scheduler_close(scheduler);
     return ok;

@@ -93,7 +93,8 @@ static bool serve(Model *model, const Options *options, Catalog *catalog, ByteVi
                               options->cache_tokens ? options->cache_tokens : usual_tokens,
                               (uint64_t)options->prefix_mib << 20,
                               MAX_SNAPSHOTS,
-                              SCORED_TOKENS};
+                              SCORED_TOKENS,
+                              options->step_tokens};
     ServerSettings settings = {.program = options->program,
                                .host = options->host,
                                .port = options->port,

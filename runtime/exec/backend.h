@@ -7,6 +7,7 @@
 // The memory of a session, by region. Weights are the model's, and count 0 here.
 typedef struct SessionSizes {
     SessionLimits limits;
+    int scratch_rows; // that REGION_ROWS has room for
     uint64_t bytes[REGION_COUNT];
 } SessionSizes;
 
@@ -63,5 +64,10 @@ static inline int program_for(const DevicePlan *plan, int rows) {
     return index;
 }
 
-// All of a program's arguments as addresses, given where each region starts. The caller frees them.
-uintptr_t *program_resolve(const ProgramPlan *program, const uintptr_t bases[REGION_COUNT]);
+// `bases` has where each region starts, and `rows` is SessionSizes' `scratch_rows`.
+static inline uintptr_t address_resolve(Address address, const uintptr_t bases[REGION_COUNT], int rows) {
+    return bases[address.region] + address.offset * (address.region == REGION_ROWS ? rows : 1);
+}
+
+// All of a program's arguments. The caller frees them.
+uintptr_t *program_resolve(const ProgramPlan *program, const uintptr_t bases[REGION_COUNT], int rows);

@@ -17,6 +17,7 @@ typedef enum Region {
     REGION_CONSTANTS,
     REGION_MATRICES,
     REGION_SCRATCH,    // activations, and partial results within a kernel
+    REGION_ROWS,       // the same where they grow with a session's budget; an offset counts bytes for each of its rows
     REGION_COUNTERS,   // unsigned; zero between kernels
     REGION_SLOTS,      // [slots][slot_bytes]: state of a fixed size
     REGION_LOGITS,     // float [outputs][logits_width]
@@ -31,6 +32,26 @@ typedef struct Address {
     Region region;
     uint64_t offset;
 } Address;
+
+// As a plan's long lists of arguments have it.
+typedef uint64_t PackedAddress;
+#define PACKED_ADDRESS(region, offset) ((PackedAddress)(offset) << 8 | (region))
+
+static inline Address address_unpack(PackedAddress packed) {
+    return (Address){packed & 0xff, packed >> 8};
+}
+
+// A session's budget of tokens for a step, unless it asks for another or its device takes fewer.
+enum { USUAL_STEP_ROWS = 2048 };
+
+// REGION_ROWS is laid out for a multiple of this many rows, which keeps its buffers aligned.
+enum { SCRATCH_ROW_UNIT = 128 };
+
+// For so many rows under a budget. A small step may be launched for the next power of two.
+static inline int scratch_rows(int step_rows) {
+    int rows = round_up(step_rows, SCRATCH_ROW_UNIT);
+    return rows > MAX_OUTPUTS / 2 ? max_of(rows, MAX_OUTPUTS) : rows;
+}
 
 // A kernel takes one struct that holds a pointer for each argument.
 typedef enum LaunchKind {
@@ -55,7 +76,7 @@ typedef struct ProgramPlan {
     int max_rows;
     int stage_starts[STAGE_COUNT + 1]; // in `launches`
     const Launch *launches;
-    const Address *arguments;
+    const PackedAddress *arguments;
 } ProgramPlan;
 
 // Paged state with the same reach. A page that falls behind the window is free for other tokens.
@@ -65,22 +86,26 @@ typedef struct PagePool {
 } PagePool;
 
 // The most pages that a sequence of so many tokens holds. Under a window, that is what its longest step reads.
-static inline int pool_sequence_pages(PagePool pool, int tokens) {
+static inline int pool_sequence_pages(PagePool pool, int tokens, int step_rows) {
     int64_t whole = divide_up(tokens, PAGE_TOKENS);
-    return pool.window ? min_of(whole, divide_up((int64_t)pool.window - 1 + STEP_ROWS, PAGE_TOKENS) + 1) : whole;
+    return pool.window ? min_of(whole, divide_up((int64_t)pool.window - 1 + step_rows, PAGE_TOKENS) + 1) : whole;
 }
 
 // The kernel that draws tokens is the runtime's, and in no program.
 #define SAMPLE_KERNEL "sample"
 
 typedef struct DevicePlan {
-    uint64_t scratch_bytes, counter_bytes, slot_bytes;
+    uint64_t scratch_bytes, scratch_row_bytes, counter_bytes, slot_bytes;
     int pool_count;
     PagePool pools[MAX_PAGE_POOLS];
     int kernel_count, program_count;
     const ProgramPlan *programs; // by rising max_rows
     const char *const *kernel_names;
 } DevicePlan;
+
+static inline int device_max_rows(const DevicePlan *plan) {
+    return plan->programs[plan->program_count - 1].max_rows;
+}
 
 // A packed matrix.
 typedef struct MatrixPlan {
@@ -131,6 +156,7 @@ typedef struct CudaKernelPlan {
 enum { TENSOR_MAP_BYTES = 128 };
 
 // Operands as [blocks][32 rows][columns]. A copy takes 64 columns of `box_rows` rows from each of `box_blocks` blocks.
+// In REGION_ROWS a tensor ends with the session's rows.
 typedef struct TensorMapPlan {
     Address start;
     int blocks, columns;

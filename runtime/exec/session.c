@@ -34,30 +34,31 @@ struct Session {
     Sequence sequences[]; // a sequence's index is its slot
 };
 
-uintptr_t *program_resolve(const ProgramPlan *program, const uintptr_t bases[REGION_COUNT]) {
+uintptr_t *program_resolve(const ProgramPlan *program, const uintptr_t bases[REGION_COUNT], int rows) {
     const Launch *last = &program->launches[program->stage_starts[STAGE_COUNT] - 1];
     int count = last->first_argument + last->argument_count;
     uintptr_t *addresses = malloc(count * sizeof *addresses);
     for (int i = 0; addresses && i < count; i++)
-        addresses[i] = bases[program->arguments[i].region] + program->arguments[i].offset;
+        addresses[i] = address_resolve(address_unpack(program->arguments[i]), bases, rows);
     return addresses;
 }
 
 static int pool_pages(PagePool pool, SessionLimits limits) {
-    int each = pool_sequence_pages(pool, limits.tokens), all = limits.sequences * each;
+    int each = pool_sequence_pages(pool, limits.tokens, limits.step_tokens), all = limits.sequences * each;
     return limits.all_tokens ? max_of(each, min_of(all, divide_up(limits.all_tokens, PAGE_TOKENS))) : all;
 }
 
 static SessionSizes sizes_for(const Model *model, SessionLimits limits) {
     const DevicePlan *plan = model->device_plan;
-    SessionSizes sizes = {.limits = limits};
+    SessionSizes sizes = {limits, .scratch_rows = scratch_rows(limits.step_tokens)};
     sizes.bytes[REGION_STEP] = sizeof(Step);
     sizes.bytes[REGION_PAGE_TABLE] = sizeof(int) * page_table_start(model, limits.sequences, 0);
     sizes.bytes[REGION_SCRATCH] = plan->scratch_bytes;
+    sizes.bytes[REGION_ROWS] = plan->scratch_row_bytes * sizes.scratch_rows;
     sizes.bytes[REGION_COUNTERS] = plan->counter_bytes;
     sizes.bytes[REGION_SLOTS] = plan->slot_bytes * limits.sequences;
     sizes.bytes[REGION_LOGITS] = sizeof(float) * limits.outputs * model->plan->logits_width;
-    sizes.bytes[REGION_EMBEDDINGS] = sizeof(float) * STEP_ROWS * model->plan->embedding_width;
+    sizes.bytes[REGION_EMBEDDINGS] = sizeof(float) * limits.step_tokens * model->plan->embedding_width;
     sizes.bytes[REGION_HIDDEN] = sizeof(float) * limits.outputs * model->plan->hidden_width;
     for (int pool = 0; pool < plan->pool_count; pool++)
         sizes.bytes[REGION_PAGES + pool] = plan->pools[pool].page_bytes * pool_pages(plan->pools[pool], limits);
@@ -65,8 +66,8 @@ static SessionSizes sizes_for(const Model *model, SessionLimits limits) {
 }
 
 static bool check_limits(SessionLimits limits, int context, Error *error) {
-    if (limits.sequences < 1 || limits.sequences > STEP_ROWS || limits.outputs < 1 || limits.outputs > STEP_ROWS)
-        return FAIL(error, "a session has from 1 to %d sequences, and as many rows of logits", STEP_ROWS);
+    if (limits.sequences < 1 || limits.sequences > MAX_SEQUENCES || limits.outputs < 1 || limits.outputs > MAX_OUTPUTS)
+        return FAIL(error, "a session has from 1 to %d sequences, and as many rows of logits", MAX_SEQUENCES);
     if (limits.tokens < 1 || limits.tokens > context)
         return FAIL(error, "a sequence of %d tokens does not fit the context of %d", limits.tokens, context);
     return true;
@@ -88,6 +89,8 @@ static bool fill_session(Session *session, Error *error) {
 
 Session *session_open(const Model *model, SessionLimits limits, Error *error) {
     if (!check_limits(limits, model->plan->context, error)) return NULL;
+    int64_t most = min_of(device_max_rows(model->device_plan), (int64_t)limits.sequences * limits.tokens);
+    limits.step_tokens = min_of(limits.step_tokens ? limits.step_tokens : USUAL_STEP_ROWS, most);
     Session *session = calloc(1, sizeof *session + limits.sequences * sizeof(Sequence));
     if (!session) return error_set(error, "out of memory"), NULL;
     session->model = model;
@@ -104,6 +107,10 @@ void session_close(Session *session) {
     if (session->device) session->model->backend->close(session->device);
     for (int pool = 0; pool < MAX_PAGE_POOLS; pool++) free(session->free[pool].pages);
     free(session);
+}
+
+SessionLimits session_limits(const Session *session) {
+    return session->limits;
 }
 
 static int *pages_of(const Session *session, int sequence, int pool) {
@@ -258,9 +265,10 @@ static bool check_step(Session *session, const Feed *feeds, int count, Error *er
         rows += feed->count;
         outputs += feed->outputs;
     }
-    if (rows >= 1 && rows <= STEP_ROWS && outputs <= session->limits.outputs)
+    if (rows >= 1 && rows <= session->limits.step_tokens && outputs <= session->limits.outputs)
         return session_find_pages(session, feeds, count) || FAIL(error, "the cache has no free page for this step");
-    return FAIL(error, "a step takes from 1 to %d tokens and at most %d outputs", STEP_ROWS, session->limits.outputs);
+    return FAIL(error, "a step takes from 1 to %d tokens and at most %d outputs", session->limits.step_tokens,
+                session->limits.outputs);
 }
 
 // Gives the span's rows their pages in one pool.
@@ -313,10 +321,10 @@ bool session_step(Session *session, const Feed *feeds, int count, Error *error) 
 
 bool session_prefill(Session *session, Feed feed, Error *error) {
     if (!session_check_feed(session, &feed, error)) return false;
-    for (; feed.count > STEP_ROWS; feed.tokens += STEP_ROWS, feed.count -= STEP_ROWS) {
-        Feed piece = {feed.sequence, feed.tokens, STEP_ROWS, .embeddings = feed.embeddings};
+    for (int most = session->limits.step_tokens; feed.count > most; feed.tokens += most, feed.count -= most) {
+        Feed piece = {feed.sequence, feed.tokens, most, .embeddings = feed.embeddings};
         if (!session_step(session, &piece, 1, error)) return false;
-        if (feed.embeddings) feed.embeddings += (size_t)STEP_ROWS * session->model->plan->embedding_width;
+        if (feed.embeddings) feed.embeddings += (size_t)most * session->model->plan->embedding_width;
     }
     return session_step(session, &feed, 1, error);
 }

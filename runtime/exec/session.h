@@ -8,10 +8,11 @@
 typedef struct Session Session;
 
 typedef struct SessionLimits {
-    int sequences;  // at once; at most STEP_ROWS
-    int tokens;     // in each; at most the model's context
-    int outputs;    // rows of logits in one step; at most STEP_ROWS
-    int all_tokens; // that all sequences together have pages for, if that is less than each one's most; otherwise 0
+    int sequences;   // at once; at most MAX_SEQUENCES
+    int tokens;      // in each; at most the model's context
+    int outputs;     // rows of logits in one step; at most MAX_OUTPUTS
+    int all_tokens;  // that all sequences together have pages for, if that is less than each one's most; otherwise 0
+    int step_tokens; // the most in one step; 0 for USUAL_STEP_ROWS
 } SessionLimits;
 
 // One sequence's part of a step.
@@ -26,6 +27,9 @@ typedef struct Feed {
 
 Session *session_open(const Model *model, SessionLimits limits, Error *error);
 void session_close(Session *session);
+
+// Those that it was opened with, but `step_tokens` is no more than the device takes and the sequences can bring.
+SessionLimits session_limits(const Session *session);
 
 // Returns a new, empty sequence, or -1 if all are taken. `adapter` is a loaded one, which the sequence keeps to its
 // end, or NULL for the base model.
@@ -49,7 +53,7 @@ bool session_find_pages(Session *session, const Feed *feeds, int count);
 // Whether the sequence can take these tokens, in however many steps.
 bool session_check_feed(const Session *session, const Feed *feed, Error *error);
 
-// At most STEP_ROWS tokens in all, each sequence at most once. A step that is refused changes nothing. Once the
+// At most `step_tokens` in all, each sequence at most once. A step that is refused changes nothing. Once the
 // file of the weights has changed, every step fails.
 bool session_step(Session *session, const Feed *feeds, int count, Error *error);
 

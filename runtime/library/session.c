@@ -11,8 +11,8 @@ struct IngotSession {
     const ModelPlan *plan;
     Session *core;
     SessionLimits limits;
-    int vocabularies[STEP_ROWS]; // by sequence; 0 for one that is not open
-    float *results;              // [outputs][logits_width or hidden_width]
+    int vocabularies[MAX_SEQUENCES]; // by sequence; 0 for one that is not open
+    float *results;                  // [outputs][logits_width or hidden_width]
 };
 
 IngotSession *ingot_session_open(IngotModel *model, int sequences, int tokens, IngotError *error) {
@@ -22,7 +22,8 @@ IngotSession *ingot_session_open(IngotModel *model, int sequences, int tokens, I
     if (!core) return NULL;
     IngotSession *session = malloc(sizeof *session);
     float *results = malloc(sizeof *results * limits.outputs * max_of(plan->logits_width, plan->hidden_width));
-    if (session && results) return *session = (IngotSession){plan, core, limits, .results = results}, session;
+    if (session && results)
+        return *session = (IngotSession){plan, core, session_limits(core), .results = results}, session;
     session_close(core), free(session), free(results);
     return error_set(ERROR, "out of memory"), NULL;
 }
@@ -48,7 +49,7 @@ void ingot_sequence_end(IngotSession *session, int sequence) {
 // Feeding
 
 static bool check_feeds(const IngotSession *session, const IngotFeed *feeds, int count, Error *error) {
-    bool seen[STEP_ROWS] = {0};
+    bool seen[MAX_SEQUENCES] = {0};
     for (const IngotFeed *feed = feeds; feed < feeds + count; feed++) {
         if (memcmp(feed->reserved, (IngotFeed){0}.reserved, sizeof feed->reserved) != 0)
             return FAIL(error, "a feed's reserved fields are not zero; this library has version %d of ingot.h",
@@ -67,15 +68,15 @@ static bool check_feeds(const IngotSession *session, const IngotFeed *feeds, int
 
 // One step's part of the feeds.
 typedef struct Pieces {
-    Feed feeds[STEP_ROWS];
-    const IngotFeed *sources[STEP_ROWS];
-    int first_outputs[STEP_ROWS]; // among their sources'
+    Feed feeds[MAX_SEQUENCES];
+    const IngotFeed *sources[MAX_SEQUENCES];
+    int first_outputs[MAX_SEQUENCES]; // among their sources'
     int count;
 } Pieces;
 
 // `done` has how many tokens of each feed are behind, and counts these too. False if none are left.
 static bool cut_pieces(const IngotSession *session, const IngotFeed *feeds, int count, int *done, Pieces *pieces) {
-    int rows = STEP_ROWS, outputs = session->limits.outputs;
+    int rows = session->limits.step_tokens, outputs = session->limits.outputs;
     pieces->count = 0;
     for (int i = 0; i < count; i++) {
         const IngotFeed *feed = &feeds[i];
@@ -126,7 +127,7 @@ static bool hand_out_tokens(const IngotSession *session, const Pieces *pieces, E
 
 bool ingot_feed(IngotSession *session, const IngotFeed *feeds, int count, IngotError *error) {
     if (!check_feeds(session, feeds, count, ERROR)) return false;
-    int done[STEP_ROWS] = {0};
+    int done[MAX_SEQUENCES] = {0};
     for (Pieces pieces; cut_pieces(session, feeds, count, done, &pieces);)
         if (!session_step(session->core, pieces.feeds, pieces.count, ERROR) ||
             !hand_out_tokens(session, &pieces, ERROR) || !hand_out_rows(session, &pieces, false, ERROR) ||

@@ -24,9 +24,9 @@ typedef struct Sorted {
 } Sorted;
 
 INLINE Sorted divide_grouped_workspace(char *workspace, Grouping grouping) {
-    int *ends = (int *)workspace + STEP_ROWS * grouping.choices;
+    int *ends = (int *)workspace + CPU_STEP_ROWS * grouping.choices;
     return (Sorted){(int *)workspace, ends, (Group *)(ends + grouping.members + 1),
-                    workspace + grouped_table_bytes(STEP_ROWS * grouping.choices, grouping.members)};
+                    workspace + grouped_table_bytes(CPU_STEP_ROWS * grouping.choices, grouping.members)};
 }
 
 INLINE void sort_rows(Grouping grouping, const void *arguments, int rows, int tile, Sorted sorted) {

@@ -33,7 +33,7 @@ typedef struct Worker {
     Claims *claims; // one for each thread
     unsigned round; // how often this thread has waited
     int emptied;    // shares that this thread has found no more tasks in, from its own on
-    void *shared;   // the team's buffer for a product's input: STEP_ROWS + TILE_FLOAT_ROWS rows of float32
+    void *shared;   // the team's buffer for a product's input: CPU_STEP_ROWS + TILE_FLOAT_ROWS rows of float32
     void *own;      // this thread's: TILE_FLOAT_ROWS + 2 rows
 
     Streaming streaming; // what suits this processor

@@ -18,7 +18,7 @@ struct WarpSums {
     METHOD int row(int i) const { return batch[i]; }
 };
 
-// Kernel: in_head, choices, max_rows, shrunk_width, shrunk_splits.
+// Kernel: in_head, choices, shrunk_width, shrunk_splits.
 template <class Kernel, int OCTETS, class Rows>
 struct Expand {
     using WarpSums = ::WarpSums<Rows>;
@@ -28,7 +28,7 @@ struct Expand {
         float total = 0;
 #pragma unroll
         for (int split = 0; split < Kernel::shrunk_splits; split++)
-            total += at.shrunk[static_cast<size_t>(split * Kernel::max_rows + row) * Kernel::shrunk_width + index];
+            total += at.shrunk[static_cast<size_t>(row * Kernel::shrunk_splits + split) * Kernel::shrunk_width + index];
         return total;
     }
 

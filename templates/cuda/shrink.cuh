@@ -9,7 +9,7 @@
 #include "templates/cuda/staging.cuh"
 #include "templates/cuda/tiles.cuh"
 
-// Kernel: threads, shared_bytes; slice_units; in_head, max_rows, shrunk_width; what Staging and Members need.
+// Kernel: threads, shared_bytes; slice_units; in_head, shrunk_width, shrunk_splits; what Staging and Members need.
 template <class Kernel>
 struct Shrink {
     static constexpr int ROWS = 8, WARPS = Kernel::threads / WARP, COLUMNS = Kernel::layout().columns;
@@ -41,7 +41,7 @@ struct Shrink {
         if (chosen >> row & 1) {
             float total = 0;
             for (int warp = 0; warp < WARPS; warp++) total += by_warp[warp][row][rank];
-            to[static_cast<size_t>(rows[row]) * Kernel::shrunk_width + rank] = total;
+            to[static_cast<size_t>(rows[row]) * Kernel::shrunk_splits * Kernel::shrunk_width + rank] = total;
         }
         __syncthreads();
     }
@@ -60,7 +60,7 @@ struct Shrink {
             units = smaller(Kernel::slice_units, COLUMNS / COLUMN_UNIT - first_unit);
         Staging<Kernel>::template stage<ROWS>(arguments, {}, rows, first_unit, units, shared_at<char>(0), ROW_BYTES);
         __syncthreads();
-        float *shrunk = at.shrunk + static_cast<size_t>(blockIdx.z) * Kernel::max_rows * Kernel::shrunk_width;
+        float *shrunk = at.shrunk + static_cast<size_t>(blockIdx.z) * Kernel::shrunk_width;
         while (waiting) {
             const char *adapter = adapter_at(__ffs(waiting) - 1);
             const Update *update = update_of(adapter, site);

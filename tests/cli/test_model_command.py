@@ -173,7 +173,7 @@ def test_bench_mixes_depths_and_a_prompt_into_its_steps(llama):
     assert launches("--first-depth", "45") == launches("--depth", "9", "--piece", "24") == 2
     run(llama, *BENCH, "--batch", "3", "--first-depth", "46").failed("needs 49 tokens")
     run(llama, *BENCH, "--piece", "25").failed("needs 50 tokens")
-    run(llama, *BENCH, "--piece", "100000").failed("tokens of a step")
+    run(llama, *BENCH, "--piece", "16", "--step-tokens", "16").failed("the 16 tokens of a step")
 
 
 def test_there_are_no_more_threads_than_cores(llama):

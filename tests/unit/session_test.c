@@ -61,10 +61,12 @@ static const Backend backend = {.open = open_session,
                                 .step = count_step,
                                 .copy_state = note_copy,
                                 .send_pages = send_pages};
-static const ModelPlan plan = {.vocabulary = VOCABULARY,
-                               .logits_width = VOCABULARY,
-                               .context = CONTEXT,
-                               .cpu.device = {.pool_count = POOLS, .pools = {{0, 256}, {WINDOW, 512}}}};
+static const ProgramPlan program = {.max_rows = CPU_STEP_ROWS};
+static const ModelPlan plan = {
+    .vocabulary = VOCABULARY,
+    .logits_width = VOCABULARY,
+    .context = CONTEXT,
+    .cpu.device = {.program_count = 1, .programs = &program, .pool_count = POOLS, .pools = {{0, 256}, {WINDOW, 512}}}};
 static const int32_t tokens[CONTEXT] = {7, 8, 9};
 
 static int set_up(void **state) {
@@ -116,7 +118,7 @@ static void a_refused_step_changes_nothing(void **state) {
         {{2, tokens, .count = 1}, "no sequence 2"},
         {{b, &beyond, .count = 1}, "token id 100"},
         {{b, tokens, .count = 0}, "0 tokens"},
-        {{b, tokens, .count = STEP_ROWS}, "1 to 512 tokens"},
+        {{b, tokens, .count = CPU_STEP_ROWS}, "1 to 512 tokens"},
         {{b, tokens, 5, .outputs = 5}, "at most 4 outputs"},
         {{b, tokens, .count = TOKENS + 1}, "session's 1200"},
     };
@@ -157,7 +159,7 @@ static void sequences_never_share_a_page(void **state) {
     for (int i = 0; i < SEQUENCES; i++) assert_int_equal(session_start(f->session, NULL), i);
     assert_int_equal(session_start(f->session, NULL), -1);
     for (int round = 0; round < 2000; round++) {
-        int sequence = random_bits(1, round) % SEQUENCES, count = 1 + random_bits(2, round) % STEP_ROWS;
+        int sequence = random_bits(1, round) % SEQUENCES, count = 1 + random_bits(2, round) % CPU_STEP_ROWS;
         if (lengths[sequence] + count > TOKENS) {
             session_end(f->session, sequence);
             assert_int_equal(session_start(f->session, NULL), sequence);

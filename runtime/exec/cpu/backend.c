@@ -93,9 +93,9 @@ static uint64_t reserve(CpuSession *session, uint64_t bytes) {
 static bool fill_session(CpuSession *session, const SessionSizes *sizes, Error *error) {
     const CpuPlan *plan = &session->model->plan->cpu;
     uint64_t row_bytes = plan->widest_input * sizeof(float), own_bytes = (TILE_FLOAT_ROWS + 2) * row_bytes;
-    uint64_t tokens = reserve(session, STEP_ROWS * sizeof(int)),
+    uint64_t tokens = reserve(session, MAX_OUTPUTS * sizeof(int)),
              own = reserve(session, session->cpu->threads * own_bytes);
-    uint64_t shared = reserve(session, (STEP_ROWS + TILE_FLOAT_ROWS) * row_bytes);
+    uint64_t shared = reserve(session, (CPU_STEP_ROWS + TILE_FLOAT_ROWS) * row_bytes);
     uintptr_t *bases = session->regions;
     for (int region = 0; region < REGION_COUNT; region++) bases[region] = reserve(session, sizes->bytes[region]);
     char *memory = session->memory = pages_map(session->memory_bytes, error);
@@ -107,7 +107,7 @@ static bool fill_session(CpuSession *session, const SessionSizes *sizes, Error *
     session->buffers =
         (HostBuffers){(Step *)bases[REGION_STEP], (int *)bases[REGION_PAGE_TABLE], (int *)(memory + tokens)};
     session->logits = (const float *)bases[REGION_LOGITS];
-    session->addresses = program_resolve(plan->device.programs, bases);
+    session->addresses = program_resolve(plan->device.programs, bases, sizes->scratch_rows);
     if (!session->addresses) return FAIL(error, "out of memory");
     session->team = team_start(session->cpu->threads, memory + shared, memory + own, own_bytes, error);
     return session->team != NULL;

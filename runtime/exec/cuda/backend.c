@@ -13,7 +13,7 @@
 #include "templates/cuda/service.h"
 
 enum { GRAPH_SIZES = 10, MAX_PROGRAMS = 3 };
-_Static_assert(1 << (GRAPH_SIZES - 1) == STEP_ROWS, "a graph for every batch");
+_Static_assert(1 << (GRAPH_SIZES - 1) == MAX_SEQUENCES, "a graph for every batch");
 
 typedef struct GpuSession {
     const Model *model;
@@ -161,7 +161,7 @@ static void close_session(void *context) {
 
 static bool allocate(GpuSession *session, const SessionSizes *sizes, Error *error) {
     const Gpu *gpu = session->gpu;
-    uint64_t token_bytes = STEP_ROWS * sizeof(int);
+    uint64_t token_bytes = MAX_OUTPUTS * sizeof(int);
     uint64_t workspace_bytes = session->model->plan->cuda->gemms ? GEMM_WORKSPACE_BYTES : 0;
     uint64_t total = token_bytes + workspace_bytes;
     for (int region = 0; region < REGION_COUNT; region++) total += sizes->bytes[region];
@@ -175,7 +175,7 @@ static bool allocate(GpuSession *session, const SessionSizes *sizes, Error *erro
               sizeof(Step) + token_bytes + sizes->bytes[REGION_PAGE_TABLE]))
         return false;
     int *tokens = (int *)((Step *)pinned + 1);
-    session->buffers = (HostBuffers){pinned, tokens + STEP_ROWS, tokens};
+    session->buffers = (HostBuffers){pinned, tokens + MAX_OUTPUTS, tokens};
     return true;
 }
 
@@ -193,15 +193,17 @@ static bool fill_session(GpuSession *session, const SessionSizes *sizes, Error *
     for (int region = 0; region < REGION_COUNT; region++) bases[region] = session->regions[region];
     bases[REGION_CONSTANTS] = session->gpu->constants;
     bases[REGION_MATRICES] = session->gpu->matrices;
-    if (!tensor_maps_write(session->gpu, session->model->plan->cuda, bases, session->stream, error)) return false;
+    if (!tensor_maps_write(session->gpu, session->model->plan->cuda, bases, sizes->scratch_rows, session->stream,
+                           error))
+        return false;
     if (session->cublas_workspace &&
         !cublas_open(&session->gpu->cublas, &session->cublas, session->stream, session->cublas_workspace, error))
         return false;
     for (int i = 0; i < plan->program_count; i++) {
-        session->addresses[i] = program_resolve(&plan->programs[i], bases);
+        session->addresses[i] = program_resolve(&plan->programs[i], bases, sizes->scratch_rows);
         if (!session->addresses[i]) return FAIL(error, "out of memory");
     }
-    int batch = min_of(sizes->limits.sequences, sizes->limits.outputs);
+    int batch = min_of(min_of(sizes->limits.sequences, sizes->limits.outputs), sizes->limits.step_tokens);
     for (int i = 0; 1 << i < 2 * batch; i++)
         if (!capture(session, i, error)) return false;
     return true;

@@ -4,5 +4,5 @@
 #include "runtime/exec/cuda/gpu.h"
 
 // Fills REGION_MAPS, given where each region starts, and waits for that.
-bool tensor_maps_write(const Gpu *gpu, const CudaPlan *plan, const uintptr_t bases[REGION_COUNT], Stream stream,
-                       Error *error);
+bool tensor_maps_write(const Gpu *gpu, const CudaPlan *plan, const uintptr_t bases[REGION_COUNT], int rows,
+                       Stream stream, Error *error);

@@ -10,7 +10,7 @@ static Snapshot take_out(PrefixCache *cache, int index) {
 }
 
 static void count_bytes(PrefixCache *cache) {
-    int sequences[STEP_ROWS];
+    int sequences[MAX_SEQUENCES];
     for (int i = 0; i < cache->count; i++) sequences[i] = cache->snapshots[i].sequence;
     cache->bytes = session_held_bytes(cache->session, sequences, cache->count);
 }

@@ -22,7 +22,7 @@ typedef struct PrefixCache {
     int capacity; // 0 keeps none
     uint64_t budget_bytes, bytes;
     int count;
-    Snapshot snapshots[STEP_ROWS]; // the most recently used last
+    Snapshot snapshots[MAX_SEQUENCES]; // the most recently used last
 } PrefixCache;
 
 typedef struct PrefixMatch {

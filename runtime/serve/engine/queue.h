@@ -5,8 +5,8 @@
 
 // Starts zeroed.
 typedef struct Queue {
-    Generation *waiting;            // a list
-    Generation *running[STEP_ROWS]; // in the order in which they started
+    Generation *waiting;                // a list
+    Generation *running[MAX_SEQUENCES]; // in the order in which they started
     int running_count;
     uint64_t arrivals;
 } Queue;

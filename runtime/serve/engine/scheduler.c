@@ -25,13 +25,14 @@ struct Scheduler {
 
 Scheduler *scheduler_open(Model *model, SchedulerLimits limits, Error *error) {
     uint64_t slot_bytes = max_of(model->device_plan->slot_bytes, 1), width = model->plan->logits_width;
-    int snapshots = min_of(limits.prefix_bytes / slot_bytes, min_of(limits.snapshots, STEP_ROWS - limits.batch));
-    int outputs = min_of(limits.batch + limits.scored_tokens, STEP_ROWS);
+    int snapshots = min_of(limits.prefix_bytes / slot_bytes, min_of(limits.snapshots, MAX_SEQUENCES - limits.batch));
+    int outputs = min_of(limits.batch + limits.scored_tokens, MAX_OUTPUTS);
     Scheduler *scheduler = malloc(sizeof *scheduler);
     if (!scheduler) return error_set(error, "out of memory"), NULL;
     *scheduler = (Scheduler){model, limits, .logits = malloc(sizeof(float) * outputs * width),
                              .workspace = {malloc(2 * sizeof(float) * width), calloc(width, sizeof(int))}};
-    SessionLimits sizes = {limits.batch + snapshots, limits.sequence_tokens, outputs, limits.cache_tokens};
+    SessionLimits sizes = {limits.batch + snapshots, limits.sequence_tokens, outputs, limits.cache_tokens,
+                           limits.step_tokens};
     if (scheduler->logits && scheduler->workspace.logits && scheduler->workspace.counts)
         scheduler->session = session_open(model, sizes, error);
     else error_set(error, "out of memory");
@@ -244,8 +245,8 @@ static bool is_worth_keeping(const Scheduler *scheduler, const Generation *gener
 }
 
 typedef struct Batch {
-    Feed feeds[STEP_ROWS];
-    Generation *fed[STEP_ROWS];
+    Feed feeds[MAX_SEQUENCES];
+    Generation *fed[MAX_SEQUENCES];
     int count;
     int spare_outputs; // for scoring, beyond one for each feed
 } Batch;
@@ -285,7 +286,7 @@ static void schedule_prompts(const Scheduler *scheduler, Batch *batch, Generatio
 }
 
 static void schedule_batch(const Scheduler *scheduler, Batch *batch) {
-    Generation *prompts[STEP_ROWS];
+    Generation *prompts[MAX_SEQUENCES];
     int prompt_count = batch->count = 0;
     batch->spare_outputs = scheduler->limits.scored_tokens;
     for (int i = 0; i < scheduler->queue.running_count; i++) {
@@ -293,7 +294,7 @@ static void schedule_batch(const Scheduler *scheduler, Batch *batch) {
         if (tokens_left(generation) == 1) schedule_feed(scheduler, batch, generation, 1);
         else prompts[prompt_count++] = generation;
     }
-    int rows = STEP_ROWS - batch->count;
+    int rows = session_limits(scheduler->session).step_tokens - batch->count;
     if (batch->count && scheduler->model->backend == &cpu_backend) rows = min_of(rows, CPU_PIECE_TOKENS);
     if (prompt_count) schedule_prompts(scheduler, batch, prompts, prompt_count, rows);
 }

@@ -14,6 +14,7 @@ typedef struct SchedulerLimits {
     uint64_t prefix_bytes; // that snapshots may hold
     int snapshots;         // the most of those
     int scored_tokens;     // of prompts in one step, beside one for each generation
+    int step_tokens;       // as in SessionLimits; at least `batch`
 } SchedulerLimits;
 
 // `model` is loaded. The scheduler then loads and unloads its adapters.
