@@ -5,18 +5,20 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+enum { MAX_MULTIPROCESSORS = 1024 };
+
 static const Card cards[] = {
-    {75, "T4", 40, 1024, 64, 16},
-    {80, "A100", 108, 2048, 163, 80},
-    {86, "RTX 3090", 82, 1536, 99, 24},
-    {87, "Jetson AGX Orin", 16, 1536, 163, 64},
-    {89, "RTX 4090", 128, 1536, 99, 24},
-    {90, "H100", 132, 2048, 227, 80},
-    {100, "B200", 148, 2048, 227, 180},
-    {103, "B300", 148, 2048, 227, 270},
-    {110, "Jetson AGX Thor", 20, 1536, 227, 128},
-    {120, "RTX 5090", 170, 1536, 99, 32},
-    {121, "GB10", 48, 1536, 99, 128},
+    {75, "T4", 40, 1024, 16, 64, 16},
+    {80, "A100", 108, 2048, 32, 163, 80},
+    {86, "RTX 3090", 82, 1536, 16, 99, 24},
+    {87, "Jetson AGX Orin", 16, 1536, 16, 163, 64},
+    {89, "RTX 4090", 128, 1536, 24, 99, 24},
+    {90, "H100", 132, 2048, 32, 227, 80},
+    {100, "B200", 148, 2048, 32, 227, 180},
+    {103, "B300", 148, 2048, 32, 227, 270},
+    {110, "Jetson AGX Thor", 20, 1536, 24, 227, 128},
+    {120, "RTX 5090", 170, 1536, 24, 99, 32},
+    {121, "GB10", 48, 1536, 24, 99, 128},
 };
 
 Settings settings;
@@ -69,6 +71,13 @@ static const Card *read_card(void) {
     return NULL;
 }
 
+static bool read_multiprocessors(void) {
+    if (!read_number("INGOT_SIM_MULTIPROCESSORS", &settings.multiprocessors)) return false;
+    if (settings.multiprocessors && settings.multiprocessors <= MAX_MULTIPROCESSORS) return true;
+    fprintf(stderr, "ingot-sim: INGOT_SIM_MULTIPROCESSORS is not from 1 to %d\n", MAX_MULTIPROCESSORS);
+    return false;
+}
+
 int settings_driver_version(void) {
     u64 version = CUDA_VERSION;
     return read_number("INGOT_SIM_DRIVER_VERSION", &version) ? (int)version : 0;
@@ -80,9 +89,10 @@ bool settings_read(void) {
     settings = (Settings){
         .card = card,
         .memory_bytes = (u64)card->memory_gib << 30,
+        .multiprocessors = card->multiprocessors,
         .counters_path = variable("INGOT_SIM_COUNTERS"),
         .only_kernels = variable("INGOT_SIM_ONLY"),
     };
-    return read_number("INGOT_SIM_SEED", &settings.seed) &&
+    return read_number("INGOT_SIM_SEED", &settings.seed) && read_multiprocessors() &&
            read_number("INGOT_SIM_MEMORY_BYTES", &settings.memory_bytes) && settings_driver_version();
 }

@@ -19,7 +19,7 @@ typedef struct Card {
     int arch; // 10 * major + minor
     const char *name;
     int multiprocessors;
-    int multiprocessor_threads;
+    int multiprocessor_threads, multiprocessor_blocks;
     int block_shared_kib; // after opting in
     int memory_gib;
 } Card;
@@ -28,6 +28,7 @@ typedef struct Settings {
     const Card *card;
     u64 seed;
     u64 memory_bytes;
+    u64 multiprocessors;
     const char *counters_path; // NULL: count nothing that costs time
     const char *only_kernels;  // NULL, or the names of those that run; fresh memory then holds zeros
 } Settings;

@@ -29,11 +29,19 @@ static AllocationReads *reads_of(Counters *counters, const Allocation *allocatio
 void counters_add_read(Counters *counters, const Allocation *allocation, u32 bytes, u32 sectors) {
     counters->global_bytes_read += bytes;
     AllocationReads *reads = reads_of(counters, allocation);
-    reads->bytes_read += bytes, reads->sectors += sectors;
+    reads->bytes_read += bytes, reads->block_bytes += bytes, reads->sectors += sectors;
 }
 
 void counters_add_first_read(Counters *counters, const Allocation *allocation) {
     reads_of(counters, allocation)->distinct_bytes += SECTOR_BYTES;
+}
+
+void counters_end_block(Counters *counters) {
+    for (size_t i = 0; i < counters->reads.count; i++) {
+        AllocationReads *reads = &counters->reads.items[i];
+        reads->most_block_bytes = max_of(reads->most_block_bytes, reads->block_bytes);
+        reads->block_bytes = 0;
+    }
 }
 
 void counters_add_graph(void) {
@@ -67,8 +75,10 @@ static void write_kernel(FILE *file, const Counters *counters) {
         const AllocationReads *reads = &counters->reads.items[i];
         fprintf(file, "%s{\"allocation\": %" PRIu64 ", \"allocation_bytes\": %" PRIu64 ", \"bytes_read\": %" PRIu64,
                 i ? ", " : "", reads->serial, reads->allocation_bytes, reads->bytes_read);
-        fprintf(file, ", \"sectors\": %" PRIu64 ", \"distinct_bytes\": %" PRIu64 "}", reads->sectors,
+        fprintf(file, ", \"sectors\": %" PRIu64 ", \"distinct_bytes\": %" PRIu64, reads->sectors,
                 reads->distinct_bytes);
+        fprintf(file, ", \"most_block_bytes\": %" PRIu64 ", \"mean_block_bytes\": %" PRIu64 "}",
+                reads->most_block_bytes, reads->bytes_read / max_of(1, counters->blocks));
     }
     fputs("]}", file);
 }

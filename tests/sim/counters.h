@@ -27,7 +27,8 @@
 // One allocation's share of global_bytes_read.
 typedef struct AllocationReads {
     u64 serial, allocation_bytes, bytes_read, sectors;
-    u64 distinct_bytes; // the sectors that each launch read, once each
+    u64 distinct_bytes;                // the sectors that each launch read, once each
+    u64 block_bytes, most_block_bytes; // of the running block, and of the one that read most
 } AllocationReads;
 
 typedef struct Counters {
@@ -44,7 +45,8 @@ Counters *counters_for(const char *kernel_name);
 
 void counters_add_read(Counters *counters, const Allocation *allocation, u32 bytes, u32 sectors);
 void counters_add_first_read(Counters *counters, const Allocation *allocation); // of a sector, in a launch
-void counters_add_graph(void);                                                  // one that was instantiated
+void counters_end_block(Counters *counters);
+void counters_add_graph(void); // one that was instantiated
 void counters_add_graph_launch(void);
 void counters_add_host_copy(void);
 void counters_add_transfer(bool is_to_host, u64 bytes);

@@ -212,6 +212,7 @@ static void end_block(Block *block) {
         bytes_in_flight += flight_mean_bytes(warp);
         block->counters->most_bytes_in_flight += warp->flight.most_bytes;
     }
+    counters_end_block(block->counters);
     block->counters->loading_blocks += bytes_in_flight > 0;
     block->counters->mean_bytes_in_flight += bytes_in_flight;
 }

@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike, NDArray
 
 PROGRAMMATIC_STREAM_SERIALIZATION = 6
 MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
-TENSOR_MAP_UINT16 = 1
+TENSOR_MAP_TYPES = {1: 0, 2: 1}  # unsigned, by their bytes
 
 
 class StreamFlags(enum.IntEnum):
@@ -150,13 +150,14 @@ class Gpu:
         return array
 
     def tensor_map(self, buffer: Buffer, box: Sequence[int]) -> bytes:
-        """For 16-bit elements, swizzled as widely as the box. As in numpy, the innermost dimension comes last."""
+        """Swizzled as widely as the box. As in numpy, the innermost dimension comes last."""
         rank, room = len(box), ctypes.create_string_buffer(128 + 64)
         aligned = ctypes.addressof(room) + -ctypes.addressof(room) % 64
         sizes, strides = buffer.shape[::-1], np.empty(buffer.shape, buffer.dtype).strides[-2::-1]
         extents = (c_uint64 * rank)(*sizes), (c_uint64 * rank)(*strides), (c_uint * rank)(*box[::-1])
-        options = (c_uint * rank)(*[1] * rank), 0, {16: 1, 32: 2, 64: 3}[box[-1]], 0, 0
-        self.call("cuTensorMapEncodeTiled", c_void_p(aligned), TENSOR_MAP_UINT16, rank, buffer, *extents, *options)
+        options = (c_uint * rank)(*[1] * rank), 0, {32: 1, 64: 2, 128: 3}[box[-1] * buffer.dtype.itemsize], 0, 0
+        kind = TENSOR_MAP_TYPES[buffer.dtype.itemsize]
+        self.call("cuTensorMapEncodeTiled", c_void_p(aligned), kind, rank, buffer, *extents, *options)
         return ctypes.string_at(aligned, 128)
 
     def load(self, ptx: str) -> None:

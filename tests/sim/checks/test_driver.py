@@ -32,7 +32,12 @@ def gpu(open_gpu):
 
 @pytest.mark.parametrize(
     ("settings", "expected"),
-    [({}, [9, 0, 132, 227]), ({"arch": "sm_80"}, [8, 0, 108, 163]), ({"arch": "sm_120a"}, [12, 0, 170, 99])],
+    [
+        ({}, [9, 0, 132, 227]),
+        ({"multiprocessors": 3}, [9, 0, 3, 227]),
+        ({"arch": "sm_80"}, [8, 0, 108, 163]),
+        ({"arch": "sm_120a"}, [12, 0, 170, 99]),
+    ],
 )
 def test_cards(open_gpu, settings, expected):
     gpu = with_programs(open_gpu(**settings))
@@ -46,7 +51,9 @@ def test_cards(open_gpu, settings, expected):
         gpu.allow_shared("strided", shared_bytes - 4095)  # it has 4096 static bytes
 
 
-@pytest.mark.parametrize("settings", [{"arch": "sm_91"}, {"arch": "hopper"}, {"seed": "-1"}, {"memory_bytes": "1G"}])
+@pytest.mark.parametrize(
+    "settings", [{"arch": "sm_91"}, {"arch": "hopper"}, {"seed": "-1"}, {"memory_bytes": "1G"}, {"multiprocessors": 0}]
+)
 def test_wrong_setting(open_gpu, capfd, settings):
     with pytest.raises(CudaError, match="NO_DEVICE"):
         open_gpu(**settings)
@@ -64,6 +71,22 @@ def test_targets(open_gpu, card, runs, refused):
         with pytest.raises(CudaError, match="NO_BINARY_FOR_GPU"):
             gpu.load(image)
     gpu.load(f".version 8.8 .target {runs} .address_size 64")
+
+
+@pytest.mark.parametrize(
+    ("kernel", "threads", "shared_kib", "blocks"),
+    [
+        ("add_one", 32, 0, 32),
+        ("add_one", 200, 0, 9),
+        ("strided", 32, 109, 2),
+        ("strided", 32, 110, 1),
+        ("bounded", 65, 0, 0),
+    ],
+)
+def test_occupancy(gpu, kernel, threads, shared_kib, blocks):
+    gpu.allow_shared(kernel, shared_kib << 10)
+    arguments = gpu.kernel(kernel), threads, c_size_t(shared_kib << 10)
+    assert gpu.ask("cuOccupancyMaxActiveBlocksPerMultiprocessor", *arguments) == blocks
 
 
 def test_old_driver(open_gpu):
@@ -279,6 +302,7 @@ def test_traffic_counters(count, stride, distinct_bytes, sectors, conflicts):
     zeros = np.zeros(1024, np.int32)
     counters = count(lambda gpu: gpu.launch("strided", (3, 2), 32, gpu.upload(zeros), gpu.empty(6), stride))
     read = {"bytes_read": 6 * distinct_bytes, "sectors": 6 * sectors, "distinct_bytes": 32 * sectors}
+    read |= {"most_block_bytes": distinct_bytes, "mean_block_bytes": distinct_bytes}
     assert counters["kernels"]["strided"] == {
         "max_grid": [3, 2, 1],
         "launches": 1,
@@ -338,6 +362,22 @@ def test_reads_are_counted_by_allocation(count):
     small, large, twin = (r["allocation"] for r in kernels["add_one"]["reads"])
     assert (twin, large) == (small + 1, small + 2)
     assert kernels["zero_fill"]["reads"][0]["allocation"] == large
+
+
+def test_busiest_block_and_bytes_to_the_host(count):
+    def work(gpu):
+        source, out = gpu.upload(np.zeros(1024, np.int32)), gpu.empty(3, np.int32)
+        gpu.launch("strided", 1, 32, source, out, 1)
+        gpu.launch("strided", 3, 32, source, out, 0)
+        gpu.download(out)
+        host = c_void_p()
+        gpu.call("cuMemHostAlloc", byref(host), BYTES, HOST_MEMORY_MAPPED)
+        gpu.launch("add_one", 1, 2, source, gpu.ask("cuMemHostGetDevicePointer_v2", host, 0))
+
+    counters = count(work)
+    (read,) = counters["kernels"]["strided"]["reads"]
+    assert (read["most_block_bytes"], read["mean_block_bytes"]) == (128, (128 + 3 * 4) // 4)
+    assert counters["bytes_to_host"] == 12 + 8
 
 
 def test_only_the_named_kernels_run_and_find_zeros(open_gpu):

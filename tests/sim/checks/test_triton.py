@@ -10,6 +10,12 @@ import triton.language as tl
 from gpu import CudaError, from_bf16, to_bf16
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon._runtime import GluonASTSource
+from triton.experimental.gluon.language.nvidia import hopper
+from triton.experimental.gluon.language.nvidia.ampere import async_copy
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 
 FP8_PRODUCT = "mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32"
 
@@ -72,17 +78,103 @@ def chained_product(q, k, v, out):
     tl.store(out + tile, tl.dot(first.to(tl.float16), tl.trans(tl.load(v + tile))))
 
 
+@triton.jit
+def to_fp8_and_back(x, codes, y):
+    index = tl.arange(0, 2048)
+    tl.store(codes + index, tl.load(x + index).to(tl.float8e4nv))
+    tl.debug_barrier()
+    tl.store(y + index, tl.load(codes + index).to(tl.float16))
+
+
+@gluon.jit
+def indices(rows: gl.constexpr, columns: gl.constexpr, layout: gl.constexpr):
+    row, column = gl.arange(0, rows, gl.SliceLayout(1, layout)), gl.arange(0, columns, gl.SliceLayout(0, layout))
+    return row[:, None] * columns + column[None, :]
+
+
+@gluon.jit
+def tile_indices(rows: gl.constexpr, columns: gl.constexpr):
+    return indices(rows, columns, gl.BlockedLayout([1, 8], [4, 8], [4, 1], [1, 0]))
+
+
+@gluon.jit
+def laid_out_product(a, b, c, n: gl.constexpr, swizzle: gl.constexpr, a_form: gl.constexpr, b_turned: gl.constexpr):
+    bits: gl.constexpr = a.dtype.element_ty.primitive_bitwidth
+    k: gl.constexpr = 1024 // bits
+    sums: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, n, 256 // bits])
+    left, right = gl.load(a + tile_indices(64, k)), gl.load(b + tile_indices(k, n))
+    if a_form == "registers":
+        left = gl.convert_layout(left, gl.DotOperandLayout(0, sums, 32 // bits))
+    else:
+        layout: gl.constexpr = gl.NVMMASharedLayout(swizzle, bits, transposed=a_form == "turned")
+        left = gl.allocate_shared_memory(left.dtype, [64, k], layout, left)
+    right = gl.allocate_shared_memory(
+        right.dtype, [k, n], gl.NVMMASharedLayout(swizzle, bits, transposed=not b_turned), right
+    )
+    hopper.fence_async_shared()
+    total = hopper.warpgroup_mma(left, right, gl.zeros((64, n), gl.float32, sums))
+    gl.store(c + indices(64, n, sums), total)
+
+
+@gluon.jit
+def stored_fragments(x, y, turned: gl.constexpr):
+    fragments = gl.load(x + indices(64, 32, gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 32, 16])))
+    tile = gl.allocate_shared_memory(gl.float16, [64, 32], gl.NVMMASharedLayout(64, 16, transposed=turned), fragments)
+    index = tile_indices(64, 32)
+    gl.store(y + index, tile.load(index.type.layout))
+
+
+@gluon.jit
+def produce(a, b, c, left, right, full, empty):
+    for turn in range(6):
+        mbarrier.wait(empty.index(turn % 2), turn // 2 % 2 ^ 1)
+        index = tile_indices(64, 64)
+        async_copy.async_load(left.index(turn % 2), a + 4096 * turn + index)
+        async_copy.async_load(right.index(turn % 2), b + 4096 * turn + index)
+        async_copy.mbarrier_arrive(full.index(turn % 2), increment_count=False)
+
+
+@gluon.jit
+def consume(a, b, c, left, right, full, empty):
+    total = gl.zeros((64, 64), gl.float32, gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 64, 16]))
+    for turn in range(6):
+        mbarrier.wait(full.index(turn % 2), turn // 2 % 2)
+        total = hopper.warpgroup_mma(left.index(turn % 2), right.index(turn % 2), total)
+        mbarrier.arrive(empty.index(turn % 2))
+    gl.store(c + indices(64, 64, total.type.layout), total)
+
+
+@gluon.jit
+def specialized_product(a, b, c):
+    left = gl.allocate_shared_memory(gl.float16, [2, 64, 64], gl.NVMMASharedLayout(128, 16))
+    right = gl.allocate_shared_memory(gl.float16, [2, 64, 64], gl.NVMMASharedLayout(128, 16))
+    full, empty = mbarrier.allocate_mbarrier(2), mbarrier.allocate_mbarrier(2)
+    for stage in gl.static_range(2):
+        mbarrier.init(full.index(stage), 128)
+        mbarrier.init(empty.index(stage), 1)
+    arguments = a, b, c, left, right, full, empty
+    gl.warp_specialize([(consume, arguments), (produce, arguments)], [4], [40])
+
+
 def run(gpu, function, types, grid, *arguments, uses, capability=80, **constants):
     signature = dict(zip(function.arg_names, types + ["constexpr"] * len(constants), strict=True))
     aligned = {(i,): [["tt.divisibility", 16]] for i, kind in enumerate(types) if kind.startswith("*")}
-    source, target = ASTSource(function, signature, constants, aligned), GPUTarget("cuda", capability, 32)
+    source = (GluonASTSource if function.is_gluon() else ASTSource)(function, signature, constants, aligned)
+    target = GPUTarget("cuda", capability, 32)
     kernel = triton.compile(source, target=target, options={"num_warps": 4, "num_stages": 3, "ptx_version": 86})
     for instruction in uses:
         assert re.search(instruction, kernel.asm["ptx"])
     gpu.load(kernel.asm["ptx"])
     gpu.allow_shared(function.__name__, kernel.metadata.shared)
     scratch = (0, 0)  # two pointers that Triton appends
-    gpu.launch(function.__name__, grid, 128, *arguments, *scratch, shared_bytes=kernel.metadata.shared)
+    gpu.launch(
+        function.__name__,
+        grid,
+        32 * kernel.metadata.num_warps,
+        *arguments,
+        *scratch,
+        shared_bytes=kernel.metadata.shared,
+    )
 
 
 def descriptor(gpu, array, box):
@@ -172,11 +264,13 @@ def test_scan(gpu):
     np.testing.assert_array_equal(gpu.download(y), np.cumsum(x))
 
 
-def test_attention(gpu):
+@pytest.mark.parametrize(("capability", "uses"), [(80, ["mma.sync"]), (90, ["wgmma.*, 1, 1, 1;"])])
+def test_attention(gpu, capability, uses):
     """One product's result is the next one's operand without leaving the registers."""
     q, k, v = np.random.default_rng(4).normal(size=(3, 64, 64)).astype(np.float16)
     out = gpu.empty((64, 64), np.float16)
-    run(gpu, attention, ["*fp16"] * 4, 1, *map(gpu.upload, (q, k, v)), out, uses=["cvt.rn.f16x2.f32", "mma.sync"])
+    arguments = *map(gpu.upload, (q, k, v)), out
+    run(gpu, attention, ["*fp16"] * 4, 1, *arguments, uses=["cvt.rn.f16x2.f32", *uses], capability=capability)
     weights = np.exp(q.astype(np.float64) @ k.astype(np.float64).T / 8)
     expected = weights @ v.astype(np.float64) / weights.sum(1, keepdims=True)
     np.testing.assert_allclose(gpu.download(out), expected, rtol=0, atol=1e-3)  # two roundings to f16, near 1
@@ -189,6 +283,80 @@ def test_warpgroup_product_of_registers(gpu):
     uses = [r"wgmma.*\}, \{%r", "wgmma.*}, %rd"]
     run(gpu, chained_product, ["*fp16"] * 3 + ["*fp32"], 1, *map(gpu.upload, (q, k, v)), out, uses=uses, capability=90)
     np.testing.assert_array_equal(gpu.download(out), q.astype(np.float64) @ k.T @ v.T)
+
+
+@pytest.mark.parametrize(
+    ("kind", "n", "swizzle", "a_form", "b_turned"),
+    [
+        ("bf16", 8, 32, "plain", False),
+        ("bf16", 32, 32, "turned", True),
+        ("fp16", 64, 64, "turned", True),
+        ("bf16", 128, 128, "registers", True),
+        ("fp8e4nv", 16, 64, "registers", False),
+        ("fp8e4nv", 32, 128, "plain", False),
+    ],
+)
+def test_warpgroup_layouts(gpu, kind, n, swizzle, a_form, b_turned):
+    random, k = np.random.default_rng(7), 128 if kind == "fp8e4nv" else 64
+    (a_bits, a), (b_bits, b) = (rounded(random.integers(-3, 4, shape) * 1.0, kind) for shape in ((64, k), (k, n)))
+    c = gpu.empty((64, n))
+    options = (
+        "" if kind == "fp8e4nv" else ", 0" * (a_form == "plain") + ", 1" * (a_form == "turned") + f", {b_turned:d}"
+    )
+    types, uses = [f"*{kind}", f"*{kind}", "*fp32"], [rf"wgmma.*m64n{n}k.*, 1, 1{options};"]
+    constants = {"n": n, "swizzle": swizzle, "a_form": a_form, "b_turned": b_turned}
+    run(
+        gpu,
+        laid_out_product,
+        types,
+        1,
+        gpu.upload(a_bits),
+        gpu.upload(b_bits),
+        c,
+        uses=uses,
+        capability=90,
+        **constants,
+    )
+    np.testing.assert_array_equal(gpu.download(c), a.astype(np.float64) @ b)
+
+
+@pytest.mark.parametrize("turned", [False, True])
+def test_stmatrix(gpu, turned):
+    x = np.arange(64 * 32, dtype=np.uint16)
+    y, uses = gpu.empty(x.shape, np.uint16), ["stmatrix.*trans" if turned else "stmatrix.*x4.shared"]
+    run(gpu, stored_fragments, ["*fp16"] * 2, 1, gpu.upload(x), y, uses=uses, capability=90, turned=turned)
+    np.testing.assert_array_equal(gpu.download(y), x)
+
+
+def test_producer_and_consumer_warps(gpu):
+    a, b = np.random.default_rng(8).integers(-3, 4, (2, 6, 64, 64)).astype(np.float16)
+    c = gpu.empty((64, 64))
+    types = ["*fp16", "*fp16", "*fp32"]
+    uses = ["setmaxnreg.inc", "cp.async.mbarrier.arrive.noinc", r"mbarrier.arrive.shared", r"bar.sync\s+\d+, 128"]
+    run(gpu, specialized_product, types, 1, gpu.upload(a), gpu.upload(b), c, uses=uses, capability=90)
+    np.testing.assert_array_equal(gpu.download(c), (a.astype(np.float64) @ b).sum(0))
+
+
+def test_fp8_conversions(gpu):
+    """Every code, the midpoints between them, the neighbours of both, and what is too large."""
+    exact = from_e4m3(np.arange(127, dtype=np.uint8)).astype(np.float32)
+    points = np.concatenate([exact, (exact[1:] + exact[:-1]) / 2, np.float32([464, 1e9, np.inf, np.nan])])
+    x = np.concatenate([points, np.nextafter(points, 0), np.nextafter(points, np.inf)])
+    x = np.resize(np.concatenate([x, -x]), 2048)
+    codes, y = gpu.empty(2048, np.uint8), gpu.empty(2048, np.float16)
+    uses = ["cvt.rn.satfinite.e4m3x2.f32", "cvt.rn.f16x2.e4m3x2"]
+    run(gpu, to_fp8_and_back, ["*fp32", "*fp8e4nv", "*fp16"], 1, gpu.upload(x), codes, y, uses=uses, capability=89)
+    expected = rounded(x.clip(-448, 448), "fp8e4nv")[1]
+    np.testing.assert_array_equal(from_e4m3(gpu.download(codes)), expected)
+    np.testing.assert_array_equal(gpu.download(y), expected)
+
+
+def test_tensor_copy_of_bytes(gpu):
+    tensor = np.random.default_rng(9).integers(0, 256, (4, 24, 112), np.uint8)
+    out = gpu.empty((4, 16, 128), np.uint8)
+    types, uses = ["tensordesc<u8[4,16,128]>", "*u8"], ["cp.async.bulk.tensor.3d"]
+    run(gpu, box_copy, types, 1, *descriptor(gpu, tensor, (4, 16, 128)), out, uses=uses, capability=90, width=128)
+    np.testing.assert_array_equal(gpu.download(out), np.pad(tensor, (0, 64))[1:5, 16:32, 32:160])
 
 
 @pytest.mark.parametrize("width", [16, 32, 64])

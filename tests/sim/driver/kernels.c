@@ -92,6 +92,24 @@ CUresult cuFuncSetAttribute(CUfunction hfunc, CUfunction_attribute attrib, int v
     return CUDA_SUCCESS;
 }
 
+// Registers are left out, since only the assembler knows them.
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *numBlocks, CUfunction func, int blockSize,
+                                                     size_t dynamicSMemSize) {
+    ENTER(NEEDS_CONTEXT);
+    Kernel *kernel = (Kernel *)func;
+    TRY(open_kernel(kernel, __func__));
+    if (blockSize <= 0) return decline(CUDA_ERROR_INVALID_VALUE, "%s: a block of %d threads", __func__, blockSize);
+    *numBlocks = 0;
+    if ((u32)blockSize > launch_thread_limit(kernel) || dynamicSMemSize > launch_dynamic_shared_limit(kernel))
+        return CUDA_SUCCESS;
+    const Card *card = settings.card;
+    s64 by_threads = card->multiprocessor_threads / LANES / divide_up(blockSize, LANES);
+    s64 by_memory = ((card->block_shared_kib << 10) + RESERVED_SHARED_BYTES) /
+                    (kernel->static_shared_bytes + dynamicSMemSize + RESERVED_SHARED_BYTES);
+    *numBlocks = min_of(card->multiprocessor_blocks, min_of(by_threads, by_memory));
+    return CUDA_SUCCESS;
+}
+
 // Arguments come as an array of pointers, or in `extra` as one packed buffer.
 static CUresult pack_parameters(const Kernel *kernel, u8 *packed, void **arguments, void **extra, const char *call) {
     if (arguments && !extra) {
