@@ -106,23 +106,26 @@ static Work summary_work(SummaryCost cost, int rows, int depth) {
     return (Work){min_of(pairs, all) * cost.bytes, pairs * cost.flops};
 }
 
-Work cost_work(Cost cost, int rows, int depth) {
+Work cost_work(Cost cost, int sequences, int rows, int depth) {
     int64_t reach = cost.window ? cost.window : depth + rows, pairs = 0;
     for (int position = depth; position < depth + rows; position++) pairs += min_of(position + 1, reach);
     int64_t cached_tokens = min_of(depth + rows, reach - 1 + rows);
-    int64_t weight_bytes = cost.weight_bytes + cost.member_bytes * min_of(cost.members, rows * cost.choices);
-    Work summaries = summary_work(cost.summaries, rows, depth);
-    return (Work){weight_bytes + cost.state_bytes + rows * cost.row_bytes + cached_tokens * cost.context_bytes +
-                      summaries.bytes,
-                  rows * cost.row_flops + pairs * cost.context_flops + summaries.flops};
+    int64_t members = min_of(cost.members, (int64_t)sequences * rows * cost.choices);
+    Work each = summary_work(cost.summaries, rows, depth);
+    each.bytes += cost.state_bytes + rows * cost.row_bytes + cached_tokens * cost.context_bytes;
+    each.flops += rows * cost.row_flops + pairs * cost.context_flops;
+    return (Work){cost.weight_bytes + members * cost.member_bytes + sequences * each.bytes, sequences * each.flops};
 }
 
 // Cards
 
 static const Card cards[] = {
-    {80, "A100 SXM 80 GB", 2039e9, 312e12, 19.5e12},     {86, "GeForce RTX 3090", 936e9, 71e12, 35.6e12},
-    {89, "GeForce RTX 4090", 1008e9, 165.2e12, 82.6e12}, {90, "H100 SXM", 3350e9, 989e12, 67e12},
-    {100, "B200 (HGX)", 7700e9, 2250e12, 75e12},         {120, "GeForce RTX 5090", 1792e9, 209.5e12, 104.8e12},
+    {80, "A100 SXM 80 GB", 2039e9, 312e12, 19.5e12, 108, 64, 32, 164 << 10},
+    {86, "GeForce RTX 3090", 936e9, 71e12, 35.6e12, 82, 48, 16, 100 << 10},
+    {89, "GeForce RTX 4090", 1008e9, 165.2e12, 82.6e12, 128, 48, 24, 100 << 10},
+    {90, "H100 SXM", 3350e9, 989e12, 67e12, 132, 64, 32, 228 << 10},
+    {100, "B200 (HGX)", 7700e9, 2250e12, 75e12, 148, 64, 32, 228 << 10},
+    {120, "GeForce RTX 5090", 1792e9, 209.5e12, 104.8e12, 170, 48, 24, 100 << 10},
 };
 
 const Card *card_for(CudaTarget target) {

@@ -29,18 +29,28 @@ typedef struct Work {
     int64_t bytes, flops;
 } Work;
 
-// For `rows` tokens of one sequence that already holds `depth`.
-Work cost_work(Cost cost, int rows, int depth);
+// For `rows` tokens of each of some sequences, which already hold `depth`.
+Work cost_work(Cost cost, int sequences, int rows, int depth);
 
 // A data sheet's peaks. The matrix rate is for dense 16-bit inputs with float32 sums.
 typedef struct Card {
     int capability;
     const char *name;
     double bytes_per_s, matrix_flops_per_s, float32_flops_per_s;
+    int multiprocessors;
+    int warps, blocks, shared_bytes; // the most that each of those holds
 } Card;
 
 // The card that a target stands for, or NULL.
 const Card *card_for(CudaTarget target);
+
+// The blocks that a multiprocessor holds at once, and what it has too little of for more.
+typedef struct Residency {
+    int blocks;
+    const char *limit;
+} Residency;
+
+Residency card_residency(const Card *card, int threads, int registers, int shared_bytes);
 
 // The rate that bounds a kernel's arithmetic.
 double card_peak_flops(const Card *card, const EmittedKernel *kernel, const Node *anchor);

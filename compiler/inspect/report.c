@@ -12,8 +12,9 @@ static json_t *report_model(const Reporter *reporter) {
 
 static json_t *report_card(const Card *card) {
     if (!card) return json_null();
-    return json_make("{ss sf sf sf}", "name", card->name, "bytes_per_s", card->bytes_per_s, "matrix_flops_per_s",
-                     card->matrix_flops_per_s, "float32_flops_per_s", card->float32_flops_per_s);
+    return json_make("{ss sf sf sf si}", "name", card->name, "bytes_per_s", card->bytes_per_s, "matrix_flops_per_s",
+                     card->matrix_flops_per_s, "float32_flops_per_s", card->float32_flops_per_s, "multiprocessors",
+                     card->multiprocessors);
 }
 
 static json_t *report_device(Reporter *reporter, const DeviceCode *code) {

@@ -53,6 +53,15 @@ static json_t *report_source(const Site *site, const EmittedKernel *kernel) {
                      "first_line", before + 1, "last_line", before + count_lines(own, own + strlen(own)));
 }
 
+// Some kernels are in no typical step.
+static json_t *report_full_launch(const Site *site, const EmittedKernel *kernel) {
+    int rows = min_of(site->emitted->program->entry.max_rows, PROMPT_TOKENS);
+    json_t *launch = json_make("{si}", "rows", rows);
+    int sequences = rows > BATCH_ROWS || kernel->launch.spans == LONG_SPANS ? 1 : rows;
+    report_launch_shape(site->reporter, kernel->name, &kernel->launch, rows, sequences, launch);
+    return launch;
+}
+
 static json_t *kernel_entry(const Site *site, const EmittedKernel *kernel) {
     const Reporter *reporter = site->reporter;
     Cost cost = cost_of_launch(site->emitted->program, reporter->model->packing, site->kernels);
@@ -61,6 +70,7 @@ static json_t *kernel_entry(const Site *site, const EmittedKernel *kernel) {
     json_object_set_new(
         entry, "template",
         json_sprintf("templates/%s/%s", is_for_gpu(reporter, site->code) ? "cuda" : "cpu", kernel->header));
+    if (is_for_gpu(reporter, site->code)) json_object_set_new(entry, "full_launch", report_full_launch(site, kernel));
     return entry;
 }
 

@@ -1,4 +1,4 @@
-// What typical steps of one sequence launch, move and compute. As in the runtime, each stage comes from the first
+// What typical steps launch, move and compute. As in the runtime, each stage comes from the first
 // program that takes its rows.
 #include <math.h>
 
@@ -7,7 +7,6 @@
 #include "runtime/base/numbers.h"
 #include "templates/cuda/service.h"
 
-enum { PROMPT_TOKENS = 512 };
 enum { TYPICAL_LENGTH = 1024 }; // of a sequence that is decoded
 
 // The launches of one kernel over equally many rows.
@@ -30,15 +29,6 @@ static void add_launch(Arena *arena, Groups *groups, Group launch) {
     PUSH(arena, *groups, launch);
 }
 
-// On the newest of the targets.
-static json_t *report_shape(const Reporter *reporter, const CudaKernelPlan *launch, int rows) {
-    bool has_warpgroups = target_has_warpgroups(reporter->model->targets.items[0]);
-    Grid grid = kernel_grid(launch, rows, 1, reporter->model->cuda->programs.items[0].program->target.multiprocessors);
-    return json_make("{s[iii] si si}", "grid", grid.x, grid.y, grid.z, "threads",
-                     kernel_threads(launch, has_warpgroups), "dynamic_shared_bytes",
-                     kernel_shared_bytes(launch, has_warpgroups, rows));
-}
-
 // By target.
 static json_t *report_bounds(const Reporter *reporter, const Group *group) {
     json_t *bounds = json_object();
@@ -54,12 +44,13 @@ static json_t *report_bounds(const Reporter *reporter, const Group *group) {
     return bounds;
 }
 
-static json_t *report_group(const Reporter *reporter, const Group *group, bool on_gpu) {
-    return json_make("{ss si si sI sI so* so*}", "name", group->name, "rows", group->rows, "launches", group->launches,
-                     "bytes", (json_int_t)group->launches * group->each.bytes, "flops",
-                     (json_int_t)group->launches * group->each.flops, "shape",
-                     on_gpu ? report_shape(reporter, &group->kernel->launch, group->rows) : NULL, "roofline",
-                     on_gpu ? report_bounds(reporter, group) : NULL);
+static json_t *report_group(const Reporter *reporter, const Group *group, int sequences, bool on_gpu) {
+    json_t *entry = json_make("{ss si si sI sI so*}", "name", group->name, "rows", group->rows, "launches",
+                              group->launches, "bytes", (json_int_t)group->launches * group->each.bytes, "flops",
+                              (json_int_t)group->launches * group->each.flops, "roofline",
+                              on_gpu ? report_bounds(reporter, group) : NULL);
+    if (on_gpu) report_launch_shape(reporter, group->name, &group->kernel->launch, group->rows, sequences, entry);
+    return entry;
 }
 
 static const EmittedProgram *program_taking(const DeviceCode *code, int rows) {
@@ -68,8 +59,9 @@ static const EmittedProgram *program_taking(const DeviceCode *code, int rows) {
     return emitted;
 }
 
-// Logits are for the last token only.
-static json_t *report_step(const Reporter *reporter, const DeviceCode *code, const char *name, int tokens, int depth) {
+// Each sequence brings so many tokens, and needs logits for its last.
+static json_t *report_step(const Reporter *reporter, const DeviceCode *code, const char *name, int sequences,
+                           int tokens, int depth) {
     static const EmittedKernel sampling = {
         .launch = {SAMPLE_KERNEL, SAMPLE_THREADS, 1, 1, .grid_y = {.per_row = 1, .divisor = 1}}};
     const ModelSource *model = reporter->model;
@@ -77,23 +69,24 @@ static json_t *report_step(const Reporter *reporter, const DeviceCode *code, con
     Groups groups = {0};
     for (Stage stage = 0; stage < STAGE_COUNT; stage++) {
         int rows = stage == STAGE_BODY ? tokens : 1;
-        const EmittedProgram *emitted = program_taking(code, rows);
+        const EmittedProgram *emitted = program_taking(code, sequences * rows);
         FOR_EACH (launch, emitted->launches) {
             const EmittedKernel *kernel = &code->kernels.items[launch.emitted];
             if (launch_anchor(&launch)->stage != stage || !kind_takes(kernel->launch.spans, rows)) continue;
-            Work work = cost_work(cost_of_launch(emitted->program, model->packing, launch.kernels), rows,
+            Work work = cost_work(cost_of_launch(emitted->program, model->packing, launch.kernels), sequences, rows,
                                   depth + tokens - rows);
-            add_launch(reporter->arena, &groups, (Group){kernel->name, rows, 1, work, kernel, launch_anchor(&launch)});
+            add_launch(reporter->arena, &groups,
+                       (Group){kernel->name, sequences * rows, 1, work, kernel, launch_anchor(&launch)});
         }
     }
-    Work drawing = cost_work(cost_of_sampling(model->facts.vocabulary), 1, depth);
-    add_launch(reporter->arena, &groups, (Group){SAMPLE_KERNEL, 1, 1, drawing, .kernel = &sampling});
+    Work drawing = cost_work(cost_of_sampling(model->facts.vocabulary), sequences, 1, depth);
+    add_launch(reporter->arena, &groups, (Group){SAMPLE_KERNEL, sequences, 1, drawing, .kernel = &sampling});
 
     json_t *kernels = json_array();
-    FOR_EACH (group, groups) json_array_append_new(kernels, report_group(reporter, &group, on_gpu));
-    return json_make("{ss si si ss ss so}", "name", name, "tokens", tokens, "depth", depth, "body",
-                     program_taking(code, tokens)->program->entry.name, "head",
-                     program_taking(code, 1)->program->entry.name, "kernels", kernels);
+    FOR_EACH (group, groups) json_array_append_new(kernels, report_group(reporter, &group, sequences, on_gpu));
+    return json_make("{ss si si si ss ss so}", "name", name, "sequences", sequences, "tokens", sequences * tokens,
+                     "depth", depth, "body", program_taking(code, sequences * tokens)->program->entry.name, "head",
+                     program_taking(code, sequences)->program->entry.name, "kernels", kernels);
 }
 
 json_t *report_steps(const Reporter *reporter, const DeviceCode *code) {
@@ -101,7 +94,9 @@ json_t *report_steps(const Reporter *reporter, const DeviceCode *code) {
     bool reaches_further = false;
     FOR_EACH (pool, code->programs.items[0].program->pools)
         reaches_further |= context > TYPICAL_LENGTH && (!pool.window || pool.window > TYPICAL_LENGTH);
-    return json_make("[o o* o]", report_step(reporter, code, "decode", 1, min_of(context, TYPICAL_LENGTH) - 1),
-                     reaches_further ? report_step(reporter, code, "decode-full", 1, context - 1) : NULL,
-                     report_step(reporter, code, "prefill", min_of(context, PROMPT_TOKENS), 0));
+    int depth = min_of(context, TYPICAL_LENGTH) - 1;
+    return json_make("[o o* o o]", report_step(reporter, code, "decode", 1, 1, depth),
+                     reaches_further ? report_step(reporter, code, "decode-full", 1, 1, context - 1) : NULL,
+                     report_step(reporter, code, "decode-batch", BATCH_ROWS, 1, depth),
+                     report_step(reporter, code, "prefill", 1, min_of(context, PROMPT_TOKENS), 0));
 }

@@ -4,6 +4,8 @@
 #include "compiler/inspect/json_tools.h"
 #include "compiler/inspect/report.h"
 
+enum { PROMPT_TOKENS = 512 }; // of the prefill that the report describes
+
 typedef struct Reporter {
     Arena *arena;
     const Graph *written;
@@ -29,6 +31,10 @@ json_t *report_buffers(const Reporter *reporter, const Program *program);
 
 // report_steps.c
 json_t *report_steps(const Reporter *reporter, const DeviceCode *code);
+
+// report_occupancy.c: sets a GPU launch's "shape" on the newest target, and its "occupancy" by target
+void report_launch_shape(const Reporter *reporter, const char *name, const CudaKernelPlan *launch, int rows,
+                         int sequences, json_t *into);
 
 // report_resources.c: by target
 json_t *report_resources(const Reporter *reporter, const char *kernel_name);

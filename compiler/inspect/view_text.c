@@ -38,16 +38,21 @@ static const json_t *roofline_target(const View *view) {
 }
 
 typedef struct TableRow {
-    const char *name, *rows, *limit;
+    const char *name, *rows, *limit, *occupancy;
     double launches, bytes, flops, seconds;
 } TableRow;
 
 static void print_row(const View *view, int name_width, double tokens, TableRow row) {
-    const char *bound =
-        row.seconds ? TEXT("  %10s%s%s", scaled(view, row.seconds, "s"), *row.limit ? "  " : "", row.limit) : "";
+    const char *bound = row.seconds ? TEXT("  %10s", scaled(view, row.seconds, "s")) : "";
+    if (*row.limit)
+        bound = TEXT("%s  %-*s%s", bound, *row.occupancy ? (int)strlen("arithmetic") : 0, row.limit, row.occupancy);
     terminal_line("  %-*s  %4s  %8.0f  %13s  %13s  %10.2f%s", name_width, row.name, row.rows, row.launches,
                   scaled(view, row.bytes / tokens, "B"), scaled(view, row.flops / tokens, "flop"),
                   row.flops / row.bytes, bound);
+}
+
+static const json_t *of_target(const json_t *object, const char *key, const json_t *target) {
+    return json_object_get(json_object_get(object, key), string_at(target, "name"));
 }
 
 static void print_step(const View *view, const json_t *step) {
@@ -55,16 +60,22 @@ static void print_step(const View *view, const json_t *step) {
     double tokens = number_at(step, "tokens");
     int width = strlen("kernel");
     FOR_EACH_ITEM (kernel, kernels) width = max_of(width, strlen(string_at(kernel, "name")));
-    terminal_line("%s %s, computed: %.0f token%s after %.0f", string_at(view->device, "name"), string_at(step, "name"),
-                  tokens, tokens == 1 ? "" : "s", number_at(step, "depth"));
+    terminal_line("%s %s, computed: %.0f token%s%s after %.0f", string_at(view->device, "name"),
+                  string_at(step, "name"), tokens, tokens == 1 ? "" : "s",
+                  number_at(step, "sequences") > 1 ? " of as many sequences" : "", number_at(step, "depth"));
     terminal_line("  %-*s  rows  launches  bytes a token  flops a token  flops/byte%s", width, "kernel",
-                  target ? "  least time  limit" : "");
+                  target ? "  least time  limit       occupancy   waves" : "");
     TableRow total = {"all", "", .limit = ""};
     FOR_EACH_ITEM (kernel, kernels) {
-        const json_t *bound = json_object_get(json_object_get(kernel, "roofline"), string_at(target, "name"));
-        TableRow row = {string_at(kernel, "name"),        TEXT("%.0f", number_at(kernel, "rows")),
-                        string_at(bound, "limit"),        number_at(kernel, "launches"),
-                        number_at(kernel, "bytes"),       number_at(kernel, "flops"),
+        const json_t *bound = of_target(kernel, "roofline", target), *held = of_target(kernel, "occupancy", target);
+        TableRow row = {string_at(kernel, "name"),
+                        TEXT("%.0f", number_at(kernel, "rows")),
+                        string_at(bound, "limit"),
+                        held ? TEXT("  %8.0f%%  %6.2f", 100 * number_at(held, "warp_share"), number_at(held, "waves"))
+                             : "",
+                        number_at(kernel, "launches"),
+                        number_at(kernel, "bytes"),
+                        number_at(kernel, "flops"),
                         number_at(bound, "least_seconds")};
         print_row(view, width, tokens, row);
         total.launches += row.launches, total.bytes += row.bytes, total.flops += row.flops,
@@ -159,27 +170,43 @@ static const char *launch_text(const View *view, const json_t *shape, double row
                 number_at(shape, "threads"), number_at(shape, "dynamic_shared_bytes"));
 }
 
+static void add_launch(const View *view, const json_t *launch, StringList *shapes, StringList *occupancies) {
+    const json_t *shape = json_object_get(launch, "shape");
+    double rows = number_at(launch, "rows");
+    if (shape) text_add_once(view->arena, shapes, launch_text(view, shape, rows));
+    FOR_EACH_ITEM (target, json_object_get(view->device, "targets")) {
+        const json_t *held = of_target(launch, "occupancy", target);
+        if (!held || !is_selected(view->selection.target, target)) continue;
+        text_add_once(view->arena, occupancies,
+                      TEXT("%s, %.0f row%s: %.0f%%, %.0f resident (limit: %s); %.0f blocks in %.2f waves",
+                           string_at(target, "name"), rows, rows == 1 ? "" : "s", 100 * number_at(held, "warp_share"),
+                           number_at(held, "resident_blocks"), string_at(held, "limit"), number_at(held, "blocks"),
+                           number_at(held, "waves")));
+    }
+}
+
 static void print_launches(const View *view, const json_t *kernel) {
-    StringList shapes = {0}, work = {0};
+    StringList shapes = {0}, occupancies = {0}, work = {0};
     FOR_EACH_ITEM (step, json_object_get(view->device, "steps")) {
         FOR_EACH_ITEM (group, json_object_get(step, "kernels")) {
             if (!is_selected(string_at(kernel, "name"), group)) continue;
             double rows = number_at(group, "rows"), all_rows = rows * number_at(group, "launches");
-            const json_t *shape = json_object_get(group, "shape");
-            if (shape) text_add_once(view->arena, &shapes, launch_text(view, shape, rows));
+            add_launch(view, group, &shapes, &occupancies);
             PUSH(view->arena, work,
                  TEXT("%s, %.0f row%s: %s and %s in each launch (computed)", string_at(step, "name"), rows,
                       rows == 1 ? "" : "s", scaled(view, number_at(group, "bytes") / all_rows, "B"),
                       scaled(view, number_at(group, "flops") / all_rows, "flop")));
         }
     }
+    add_launch(view, json_object_get(kernel, "full_launch"), &shapes, &occupancies);
     print_field("a token", work);
     print_field("launch", shapes);
+    print_field("occupancy", occupancies);
 }
 
 static void print_resources(const View *view, const json_t *kernel) {
     FOR_EACH_ITEM (target, json_object_get(view->device, "targets")) {
-        const json_t *used = json_object_get(json_object_get(kernel, "resources"), string_at(target, "name"));
+        const json_t *used = of_target(kernel, "resources", target);
         if (!used || !is_selected(view->selection.target, target)) continue;
         double stored = number_at(used, "spill_store_bytes"), loaded = number_at(used, "spill_load_bytes");
         terminal_line("  %-10s %.0f registers, %.0f bytes of static shared memory, %.0f of stack, %s",

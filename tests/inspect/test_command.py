@@ -59,6 +59,10 @@ def test_the_text_has_every_kernel_and_its_figures(inspect, bamba, simulator):
     assert "grid {} x {} x {}, {} threads".format(*group["shape"]["grid"], group["shape"]["threads"]) in own
     assert f"{kernel['resources']['sm_80']['registers']} registers" in own and "no spills" in own
     assert "decode, 1 row: 8.83 kB and 8.26 kflop in each launch (computed)" in own
+    held = group["occupancy"]["sm_80"]
+    assert "{resident_blocks} resident (limit: {limit}); {blocks} blocks in {waves:.2f} waves".format(**held) in own
+    assert re.search(rf"{kernel['name']} .* memory +{100 * held['warp_share']:.0f}% +{held['waves']:.2f}\n", text)
+    assert text.count("\n  occupancy  sm_80") == len(cuda["kernels"])
     assert "cuda" not in inspect(bamba.path, "--device", "cpu").succeeded().out
 
 

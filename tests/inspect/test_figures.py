@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import math
+import os
 import struct
 
 import pytest
@@ -33,6 +35,14 @@ def test_a_product_with_its_norm_and_activation(large):
     flops = 2 * 2 * MLP * HIDDEN + (3 + 1) * HIDDEN + 2 * MLP
     for step, rows in [("decode", 1), ("prefill", 512)]:
         assert work(large, step, "gate_proj_up_proj") == (weights + rows * 4 * (HIDDEN + MLP), rows * flops)
+
+
+def test_a_batch_shares_the_weights_and_no_state(large):
+    weights = 2 * MLP * HIDDEN * 2 + 4 * HIDDEN
+    assert work(large, "decode-batch", "gate_proj_up_proj")[0] == weights + 64 * 4 * (HIDDEN + MLP)
+    assert work(large, "decode-batch", "attend") == tuple(64 * each for each in work(large, "decode", "attend"))
+    assert work(large, "decode-batch", "scan")[0] > 64 * 2 * 4 * INNER * STATE
+    assert work(large, "decode-batch", "lm_head")[1] == 64 * work(large, "decode", "lm_head")[1]
 
 
 def test_a_scan_reads_and_writes_its_state_once(large):
@@ -108,7 +118,7 @@ def test_the_roofline_is_an_a100s(bamba, simulator):
     for step in cuda["steps"]:
         for group in step["kernels"]:
             on_tensor_cores = named(cuda["kernels"], group["name"])["kind"] in ("product", "attend") or (
-                "scan" in group["name"] and group["rows"] > 8
+                "scan" in group["name"] and group["rows"] > step["sequences"]
             )
             least = max(group["bytes"] / 2.039e12, group["flops"] / (312e12 if on_tensor_cores else 19.5e12))
             assert group["roofline"]["sm_80"]["least_seconds"] == pytest.approx(least, rel=1e-5, abs=0)
@@ -140,10 +150,59 @@ def test_registers_and_shared_memory_are_the_cubins(bamba, simulator):
         assert want[kernel["name"]].items() <= kernel["resources"]["sm_80"].items()
 
 
-@pytest.mark.parametrize(("step", "prompt", "new"), [("prefill", "80", "0"), ("decode", "0", "1")])
-def test_grids_are_those_that_the_driver_gets(bamba, simulator, tmp_path, step, prompt, new):
+# NVIDIA's calculator, for an A100. A line in has a block's threads, registers and shared bytes.
+CALCULATOR = r"""
+#include <stdio.h>
+#include <cuda_occupancy.h>
+int main(void) {
+    cudaOccDeviceProp card = {8, 0, 1024, 2048, 65536, 65536, 32, 48 << 10, 164 << 10, 108, 163 << 10, 1024};
+    cudaOccFuncAttributes kernel = {1024, .shmemLimitConfig = FUNC_SHMEM_LIMIT_OPTIN, 163 << 10};
+    cudaOccDeviceState state = {CACHE_PREFER_NONE, SHAREDMEM_CARVEOUT_DEFAULT};
+    cudaOccResult result;
+    for (int threads, shared; scanf("%d %d %d", &threads, &kernel.numRegs, &shared) == 3;) {
+        if (cudaOccMaxActiveBlocksPerMultiprocessor(&result, &card, &kernel, &state, threads, shared)) return 1;
+        printf("%d\n", result.activeBlocksPerMultiprocessor);
+    }
+}
+"""
+
+
+def test_occupancy_is_that_of_nvidias_calculator(bamba, simulator, tmp_path):
+    toolkit, program = os.environ.get("CUDA_HOME", "/usr/local/cuda"), tmp_path / "calculator"
+    run("cc", "-x", "c", "-", f"-I{toolkit}/include", "-o", program, text=CALCULATOR).succeeded()
+    cuda = device_of(bamba.report, "cuda")
+    launches = [(kernel, kernel["full_launch"]) for kernel in cuda["kernels"] if "source" in kernel]
+    launches += [(named(cuda["kernels"], own["name"]), own) for step in cuda["steps"] for own in step["kernels"]]
+    blocks = [(launch["shape"], kernel["resources"]["sm_80"]) for kernel, launch in launches]
+    lines = [
+        f"{shape['threads']} {used['registers']} {shape['dynamic_shared_bytes'] + used['static_shared_bytes']}"
+        for shape, used in blocks
+    ]
+    wanted = map(int, run(program, text="\n".join(lines)).succeeded().out.split())
+    for (_, launch), resident in zip(launches, wanted, strict=True):
+        got, shape = launch["occupancy"]["sm_80"], launch["shape"]
+        assert got["resident_blocks"] == resident
+        assert got["warp_share"] == pytest.approx(resident * shape["threads"] / 2048, rel=1e-5)
+        assert got["waves"] == pytest.approx(math.prod(shape["grid"]) / resident / 108, rel=1e-5)
+    assert {launch["occupancy"]["sm_80"]["limit"] for _, launch in launches} >= {"registers", "shared memory"}
+
+
+def test_each_of_a_gpus_programs_has_a_step(bamba, simulator):
+    steps = {step["name"]: (step["body"], step["head"]) for step in device_of(bamba.report, "cuda")["steps"]}
+    assert steps == {
+        "decode": ("cuda-decode", "cuda-decode"),
+        "decode-batch": ("cuda-batch", "cuda-batch"),
+        "prefill": ("cuda-prefill", "cuda-decode"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("step", "prompt", "new", "batch"), [("prefill", 80, 0, 1), ("decode", 0, 1, 1), ("decode-batch", 0, 1, 64)]
+)
+def test_grids_are_those_that_the_driver_gets(bamba, simulator, tmp_path, step, prompt, new, batch):
     env = simulator("sm_80", INGOT_SIM_COUNTERS=str(tmp_path / "counters"))
-    run(bamba.path, "bench", "--device", "cuda", "--prompt-tokens", prompt, "--new-tokens", new, env=env).succeeded()
+    flags = f"--prompt-tokens={prompt}", f"--new-tokens={new}", f"--batch={batch}"
+    run(bamba.path, "bench", "--device", "cuda", *flags, env=env).succeeded()
     counted = json.loads((tmp_path / "counters").read_text())["kernels"]
     groups = named(device_of(bamba.report, "cuda")["steps"], step)["kernels"]
     want = {group["name"]: (group["shape"]["grid"], 2 * group["launches"]) for group in groups}  # with the warm-up

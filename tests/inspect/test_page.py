@@ -65,7 +65,7 @@ def test_every_step_draws_its_table_and_memory(visit, bamba):
         page.click(f"#device-{device['name']}")
         for step in device["steps"]:
             page.click(f"#step-{step['name']}")
-            assert page.texts("#kernels td:first-child") == [group["name"] for group in step["kernels"]]
+            assert page.texts("#kernels .mono") == [group["name"] for group in step["kernels"]]
             assert count(page, "#scratch .buffer") == len(named(device["programs"], step["body"])["buffers"])
             assert count(page, "#roofline .point") == sum(group["flops"] > 0 for group in step["kernels"])
             assert "computed" in page.text("#roofline-title") and "Nothing here is measured" in page.text(
@@ -74,6 +74,12 @@ def test_every_step_draws_its_table_and_memory(visit, bamba):
             assert count(page, "#roofline .roof") == (2 if device["name"] == "cuda" else 0)
             page.click(f"#row-{len(step['kernels']) - 1}")
             assert (page.text("#kernel-name"), page.text("#layer-title")) == ("sample", "Outside the layers")
+            if device["name"] == "cuda":
+                waves = [group["occupancy"]["sm_80"]["waves"] for group in step["kernels"]]
+                assert [float(text.split()[2]) for text in page.texts("#kernels .filling")] == pytest.approx(
+                    waves, abs=0.0051
+                )
+                assert "resident" in page.text("#kernel dl")
 
 
 OVERLAPS = """[...document.querySelectorAll('.drawing')].flatMap((pane) => {

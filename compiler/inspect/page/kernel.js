@@ -58,6 +58,7 @@ function neighbours({kernel}) {
 
 function figures({kernel, group, rows}) {
   const {shape} = group, used = view.target && kernel.resources[view.target.name], tokens = rows * group.launches;
+  const held = occupancyOf(group);
   const spills = used && (used.spill_store_bytes || used.spill_load_bytes
     ? `spills ${used.spill_store_bytes} bytes and loads ${used.spill_load_bytes}` : "no spills");
   return [
@@ -65,6 +66,8 @@ function figures({kernel, group, rows}) {
       `${counted(rows, "row")} `, computedTag()]],
     ["Launch", shape ? [`grid ${shape.grid.join(" × ")}, ${shape.threads} threads, ` +
       `${whole(shape.dynamic_shared_bytes)} bytes of dynamic shared memory`] : []],
+    ["Occupancy", held ? [`${percent(held.warp_share)}, ${held.resident_blocks} resident (limit: ${held.limit}); ` +
+      `${counted(held.blocks, "block")} in ${held.waves.toFixed(2)} waves `, computedTag()] : []],
     [view.target?.name, used ? [`${used.registers} registers, ${whole(used.static_shared_bytes)} bytes of ` +
       `static shared memory, ${used.stack_bytes} of stack, ${spills}`] : []],
   ];

@@ -18,27 +18,31 @@ const view = {
   file: null,     // a source to show in place of the kernel's own
 };
 
-// A step takes each stage from a program of its own, and ends with sampling.
+// A step takes each stage from a program of its own, leaves out the kernels for spans that it lacks, and ends with
+// sampling. An older report's steps have one sequence, and do not say so.
 function launchesOf(device, step) {
-  const launches = [];
+  const launches = [], outputs = step.sequences ?? 1;
   for (const stage of ["body", "head"]) {
-    const program = named(device.programs, step[stage]), rows = stage === "body" ? step.tokens : 1;
+    const program = named(device.programs, step[stage]), rows = stage === "body" ? step.tokens : outputs;
     program.launches.forEach((launch, index) => {
       if (launch.stage === stage) launches.push({...launch, program, index, rows});
     });
   }
   const {program, index} = launches.at(-1);
-  launches.push({kernel: "sample", layer: null, reads: [index], covers: [], program, index: index + 1, rows: 1});
+  launches.push({kernel: "sample", layer: null, reads: [index], covers: [], program, index: index + 1,
+    rows: outputs});
   return launches.map((launch) => {
     const kernel = named(device.kernels, launch.kernel);
     const group = step.kernels.find(({name, rows}) => name === kernel.name && rows === launch.rows);
     return {...launch, kernel, group, operations: kernel.fusions[launch.fusion] ?? []};
-  });
+  }).filter(({group}) => group);
 }
 
 const layerLaunches = (layer) => view.launches.filter((launch) => launch.layer === layer);
 const bytesOf = (launch) => launch.group.bytes / launch.group.launches;
 const leastSeconds = (group) => group.roofline[view.target.name].least_seconds;
+const occupancyOf = (group) => group.occupancy?.[view.target?.name];
+const percent = (share) => `${Math.round(100 * share)}%`;
 const kernelColour = (name) => view.colours.get(name) ?? "grey";
 
 // Each kernel takes the colour that is rarest among those that it shares a layer with, and then among all.

@@ -26,12 +26,12 @@ function drawChoices() {
 }
 
 function drawTotals() {
-  const {kernels, tokens, depth} = view.step, card = view.target?.card;
+  const {kernels, tokens, sequences, depth} = view.step, card = view.target?.card;
   const tile = (figure, ...meaning) => html("div", {}, html("b", {}, figure), html("small", {}, meaning));
   show("totals",
     tile(counted(view.launches.length, "launch", "launches"),
       `of ${unique(kernels.map(({name}) => name)).length} kernels, `,
-      `for ${counted(tokens, "token")} after ${whole(depth)}`),
+      `for ${counted(tokens, "token")}${sequences > 1 ? " of as many sequences" : ""} after ${whole(depth)}`),
     tile(scaled(sum(kernels, ({bytes}) => bytes) / tokens, "B"), "moved for a token ", computedTag()),
     tile(scaled(sum(kernels, ({flops}) => flops) / tokens, "flop"), "of arithmetic for a token ", computedTag()),
     card && tile(`≥ ${scaled(sum(kernels, leastSeconds), "s")}`, `a step at the ${card.name}'s peaks `, computedTag()));
@@ -57,6 +57,8 @@ function drawTable() {
   const weightOf = card ? leastSeconds : ({bytes}) => bytes, heaviest = most(kernels, weightOf);
   const heads = ["kernel", "rows", "launches", "bytes a token", "flops a token",
     card ? "least time" : "flops a byte", ""];
+  const filling = (held) => held &&
+    html("small", {class: "filling"}, `${percent(held.warp_share)} occupancy, ${held.waves.toFixed(2)} waves`);
   const open = (group) => {
     update(() => chooseLaunchThat((launch) => launch.group === group));
     document.getElementById("kernel").scrollIntoView({block: "nearest"});
@@ -64,7 +66,7 @@ function drawTable() {
   const row = (group, index) => html("tr",
     {class: `${kernelColour(group.name)} ${group === view.launch?.group ? "chosen" : ""}`,
       ...pressable(`row-${index}`, () => open(group))},
-    html("td", {class: "mono"}, swatch(""), group.name),
+    html("td", {}, swatch(""), html("span", {class: "mono"}, group.name), filling(occupancyOf(group))),
     [group.rows, group.launches, scaled(group.bytes / tokens, "B"), scaled(group.flops / tokens, "flop"),
       card ? scaled(leastSeconds(group), "s") : rounded(intensityOf(group))].map((text) => html("td", {}, text)),
     html("td", {class: "share"}, html("i", {style: {width: `${100 * weightOf(group) / heaviest}%`}})));
