@@ -14,7 +14,7 @@ INLINE vec convolve_step(char *slots, const Row *row, const float *filter, int t
     for (int tap = 0; tap < taps; tap++) {
         vec input = tap == taps - 1 ? x : row->position ? load(history + tap * width, n) : splat(0);
         sum = multiply_add(input, load(filter + tap * width + column, n), sum);
-        if (tap) store(history + (tap - 1) * width, input, n);
+        if (tap && !row->keeps_state) store(history + (tap - 1) * width, input, n);
     }
     return sum;
 }

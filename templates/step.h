@@ -30,7 +30,8 @@ typedef struct Row {
     int token, position;
     int slot;                  // its sequence's state slot and row of the page table
     int pages[MAX_PAGE_POOLS]; // where its keys and values go
-    int is_embedded;           // the caller has given its embedding
+    bool is_embedded;          // the caller has given its embedding
+    bool keeps_state;          // as its span
 } Row;
 
 // One sequence's tokens, which are adjacent and in order.
@@ -38,6 +39,7 @@ typedef struct Span {
     int first_row, rows;
     int position, slot;        // of the first
     int first_output, outputs; // its last tokens, as rows of the head
+    bool keeps_state;          // the slot is left as it was; only on a GPU, and for a span of one row
 } Span;
 
 typedef struct Sampling {

@@ -211,6 +211,7 @@ DeviceCode *cuda_code(const Graph *graph, const Packing *packing, CodeOptions op
                      .shared_bytes = 97 << 10, // both leave some for static variables
                      .warpgroup_shared_bytes = 226 << 10};
     DeviceCode *code = NEW(graph->arena, DeviceCode, .source = text_new(graph->arena));
+    PUSH(graph->arena, code->headers, "load_step.cuh");
     PUSH(graph->arena, code->headers, "sample.cuh");
     PUSH(graph->arena, code->headers, "service.cuh");
     for (size_t i = 0; i < COUNT_OF(entries); i++)

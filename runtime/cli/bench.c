@@ -36,16 +36,15 @@ static bool prefill(const Bench *bench, int count, Error *error) {
     return true;
 }
 
+// As in the scheduler, each step is submitted before the last has ended.
 static bool decode(const Bench *bench, int count, Error *error) {
     Feed feeds[MAX_SEQUENCES];
     for (int step = 0; step < count; step++) {
         for (int i = 0; i < bench->batch; i++) feeds[i] = next_tokens(bench, i, 1, 1);
         if (bench->options->piece) feeds[bench->batch] = next_tokens(bench, bench->batch, bench->options->piece, 0);
-        if (!session_step(bench->session, feeds, bench->count, error) ||
-            !session_token(bench->session, 0, &(int32_t){0}, error))
-            return false;
+        if (!session_enqueue(bench->session, feeds, bench->count, error)) return false;
     }
-    return true;
+    return session_wait(bench->session, error) && session_token(bench->session, 0, &(int32_t){0}, error);
 }
 
 // Brings the sequences to their depths, in steps that they share and fill.

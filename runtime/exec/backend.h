@@ -8,14 +8,15 @@
 typedef struct SessionSizes {
     SessionLimits limits;
     int scratch_rows; // that REGION_ROWS has room for
+    int page_entries; // the most in a step's extras
     uint64_t bytes[REGION_COUNT];
 } SessionSizes;
 
-// The host's side of a session. The back end allocates it, since a GPU needs it pinned.
+// The host's side of a session. The back end allocates it, since its kernels may reach it.
 typedef struct HostBuffers {
     Step *step;
     int *page_table;
-    int *tokens; // what the last step drew; -1 where logits were not finite
+    int *tokens; // of the last draw; -1 where logits were not finite
 } HostBuffers;
 
 typedef struct Backend {
@@ -31,17 +32,18 @@ typedef struct Backend {
     void *(*open)(const Model *model, const SessionSizes *sizes, HostBuffers *buffers, Error *error);
     void (*close)(void *session);
 
-    // Runs the step in the host buffers to its end. The page table's entries are new for the pages that its rows begin.
-    bool (*step)(void *session, Error *error);
+    // As session_submit, session_draw and session_wait, for the step in the host buffers. `submit` is done with those
+    // and the extras when it returns. `wait` is NULL if the others do their work at once.
+    bool (*submit)(void *session, StepExtras extras, Error *error);
+    bool (*draw)(void *session, Error *error);
+    bool (*wait)(void *session, Error *error);
 
     // Between steps: from the start of a region, and to a place in one.
     bool (*read)(void *session, Region region, void *to, uint64_t bytes, Error *error);
     bool (*write)(void *session, Region region, uint64_t offset, const void *from, uint64_t bytes, Error *error);
 
-    // For forking a sequence, before the next step: copies state within a region, and takes note of entries in the page
-    // table that no step has begun.
+    // For a fork: copies state within a region, after all steps that were submitted.
     bool (*copy_state)(void *session, Region region, uint64_t to, uint64_t from, uint64_t bytes, Error *error);
-    bool (*send_pages)(void *session, const int *begin, const int *end, Error *error);
 
     // Reads all matrices once and does nothing else.
     bool (*read_weights)(void *session, uint64_t *bytes, Error *error);

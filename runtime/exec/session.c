@@ -7,9 +7,12 @@
 
 typedef struct Sequence {
     bool open;
-    bool in_step; // while a step is checked
+    bool in_step;     // while a step is checked
+    bool is_new_fork; // the device's page table has none of its pages
     Adapter *adapter;
     int length;
+    uint64_t last_step;           // the last that drew a token for it, counted from 1
+    int last_output;              // in that step
     int released[MAX_PAGE_POOLS]; // how many of its first pages it has given back
 } Sequence;
 
@@ -31,7 +34,12 @@ struct Session {
     void *device; // the back end's session
     HostBuffers buffers;
     FreePages free[MAX_PAGE_POOLS];
-    Sequence sequences[]; // a sequence's index is its slot
+    uint64_t steps; // that were submitted
+    CarriedToken carried[MAX_SEQUENCES];
+    PageEntry *entries;
+    bool is_drawing;                        // the last draw has not been waited for
+    FileStamp submitted_stamp, drawn_stamp; // of the weights, when the last step of each kind began
+    Sequence sequences[];                   // a sequence's index is its slot
 };
 
 uintptr_t *program_resolve(const ProgramPlan *program, const uintptr_t bases[REGION_COUNT], int rows) {
@@ -60,8 +68,11 @@ static SessionSizes sizes_for(const Model *model, SessionLimits limits) {
     sizes.bytes[REGION_LOGITS] = sizeof(float) * limits.outputs * model->plan->logits_width;
     sizes.bytes[REGION_EMBEDDINGS] = sizeof(float) * limits.step_tokens * model->plan->embedding_width;
     sizes.bytes[REGION_HIDDEN] = sizeof(float) * limits.outputs * model->plan->hidden_width;
-    for (int pool = 0; pool < plan->pool_count; pool++)
+    for (int pool = 0; pool < plan->pool_count; pool++) {
         sizes.bytes[REGION_PAGES + pool] = plan->pools[pool].page_bytes * pool_pages(plan->pools[pool], limits);
+        sizes.page_entries +=
+            limits.sequences * pool_sequence_pages(plan->pools[pool], limits.tokens, limits.step_tokens);
+    }
     return sizes;
 }
 
@@ -83,6 +94,8 @@ static bool fill_session(Session *session, Error *error) {
         session->free[pool] = (FreePages){pages, count, pages + count, pages + count + count};
     }
     SessionSizes sizes = sizes_for(model, session->limits);
+    session->entries = malloc(max_of(sizes.page_entries, 1) * sizeof *session->entries);
+    if (!session->entries) return FAIL(error, "out of memory");
     session->device = model->backend->open(model, &sizes, &session->buffers, error);
     return session->device != NULL;
 }
@@ -106,6 +119,7 @@ void session_close(Session *session) {
         if (session->sequences[i].open) session_end(session, i);
     if (session->device) session->model->backend->close(session->device);
     for (int pool = 0; pool < MAX_PAGE_POOLS; pool++) free(session->free[pool].pages);
+    free(session->entries);
     free(session);
 }
 
@@ -117,13 +131,14 @@ static int *pages_of(const Session *session, int sequence, int pool) {
     return session->buffers.page_table + page_table_start(session->model, sequence, pool);
 }
 
+static void give_back_page(FreePages *free_pages, int page) {
+    if (!--free_pages->holders[page]) free_pages->pages[free_pages->count++] = page;
+}
+
 // Gives back a sequence's pages before `end`.
 static void release_pages(Session *session, int sequence, int pool, int end) {
-    FreePages *free_pages = &session->free[pool];
-    for (int *page = &session->sequences[sequence].released[pool]; *page < end; ++*page) {
-        int released = pages_of(session, sequence, pool)[*page];
-        if (!--free_pages->holders[released]) free_pages->pages[free_pages->count++] = released;
-    }
+    for (int *page = &session->sequences[sequence].released[pool]; *page < end; ++*page)
+        give_back_page(&session->free[pool], pages_of(session, sequence, pool)[*page]);
 }
 
 // The first of its pages that a sequence of this length will read again.
@@ -148,6 +163,12 @@ void session_end(Session *session, int sequence) {
         release_pages(session, sequence, pool, divide_up(session->sequences[sequence].length, PAGE_TOKENS));
     if (session->sequences[sequence].adapter) atomic_fetch_sub(&session->sequences[sequence].adapter->users, 1);
     session->sequences[sequence] = (Sequence){0};
+}
+
+void session_take_back(Session *session, int sequence) {
+    int length = --session->sequences[sequence].length;
+    for (int pool = 0; length % PAGE_TOKENS == 0 && pool < session->model->device_plan->pool_count; pool++)
+        give_back_page(&session->free[pool], pages_of(session, sequence, pool)[length / PAGE_TOKENS]);
 }
 
 // Forks
@@ -183,6 +204,7 @@ bool session_fork(Session *session, int sequence, int length, int *fork, Error *
         if (length % PAGE_TOKENS && !session->free[pool].count) return true;
     if ((*fork = session_start(session, session->sequences[sequence].adapter)) < 0) return true;
     session->sequences[*fork].length = length;
+    session->sequences[*fork].is_new_fork = true;
 
     bool ok = !plan->slot_bytes || backend->copy_state(session->device, REGION_SLOTS, *fork * plan->slot_bytes,
                                                        sequence * plan->slot_bytes, plan->slot_bytes, error);
@@ -192,8 +214,6 @@ bool session_fork(Session *session, int sequence, int length, int *fork, Error *
         uint64_t bytes = plan->pools[pool].page_bytes;
         ok = ok && (partial < 0 || backend->copy_state(session->device, REGION_PAGES + pool, pages[end - 1] * bytes,
                                                        partial * bytes, bytes, error));
-        ok = ok &&
-             backend->send_pages(session->device, pages + session->sequences[*fork].released[pool], pages + end, error);
     }
     if (!ok) session_end(session, *fork);
     return ok;
@@ -248,10 +268,15 @@ bool session_check_feed(const Session *session, const Feed *feed, Error *error) 
     if (feed->count > session->limits.tokens - length)
         return FAIL(error, "%d more tokens after %d exceed the session's %d", feed->count, length,
                     session->limits.tokens);
-    for (int i = 0; i < feed->count; i++)
+    for (int i = 0; feed->tokens && i < feed->count; i++)
         if (feed->tokens[i] < 0 || feed->tokens[i] >= vocabulary)
             return FAIL(error, "token id %d is out of range: the vocabulary has %d", feed->tokens[i], vocabulary);
     return true;
+}
+
+static bool can_carry(const Session *session, const Feed *feed) {
+    return session_is_asynchronous(session) && feed->count == 1 && session->steps &&
+           session->sequences[feed->sequence].last_step == session->steps;
 }
 
 static bool check_step(Session *session, const Feed *feeds, int count, Error *error) {
@@ -261,6 +286,8 @@ static bool check_step(Session *session, const Feed *feeds, int count, Error *er
         if (!session_check_feed(session, feed, error)) return false;
         Sequence *sequence = &session->sequences[feed->sequence];
         if (sequence->in_step) return FAIL(error, "sequence %d is in the step twice", feed->sequence);
+        if (!feed->tokens && ((feed > feeds && feed[-1].tokens) || !can_carry(session, feed)))
+            return FAIL(error, "sequence %d cannot have a carried token here", feed->sequence);
         sequence->in_step = true;
         rows += feed->count;
         outputs += feed->outputs;
@@ -282,20 +309,36 @@ static void assign_pages(Session *session, Span span, int pool) {
     }
 }
 
-static void add_feed(Session *session, const Feed *feed) {
+// A snapshot is never stepped, so a fork's entries wait for its first step.
+static void list_entries(Session *session, Span span, int pool, StepExtras *extras) {
+    const Sequence *sequence = &session->sequences[span.slot];
+    int start = (int)page_table_start(session->model, span.slot, pool);
+    for (int i = sequence->is_new_fork ? sequence->released[pool] : divide_up(span.position, PAGE_TOKENS);
+         i < divide_up(span.position + span.rows, PAGE_TOKENS); i++)
+        session->entries[extras->entry_count++] = (PageEntry){start + i, session->buffers.page_table[start + i]};
+}
+
+static void add_feed(Session *session, const Feed *feed, StepExtras *extras) {
     Step *step = session->buffers.step;
-    const Adapter *adapter = session->sequences[feed->sequence].adapter;
-    int *length = &session->sequences[feed->sequence].length;
-    Span span = step->spans[step->span_count++] =
-        (Span){step->row_count, feed->count, *length, feed->sequence, step->output_count, feed->outputs};
-    for (int i = 0; i < feed->count; i++, ++*length) {
+    Sequence *sequence = &session->sequences[feed->sequence];
+    const Adapter *adapter = sequence->adapter;
+    if (!feed->tokens) session->carried[extras->carried_count++] = (CarriedToken){sequence->last_output, feed->ends};
+    Span span = step->spans[step->span_count++] = (Span){step->row_count, feed->count,        sequence->length,
+                                                         feed->sequence,  step->output_count, .outputs = feed->outputs};
+    for (int i = 0; i < feed->count; i++, sequence->length++) {
         if (i >= feed->count - feed->outputs)
             step->outputs[step->output_count++] =
                 (Output){feed->sampling, step->row_count, model_vocabulary(session->model, adapter)};
-        step->rows[step->row_count++] = (Row){adapter ? adapter->address : NULL, feed->tokens[i], *length,
-                                              feed->sequence, .is_embedded = feed->embeddings != NULL};
+        step->rows[step->row_count++] =
+            (Row){adapter ? adapter->address : NULL, feed->tokens ? feed->tokens[i] : 0, sequence->length,
+                  feed->sequence, .is_embedded = feed->embeddings != NULL};
     }
-    for (int pool = 0; pool < session->model->device_plan->pool_count; pool++) assign_pages(session, span, pool);
+    for (int pool = 0; pool < session->model->device_plan->pool_count; pool++) {
+        assign_pages(session, span, pool);
+        list_entries(session, span, pool, extras);
+    }
+    sequence->is_new_fork = false;
+    if (feed->outputs) sequence->last_step = session->steps, sequence->last_output = step->output_count - 1;
 }
 
 static bool send_embeddings(Session *session, const Feed *feeds, int count, Error *error) {
@@ -307,23 +350,50 @@ static bool send_embeddings(Session *session, const Feed *feeds, int count, Erro
     return true;
 }
 
-bool session_step(Session *session, const Feed *feeds, int count, Error *error) {
+bool session_is_asynchronous(const Session *session) {
+    return session->model->backend->wait != NULL;
+}
+
+bool session_submit(Session *session, const Feed *feeds, int count, Error *error) {
     const Model *model = session->model;
-    FileStamp stamp = {0};
-    if (!check_step(session, feeds, count, error) || !weight_watch_begin(model->watch, &stamp, error) ||
+    if (!check_step(session, feeds, count, error) ||
+        !weight_watch_begin(model->watch, &session->submitted_stamp, error) ||
         !send_embeddings(session, feeds, count, error))
         return false;
     Step *step = session->buffers.step;
+    StepExtras extras = {.carried = session->carried, .entries = session->entries};
     step->row_count = step->span_count = step->output_count = 0;
-    for (int i = 0; i < count; i++) add_feed(session, &feeds[i]);
-    return model->backend->step(session->device, error) && weight_watch_end(model->watch, stamp, error);
+    session->steps++;
+    for (int i = 0; i < count; i++) add_feed(session, &feeds[i], &extras);
+    return model->backend->submit(session->device, extras, error);
+}
+
+bool session_draw(Session *session, Error *error) {
+    session->drawn_stamp = session->submitted_stamp;
+    return session->is_drawing = session->model->backend->draw(session->device, error);
+}
+
+bool session_wait(Session *session, Error *error) {
+    const Model *model = session->model;
+    if (!session->is_drawing) return true;
+    session->is_drawing = false;
+    return (!model->backend->wait || model->backend->wait(session->device, error)) &&
+           weight_watch_end(model->watch, session->drawn_stamp, error);
+}
+
+bool session_enqueue(Session *session, const Feed *feeds, int count, Error *error) {
+    return session_submit(session, feeds, count, error) && session_wait(session, error) && session_draw(session, error);
+}
+
+bool session_step(Session *session, const Feed *feeds, int count, Error *error) {
+    return session_enqueue(session, feeds, count, error) && session_wait(session, error);
 }
 
 bool session_prefill(Session *session, Feed feed, Error *error) {
     if (!session_check_feed(session, &feed, error)) return false;
     for (int most = session->limits.step_tokens; feed.count > most; feed.tokens += most, feed.count -= most) {
         Feed piece = {feed.sequence, feed.tokens, most, .embeddings = feed.embeddings};
-        if (!session_step(session, &piece, 1, error)) return false;
+        if (!session_enqueue(session, &piece, 1, error)) return false;
         if (feed.embeddings) feed.embeddings += (size_t)most * session->model->plan->embedding_width;
     }
     return session_step(session, &feed, 1, error);

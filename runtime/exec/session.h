@@ -1,9 +1,9 @@
 // A session: some sequences, their state, and the step that advances any of them by any number of tokens.
-// One thread uses it at a time. Only session_open and session_profile allocate.
+// One thread uses it at a time. Only session_open and session_profile allocate, but for a GPU's driver.
 #pragma once
 
 #include "runtime/exec/adapter.h"
-#include "templates/step.h"
+#include "templates/step_upload.h"
 
 typedef struct Session Session;
 
@@ -18,11 +18,12 @@ typedef struct SessionLimits {
 // One sequence's part of a step.
 typedef struct Feed {
     int sequence;
-    const int32_t *tokens;
+    const int32_t *tokens; // NULL for a carried token: see session_submit
     int count;
     int outputs; // how many of its last tokens need logits, and a token drawn from them
     Sampling sampling;
     const float *embeddings; // [count][embedding_width], in place of the tokens' own; may be NULL
+    EndTokens ends;          // for a carried token: see session_take_back
 } Feed;
 
 Session *session_open(const Model *model, SessionLimits limits, Error *error);
@@ -53,14 +54,37 @@ bool session_find_pages(Session *session, const Feed *feeds, int count);
 // Whether the sequence can take these tokens, in however many steps.
 bool session_check_feed(const Session *session, const Feed *feed, Error *error);
 
-// At most `step_tokens` in all, each sequence at most once. A step that is refused changes nothing. Once the
-// file of the weights has changed, every step fails.
+// Runs a step to its end. At most `step_tokens` in all, each sequence at most once. A step that is refused changes
+// nothing. Once the file of the weights has changed, every step fails.
 bool session_step(Session *session, const Feed *feeds, int count, Error *error);
+
+// A step in its three parts, so that the host can work while a GPU does:
+//
+//     submit(1) draw(1)   submit(2) wait(1) draw(2)   submit(3) wait(2) draw(3)   wait(3)
+//
+// session_submit starts the forward pass, and session_draw the drawing from its logits. session_wait waits for the last
+// draw, unless that has been done. A step may be drawn again until the next is submitted. Forks and ends may come in
+// between, and take effect after all that was submitted.
+//
+// In an asynchronous session, the first feeds may each have one *carried* token: the last that the previous step draws
+// for that sequence. In any other, a call does its work at once.
+bool session_submit(Session *session, const Feed *feeds, int count, Error *error);
+bool session_draw(Session *session, Error *error);
+bool session_wait(Session *session, Error *error);
+bool session_is_asynchronous(const Session *session);
+
+// Submits a step, waits for the one before it, and draws: for a caller that needs only its last step's results.
+bool session_enqueue(Session *session, const Feed *feeds, int count, Error *error);
+
+// Undoes a carried token, the last that the sequence was fed. State beside the pages is as before only if the token was
+// among the feed's `ends`.
+void session_take_back(Session *session, int sequence);
 
 // Feeds one sequence any number of tokens, in as many steps as that takes. `outputs` counts within the last of them.
 bool session_prefill(Session *session, Feed feed, Error *error);
 
-// The results of the last step, for its outputs in the order of its feeds.
+// The results of the step that was last waited for, by its outputs in the order of its feeds. The tokens last until the
+// next draw, and the others until the next step is submitted.
 bool session_token(const Session *session, int output, int32_t *token, Error *error);
 bool session_copy_logits(Session *session, float *to, Error *error); // [outputs][logits_width]
 bool session_copy_hidden(Session *session, float *to, Error *error); // [outputs][hidden_width]

@@ -89,7 +89,7 @@ static bool cut_pieces(const IngotSession *session, const IngotFeed *feeds, int 
         pieces->sources[pieces->count] = feed;
         pieces->first_outputs[pieces->count] = done[i] + silent - first_output;
         pieces->feeds[pieces->count++] =
-            (Feed){feed->sequence, feed->tokens + done[i], taken, given, sampling, embeddings};
+            (Feed){feed->sequence, feed->tokens + done[i], taken, given, sampling, .embeddings = embeddings};
         done[i] += taken, rows -= taken, outputs -= given;
     }
     return pieces->count;

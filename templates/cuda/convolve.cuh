@@ -42,7 +42,7 @@ INLINE void convolve(const void *arguments, const Step *step, ConvolveInputs in,
         }
         Kernel::epilogue(arguments, span.first_row + first + i, column, 1, sum);
     }
-    if (first) return;
+    if (first || span.keeps_state) return;
 #pragma unroll
     for (int tap = 1; tap < TAPS; tap++)
         history[(tap - 1) * WIDTH] = span.rows == count ? window[tap] : x[(span.rows - TAPS + tap) * WIDTH];

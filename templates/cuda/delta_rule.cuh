@@ -85,7 +85,7 @@ INLINE void delta_rule_steps(const void *arguments, const Step *step, DeltaRuleI
     }
 #pragma unroll
     for (int i = 0; i < QUADS; i++)
-        if (held) saved[4 * i] = h[i];
+        if (held && !span.keeps_state) saved[4 * i] = h[i];
 }
 
 // For a prefill: chunks of 16 tokens as matrix products (the UT transform). With D(t, s) the decay after token s and up
@@ -383,6 +383,6 @@ struct DeltaRuleChunks {
         }
 #pragma unroll
         for (int i = 0; i < KEY / 2; i += 2)
-            if (held) *saved(i) = {h[i / 8][i % 8], h[i / 8][i % 8 + 1]};
+            if (held && !span.keeps_state) *saved(i) = {h[i / 8][i % 8], h[i / 8][i % 8 + 1]};
     }
 };

@@ -88,5 +88,5 @@ extern "C" __global__ void __launch_bounds__(SAMPLE_THREADS, 1) sample(SampleArg
         }
         best = best_candidate(drawn);
     }
-    if (threadIdx.x == 0) a.tokens[blockIdx.y] = best.token;
+    if (threadIdx.x == 0) a.tokens[blockIdx.y] = a.host_tokens[blockIdx.y] = best.token;
 }

@@ -64,7 +64,7 @@ INLINE void scan_steps(const void *arguments, const Step *step, ScanInputs in, c
     }
 #pragma unroll
     for (int i = 0; i < QUADS; i++)
-        if (held) saved[4 * i] = h[i];
+        if (held && !span.keeps_state) saved[4 * i] = h[i];
 }
 
 // For a prefill: 64 tokens at a time as matrix products (the state-space duality). With L(t) the running sum of dt * a
@@ -214,6 +214,6 @@ struct ScanChunks {
         }
 #pragma unroll
         for (int i = 0; i < STATE / 2; i += 2)
-            if (held) *saved(i) = {h[i / 4][i % 4], h[i / 4][i % 4 + 1]};
+            if (held && !span.keeps_state) *saved(i) = {h[i / 4][i % 4], h[i / 4][i % 4 + 1]};
     }
 };

@@ -9,7 +9,7 @@ enum { SAMPLE_THREADS = 1024, SERVICE_THREADS = 256 };
 typedef struct SampleArguments {
     const Step *step;
     const float *logits;
-    int *tokens; // one for each output; -1 if its logits are not finite
+    int *tokens, *host_tokens; // one for each output; -1 if its logits are not finite
     int logits_width;
 } SampleArguments;
 

@@ -98,7 +98,7 @@ def count_layer(options: argparse.Namespace, folder: Path, config: dict[str, Any
     resources = {kernel["name"]: kernel["resources"]["sm_90a"] for kernel in report["kernels"]}
     counters = folder / "counters.json"
     gpu = Device("sm_90a", "cuda", os.environ).with_variables(
-        LD_LIBRARY_PATH=options.build / "sim", INGOT_SIM_COUNTERS=counters, INGOT_SIM_ONLY=",".join(shapes)
+        LD_LIBRARY_PATH=options.build / "sim", INGOT_SIM_COUNTERS=counters, INGOT_SIM_ONLY=",".join(["load_step", *shapes])
     )
     model.logits(gpu, [0] * (options.depth + 1), "--prefill", options.depth)
     plan = (model.emitted / "model.c").read_text()

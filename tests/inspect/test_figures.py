@@ -206,4 +206,5 @@ def test_grids_are_those_that_the_driver_gets(bamba, simulator, tmp_path, step, 
     counted = json.loads((tmp_path / "counters").read_text())["kernels"]
     groups = named(device_of(bamba.report, "cuda")["steps"], step)["kernels"]
     want = {group["name"]: (group["shape"]["grid"], 2 * group["launches"]) for group in groups}  # with the warm-up
-    assert {name: (of["max_grid"], of["launches"]) for name, of in counted.items() if name != "unpack"} == want
+    service = "unpack", "load_step"
+    assert {name: (of["max_grid"], of["launches"]) for name, of in counted.items() if name not in service} == want

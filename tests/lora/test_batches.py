@@ -57,7 +57,7 @@ def test_changing_adapters_captures_no_graph(tied, roomy, card, tmp_path):
     names = [*MIXED, "q", "tokens"]  # more than the slots
     graphs, launches = count(["none"])
     assert graphs > 0
-    assert count(names) == (graphs, len(names) * launches)
+    assert count(names) == (graphs, len(names) * (graphs + launches) - graphs)
 
 
 def test_bench_gives_each_sequence_an_adapter(tied, plain):

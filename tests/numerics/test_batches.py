@@ -102,7 +102,8 @@ def test_simulated_decoding_gives_the_same_bits_in_a_batch(model, card, tmp_path
     sequences, counters = sequences_of(range(1, 9)), tmp_path / "counters.json"
     batched = together(model, card().with_variables(INGOT_SIM_COUNTERS=counters), sequences, "--prefill 0")
     assert_same_bits(batched, together(model, card(), sequences, "--prefill 0 --batch 1"))
-    assert json.loads(counters.read_text())["graph_launches"] == 8
+    counts = json.loads(counters.read_text())
+    assert (counts["graphs"], counts["graph_launches"]) == (4, 4)  # each bucket's first step is launched without one
 
 
 def test_the_order_of_blocks_and_warps_changes_no_bit(model, card):

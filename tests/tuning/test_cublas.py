@@ -42,7 +42,7 @@ def test_a_graph_holds_the_products_of_a_large_batch(build, card, tmp_path):
     alone = np.concatenate(model.batch_logits(device, sequences, "--prefill", 0, "--batch", 1))
     assert products(counters) == 0
     assert_conforms(np.concatenate(model.batch_logits(device, sequences, "--prefill", 0)), alone, 0.004)
-    assert products(counters) > 0 and json.loads(counters.read_text())["graph_launches"] == 3
+    assert products(counters) > 0 and json.loads(counters.read_text())["graph_launches"] == 2
 
 
 @pytest.mark.parametrize(

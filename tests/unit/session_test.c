@@ -19,6 +19,7 @@ typedef struct Fixture {
     Model model;
     Session *session;
     Step step;
+    StepExtras extras;
     int page_table[SEQUENCES][POOLS][TABLE_STRIDE];
     int steps, copied_from[POOLS], copied_to[POOLS];
 } Fixture;
@@ -37,9 +38,11 @@ static void close_session(void *fixture) {
     (void)fixture;
 }
 
-static bool count_step(void *fixture, Error *error) {
+static bool note_step(void *device, StepExtras extras, Error *error) {
     (void)error;
-    ((Fixture *)fixture)->steps++;
+    Fixture *fixture = device;
+    fixture->steps++;
+    fixture->extras = extras;
     return true;
 }
 
@@ -51,16 +54,17 @@ static bool note_copy(void *device, Region region, uint64_t to, uint64_t from, u
     return true;
 }
 
-static bool send_pages(void *fixture, const int *first, const int *end, Error *error) {
+static bool do_nothing(void *fixture, Error *error) {
     (void)fixture, (void)error;
-    return first <= end;
+    return true;
 }
 
 static const Backend backend = {.open = open_session,
                                 .close = close_session,
-                                .step = count_step,
-                                .copy_state = note_copy,
-                                .send_pages = send_pages};
+                                .submit = note_step,
+                                .draw = do_nothing,
+                                .wait = do_nothing,
+                                .copy_state = note_copy};
 static const ProgramPlan program = {.max_rows = CPU_STEP_ROWS};
 static const ModelPlan plan = {
     .vocabulary = VOCABULARY,
@@ -97,11 +101,11 @@ static void a_step_lists_rows_spans_and_outputs(void **state) {
                                {NULL, 8, 64, 0, .pages = {2, 2}},
                                {NULL, 9, 65, 0, .pages = {2, 2}}};
     assert_true(a == 0 && b == 1);
-    const Span spans[] = {{0, 2, 0, b, 0, 1}, {2, 3, 63, a, 1, 2}};
+    const Span spans[] = {{0, 2, 0, b, 0, .outputs = 1}, {2, 3, 63, a, 1, .outputs = 2}};
     assert_true(f->step.row_count == 5 && f->step.span_count == 2 && f->step.output_count == 3);
     for (int i = 0; i < 5; i++)
         assert_memory_equal(&f->step.rows[i], &rows[i], offsetof(Row, pages) + sizeof rows->pages);
-    assert_memory_equal(f->step.spans, spans, sizeof spans);
+    for (int i = 0; i < 2; i++) assert_memory_equal(&f->step.spans[i], &spans[i], offsetof(Span, keeps_state));
     assert_true(f->step.outputs[0].row == 1 && f->step.outputs[1].row == 3 && f->step.outputs[2].row == 4);
     assert_int_equal(f->step.outputs[0].sampling.seed, 5);
 }
@@ -117,6 +121,7 @@ static void a_refused_step_changes_nothing(void **state) {
         {{a, tokens, .count = 1}, "twice"},
         {{2, tokens, .count = 1}, "no sequence 2"},
         {{b, &beyond, .count = 1}, "token id 100"},
+        {{b, NULL, .count = 1}, "carried token"},
         {{b, tokens, .count = 0}, "0 tokens"},
         {{b, tokens, .count = CPU_STEP_ROWS}, "1 to 512 tokens"},
         {{b, tokens, 5, .outputs = 5}, "at most 4 outputs"},
@@ -207,6 +212,41 @@ static void a_fork_cannot_reach_behind_the_window(void **state) {
     assert_false(session_fork(f->session, a, least - 1, &b, &error));
 }
 
+static void a_forks_entries_go_with_its_first_step(void **state) {
+    Fixture *f = *state;
+    Error error;
+    int a = session_start(f->session, NULL), b;
+    assert_true(session_step(f->session, &(Feed){a, tokens, .count = 300}, 1, &error));
+    assert_true(session_fork(f->session, a, 300, &b, &error));
+    assert_true(session_step(f->session, &(Feed){a, tokens, .count = 1}, 1, &error));
+    assert_int_equal(f->extras.entry_count, 0);
+    assert_true(session_step(f->session, &(Feed){b, tokens, .count = 1}, 1, &error));
+    assert_int_equal(f->extras.entry_count, 5 + 2); // the window has left three behind
+    assert_int_equal(f->extras.entries[5].index, (b * POOLS + 1) * TABLE_STRIDE + 3);
+    assert_int_equal(f->extras.entries[5].page, f->page_table[a][1][3]);
+    assert_true(session_step(f->session, &(Feed){b, tokens, .count = 20}, 1, &error));
+    assert_int_equal(f->extras.entry_count, POOLS);
+}
+
+static void a_carried_token_is_taken_back_with_its_page(void **state) {
+    Fixture *f = *state;
+    Error error;
+    int a = session_start(f->session, NULL), b = session_start(f->session, NULL);
+    Feed prompts[] = {{a, tokens, 3, .outputs = 1}, {b, tokens, PAGE_TOKENS, .outputs = 2}};
+    Feed carried = {b, NULL, 1, .outputs = 1};
+    assert_true(session_enqueue(f->session, prompts, 2, &error));
+    assert_false(session_submit(f->session, (Feed[]){{a, tokens, .count = 1}, carried}, 2, &error));
+    assert_true(session_enqueue(f->session, &carried, 1, &error));
+    assert_true(f->extras.carried_count == 1 && f->extras.carried->output == 2);
+    assert_false(session_submit(f->session, &(Feed){a, NULL, .count = 1}, 1, &error)); // its token is two steps old
+
+    int page = f->step.rows[0].pages[0];
+    session_take_back(f->session, b);
+    assert_int_equal(session_fork_length(f->session, b, TOKENS), PAGE_TOKENS);
+    assert_true(session_step(f->session, &(Feed){a, tokens, .count = PAGE_TOKENS}, 1, &error));
+    assert_int_equal(f->page_table[a][0][1], page);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(a_step_lists_rows_spans_and_outputs, set_up, tear_down),
@@ -215,6 +255,8 @@ int main(void) {
         cmocka_unit_test_setup_teardown(sequences_never_share_a_page, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_fork_shares_whole_pages_and_copies_the_last, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_fork_cannot_reach_behind_the_window, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_forks_entries_go_with_its_first_step, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_carried_token_is_taken_back_with_its_page, set_up, tear_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

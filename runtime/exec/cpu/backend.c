@@ -133,53 +133,54 @@ static void run_launch(Worker *worker, const CpuSession *session, const Launch *
     kernel(worker, (void *const *)session->addresses + launch->first_argument);
 }
 
-static void draw_tokens(Worker *worker, const CpuSession *session) {
-    const Step *step = session->buffers.step;
-    size_t width = session->model->plan->logits_width;
-    Share outputs = worker_share(worker, step->output_count);
-    for (int i = outputs.begin; i < outputs.end; i++)
-        session->buffers.tokens[i] = sample_token(session->logits + i * width, step->outputs[i].vocabulary,
-                                                  step->outputs[i].sampling, step->rows[step->outputs[i].row].position);
-}
-
-static void run_step(Worker *worker, void *context) {
-    const CpuSession *session = context;
-    const Launch *launches = session->model->device_plan->programs->launches;
-    for (int i = 0, count = step_launches(session); i < count; i++) run_launch(worker, session, &launches[i]);
-    worker_wait(worker);
-    draw_tokens(worker, session);
-}
-
 // The first worker keeps the time, from one barrier to the next.
-static void record_time(const Worker *worker, KernelTime *time, double *since) {
+static void record_time(Worker *worker, KernelTime *time, double *since) {
+    worker_wait(worker);
     if (worker->index) return;
     double now = clock_seconds();
     *time = (KernelTime){time->launches + 1, time->seconds + (now - *since)};
     *since = now;
 }
 
-static void run_timed_step(Worker *worker, void *context) {
+static void run_launches(Worker *worker, void *context) {
     const CpuSession *session = context;
-    const DevicePlan *plan = session->model->device_plan;
+    const Launch *launches = session->model->device_plan->programs->launches;
     double since = clock_seconds();
     for (int i = 0, count = step_launches(session); i < count; i++) {
-        const Launch *launch = &plan->programs->launches[i];
-        run_launch(worker, session, launch);
-        worker_wait(worker);
-        record_time(worker, &session->times[launch->index], &since);
+        run_launch(worker, session, &launches[i]);
+        if (session->times) record_time(worker, &session->times[launches[i].index], &since);
     }
-    if (!session->buffers.step->output_count) return;
-    draw_tokens(worker, session);
-    worker_wait(worker);
-    record_time(worker, &session->times[plan->kernel_count], &since);
 }
 
-static bool step(void *context, Error *error) {
+static void draw_tokens(Worker *worker, void *context) {
+    const CpuSession *session = context;
+    const Step *step = session->buffers.step;
+    size_t width = session->model->plan->logits_width;
+    double since = clock_seconds();
+    Share outputs = worker_share(worker, step->output_count);
+    for (int i = outputs.begin; i < outputs.end; i++)
+        session->buffers.tokens[i] = sample_token(session->logits + i * width, step->outputs[i].vocabulary,
+                                                  step->outputs[i].sampling, step->rows[step->outputs[i].row].position);
+    if (session->times) record_time(worker, &session->times[session->model->device_plan->kernel_count], &since);
+}
+
+static void run_team(CpuSession *session, void (*task)(Worker *worker, void *context)) {
+    ThreadState callers = thread_borrow(session->cpu->isa == ISA_AMX);
+    team_run(session->team, task, session);
+    thread_give_back(&callers);
+}
+
+// The kernels read the host's own step and page table.
+static bool submit(void *context, StepExtras extras, Error *error) {
+    (void)extras, (void)error;
+    run_team(context, run_launches);
+    return true;
+}
+
+static bool draw(void *context, Error *error) {
     (void)error;
     CpuSession *session = context;
-    ThreadState callers = thread_borrow(session->cpu->isa == ISA_AMX);
-    team_run(session->team, session->times ? run_timed_step : run_step, session);
-    thread_give_back(&callers);
+    if (session->buffers.step->output_count) run_team(session, draw_tokens);
     return true;
 }
 
@@ -209,12 +210,6 @@ static bool copy_state(void *context, Region region, uint64_t to, uint64_t from,
     return true;
 }
 
-// The kernels read the host's own table.
-static bool send_pages(void *context, const int *begin, const int *end, Error *error) {
-    (void)context, (void)begin, (void)end, (void)error;
-    return true;
-}
-
 // Touches every cache line, in several runs at once as the products do.
 static void read_share(Worker *worker, void *context) {
     enum { RUNS = 4, AHEAD_BYTES = 1024 };
@@ -237,5 +232,5 @@ static bool read_weights(void *context, uint64_t *bytes, Error *error) {
     return true;
 }
 
-const Backend cpu_backend = {load,        unload,       keep,       discard,    open_session, close_session, step,
-                             read_region, write_region, copy_state, send_pages, read_weights, profile};
+const Backend cpu_backend = {load, unload, keep,        discard,      open_session, close_session, submit,
+                             draw, NULL,   read_region, write_region, copy_state,   read_weights,  profile};

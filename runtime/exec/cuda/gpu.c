@@ -85,7 +85,8 @@ static bool find_kernels(Gpu *gpu, const CudaPlan *plan, Error *error) {
             !CUDA(driver, error, FuncSetAttribute, gpu->kernels[i], FUNCTION_MAX_DYNAMIC_SHARED_BYTES, shared_bytes))
             return false;
     }
-    return CUDA(driver, error, ModuleGetFunction, &gpu->sample, gpu->module, "sample") &&
+    return CUDA(driver, error, ModuleGetFunction, &gpu->load_step, gpu->module, "load_step") &&
+           CUDA(driver, error, ModuleGetFunction, &gpu->sample, gpu->module, "sample") &&
            CUDA(driver, error, ModuleGetFunction, &gpu->read_memory, gpu->module, "read_memory");
 }
 

@@ -115,6 +115,11 @@ void generation_read_text(Generation *generation, bool is_last) {
 
 // Tokens
 
+int generation_tokens_allowed(const Generation *generation, const Model *model) {
+    const Request *request = generation->request;
+    return request->draws_nothing ? 0 : most_new_tokens(request, model) - generation->new_tokens;
+}
+
 bool generation_ends_at(const Generation *generation, const Model *model, int32_t token) {
     const Request *request = generation->request;
     for (int i = 0; i < request->stop_token_count; i++)

@@ -29,6 +29,11 @@ typedef struct GenerationEvent {
     bool is_last;             // the generation is then its owner's again
 } GenerationEvent;
 
+// How many places in the batch a generation's client has, and its request.
+typedef struct Places {
+    int client, group;
+} Places;
+
 typedef struct Generation Generation;
 
 struct Generation {
@@ -49,8 +54,10 @@ struct Generation {
     // The scheduler's.
     Generation *next;
     uint64_t arrival; // its number in the order in which they came
+    Places places;      // the queue keeps it current
     int32_t *tokens;  // the prompt's, and then the new ones
-    int count, fed;
+    int count;
+    int fed;    // to steps that may not have ended; one more than `count` while a carried token is unseen
     int scored; // the tokens of the prompt whose logits have scored the next
     int sequence;
     int branch; // where its prompt parts from one that was seen before; 0 if that is of no use
@@ -90,6 +97,9 @@ Sampling generation_sampling(const Generation *generation);
 static inline bool generation_is_scoring(const Generation *generation) {
     return generation->request->scores_prompt && generation->scored < (int)generation->request->prompt.count - 1;
 }
+
+// How many more it may have.
+int generation_tokens_allowed(const Generation *generation, const Model *model);
 
 bool generation_ends_at(const Generation *generation, const Model *model, int32_t token);
 

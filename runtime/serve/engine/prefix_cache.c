@@ -41,6 +41,9 @@ static int shared_length(const Snapshot *snapshot, const Adapter *adapter, const
                          int count) {
     if (snapshot->adapter != adapter || memcmp(&snapshot->scope, scope, sizeof *scope) != 0) return 0;
     int shared = 0, most = min_of(count, snapshot->known);
+    while (shared + PAGE_TOKENS <= most &&
+           memcmp(snapshot->tokens + shared, tokens + shared, PAGE_TOKENS * sizeof *tokens) == 0)
+        shared += PAGE_TOKENS;
     while (shared < most && snapshot->tokens[shared] == tokens[shared]) shared++;
     return shared;
 }
@@ -65,6 +68,12 @@ PrefixMatch prefix_cache_find(PrefixCache *cache, const Generation *generation) 
 }
 
 // Keeping
+
+bool prefix_cache_wants(const PrefixCache *cache, const Generation *generation, int length) {
+    const Request *request = generation->request;
+    bool all_of_prompt = length == (int)request->prompt.count - 1 && (!request->turn_end || request->has_siblings);
+    return cache->capacity && (length == request->turn_end || length == generation->branch || all_of_prompt);
+}
 
 // All but its sequence. Without memory it has no tokens.
 static Snapshot describe(const Model *model, const Generation *generation) {

@@ -33,6 +33,10 @@ typedef struct PrefixMatch {
 // The best start for a generation, which then counts as used. It leaves the tokens whose logits are needed.
 PrefixMatch prefix_cache_find(PrefixCache *cache, const Generation *generation);
 
+// Whether a later prompt is likely to start with exactly so many of its tokens: those of the turn, those that it shares
+// with an earlier prompt, or all that an equal prompt can reuse.
+bool prefix_cache_wants(const PrefixCache *cache, const Generation *generation, int length);
+
 // Keeps what a generation has been fed, if there is room or room can be made.
 bool prefix_cache_store(PrefixCache *cache, const Generation *generation, Error *error);
 

@@ -10,21 +10,19 @@ static bool has_same_group(const Generation *a, const Generation *b) {
     return a->request->group == b->request->group;
 }
 
-// How many places a generation's client has, and its request.
-typedef struct Usage {
-    int client, group;
-} Usage;
-
-static Usage usage_of(const Queue *queue, const Generation *generation) {
-    Usage usage = {0};
-    for (int i = 0; i < queue->running_count; i++) {
-        usage.client += has_same_client(queue->running[i], generation);
-        usage.group += has_same_group(queue->running[i], generation);
-    }
-    return usage;
+static void count_place(Generation *generation, const Generation *holder, int change) {
+    generation->places.client += change * has_same_client(generation, holder);
+    generation->places.group += change * has_same_group(generation, holder);
 }
 
-static bool is_smaller(Usage a, Usage b) {
+// Places change hands far less often than the queue is asked whose turn it is.
+static void count_everywhere(Queue *queue, const Generation *holder, int change) {
+    for (int i = 0; i < queue->running_count; i++) count_place(queue->running[i], holder, change);
+    for (Generation *generation = queue->waiting; generation; generation = generation->next)
+        count_place(generation, holder, change);
+}
+
+static bool is_smaller(Places a, Places b) {
     return a.client != b.client ? a.client < b.client : a.group < b.group;
 }
 
@@ -33,16 +31,13 @@ void queue_add(Queue *queue, Generation *generation) {
     while (*end) end = &(*end)->next;
     *end = generation, generation->next = NULL;
     generation->arrival = queue->arrivals++;
+    for (int i = 0; i < queue->running_count; i++) count_place(generation, queue->running[i], 1);
 }
 
 Generation *queue_next(const Queue *queue, GenerationFilter *filter, const void *context) {
     Generation *best = NULL;
-    Usage least = {0};
-    for (Generation *generation = queue->waiting; generation; generation = generation->next) {
-        if (best && has_same_group(generation, best)) continue;
-        Usage usage = usage_of(queue, generation);
-        if ((!best || is_smaller(usage, least)) && filter(generation, context)) best = generation, least = usage;
-    }
+    for (Generation *generation = queue->waiting; generation; generation = generation->next)
+        if ((!best || is_smaller(generation->places, best->places)) && filter(generation, context)) best = generation;
     return best;
 }
 
@@ -64,25 +59,30 @@ void queue_take(Queue *queue, const Generation *generation) {
     move_to_back(queue, has_same_client, generation);
 }
 
-int queue_lead(const Queue *queue, const Generation *generation, const Generation *over) {
-    Usage own = usage_of(queue, generation), other = usage_of(queue, over);
+void queue_start(Queue *queue, Generation *generation) {
+    queue->running[queue->running_count++] = generation;
+    count_everywhere(queue, generation, 1);
+}
+
+int queue_lead(const Generation *generation, const Generation *over) {
+    Places own = generation->places, other = over->places;
     return has_same_client(generation, over) ? own.group - other.group : own.client - other.client;
 }
 
 // The youngest of those with the largest share. The exchange must bring the two shares closer, so it is never undone.
 int queue_find_victim(const Queue *queue, const Generation *generation) {
-    Usage largest = {0};
+    Places largest = {0};
     int victim = -1;
     for (int i = 0; i < queue->running_count; i++) {
-        Usage usage = usage_of(queue, queue->running[i]);
-        if (!is_smaller(usage, largest) && queue_lead(queue, queue->running[i], generation) > 1)
-            victim = i, largest = usage;
+        Places places = queue->running[i]->places;
+        if (!is_smaller(places, largest) && queue_lead(queue->running[i], generation) > 1) victim = i, largest = places;
     }
     return victim;
 }
 
 Generation *queue_stop(Queue *queue, int index) {
     Generation **place = &queue->running[index], *generation = *place;
+    count_everywhere(queue, generation, -1);
     memmove(place, place + 1, (--queue->running_count - index) * sizeof(Generation *));
     return generation;
 }

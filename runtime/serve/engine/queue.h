@@ -21,8 +21,11 @@ Generation *queue_next(const Queue *queue, GenerationFilter *filter, const void 
 // Takes a generation out of those that wait. Its request and its client go to the back.
 void queue_take(Queue *queue, const Generation *generation);
 
+// Gives a place to the one that was last taken.
+void queue_start(Queue *queue, Generation *generation);
+
 // How many more places its client has than another's or, if that is the same, its request.
-int queue_lead(const Queue *queue, const Generation *generation, const Generation *over);
+int queue_lead(const Generation *generation, const Generation *over);
 
 // The index of a running generation that should give its place to this waiting one, or -1.
 int queue_find_victim(const Queue *queue, const Generation *generation);
@@ -30,5 +33,5 @@ int queue_find_victim(const Queue *queue, const Generation *generation);
 // Takes one out of those that run.
 Generation *queue_stop(Queue *queue, int index);
 
-// For one that was stopped before its end.
+// For the one that was last stopped, if that was before its end.
 void queue_put_first(Queue *queue, Generation *generation);

@@ -10,7 +10,7 @@ struct Runner {
     Scheduler *scheduler;
     pthread_t thread;
     int descriptor;
-    bool has_deltas; // since the server was last woken; the runner's own
+    Delta *fresh, **fresh_end; // of this step; the runner's own
 
     pthread_mutex_t lock; // for all below
     pthread_cond_t wake;
@@ -33,10 +33,7 @@ static void report(Generation *generation, GenerationEvent event) {
     if (event.logprobs) delta->logprobs = *event.logprobs;
     if (piece.size) delta->piece.text = memcpy(delta->storage, piece.text, piece.size);
     if (piece.name) delta->piece.name = memcpy(delta->storage + piece.size, piece.name, name_size);
-    pthread_mutex_lock(&runner->lock);
-    *runner->deltas_end = delta, runner->deltas_end = &delta->next;
-    pthread_mutex_unlock(&runner->lock);
-    runner->has_deltas = true;
+    *runner->fresh_end = delta, runner->fresh_end = &delta->next;
 }
 
 // False once it is to stop.
@@ -52,7 +49,7 @@ static bool wait_for_work(Runner *runner) {
     return goes_on;
 }
 
-// The server wakes once for all of a step's deltas.
+// The server gets all of a step's deltas together, and wakes once for them.
 static void *run(void *context) {
     Runner *runner = context;
     while (wait_for_work(runner)) {
@@ -61,9 +58,10 @@ static void *run(void *context) {
         pthread_mutex_lock(&runner->lock);
         runner->status.counts = scheduler_counts(runner->scheduler);
         if (!ok && !runner->status.failed) runner->status.failed = true, runner->status.error = error;
+        if (runner->fresh) *runner->deltas_end = runner->fresh, runner->deltas_end = runner->fresh_end;
         pthread_mutex_unlock(&runner->lock);
-        if (runner->has_deltas) eventfd_write(runner->descriptor, 1);
-        runner->has_deltas = false;
+        if (runner->fresh) eventfd_write(runner->descriptor, 1);
+        runner->fresh = NULL, runner->fresh_end = &runner->fresh;
     }
     return NULL;
 }
@@ -73,6 +71,7 @@ Runner *runner_start(Scheduler *scheduler, Error *error) {
     if (!runner) return error_set(error, "out of memory"), NULL;
     *runner = (Runner){scheduler,
                        .descriptor = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC),
+                       .fresh_end = &runner->fresh,
                        .lock = PTHREAD_MUTEX_INITIALIZER,
                        .wake = PTHREAD_COND_INITIALIZER,
                        .inbox_end = &runner->inbox,

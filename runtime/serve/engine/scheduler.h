@@ -1,6 +1,10 @@
 // Continuous batching. Each step gives every running generation its next token, and fills up with pieces of prompts.
 // queue.h decides whose turn it is. When pages run out, snapshots go first, and then the youngest generation waits to
 // be computed again. One thread uses a scheduler at a time.
+//
+// On a GPU a step is submitted before the previous one has ended, so the host's work on one step's tokens hides behind
+// the next's forward pass. A generation may thus be fed a token after its end, which is taken back. Nothing is taken
+// from a generation while it has a step in flight.
 #pragma once
 
 #include "runtime/serve/engine/generation.h"
@@ -28,7 +32,8 @@ void scheduler_add(Scheduler *scheduler, Generation *generation);
 
 bool scheduler_is_idle(const Scheduler *scheduler);
 
-// False if the device failed, and with it the running generations.
+// Submits a step, takes the results of an earlier one, or both. False if the device failed, and with it the running
+// generations.
 bool scheduler_step(Scheduler *scheduler, Error *error);
 
 typedef struct SchedulerCounts {

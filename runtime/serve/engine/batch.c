@@ -1,0 +1,113 @@
+#include "runtime/serve/engine/batch.h"
+
+#include <stdlib.h>
+
+#include "runtime/exec/backend.h"
+
+// Those that decode wait for the prompts in their step.
+enum {
+    CPU_PIECE_TOKENS = 96,  // of all prompts
+    GPU_PIECE_TOKENS = 512, // for each prompt
+    GPU_TILE_ROWS = 128,    // the last tile of a product costs as much as a full one
+};
+
+// Carried tokens
+
+// False if there are too many.
+static bool list_end_tokens(const Model *model, const Generation *generation, EndTokens *ends) {
+    const Request *request = generation->request;
+    const ModelPlan *plan = model->plan;
+    int32_t own = tokenizer_end_token(model_tokenizer(model, request->adapter));
+    *ends = (EndTokens){0};
+    if (request->stop_token_count + (request->ignores_end ? 0 : plan->end_token_count + 1) > MAX_END_TOKENS)
+        return false;
+    for (int i = 0; i < request->stop_token_count; i++) ends->tokens[ends->count++] = request->stop_tokens[i];
+    for (int i = 0; !request->ignores_end && i <= plan->end_token_count; i++)
+        ends->tokens[ends->count++] = i < plan->end_token_count ? plan->end_tokens[i] : own;
+    return true;
+}
+
+// Pages go back by length, but a slot cannot. The device spares it if it knows the token for an end, which it does not
+// of one that completes a stop string, a schema or the only call.
+bool batch_can_carry(const PrefixCache *cache, const Generation *generation) {
+    const Request *request = generation->request;
+    return !cache->capacity || !cache->model->device_plan->slot_bytes ||
+           (!request->settings.stop_count && !request->grammar && !request->tools &&
+            list_end_tokens(cache->model, generation, &(EndTokens){0}));
+}
+
+static void add_carried_token(Batch *batch, const Model *model, Generation *generation) {
+    Feed *feed = &batch->feeds[batch->count];
+    *feed = (Feed){generation->sequence, NULL, 1, 1, .sampling = generation_sampling(generation)};
+    list_end_tokens(model, generation, &feed->ends);
+    batch->fed[batch->count++] = generation;
+}
+
+// Known tokens
+
+typedef struct Filling {
+    Batch *batch;
+    const PrefixCache *cache;
+    int spare_outputs; // for scoring, beyond one for each feed
+} Filling;
+
+static int tokens_left(const Generation *generation) {
+    return generation->count - generation->fed;
+}
+
+// Returns how many tokens that takes, which end where a snapshot is due. Of a prompt that is scored, each token needs
+// its logits, unless it had them before the generation was preempted.
+static int add_tokens(Filling *filling, Generation *generation, int most) {
+    Batch *batch = filling->batch;
+    int count = 1, left = tokens_left(generation);
+    int unwanted = generation_is_scoring(generation) ? max_of(generation->scored - generation->fed, 0) : left - 1;
+    most = min_of(min_of(most, left), unwanted + 1 + filling->spare_outputs);
+    while (count < most && !prefix_cache_wants(filling->cache, generation, generation->fed + count)) count++;
+    int outputs = max_of(count - unwanted, 0);
+    filling->spare_outputs -= max_of(outputs - 1, 0);
+    batch->fed[batch->count] = generation;
+    batch->feeds[batch->count++] = (Feed){generation->sequence, generation->tokens + generation->fed, count, outputs,
+                                          .sampling = generation_sampling(generation)};
+    return count;
+}
+
+static int compare_tokens_left(const void *a, const void *b) {
+    return tokens_left(*(Generation *const *)a) - tokens_left(*(Generation *const *)b);
+}
+
+// The oldest prompt may have half of the rows, so that equal prompts do not all end late. The others share the rest
+// equally, and what a short one leaves goes to the longer.
+static void add_prompts(Filling *filling, Generation **prompts, int count, int rows) {
+    int reserved = min_of(tokens_left(prompts[0]), divide_up(rows, 2));
+    rows -= reserved;
+    qsort(prompts + 1, count - 1, sizeof(Generation *), compare_tokens_left);
+    for (int i = 1; i < count && rows; i++) rows -= add_tokens(filling, prompts[i], divide_up(rows, count - i));
+    add_tokens(filling, prompts[0], reserved + rows);
+}
+
+// On a GPU one prompt delays the others little, and a backlog still gets the whole budget.
+static int rows_for_prompts(const PrefixCache *cache, int decoding, int prompts) {
+    int rows = session_limits(cache->session).step_tokens - decoding;
+    if (!decoding) return rows;
+    if (cache->model->backend == &cpu_backend) return min_of(rows, CPU_PIECE_TOKENS);
+    return min_of(rows, prompts * GPU_PIECE_TOKENS - decoding % GPU_TILE_ROWS);
+}
+
+void batch_fill(Batch *batch, const Queue *queue, const PrefixCache *cache, int scored_tokens) {
+    Filling filling = {batch, cache, scored_tokens};
+    Generation *const *end = queue->running + queue->running_count, *prompts[MAX_SEQUENCES];
+    int prompt_count = batch->count = 0;
+    for (Generation *const *running = queue->running; running < end; running++)
+        if (!tokens_left(*running) && generation_tokens_allowed(*running, cache->model) > 1)
+            add_carried_token(batch, cache->model, *running);
+    for (Generation *const *running = queue->running; running < end; running++) {
+        if (tokens_left(*running) == 1) add_tokens(&filling, *running, 1);
+        if (tokens_left(*running) > 1) prompts[prompt_count++] = *running;
+    }
+    if (prompt_count) add_prompts(&filling, prompts, prompt_count, rows_for_prompts(cache, batch->count, prompt_count));
+}
+
+void batch_forget(Batch *batch, const Generation *generation) {
+    for (int i = 0; i < batch->count; i++)
+        if (batch->fed[i] == generation) batch->fed[i] = NULL;
+}

@@ -1,0 +1,21 @@
+// What goes into a step: the next token of each generation that decodes, and pieces of the others' prompts.
+#pragma once
+
+#include "runtime/serve/engine/prefix_cache.h"
+#include "runtime/serve/engine/queue.h"
+
+typedef struct Batch {
+    Feed feeds[MAX_SEQUENCES];
+    Generation *fed[MAX_SEQUENCES]; // NULL for one that has left since
+    int count;
+} Batch;
+
+// A generation whose last token is still being drawn gets that token carried over, unless its length ends it there.
+// `scored_tokens` is as in SchedulerLimits. The batch may come out empty.
+void batch_fill(Batch *batch, const Queue *queue, const PrefixCache *cache, int scored_tokens);
+
+// Whether a snapshot could still be taken if the generation's next token were carried over, and turned out to end it.
+bool batch_can_carry(const PrefixCache *cache, const Generation *generation);
+
+// The step goes on without it.
+void batch_forget(Batch *batch, const Generation *generation);
