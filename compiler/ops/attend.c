@@ -3,6 +3,7 @@
 #include "compiler/ops/attend_tiles.h"
 #include "compiler/ops/attributes.h"
 #include "compiler/ops/definition.h"
+#include "compiler/ops/streaming_attention.h"
 #include "templates/cpu/worker.h"
 #include "templates/step.h"
 
@@ -71,39 +72,18 @@ static void lower_cpu(KernelWriter *writer, const Node *node, KernelSpec *spec) 
                              writer_argument(writer, "char", "workspace", writer->kernel->workspace));
 }
 
-// For few rows, the context is split until one sequence could give each multiprocessor two blocks.
-static int choose_splits(KernelWriter *writer, const Node *node) {
-    enum { MAX_SPLITS = 66 };
-    const Program *program = writer->program;
-    int kv_heads = heads_of(node, KEYS);
-    const char *name =
-        FORMAT("attention %d on %d x %d", heads_of(node, Q), kv_heads, ATTRIBUTES(Attention, node)->head_dim);
-    int splits = tuning_choose(writer_tunable(writer, "cuda-decode", name), KNOB_CONTEXT_SPLITS,
-                               min_of(MAX_SPLITS, divide_up(2 * program->target.multiprocessors, kv_heads)));
-    return min_of(splits, divide_up(program->options.context, 2 * PAGE_TOKENS));
-}
-
+// All programs take the stripes of one, since those set the order of sums. A tile has up to 16 KiB of operands.
 static void lower_short_spans(KernelWriter *writer, const Node *node, KernelSpec *spec) {
-    bool few_rows = writer_has_few_rows(writer);
-    int kv_heads = heads_of(node, KEYS), group = heads_of(node, Q) / kv_heads;
-    int head_dim = ATTRIBUTES(Attention, node)->head_dim, slices = divide_up(head_dim, MAX_HEAD_DIM);
-    int queries = 16, splits = few_rows ? choose_splits(writer, node) : 1;
-    int padded = round_up(head_dim, 16 * slices), floats_per_block = queries * (padded + 8);
+    const Program *program = writer->program;
+    int kv_heads = heads_of(node, KEYS), head_dim = ATTRIBUTES(Attention, node)->head_dim;
+    int tile_keys = head_dim <= 128 ? 64 : head_dim <= 256 ? 32 : 16;
+    const char *name = FORMAT("attention %d on %d x %d", heads_of(node, Q), kv_heads, head_dim);
+    int stripes = tuning_choose(writer_tunable(writer, "cuda-decode", name), KNOB_CONTEXT_SPLITS,
+                                stripes_for(&program->target, kv_heads));
+    while (stripes / 2 >= divide_up(program->options.context, tile_keys)) stripes /= 2;
     use_template(spec, "attend.cuh", "Attend<@>::run", NULL);
-    spec->launch = (CudaKernelPlan){.threads = 128,
-                                    kv_heads,
-                                    splits,
-                                    for_pieces_of_spans(group, queries),
-                                    tile_bytes(queries + 2 * PAGE_TOKENS / slices, padded)};
-    spec->takes_counters = true;
-    if (splits > 1) {
-        spec->counters = kv_heads * (writer->program->entry.max_rows * (group + queries - 1) / queries);
-        spec->workspace_bytes = sizeof(float) * spec->counters * splits * floats_per_block;
-    }
-    define_int(spec, "queries", queries);
-    define_int(spec, "slices", slices);
-    define_int(spec, "splits", splits);
-    define_int(spec, "workspace_floats_per_block", floats_per_block);
+    lower_streaming_attention(&program->target, spec,
+                              (StreamingShape){head_dim, head_dim, tile_keys, stripes, .listed_tiles = 64});
 }
 
 static void lower_cuda(KernelWriter *writer, const Node *node, KernelSpec *spec) {

@@ -21,38 +21,39 @@ static OpCost cost(const Node *node) {
     return (OpCost){.summary_flops = 2 * (int64_t)width_of(node, Q)};
 }
 
-// The workspace has each row's rank for each entry. Returns how many entries a sequence can have.
-static int add_sizes(const Program *program, const Node *node, KernelSpec *spec) {
-    int most = max_of(program->options.context / node_state(node_input(node, ENTRIES)).every, 1);
-    spec->workspace_row_bytes = sizeof(float) * most;
+// Returns the bytes of a list that has a rank for each entry that a sequence can have, in whole tiles.
+static uint64_t add_sizes(const Program *program, const Node *node, KernelSpec *spec, int tile_entries) {
+    int entries = program->options.context / node_state(node_input(node, ENTRIES)).every;
+    int most = round_up(max_of(entries, 1), tile_entries);
     define_int(spec, "heads", heads_of(node));
     define_int(spec, "width", width_of(node, ENTRIES));
     define_int(spec, "top", node->width);
     define_int(spec, "most_entries", most);
-    return most;
+    return sizeof(float) * most;
 }
 
 static void lower_cpu(KernelWriter *writer, const Node *node, KernelSpec *spec) {
     use_template(spec, "latent.h", "index_entries", "Index");
-    add_sizes(writer->program, node, spec);
+    spec->workspace_row_bytes = add_sizes(writer->program, node, spec, 1);
 }
 
+// A block has one tile in flight, so a multiprocessor takes several.
 static void lower_cuda(KernelWriter *writer, const Node *node, KernelSpec *spec) {
-    enum { TILE_ENTRIES = 64 };
-    const Program *program = writer->program;
-    int most = add_sizes(program, node, spec);
-    int splits =
-        writer_has_few_rows(writer) ? min_of(program->target.multiprocessors, divide_up(most, TILE_ENTRIES)) : 1;
+    enum { TILE_ENTRIES = 64, RESIDENT_BLOCKS = 3, SHARED_ITEMS = 128 };
+    int blocks = RESIDENT_BLOCKS * writer->program->target.multiprocessors;
     use_template(spec, "index.cuh", "Index<@>::run", NULL);
-    spec->launch = (CudaKernelPlan){
-        .threads = 128,
-        1,
-        splits,
-        FOR_EACH_ROW,
-        tile_bytes(round_up(heads_of(node), 16) + TILE_ENTRIES, round_up(width_of(node, ENTRIES), 16))};
+    spec->launch =
+        (CudaKernelPlan){.threads = 128,
+                         blocks,
+                         1,
+                         {.constant = 1, .divisor = 1},
+                         tile_bytes(round_up(heads_of(node), 16) + TILE_ENTRIES, round_up(width_of(node, ENTRIES), 16)),
+                         .blocks_per_multiprocessor = RESIDENT_BLOCKS};
+    spec->resident_blocks = RESIDENT_BLOCKS;
     spec->takes_counters = spec->uses_tensor_cores = true;
-    spec->counters = program->entry.max_rows;
-    define_int(spec, "splits", splits);
+    spec->counters = SHARED_ITEMS;
+    spec->workspace_bytes = (SHARED_ITEMS + blocks) * add_sizes(writer->program, node, spec, TILE_ENTRIES);
+    define_int(spec, "shared_items", SHARED_ITEMS);
 }
 
 const OpDef op_index = {

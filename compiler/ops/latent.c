@@ -3,6 +3,7 @@
 // and its start as their value. With `values`, both caches have heads as wide as q's, which adjacent query heads share.
 #include "compiler/ops/attributes.h"
 #include "compiler/ops/definition.h"
+#include "compiler/ops/streaming_attention.h"
 
 static int heads_of(const Node *node) {
     return ATTRIBUTES(LatentAttention, node)->heads;
@@ -64,28 +65,17 @@ static void lower_cpu(KernelWriter *writer, const Node *node, KernelSpec *spec) 
     add_sizes(node, spec);
 }
 
-// For few rows, the entries are split until one token could fill the card. The last block merges all splits by itself.
 static void lower_cuda(KernelWriter *writer, const Node *node, KernelSpec *spec) {
-    enum { THREADS = 128, TILE_HEADS = 16, TILE_ENTRIES = 32, MAX_SPLITS = 16 };
     const Program *program = writer->program;
-    int blocks = kv_heads_of(node) * divide_up(heads_of(node) / kv_heads_of(node), TILE_HEADS);
-    int splits =
-        writer_has_few_rows(writer) ? min_of(MAX_SPLITS, divide_up(program->target.multiprocessors, blocks)) : 1;
-    int floats_per_block = (8 * divide_up(node->width / heads_of(node), 64) + 4) * THREADS;
-    int tiles = tile_bytes(TILE_HEADS + 2 * (1 + has_values(node)) * TILE_ENTRIES, round_up(key_width(node), 16));
+    int items = kv_heads_of(node) * divide_up(heads_of(node) / kv_heads_of(node), 16);
+    StreamingShape streaming = {key_width(node),    node->width / heads_of(node),
+                                .tile_keys = 32,    stripes_for(&program->target, items),
+                                .listed_tiles = 32, .is_compute_bound = true};
     use_template(spec, "latent.cuh", "Latent<@>::run", NULL);
-    spec->launch = (CudaKernelPlan){
-        .threads = THREADS, blocks, splits, FOR_EACH_ROW, tiles + 2 * TILE_HEADS * (TILE_ENTRIES + 8) * sizeof(float)};
-    spec->takes_counters = spec->uses_tensor_cores = true;
-    if (splits > 1) {
-        spec->counters = program->entry.max_rows * blocks;
-        spec->workspace_bytes = sizeof(float) * spec->counters * splits * floats_per_block;
-    }
+    lower_streaming_attention(&program->target, spec, streaming);
     add_sizes(node, spec);
     define_int(spec, "has_sinks", node_optional_width(node, LATENT_SINKS) > 0);
     define_int(spec, "has_values", has_values(node));
-    define_int(spec, "splits", splits);
-    define_int(spec, "workspace_floats_per_block", floats_per_block);
 }
 
 const OpDef op_latent = {

@@ -179,20 +179,21 @@ INLINE Prefix block_prefix(int value) {
 }
 
 // Counts an arrival, once the block's writes are visible. True for the last, which sets the counter to zero again.
-INLINE bool count_arrival(unsigned *counter, unsigned expected) {
-    if (atomicAdd(counter, 1) != expected - 1) return false;
+INLINE bool count_arrival(unsigned *counter, unsigned expected, unsigned weight = 1) {
+    if (atomicAdd(counter, weight) != expected - weight) return false;
     __threadfence();
     *counter = 0;
     return true;
 }
 
 // Each of `blocks` blocks writes its partial results and calls this. It is true in the last to do so, which can then
-// read them all with load_partial. Nobody spins, and the counter is zero again afterwards.
-INLINE bool last_to_arrive(unsigned *counter, unsigned blocks) {
+// read them all with load_partial. Nobody spins, and the counter is zero again afterwards. A block may count
+// as several, by its `weight`.
+INLINE bool last_to_arrive(unsigned *counter, unsigned blocks, unsigned weight = 1) {
     __shared__ bool last;
     __threadfence();
     __syncthreads();
-    if (threadIdx.x == 0) last = count_arrival(counter, blocks);
+    if (threadIdx.x == 0) last = count_arrival(counter, blocks, weight);
     __syncthreads();
     return last;
 }

@@ -4,15 +4,26 @@
 #include "templates/cuda/fused.cuh"
 #include "templates/cuda/tiles.cuh"
 
+// Eight codes of FP8 as operands.
+INLINE uint4 widen_codes(unsigned low, unsigned high, float scale) {
+    return narrow_octet([&](int i) { return e4m3_value((i < 4 ? low : high) >> i % 4 * 8) * scale; });
+}
+
+// As copy_piece, for four bytes.
+INLINE void copy_word(void *to, const void *from, bool inside) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(to)), "l"(from),
+                 "r"(inside ? 4 : 0)
+                 : "memory");
+}
+
 // Eight columns of an entry, with zeros from number `count` on.
 template <int WIDTH>
 INLINE void fetch_octet(operand *to, Entry entry, int column, int count) {
     if constexpr (CACHE_FORMAT != E4M3 && WIDTH % 8 == 0) {
         copy_piece(to, entry.values + (count > 0 ? column : 0) * sizeof(operand), count > 0);
     } else if constexpr (WIDTH % 8 == 0) {
-        unsigned long long codes = count > 0 ? *reinterpret_cast<const unsigned long long *>(entry.values + column) : 0;
-        *reinterpret_cast<uint4 *>(to) =
-            narrow_octet([&](int i) { return e4m3_value(static_cast<unsigned>(codes >> 8 * i)) * entry.scale; });
+        uint2 codes = count > 0 ? *reinterpret_cast<const uint2 *>(entry.values + column) : uint2{};
+        *reinterpret_cast<uint4 *>(to) = widen_codes(codes.x, codes.y, entry.scale);
     } else {
         *reinterpret_cast<uint4 *>(to) = narrow_octet([&](int i) {
             if (i >= count) return 0.0f;

@@ -1,15 +1,21 @@
 // Ranks a token's entries (templates/entries.h) by the sum over its heads of weight * max(query . entry, 0), and gives
-// the numbers of the best in rising order. Grid: (1, tokens, splits of the entries); the last split to arrive selects.
+// the numbers of the best in rising order.
+//
+// The grid is persistent. A token is an item (stripes.cuh) in which each tile is a stripe, since ranks do not depend on
+// each other. If blocks share a token, the last to arrive selects.
 #pragma once
 
 #include "templates/cuda/entry_tiles.cuh"
+#include "templates/cuda/stripes.cuh"
 
-// Kernel: threads, shared_bytes; heads, width, top; most_entries, in a full context; splits; epilogue.
+// Kernel: threads, shared_bytes; heads, width, top; most_entries, in the tiles of a full context; shared_items;
+// epilogue.
 template <class Kernel>
 struct Index {
     static constexpr int THREADS = Kernel::threads, ENTRIES = THREADS / WARP * 16, TOP = Kernel::top;
     static constexpr int WIDTH = Kernel::width, DIM = divide_up(WIDTH, 16) * 16,
                          HEADS = divide_up(Kernel::heads, 16) * 16;
+    static constexpr int LEAST_SHARED_TILES = 2;
 
     struct Shared {
         Tile<HEADS, DIM> queries;
@@ -17,8 +23,19 @@ struct Index {
     };
     static_assert(sizeof(Shared) <= Kernel::shared_bytes);
 
-    // A warp takes sixteen of the tile's entries.
-    INLINE void rank(const Shared &shared, const float *weights, int count, float *ranks) {
+    const Step *step;
+    int every;
+
+    METHOD int entries(int row) const { return (step->rows[row].position + 1) / every; }
+    METHOD int units() const { return step->row_count; }
+
+    METHOD Unit unit(int row) const {
+        int tiles = entries(row) > TOP ? divide_up(entries(row), ENTRIES) : 1;
+        return {1, 0, tiles, tiles};
+    }
+
+    // A warp takes sixteen of the tile's entries. Those from `count` on get the lowest key.
+    INLINE void rank(const Shared &shared, const float *weights, int count, unsigned *keys) {
         int first = threadIdx.x / WARP * 16;
         float totals[2] = {};
 #pragma unroll 1
@@ -36,24 +53,45 @@ struct Index {
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             float total = lane_sum<4>(totals[half]);
-            if (int entry = first + sum_row(2 * half); threadIdx.x % 4 == 0 && entry < count) ranks[entry] = total;
+            if (int entry = first + sum_row(2 * half); threadIdx.x % 4 == 0)
+                keys[entry] = entry < count ? score_key(total) : 0;
         }
     }
 
-    // Finds the lowest key that stays, a byte at a time. Of those that tie with it, the oldest stay.
-    INLINE void select(const void *arguments, const float *ranks, int count) {
+    // Calls `visit(i, key)` for those of one tile, once all are on their way.
+    template <class Visit>
+    INLINE void for_keys(const unsigned *tile, Visit visit) {
+        uint4 quads[ENTRIES / 4];
+#pragma unroll
+        for (int i = 0; i < ENTRIES; i += 4) quads[i / 4] = __ldcg(reinterpret_cast<const uint4 *>(tile + i));
+#pragma unroll
+        for (int i = 0; i < ENTRIES; i += 4) {
+            uint4 quad = quads[i / 4];
+            visit(i, quad.x), visit(i + 1, quad.y), visit(i + 2, quad.z), visit(i + 3, quad.w);
+        }
+    }
+
+    // The lowest key that stays, and how many that tie with it do.
+    struct Threshold {
+        unsigned least;
+        int ties;
+    };
+
+    // Finds it a byte at a time.
+    INLINE Threshold find_threshold(const unsigned *keys, int count) {
         __shared__ int histogram[2 * THREADS], found_bin, found_wanted;
         static_assert(2 * THREADS == 256);
-        auto key = [&](int i) { return score_key(load_partial(ranks + i)); };
         unsigned least = 0;
         int wanted = TOP, high = 255 - 2 * threadIdx.x; // this thread's bins are that one and the next lower
 #pragma unroll 1
         for (int shift = 24; shift >= 0; shift -= 8) {
             histogram[high] = histogram[high - 1] = 0;
             __syncthreads();
-            for (int i = threadIdx.x; i < count; i += THREADS)
-                if (unsigned own = key(i); (own ^ least) >> shift >> 8 == 0)
-                    atomicAdd(&histogram[own >> shift & 255], 1);
+#pragma unroll 1
+            for (int first = threadIdx.x * ENTRIES; first < count; first += THREADS * ENTRIES)
+                for_keys(keys + first, [&](int, unsigned key) {
+                    if ((key ^ least) >> shift < 256) atomicAdd(&histogram[key >> shift & 255], 1);
+                });
             __syncthreads();
             int upper = histogram[high], both = upper + histogram[high - 1],
                 left = wanted - block_prefix<THREADS>(both).before;
@@ -62,45 +100,72 @@ struct Index {
             __syncthreads();
             least |= static_cast<unsigned>(found_bin) << shift, wanted = found_wanted;
         }
-
-        int run = divide_up(count, THREADS), begin = threadIdx.x * run, end = smaller(begin + run, count);
-        int above = 0, tied = 0;
-        for (int i = begin; i < end; i++) above += key(i) > least, tied += key(i) == least;
-        above = block_prefix<THREADS>(above).before, tied = block_prefix<THREADS>(tied).before;
-        for (int i = begin, place = above + smaller(tied, wanted); i < end; i++)
-            if (unsigned own = key(i); own > least || (own == least && tied++ < wanted))
-                Kernel::epilogue(arguments, blockIdx.y, place++, 1, i);
+        return {least, wanted};
     }
 
-    // `workspace` is [tokens][most_entries].
-    INLINE void run(const void *arguments, const Step *step, IndexInputs in, float *workspace, unsigned *counters) {
-        release_successor();
-        wait_for_predecessor();
-        int row = blockIdx.y;
-        if (row >= step->row_count) return;
-        int count = (step->rows[row].position + 1) / in.entries.every, slot = step->rows[row].slot;
-        if (count <= TOP) {
-            for (int i = threadIdx.x; i < TOP && blockIdx.z == 0; i += THREADS)
-                Kernel::epilogue(arguments, row, i, 1, i);
-            return;
+    // Of those that tie with the threshold, the oldest stay. A thread takes a tile, and has a bit for each entry.
+    INLINE void select(const void *arguments, int row, const unsigned *keys, int count) {
+        static_assert(ENTRIES == 64);
+        Threshold threshold = find_threshold(keys, count);
+        int above_so_far = 0, tied_so_far = 0;
+#pragma unroll 1
+        for (int done = 0; done < count; done += THREADS * ENTRIES) {
+            int first = done + threadIdx.x * ENTRIES;
+            unsigned long long above = 0, tied = 0;
+            if (first < count)
+                for_keys(keys + first, [&](int i, unsigned key) {
+                    if (key > threshold.least) above |= 1ull << i;
+                    if (key == threshold.least) tied |= 1ull << i;
+                });
+            Prefix both = block_prefix<THREADS>(__popcll(above) << 16 | __popcll(tied));
+            int ties = tied_so_far + (both.before & 0xffff);
+            int place = above_so_far + (both.before >> 16) + smaller(ties, threshold.ties);
+            for (unsigned long long left = above | tied; left; left &= left - 1)
+                if (int i = __ffsll(left) - 1; above >> i & 1 || ties++ < threshold.ties)
+                    Kernel::epilogue(arguments, row, place++, 1, first + i);
+            above_so_far += both.total >> 16, tied_so_far += both.total & 0xffff;
         }
-        int splits = smaller(Kernel::splits, divide_up(count, ENTRIES));
-        if (blockIdx.z >= splits) return;
+    }
 
+    // Ranks a token's entries from `begin` to `end`.
+    INLINE void rank_tiles(const IndexInputs &in, int row, int slot, int begin, int end, unsigned *keys) {
         Shared &shared = *shared_at<Shared>(0);
-        float *ranks = workspace + static_cast<size_t>(row) * Kernel::most_entries;
         shared.queries.template copy<THREADS, WIDTH % 8 == 0>(
             Kernel::heads, WIDTH, [&](int head) { return in.queries + (row * Kernel::heads + head) * WIDTH; });
 #pragma unroll 1
-        for (int first = blockIdx.z * ENTRIES; first < count; first += splits * ENTRIES) {
-            fetch_entries<THREADS, WIDTH>(shared.entries, count - first,
+        for (int first = begin; first < end; first += ENTRIES) {
+            fetch_entries<THREADS, WIDTH>(shared.entries, end - first,
                                           [&](int i) { return entry_of(in.entries, slot, first + i, WIDTH); });
             commit_copies();
             wait_for_copies();
             __syncthreads();
-            rank(shared, in.weights ? in.weights + row * Kernel::heads : nullptr, count - first, ranks + first);
+            rank(shared, in.weights ? in.weights + row * Kernel::heads : nullptr, end - first, keys + first);
             __syncthreads();
         }
-        if (last_to_arrive(counters + row, splits)) select(arguments, ranks, count);
+    }
+
+    // `workspace` has most_entries keys for each shared token, and then as many for each block.
+    INLINE void run(const void *arguments, const Step *step, IndexInputs in, float *workspace, unsigned *counters) {
+        release_successor();
+        Index tokens = {step, in.entries.every};
+        Stripes<THREADS, Kernel::shared_items, Index> line(tokens);
+        wait_for_predecessor();
+#pragma unroll 1
+        for (int next = line.begin; next < line.end;) {
+            Place place = line.locate(next);
+            int row = place.unit, count = tokens.entries(row), tiles = smaller(place.item_end, line.end) - next;
+            next += tiles;
+            if (count <= TOP) {
+                for (int i = threadIdx.x; i < TOP; i += THREADS) Kernel::epilogue(arguments, row, i, 1, i);
+                continue;
+            }
+            int number = line.shared_number(place);
+            size_t list = number < 0 ? Kernel::shared_items + blockIdx.x : number;
+            unsigned *keys = reinterpret_cast<unsigned *>(workspace) + list * Kernel::most_entries;
+            rank_tiles(in, row, step->rows[row].slot, place.tile * ENTRIES,
+                       smaller((place.tile + tiles) * ENTRIES, count), keys);
+            if (number < 0 || last_to_arrive(counters + number, place.item_end - place.item_begin, tiles))
+                select(arguments, row, keys, count);
+        }
     }
 };

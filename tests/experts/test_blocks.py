@@ -98,14 +98,13 @@ def test_an_fp8_cache(build, model, device):
 
 
 def test_attention_does_no_more_work_once_its_blocks_are_full(executable, card, tmp_path):
-    def products_of_one_token(depth):
+    def products(depth, decoded):
         device = card().with_variables(INGOT_SIM_COUNTERS=tmp_path / "counters.json")
-        executable.logits(device, (TOKENS * 2)[: depth + 1], "--prefill", depth)
+        executable.logits(device, (TOKENS * 2)[: depth + decoded], "--prefill", depth)
         kernels = json.loads((tmp_path / "counters.json").read_text())["kernels"]
-        decoding = [counts for name, counts in kernels.items() if "latent" in name and counts["max_grid"][1] == 1]
-        return sum(counts["matrix_instructions"] for counts in decoding)
+        return sum(counts["matrix_instructions"] for name, counts in kernels.items() if "latent" in name)
 
-    assert products_of_one_token(156) == products_of_one_token(312) > 0
+    assert products(156, 1) - products(156, 0) == products(312, 1) - products(312, 0) > 0
 
 
 def check(ingot, folder, expression, tensors):

@@ -189,5 +189,6 @@ def test_split_work_does_not_depend_on_the_order_of_blocks(model, executable, ca
     assert_right(model, first, card())
     kernels = json.loads(counters.read_text())["kernels"]
     decoding = {name: counts for name, counts in kernels.items() if counts["max_grid"][1] <= 3}
-    split = [name.partition("_")[2] for name, counts in decoding.items() if is_split(counts)]
-    assert sorted(split) == ["attend", "index", "latent", "latent", "w"]
+    assert [name.partition("_")[2] for name, counts in decoding.items() if is_split(counts)] == ["w"]
+    persistent = [name.partition("_")[2] for name, counts in decoding.items() if counts["atomics"] and "_w" not in name]
+    assert {"attend", "index", "latent"} <= set(persistent)

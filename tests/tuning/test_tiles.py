@@ -81,10 +81,7 @@ def test_a_context_in_more_splits_than_are_merged_at_once(build, checkpoint, car
     got = model.logits(card().with_variables(INGOT_SIM_COUNTERS=counters), TOKENS, "--prefill", len(TOKENS) - 2)
     assert_conforms(got[-2:], model.logits(cpu(), TOKENS)[-2:], 0.01)
     kernels = json.loads(counters.read_text())["kernels"]
-    assert [(k["max_grid"][2], k["atomics"]) for name, k in kernels.items() if "attend" in name] == [
-        (1, 0),
-        (32, 2 * 19),
-    ]
+    assert [k["atomics"] for name, k in kernels.items() if name.endswith("attend")] == [2 * 32]
 
 
 def test_the_cpu_gives_the_same_bits(build, checkpoint, tmp_path):
