@@ -133,6 +133,9 @@ static bool run_bench(const Bench *bench, const Model *model, const Options *opt
     printf(", \"batch\": %d, \"depth\": %d, \"prompt_tokens\": %d, \"new_tokens\": %d, \"prefill_tokens_per_s\": %.6g, "
            "\"decode_tokens_per_s\": %.6g",
            bench->batch, options->depth, options->prompt_tokens, options->new_tokens, prefill_rate, decode_rate);
+    printf(", \"load_seconds\": %.6g", model->load_seconds);
+    if (model->upload_seconds > 0)
+        printf(", \"upload_bytes\": %zu, \"upload_seconds\": %.6g", model->matrices.size, model->upload_seconds);
     if (options->bandwidth) printf(", \"weight_bytes\": %.0f, \"read_bytes_per_s\": %.6g", (double)bytes, bandwidth);
     if (options->profile) profile_print_json(profile);
     puts("}");

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/base/clock.h"
 #include "runtime/base/cores.h"
 #include "runtime/exec/backend.h"
 
@@ -65,31 +66,30 @@ static bool load_on_gpu(Model *model, DeviceChoice choice, Error *error) {
     return load_on(model, cuda->backend, &cuda->device, choice, error);
 }
 
-typedef struct Loading {
-    Model *model;
-    DeviceChoice choice;
-} Loading;
-
-static bool load_on_device(void *loading, Error *error) {
-    Model *model = ((Loading *)loading)->model;
-    DeviceChoice choice = ((Loading *)loading)->choice;
+// A GPU checks the matrices as it takes them. The CPU uses them where they are mapped.
+static bool load_on_device(Model *model, DeviceChoice choice, Error *error) {
     if (choice.kind == DEVICE_CUDA) return load_on_gpu(model, choice, error);
     if (choice.kind == DEVICE_AUTO && load_on_gpu(model, choice, &model->why_no_gpu)) return true;
-    return load_on(model, &cpu_backend, &model->plan->cpu.device, choice, error);
+    return load_on(model, &cpu_backend, &model->plan->cpu.device, choice, error) &&
+           weight_watch_check(model->watch, error);
 }
 
-static bool watch_matrices(Model *model, Error *error) {
+static bool watch_matrices(Model *model, int threads, Error *error) {
     if (model->matrices.size != model->plan->matrix_bytes)
         return FAIL(error, "this executable is damaged: its weights do not belong to its code");
     model->watch =
-        weight_watch_open(&model->image, model->external.file.size ? &model->external : &model->image, error);
+        weight_watch_open(&model->image, model->external.file.size ? &model->external : &model->image, threads, error);
     return model->watch != NULL;
 }
 
 bool model_load(Model *model, DeviceChoice choice, Error *error) {
-    return (model->plan->synthetic || watch_matrices(model, error)) &&
-           weight_watch_load(model->watch, device_choice_threads(choice), load_on_device, &(Loading){model, choice},
-                             error);
+    double start = clock_seconds();
+    FileStamp stamp = {0};
+    bool ok = (model->plan->synthetic || watch_matrices(model, device_choice_threads(choice), error)) &&
+              weight_watch_begin(model->watch, &stamp, error) && load_on_device(model, choice, error) &&
+              weight_watch_end(model->watch, stamp, error);
+    model->load_seconds = clock_seconds() - start;
+    return ok;
 }
 
 void model_close(Model *model) {

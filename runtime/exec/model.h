@@ -32,7 +32,8 @@ typedef struct Model {
     void *device; // the back end's
     const DevicePlan *device_plan;
     char device_name[256];
-    Error why_no_gpu; // if the choice was DEVICE_AUTO and fell on the CPU; otherwise empty
+    double load_seconds, upload_seconds; // the second is a part of the first; 0 unless stored matrices went to a GPU
+    Error why_no_gpu;                    // if the choice was DEVICE_AUTO and fell on the CPU; otherwise empty
 
     struct Adapter *adapters[MAX_ADAPTER_SLOTS]; // those that are loaded, by slot; their openers own them
 } Model;
@@ -40,7 +41,7 @@ typedef struct Model {
 // Maps the image at the end of the executable `path`.
 bool model_open(Model *model, const ModelPlan *plan, const char *path, Error *error);
 
-// Readies a device, and checks the matrices meanwhile. DEVICE_CUDA fails where DEVICE_AUTO would take the CPU.
+// Readies a device, and checks the matrices. DEVICE_CUDA fails where DEVICE_AUTO would take the CPU.
 bool model_load(Model *model, DeviceChoice choice, Error *error);
 
 void model_close(Model *model);

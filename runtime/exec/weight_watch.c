@@ -1,7 +1,9 @@
 #include "runtime/exec/weight_watch.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
@@ -22,60 +24,6 @@ struct WeightWatch {
     Error failure;        // empty until there is one
 };
 
-WeightWatch *weight_watch_open(const Image *executable, const Image *weights, Error *error) {
-    Section matrices = image_find(weights, SECTION_MATRICES), blocks;
-    if (!image_read(executable, SECTION_MATRIX_BLOCKS, &blocks, error)) return NULL;
-    size_t block_count = divide_up(matrices.size, IMAGE_BLOCK_BYTES);
-    if (blocks.size != block_count * sizeof(uint64_t))
-        return error_set(error, "this executable is damaged: its weights do not belong to its checksums"), NULL;
-    WeightWatch *watch = malloc(sizeof *watch);
-    if (!watch) return error_set(error, "out of memory"), NULL;
-    *watch = (WeightWatch){weights, matrices, (const uint64_t *)blocks.bytes, block_count,
-                           .lock = PTHREAD_MUTEX_INITIALIZER};
-    madvise((void *)matrices.bytes, matrices.size, MADV_HUGEPAGE); // where the file system can
-    return watch;
-}
-
-void weight_watch_close(WeightWatch *watch) {
-    free(watch);
-}
-
-// Checking
-
-typedef struct Check {
-    const WeightWatch *watch;
-    WeightLoader *load; // may be NULL
-    void *context;
-    Error *error;
-    atomic_size_t next_block; // they are taken in order, as a disk gives them fastest
-    atomic_bool is_called_off, found_damage;
-} Check;
-
-static bool is_block_whole(const WeightWatch *watch, size_t block) {
-    size_t start = block * IMAGE_BLOCK_BYTES, size = min_of(IMAGE_BLOCK_BYTES, watch->matrices.size - start);
-    return XXH3_64bits(watch->matrices.bytes + start, size) == watch->checksums[block];
-}
-
-// Xxhash's SSE2 code keeps up with two thirds of the bytes that a core can read, so it is not chosen by the processor.
-static void check_blocks(Worker *worker, void *context) {
-    Check *check = context;
-    if (!worker->index && check->load && !check->load(check->context, check->error)) check->is_called_off = true;
-    while (!check->is_called_off && !check->found_damage) {
-        size_t block = check->next_block++;
-        if (block >= check->watch->block_count) return;
-        if (!is_block_whole(check->watch, block)) check->found_damage = true;
-    }
-}
-
-// False if it could not be done.
-static bool run_check(Check *check) {
-    Team *team = team_start(min_of(check->watch->threads, check->watch->block_count), NULL, NULL, 0, check->error);
-    if (!team) return false;
-    team_run(team, check_blocks, check);
-    team_stop(team);
-    return !check->is_called_off;
-}
-
 // Returns a stamp that any write from now on will change. A write stamps the file before it copies its bytes, and by a
 // clock that may tick only every 10 ms, so this waits for the tick and for a write that is under way.
 static FileStamp settled_stamp(const Image *image) {
@@ -89,6 +37,81 @@ static FileStamp settled_stamp(const Image *image) {
     return stamp;
 }
 
+WeightWatch *weight_watch_open(const Image *executable, const Image *weights, int threads, Error *error) {
+    Section matrices = image_find(weights, SECTION_MATRICES), blocks;
+    if (!image_read(executable, SECTION_MATRIX_BLOCKS, &blocks, error)) return NULL;
+    size_t block_count = divide_up(matrices.size, IMAGE_BLOCK_BYTES);
+    if (blocks.size != block_count * sizeof(uint64_t))
+        return error_set(error, "this executable is damaged: its weights do not belong to its checksums"), NULL;
+    WeightWatch *watch = malloc(sizeof *watch);
+    if (!watch) return error_set(error, "out of memory"), NULL;
+    *watch = (WeightWatch){weights,
+                           matrices,
+                           (const uint64_t *)blocks.bytes,
+                           block_count,
+                           threads,
+                           PTHREAD_MUTEX_INITIALIZER,
+                           .checked = settled_stamp(weights)};
+    madvise((void *)matrices.bytes, matrices.size, MADV_HUGEPAGE); // where the file system can
+    return watch;
+}
+
+void weight_watch_close(WeightWatch *watch) {
+    free(watch);
+}
+
+// Checking
+
+typedef struct Check {
+    const WeightWatch *watch;
+    atomic_size_t next_block; // they are taken in order, as a disk gives them fastest
+    atomic_bool found_damage;
+} Check;
+
+static size_t block_bytes(const WeightWatch *watch, size_t block) {
+    return min_of(IMAGE_BLOCK_BYTES, watch->matrices.size - block * IMAGE_BLOCK_BYTES);
+}
+
+// Xxhash's SSE2 code keeps up with two thirds of the bytes that a core can read, so it is not chosen by the processor.
+static bool is_block_whole(const WeightWatch *watch, size_t block, const void *bytes) {
+    return XXH3_64bits(bytes, block_bytes(watch, block)) == watch->checksums[block];
+}
+
+static void check_blocks(Worker *worker, void *context) {
+    (void)worker;
+    Check *check = context;
+    const WeightWatch *watch = check->watch;
+    for (size_t block; !check->found_damage && (block = check->next_block++) < watch->block_count;)
+        if (!is_block_whole(watch, block, watch->matrices.bytes + block * IMAGE_BLOCK_BYTES))
+            check->found_damage = true;
+}
+
+// False if it could not be done.
+static bool run_check(Check *check, Error *error) {
+    Team *team = team_start(min_of(check->watch->threads, check->watch->block_count), NULL, NULL, 0, error);
+    if (!team) return false;
+    team_run(team, check_blocks, check);
+    team_stop(team);
+    return true;
+}
+
+bool weight_watch_check(WeightWatch *watch, Error *error) {
+    Check check = {.watch = watch};
+    return !watch || (run_check(&check, error) &&
+                      (!check.found_damage || image_fail_as_damaged(watch->image, SECTION_MATRICES, error)));
+}
+
+// Not through the mapping, whose page faults would cost more than the copy.
+bool weight_watch_read(const WeightWatch *watch, size_t block, void *to, Error *error) {
+    const Image *image = watch->image;
+    uint64_t offset = watch->matrices.bytes - image->file.bytes + block * IMAGE_BLOCK_BYTES;
+    bool is_read = file_read_at(image->descriptor, to, block_bytes(watch, block), offset);
+    if (!is_read && errno != ENODATA) return FAIL(error, "cannot read %s: %s", image->path, strerror(errno));
+    return (is_read && is_block_whole(watch, block, to)) || image_fail_as_damaged(image, SECTION_MATRICES, error);
+}
+
+// Changes
+
 static void fail_as_changed(WeightWatch *watch) {
     error_set(&watch->failure,
               "%s changed under the running model, or can no longer be read; start again, and replace such a file "
@@ -101,21 +124,12 @@ static bool is_sound(const WeightWatch *watch, Error *error) {
     return !*watch->failure.message;
 }
 
-bool weight_watch_load(WeightWatch *watch, int threads, WeightLoader *load, void *context, Error *error) {
-    if (!watch) return load(context, error);
-    watch->threads = threads;
-    watch->checked = settled_stamp(watch->image);
-    Check check = {watch, load, context, .error = error};
-    if (!run_check(&check) || !weight_watch_end(watch, watch->checked, error)) return false;
-    if (check.found_damage) image_fail_as_damaged(watch->image, SECTION_MATRICES, &watch->failure);
-    return is_sound(watch, error);
-}
-
 static void check_again(WeightWatch *watch) {
     const Image *image = watch->image;
     watch->checked = settled_stamp(image);
-    Check check = {watch, .found_damage = watch->checked.size != image->file.size, .error = &watch->failure};
-    if (run_check(&check) && (check.found_damage || !image_verify_others(image, SECTION_MATRICES, &(Error){0})))
+    Check check = {watch, .found_damage = watch->checked.size != image->file.size};
+    if (run_check(&check, &watch->failure) &&
+        (check.found_damage || !image_verify_others(image, SECTION_MATRICES, &(Error){0})))
         fail_as_changed(watch);
 }
 

@@ -8,14 +8,16 @@
 
 typedef struct WeightWatch WeightWatch;
 
-// `weights` is the image with the matrices, which may be `executable`. It must outlast the watch.
-WeightWatch *weight_watch_open(const Image *executable, const Image *weights, Error *error);
+// `weights` is the image with the matrices, which may be `executable`. It must outlast the watch. Checks run on so many
+// threads.
+WeightWatch *weight_watch_open(const Image *executable, const Image *weights, int threads, Error *error);
 void weight_watch_close(WeightWatch *watch);
 
-// The first check, on so many threads. The caller's calls `load` first, which may read the matrices, and then helps.
-typedef bool WeightLoader(void *context, Error *error);
-bool weight_watch_load(WeightWatch *watch, int threads, WeightLoader *load, void *context, Error *error);
+// The first check is the caller's, in one of two ways: of all the matrices where they are mapped, or by reading each of
+// their blocks of IMAGE_BLOCK_BYTES into a buffer. The last block may be shorter.
+bool weight_watch_check(WeightWatch *watch, Error *error);
+bool weight_watch_read(const WeightWatch *watch, size_t block, void *to, Error *error);
 
-// Around any later reading. What it gave may be used only if both succeed. `stamp` goes from the first to the second.
+// Around any reading. What it gave may be used only if both succeed. `stamp` goes from the first to the second.
 bool weight_watch_begin(WeightWatch *watch, FileStamp *stamp, Error *error);
 bool weight_watch_end(WeightWatch *watch, FileStamp stamp, Error *error);

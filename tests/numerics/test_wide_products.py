@@ -32,6 +32,15 @@ def test_prefill_and_decoding_in_the_simulator(wide, reference, card):
     assert_conforms(wide.logits(card(), TOKENS, "--prefill", 131), reference.logits)
 
 
+def test_each_byte_of_the_matrices_goes_to_the_card_once(wide, card, tmp_path):
+    device = card().with_variables(INGOT_SIM_COUNTERS=tmp_path / "counters.json", INGOT_SIM_ONLY="none")
+    done = wide.call(device, "bench", "--json", "--prompt-tokens", 0, "--new-tokens", 0, "--threads", 3)
+    report, counters = json.loads(done.stdout), json.loads((tmp_path / "counters.json").read_text())
+    assert 0 < report["upload_seconds"] < report["load_seconds"]
+    assert report["upload_bytes"] > 3 * 24 << 20  # several rounds, which cut panels
+    assert 1 <= counters["bytes_from_host"] / report["upload_bytes"] < 1.005  # the vectors go too
+
+
 def test_split_sums_of_ragged_steps_do_not_depend_on_the_order_of_blocks(wide, reference, card, tmp_path):
     lengths, counters = [5, 1, 4, 2, 3], tmp_path / "counters.json"
     first, second = (

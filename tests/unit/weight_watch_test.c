@@ -41,20 +41,16 @@ static MemoryFile sample_file(void) {
     return file;
 }
 
-static bool load_nothing(void *context, Error *error) {
-    (void)context, (void)error;
-    return true;
-}
-
-static bool load(Watched *w, WeightLoader *loader) {
+static void open_watch(Watched *w) {
     assert_true(image_open(&w->image, w->file.path, &w->error));
-    assert_non_null(w->watch = weight_watch_open(&w->image, &w->image, &w->error));
-    return weight_watch_load(w->watch, 2, loader, w, &w->error);
+    assert_non_null(w->watch = weight_watch_open(&w->image, &w->image, 2, &w->error));
+    assert_true(weight_watch_begin(w->watch, &w->stamp, &w->error));
 }
 
 static void begin_step(Watched *w) {
     *w = (Watched){.file = sample_file()};
-    assert_true(load(w, load_nothing) && weight_watch_begin(w->watch, &w->stamp, &w->error));
+    open_watch(w);
+    assert_true(weight_watch_check(w->watch, &w->error));
 }
 
 static void close_all(Watched *w) {
@@ -80,28 +76,33 @@ TEST(both_ends_of_every_block_are_checked) {
     for (size_t i = 0; i < COUNT_OF(places); i++) {
         Watched w = {.file = sample_file()};
         put(&w, places[i], 6);
-        assert_false(load(&w, load_nothing));
+        open_watch(&w);
+        static uint8_t buffer[IMAGE_BLOCK_BYTES];
+        for (int block = 0; block < BLOCKS; block++)
+            assert_int_equal(weight_watch_read(w.watch, block, buffer, &w.error),
+                             block != places[i] / IMAGE_BLOCK_BYTES);
+        assert_false(weight_watch_check(w.watch, &w.error));
         assert_contains(w.error.message, "is damaged: section 'matrices'");
         close_all(&w);
     }
 }
 
 // The last access is moved out of the tick of the writes, in which the test's own may lie.
-static bool write_and_undo(void *watched, Error *error) {
-    (void)error;
-    put(watched, 100, 6), put(watched, 100, 7);
-    return futimens(((Watched *)watched)->file.descriptor, (struct timespec[]){{0}, {.tv_nsec = UTIME_OMIT}}) == 0;
+static void write_and_undo(const Watched *w) {
+    put(w, 100, 6), put(w, 100, 7);
+    assert_int_equal(futimens(w->file.descriptor, (struct timespec[]){{0}, {.tv_nsec = UTIME_OMIT}}), 0);
 }
 
 TEST(a_write_that_is_undone_counts_only_while_the_weights_are_read) {
     Watched w = {.file = sample_file()};
-    assert_false(load(&w, write_and_undo));
+    open_watch(&w);
+    write_and_undo(&w);
     assert_ended(&w);
 
     begin_step(&w);
-    write_and_undo(&w, NULL);
+    write_and_undo(&w);
     assert_true(weight_watch_begin(w.watch, &w.stamp, &w.error));
-    write_and_undo(&w, NULL);
+    write_and_undo(&w);
     assert_ended(&w);
 }
 

@@ -5,10 +5,7 @@
 #include <string.h>
 
 #include "runtime/base/numbers.h"
-#include "templates/cuda/service.h"
-#include "templates/layout.h"
-
-enum { STAGING_BYTES = 64 << 20 }; // packed weights pass through a buffer of about this size
+#include "runtime/exec/cuda/upload.h"
 
 bool gpu_check_free(const Gpu *gpu, uint64_t bytes, const char *purpose, Error *error) {
     size_t free_bytes, total_bytes;
@@ -90,64 +87,7 @@ static bool find_kernels(Gpu *gpu, const CudaPlan *plan, Error *error) {
            CUDA(driver, error, ModuleGetFunction, &gpu->read_memory, gpu->module, "read_memory");
 }
 
-// Weights
-
-typedef struct Upload {
-    const Gpu *gpu;
-    Function kernel;       // draw, or unpack
-    const uint8_t *packed; // NULL to draw
-    DevicePointer staging;
-    uint64_t staging_bytes;
-    Stream stream;
-} Upload;
-
-static bool upload_matrix(const Upload *upload, const MatrixPlan *matrix, int index, Error *error) {
-    const Gpu *gpu = upload->gpu;
-    int64_t stride = panel_bytes(matrix->layout), all = matrix->rows / PANEL_ROWS;
-    int64_t most = upload->packed ? (int64_t)upload->staging_bytes / stride : all;
-    for (int64_t first = 0; first < all; first += most) {
-        int panels = min_of(most, all - first);
-        DevicePointer to = gpu->matrices + matrix->device_offset + first * device_panel_bytes(matrix->layout);
-        UploadArguments arguments = {(void *)to,     (void *)upload->staging, stride,
-                                     matrix->layout, panels * PANEL_ROWS,     index};
-        LaunchConfig config = {{matrix->layout.columns / COLUMN_UNIT, min_of(panels, 32), 1},
-                               {SERVICE_THREADS, 1, 1},
-                               .stream = upload->stream};
-        if (upload->packed && !CUDA(&gpu->driver, error, MemcpyHtoDAsync, upload->staging,
-                                    upload->packed + matrix->offset + first * stride, panels * stride, upload->stream))
-            return false;
-        if (!gpu_launch(gpu, upload->kernel, config, false, &arguments, error)) return false;
-    }
-    return true;
-}
-
-static bool upload_weights(Gpu *gpu, const Model *model, Error *error) {
-    const Driver *driver = &gpu->driver;
-    const ModelPlan *plan = model->plan;
-    Upload upload = {gpu, .packed = model->matrices.bytes};
-    for (const MatrixPlan *matrix = plan->matrices; upload.packed && matrix < plan->matrices + plan->matrix_count;
-         matrix++) {
-        int64_t stride = panel_bytes(matrix->layout);
-        uint64_t wanted = max_of(stride, min_of(matrix->rows / PANEL_ROWS * stride, STAGING_BYTES));
-        upload.staging_bytes = max_of(upload.staging_bytes, wanted);
-    }
-    Section constants;
-    bool ok =
-        image_read(&model->image, SECTION_CONSTANTS, &constants, error) &&
-        gpu_check_free(gpu, plan->cuda->matrix_bytes + constants.size + upload.staging_bytes, "the weights", error) &&
-        gpu_allocate(gpu, &gpu->matrices, plan->cuda->matrix_bytes, error) &&
-        gpu_allocate(gpu, &gpu->constants, constants.size, error) &&
-        gpu_allocate(gpu, &upload.staging, upload.staging_bytes, error) &&
-        CUDA(driver, error, ModuleGetFunction, &upload.kernel, gpu->module, upload.packed ? "unpack" : "draw") &&
-        CUDA(driver, error, StreamCreate, &upload.stream, STREAM_NON_BLOCKING) &&
-        (!constants.size ||
-         CUDA(driver, error, MemcpyHtoDAsync, gpu->constants, constants.bytes, constants.size, upload.stream));
-    for (int i = 0; ok && i < plan->matrix_count; i++) ok = upload_matrix(&upload, &plan->matrices[i], i, error);
-    ok = ok && CUDA(driver, error, StreamSynchronize, upload.stream);
-    if (upload.stream) driver->StreamDestroy(upload.stream);
-    if (upload.staging) driver->MemFree(upload.staging);
-    return ok;
-}
+// Adapters
 
 const char *gpu_keep(const Model *model, const void *bytes, size_t size, Error *error) {
     const Gpu *gpu = model->device;
@@ -174,9 +114,9 @@ void gpu_discard(const Model *model, const char *address, size_t size) {
 
 // The device
 
-static bool prepare(Gpu *gpu, Model *model, int ordinal, Error *error) {
+static bool prepare(Gpu *gpu, Model *model, DeviceChoice choice, Error *error) {
     const Driver *driver = &gpu->driver;
-    int count, major, minor;
+    int ordinal = choice.ordinal, count, major, minor;
     char name[128], module[sizeof(SectionEntry){0}.name];
     if (!driver_load(&gpu->driver, error) || !CUDA(driver, error, DeviceGetCount, &count)) return false;
     if (ordinal >= count) return FAIL(error, "there is no GPU %d: the NVIDIA driver finds %d", ordinal, count);
@@ -189,7 +129,8 @@ static bool prepare(Gpu *gpu, Model *model, int ordinal, Error *error) {
               CUDA(driver, error, CtxSetCurrent, gpu->context) &&
               (!model->plan->cuda->gemms || cublas_load(&gpu->cublas, driver->version, error)) &&
               load_module(gpu, model, 10 * major + minor, module, sizeof module, error) &&
-              find_kernels(gpu, model->plan->cuda, error) && upload_weights(gpu, model, error);
+              find_kernels(gpu, model->plan->cuda, error) &&
+              upload_weights(gpu, model, device_choice_threads(choice), error);
     if (ok) snprintf(model->device_name, sizeof model->device_name, "cuda:%d (%s, %s)", ordinal, name, module);
     return ok;
 }
@@ -198,7 +139,7 @@ bool gpu_load(Model *model, DeviceChoice choice, Error *error) {
     Gpu *gpu = model->device = calloc(1, sizeof *gpu);
     if (!gpu) return FAIL(error, "out of memory");
     Error problem; // trying a cubin first may set one that does not matter
-    if (prepare(gpu, model, choice.ordinal, &problem)) return true;
+    if (prepare(gpu, model, choice, &problem)) return true;
     *error = problem;
     gpu_unload(model);
     return false;
