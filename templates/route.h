@@ -17,7 +17,7 @@ INLINE int take_best(float *ranks, int count) {
         if (ranks[i] > own) own = ranks[i], index = i;
     }
     float best = warp_max(own);
-    int taken = (int)-warp_max((float)-(own == best ? index : count));
+    int taken = warp_min(own == best ? index : count);
     if (index == taken) ranks[index] = -INFINITY;
     return taken;
 }

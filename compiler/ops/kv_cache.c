@@ -16,15 +16,17 @@ static StateNeed state_of_entries(const Node *node) {
 }
 
 // The arguments that name the row's page and its position.
-static const char *page_and_position(KernelWriter *writer, const Node *node) {
+static const char *page_and_position(Scope *scope, const Node *node) {
+    KernelWriter *writer = scope->writer;
     const char *pages = writer_state(writer, node), *row = FORMAT("a->%s->rows[row]", writer_step(writer));
-    return FORMAT("a->%s + %s.pages[%d] * %s, %s.position", pages, row, pool_of(writer->program, node),
-                  writer_page_bytes(writer, node), row);
+    const char *page = scope_fetch_int(scope, FORMAT("%s.pages[%d]", row, pool_of(writer->program, node)));
+    const char *position = scope_fetch_int(scope, FORMAT("%s.position", row));
+    return FORMAT("a->%s + %s * %s, %s", pages, page, writer_page_bytes(writer, node), position);
 }
 
 static void store_heads(Scope *scope, const Node *node, const char *value) {
     KernelWriter *writer = scope->writer;
-    const char *place = FORMAT("%s, %d", page_and_position(writer, node), node->width);
+    const char *place = FORMAT("%s, %d", page_and_position(scope, node), node->width);
     int scale_width = ATTRIBUTES(Cached, node)->scale_width;
     if (scale_width) {
         const char *scale = scope_operand(scope, node, 1);
@@ -36,7 +38,7 @@ static void store_heads(Scope *scope, const Node *node, const char *value) {
 }
 
 static void store_entry(Scope *scope, const Node *node, const char *value) {
-    const char *place = page_and_position(scope->writer, node);
+    const char *place = page_and_position(scope, node);
     text_add(&scope->body, "    store_entry(%s, %d, %d, %s, %s, %s, n);\n", place, ATTRIBUTES(Cached, node)->every,
              node->width, scope->column, value, scope_operand(scope, node, 1));
 }

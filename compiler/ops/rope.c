@@ -37,9 +37,8 @@ static const char *rope(Scope *scope, const Node *node) {
     const char *factors[2], *angle = FORMAT("pair %% %d", half);
     for (int i = 0; i < 2; i++) {
         const char *loaded = write_load(writer, node_input(node, COSINES + i), (Load){"row", angle, false});
-        factors[i] =
-            scope_declare(scope, i ? "sine" : "cosine",
-                          turned == half ? loaded : FORMAT("%s < %d ? %s : splat(%d)", angle, turned, loaded, !i));
+        if (turned < half) loaded = FORMAT("%s < %d ? %s : splat(%d)", angle, turned, loaded, !i);
+        factors[i] = scope_declare(scope, i ? "sine" : "cosine", scope_fetch(scope, loaded));
     }
     const char *own = scope_operand(scope, node, X), *partner = scope_partner(scope, node, X);
     return scope_declare(scope, "rope",

@@ -13,6 +13,8 @@ enum { DECODE_ROWS = 8, WARP = 32 };
 
 // Row programs
 
+enum { RUN_COLUMNS = 8 * WARP };
+
 // One block takes at most this many columns of a row that can be cut anywhere.
 static int parts_of(const RowProgram *rows) {
     return rows->parts ? rows->parts : 1 + (loop_indices(rows->loops.items[0]) - 1) / 1024;
@@ -30,16 +32,30 @@ static int widest_group(const RowProgram *rows) {
     return widest;
 }
 
+// A warp for each run of a norm's group (templates/cuda/moments.cuh), or for two of a wide one. Without a norm, threads
+// wait for nothing and may be more.
+static int team_threads(const RowProgram *rows) {
+    enum { MOST_WARPS = 16 };
+    int runs = divide_up(widest_group(rows), RUN_COLUMNS);
+    if (runs == 1) return WARP;
+    return WARP * min_of(MOST_WARPS, runs > 8 ? divide_up(runs, 2) : rows->parts ? runs : 2 * runs);
+}
+
 static void lower_rows(KernelWriter *writer, KernelSpec *spec) {
+    enum { MOST_WARP_TEAMS = 4 };
     const RowProgram *rows = writer->kernel->rows.items[0];
+    int parts = parts_of(rows), threads = team_threads(rows);
+    int teams = threads == WARP ? min_of(parts, MOST_WARP_TEAMS) : 1;
     use_template(spec, "rows.cuh", "rows<@>", NULL);
     spec->arguments = FORMAT("a.%s", writer_row_count(writer));
-    spec->launch = (CudaKernelPlan){.threads = min_of(256, round_up(widest_group(rows), WARP)),
-                                    parts_of(rows),
+    spec->launch = (CudaKernelPlan){.threads = teams * threads,
+                                    divide_up(parts, teams),
                                     1,
                                     FOR_EACH_ROW,
                                     row_program_workspace(rows) * sizeof(float)};
     spec->shares_launches = true;
+    define_int(spec, "parts", parts);
+    define_int(spec, "warp_teams", threads == WARP ? teams : 0);
 }
 
 static KernelSpec lower(KernelWriter *writer) {
@@ -90,7 +106,7 @@ static const char *define_tail(KernelWriter *writer, KernelSpec *matmul, const R
     define_int(&tail, "parts", rows->parts);
     define_int(&tail, "first_row", rows->first_row);
     define_int(&tail, "part_rows", rows->part_rows);
-    define_int(&tail, "team_threads", widest_group(rows) <= 256 ? WARP : matmul->launch.threads);
+    define_int(&tail, "team_threads", team_threads(rows) == WARP ? WARP : matmul->launch.threads);
     define_int(&tail, "workspace_floats", floats);
     define_int(&tail, "first_counter", matmul->counters);
     matmul->counters += rows->parts;

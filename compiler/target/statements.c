@@ -25,12 +25,34 @@ static const char *column_name(int side) {
     return side ? "partner" : "column";
 }
 
+const char *scope_fetch(Scope *scope, const char *expression) {
+    if (!scope->fetched) return expression;
+    Arena *arena = scope->writer->arena;
+    int index = 0;
+    while (index < scope->fetched->count && !text_equal(scope->fetched->items[index], expression)) index++;
+    if (index == scope->fetched->count) PUSH(arena, *scope->fetched, expression);
+    return arena_format(arena, "fetched.at[%d]", index);
+}
+
+const char *scope_fetch_int(Scope *scope, const char *expression) {
+    KernelWriter *writer = scope->writer;
+    if (!scope->fetched) return expression;
+    return FORMAT("__float_as_int(%s)", scope_fetch(scope, FORMAT("__int_as_float(%s)", expression)));
+}
+
+static const char *value_on(Scope *scope, int node_index, int side) {
+    const char *value = scope->values[side][node_index];
+    return scope->fetch_computes ? scope_fetch(scope, value) : value;
+}
+
 static const char *operand_on(Scope *scope, const Node *user, int index, int side) {
     const Node *input = node_input(user, index);
     FOR_EACH (node, scope->loop->nodes)
-        if (node == input) return scope->values[side][node_index];
+        if (node == input) return value_on(scope, node_index, side);
     bool broadcast = input->width != user->width;
-    return write_load(scope->writer, input, (Load){"row", broadcast ? "0" : column_name(side), broadcast});
+    const char *loaded =
+        write_load(scope->writer, input, (Load){"row", broadcast ? "0" : column_name(side), broadcast});
+    return input->op == &op_literal ? loaded : scope_fetch(scope, loaded);
 }
 
 const char *scope_operand(Scope *scope, const Node *node, int input) {
@@ -93,9 +115,9 @@ static const char *add_member_bias(Scope *scope, const Node *linear, const char 
     Address address = {REGION_CONSTANTS, writer->packing->bias_offsets[linear->id]};
     const char *biases = writer_argument(writer, "const float", "biases", address);
     int width = linear->width / node_choices(linear);
-    return scope_declare(scope, "biased",
-                         FORMAT("owner < %d ? %s + load(a->%s + owner * %d + within, n) : %s", node_members(linear),
-                                sums, biases, width, sums));
+    const char *bias = scope_fetch(scope, FORMAT("(owner < %d ? load(a->%s + owner * %d + within, n) : splat(0))",
+                                                 node_members(linear), biases, width));
+    return scope_declare(scope, "biased", FORMAT("%s + %s", sums, bias));
 }
 
 // What a template or a transform computes comes as a parameter.
@@ -120,25 +142,62 @@ static Scope *on_side(Scope *scope, int side) {
     return scope;
 }
 
-const char *write_segment(KernelWriter *writer, const Loop *loop, int index, const Node *result) {
+// `before` is the text that precedes the fetch's results.
+static Statements finish(Scope *scope, const char *before) {
+    KernelWriter *writer = scope->writer;
+    if (!scope->fetched) return (Statements){.body = scope->body.chars};
+    const char *values = text_join(writer->arena, *scope->fetched, ", ");
+    int count = scope->fetched->count;
+    return (Statements){scope->body.chars,
+                        count ? FORMAT("%s    return {{%s}};\n", before, values) : "    return {};\n", count};
+}
+
+static const char *declare_pair(KernelWriter *writer, const Segment *segment) {
+    Text text = text_new(writer->arena);
+    for (int side = 0; side < 2 && segment->pairing == PAIRING_ROTARY; side++)
+        text_add(&text, "    %sint %s = rotary_column(pair, %d, %d, %d);\n",
+                 writer_is_for_gpu(writer) ? "[[maybe_unused]] " : "", column_name(side), side, segment->head_dim,
+                 segment->turned);
+    return text.chars;
+}
+
+// A loop that waits for neither a norm nor a template's value is computed whole in the fetch, and leaves only its
+// stores.
+Statements write_segment(KernelWriter *writer, const Loop *loop, int index, const Node *result) {
     const Segment *segment = &loop->segments.items[index];
+    StringList fetched = {0};
     Scope scope = {writer, text_new(writer->arena), .loop = loop};
+    scope.fetch_computes =
+        writer_is_for_gpu(writer) && loop_is_rows(loop) && !loop->anchor->op->transform && !loop_reduction(loop).groups;
+    if (writer_is_for_gpu(writer) && !scope.fetch_computes) scope.fetched = &fetched;
+
     int sides = segment->pairing == PAIRING_ROTARY ? 2 : 1;
-    for (int side = 0; side < sides; side++) {
+    const char *pair = declare_pair(writer, segment), *ahead = pair;
+    text_add(&scope.body, "%s", pair);
+    for (int side = 0; side < sides; side++)
         scope.values[side] = NEW_ARRAY(writer->arena, const char *, loop->nodes.count);
-        if (sides == 2)
-            text_add(&scope.body, "    int %s = rotary_column(pair, %d, %d, %d);\n", column_name(side), side,
-                     segment->head_dim, segment->turned);
+    FOR_EACH (node, loop->nodes)
+        for (int side = 0; side < sides && placement_of(writer->program, node)->segment == index; side++)
+            scope.values[side][node_index] = compute(on_side(&scope, side), segment, node);
+    if (scope.fetch_computes) {
+        ahead = scope.body.chars;
+        scope.body = text_new(writer->arena), scope.fetched = &fetched;
+        text_add(&scope.body, "%s", pair);
     }
     FOR_EACH (node, loop->nodes) {
         const Placement *placement = placement_of(writer->program, node);
-        if (placement->segment != index) continue;
-        for (int side = 0; side < sides; side++)
-            scope.values[side][node_index] = compute(on_side(&scope, side), segment, node);
-        for (int side = 0; side < sides && placement->stored; side++)
-            store(on_side(&scope, side), node, scope.values[side][node_index]);
+        for (int side = 0; side < sides && placement->segment == index && placement->stored; side++)
+            store(on_side(&scope, side), node, value_on(&scope, node_index, side));
     }
     FOR_EACH (node, loop->nodes)
-        if (node == result) text_add(&scope.body, "    return %s;\n", scope.values[0][node_index]);
-    return scope.body.chars;
+        if (node == result) text_add(&scope.body, "    return %s;\n", value_on(&scope, node_index, 0));
+    return finish(&scope, ahead);
+}
+
+Statements write_return_of(KernelWriter *writer, const Node *node) {
+    StringList fetched = {0};
+    Scope scope = {writer, text_new(writer->arena), .fetched = writer_is_for_gpu(writer) ? &fetched : NULL};
+    text_add(&scope.body, "    return %s;\n",
+             scope_fetch(&scope, write_load(writer, node, (Load){"row", "column", false})));
+    return finish(&scope, "");
 }

@@ -1,5 +1,8 @@
 // The statements inside generated functions, which have `a`, `row`, `n`, and `column` or `pair`. They are the same text
 // for both back ends: a `vec` is `n` adjacent columns on the CPU, and one float on CUDA.
+//
+// A GPU's thread cannot load before an earlier store or barrier, so there the loads are a function of their own, the
+// *fetch*. A template calls that early, for many columns, and hands each result to the rest as `fetched`.
 #pragma once
 
 #include "compiler/target/kernel_writer.h"
@@ -29,7 +32,13 @@ struct Scope {
     const Loop *loop;
     const char **values[2];        // by side and place in loop->nodes: what holds the node's value
     StringList expressions, names; // declared so far
+    StringList *fetched;           // the fetch's results, or NULL if these statements load for themselves
+    bool fetch_computes;           // `values` are the fetch's own
 };
+
+// An expression for a value that needs nothing but memory, which moves to the fetch if there is one.
+const char *scope_fetch(Scope *scope, const char *expression);
+const char *scope_fetch_int(Scope *scope, const char *expression);
 
 // An input's value in this column, and in the other of its pair.
 const char *scope_operand(Scope *scope, const Node *node, int input);
@@ -46,6 +55,15 @@ const char *write_pointwise(Arena *arena, const OpDef *op, const char *a, const 
 // Appends a formula's statements to `body`, and returns the name of its result.
 const char *write_formula(Text *body, Formula formula, const char *const *parameters);
 
+typedef struct Statements {
+    const char *body;
+    const char *fetch; // on a GPU
+    int fetched;       // how many values that returns
+} Statements;
+
 // Computes the nodes of segment `index`, and stores those that other loops read. Then returns `result`, unless that is
 // NULL.
-const char *write_segment(KernelWriter *writer, const Loop *loop, int index, const Node *result);
+Statements write_segment(KernelWriter *writer, const Loop *loop, int index, const Node *result);
+
+// Returns a value that lies in memory or needs none.
+Statements write_return_of(KernelWriter *writer, const Node *node);

@@ -9,6 +9,7 @@
 
 // clang-format off
 INLINE void warp_sync(void) {}
+INLINE int warp_min(int value) { return value; }
 INLINE float warp_max(float value) { return value; }
 INLINE float warp_sum(float value) { return value; }
 // clang-format on

@@ -5,13 +5,19 @@
 // and CACHE_FORMAT, which is E4M3 or else that of the operands.
 #pragma once
 
-#include "templates/cuda/device.cuh"
+#include "templates/cuda/moments.cuh"
 #include "templates/layout.h"
 #include "templates/step.h"
 
 #define INFINITY __int_as_float(0x7f800000)
 
 using vec = float;
+
+// An angle over pi, from -1 to 1. sinf and cosf would keep a table for great angles in local memory.
+INLINE float half_turns(float angle) {
+    double turns = angle * 0.15915494309189535;
+    return static_cast<float>(turns - rint(turns)) * 2;
+}
 
 // clang-format off
 INLINE vec splat(float x) { return x; }
@@ -29,8 +35,8 @@ INLINE vec op_floor(vec x) { return floorf(x); }
 INLINE vec op_exp(vec x) { return __expf(x); }
 INLINE vec op_log(vec x) { return logf(x); }
 INLINE vec op_sqrt(vec x) { return sqrtf(x); }
-INLINE vec op_sin(vec x) { return sinf(x); }
-INLINE vec op_cos(vec x) { return cosf(x); }
+INLINE vec op_sin(vec x) { return sinpif(half_turns(x)); }
+INLINE vec op_cos(vec x) { return cospif(half_turns(x)); }
 INLINE vec op_tanh(vec x) { return tanhf(x); }
 INLINE vec op_erf(vec x) { return erff(x); }
 INLINE vec op_sigmoid(vec x) { return __fdividef(1, 1 + __expf(-x)); }
@@ -94,37 +100,14 @@ INLINE vec splat_adapter(const char *values, long long index) {
 #include "templates/entries.h"
 #include "templates/ngrams.h"
 
-// What a norm subtracts from a group of columns, and then multiplies it by.
-struct Moments {
-    float mean, scale;
+// What a loop's fetch has loaded for one column (compiler/target/statements.h), and for a pair of a product's results.
+template <int COUNT>
+struct Values {
+    float at[COUNT ? COUNT : 1];
 };
 
-// The block finds the moments of `count` groups of a norm's input, numbered row by row from `first`, into `moments` in
-// shared memory. Kernel: threads, groups, group_width, eps, centered, norm_input.
-template <class Kernel, int MOST>
-INLINE void find_moments(const void *arguments, int first, int count, Moments (&moments)[MOST]) {
-    __shared__ float by_warp[MOST][Kernel::threads / WARP];
-#pragma unroll
-    for (int squared = !Kernel::centered; squared < 2; squared++) {
-#pragma unroll 1
-        for (int i = 0; i < count; i++) {
-            int row = (first + i) / Kernel::groups, column = (first + i) % Kernel::groups * Kernel::group_width;
-            float center = squared && Kernel::centered ? moments[i].mean : 0, sum = 0;
-#pragma unroll 8
-            for (int j = threadIdx.x; j < Kernel::group_width; j += Kernel::threads) {
-                float x = Kernel::norm_input(arguments, row, column + j, 1) - center;
-                sum = fmaf(x, squared ? x : 1, sum);
-            }
-            sum = lane_sum(sum);
-            if (threadIdx.x % WARP == 0) by_warp[i][threadIdx.x / WARP] = sum;
-        }
-        __syncthreads();
-        for (int i = threadIdx.x; i < count; i += Kernel::threads) {
-            float total = 0;
-            for (float part : by_warp[i]) total += part;
-            if (squared) moments[i].scale = rsqrtf(total / Kernel::group_width + Kernel::eps);
-            if (!squared || !Kernel::centered) moments[i].mean = squared ? 0 : total / Kernel::group_width;
-        }
-        __syncthreads();
-    }
-}
+template <int COUNT>
+struct PairValues {
+    using Side = Values<COUNT>;
+    Side sides[2];
+};

@@ -3,12 +3,23 @@
 
 #include "templates/cuda/fused.cuh"
 
-#define EACH_IN_WARP(i, count) for (int i = threadIdx.x % WARP; i < (count); i += WARP)
+// A float's bits in the order of the floats, and back.
+INLINE int in_order(int bits) {
+    return bits ^ (bits >> 31 & 0x7fffffff);
+}
+
+INLINE float warp_max(float value) {
+    return __int_as_float(in_order(__reduce_max_sync(ALL_LANES, in_order(__float_as_int(value)))));
+}
 
 // clang-format off
-INLINE void warp_sync() { __syncwarp(); }
-INLINE float warp_max(float value) { return lane_max(value); }
+INLINE int warp_min(int value) { return __reduce_min_sync(ALL_LANES, value); }
 INLINE float warp_sum(float value) { return lane_sum(value); }
+INLINE void warp_sync() { __syncwarp(); }
+
+#define EACH_IN_WARP(i, count)                                                         \
+    _Pragma("unroll 8") for (int first_##i = 0; first_##i < (count); first_##i += WARP) \
+        if (int i = first_##i + threadIdx.x % WARP; i < (count))
 // clang-format on
 
 #include "templates/route.h"
@@ -24,63 +35,45 @@ struct Team {
         if constexpr (THREADS == WARP) __syncwarp();
         else __syncthreads();
     }
-
-    // The sum of the threads' values, or the greatest of values that are not negative. All get the result.
-    template <bool GREATEST>
-    INLINE float reduce(float value) {
-        value = GREATEST ? lane_max(value) : lane_sum(value);
-        if constexpr (THREADS > WARP) {
-            __shared__ float by_warp[THREADS / WARP];
-            __syncthreads(); // an earlier call's results are done with
-            if (threadIdx.x % WARP == 0) by_warp[warp_index()] = value;
-            __syncthreads();
-            value = 0;
-            for (float part : by_warp) value = GREATEST ? fmaxf(value, part) : value + part;
-        }
-        return value;
-    }
 };
 
-// A map over columns, after a reduction over each group of them if it has groups.
-// Loop: indices, the columns of a row or its pairs under rope; part_indices; groups (0 for none), group_width, eps,
-// centered, largest, norm_input; body.
+// A map over columns, after a reduction over each group of them if it has groups. A thread fetches for many columns
+// before the reduction, so all of a group's loads are under way together.
+// Loop: indices, the columns of a row or its pairs under rope; part_indices; groups (0 for none), and a Norm's other
+// members; fetch_body, body.
 template <class Loop>
 struct RowLoop {
-    template <class Team, bool GREATEST, class Term>
-    INLINE float reduce(const void *arguments, int row, int group, Term term) {
-        float total = 0;
-#pragma unroll 8
-        for (int i = Team::thread(); i < Loop::group_width; i += Team::threads)
-            total = term(Loop::norm_input(arguments, row, group * Loop::group_width + i, 1), total);
-        return Team::template reduce<GREATEST>(total);
-    }
+    static constexpr int INDICES = Loop::groups ? Loop::indices / (Loop::groups + !Loop::groups) : Loop::part_indices;
+    static constexpr int GROUPS = Loop::part_indices / INDICES;
+    using Fetched = typename Loop::BodyValues;
 
+    // Warps take runs of indices in turn. Those of a wide group are the norm's own, so one load serves both.
     template <class Team>
-    INLINE Moments moments(const void *arguments, int row, int group) {
-        if (Loop::largest)
-            return {0, reduce<Team, true>(arguments, row, group,
-                                          [](float x, float most) { return fmaxf(most, fabsf(x)); })};
-        float mean = 0;
-        if (Loop::centered)
-            mean = reduce<Team, false>(arguments, row, group, [](float x, float sum) { return sum + x; }) /
-                   Loop::group_width;
-        float squares = reduce<Team, false>(arguments, row, group,
-                                            [=](float x, float sum) { return fmaf(x - mean, x - mean, sum); });
-        return {mean, rsqrtf(squares / Loop::group_width + Loop::eps)};
+    INLINE void run_group(const void *arguments, int row, int group) {
+        constexpr int LANE_INDICES = smaller(RUN_COLUMNS / WARP, divide_up(INDICES, Team::threads));
+        constexpr int TURN = LANE_INDICES * Team::threads, TURNS = INDICES > TURN && sizeof(Fetched) <= 8 ? 2 : 1;
+        int own = Team::thread() / WARP * LANE_INDICES * WARP + threadIdx.x % WARP, first = group * INDICES;
+        int count = Loop::indices % INDICES ? smaller(INDICES, Loop::indices - first) : INDICES;
+        Moments norm = {};
+#pragma unroll 1
+        for (int done = 0; done < INDICES; done += TURNS * TURN) {
+            auto index = [=](int i) { return done + own + i / LANE_INDICES * TURN + i % LANE_INDICES * WARP; };
+            Fetched fetched[TURNS * LANE_INDICES];
+#pragma unroll
+            for (int i = 0; i < TURNS * LANE_INDICES; i++)
+                if (index(i) < count) fetched[i] = Loop::fetch_body(arguments, row, first + index(i), 1);
+            if constexpr (Loop::groups > 0)
+                if (!done) norm = moments_of<Loop, Team::threads>(arguments, row, group);
+#pragma unroll
+            for (int i = 0; i < TURNS * LANE_INDICES; i++)
+                if (index(i) < count) Loop::body(arguments, row, first + index(i), 1, norm, fetched[i]);
+        }
     }
 
     template <class Team>
     INLINE void run(const void *arguments, int row, int part, float *) {
-        constexpr int INDICES = Loop::groups ? Loop::indices / (Loop::groups + !Loop::groups) : Loop::part_indices;
-        constexpr int GROUPS = Loop::part_indices / INDICES;
 #pragma unroll 1
-        for (int group = part * GROUPS; group < (part + 1) * GROUPS; group++) {
-            Moments norm = {};
-            if constexpr (Loop::groups > 0) norm = moments<Team>(arguments, row, group);
-            int end = smaller(Loop::indices, (group + 1) * INDICES);
-            for (int index = group * INDICES + Team::thread(); index < end; index += Team::threads)
-                Loop::body(arguments, row, index, 1, norm);
-        }
+        for (int group = 0; group < GROUPS; group++) run_group<Team>(arguments, row, part * GROUPS + group);
     }
 };
 
@@ -88,11 +81,25 @@ struct RowLoop {
 // Loop: width, input_width, input; transform, whose workspace has the results and then the input; epilogue.
 template <class Loop>
 struct RowTransform {
+    INLINE void load_input(const void *arguments, int row, float *to) {
+        constexpr int AHEAD = smaller(16, divide_up(Loop::input_width, WARP));
+#pragma unroll 1
+        for (int first = threadIdx.x % WARP; first < Loop::input_width; first += AHEAD * WARP) {
+            float values[AHEAD];
+#pragma unroll
+            for (int i = 0; i < AHEAD; i++)
+                if (first + i * WARP < Loop::input_width) values[i] = Loop::input(arguments, row, first + i * WARP, 1);
+#pragma unroll
+            for (int i = 0; i < AHEAD; i++)
+                if (first + i * WARP < Loop::input_width) to[first + i * WARP] = values[i];
+        }
+    }
+
     template <class Team>
     INLINE void run(const void *arguments, int row, int, float *workspace) {
         if (Team::thread() >= WARP) return;
         warp_sync(); // an earlier row's results are done with
-        EACH_IN_WARP(i, Loop::input_width) workspace[Loop::width + i] = Loop::input(arguments, row, i, 1);
+        load_input(arguments, row, workspace + Loop::width);
         warp_sync();
         Loop::transform(arguments, row, workspace);
         warp_sync();
@@ -110,11 +117,16 @@ struct RowProgram {
     }
 };
 
-// As a kernel of its own. Grid: (parts, rows). Kernel: threads, Rows.
+// As a kernel of its own. Grid: (parts, rows), where a block has `warp_teams` parts unless that is 0.
+// Kernel: threads, parts, warp_teams, Rows.
 template <class Kernel>
 INLINE void rows(const void *arguments, const int *row_count) {
+    constexpr int WARP_TEAMS = Kernel::warp_teams;
     release_successor();
+    bool has_row = blockIdx.y < *row_count;
     wait_for_predecessor();
-    if (blockIdx.y >= *row_count) return;
-    Kernel::Rows::template run<Team<Kernel::threads>>(arguments, blockIdx.y, Kernel::block().x, shared_at<float>(0));
+    int part = WARP_TEAMS ? Kernel::block().x * WARP_TEAMS + warp_index() : Kernel::block().x;
+    if (!has_row || (WARP_TEAMS && (warp_index() >= WARP_TEAMS || part >= Kernel::parts))) return;
+    Kernel::Rows::template run<Team<WARP_TEAMS ? WARP : Kernel::threads>>(arguments, blockIdx.y, part,
+                                                                          shared_at<float>(0));
 }
