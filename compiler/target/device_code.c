@@ -87,13 +87,13 @@ static const char *whole_text(const KernelWriter *writer) {
 static int intern(DeviceCode *code, const KernelWriter *writer, KernelList kernels, const KernelSpec *spec) {
     Arena *arena = writer->arena;
     const char *text = whole_text(writer);
+    code->counters = max_of(code->counters, spec->counters);
     FOR_EACH (kernel, code->kernels)
         if (text_equal(kernel.text, text)) return kernel_index;
     const char *name = FORMAT("k%02d_%.40s", code->kernels.count, text_join(arena, subjects(arena, kernels), "_"));
     PUSH(arena, code->kernels,
          {name, text, launch_summary(arena, kernels), spec->header, spec->launch, spec->uses_tensor_cores});
     text_add_once(arena, &code->headers, spec->header);
-    code->counters = max_of(code->counters, spec->counters);
     return code->kernels.count - 1;
 }
 
