@@ -74,7 +74,7 @@ static void count_kernel(Tally *tally, const Kernel *kernel) {
     Cost *cost = &tally->cost;
     FOR_EACH (loop, kernel->loops)
         FOR_EACH (node, loop->nodes) count_node(tally, kernel, node);
-    if (kernel->matmul) count_input(tally, kernel->anchor->matmul->input, INPUT_OPERAND);
+    if (kernel->matmul && kernel->kind != KERNEL_SORT) count_input(tally, kernel->anchor->matmul->input, INPUT_OPERAND);
     const Kernel *preparation = kernel->kind == KERNEL_PREPARE ? kernel : kernel->preparation;
     if (preparation) cost->row_bytes += preparation->workspace_size.row_bytes;
     if (!kernel_is_matmul(kernel)) return;

@@ -205,7 +205,7 @@ static const char *join_kernel(Program *program, Kernel *host, Loop *loop) {
         return "that kernel belongs to another layer, or has other rows";
     if (host->loops.count == MAX_LOOPS) return "that kernel has too many loops already";
     bool grouped = host->main && node_members(host->anchor);
-    if (host->main && !(kernel_is_matmul(host) && (program->entry.stages_input || grouped)))
+    if (host->main && !(kernel_is_matmul(host) && program->entry.stages_input))
         return "only a product of few rows has a tail";
     if (grouped && !sums_choices(program, host, loop)) return "a grouped product's tail can only add up its parts";
 
@@ -258,10 +258,23 @@ static Kernel *latest_maker_of_inputs(const Program *program, Node *node) {
     return loop_latest_maker(program, &(Loop){.nodes = INPUTS(node)});
 }
 
+// An expert's products share it, if they have tiles of one size.
+static Kernel *sorting_for(Program *program, Node *linear) {
+    FOR_EACH (kernel, program->kernels) {
+        if (kernel->kind != KERNEL_SORT || node_chooser(kernel->anchor) != node_chooser(linear)) continue;
+        const Weight *sorted = kernel->anchor->weight, *wanted = linear->weight;
+        if (sorted->members.first == wanted->members.first && sorted->members.count == wanted->members.count &&
+            format_is_quantized(sorted->layout.format) == format_is_quantized(wanted->layout.format))
+            return kernel;
+    }
+    return add_kernel(program, (Kernel){KERNEL_SORT, .anchor = linear});
+}
+
 // A product's prologue moves on to the kernel that prepares its input, if it has one.
 static void add_input_kernels(Program *program, Kernel *matmul) {
     Node *linear = matmul->anchor;
     Kernel input = {.anchor = linear, .prologue = matmul->prologue};
+    if (node_chooser(linear) && !program->entry.stages_input) matmul->sorting = sorting_for(program, linear);
     if (needs_preparing(program, linear)) {
         input.kind = KERNEL_PREPARE;
         matmul->preparation = add_kernel(program, input);
@@ -294,6 +307,7 @@ static void place_template(Program *program, Loop *loop) {
     }
     loop->kernel = add_kernel(program, kernel);
     if (kernel.preparation) kernel.preparation->matmul = loop->kernel;
+    if (kernel.sorting) kernel.sorting->matmul = loop->kernel;
     if (kernel.shrink) kernel.shrink->matmul = loop->kernel;
 }
 

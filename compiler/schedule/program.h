@@ -70,6 +70,7 @@ typedef enum KernelKind {
     KERNEL_ROWS,     // one row program
     KERNEL_TEMPLATE, // the loop of an operation's template
     KERNEL_PREPARE,  // reorders or rounds the input of a GEMM
+    KERNEL_SORT,     // sorts the choices of routed GEMMs by their member
     KERNEL_SHRINK,   // multiplies a product's input by each row's adapter's A
 } KernelKind;
 
@@ -87,9 +88,9 @@ struct Kernel {
     // Of an operation that separates spans. Its kernel for long ones comes first, and has the same loop.
     SpanKind spans;
 
-    // An input kernel leaves its result for a product in its own workspace.
+    // An input kernel leaves its result in its own workspace, for this product and perhaps for earlier ones.
     Kernel *matmul;
-    Kernel *preparation, *shrink; // a product's input kernels, or NULL
+    Kernel *preparation, *shrink, *sorting; // a product's input kernels, or NULL
 
     BufferSize workspace_size; // set by the back end before buffers are planned
     Address workspace;
@@ -185,7 +186,7 @@ static inline bool kernel_is_matmul(const Kernel *kernel) {
 
 // Whether it computes a product's input, with its prologue if it has one.
 static inline bool kernel_stages(const Program *program, const Kernel *kernel) {
-    return kernel->matmul || (kernel_is_matmul(kernel) && program->entry.stages_input);
+    return (kernel->matmul && kernel->kind != KERNEL_SORT) || (kernel_is_matmul(kernel) && program->entry.stages_input);
 }
 
 // How many rows the stage of a node has at most.

@@ -14,8 +14,8 @@ static KernelSpec lower(KernelWriter *writer) {
 }
 
 // What sharing saves is a barrier, which only a row program does not have of its own.
-static bool can_share(const Target *target, const KernelSpec *const *specs, int count) {
-    (void)target, (void)count;
+static bool can_share(const KernelSpec *const *specs, int count) {
+    (void)count;
     return specs[0]->shares_launches;
 }
 

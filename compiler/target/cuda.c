@@ -9,7 +9,7 @@
 #include "runtime/base/numbers.h"
 #include "templates/step.h"
 
-enum { DECODE_ROWS = 8, WARP = 32 };
+enum { DECODE_ROWS = 4, WARP = 32 };
 
 // Row programs
 
@@ -110,7 +110,8 @@ static const char *define_tail(KernelWriter *writer, KernelSpec *matmul, const R
     define_int(&tail, "workspace_floats", floats);
     define_int(&tail, "first_counter", matmul->counters);
     matmul->counters += rows->parts;
-    matmul->launch.shared_bytes_per_row = max_of(matmul->launch.shared_bytes_per_row, floats * sizeof(float));
+    int bytes = DECODE_ROWS * floats * sizeof(float);
+    matmul->launch.shared_bytes = max_of(matmul->launch.shared_bytes, bytes);
     return define_struct(writer, &tail, "Tail", NULL);
 }
 
@@ -151,15 +152,10 @@ static const char *write_call(KernelWriter *writer, const KernelSpec *spec, cons
     return FORMAT("%s(&a, %s);\n", text_replace(writer->arena, spec->entry, "@", shape), arguments);
 }
 
-// Each kernel's static shared memory comes on top of the greatest dynamic one.
-static bool can_share(const Target *target, const KernelSpec *const *specs, int count) {
-    int bytes = 0, row_bytes = 0;
-    for (int i = 0; i < count; i++) {
+static bool can_share(const KernelSpec *const *specs, int count) {
+    for (int i = 0; i < count; i++)
         if (!specs[i]->shares_launches) return false;
-        bytes = max_of(bytes, specs[i]->launch.shared_bytes);
-        row_bytes = max_of(row_bytes, specs[i]->launch.shared_bytes_per_row);
-    }
-    return bytes + DECODE_ROWS * row_bytes <= target->shared_bytes * 3 / 4;
+    return true;
 }
 
 // Templates check with these that their shared memory fits.
@@ -167,8 +163,19 @@ static void add_launch_constants(KernelSpec *spec, const char *threads) {
     const CudaKernelPlan *launch = &spec->launch;
     define_constant(spec, "static constexpr int", "threads", threads);
     define_int(spec, "shared_bytes", launch->shared_bytes);
-    if (launch->shared_bytes_per_row) define_int(spec, "shared_bytes_per_row", launch->shared_bytes_per_row);
     if (launch->warpgroup_shared_bytes) define_int(spec, "warpgroup_shared_bytes", launch->warpgroup_shared_bytes);
+}
+
+// Lets the compiler load and store adjacent columns together.
+static const char *assume_alignment(const KernelWriter *writer) {
+    StringList names = {0};
+    FOR_EACH (argument, writer->arguments) {
+        Address at = argument.address;
+        bool holds_values = text_ends_with(argument.type, "float") || text_ends_with(argument.type, "operand");
+        if (holds_values && (at.region == REGION_ROWS || at.offset % 16 == 0))
+            PUSH(writer->arena, names, FORMAT("a.%s", argument.name));
+    }
+    return names.count ? FORMAT("    assume_aligned(%s);\n", text_join(writer->arena, names, ", ")) : "";
 }
 
 // Kernels that share a launch each have a range of the grid's x, which stands for their own x and z.
@@ -187,6 +194,9 @@ static KernelSpec write_launch(KernelWriter *writer, KernelList kernels) {
     Text calls = text_new(writer->arena);
     FOR_EACH (kernel, kernels) {
         KernelSpec *spec = &specs[kernel_index];
+        if (kernels.count > 1 && spec->launch.blocks_per_multiprocessor) // its range is fixed here, for any card
+            spec->launch.grid_x = min_of(spec->launch.grid_x, spec->launch.blocks_per_multiprocessor *
+                                                                  writer->program->target.multiprocessors);
         const char *grid = kernels.count > 1 ? FORMAT("SharedGrid<%d, %d>", blocks, spec->launch.grid_x) : "OwnGrid";
         writer->kernel = kernel;
         add_launch_constants(spec, block_size);
@@ -198,14 +208,14 @@ static KernelSpec write_launch(KernelWriter *writer, KernelList kernels) {
         text_add(&calls, "%s", write_call(writer, spec, define_struct(writer, spec, "Shape", grid)));
         writer->first_counter += spec->counters;
         whole.launch.shared_bytes = max_of(whole.launch.shared_bytes, spec->launch.shared_bytes);
-        whole.launch.shared_bytes_per_row =
-            max_of(whole.launch.shared_bytes_per_row, spec->launch.shared_bytes_per_row);
+        whole.launch.warpgroup_shared_bytes =
+            max_of(whole.launch.warpgroup_shared_bytes, spec->launch.warpgroup_shared_bytes);
     }
     whole.launch.threads = threads, whole.counters = writer->first_counter;
     if (kernels.count > 1)
         whole.launch.grid_x = blocks, whole.launch.grid_z = 1, whole.launch.blocks_per_multiprocessor = 0;
-    text_add(&writer->text, "extern \"C\" __global__ void __launch_bounds__(%s, %d) $($_Arguments a) {\n%s}\n",
-             block_size, (int)max_of(whole.resident_blocks, 1), calls.chars);
+    text_add(&writer->text, "extern \"C\" __global__ void __launch_bounds__(%s, %d) $($_Arguments a) {\n%s%s}\n",
+             block_size, (int)max_of(whole.resident_blocks, 1), assume_alignment(writer), calls.chars);
     return whole;
 }
 

@@ -17,12 +17,10 @@ static void add_weight(KernelWriter *writer, const Weight *weight, KernelSpec *s
     define_int(spec, "reordered", weight->column_order != NULL);
 }
 
-static void add_members(const Kernel *kernel, KernelSpec *spec) {
-    const Node *linear = kernel->anchor;
+static void add_members(const Node *linear, KernelSpec *spec) {
     define_int(spec, "members", node_members(linear));
     define_int(spec, "choices", node_choices(linear));
-    if (node_members(linear)) define_int(spec, "routed", node_chooser(linear) != NULL);
-    if (kernel->main) define_int(spec, "has_sum", node_members(linear) && kernel->rows.count);
+    define_int(spec, "routed", node_chooser(linear) != NULL);
 }
 
 // A decoding step has few blocks of ranks, so it cuts K finely.
@@ -72,12 +70,16 @@ static void lower_shrink(KernelWriter *writer, const Node *linear, KernelSpec *s
 
 void lower_cuda_matmul(KernelWriter *writer, const Node *linear, KernelSpec *spec) {
     const Kernel *kernel = writer->kernel;
+    add_members(linear, spec);
+    if (kernel->kind == KERNEL_SORT) {
+        lower_sorting(writer, linear, spec);
+        return;
+    }
     if (kernel->kind == KERNEL_PREPARE) lower_preparation(writer, linear, spec);
     else if (kernel->kind == KERNEL_SHRINK) lower_shrink(writer, linear, spec);
     else if (writer->program->entry.stages_input) lower_gemv(writer, linear, spec);
     else lower_gemm(writer, linear, spec);
     spec->takes_counters = spec->uses_tensor_cores = kernel->main != NULL;
     add_weight(writer, linear->weight, spec);
-    add_members(kernel, spec);
     if (kernel->kind != KERNEL_PREPARE) add_site(writer, kernel->main ? kernel->shrink : kernel, spec);
 }

@@ -14,14 +14,23 @@ static inline int prepared_row_bytes(const Weight *weight) {
     return weight->layout.columns / COLUMN_UNIT * input_unit_bytes(weight);
 }
 
-// A unit of a panel of codes in shared memory, with the headers that it may bring.
-static inline int code_unit_bytes(Layout layout) {
+// A unit of a panel in shared memory. Codes have the headers that it may bring.
+static inline int weight_unit_bytes(Layout layout) {
+    if (!format_is_quantized(layout.format)) return PANEL_ROWS * COLUMN_UNIT * OPERAND_BYTES;
     return 2 * chunk_bytes(layout) + (layout.group % COLUMN_UNIT ? 2 : 1) * header_bytes(layout);
+}
+
+static inline int matmul_panels(const Node *linear) {
+    return matmul_pairs(linear->matmul) / PANEL_PAIRS;
 }
 
 static inline Tunable *matmul_tunable(KernelWriter *writer) {
     return writer_tunable(writer, writer->program->entry.name, writer_matmul_shape(writer));
 }
 
+// The splits of K, which a Gemv and the Gemm of a batch must agree on. A power of two.
+int choose_decoding_splits(KernelWriter *writer, const Node *linear);
+
+void lower_sorting(KernelWriter *writer, const Node *linear, KernelSpec *spec);
 void lower_gemv(KernelWriter *writer, const Node *linear, KernelSpec *spec);
 void lower_gemm(KernelWriter *writer, const Node *linear, KernelSpec *spec);

@@ -50,7 +50,7 @@ static bool can_share(const void *context, KernelList launch, const Kernel *kern
     const KernelSpec **specs = NEW_ARRAY(lowering->program->graph->arena, const KernelSpec *, launch.count + 1);
     FOR_EACH (earlier, launch) specs[earlier_index] = &lowering->specs[earlier->id];
     specs[launch.count] = &lowering->specs[kernel->id];
-    return lowering->generator->can_share(&lowering->program->target, specs, launch.count + 1);
+    return lowering->generator->can_share(specs, launch.count + 1);
 }
 
 static KernelWriter writer_new(const Program *program, const Packing *packing, TensorMaps *maps) {

@@ -44,7 +44,7 @@ typedef struct CodeGenerator {
     KernelSpec (*lower)(KernelWriter *writer);
 
     // Whether kernels of one template can run in one launch.
-    bool (*can_share)(const Target *target, const KernelSpec *const *specs, int count);
+    bool (*can_share)(const KernelSpec *const *specs, int count);
 
     // Appends the launch's source to the writer's text. Returns a spec that stands for the whole launch.
     KernelSpec (*write_launch)(KernelWriter *writer, KernelList kernels);

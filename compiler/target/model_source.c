@@ -126,9 +126,8 @@ static void write_cuda(Text *text, const ModelSource *model) {
     FOR_EACH (kernel, model->cuda->kernels) {
         const CudaKernelPlan *launch = &kernel.launch;
         GridRule y = launch->grid_y;
-        text_add(text, "    {\"%s\", %d, %d, %d, {%d, %d, %d, %d}, %d, %d, %s", kernel.name, launch->threads,
-                 launch->grid_x, launch->grid_z, y.per_row, y.per_span, y.constant, y.divisor, launch->shared_bytes,
-                 launch->shared_bytes_per_row, boolean(launch->z_yields_to_y));
+        text_add(text, "    {\"%s\", %d, %d, %d, {%d, %d, %d, %d}, %d", kernel.name, launch->threads, launch->grid_x,
+                 launch->grid_z, y.per_row, y.per_span, y.constant, y.divisor, launch->shared_bytes);
         if (launch->warpgroup_shared_bytes)
             text_add(text, ", .warpgroup_shared_bytes = %d", launch->warpgroup_shared_bytes);
         if (launch->warpgroup_threads) text_add(text, ", .warpgroup_threads = %d", launch->warpgroup_threads);

@@ -145,12 +145,11 @@ typedef struct CudaKernelPlan {
     int threads;
     int grid_x, grid_z;
     GridRule grid_y;
-    int shared_bytes, shared_bytes_per_row; // dynamic shared memory
-    bool z_yields_to_y;                     // the grid's z size is grid_z / y, and at least 1
-    int warpgroup_shared_bytes;             // in place of shared_bytes on sm_90a, where that is more
-    int warpgroup_threads;                  // in place of threads there, unless 0
-    int blocks_per_multiprocessor;          // unless 0, these bound the grid's x, and blocks take their tasks in turn
-    SpanKind spans;                         // a step that has none of these need not launch it
+    int shared_bytes;              // dynamic shared memory
+    int warpgroup_shared_bytes;    // in place of shared_bytes on sm_90a, where that is more
+    int warpgroup_threads;         // in place of threads there, unless 0
+    int blocks_per_multiprocessor; // unless 0, these bound the grid's x, and blocks take their tasks in turn
+    SpanKind spans;                // a step that has none of these need not launch it
 } CudaKernelPlan;
 
 enum { TENSOR_MAP_BYTES = 128 };
@@ -171,17 +170,15 @@ static inline Grid kernel_grid(const CudaKernelPlan *kernel, int rows, int spans
     GridRule rule = kernel->grid_y;
     int y = (rows * rule.per_row + spans * rule.per_span + rule.constant) / rule.divisor;
     int most = kernel->blocks_per_multiprocessor * multiprocessors;
-    return (Grid){most ? min_of(kernel->grid_x, most) : kernel->grid_x, y,
-                  kernel->z_yields_to_y ? max_of(kernel->grid_z / y, 1) : kernel->grid_z};
+    return (Grid){most ? min_of(kernel->grid_x, most) : kernel->grid_x, y, kernel->grid_z};
 }
 
 static inline int kernel_threads(const CudaKernelPlan *kernel, bool has_warpgroups) {
     return has_warpgroups && kernel->warpgroup_threads ? kernel->warpgroup_threads : kernel->threads;
 }
 
-static inline int kernel_shared_bytes(const CudaKernelPlan *kernel, bool has_warpgroups, int rows) {
-    return max_of(kernel->shared_bytes + rows * kernel->shared_bytes_per_row,
-                  has_warpgroups * kernel->warpgroup_shared_bytes);
+static inline int kernel_shared_bytes(const CudaKernelPlan *kernel, bool has_warpgroups) {
+    return max_of(kernel->shared_bytes, has_warpgroups * kernel->warpgroup_shared_bytes);
 }
 
 typedef struct CudaTarget {

@@ -1,7 +1,5 @@
 // The rows that a block takes through one matrix: a run of a step's rows or, in a grouped product, some of those that
 // name one member. There, row token * choices + i is the token's choice i.
-//
-// Nothing sorts the rows beforehand. Each block looks through the choices itself, which are a few kilobytes.
 #pragma once
 
 #include "templates/cuda/fused.cuh"
@@ -13,13 +11,23 @@ struct RowRun {
     METHOD int operator[](int i) const { return first + i; }
 };
 
+// A run of tokens' choice of one member, where choice i is member i.
+template <int CHOICES>
+struct StridedRows {
+    int first, count, member;
+
+    METHOD int operator[](int i) const { return (first + i) * CHOICES + member; }
+};
+
 struct RowList {
-    const int *rows; // in shared memory
+    const int *rows;
     int count, member;
 
     METHOD int operator[](int i) const { return rows[i]; }
 };
 
+// For a kernel whose blocks each look through the choices themselves.
+//
 // Kernel: threads; members, choices; routed, or else choice i is member i; member, which gives `members` for a row that
 // has none; has_sum, and Sum, the loop of a tail that adds up a token's choices.
 template <class Kernel, int MOST>

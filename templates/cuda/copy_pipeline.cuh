@@ -84,28 +84,23 @@ struct QuantizedStage {
     }
 };
 
-// Kernel: shared_bytes, stages.
-template <class Kernel>
+// Kernel: stages; shared_bytes, of which the first `TAKEN_BYTES` are not the pipeline's.
+template <class Kernel, int TAKEN_BYTES>
 struct CopyPipeline {
     static constexpr bool QUANTIZED = format_is_quantized(Kernel::layout().format);
     static constexpr int STAGES = Kernel::stages, OCTETS = Kernel::tile_rows / 8;
     static constexpr int UNIT_STEPS = COLUMN_UNIT / Kernel::tile_columns;
     using Stage = Either<QUANTIZED, QuantizedStage<Kernel>, FloatStage<Kernel>>;
     using Sources = TileSources<Kernel>;
-    static_assert(STAGES * sizeof(Stage) <= Kernel::shared_bytes);
+    static_assert(TAKEN_BYTES + STAGES * sizeof(Stage) <= Kernel::shared_bytes);
 
     INLINE void start(const Sources &from) {
         for (int i = 0; i < smaller(STAGES - 1, from.units * UNIT_STEPS); i++)
-            shared_at<Stage>(0)[i].copy_weights(from, from.first_unit * UNIT_STEPS + i, i == 0);
-    }
-
-    INLINE void abandon(const Sources &) {
-        commit_copies();
-        wait_for_copies();
+            shared_at<Stage>(TAKEN_BYTES)[i].copy_weights(from, from.first_unit * UNIT_STEPS + i, i == 0);
     }
 
     INLINE void multiply(PanelSums<OCTETS> &sums, const Sources &from) {
-        Stage *stages = shared_at<Stage>(0);
+        Stage *stages = shared_at<Stage>(TAKEN_BYTES);
         int first_step = from.first_unit * UNIT_STEPS, steps = from.units * UNIT_STEPS;
         for (int i = 0; i < STAGES - 1; i++) {
             if (i < steps) stages[i].input.copy_step(from, first_step + i);
@@ -123,10 +118,24 @@ struct CopyPipeline {
             }
             commit_copies();
             const Stage &stage = stages[i % STAGES];
-            if (warp_rows > (QUANTIZED || Kernel::members ? 16 : 0))
-                stage.template multiply<OCTETS>(sums, carried, first_step + i, i == 0);
-            else if (warp_rows > 0) stage.template multiply<2>(sums, carried, first_step + i, i == 0);
+            if (warp_rows > FEW_TILE_ROWS) stage.template multiply<OCTETS>(sums, carried, first_step + i, i == 0);
+            else if (warp_rows > 0) stage.template multiply<FEW_TILE_ROWS / 8>(sums, carried, first_step + i, i == 0);
         }
         __syncthreads();
+    }
+
+    template <class Finish>
+    INLINE void run(Tiling<Kernel> tiling, Finish finish) {
+        bool started = tiling.KNOWN_EARLY && tiling.first_task() < tiling.tasks();
+        if (started) start(tiling[tiling.first_task()]);
+        tiling.wait();
+#pragma unroll 1
+        for (int task = tiling.first_task(); task < tiling.tasks(); task += tiling.blocks(), started = false) {
+            Sources from = tiling[task];
+            if (!started) start(from);
+            PanelSums<OCTETS> sums = {};
+            multiply(sums, from);
+            finish(sums, from);
+        }
     }
 };

@@ -47,6 +47,11 @@ INLINE T *shared_at(int offset_bytes) {
     return reinterpret_cast<T *>(reinterpret_cast<char *>(dynamic_shared) + offset_bytes);
 }
 
+template <class... T>
+INLINE void assume_aligned(T *&...pointers) {
+    ((pointers = static_cast<T *>(__builtin_assume_aligned(pointers, sizeof(uint4)))), ...);
+}
+
 INLINE constexpr int smaller(int a, int b) {
     return a < b ? a : b;
 }
@@ -59,19 +64,21 @@ INLINE int warp_index() {
     return threadIdx.x / WARP;
 }
 
-// A block's place in its kernel's grid, which a kernel's struct inherits as block().
+// A block's place in its kernel's grid, which a kernel's struct inherits as block(), with the grid's x as blocks().
 struct Block {
     unsigned x, y, z;
 };
 
 struct OwnGrid {
     INLINE Block block() { return {blockIdx.x, blockIdx.y, blockIdx.z}; }
+    INLINE int blocks() { return gridDim.x; }
 };
 
 // Kernels that share a launch each have a range of its x, from FIRST. That stands for their own x, of WIDTH, and z.
 template <unsigned FIRST, unsigned WIDTH>
 struct SharedGrid {
     INLINE Block block() { return {(blockIdx.x - FIRST) % WIDTH, blockIdx.y, (blockIdx.x - FIRST) / WIDTH}; }
+    INLINE int blocks() { return WIDTH; }
 };
 
 INLINE float widen_f16(unsigned short bits) {
@@ -198,11 +205,27 @@ INLINE bool last_to_arrive(unsigned *counter, unsigned blocks, unsigned weight =
     return last;
 }
 
+// The same for warps, which need not wait for the rest of their block.
+INLINE bool last_warp_to_arrive(unsigned *counter, unsigned warps) {
+    __threadfence();
+    __syncwarp();
+    return __shfl_sync(ALL_LANES, threadIdx.x % WARP == 0 && count_arrival(counter, warps), 0);
+}
+
 // Reads past the first-level cache, which does not see other blocks' writes.
 INLINE float load_partial(const float *from) {
     float value;
     asm volatile("ld.global.cg.f32 %0, [%1];" : "=f"(value) : "l"(from) : "memory");
     return value;
+}
+
+INLINE float4 load_partial(const float4 *from) {
+    float4 v;
+    asm volatile("ld.global.cg.v4.f32 {%0, %1, %2, %3}, [%4];"
+                 : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w)
+                 : "l"(from)
+                 : "memory");
+    return v;
 }
 
 // Sixteen bytes that no kernel writes and that are needed once. The load is not marked read-only (.nc), since ptxas

@@ -1,19 +1,19 @@
 // The second half of the adapters' work (templates/update.h), which a warp of a product does to its sums while they are
 // still in registers. It goes through its rows in segments that have one adapter, on tensor cores.
 //
-// The update is linear, so it also serves sums that are yet to be added to other warps': all scale theirs, and each
-// added term goes to one of them.
+// The update is linear, so it also serves sums that are yet to be added to other warps': all scale theirs, and the
+// first split of K gets the added terms.
 #pragma once
 
 #include "templates/cuda/batches.cuh"
 #include "templates/cuda/tiles.cuh"
 
-// A warp's part of the results, and its place among the warps that hold parts of the same sums.
+// A warp's part of the results.
 template <class Rows>
 struct WarpSums {
     Rows batch;
     int rows, panel;
-    int share, shares; // a share below 0 adds nothing
+    bool adds;
 
     METHOD int row(int i) const { return batch[i]; }
 };
@@ -77,12 +77,12 @@ struct Expand {
     INLINE void apply(Adapting at, Sums sums, WarpSums warp) {
         auto adapter_at = [&](int i) { return adapter_of(at.step, Kernel::in_head, warp.row(i) / Kernel::choices); };
 #pragma unroll 1
-        for (int begin = 0, end, segment = 0; begin < warp.rows; begin = end, segment++) {
+        for (int begin = 0, end; begin < warp.rows; begin = end) {
             const char *adapter = adapter_at(begin);
             for (end = begin + 1; end < warp.rows && adapter_at(end) == adapter;) end++;
             const Update *update = update_of(adapter, *at.site + warp.batch.member);
             if (!update) continue;
-            bool adds = segment % warp.shares == warp.share;
+            bool adds = warp.adds;
             if (const int *sources = reinterpret_cast<const int *>(adapter + update->sources); update->sources)
                 each_sum(sums, warp, begin, end, [&](float &sum, int row, int packed) {
                     if (sources[packed] >= 0) sum = adds ? shrunk(at, row, sources[packed]) : 0;

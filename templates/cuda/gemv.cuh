@@ -1,7 +1,8 @@
-// A product of at most eight rows, which is bound by reading its weights. Grid: (runs of panels, 1, splits of K).
+// A product of a few rows, which is bound by reading its weights. Grid: (runs of tasks).
 //
-// A block starts to fetch its weights, runs the prologue over its slice of the columns into shared memory, and then
-// goes through its panels. Weights are the A of tensor-core products, and the rows of input are the eight columns of B.
+// A task is some panels, and each split of K in each of them is one warp's. A block starts to fetch its weights, runs
+// the prologue into shared memory, and then goes through its tasks. Weights are the A of tensor-core products, and the
+// rows of input are columns of B. Every sum has the order that it has in the Gemm of a batch.
 //
 // A grouped product's grid has a y for each token's each choice, and the first with a member takes that one's rows.
 // It cannot fetch before it knows the member.
@@ -11,116 +12,140 @@
 #include "templates/cuda/tails.cuh"
 #include "templates/cuda/weight_streams.cuh"
 
-// Where a block adds up a panel's sums. It is no template, so that kernels which share a launch share it too.
-struct PanelTotals {
-    float by_warp[8][8][PANEL_ROWS + 4], totals[8][PANEL_ROWS + PANEL_PAIRS]; // by row and result
-};
-
-INLINE PanelTotals &panel_totals() {
-    __shared__ PanelTotals totals;
-    return totals;
-}
-
-// Kernel: shared_bytes, for the stream, and shared_bytes_per_row; panels; splits, slice_units, panels_per_block; what
-// Staging needs; epilogue; ordered, whether the epilogue needs each span's rows in order; shrunk_width, 0 if adapters
-// cannot change the product, and what Expand needs; Tails, or what Members needs.
+// Kernel: threads; shared_bytes, warpgroup_shared_bytes; step_rows; panels, task_panels; splits, split_units;
+// input_bytes, for as much of the input as is staged at once; what WeightStream and Staging need; epilogue; ordered,
+// whether the epilogue needs each span's rows in order; shrunk_width, 0 if adapters cannot change the product, and what
+// Expand needs; Tails, or what Members needs.
 template <class Kernel>
 struct Gemv {
-    using Stream = Either<format_is_quantized(Kernel::layout().format), QuantizedStream<Kernel>, FloatStream<Kernel>>;
-    static constexpr int MAX_ROWS = 8, THREADS = Kernel::threads, WARPS = THREADS / WARP;
-    static constexpr int SUM_COUNTERS = Kernel::has_sum ? MAX_ROWS * Kernel::panels : 0;
+    using Stream = WeightStream<Kernel>;
+    static constexpr int ROWS = Kernel::step_rows, THREADS = Kernel::threads, SPLITS = Kernel::splits;
+    static constexpr int TASK_PANELS = Kernel::task_panels, TASKS = divide_up(Kernel::panels, TASK_PANELS);
+    static constexpr int WARPS = TASK_PANELS * SPLITS, PAIRS = TASK_PANELS * PANEL_PAIRS; // other warps only stage
+    static constexpr int UNITS = Kernel::layout().columns / COLUMN_UNIT, UNIT_BYTES = Staging<Kernel>::UNIT_BYTES;
     static constexpr long long PANEL_BYTES = device_panel_bytes(Kernel::layout());
-    static_assert(THREADS == MAX_ROWS * PANEL_ROWS, "a thread sums one result");
-    static_assert(Kernel::slice_units * Staging<Kernel>::UNIT_BYTES <= Kernel::shared_bytes_per_row);
 
-    // Adds up the warps' sums, then the splits', each in a fixed order, and runs the epilogue.
-    template <class Rows>
-    INLINE void finish(const void *arguments, const Step *step, Rows rows, int panel, const float (&sums)[2][4],
-                       float *partials, unsigned *counters) {
-        auto &[by_warp, totals] = panel_totals();
-#pragma unroll
-        for (int i = 0; i < 8; i++)
-            by_warp[threadIdx.x / WARP][sum_column(i % 4)][i / 4 * PANEL_PAIRS + sum_row(i % 4)] = sums[i / 4][i % 4];
-        __syncthreads();
-        int row = threadIdx.x / PANEL_ROWS, result = threadIdx.x % PANEL_ROWS;
+    struct Shared {
+        typename Stream::Ring rings[WARPS];
+        float sums[WARPS][ROWS][PANEL_ROWS + 4];
+        alignas(16) char input[Kernel::input_bytes]; // [rows][splits][units of a pass], and 16 bytes after each row
+    };
+    static_assert(sizeof(Shared) <= (HAS_WARPGROUPS ? Kernel::warpgroup_shared_bytes : Kernel::shared_bytes));
+    static_assert(WARPS * WARP <= THREADS && THREADS % PAIRS == 0 && ROWS <= 8);
+
+    INLINE Shared &shared() { return *shared_at<Shared>(0); }
+    INLINE int warp_panel(int task) { return task * TASK_PANELS + warp_index() / SPLITS; }
+
+    INLINE TaskRun own_tasks() {
+        int each = divide_up(TASKS, Kernel::blocks()), first = Kernel::block().x * each;
+        return {first, smaller(first + each, TASKS), each};
+    }
+
+    INLINE Slice slice_of(const char *matrix, TaskRun tasks) {
+        int first = warp_panel(tasks.first), end = smaller(tasks.end * TASK_PANELS, Kernel::panels),
+            first_unit = warp_index() % SPLITS * Kernel::split_units;
+        return {matrix + first * PANEL_BYTES, warp_index() < WARPS ? divide_up(end - first, TASK_PANELS) : 0,
+                first_unit, smaller(Kernel::split_units, UNITS - first_unit)};
+    }
+
+    // How many units of each split are staged at once. If that is not all, each task stages them again.
+    INLINE int pass_units(int rows) {
+        constexpr auto fit = [](int rows) { return (Kernel::input_bytes / rows - 16) / (2 * SPLITS * UNIT_BYTES) * 2; };
+        return fit(ROWS) >= Kernel::split_units ? Kernel::split_units : smaller(Kernel::split_units, fit(rows));
+    }
+
+    // The rows that a thread takes through the epilogue, as its turn number `turn`.
+    INLINE RowRun epilogue_rows(const Step *step, int rows, int turn) {
+        if constexpr (!Kernel::ordered) return {turn, turn < rows};
+        Span span = turn < step->span_count ? step->spans[turn] : Span{};
+        return {span.first_row, span.rows};
+    }
+
+    INLINE float total(int row, int side) {
+        int pair = threadIdx.x % PAIRS;
         float total = 0;
-        if (row < rows.count)
-            for (int warp = 0; warp < WARPS; warp++) total += by_warp[warp][row][result];
-
-        if constexpr (Kernel::splits > 1) {
-            int task = (Kernel::members ? blockIdx.y * Kernel::panels : 0) + panel;
-            float *partial = partials + task * Kernel::splits * THREADS + threadIdx.x; // [tasks][splits][THREADS]
-            if (row < rows.count) partial[Kernel::block().z * THREADS] = total;
-            if (!last_to_arrive(counters + SUM_COUNTERS + task, Kernel::splits)) return;
-            total = 0;
-            if (row < rows.count)
-                for (int split = 0; split < Kernel::splits; split++) total += load_partial(partial + split * THREADS);
-        }
-        totals[row][result] = total;
-        __syncthreads();
-
-        int pair = threadIdx.x % PANEL_PAIRS, first = threadIdx.x / PANEL_PAIRS, count = first < rows.count;
-        if constexpr (Kernel::ordered) {
-            Span span = first < step->span_count ? step->spans[first] : Span{};
-            first = span.first_row, count = span.rows;
-        }
-#pragma unroll 1
-        for (row = first; row < first + count; row++)
-            Kernel::epilogue(arguments, rows[row], panel * PANEL_PAIRS + pair, 1, totals[row][pair],
-                             totals[row][PANEL_PAIRS + pair]);
-        if constexpr (Kernel::has_sum)
-            Members<Kernel, MAX_ROWS>::template run_sum<PANEL_ROWS>(arguments, rows, panel, Kernel::panels, counters);
-    }
-
-    INLINE Slice slice_of(const char *panels) {
-        int first_panel = Kernel::block().x * Kernel::panels_per_block,
-            first_unit = Kernel::block().z * Kernel::slice_units;
-        return {panels + first_panel * PANEL_BYTES, smaller(Kernel::panels_per_block, Kernel::panels - first_panel),
-                first_unit, smaller(Kernel::slice_units, Kernel::layout().columns / COLUMN_UNIT - first_unit)};
+#pragma unroll
+        for (int split = 0; split < SPLITS; split++)
+            total += shared().sums[pair / PANEL_PAIRS * SPLITS + split][row][side * PANEL_PAIRS + pair % PANEL_PAIRS];
+        return total;
     }
 
     template <class Rows>
-    INLINE void multiply(const void *arguments, const Step *step, Rows rows, MatmulWeights weights, Slice slice,
-                         Stream &stream, float *partials, unsigned *counters, Adapting at) {
-        char *input = shared_at<char>(Kernel::shared_bytes);
-        Staging<Kernel>::template stage<MAX_ROWS>(arguments, weights, rows, slice.first_unit, slice.units, input,
-                                                  Kernel::shared_bytes_per_row);
-        __syncthreads();
-        int first_panel = Kernel::block().x * Kernel::panels_per_block;
+    INLINE void multiply(const void *arguments, const Step *step, Rows rows, MatmulWeights weights, TaskRun tasks,
+                         Stream &stream, Adapting at) {
+        int units = pass_units(rows.count), row_bytes = SPLITS * units * UNIT_BYTES + 16; // the rows' banks then differ
+        const char *input = shared().input + warp_index() % SPLITS * units * UNIT_BYTES;
+        int first_turn = threadIdx.x / PAIRS;
 #pragma unroll 1
-        for (int panel = first_panel; panel < first_panel + slice.panels; panel++) {
+        for (int task = tasks.first; task < tasks.end; task++) {
+            int pair = task * PAIRS + threadIdx.x % PAIRS;
+            bool has_pair = pair < Kernel::panels * PANEL_PAIRS,
+                 has_panel = warp_index() < WARPS && warp_panel(task) < Kernel::panels;
+            RowRun own = epilogue_rows(step, rows.count, first_turn);
+            typename Kernel::EpilogueValues values = {}; // for the first of those rows, while the weights stream
+            if (has_pair && own.count) values = Kernel::fetch_epilogue(arguments, rows[own.first], pair, 1);
+
             float sums[2][4] = {};
-            stream.multiply(sums, {input, rows.count});
+#pragma unroll 1
+            for (int first = 0; first < Kernel::split_units; first += units) {
+                if (task == tasks.first || units < Kernel::split_units) {
+                    if (first) __syncthreads();
+                    auto unit_at = [=](int i) { return i / units * Kernel::split_units + first + i % units; };
+                    Staging<Kernel>::template stage<ROWS, SPLITS * Kernel::split_units>(
+                        arguments, weights, rows, SPLITS * units, unit_at, shared().input, row_bytes);
+                    __syncthreads();
+                }
+                if (has_panel)
+                    stream.multiply(sums, first, units,
+                                    [=](int i) { return input + smaller(i, rows.count - 1) * row_bytes; });
+            }
             if constexpr (Kernel::shrunk_width > 0)
-                if (slice.units)
+                if (has_panel && rows.member < (Kernel::members ? Kernel::members : 1))
                     Expand<Kernel, 1, Rows>::apply(at, &sums,
-                                                   {rows, rows.count, panel,
-                                                    Kernel::block().z ? -1 : static_cast<int>(threadIdx.x / WARP),
-                                                    WARPS});
-            finish(arguments, step, rows, panel, sums, partials, counters);
+                                                   {rows, rows.count, warp_panel(task), warp_index() % SPLITS == 0});
+
+            if (task > tasks.first) __syncthreads();
+#pragma unroll
+            for (int i = 0; i < 8; i++)
+                if (has_panel && sum_column(i) < ROWS)
+                    shared().sums[warp_index()][sum_column(i)][i / 4 * PANEL_PAIRS + sum_row(i % 4)] =
+                        sums[i / 4][i % 4];
+            __syncthreads();
+#pragma unroll 1
+            for (int turn = first_turn; has_pair && own.count;) {
+                Kernel::epilogue(arguments, rows[own.first], pair, 1, total(own.first, 0), total(own.first, 1), values);
+                if (own.first++, !--own.count) own = epilogue_rows(step, rows.count, turn += THREADS / PAIRS);
+                if (own.count) values = Kernel::fetch_epilogue(arguments, rows[own.first], pair, 1);
+            }
         }
     }
 
     INLINE void run(const void *arguments, const Step *step, const int *row_count, MatmulWeights weights, Adapting at,
-                    float *partials, unsigned *counters) {
+                    float *, unsigned *counters) {
         release_successor();
-        Slice slice = slice_of(weights.panels);
-        Stream stream(slice);
+        TaskRun tasks = own_tasks();
+        if (tasks.first >= tasks.end) return wait_for_predecessor();
+        Stream stream(slice_of(weights.panels, tasks));
         wait_for_predecessor();
-        multiply(arguments, step, RowRun{0, *row_count}, weights, slice, stream, partials, counters, at);
-        Kernel::Tails::template run<Kernel>(arguments, *row_count, counters);
+        int rows = *row_count;
+        multiply(arguments, step, RowRun{0, rows}, weights, tasks, stream, at);
+        Kernel::Tails::template run<Kernel>(arguments, rows, tasks, counters);
     }
 
     INLINE void run_grouped(const void *arguments, const Step *step, const int *row_count, MatmulWeights weights,
-                            Adapting at, float *partials, unsigned *counters) {
+                            Adapting at, float *, unsigned *counters) {
+        using Members = ::Members<Kernel, ROWS>;
         release_successor();
         wait_for_predecessor();
-        RowList rows = Members<Kernel, MAX_ROWS>::led_by(arguments, *row_count, blockIdx.y);
+        RowList rows = Members::led_by(arguments, *row_count, blockIdx.y);
         if (!rows.count) return;
         weights = weights_of<Kernel>(weights, rows.member, Kernel::panels * PANEL_BYTES);
-        Slice slice = slice_of(weights.panels);
+        TaskRun tasks = {static_cast<int>(blockIdx.x), static_cast<int>(blockIdx.x) + 1, 1};
+        Slice slice = slice_of(weights.panels, tasks);
         if (rows.member == Kernel::members) slice.units = 0;
         Stream stream(slice);
-        multiply(arguments, step, rows, weights, slice, stream, partials, counters, at);
+        multiply(arguments, step, rows, weights, tasks, stream, at);
+        if constexpr (Kernel::has_sum)
+            Members::template run_sum<2 * PAIRS>(arguments, rows, blockIdx.x, TASKS, counters);
     }
 };

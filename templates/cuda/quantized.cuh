@@ -31,24 +31,28 @@ struct Quantized {
         unsigned biases[4];
     };
 
-    // `first` says that the warp has not just done the unit before.
-    INLINE bool has_header(int unit, int chunk, bool first) {
-        return chunk % RUN == 0 && ((first && chunk == 0) || (unit * COLUMN_UNIT + chunk * CHUNK_COLUMNS) % GROUP == 0);
+    // `first` says that the warp has not just done the unit before, which is so only of even ones.
+    INLINE bool has_header(unsigned unit, int chunk, bool first) {
+        bool starts_within = 2 * COLUMN_UNIT % GROUP && first && chunk == 0;
+        return chunk % RUN == 0 && (starts_within || (unit * COLUMN_UNIT + chunk * CHUNK_COLUMNS) % GROUP == 0);
     }
 
     // Starts to copy a unit of `panel`.
     INLINE void copy(Unit &to, const char *panel, int unit, bool first) {
-        int lane = threadIdx.x % WARP;
+        __builtin_assume(unit >= 0 && unit < 1 << 20);
+        unsigned lane = threadIdx.x % WARP;
+        auto own_piece = [=](unsigned offset) {
+            return reinterpret_cast<const uint4 *>(panel) + lane + offset / sizeof(uint4);
+        };
 #pragma unroll
-        for (int chunk = 0; chunk < 2; chunk++) {
+        for (int chunk = 0; chunk < 2; chunk += RUN) {
             int column = unit * COLUMN_UNIT + chunk * CHUNK_COLUMNS;
-            const uint4 *header = reinterpret_cast<const uint4 *>(panel + header_offset(Kernel::layout(), column));
-            const uint4 *codes = reinterpret_cast<const uint4 *>(panel + chunk_offset(Kernel::layout(), column));
             if (has_header(unit, chunk, first) && lane < HEADER_PIECES)
-                copy_piece(&to.headers[chunk / RUN][lane], header + lane);
+                copy_piece(&to.headers[chunk / RUN][lane], own_piece(header_offset(Kernel::layout(), column)));
+            const uint4 *codes = own_piece(chunk_offset(Kernel::layout(), column));
 #pragma unroll
-            for (int slab = 0; slab < SLABS; slab++)
-                copy_piece(&to.codes[chunk][slab][lane], codes + slab * WARP + lane);
+            for (int i = 0; i < RUN * SLABS; i++)
+                copy_piece(&to.codes[chunk + i / SLABS][i % SLABS][lane], codes + i * WARP);
         }
     }
 

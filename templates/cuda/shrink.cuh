@@ -16,7 +16,8 @@ struct Shrink {
     static constexpr int ROW_BYTES = Kernel::shared_bytes / ROWS;
     static_assert(ROW_BYTES % 128 == 64 && ROW_BYTES > Kernel::slice_units * COLUMN_UNIT * sizeof(operand));
 
-    // Sixteen rows of `down`, from the slice's first column on. As in FloatStream, a lane takes eight adjacent columns.
+    // Sixteen rows of `down`, from the slice's first column on. A lane takes eight adjacent columns, which are not
+    // those that the fragment layout names, but A and B agree.
     INLINE void multiply(float (&sums)[4], const operand *down, int units, int rows) {
         int g = threadIdx.x % WARP / 4, lane_column = threadIdx.x % 4 * 8;
         const operand *input = shared_at<operand>(g * ROW_BYTES);
@@ -58,7 +59,8 @@ struct Shrink {
 
         int first_unit = blockIdx.z * Kernel::slice_units,
             units = smaller(Kernel::slice_units, COLUMNS / COLUMN_UNIT - first_unit);
-        Staging<Kernel>::template stage<ROWS>(arguments, {}, rows, first_unit, units, shared_at<char>(0), ROW_BYTES);
+        Staging<Kernel>::template stage<ROWS, Kernel::slice_units>(
+            arguments, {}, rows, units, [=](int i) { return first_unit + i; }, shared_at<char>(0), ROW_BYTES);
         __syncthreads();
         float *shrunk = at.shrunk + static_cast<size_t>(blockIdx.z) * Kernel::shrunk_width;
         while (waiting) {

@@ -11,78 +11,185 @@ struct alignas(16) RoundedUnit {
 };
 static_assert(sizeof(RoundedUnit) == ROUNDED_UNIT_BYTES);
 
+// As e4m3_code rounds them, the first in the lowest byte.
+INLINE unsigned narrow_e4m3(float a, float b, float c, float d) {
+    if constexpr (!HAS_FP8_MMA) return e4m3_code(a) | e4m3_code(b) << 8 | e4m3_code(c) << 16 | e4m3_code(d) << 24;
+    unsigned short low, high;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(low) : "f"(b), "f"(a));
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(high) : "f"(d), "f"(c));
+    return low | static_cast<unsigned>(high) << 16;
+}
+
 // Kernel: threads; width, of the input; layout(), rounding; groups (0 for no norm), and what find_moments needs;
 // prologue; members (0 if the product is not grouped), choices, member.
 template <class Kernel>
 struct Staging {
     static constexpr int THREADS = Kernel::threads, NORM_GROUPS = Kernel::groups ? Kernel::groups : 1;
-    static constexpr int COLUMNS = Kernel::layout().columns, GROUP = Kernel::layout().group;
+    static constexpr int COLUMNS = Kernel::layout().columns, UNITS = COLUMNS / COLUMN_UNIT,
+                         GROUP = Kernel::layout().group;
     static constexpr bool ROUNDED = Kernel::rounding != ROUND_PLAINLY;
     static constexpr int UNIT_BYTES = ROUNDED ? sizeof(RoundedUnit) : COLUMN_UNIT * sizeof(operand);
 
-    // `input(column)` is a value by its packed column.
-    template <class Input>
-    INLINE void round_row(Input input, const float *static_scale, int first_column, int columns, RoundedUnit *to) {
-        constexpr bool DYNAMIC = Kernel::rounding != ROUND_STATIC;
-        int lane = threadIdx.x % WARP;
-        float largest = 0;
-        if constexpr (DYNAMIC && GROUP >= COLUMNS) largest = block_largest<THREADS>(COLUMNS, input);
-        for (int first = threadIdx.x - lane; first < columns; first += THREADS) { // a warp takes a chunk
-            if constexpr (DYNAMIC && GROUP < COLUMNS) {
-                int begin = (first_column + first) / GROUP * GROUP;
-                largest = 0;
-                for (int column = begin + lane; column < smaller(COLUMNS, begin + GROUP); column += WARP)
-                    largest = fmaxf(largest, fabsf(input(column)));
-                largest = lane_max(largest);
+    // Eight adjacent packed columns of a row, which are one thread's.
+    struct Octet {
+        int row, index; // among those that are staged
+        int first_column;
+        bool exists;
+    };
+
+    // The input's column for a packed one, or -1 for padding.
+    INLINE int column_at(MatmulWeights weights, int first, int i = 0) {
+        if constexpr (Kernel::reordered) return first < COLUMNS ? weights.order[first + i] : -1;
+        return (Kernel::width % 8 ? first + i : first) < Kernel::width ? first + i : -1;
+    }
+
+    INLINE int column_read(MatmulWeights weights, int first, int i) { return max(0, column_at(weights, first, i)); }
+
+    // Padding reads other columns. Knowing only that they start at a multiple of 8, the compiler loads them together.
+    template <class Values>
+    INLINE void fetch_octet(const void *arguments, MatmulWeights weights, int row, int first, Values (&fetched)[8]) {
+        constexpr bool ADJACENT = !Kernel::reordered && Kernel::width % 8 == 0;
+        int octet = smaller(first, Kernel::width - 8) / 8;
+        if constexpr (ADJACENT) asm("" : "+r"(octet));
+#pragma unroll
+        for (int i = 0; i < 8; i++)
+            fetched[i] =
+                Kernel::fetch_prologue(arguments, row, ADJACENT ? 8 * octet + i : column_read(weights, first, i), 1);
+    }
+
+    INLINE float value_at(const void *arguments, MatmulWeights weights, int row, int first, int i,
+                          const Moments *moments, typename Kernel::PrologueValues fetched) {
+        int column = column_read(weights, first, i);
+        Moments norm =
+            Kernel::groups ? moments[NORM_GROUPS > 1 ? column / (Kernel::width / NORM_GROUPS) : 0] : Moments{};
+        float value = Kernel::prologue(arguments, row, column, 1, norm, fetched);
+        return column_at(weights, first, i) < 0 ? 0 : value;
+    }
+
+    // Calls `action(octet, values)` in whole warps. A thread fetches several octets at once, and the first while the
+    // norm's moments are found.
+    template <int MOST_UNITS, class Rows, int MOMENTS, class UnitAt, class Action>
+    INLINE void each_octet(const void *arguments, MatmulWeights weights, Rows rows, int units, UnitAt unit_at,
+                           Moments (&moments)[MOMENTS], Action action) {
+        using Values = typename Kernel::PrologueValues;
+        constexpr int AT_ONCE =
+            smaller(divide_up(8 * MOST_UNITS, THREADS), divide_up(7 * sizeof(float), sizeof(Values)));
+        unsigned row_octets = 8 * units, count = rows.count * row_octets;
+#pragma unroll 1
+        for (unsigned first = 0; first < count; first += AT_ONCE * THREADS) {
+            Octet octets[AT_ONCE];
+            Values fetched[AT_ONCE][8];
+#pragma unroll
+            for (int j = 0; j < AT_ONCE; j++) {
+                unsigned wanted = first + j * THREADS + threadIdx.x, at = wanted < count ? wanted : 0;
+                int row = at / row_octets, index = at % row_octets;
+                octets[j] = {row, index, (unit_at(index / 8) * 8 + index % 8) * 8, wanted < count};
+                fetch_octet(arguments, weights, rows[row], octets[j].first_column, fetched[j]);
             }
-            float scale = DYNAMIC ? e4m3_dynamic_scale(largest, Kernel::rounding == ROUND_POWER_OF_TWO) : *static_scale;
-            float value = input(first_column + first + lane);
-            RoundedUnit &unit = to[first / COLUMN_UNIT];
-            int place = lane / 16 * 16 + lane % 8 / 2 * 4 + lane % 2 * 2 + lane % 16 / 8;
-            unit.codes[first % COLUMN_UNIT + place] = e4m3_code(value / scale);
-            scale += lane_sum(value * 0); // what is not finite must show in the results
-            if (lane < 2) unit.scales[lane][first % COLUMN_UNIT / CHUNK_COLUMNS] = scale;
+            if constexpr (Kernel::groups > 0)
+                if (!first) find_moments<Kernel>(arguments, rows[0] * NORM_GROUPS, rows.count * NORM_GROUPS, moments);
+#pragma unroll
+            for (int j = 0; j < AT_ONCE; j++) {
+                float values[8];
+#pragma unroll
+                for (int i = 0; i < 8; i++)
+                    values[i] = value_at(arguments, weights, rows[octets[j].row], octets[j].first_column, i,
+                                         moments + octets[j].row * NORM_GROUPS, fetched[j][i]);
+                action(octets[j], values);
+            }
         }
     }
 
-    // The block stages some units of at most `MOST_ROWS` rows, `row_bytes` apart.
-    template <int MOST_ROWS, class Rows>
-    INLINE void stage(const void *arguments, MatmulWeights weights, Rows rows, int first_unit, int units, char *to,
+    INLINE float largest_of(const Octet &octet, const float (&values)[8]) {
+        float largest = 0;
+#pragma unroll
+        for (float value : values) largest = fmaxf(largest, fabsf(value));
+        return octet.exists ? largest : 0;
+    }
+
+    // Two lanes interleave their codes. What is not finite must show in the results, whether the product that reads
+    // it knows FP8's NaN or reads this chunk's scale.
+    INLINE void round_octet(const Octet &octet, const float (&values)[8], float scale, RoundedUnit *row) {
+        float poison = 0;
+#pragma unroll
+        for (float value : values) poison += value * 0;
+        poison = lane_sum<CHUNK_COLUMNS / 8>(poison);
+        unsigned low = narrow_e4m3(values[0] / scale, values[1] / scale, values[2] / scale, values[3] / scale),
+                 high = narrow_e4m3(values[4] / scale, values[5] / scale, values[6] / scale, values[7] / scale);
+        if (poison != 0) low |= 0x7f;
+        bool second = octet.index % 2;
+        unsigned other = __shfl_xor_sync(ALL_LANES, second ? low : high, 1);
+        unsigned even = second ? other : low, odd = second ? high : other;
+        if (!octet.exists) return;
+        RoundedUnit &unit = row[octet.index / 8];
+        reinterpret_cast<uint2 *>(unit.codes)[octet.index % 8] = {__byte_perm(even, odd, 0x5140),
+                                                                  __byte_perm(even, odd, 0x7362)};
+        if (octet.index % 4 < 2) unit.scales[octet.index % 4][octet.index % 8 / 4] = scale + poison;
+    }
+
+    // The block stages `units` of at most MOST_ROWS rows, `row_bytes` apart. The i'th is the packed unit `unit_at(i)`,
+    // which may lie past the last, and an even one and the next are an aligned pair.
+    template <int MOST_ROWS, int MOST_UNITS, class Rows, class UnitAt>
+    INLINE void stage(const void *arguments, MatmulWeights weights, Rows rows, int units, UnitAt unit_at, char *to,
                       int row_bytes) {
+        constexpr bool DYNAMIC = ROUNDED && Kernel::rounding != ROUND_STATIC;
         __shared__ Moments moments[MOST_ROWS * NORM_GROUPS];
-        if constexpr (Kernel::groups > 0)
-            find_moments<Kernel>(arguments, rows.first * NORM_GROUPS, rows.count * NORM_GROUPS, moments);
-#pragma unroll 1
-        for (int row = 0; row < rows.count; row++, to += row_bytes) {
-            auto input = [&](int packed) {
-                int column = Kernel::reordered ? weights.order[packed] : packed;
-                bool padding = column < 0 || column >= Kernel::width;
-                if (padding) column = 0;
-                Moments norm =
-                    Kernel::groups ? moments[row * NORM_GROUPS + column / (Kernel::width / NORM_GROUPS)] : Moments{};
-                float value = Kernel::prologue(arguments, rows[row], column, 1, norm);
-                return padding ? 0 : value;
-            };
-            if constexpr (ROUNDED) {
-                round_row(input, weights.input_scale, first_unit * COLUMN_UNIT, units * COLUMN_UNIT,
-                          reinterpret_cast<RoundedUnit *>(to));
-            } else {
-#pragma unroll 4
-                for (int i = threadIdx.x; i < units * COLUMN_UNIT; i += THREADS)
-                    store(reinterpret_cast<operand *>(to) + i, input(first_unit * COLUMN_UNIT + i));
-            }
+        float row_largest[MOST_ROWS] = {};
+        if constexpr (DYNAMIC && GROUP >= COLUMNS) {
+            each_octet<UNITS>(
+                arguments, weights, rows, UNITS, [](int i) { return i; }, moments,
+                [&](const Octet &octet, const float(&values)[8]) {
+#pragma unroll
+                    for (int row = 0; row < MOST_ROWS; row++)
+                        if (row == octet.row) row_largest[row] = fmaxf(row_largest[row], largest_of(octet, values));
+                });
+#pragma unroll
+            for (int row = 0; row < MOST_ROWS; row++)
+                if (row < rows.count)
+                    row_largest[row] = block_largest<THREADS>(THREADS, [&](int) { return row_largest[row]; });
         }
+        auto group_largest = [&](const Octet &octet, const float(&values)[8]) {
+            float largest = 0;
+            if constexpr (GROUP >= COLUMNS) {
+#pragma unroll
+                for (int row = 0; row < MOST_ROWS; row++) largest = row == octet.row ? row_largest[row] : largest;
+            } else if constexpr (ROUNDED && 2 * COLUMN_UNIT % GROUP == 0) {
+                largest = lane_max<GROUP / 8>(largest_of(octet, values));
+            } else if constexpr (ROUNDED) { // each chunk's four lanes go through the whole group
+                int row = rows[octet.row], begin = octet.first_column / GROUP * GROUP;
+                for (int i = threadIdx.x % 4; i < GROUP; i += 4) {
+                    int first = begin + i / 8 * 8;
+                    auto fetched = Kernel::fetch_prologue(arguments, row, column_read(weights, first, i % 8), 1);
+                    largest = fmaxf(largest, fabsf(value_at(arguments, weights, row, first, i % 8,
+                                                            moments + octet.row * NORM_GROUPS, fetched)));
+                }
+                largest = lane_max<4>(largest);
+            }
+            return largest;
+        };
+        each_octet<MOST_UNITS>(
+            arguments, weights, rows, units, unit_at, moments, [&](const Octet &octet, const float(&values)[8]) {
+                char *row = to + octet.row * row_bytes;
+                if constexpr (ROUNDED)
+                    round_octet(octet, values,
+                                DYNAMIC ? e4m3_dynamic_scale(group_largest(octet, values),
+                                                             Kernel::rounding == ROUND_POWER_OF_TWO)
+                                        : *weights.input_scale,
+                                reinterpret_cast<RoundedUnit *>(row));
+                else if (octet.exists)
+                    reinterpret_cast<uint4 *>(row)[octet.index] = narrow_octet([&](int i) { return values[i]; });
+            });
     }
 
     // As a kernel of its own, before a product of many rows. Grid: (choices, tokens).
     INLINE void run(const void *arguments, const int *row_count, MatmulWeights weights, char *staged) {
-        constexpr int UNITS = COLUMNS / COLUMN_UNIT;
         release_successor();
         wait_for_predecessor();
         if (blockIdx.y >= *row_count) return;
         int row = blockIdx.y * Kernel::choices + blockIdx.x;
         if constexpr (Kernel::members > 0) weights = weights_of<Kernel>(weights, Kernel::member(arguments, row));
-        stage<1>(arguments, weights, RowRun{row, 1}, 0, UNITS, staged + static_cast<size_t>(row) * UNITS * UNIT_BYTES,
-                 0);
+        stage<1, UNITS>(
+            arguments, weights, RowRun{row, 1}, UNITS, [](int i) { return i; },
+            staged + static_cast<size_t>(row) * UNITS * UNIT_BYTES, 0);
     }
 };

@@ -4,19 +4,25 @@
 
 #include "templates/cuda/rows.cuh"
 
-// Kernel: threads, panels_per_block, splits.
+// A block's tasks. All blocks have `each`, as far as there are any.
+struct TaskRun {
+    int first, end, each;
+};
+
+// Kernel: threads, task_panels.
 // Tail: Rows; parts; first_row, part_rows; team_threads; workspace_floats, for each team; first_counter.
 template <class Kernel, class Tail>
-INLINE void run_tail(const void *arguments, int row_count, unsigned *counters) {
-    constexpr int BLOCK_ROWS = Kernel::panels_per_block * PANEL_ROWS, TEAMS = Kernel::threads / Tail::team_threads;
-    int begin = static_cast<int>(Kernel::block().x) * BLOCK_ROWS - Tail::first_row,
+INLINE void run_tail(const void *arguments, int row_count, TaskRun tasks, unsigned *counters) {
+    constexpr int TEAMS = Kernel::threads / Tail::team_threads;
+    int block_rows = tasks.each * Kernel::task_panels * PANEL_ROWS;
+    int begin = static_cast<int>(Kernel::block().x) * block_rows - Tail::first_row,
         team = threadIdx.x / Tail::team_threads;
 #pragma unroll 1
     for (int part = begin > 0 ? begin / Tail::part_rows : 0;
-         part < Tail::parts && part * Tail::part_rows < begin + BLOCK_ROWS; part++) {
+         part < Tail::parts && part * Tail::part_rows < begin + block_rows; part++) {
         int first = Tail::first_row + part * Tail::part_rows;
-        int blocks = (first + Tail::part_rows - 1) / BLOCK_ROWS - first / BLOCK_ROWS + 1;
-        if (!last_to_arrive(counters + Tail::first_counter + part, blocks * Kernel::splits)) continue;
+        int blocks = (first + Tail::part_rows - 1) / block_rows - first / block_rows + 1;
+        if (!last_to_arrive(counters + Tail::first_counter + part, blocks)) continue;
 #pragma unroll 1
         for (int row = team; row < row_count; row += TEAMS)
             Tail::Rows::template run<Team<Tail::team_threads>>(arguments, row, part,
@@ -29,7 +35,7 @@ template <class... Tails>
 struct TailList {
     template <class Kernel>
     INLINE void run([[maybe_unused]] const void *arguments, [[maybe_unused]] int row_count,
-                    [[maybe_unused]] unsigned *counters) {
-        (run_tail<Kernel, Tails>(arguments, row_count, counters), ...);
+                    [[maybe_unused]] TaskRun tasks, [[maybe_unused]] unsigned *counters) {
+        (run_tail<Kernel, Tails>(arguments, row_count, tasks, counters), ...);
     }
 };

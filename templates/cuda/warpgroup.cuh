@@ -94,7 +94,8 @@ struct SwizzledTile {
     // From `row`, a multiple of 8, and piece `i`. A turned B wider than a row goes on `next_bytes` further.
     METHOD Descriptor descriptor(int row, int i, int next_bytes = 16) const {
         constexpr Descriptor SWIZZLE = (ROW_BYTES == 128 ? 1ull : 2ull) << 62, EIGHT_ROWS = 8 * PIECES;
-        return SWIZZLE | EIGHT_ROWS << 32 | next_bytes / 16 << 16 | (shared_address(&at[row][i]) & 0x3ffff) / 16;
+        unsigned start = (shared_address(this) & 0x3ffff) / 16; // which all of a tile's descriptors then share
+        return SWIZZLE | EIGHT_ROWS << 32 | start + (next_bytes / 16 << 16) + row * PIECES + i;
     }
 };
 

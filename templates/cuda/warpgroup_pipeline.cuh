@@ -1,166 +1,304 @@
-// A Gemm's pipeline for sm_90a: a ring of stages of 64 columns, which one thread fills with tensor copies, and
-// wgmma. The weights are A, so that four warps' panels give the 64 rows of a product for each side, and the input is B.
-//
-// A copy takes a whole tile of input, also rows past the step's. Their sums are never used.
+// A Gemm's pipeline for sm_90a. The block's last warpgroup is a producer, which fills a ring of stages of 64 columns
+// and runs ahead into the next task. The others are consumers, which multiply with wgmma. The weights are A, so that
+// four warps' panels give the 64 rows of a product for each side, and the input is B.
 #pragma once
 
 #include "templates/cuda/quantized.cuh"
 #include "templates/cuda/tile_sources.cuh"
 
-// Products of one stage run on while the next one's are issued.
+// A stage's input, in FP8.
+template <int ROWS>
+struct RoundedRows {
+    SwizzledTile<ROWS, COLUMN_UNIT> codes;
+    float4 scales[ROWS]; // as in a RoundedUnit
+};
+
+// Kernel: layout(), rounding; tile_rows, tile_panels.
 template <class Kernel>
-struct alignas(1024) FloatBoxes {
-    static constexpr int LAG = 1, MAPS = 2, SIDE_ROWS = Kernel::tile_panels * PANEL_PAIRS,
-                         OCTETS = Kernel::tile_rows / 8;
-    struct Carried {};
+struct alignas(1024) WarpgroupStage {
+    static constexpr bool QUANTIZED = format_is_quantized(Kernel::layout().format);
+    using Input =
+        Either<Kernel::rounding == ROUND_PLAINLY, SwizzledTile<Kernel::tile_rows>, RoundedRows<Kernel::tile_rows>>;
 
-    SwizzledTile<Kernel::tile_rows> input;
-    SwizzledTile<SIDE_ROWS> sides[2];
-    static constexpr int BOX_BYTES = sizeof input + sizeof sides;
+    struct Floats {
+        SwizzledTile<Kernel::tile_panels * PANEL_PAIRS> sides[2];
+    };
 
-    METHOD void copy_weights(const TileSources<Kernel> &from, int i, Mbarrier &arrival) {
-        if (threadIdx.x != 0 || i >= from.units) return;
-        for (int side = 0; side < 2; side++)
-            sides[side].copy(from.maps[1], (from.first_unit + i) * COLUMN_UNIT, side * PANEL_PAIRS, from.first_panel,
-                             arrival);
+    struct Codes {
+        typename Quantized<Kernel>::Unit panels[Kernel::tile_panels];
+    };
+
+    Input input;
+    Either<QUANTIZED, Codes, Floats> weights;
+};
+
+// The producer's copies of a task's input, piece by piece. Unlike a tensor copy they take any rows, and only as many as
+// there are.
+template <class Kernel>
+struct Gather {
+    static constexpr bool ROUNDED = Kernel::rounding != ROUND_PLAINLY;
+    static constexpr int PIECES = ROUNDED ? 4 : 8, UNIT_BYTES = ROUNDED ? sizeof(RoundedUnit) : PIECES * sizeof(uint4);
+    static constexpr int TURN_ROWS = GROUP_THREADS / PIECES, TURNS = Kernel::tile_rows / TURN_ROWS;
+
+    int rows;                // that are left from this thread's first
+    bool is_narrow;          // the product takes only the rows of the first turn
+    unsigned offsets[TURNS]; // of this thread's pieces of unit 0
+
+    INLINE unsigned row() { return threadIdx.x % GROUP_THREADS / PIECES; }
+    INLINE unsigned piece() { return threadIdx.x % PIECES; }
+
+    METHOD Gather(const TileSources<Kernel> &from)
+        : rows(from.rows.count - row()), is_narrow(from.rows.count <= FEW_TILE_ROWS) {
+#pragma unroll
+        for (int turn = 0; turn < TURNS; turn++) {
+            int source = turn * TURN_ROWS < rows ? from.input_row(row() + turn * TURN_ROWS) : 0;
+            offsets[turn] = source * Kernel::input_row_bytes + piece() * sizeof(uint4);
+        }
     }
 
-    METHOD void multiply(PanelSums<OCTETS> &sums, Carried &, const TileSources<Kernel> &, int) const {
-        int first_row = warp_index() / GROUP_WARPS * GROUP_WARPS * PANEL_PAIRS;
-        begin_products();
+    // Rows past the task's and columns past the input's become zeros.
+    METHOD void copy(typename WarpgroupStage<Kernel>::Input &to, const void *input, unsigned unit) const {
+        bool has_column =
+            Kernel::input_width % COLUMN_UNIT == 0 || unit * COLUMN_UNIT + piece() * 8 < Kernel::input_width;
+        const char *start = static_cast<const char *>(input) +
+                            (has_column ? unit * UNIT_BYTES : -static_cast<long long>(piece() * sizeof(uint4)));
 #pragma unroll
-        for (int k = 0; k < COLUMN_UNIT; k += 16) {
+        for (int turn = 0; turn < TURNS; turn++) {
+            if (turn == 1 && is_narrow) break;
+            bool inside = has_column && turn * TURN_ROWS < rows;
+            if constexpr (ROUNDED) {
+                copy_piece(to.codes.piece(row(), piece()) + turn * GROUP_THREADS, start + offsets[turn], inside);
+                if (!piece())
+                    copy_piece(&to.scales[row() + turn * TURN_ROWS], start + offsets[turn] + COLUMN_UNIT, inside);
+            } else {
+                copy_piece(to.piece(row(), piece()) + turn * GROUP_THREADS, start + offsets[turn], inside);
+            }
+        }
+    }
+};
+
+// Kernel: warpgroup_stages, warpgroup_shared_bytes, of which the first `TAKEN_BYTES` are not the pipeline's;
+// resident_blocks; gathers, or else the input has a tensor map.
+template <class Kernel, int TAKEN_BYTES>
+struct WarpgroupPipeline {
+    using Stage = WarpgroupStage<Kernel>;
+    using Sources = TileSources<Kernel>;
+    using Codes = Quantized<Kernel>;
+    static constexpr int STAGES = Kernel::warpgroup_stages, OCTETS = Kernel::tile_rows / 8;
+    static constexpr int CONSUMERS = Kernel::tile_panels / GROUP_WARPS;
+    static constexpr bool QUANTIZED = Stage::QUANTIZED, ROUNDED = Kernel::rounding != ROUND_PLAINLY;
+    static constexpr bool COPIES_PIECES = QUANTIZED || Kernel::gathers; // or else one thread does all the producing
+    static constexpr int FIRST_REGISTERS = 65536 / (Kernel::threads * Kernel::resident_blocks) / 8 * 8;
+    static constexpr int PRODUCER_REGISTERS = 40;
+    static constexpr int CONSUMER_REGISTERS =
+        (FIRST_REGISTERS + (FIRST_REGISTERS - PRODUCER_REGISTERS) / CONSUMERS) / 8 * 8;
+    using Place = RingPlace<STAGES>;
+
+    struct Barriers {
+        Mbarrier full[STAGES], empty[STAGES];
+    };
+
+    static_assert(Kernel::threads == (CONSUMERS + 1) * GROUP_THREADS && STAGES > 1 && TAKEN_BYTES % 1024 == 0);
+    static_assert(TAKEN_BYTES + 1024 + STAGES * sizeof(Stage) <= Kernel::warpgroup_shared_bytes);
+
+    INLINE Stage &stage(int i) { return reinterpret_cast<Stage *>(aligned_shared<char>() + TAKEN_BYTES)[i]; }
+
+    INLINE Barriers &barriers() {
+        __shared__ Barriers barriers;
+        return barriers;
+    }
+
+    // The producer
+
+    INLINE bool is_first_producer() { return threadIdx.x == CONSUMERS * GROUP_THREADS; }
+
+    // A consumer past the last panel must still take part in the products, and repeats that one's codes.
+    INLINE void copy_weights(const Sources &from, int i, int to) {
+        auto &weights = stage(to).weights;
+        if constexpr (QUANTIZED) {
+#pragma unroll
+            for (int first = 0; first < Kernel::tile_panels; first += GROUP_WARPS) {
+                int panel = first + warp_index() % GROUP_WARPS;
+                Codes::copy(weights.panels[panel], from.panel(smaller(panel, from.panels() - 1)), from.first_unit + i,
+                            i == 0);
+            }
+        } else if (is_first_producer()) {
+            barriers().full[to].arrive_expecting(sizeof weights);
 #pragma unroll
             for (int side = 0; side < 2; side++)
-                wgmma<8 * OCTETS>([&](int i) { return sums[i][side]; }, sides[side].descriptor(first_row, k / 8),
-                                  input.descriptor(0, k / 8));
-        }
-        commit_products();
-        wait_for_products<LAG>();
-    }
-};
-
-// Each warp copies and decodes its own panel's codes, as in quantized.cuh, and then scales each run's sums.
-template <class Kernel>
-struct alignas(1024) QuantizedBoxes {
-    using Codes = Quantized<Kernel>;
-    using Carried = typename Codes::Header;
-    static constexpr int LAG = 0, MAPS = 1, OCTETS = Kernel::tile_rows / 8;
-
-    SwizzledTile<Kernel::tile_rows> input;
-    typename Codes::Unit weights[Kernel::tile_panels];
-    static constexpr int BOX_BYTES = sizeof input;
-
-    // A warp past the last panel must still take part in the products, and repeats that one.
-    METHOD void copy_weights(const TileSources<Kernel> &from, int i, Mbarrier &) {
-        const char *panel = from.panel(smaller(warp_index(), from.panels() - 1));
-        if (i < from.units) Codes::copy(weights[warp_index()], panel, from.first_unit + i, i == 0);
-        commit_copies();
-    }
-
-    template <int USED>
-    METHOD void multiply_run(PanelSums<OCTETS> &sums, const Carried &header, int chunk) const {
-        typename Codes::Fragments fragments[Codes::RUN];
-#pragma unroll
-        for (int i = 0; i < Codes::RUN; i++)
-            fragments[i] = Codes::fragments_of(weights[warp_index()].codes[chunk + i], header);
-        PanelSums<USED> unscaled = {};
-        pin(unscaled);
-        begin_products();
-#pragma unroll
-        for (int i = 0; i < 4 * Codes::RUN; i++) {
-            const auto &a = fragments[i / 4].a[i / 2 % 2][i % 2];
-            unsigned long long b = input.descriptor(0, chunk * 4 + i / 2 * 2);
-            wgmma<8 * USED>([&](int j) { return unscaled[j][i % 2]; }, a, b, i >= 2);
-        }
-        commit_products();
-        wait_for_products<LAG>();
-        pin(unscaled);
-#pragma unroll
-        for (int i = 0; i < USED * 8; i++) {
-            float &sum = sums[i / 8][i / 4 % 2][i % 4];
-            sum = fmaf(unscaled[i / 8][i / 4 % 2][i % 4], header.scales[i / 2 % 4], sum);
+                weights.sides[side].copy(from.maps[0], (from.first_unit + i) * COLUMN_UNIT, side * PANEL_PAIRS,
+                                         from.panel_index(0), barriers().full[to]);
         }
     }
 
-    METHOD void multiply(PanelSums<OCTETS> &sums, Carried &header, const TileSources<Kernel> &from, int i) const {
-        wait_for_copies<Kernel::warpgroup_stages - 1>();
+    INLINE void produce(Tiling<Kernel> tiling) {
+        if (!COPIES_PIECES && !is_first_producer()) return;
+        const TensorMap *input_map = tiling.operands.maps + !QUANTIZED;
+        if (!QUANTIZED && is_first_producer()) tiling.operands.maps->acquire();
+        if (!Kernel::gathers && is_first_producer()) input_map->acquire();
+        int early = 0; // stages that have their weights already
+        if (tiling.KNOWN_EARLY && tiling.first_task() < tiling.tasks()) {
+            Sources from = tiling[tiling.first_task()];
+#pragma unroll 1
+            for (; early < smaller(STAGES, from.units); early++) copy_weights(from, early, early);
+        }
+        tiling.wait();
+        Place place;
+#pragma unroll 1
+        for (int task = tiling.first_task(); task < tiling.tasks(); task += tiling.blocks()) {
+            Sources from = tiling[task];
+            Gather<Kernel> gather(from);
+#pragma unroll 1
+            for (int i = 0; i < from.units; i++, place.advance()) {
+                Mbarrier &full = barriers().full[place.stage];
+                auto &input = stage(place.stage).input;
+                if (early) early--;
+                else barriers().empty[place.stage].wait(place.parity ^ 1), copy_weights(from, i, place.stage);
+                if constexpr (Kernel::gathers) {
+                    gather.copy(input, from.input, from.first_unit + i);
+                } else if (is_first_producer()) { // also the rows past the step's, whose sums are never used
+                    full.arrive_expecting(sizeof input);
+                    input.copy(*input_map, (from.first_unit + i) * COLUMN_UNIT, 0, from.rows[0] / PANEL_ROWS, full);
+                }
+                if (COPIES_PIECES) full.arrive_after_copies();
+            }
+        }
+        if (COPIES_PIECES) commit_copies(), wait_for_copies();
+    }
+
+    // The consumers
+
+    INLINE Stage &acquire(Place &place) {
+        barriers().full[place.stage].wait(place.parity);
+        if (Kernel::gathers) fence_async_proxy();
         __syncwarp();
-#pragma unroll
-        for (int chunk = 0; chunk < 2; chunk += Codes::RUN) {
-            if (Codes::has_header(from.first_unit + i, chunk, i == 0))
-                header = Codes::read_header(weights[warp_index()].headers[chunk / Codes::RUN]);
-            if (from.rows.count > 16) multiply_run<OCTETS>(sums, header, chunk);
-            else multiply_run<2>(sums, header, chunk);
-        }
-    }
-};
-
-// Kernel: warpgroup_stages, warpgroup_shared_bytes; tile_rows, tile_panels.
-template <class Kernel>
-struct WarpgroupPipeline {
-    using Stage = Either<format_is_quantized(Kernel::layout().format), QuantizedBoxes<Kernel>, FloatBoxes<Kernel>>;
-    using Sources = TileSources<Kernel>;
-    static constexpr int STAGES = Kernel::warpgroup_stages;
-    static_assert(Kernel::tile_panels % GROUP_WARPS == 0 && STAGES > Stage::LAG);
-    static_assert(STAGES * sizeof(Stage) + alignof(Stage) <= Kernel::warpgroup_shared_bytes);
-
-    INLINE Stage &stage(int i) {
-        return shared_at<Stage>(-shared_address(dynamic_shared) % alignof(Stage))[i % STAGES];
+        Stage &taken = stage(place.stage);
+        place.advance();
+        return taken;
     }
 
-    INLINE Mbarrier &arrival(int i) {
-        __shared__ Mbarrier arrivals[STAGES];
-        return arrivals[i % STAGES];
+    INLINE void release(Place &place) {
+        __syncwarp();
+        if (threadIdx.x % WARP == 0) barriers().empty[place.stage].arrive();
+        place.advance();
     }
 
-    // `i` counts the block's units, and may be past the last.
-    INLINE void copy_weights(const Sources &from, int i) {
-        if (threadIdx.x == 0 && i < from.units) arrival(i).arrive_expecting(Stage::BOX_BYTES);
-        stage(i).copy_weights(from, i, arrival(i));
-    }
-
-    INLINE void copy_input(const Sources &from, int i) {
-        if (threadIdx.x == 0 && i < from.units)
-            stage(i).input.copy(from.maps[0], (from.first_unit + i) * COLUMN_UNIT, 0, from.rows.first / PANEL_ROWS,
-                                arrival(i));
-    }
-
-    INLINE void start(const Sources &from) {
-        if (threadIdx.x == 0) {
-            for (int i = 0; i < STAGES; i++) arrival(i).open(1);
-            fence_async_proxy();
-            for (int i = 0; i < Stage::MAPS; i++) from.maps[i].acquire();
-        }
-        __syncthreads();
-#pragma unroll 1
-        for (int i = 0; i < STAGES; i++) copy_weights(from, i);
-    }
-
-    // A phase ends only with the input that it expects, and a block must outlast its copies.
-    INLINE void abandon(const Sources &from) {
-#pragma unroll 1
-        for (int i = 0; i < smaller(STAGES, from.units); i++) copy_input(from, i), arrival(i).wait(0);
-        wait_for_copies();
-    }
-
-    INLINE void multiply(PanelSums<Stage::OCTETS> &sums, const Sources &from) {
-#pragma unroll 1
-        for (int i = 0; i < STAGES; i++) copy_input(from, i);
-        typename Stage::Carried carried;
+    // In a prefill one stage's products run on while the next one's are issued. A batch rather has the stage back soon.
+    template <int USED>
+    INLINE void multiply_floats(PanelSums<OCTETS> &sums, const Sources &from, Place &place) {
+        constexpr int LAG = !Tiling<Kernel>::IS_BATCH;
+        int first_row = CONSUMERS > 1 ? warp_index() / GROUP_WARPS * GROUP_WARPS * PANEL_PAIRS : 0;
+        Place oldest = place;
         pin(sums);
 #pragma unroll 1
         for (int i = 0; i < from.units; i++) {
-            __syncwarp();
-            arrival(i).wait(i / STAGES % 2);
-            stage(i).multiply(sums, carried, from, i);
-            __syncthreads(); // every warp is done with the stage LAG before this one
-            if (i < Stage::LAG) continue;
-            copy_weights(from, i - Stage::LAG + STAGES);
-            copy_input(from, i - Stage::LAG + STAGES);
+            const Stage &tiles = acquire(place);
+            begin_products();
+#pragma unroll
+            for (int piece = 0; piece < 8; piece += 2) {
+#pragma unroll
+                for (int side = 0; side < 2; side++)
+                    wgmma<8 * USED>([&](int octet) { return sums[octet][side]; },
+                                    tiles.weights.sides[side].descriptor(first_row, piece),
+                                    tiles.input.descriptor(0, piece));
+            }
+            commit_products();
+            wait_for_products<LAG>();
+            if (i >= LAG) release(oldest);
         }
         wait_for_products<0>();
         pin(sums);
+        if (LAG && from.units) release(oldest);
+    }
+
+    // The chunks whose sums are scaled together. A batch has those of a Gemv, and a prefill a whole group of 128.
+    INLINE constexpr int run_chunks() {
+        constexpr Layout LAYOUT = Kernel::layout();
+        return !Tiling<Kernel>::IS_BATCH && LAYOUT.group % 128 == 0 && LAYOUT.columns % 128 == 0 ? 4 : Codes::RUN;
+    }
+
+    template <int USED>
+    INLINE void multiply_chunk(PanelSums<USED> &sums, const Stage &tiles, int chunk,
+                               const typename Codes::Header &header, bool adds) {
+        typename Codes::Fragments weights =
+            Codes::fragments_of(tiles.weights.panels[warp_index()].codes[chunk], header);
+        begin_products();
+#pragma unroll
+        for (int i = 0; i < (ROUNDED ? 2 : 4); i++) {
+            auto side = [&](int octet) { return sums[octet][i % 2]; };
+            if constexpr (ROUNDED)
+                wgmma_e4m3<8 * USED>(side, weights.a[0][i], tiles.input.codes.descriptor(0, 2 * chunk), adds);
+            else
+                wgmma<8 * USED>(side, weights.a[i / 2][i % 2], tiles.input.descriptor(0, 4 * chunk + i / 2 * 2),
+                                adds || i >= 2);
+        }
+        commit_products();
+    }
+
+    // A warp decodes its next chunk while the products of the one before run.
+    template <int USED>
+    INLINE void multiply_codes(PanelSums<OCTETS> &sums, const Sources &from, Place &place) {
+        constexpr int RUN = run_chunks(), CHUNKS = RUN < 2 ? 2 : RUN;
+        typename Codes::Header header;
+        PanelSums<USED> unscaled = {};
+        Place oldest = place;
+#pragma unroll 1
+        for (int i = 0; i < from.units; i += CHUNKS / 2) {
+            const Stage *tiles;
+#pragma unroll
+            for (int chunk = 0; chunk < CHUNKS; chunk++) {
+                if (chunk % 2 == 0) tiles = &acquire(place);
+                if (chunk % RUN == 0 && Codes::has_header(from.first_unit + i, chunk, i == 0))
+                    header = Codes::read_header(tiles->weights.panels[warp_index()].headers[chunk / RUN]);
+                if (chunk % RUN == 0) pin(unscaled);
+                multiply_chunk<USED>(unscaled, *tiles, chunk % 2, header, chunk % RUN);
+                if (chunk % RUN < RUN - 1) {
+                    wait_for_products<1>();
+                    continue;
+                }
+                wait_for_products<0>();
+                pin(unscaled);
+#pragma unroll
+                for (int j = 0; j < USED * 8; j++) {
+                    float &sum = sums[j / 8][j / 4 % 2][j % 4], scale = header.scales[j / 2 % 4];
+                    if constexpr (ROUNDED) scale *= (&tiles->input.scales[j / 8 * 8 + sum_column(j)].x)[chunk % 2];
+                    sum = fmaf(unscaled[j / 8][j / 4 % 2][j % 4], scale, sum);
+                }
+            }
+#pragma unroll
+            for (int unit = 0; unit < CHUNKS / 2; unit++) release(oldest);
+        }
+    }
+
+    template <int USED>
+    INLINE void multiply(PanelSums<OCTETS> &sums, const Sources &from, Place &place) {
+        if constexpr (QUANTIZED) multiply_codes<USED>(sums, from, place);
+        else multiply_floats<USED>(sums, from, place);
+    }
+
+    template <class Finish>
+    INLINE void consume(Tiling<Kernel> tiling, Finish finish) {
+        tiling.wait();
+        Place place;
+#pragma unroll 1
+        for (int task = tiling.first_task(); task < tiling.tasks(); task += tiling.blocks()) {
+            Sources from = tiling[task];
+            PanelSums<OCTETS> sums = {};
+            if (Kernel::gathers && from.rows.count <= FEW_TILE_ROWS) multiply<FEW_TILE_ROWS / 8>(sums, from, place);
+            else multiply<OCTETS>(sums, from, place);
+            finish(sums, from);
+        }
+    }
+
+    template <class Finish>
+    INLINE void run(Tiling<Kernel> tiling, Finish finish) {
+        if (threadIdx.x < STAGES) {
+            barriers().full[threadIdx.x].open(!QUANTIZED + !Kernel::gathers + COPIES_PIECES * GROUP_THREADS);
+            barriers().empty[threadIdx.x].open(Kernel::tile_panels);
+            fence_async_proxy();
+        }
         __syncthreads();
+        if (threadIdx.x >= CONSUMERS * GROUP_THREADS) lower_registers<PRODUCER_REGISTERS>(), produce(tiling);
+        else raise_registers<CONSUMER_REGISTERS>(), consume(tiling, finish);
     }
 };

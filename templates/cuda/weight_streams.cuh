@@ -1,125 +1,112 @@
-// How a warp of a Gemv reads its share of the weights and multiplies it by at most eight rows. A stream starts
-// to fetch when it is made, goes through one panel in each call of `multiply`, and always has loads under way.
+// How a warp of a Gemv reads its share of the weights: through a ring of stages that is its own, so that no barrier
+// holds it up. A stream starts to fetch when it is made, and always has the whole ring under way.
 #pragma once
 
 #include "templates/cuda/quantized.cuh"
+#include "templates/cuda/warpgroup.cuh"
 
-// A block's part of a matrix.
+// What Quantized does, for 16-bit weights.
+template <class Kernel>
+struct Unquantized {
+    using Unit = SwizzledTile<PANEL_ROWS>;
+    struct Header {};
+
+    INLINE void copy(Unit &to, const char *panel, int unit, bool) {
+        constexpr int ROW_PIECES = Kernel::layout().columns / 8, ROWS_AT_ONCE = WARP / Unit::PIECES;
+        int row = threadIdx.x % WARP / Unit::PIECES, piece = threadIdx.x % Unit::PIECES;
+        const uint4 *from = reinterpret_cast<const uint4 *>(panel) + row * ROW_PIECES + unit * Unit::PIECES + piece;
+#pragma unroll
+        for (int i = 0; i < PANEL_ROWS; i += ROWS_AT_ONCE) copy_piece(to.piece(row + i, piece), from + i * ROW_PIECES);
+    }
+
+    template <int OCTETS, class Row>
+    INLINE void multiply(float (*sums)[2][4], Header &, Unit &weights, int, bool, Row row) {
+        static_assert(OCTETS == 1);
+        int lane = threadIdx.x % WARP;
+#pragma unroll
+        for (int piece = 0; piece < Unit::PIECES; piece += 4) {
+            Fragment x = load_fragment<false>(row(lane % 8) + (piece + lane / 8) * sizeof(uint4));
+#pragma unroll
+            for (int i = 0; i < 4; i++) {
+                int side = i % 2, k = i / 2 * 2;
+                Fragment a = load_fragment<false>(weights.piece(side * PANEL_PAIRS + lane % 16, piece + k + lane / 16));
+                mma(sums[0][side], a.r, x.r[k], x.r[k + 1]);
+            }
+        }
+    }
+};
+
+// A warp's part of a matrix: the same columns of every task_panels'th panel.
 struct Slice {
     const char *first_panel;
     int panels;
-    int first_unit, units; // of 64 columns
+    int first_unit, units; // of 64 columns; the first is even
 };
 
-// The slice's columns of the input, in shared memory.
-struct StagedRows {
-    const char *first;
-    int count;
-};
-
-// 16-bit weights go straight from 16-byte loads into tensor-core registers. The warps take the units in turn. A lane's
-// eight adjacent columns are not the ones that the fragment layout names, but a sum does not mind its order as long as
-// A and B agree.
+// Kernel: layout(), rounding; task_panels; stages, warpgroup_stages, of stage_units each.
 template <class Kernel>
-struct FloatStream {
-    static constexpr int WARPS = Kernel::threads / WARP, STRIDE = Kernel::layout().columns;
-    static_assert(Kernel::shared_bytes_per_row % 128 == 64, "two rows of input fill the banks together");
+struct WeightStream {
+    using Weights = Either<format_is_quantized(Kernel::layout().format), Quantized<Kernel>, Unquantized<Kernel>>;
+    static constexpr int STAGES = HAS_WARPGROUPS ? Kernel::warpgroup_stages : Kernel::stages;
+    static constexpr int STAGE_UNITS = Kernel::stage_units;
+    static constexpr bool WHOLE_STAGES = Kernel::layout().columns / COLUMN_UNIT % STAGE_UNITS == 0;
+    using Stage = typename Weights::Unit[STAGE_UNITS];
+    using Ring = Stage[STAGES];
 
-    // Half a unit of a panel: for this lane, 8 columns of rows g, g + 8, g + 16 and g + 24.
-    struct Weights {
-        uint4 rows[4];
-    };
+    Slice unfetched;
+    int fetched_stages = 0; // of its first panel
+    int place = 0;          // in the ring
+    typename Weights::Header header;
 
-    const operand *panel; // at this lane's first row and column
-    int panels, units;
-    Weights halves[2] = {}; // each is fetched again as soon as it is used
+    INLINE Ring &ring() { return shared_at<Ring>(0)[warp_index()]; }
 
-    INLINE Weights fetch(const operand *from) {
-        Weights weights;
+    // Calls `action(i, unit)` for a stage's units. Counting in stages tells the compiler which of them start a group.
+    template <class Action>
+    METHOD void each_unit(int stage, Action action) const {
+        unsigned first = (static_cast<unsigned>(unfetched.first_unit) / STAGE_UNITS + stage) * STAGE_UNITS;
 #pragma unroll
-        for (int i = 0; i < 4; i++) weights.rows[i] = load_streaming(from + 8 * i * STRIDE);
-        return weights;
+        for (int i = 0; i < STAGE_UNITS; i++)
+            if (WHOLE_STAGES || stage * STAGE_UNITS + i < unfetched.units) action(i, first + i);
     }
 
-    METHOD FloatStream(Slice slice) : panels(slice.panels), units(slice.units) {
-        int warp = threadIdx.x / WARP;
-        panel = reinterpret_cast<const operand *>(slice.first_panel) + threadIdx.x % WARP / 4 * STRIDE +
-                slice.first_unit * COLUMN_UNIT + threadIdx.x % 4 * 8;
-        if (warp >= units) return;
-        halves[0] = fetch(panel + warp * COLUMN_UNIT);
-        halves[1] = fetch(panel + warp * COLUMN_UNIT + 32);
-    }
-
-    METHOD void multiply(float (&sums)[2][4], StagedRows input) {
-        int warp = threadIdx.x / WARP, g = threadIdx.x % WARP / 4;
-        const uint4 *row =
-            reinterpret_cast<const uint4 *>(input.first + g * Kernel::shared_bytes_per_row) + threadIdx.x % 4;
-        panels--;
-#pragma unroll 1
-        for (int unit = warp; unit < units; unit += WARPS) {
-            bool same_panel = unit + WARPS < units;
-            const operand *next =
-                panel + (same_panel ? (unit + WARPS) * COLUMN_UNIT : PANEL_ROWS * STRIDE + warp * COLUMN_UNIT);
-#pragma unroll
-            for (int half = 0; half < 2; half++) {
-                uint4 x = g < input.count ? row[8 * unit + 4 * half] : uint4{};
-#pragma unroll
-                for (int side = 0; side < 2; side++) {
-                    uint4 upper = halves[half].rows[2 * side], lower = halves[half].rows[2 * side + 1];
-                    mma(sums[side], {upper.x, lower.x, upper.y, lower.y}, x.x, x.y);
-                    mma(sums[side], {upper.z, lower.z, upper.w, lower.w}, x.z, x.w);
-                }
-                if (same_panel || panels) halves[half] = fetch(next + 32 * half);
+    METHOD void fetch(Stage &to) {
+        if (unfetched.panels > 0) {
+            each_unit(fetched_stages, [&](int i, unsigned unit) {
+                Weights::copy(to[i], unfetched.first_panel, unit, !fetched_stages && !i);
+            });
+            if (++fetched_stages * STAGE_UNITS >= unfetched.units) {
+                fetched_stages = 0, unfetched.panels--;
+                unfetched.first_panel += Kernel::task_panels * device_panel_bytes(Kernel::layout());
             }
-        }
-        panel += PANEL_ROWS * STRIDE;
-    }
-};
-
-// Codes pass through a ring of stages that is the warp's own, so no barrier holds up the block. The warp takes a run of
-// adjacent units, which reads each header once.
-template <class Kernel>
-struct QuantizedStream {
-    using Codes = Quantized<Kernel>;
-    static constexpr int STAGES = Kernel::stages, WARPS = Kernel::threads / WARP;
-    static constexpr int RUN = divide_up(Kernel::slice_units, WARPS);
-    using Ring = typename Codes::Unit[STAGES];
-    static_assert(WARPS * sizeof(Ring) == Kernel::shared_bytes && Kernel::shared_bytes_per_row % 32 == 16);
-
-    const char *fetched_panel;
-    int unfetched_panels, fetched_units = 0; // the latter within `fetched_panel`
-    int first_unit, units, stage = 0;
-
-    INLINE Ring &ring() { return shared_at<Ring>(0)[threadIdx.x / WARP]; }
-
-    METHOD void fetch(typename Codes::Unit &to) {
-        if (unfetched_panels && units > 0) {
-            Codes::copy(to, fetched_panel, first_unit + fetched_units, fetched_units == 0);
-            if (++fetched_units == units)
-                fetched_units = 0, unfetched_panels--, fetched_panel += panel_bytes(Kernel::layout());
         }
         commit_copies();
     }
 
-    METHOD QuantizedStream(Slice slice) : fetched_panel(slice.first_panel), unfetched_panels(slice.panels) {
-        int before = threadIdx.x / WARP * RUN;
-        first_unit = slice.first_unit + before, units = smaller(RUN, slice.units - before);
+    METHOD WeightStream(Slice slice) : unfetched(slice) {
+        if (slice.panels <= 0 || slice.units <= 0) {
+            unfetched.units = 0;
+            return;
+        }
 #pragma unroll 1
-        for (auto &unit : ring()) fetch(unit);
+        for (Stage &stage : ring()) fetch(stage);
     }
 
-    METHOD void multiply(float (&sums)[2][4], StagedRows input) {
-        typename Codes::Header header;
+    // Multiplies the next `units` of the slice, from its even unit `first`. `row(i)` points at those of the input.
+    template <class Row>
+    METHOD void multiply(float (&sums)[2][4], int first, int units, Row row) {
+        int end = smaller(first + units, unfetched.units), offset = 0;
 #pragma unroll 1
-        for (int i = 0; i < units; i++, stage = (stage + 1) % STAGES) {
-            const char *unit = input.first + (threadIdx.x / WARP * RUN + i) * Staging<Kernel>::UNIT_BYTES;
+        for (int stage = first / STAGE_UNITS; stage * STAGE_UNITS < end; stage++) {
             wait_for_copies<STAGES - 1>();
             __syncwarp();
-            Codes::template multiply<1>(&sums, header, ring()[stage], first_unit + i, i == 0, [&](int row) {
-                return unit + smaller(row, input.count - 1) * Kernel::shared_bytes_per_row;
+            each_unit(stage, [&](int i, unsigned unit) {
+                Weights::template multiply<1>(&sums, header, ring()[place][i], unit, !stage && !i,
+                                              [&](int r) { return row(r) + offset; });
+                offset += Staging<Kernel>::UNIT_BYTES;
             });
             __syncwarp();
-            fetch(ring()[stage]);
+            fetch(ring()[place]);
+            if (++place == STAGES) place = 0;
         }
     }
 };

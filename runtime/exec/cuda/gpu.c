@@ -77,7 +77,7 @@ static bool find_kernels(Gpu *gpu, const CudaPlan *plan, Error *error) {
     if (!gpu->kernels) return FAIL(error, "out of memory");
     for (int i = 0; i < plan->device.kernel_count; i++) {
         const CudaKernelPlan *kernel = &plan->kernels[i];
-        int shared_bytes = gpu_shared_bytes(gpu, kernel, plan->device.programs[0].max_rows);
+        int shared_bytes = kernel_shared_bytes(kernel, gpu->has_warpgroups);
         if (!CUDA(driver, error, ModuleGetFunction, &gpu->kernels[i], gpu->module, kernel->name) ||
             !CUDA(driver, error, FuncSetAttribute, gpu->kernels[i], FUNCTION_MAX_DYNAMIC_SHARED_BYTES, shared_bytes))
             return false;

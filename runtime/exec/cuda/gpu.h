@@ -17,10 +17,6 @@ typedef struct Gpu {
     DevicePointer constants, matrices;
 } Gpu;
 
-static inline int gpu_shared_bytes(const Gpu *gpu, const CudaKernelPlan *kernel, int rows) {
-    return kernel_shared_bytes(kernel, gpu->has_warpgroups, rows);
-}
-
 bool gpu_load(Model *model, DeviceChoice choice, Error *error);
 void gpu_unload(Model *model);
 const char *gpu_keep(const Model *model, const void *bytes, size_t size, Error *error);

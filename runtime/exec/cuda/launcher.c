@@ -107,7 +107,7 @@ static bool call_kernel(const Launcher *launcher, int index, const uintptr_t *ar
     Grid grid = kernel_grid(kernel, extent.rows, extent.spans, gpu->multiprocessors);
     LaunchConfig config = {{grid.x, grid.y, grid.z},
                            {kernel_threads(kernel, gpu->has_warpgroups), 1, 1},
-                           gpu_shared_bytes(gpu, kernel, extent.rows),
+                           kernel_shared_bytes(kernel, gpu->has_warpgroups),
                            .stream = launcher->stream};
     return (gpu_launch(gpu, gpu->kernels[index], config, dependent && !launcher->stopwatch, arguments, error) &&
             (!launcher->stopwatch || stopwatch_lap(launcher->stopwatch, index, error))) ||
