@@ -30,18 +30,27 @@ static bool read_prompts(CompletionParams *params, json_t *body, Refusal *refusa
 
 // Responses
 
-// Takes the JSON of some choices, and `usage` unless that is NULL. For a stream it is an event.
-static void write_choices(Response *response, Choice *choices, int count, json_t *usage) {
+// The members that every event of a stream repeats. NULL if there is no memory.
+static char *write_common_members(const Response *response) {
     const CompletionParams *params = response->params;
     const char *kind = !params->is_chat  ? "text_completion"
                        : params->streams ? "chat.completion.chunk"
                                          : "chat.completion";
+    json_t *members =
+        json_pack("{so ss sI so}", "id", response_id(response, params->is_chat ? "chatcmpl-" : "cmpl-", 0), "object",
+                  kind, "created", response->created, "model", json_of_text(params->served->name));
+    char *text = json_dumps(members, JSON_COMPACT | JSON_EMBED);
+    json_decref(members);
+    return text;
+}
+
+// Takes the JSON of some choices, and `usage` unless that is NULL. For a stream it is an event.
+static void write_choices(Response *response, Choice *choices, int count, json_t *usage) {
+    const CompletionParams *params = response->params;
     JsonWriter *json = &response->text;
     if (params->streams) response_begin_event(response, NULL);
     json_write_raw(json, "{");
-    json_write_members(
-        json, json_pack("{so ss sI so}", "id", response_id(response, params->is_chat ? "chatcmpl-" : "cmpl-", 0),
-                        "object", kind, "created", response->created, "model", json_of_text(params->served->name)));
+    json_write_raw(json, response->common_members);
     json_write_raw(json, ",\"choices\":[");
     for (int i = 0; i < count; i++) json_write_raw(json, i ? "," : ""), json_write_part(json, &choices[i].json);
     json_write_raw(json, usage ? "],\"usage\":" : "]");
@@ -53,6 +62,7 @@ static void write_choices(Response *response, Choice *choices, int count, json_t
 
 static bool open_choices(Response *response) {
     if (!(response->choices = calloc(response->count, sizeof(Choice)))) return false;
+    if (!(response->common_members = write_common_members(response))) return free(response->choices), false;
     for (int i = 0; i < response->count; i++) response->choices[i] = (Choice){response, .index = i};
     response->gathered_bytes = response->count * sizeof(Choice);
     return true;
@@ -61,6 +71,7 @@ static bool open_choices(Response *response) {
 static void close_choices(Response *response) {
     for (int i = 0; i < response->count; i++) choice_free(&response->choices[i]);
     free(response->choices);
+    free(response->common_members);
 }
 
 static void add_delta(Response *response, const Delta *delta) {

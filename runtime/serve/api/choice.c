@@ -70,8 +70,8 @@ static void write_choice(Choice *choice, const Delta *delta) {
                          : choice->call_count                         ? "tool_calls"
                                                                       : "stop";
     JsonWriter *json = &choice->json;
-    json_write_raw(json, "{");
-    json_write_members(json, json_pack("{si}", "index", choice->index));
+    json_write_raw(json, "{\"index\":");
+    json_write(json, json_integer(choice->index));
     if (is_chat) write_message(choice);
     else json_write_raw(json, ",\"text\":"), json_write(json, json_of_bytes(bytes_view(&choice->content)));
     json_write_raw(json, ",\"logprobs\":");

@@ -15,7 +15,10 @@ typedef struct Response {
     JsonWriter text;       // for the owner to send; it has failed if any part ran out of memory
     size_t gathered_bytes; // that the writer holds beside it
     union {                // the writer's
-        struct Choice *choices;
+        struct {
+            struct Choice *choices;
+            char *common_members;
+        };
         struct Blocks *blocks;
     };
 } Response;

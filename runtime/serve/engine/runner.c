@@ -109,8 +109,10 @@ int runner_descriptor(const Runner *runner) {
     return runner->descriptor;
 }
 
+// There is a limit, so that a fast model cannot keep the server from its sockets. It spans several steps of a large
+// batch: a server that has fallen behind then sends each stream several tokens in one write, and catches up.
 Delta *runner_take_deltas(Runner *runner) {
-    enum { MOST_AT_ONCE = 64 }; // so that a fast model cannot keep the server from its sockets
+    enum { MOST_AT_ONCE = 4 * MAX_SEQUENCES };
     pthread_mutex_lock(&runner->lock);
     Delta *delta = runner->deltas, **end = &delta;
     for (int i = 0; *end && i < MOST_AT_ONCE; i++) end = &(*end)->next;
