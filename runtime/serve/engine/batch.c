@@ -31,9 +31,10 @@ static bool list_end_tokens(const Model *model, const Generation *generation, En
 // of one that completes a stop string, a schema or the only call.
 bool batch_can_carry(const PrefixCache *cache, const Generation *generation) {
     const Request *request = generation->request;
-    return !cache->capacity || !cache->model->device_plan->slot_bytes ||
-           (!request->settings.stop_count && !request->grammar && !request->tools &&
-            list_end_tokens(cache->model, generation, &(EndTokens){0}));
+    if (!cache->capacity || !cache->model->device_plan->slot_bytes) return true;
+    bool may_end_by_text =
+        request->settings.stop_count || generation->constraint || (request->tools && !request->tools->allows_several);
+    return !may_end_by_text && list_end_tokens(cache->model, generation, &(EndTokens){0});
 }
 
 static void add_carried_token(Batch *batch, const Model *model, Generation *generation) {

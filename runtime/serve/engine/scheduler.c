@@ -333,13 +333,13 @@ static bool can_overlap(const Scheduler *scheduler) {
     return true;
 }
 
-// False if there is nothing to submit yet. Pages are taken from nobody while the step in flight may free some.
+// False if there is nothing to submit yet. No generation loses its pages while the step in flight may free some.
 static bool plan_step(Scheduler *scheduler, Batch *batch) {
     for (;;) {
         batch_fill(batch, &scheduler->queue, &scheduler->prefix_cache, scheduler->limits.scored_tokens);
         if (session_find_pages(scheduler->session, batch->feeds, batch->count)) return batch->count;
-        if (scheduler->in_flight) return false;
         if (prefix_cache_drop_oldest(&scheduler->prefix_cache)) continue;
+        if (scheduler->in_flight) return false;
         if (scheduler->queue.running_count == 1) return true; // a session has pages for one sequence
         preempt(scheduler, scheduler->queue.running_count - 1), scheduler->preemptions++;
     }
