@@ -45,6 +45,7 @@ static void lower_cuda(KernelWriter *writer, const Node *node, KernelSpec *spec)
     use_template(spec, "convolve.cuh", "convolve<@>", NULL);
     spec->launch =
         (CudaKernelPlan){.threads = THREADS, divide_up(node->width, THREADS), 1, for_pieces_of_spans(1, piece_rows)};
+    spec->shares_launches = piece_rows == LEAST_PIECE_ROWS; // those that share one have the same y
     define_int(spec, "width", node->width);
     define_int(spec, "taps", taps_of(node));
     define_int(spec, "piece_rows", piece_rows);

@@ -1,11 +1,9 @@
 // The gated delta rule. Each head keeps a matrix h from keys to values, which each token decays and then corrects:
 //     h = h * exp(g),  h = h + beta * (v - h k) k',  y = h q.
 // g has one value for each head, or one for each of its key channels. Heads share `key_heads` heads of q and k.
-#include "compiler/ops/definition.h"
+#include "compiler/ops/recurrence.h"
 
 enum { Q, K, V, G, BETA };
-
-enum { STATE_UNIT = 16 }; // both sizes of a head's state are padded to this
 
 typedef struct DeltaRule {
     int key_heads;
@@ -58,8 +56,6 @@ static Sizes add_sizes(const Node *node, KernelSpec *spec) {
     define_int(spec, "key_heads", sizes.key_heads);
     define_int(spec, "key_dim", sizes.key_dim);
     define_int(spec, "value_dim", sizes.value_dim);
-    define_int(spec, "padded_key_dim", sizes.padded_key_dim);
-    define_int(spec, "padded_value_dim", sizes.padded_value_dim);
     define_int(spec, "channel_decay", sizes.channel_decay);
     return sizes;
 }
@@ -67,7 +63,9 @@ static Sizes add_sizes(const Node *node, KernelSpec *spec) {
 static void lower_cpu(KernelWriter *writer, const Node *node, KernelSpec *spec) {
     (void)writer;
     use_template(spec, "delta_rule.h", "delta_rule", "DeltaRule");
-    add_sizes(node, spec);
+    Sizes sizes = add_sizes(node, spec);
+    define_int(spec, "padded_key_dim", sizes.padded_key_dim);
+    define_int(spec, "padded_value_dim", sizes.padded_value_dim);
 }
 
 enum { CHUNK = 16 }; // a warp's tokens, and its rows of the state
@@ -80,18 +78,13 @@ static int shared_bytes(Sizes sizes, int warps) {
            floats * (int)sizeof(float);
 }
 
-// Few rows go through the recurrence one by one, with four lanes to a row of the state, and many in chunks on tensor
-// cores.
+// A short span goes through the recurrence token by token, and a long one in chunks on tensor cores.
 static void lower_cuda(KernelWriter *writer, const Node *node, KernelSpec *spec) {
-    enum { WARP = 32 };
-    bool chunked = !writer_has_few_rows(writer);
+    bool chunked = writer->kernel->spans == LONG_SPANS;
     Sizes sizes = add_sizes(node, spec);
     int warps = chunked && shared_bytes(sizes, 4) > writer->program->target.shared_bytes ? 2 : 4;
     use_template(spec, "delta_rule.cuh", chunked ? "DeltaRuleChunks<@>::run" : "delta_rule_steps<@>", NULL);
-    spec->launch = (CudaKernelPlan){.threads = warps * WARP,
-                                    sizes.heads,
-                                    divide_up(sizes.padded_value_dim, warps * (chunked ? CHUNK : WARP / 4)),
-                                    FOR_EACH_SPAN};
+    spec->launch = recurrence_launch(writer, sizes.heads, sizes.padded_value_dim, warps);
     spec->uses_tensor_cores = chunked;
     if (chunked) spec->launch.shared_bytes = shared_bytes(sizes, warps);
 }
@@ -106,4 +99,5 @@ const OpDef op_delta_rule = {
     .state = state,
     .cost = cost,
     .lower = {lower_cpu, lower_cuda},
+    .separates_spans = true,
 };

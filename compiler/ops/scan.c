@@ -1,12 +1,9 @@
 // Mamba2's recurrence:  h = exp(dt * a) * h + (dt * u) b',  y = h c + d * u.  Heads share `groups` groups of b and c.
-#include "compiler/ops/definition.h"
+#include "compiler/ops/recurrence.h"
 
 enum { U, B, C, DT, A, D };
 
-enum {
-    MAX_STATE = 256, // a row of state lies in registers
-    STATE_UNIT = 16, // both sizes of a head's state are padded to this
-};
+enum { MAX_STATE = 256 }; // a row of state lies in registers
 
 typedef struct Scan {
     int groups;
@@ -52,31 +49,36 @@ static Sizes add_sizes(const Node *node, KernelSpec *spec) {
     define_int(spec, "head_dim", sizes.head_dim);
     define_int(spec, "state", sizes.state);
     define_int(spec, "groups", ATTRIBUTES(Scan, node)->groups);
-    define_int(spec, "padded_head_dim", sizes.padded_head_dim);
-    define_int(spec, "padded_state", sizes.padded_state);
     return sizes;
 }
 
 static void lower_cpu(KernelWriter *writer, const Node *node, KernelSpec *spec) {
     (void)writer;
     use_template(spec, "scan.h", "scan", "Scan");
-    add_sizes(node, spec);
+    Sizes sizes = add_sizes(node, spec);
+    define_int(spec, "padded_head_dim", sizes.padded_head_dim);
+    define_int(spec, "padded_state", sizes.padded_state);
 }
 
-// Few rows go through the recurrence one by one, and many in chunks on tensor cores.
+enum { WARPS = 4 };
+
+// Of ScanChunks::Shared.
+static int shared_bytes(Sizes sizes, int chunk) {
+    int tiles = 2 * tile_bytes(chunk, sizes.padded_state) + tile_bytes(chunk, WARPS * 16);
+    return 2 * (tiles + 4 * chunk * (int)sizeof(float)) + tile_bytes(chunk, chunk);
+}
+
+// A short span goes through the recurrence token by token, and a long one in chunks on tensor cores.
 static void lower_cuda(KernelWriter *writer, const Node *node, KernelSpec *spec) {
-    enum { THREADS = 128, CHUNK = 64 };
-    bool chunked = !writer_has_few_rows(writer);
+    bool chunked = writer->kernel->spans == LONG_SPANS;
     Sizes sizes = add_sizes(node, spec);
     use_template(spec, "scan.cuh", chunked ? "ScanChunks<@>::run" : "scan_steps<@>", NULL);
-    spec->launch = (CudaKernelPlan){.threads = THREADS,
-                                    sizes.heads,
-                                    divide_up(sizes.padded_head_dim, chunked ? CHUNK : THREADS / 4),
-                                    FOR_EACH_SPAN};
-    spec->uses_tensor_cores = chunked;
-    if (chunked)
-        spec->launch.shared_bytes =
-            2 * (tile_bytes(CHUNK, sizes.padded_state) + tile_bytes(CHUNK, CHUNK) + CHUNK * sizeof(float));
+    spec->launch = recurrence_launch(writer, sizes.heads, sizes.padded_head_dim, WARPS);
+    if (!chunked) return;
+    int chunk = shared_bytes(sizes, 64) <= writer->program->target.shared_bytes ? 64 : 32;
+    define_int(spec, "chunk", chunk);
+    spec->launch.shared_bytes = shared_bytes(sizes, chunk);
+    spec->uses_tensor_cores = true;
 }
 
 const OpDef op_scan = {
@@ -90,4 +92,5 @@ const OpDef op_scan = {
     .state = state,
     .cost = cost,
     .lower = {lower_cpu, lower_cuda},
+    .separates_spans = true,
 };

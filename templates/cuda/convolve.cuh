@@ -1,4 +1,5 @@
-// The causal convolution of a prefill. A thread takes one column through a piece of a span. Grid: (columns, pieces).
+// A causal convolution that no product took on. A thread takes one column through a piece of a span, and rounds as
+// convolve_step does. Grid: (columns, pieces).
 //
 // Only a span's first piece needs the saved inputs, so it alone reads and writes the slot (templates/convolve_step.h).
 #pragma once
@@ -9,41 +10,46 @@
 // Kernel: threads, width, taps, piece_rows, epilogue.
 template <class Kernel>
 INLINE void convolve(const void *arguments, const Step *step, ConvolveInputs in, char *slots) {
-    constexpr int WIDTH = Kernel::width, TAPS = Kernel::taps, KEPT = TAPS - 1;
-    static_assert(Kernel::piece_rows >= KEPT);
+    constexpr int WIDTH = Kernel::width, TAPS = Kernel::taps, KEPT = TAPS - 1, ROWS = Kernel::piece_rows;
+    static_assert(ROWS >= KEPT);
     release_successor();
-    wait_for_predecessor();
-    int column = blockIdx.x * Kernel::threads + threadIdx.x;
-    auto [span, first, count] = find_piece<1, Kernel::piece_rows>(step, blockIdx.y);
-    if (!count || column >= WIDTH) return;
+    int column = Kernel::block().x * Kernel::threads + threadIdx.x;
+    auto [span, first, count] = find_piece<1, ROWS>(step, blockIdx.y);
+    if (!count || column >= WIDTH) return wait_for_predecessor();
 
     float *history = reinterpret_cast<float *>(slots + span.slot * SLOT_BYTES) + column;
-    const float *x = in.x + span.first_row * WIDTH + column;
-    float weights[TAPS], window[TAPS]; // window[1 ..] are the latest inputs
+    float weights[TAPS], inputs[KEPT + ROWS]; // the piece's own come after KEPT earlier ones
 #pragma unroll
     for (int tap = 0; tap < TAPS; tap++) {
         weights[tap] = in.filter[tap * WIDTH + column];
-        window[tap] = !tap            ? 0
-                      : first         ? x[(first - TAPS + tap) * WIDTH]
-                      : span.position ? history[(tap - 1) * WIDTH]
-                                      : 0;
+        if (tap < KEPT) inputs[tap] = !first && span.position ? history[tap * WIDTH] : 0;
     }
-    float inputs[Kernel::piece_rows]; // loaded together: a load after a store would have to wait its turn
+    wait_for_predecessor();
+    const float *x = in.x + (span.first_row + first) * WIDTH + column;
 #pragma unroll
-    for (int i = 0; i < Kernel::piece_rows; i++) inputs[i] = i < count ? x[(first + i) * WIDTH] : 0;
+    for (int i = -KEPT; i < ROWS; i++)
+        if (i < 0 ? first > 0 : i < count) inputs[KEPT + i] = x[i * WIDTH];
+    typename Kernel::EpilogueValues fetched[ROWS];
 #pragma unroll
-    for (int i = 0; i < Kernel::piece_rows; i++) {
+    for (int i = 0; i < ROWS; i++)
+        fetched[i] = Kernel::fetch_epilogue(arguments, span.first_row + first + smaller(i, count - 1), column, 1);
+    float latest[TAPS]; // of the span, for the slot
+#pragma unroll
+    for (int tap = 0; tap < KEPT; tap++)
+        if (!first && span.rows > ROWS) latest[tap] = x[(span.rows - KEPT + tap) * WIDTH];
+
+#pragma unroll
+    for (int i = 0; i < ROWS; i++) {
         if (i >= count) break;
         float sum = 0;
 #pragma unroll
         for (int tap = 0; tap < TAPS; tap++) {
-            window[tap] = tap < KEPT ? window[(tap + 1) % TAPS] : inputs[i];
-            sum = fmaf(window[tap], weights[tap], sum);
+            sum = fmaf(inputs[i + tap], weights[tap], sum);
+            if (tap && span.rows <= ROWS) latest[tap - 1] = inputs[i + tap];
         }
-        Kernel::epilogue(arguments, span.first_row + first + i, column, 1, sum);
+        Kernel::epilogue(arguments, span.first_row + first + i, column, 1, sum, fetched[i]);
     }
     if (first || span.keeps_state) return;
 #pragma unroll
-    for (int tap = 1; tap < TAPS; tap++)
-        history[(tap - 1) * WIDTH] = span.rows == count ? window[tap] : x[(span.rows - TAPS + tap) * WIDTH];
+    for (int tap = 0; tap < KEPT; tap++) history[tap * WIDTH] = latest[tap];
 }

@@ -1,12 +1,11 @@
 // The gated delta rule. g is the logarithm of the decay, for a whole head or for each column of its state h:
 //     h = h * exp(g),  u = beta * (v - h k),  h = h + u k',  y = h q.
-// A slot holds each head's h as float32 [padded_value_dim][padded_key_dim]; at position 0 it is taken as zeros.
-// The rows of h are independent, so both kernels' grid is (heads, spans, parts of a head's rows).
+// A head's h is [value_dim][key_dim].
 //
-// Kernel: threads; heads, key_heads, key_dim, value_dim, padded_key_dim, padded_value_dim, channel_decay; epilogue.
+// Kernel: threads; heads, key_heads, key_dim, value_dim, channel_decay; epilogue.
 #pragma once
 
-#include "templates/cuda/fused.cuh"
+#include "templates/cuda/recurrence.cuh"
 #include "templates/cuda/tiles.cuh"
 
 struct DeltaRuleInputs {
@@ -14,9 +13,9 @@ struct DeltaRuleInputs {
     const float *g, *beta;
 };
 
-// Where this block's head lies in the inputs of a token, and in a slot.
+// Where this block's head lies in the inputs of a token.
 template <class Kernel>
-struct DeltaHead {
+struct DeltaHead : StateShape<Kernel::value_dim, Kernel::key_dim> {
     INLINE int index(int row) { return row * Kernel::heads + blockIdx.x; }
 
     INLINE int key_start(int row) {
@@ -27,69 +26,40 @@ struct DeltaHead {
         if (!Kernel::channel_decay) return in.g[index(row)];
         return channel < Kernel::key_dim ? in.g[index(row) * Kernel::key_dim + channel] : 0;
     }
-
-    INLINE float *state_row(char *slots, Span span, int dimension) {
-        float *state = reinterpret_cast<float *>(slots + span.slot * SLOT_BYTES);
-        return state + (blockIdx.x * Kernel::padded_value_dim + dimension) * Kernel::padded_key_dim;
-    }
 };
 
-// Calls `visit` with each of a lane's entries of h, and with the same channel of `a` and of `b`.
-template <int QUADS, class Visit>
-INLINE void for_each_channel(float4 (&h)[QUADS], const float *a, const float *b, Visit visit) {
-#pragma unroll
-    for (int i = 0; i < QUADS; i++) {
-        float4 as = reinterpret_cast<const float4 *>(a)[4 * i + threadIdx.x % 4];
-        float4 bs = reinterpret_cast<const float4 *>(b)[4 * i + threadIdx.x % 4];
-        visit(h[i].x, as.x, bs.x), visit(h[i].y, as.y, bs.y), visit(h[i].z, as.z, bs.z), visit(h[i].w, as.w, bs.w);
-    }
-}
-
-// For a few tokens: the plain recurrence, with four lanes to a row of h.
+// For short spans: the plain recurrence.
 template <class Kernel>
 INLINE void delta_rule_steps(const void *arguments, const Step *step, DeltaRuleInputs in, char *slots) {
     using Head = DeltaHead<Kernel>;
-    constexpr int KEY = Kernel::padded_key_dim, QUADS = KEY / 16;
-    __shared__ __align__(16) float q[KEY], k[KEY], decay[KEY];
-    release_successor();
-    wait_for_predecessor();
-    if (blockIdx.y >= step->span_count) return;
-    Span span = step->spans[blockIdx.y];
-    int dimension = (blockIdx.z * Kernel::threads + threadIdx.x) / 4, lane = threadIdx.x % 4;
-    bool held = dimension < Kernel::padded_value_dim, real = dimension < Kernel::value_dim;
-    float4 *saved = reinterpret_cast<float4 *>(Head::state_row(slots, span, dimension)) + lane, h[QUADS];
+    using State = LaneState<Head, Kernel::threads>;
+    State::run(step, slots, [=](State &state, int row) {
+        typename State::Vector q, k, g;
+        float beta = in.beta[Head::index(row)], v[State::ROWS], y[State::ROWS];
+        State::load_rows(v, in.v + Head::index(row) * Kernel::value_dim);
+        State::load_columns(q, in.q + Head::key_start(row));
+        State::load_columns(k, in.k + Head::key_start(row));
 #pragma unroll
-    for (int i = 0; i < QUADS; i++) h[i] = held && span.position ? saved[4 * i] : float4{};
+        for (int i = 0; i < State::COLUMNS; i++) g[i] = Head::log_decay(in, row, State::column(i));
+        int column = blockIdx.x * Kernel::value_dim + State::result_row();
+        typename Kernel::EpilogueValues fetched = {};
+        if (State::has_result()) fetched = Kernel::fetch_epilogue(arguments, row, column, 1);
 
-    for (int row = span.first_row; row < span.first_row + span.rows; row++) {
-        float v = real ? load(in.v + Head::index(row) * Kernel::value_dim + dimension) : 0;
-        float beta = in.beta[Head::index(row)], read = 0, y = 0;
-        for (int i = threadIdx.x; i < KEY; i += Kernel::threads) {
-            q[i] = i < Kernel::key_dim ? load(in.q + Head::key_start(row) + i) : 0;
-            k[i] = i < Kernel::key_dim ? load(in.k + Head::key_start(row) + i) : 0;
-            decay[i] = __expf(Head::log_decay(in, row, i));
-        }
-        __syncthreads();
-        for_each_channel(h, decay, k, [&](float &entry, float kept, float key) {
-            entry *= kept;
-            read = fmaf(entry, key, read);
-        });
-        float u = beta * (v - lane_sum<4>(read));
-        for_each_channel(h, k, q, [&](float &entry, float key, float query) {
-            entry = fmaf(u, key, entry);
-            y = fmaf(entry, query, y);
-        });
-        y = lane_sum<4>(y);
-        if (real && lane == 0) Kernel::epilogue(arguments, row, blockIdx.x * Kernel::value_dim + dimension, 1, y);
-        __syncthreads();
-    }
 #pragma unroll
-    for (int i = 0; i < QUADS; i++)
-        if (held && !span.keeps_state) saved[4 * i] = h[i];
+        for (int r = 0; r < State::ROWS; r++) {
+#pragma unroll
+            for (int i = 0; i < State::COLUMNS; i++) state.h[r][i] *= __expf(g[i]);
+            float u = beta * (v[r] - state.dot(r, k));
+#pragma unroll
+            for (int i = 0; i < State::COLUMNS; i++) state.h[r][i] = fmaf(u, k[i], state.h[r][i]);
+            y[r] = state.dot(r, q);
+        }
+        if (State::has_result()) Kernel::epilogue(arguments, row, column, 1, State::result_among(y), fetched);
+    });
 }
 
-// For a prefill: chunks of 16 tokens as matrix products (the UT transform). With D(t, s) the decay after token s and up
-// to token t, where `start` is the token before the chunk and `end` its last,
+// For long spans: chunks of 16 tokens as matrix products (the UT transform). With D(t, s) the decay after token s and
+// up to token t, where `start` is the token before the chunk and `end` its last,
 //     overlap(t, s) = k(t) . (D(t, s) * k(s)), for s < t
 //     scores(t, s) = q(t) . (D(t, s) * k(s)), for s <= t
 //     transform = the inverse of (I + beta overlap), times beta
@@ -104,7 +74,7 @@ INLINE void delta_rule_steps(const void *arguments, const Step *step, DeltaRuleI
 template <class Kernel>
 struct DeltaRuleChunks {
     using Head = DeltaHead<Kernel>;
-    static constexpr int CHUNK = 16, THREADS = Kernel::threads, WARPS = THREADS / WARP, KEY = Kernel::padded_key_dim;
+    static constexpr int CHUNK = 16, THREADS = Kernel::threads, WARPS = THREADS / WARP, KEY = Head::padded_columns;
     static constexpr int TOKENS = WARPS * CHUNK, DIMS = WARPS * 16;
 
     // A decay for a head is applied to the products' float32 sums.
@@ -303,6 +273,14 @@ struct DeltaRuleChunks {
 
     // For the chunk that starts at token `first` of the tiles: gives y to the epilogue, and returns u.
     INLINE Block emit(const void *arguments, const Shared &shared, const State &h, Rows rows, int first) {
+        auto row = [&](int i) { return rows.first + first + Block::column(i); };
+        auto dimension = [](int i) { return blockIdx.z * DIMS + own() + Block::row(i); };
+        auto column = [&](int i) { return blockIdx.x * Kernel::value_dim + dimension(i); };
+        auto is_result = [&](int i) { return row(i) < rows.first + rows.count && dimension(i) < Kernel::value_dim; };
+        typename Kernel::EpilogueValues fetched[8] = {};
+#pragma unroll
+        for (int i = 0; i < 8; i++)
+            if (is_result(i)) fetched[i] = Kernel::fetch_epilogue(arguments, row(i), column(i), 1);
         Block read = {}, y = {}, u = {};
 #pragma unroll
         for (int c = 0; c < KEY; c += 16) {
@@ -319,11 +297,8 @@ struct DeltaRuleChunks {
         u.add_product(error.as_a(), shared.transform.transposed_as_b(first, 0));
         y.add_product(u.as_a(), shared.scores.transposed_as_b(first, 0));
 #pragma unroll
-        for (int i = 0; i < 8; i++) {
-            int t = first + Block::column(i), dimension = blockIdx.z * DIMS + own() + Block::row(i);
-            if (t < rows.count && dimension < Kernel::value_dim)
-                Kernel::epilogue(arguments, rows.first + t, blockIdx.x * Kernel::value_dim + dimension, 1, y[i]);
-        }
+        for (int i = 0; i < 8; i++)
+            if (is_result(i)) Kernel::epilogue(arguments, row(i), column(i), 1, y[i], fetched[i]);
         return u;
     }
 
@@ -352,16 +327,12 @@ struct DeltaRuleChunks {
         }
     }
 
-    INLINE void run(const void *arguments, const Step *step, DeltaRuleInputs in, char *slots) {
-        release_successor();
-        wait_for_predecessor();
-        if (blockIdx.y >= step->span_count) return;
-        Span span = step->spans[blockIdx.y];
+    INLINE void run_span(const void *arguments, DeltaRuleInputs in, char *slots, Span span) {
         Shared &shared = *shared_at<Shared>(0);
         int first_dimension = blockIdx.z * DIMS + own();
-        bool held = first_dimension < Kernel::padded_value_dim;
+        bool held = first_dimension < Head::padded_rows;
         auto saved = [&](int i) { // h[i / 8][i % 8] and the entry after it
-            float *row = Head::state_row(slots, span, first_dimension + Block::row(i));
+            float *row = Head::row_in(slots, span, first_dimension + Block::row(i));
             return reinterpret_cast<float2 *>(row + Block::column(i));
         };
         State h;
@@ -383,6 +354,10 @@ struct DeltaRuleChunks {
         }
 #pragma unroll
         for (int i = 0; i < KEY / 2; i += 2)
-            if (held && !span.keeps_state) *saved(i) = {h[i / 8][i % 8], h[i / 8][i % 8 + 1]};
+            if (held) *saved(i) = {h[i / 8][i % 8], h[i / 8][i % 8 + 1]};
+    }
+
+    INLINE void run(const void *arguments, const Step *step, DeltaRuleInputs in, char *slots) {
+        for_each_long_span(step, [=](Span span) { run_span(arguments, in, slots, span); });
     }
 };

@@ -1,0 +1,16 @@
+// What scans and delta rules share (templates/cuda/recurrence.cuh).
+#pragma once
+
+#include "compiler/ops/definition.h"
+
+enum { STATE_UNIT = 16 }; // both sizes of a head's state are padded to this
+
+// A GPU's grid for heads whose state has so many rows. A warp has 8 of them for a short span, and 16 for a long one.
+static inline CudaKernelPlan recurrence_launch(const KernelWriter *writer, int heads, int padded_rows, int warps) {
+    enum { WARP = 32, LONG_SPANS_AT_ONCE = 16, BLOCKS_PER_MULTIPROCESSOR = 8 };
+    bool is_long = writer->kernel->spans == LONG_SPANS;
+    int parts = divide_up(padded_rows, warps * (is_long ? 16 : 8));
+    int to_fill = divide_up(BLOCKS_PER_MULTIPROCESSOR * writer->program->target.multiprocessors, heads * parts);
+    GridRule in_turn = {.constant = min_of(to_fill, LONG_SPANS_AT_ONCE), .divisor = 1};
+    return (CudaKernelPlan){.threads = warps * WARP, heads, parts, is_long ? in_turn : FOR_EACH_SPAN};
+}
