@@ -253,7 +253,10 @@ static bool is_listed(const char *list, const char *name) {
 }
 
 CUresult launch_run(const Launch *launch, Overlap *overlap) {
-    if (settings.only_kernels && !is_listed(settings.only_kernels, launch->kernel->function->name)) return CUDA_SUCCESS;
+    if (settings.only_kernels && !is_listed(settings.only_kernels, launch->kernel->function->name)) {
+        *overlap = (Overlap){0}; // had it run, it might have waited for all before it
+        return CUDA_SUCCESS;
+    }
     u32 count = volume(launch->grid), *order = allocate(count * sizeof *order);
     draw_order(order, count);
     begin_launch(&the_block, launch, launch->programmatic ? *overlap : (Overlap){0});

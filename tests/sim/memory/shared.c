@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "tests/sim/memory/traffic.h"
+#include "tests/sim/tensor_map.h"
 #include "tests/sim/warp.h"
 
 enum { WORD_BYTES = 4 };
@@ -186,7 +187,7 @@ static __attribute__((noinline)) void check_store(const Warp *warp, int lane, u3
 // ---- Accesses. Most find the same stamps in all their words, and need only look at the first.
 
 ALWAYS_INLINE bool all_equal(const u32 *words, u32 count) {
-    u64 pairs[2] = {0}, first = words[0] * 0x100000001;
+    u64 pairs[2] = {0}, first = words[0] * 0x100000001ull;
     memcpy(pairs, words, count * sizeof *words);
     return count == 1 || (pairs[0] == first && (count == 2 || pairs[1] == first));
 }
@@ -313,11 +314,25 @@ void shared_load_rows(Warp *warp, Request *request) {
     }
 }
 
+// An operand was mostly written all at once, so most of its rows have the stamps of the row before.
 void shared_load_operand(Warp *warp, const u32 *addresses, u32 count, u8 *target) {
+    typedef u32 Row __attribute__((vector_size(MAX_ACCESS_BYTES)));
     const SharedMemory shared = warp->block->shared;
-    for (u32 row = 0; row < count; row++) {
-        check_end(warp, 0, addresses[row], MAX_ACCESS_BYTES);
-        load_lane(warp, &shared, PRODUCTS, addresses[row], target + row * MAX_ACCESS_BYTES, MAX_ACCESS_BYTES);
+    Row *reads = (Row *)reads_of(&shared, warp->index), *readers = (Row *)shared.readers,
+        admitted = {TICK - 1}; // no write has that stamp
+    Stamp read = warp->block->order.now | BYTE_BITS | PRODUCTS;
+    u32 own = 1u << warp->index;
+    for (u32 i = 0; i < count; i++) {
+        u32 address = addresses[i], row = address / MAX_ACCESS_BYTES;
+        if (address + MAX_ACCESS_BYTES > shared.end) fault_outside(warp, 0, address);
+        Row writes = ((const Row *)shared.writes)[row];
+        if (memcmp(&writes, &admitted, sizeof writes) != 0) {
+            admit_load(warp, &shared, PRODUCTS, address, MAX_ACCESS_BYTES);
+            if (all_before((const Stamp *)&writes, 4, BYTEWISE)) admitted = writes;
+        }
+        reads[row] = (Row){0} | read;
+        readers[row] |= own;
+        memcpy(target + i * MAX_ACCESS_BYTES, shared.bytes + address, MAX_ACCESS_BYTES);
     }
 }
 
@@ -348,9 +363,13 @@ void shared_update(Warp *warp, const Request *request, const Op *op, Update *upd
 
 // ---- Copies. Their bytes are put in place at once, which cannot be observed, since any access faults until they land.
 
-void shared_begin_bulk_copy(Warp *warp, int lane, u32 address, const u8 *source) {
-    check_end(warp, lane, address, MAX_ACCESS_BYTES);
-    store_lane(warp, &warp->block->shared, lane, address, source, IN_FLIGHT, MAX_ACCESS_BYTES);
+void shared_begin_bulk_copy(Warp *warp, int lane, Extent target, u32 swizzle_bytes, const u8 *source) {
+    const SharedMemory shared = warp->block->shared;
+    check_end(warp, lane, target.begin, target.end - target.begin);
+    for (; target.begin < target.end; target.begin += MAX_ACCESS_BYTES, source += MAX_ACCESS_BYTES) {
+        u32 address = swizzled(target.begin, swizzle_bytes); // within the row, which is as long as the swizzle
+        store_lane(warp, &shared, lane, address, source, IN_FLIGHT, MAX_ACCESS_BYTES);
+    }
 }
 
 void shared_land_bulk_copy(Block *block, Extent target, int mbarrier) {

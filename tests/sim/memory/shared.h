@@ -50,8 +50,8 @@ void shared_wait_for_copies(Warp *warp, Mask lanes, u32 groups_left);
 void shared_count_copies(Warp *warp, Mask lanes, int mbarrier, u32 phase);
 void shared_land_copies(Warp *warp, int mbarrier, u32 phases_ended);
 
-// The same for a bulk copy, 16 bytes at a time.
-void shared_begin_bulk_copy(Warp *warp, int lane, u32 address, const u8 *source);
+// The same for a bulk copy, or a row of a tensor copy.
+void shared_begin_bulk_copy(Warp *warp, int lane, Extent target, u32 swizzle_bytes, const u8 *source);
 void shared_land_bulk_copy(struct Block *block, Extent target, int mbarrier);
 
 // Checks that an mbarrier's making is ordered ahead of this use of it.

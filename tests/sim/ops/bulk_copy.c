@@ -51,15 +51,14 @@ static void read_row(Warp *warp, int lane, const TensorMap *map, const s64 *corn
 
 // Returns the box's bytes.
 static u32 copy_box(Warp *warp, int lane, const TensorMap *map, const s64 *corner, u32 target) {
-    u32 row_pieces = map->box[0] * map->element_bytes / MAX_ACCESS_BYTES, pieces = row_pieces;
-    for (u32 i = 1; i < map->rank; i++) pieces *= map->box[i];
-    u8 row[MOST_ROW_BYTES];
-    for (u32 piece = 0; piece < pieces; piece++) {
-        if (piece % row_pieces == 0) read_row(warp, lane, map, corner, piece / row_pieces, row);
-        shared_begin_bulk_copy(warp, lane, swizzled(target + piece * MAX_ACCESS_BYTES, map->swizzle_bytes),
-                               row + piece % row_pieces * MAX_ACCESS_BYTES);
+    u32 row_bytes = map->box[0] * map->element_bytes, rows = 1;
+    for (u32 i = 1; i < map->rank; i++) rows *= map->box[i];
+    for (u32 row = 0; row < rows; row++, target += row_bytes) {
+        u8 bytes[MOST_ROW_BYTES];
+        read_row(warp, lane, map, corner, row, bytes);
+        shared_begin_bulk_copy(warp, lane, (Extent){target, target + row_bytes}, map->swizzle_bytes, bytes);
     }
-    return pieces * MAX_ACCESS_BYTES;
+    return rows * row_bytes;
 }
 
 // In both kinds of copy, operands 0 and 1 are the mbarrier and the target.
@@ -99,8 +98,7 @@ static void copy_bytes(Warp *warp, const Op *op, Mask lanes) {
             u8 row[MOST_ROW_BYTES];
             part = min_of(sizeof row, bytes - done);
             global_load_bulk(warp, lane, source + done, part, row);
-            for (u32 i = 0; i < part; i += MAX_ACCESS_BYTES)
-                shared_begin_bulk_copy(warp, lane, target + done + i, row + i);
+            shared_begin_bulk_copy(warp, lane, (Extent){target + done, target + done + part}, 0, row);
         }
         count_copy(warp, op, lane, bytes);
         warp->block->counters->bulk_copies++;

@@ -114,45 +114,59 @@ ALWAYS_INLINE void group_columns(u32 *restrict grouped, const u32 *tile) {
         for (int i = 0; i < 2 * QUAD; i++) grouped[i * QUAD + t] = tile[t * 2 * QUAD + i];
 }
 
-// Four steps along k, for the upper and lower eight rows and the even and odd columns.
-ALWAYS_INLINE void accumulate(Vector sums[4][VECTORS], Vector a[2][VECTORS], const f32 *b) {
-    UNROLLED for (int k = 0; k < QUAD; k++) {
-        UNROLLED for (int i = 0; i < 4; i++) {
-            UNROLLED for (int v = 0; v < VECTORS; v++) {
-                sums[i][v] += spread_in_quads(a[i / 2][v], k) * repeat_quad(b + (i % 2 * QUAD + k) * QUAD);
-            }
+// A's elements as they are multiplied: [step along k][upper or lower eight rows], each spread over its quad of lanes.
+typedef Vector Factors[2][VECTORS];
+enum { MOST_STEPS = 32 };
+
+ALWAYS_INLINE void spread_a(Factors *factors, Register *const *tiles, Type type, int depth) {
+    for (int tile = 0; tile < 2 * depth; tile++) {
+        for (int element = 0; element < elements_in_lane(type); element++) {
+            Vector wide[VECTORS];
+            widen_tile((f32 *)wide, tiles[tile]->u32, type, element);
+            Factors *steps = factors + (tile / 2 * elements_in_lane(type) + element) * QUAD;
+            UNROLLED for (int k = 0; k < QUAD; k++) for (int v = 0; v < VECTORS; v++) steps[k][tile % 2][v] =
+                spread_in_quads(wide[v], k);
         }
     }
 }
 
-// `tiles` are 4 of D, 2 of A and 1 of B for each tile along k, and 4 of C. Products are exact in f32, so it does not
-// matter whether the host fuses them with the additions, whose order is fixed.
-ALWAYS_INLINE void multiply_tiles(Register *const *tiles, Type type, int depth) {
-    int first_a = 4, first_b = first_a + 2 * depth, first_c = first_b + depth;
-    Vector sums[4][VECTORS], a[2][VECTORS], b[VECTORS];
-    for (int i = 0; i < 4; i++)
-        for (int v = 0; v < VECTORS; v++) sums[i][v] = ((const Vector *)tiles[first_c + i])[v];
-    for (int tile = 0; tile < depth; tile++) {
-        u32 columns[LANES];
-        group_columns(columns, tiles[first_b + tile]->u32);
-        for (int element = 0; element < elements_in_lane(type); element++) {
-            widen_tile((f32 *)a[0], tiles[first_a + 2 * tile]->u32, type, element);
-            widen_tile((f32 *)a[1], tiles[first_a + 2 * tile + 1]->u32, type, element);
-            widen_tile((f32 *)b, columns, type, element);
-            accumulate(sums, a, (const f32 *)b);
+// Likewise B's: [four steps along k][even or odd columns][step][quad].
+ALWAYS_INLINE void widen_b(f32 *wide, const u32 *tile, Type type) {
+    u32 columns[LANES];
+    group_columns(columns, tile);
+    for (int element = 0; element < elements_in_lane(type); element++)
+        widen_tile(wide + element * LANES, columns, type, element);
+}
+
+// Products are exact in f32, so it does not matter whether the host fuses them with the additions, whose order is
+// fixed. Half of the lanes' sums are done at a time, since all would not fit in the host's registers.
+ALWAYS_INLINE void accumulate(Register *const *d, Register *const *c, const Factors *a, const f32 *b, int steps) {
+    enum { PART = (VECTORS + 1) / 2 };
+    for (int first = 0; first < VECTORS; first += PART) {
+        Vector sums[4][PART];
+        for (int i = 0; i < 4; i++)
+            for (int v = 0; v < PART; v++) sums[i][v] = ((const Vector *)c[i])[first + v];
+        UNROLLED for (int k = 0; k < steps; k++) {
+            UNROLLED for (int i = 0; i < 4; i++) {
+                Vector columns = repeat_quad(b + k / QUAD * LANES + (i % 2 * QUAD + k % QUAD) * QUAD);
+                UNROLLED for (int v = 0; v < PART; v++) sums[i][v] += a[k][i / 2][first + v] * columns;
+            }
         }
+        for (int i = 0; i < 4; i++)
+            for (int v = 0; v < PART; v++) ((Vector *)d[i])[first + v] = sums[i][v];
     }
-    for (int i = 0; i < 4; i++)
-        for (int v = 0; v < VECTORS; v++) ((Vector *)tiles[i])[v] = sums[i][v];
 }
 
 ALWAYS_INLINE void multiply_each_octet(Register *const *sums, const u32 *a, const u32 *b, u32 octets, Type type) {
-    Register *tiles[MAX_OPERANDS];
-    for (int i = 0; i < 4; i++) tiles[4 + i] = (Register *)(a + i * LANES);
+    Register *tiles[4];
+    for (int i = 0; i < 4; i++) tiles[i] = (Register *)(a + i * LANES);
+    Factors factors[MOST_STEPS];
+    spread_a(factors, tiles, type, 2);
     for (u32 octet = 0; octet < octets; octet++) {
-        for (int i = 0; i < 2; i++) tiles[8 + i] = (Register *)(b + (2 * octet + i) * LANES);
-        for (int i = 0; i < 4; i++) tiles[i] = tiles[10 + i] = sums[4 * octet + i];
-        multiply_tiles(tiles, type, 2);
+        f32 wide[MOST_STEPS / QUAD * LANES];
+        for (int i = 0; i < 2; i++)
+            widen_b(wide + i * elements_in_lane(type) * LANES, b + (2 * octet + i) * LANES, type);
+        accumulate(sums + 4 * octet, sums + 4 * octet, factors, wide, 2 * elements_in_lane(type) * QUAD);
     }
 }
 
@@ -162,11 +176,17 @@ void multiply_octets(Register *const *sums, const u32 *a, const u32 *b, u32 octe
     else multiply_each_octet(sums, a, b, octets, E4M3);
 }
 
+// Operands: 4 of D, 2 of A and 1 of B for each tile along k, and 4 of C.
 ALWAYS_INLINE void multiply(Warp *warp, const Op *op, Mask lanes, Type type, int depth) {
     if (!gather_warp(warp, op, lanes)) return;
     Register *tiles[MAX_OPERANDS];
     for (int i = 0; i < 8 + 3 * depth; i++) tiles[i] = operand_of(warp, op, i);
-    multiply_tiles(tiles, type, depth);
+    Factors factors[MOST_STEPS];
+    f32 wide[MOST_STEPS / QUAD * LANES];
+    spread_a(factors, tiles + 4, type, depth);
+    for (int i = 0; i < depth; i++)
+        widen_b(wide + i * elements_in_lane(type) * LANES, tiles[4 + 2 * depth + i]->u32, type);
+    accumulate(tiles, tiles + 4 + 3 * depth, factors, wide, depth * elements_in_lane(type) * QUAD);
     warp->block->counters->matrix_instructions++;
 }
 
