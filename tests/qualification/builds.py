@@ -69,9 +69,15 @@ class Builds:
         source.mkdir(exist_ok=True)
         (source / "config.json").write_text(json.dumps(model.config()))
         (source / "tokenizer.json").write_text(json.dumps(tokenizer(model.vocabulary)))
+        (source / "spec.yaml").write_text(model.spec())
         if not model.synthetic:
             write_zeros(source / "model.safetensors", model)
-        return source, [*["--synthetic-weights"] * model.synthetic, "--context", model.context, *model.flags.split()]
+        return source / "spec.yaml", [
+            *["--synthetic-weights"] * model.synthetic,
+            "--context",
+            model.context,
+            *model.flags.split(),
+        ]
 
     def model_step(self, model: Model) -> Step:
         def build(task: Task) -> str:

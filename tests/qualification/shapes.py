@@ -5,6 +5,14 @@ from typing import Any, NamedTuple
 
 from .layers import OTHER_LAYERS, with_vocabulary
 
+# Random attention averages its context, so after a few layers a sequence's tokens would all choose the same experts.
+FAINT_ATTENTION = """\
+layers:
+  decoder(x, layer): |
+    x = x + attention(rms_norm(x, "input_layernorm", eps), layer) * (1 / 64)
+    feed_forward(x, rms_norm(x, "post_attention_layernorm", eps), layer)
+"""
+
 
 @dataclass(frozen=True)
 class Model:
@@ -20,6 +28,9 @@ class Model:
     flags: str = ""  # of the build
     synthetic: bool = True  # or else a checkpoint of zeros
     tolerance: float = 0.03  # against the CPU; this is the least that a conformance case has
+
+    def spec(self) -> str:
+        return "checkpoint: .\n"
 
     def config(self) -> dict[str, Any]:
         """Heads and states have Bamba-9B's sizes at any width, so that the same kernels are chosen."""
@@ -47,6 +58,9 @@ class OtherLayers(Model):
 
 class Routed(Model):
     """Qwen3's experts. Its `mlp_width` is one expert's."""
+
+    def spec(self) -> str:
+        return super().spec() + FAINT_ATTENTION
 
     def config(self) -> dict[str, Any]:
         experts = {"num_experts": self.width // 16, "num_experts_per_tok": self.width // 256 or 2}

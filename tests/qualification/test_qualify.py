@@ -13,12 +13,14 @@ import sys
 import threading
 import time
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from executables import BEST_SET
 
 from qualification import bundle as bundling
+from qualification.builds import Builds
 from qualification.floors import Costs, Rates, Span
 from qualification.report import Report
 from qualification.runner import Runner, Step, Use
@@ -200,6 +202,7 @@ def test_a_rehearsal_passes(rehearsal):
     assert "k" in rehearsal.steps()["bench/small/mixed"]["facts"]["profile"]["decode"]["kernels"][0]["name"]
     shapes = [product["shape"] for product in rehearsal.steps()["products"]["facts"]["products"]]
     assert dict(rows=70, outputs=512, inputs=128, members=0, fp8=False) in shapes
+    assert rehearsal.steps()["upload"]["facts"]["upload_bytes"] >= 2 * 106_000
     assert "2 clients get" in rehearsal.named("passed")["serve/penalties"]
     assert 0 < rehearsal.steps()["compare/long"]["facts"]["worst_error"] < 0.03
     assert sorted(os.listdir(rehearsal.out)) == ["log.txt", "report.json", "report.txt"]
@@ -433,7 +436,7 @@ ONLY_ON_A_CARD = {*(model for model, _ in [*FULL.comparisons.values(), *FULL.ben
 
 @pytest.mark.parametrize("model", sorted(ONLY_ON_A_CARD, key=lambda model: model.name), ids=lambda model: model.name)
 def test_a_model_that_only_a_card_gets_would_build(ingot, tmp_path, model):
-    (tmp_path / "config.json").write_text(json.dumps(model.config()))
-    command = [ingot, "check", tmp_path, "--synthetic-weights", *model.flags.split()]
+    source, flags = Builds(ingot, tmp_path, "sm_90a").source_and_flags(replace(model, vocabulary=256))
+    command = [ingot, "check", source, *map(str, flags)]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0 and "warning" not in done.stderr, done.stderr

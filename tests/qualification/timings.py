@@ -163,8 +163,6 @@ class Timings:
     def upload(self, task: Task) -> str:
         facts = task.facts
         facts.update(self.call_bench(task, self.shapes.uploaded, "--prompt-tokens", 0, "--new-tokens", 0))
-        if "upload_bytes" not in facts:
-            raise Skip("bench reports no upload")
         rate = facts["upload_bytes"] / facts["upload_seconds"]
         text = f"{self.mark}{facts['upload_bytes'] / 1e9:.3g} GB from the page cache at {rate / 1e9:.3g} GB/s"
         copy = facts_of(task, "rates").get("copy_bytes_per_s")
