@@ -4,9 +4,11 @@
 #ifdef __CUDACC__
 #define INLINE static __device__ __forceinline__
 #define CONSTEXPR INLINE constexpr
+#define ALIGNED(bytes) alignas(bytes)
 #else
 #define INLINE static inline __attribute__((always_inline))
 #define CONSTEXPR INLINE
+#define ALIGNED(bytes) __attribute__((aligned(bytes)))
 #include <stdbool.h>
 #include <string.h>
 #endif

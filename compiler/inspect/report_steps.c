@@ -5,7 +5,7 @@
 #include "compiler/inspect/cost.h"
 #include "compiler/inspect/reporter.h"
 #include "runtime/base/numbers.h"
-#include "templates/cuda/service.h"
+#include "templates/cuda/sample.h"
 
 enum { TYPICAL_LENGTH = 1024 }; // of a sequence that is decoded
 
@@ -62,9 +62,10 @@ static const EmittedProgram *program_taking(const DeviceCode *code, int rows) {
 // Each sequence brings so many tokens, and needs logits for its last.
 static json_t *report_step(const Reporter *reporter, const DeviceCode *code, const char *name, int sequences,
                            int tokens, int depth) {
-    static const EmittedKernel sampling = {
-        .launch = {SAMPLE_KERNEL, SAMPLE_THREADS, 1, 1, .grid_y = {.per_row = 1, .divisor = 1}}};
     const ModelSource *model = reporter->model;
+    EmittedKernel sampling = {.launch = {SAMPLE_KERNEL, SAMPLE_THREADS,
+                                         sample_blocks(model->facts.vocabulary, sequences), 1,
+                                         .grid_y = {.per_row = 1, .divisor = 1}}};
     bool on_gpu = is_for_gpu(reporter, code);
     Groups groups = {0};
     for (Stage stage = 0; stage < STAGE_COUNT; stage++) {

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "runtime/base/bitset.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/numbers.h"
 #include "runtime/cli/commands.h"
@@ -22,12 +23,14 @@ typedef struct Bench {
     Session *session;
     int batch, count;    // under --piece there is one more sequence than the batch
     Sequence *sequences; // by their numbers in the session
+    Draw *draws;         // for the batch, when it decodes
 } Bench;
 
 static Feed next_tokens(const Bench *bench, int index, int count, int outputs) {
     Sequence *sequence = &bench->sequences[index];
     sequence->length += count;
-    return (Feed){index, sequence->tokens + sequence->length - count, count, .outputs = outputs};
+    return (Feed){index, sequence->tokens + sequence->length - count, count, outputs,
+                  .sampling = bench->options->generation.sampling};
 }
 
 static bool prefill(const Bench *bench, int count, Error *error) {
@@ -42,7 +45,11 @@ static bool decode(const Bench *bench, int count, Error *error) {
     for (int step = 0; step < count; step++) {
         for (int i = 0; i < bench->batch; i++) feeds[i] = next_tokens(bench, i, 1, 1);
         if (bench->options->piece) feeds[bench->batch] = next_tokens(bench, bench->batch, bench->options->piece, 0);
-        if (!session_enqueue(bench->session, feeds, bench->count, error)) return false;
+        if (!session_submit(bench->session, feeds, bench->count, error) || !session_wait(bench->session, error))
+            return false;
+        for (int i = 0; i < bench->batch; i++)
+            if (bench->draws[i].adjustments) adjustments_at(bench->draws[i].adjustments, *feeds[i].tokens)->seen++;
+        if (!session_draw(bench->session, bench->draws, error)) return false;
     }
     return session_wait(bench->session, error) && session_token(bench->session, 0, &(int32_t){0}, error);
 }
@@ -176,6 +183,24 @@ static int32_t *draw_tokens(const Bench *bench, Error *error) {
     return tokens;
 }
 
+// `mask` has room for all logits, and gets every second token.
+static bool describe_draws(const Bench *bench, uint8_t *mask, Error *error) {
+    const Options *options = bench->options;
+    Penalties penalties = {.repetition = options->generation.repetition_penalty};
+    if (!mask) return FAIL(error, "out of memory");
+    memset(mask, 0x55, bitset_bytes(bench->model->plan->logits_width));
+    for (int i = 0; i < bench->batch; i++) {
+        Draw *draw = &bench->draws[i];
+        int vocabulary = model_vocabulary(bench->model, cli_adapter(options, i));
+        if (options->masks) draw->mask = mask;
+        if (options->logprobs >= 0)
+            draw->logprobs = (LogprobsWanted){LOGPROBS_OF_DRAWN, .top_count = options->logprobs};
+        if (penalties.repetition != 1 && !(draw->adjustments = adjustments_new(vocabulary, penalties)))
+            return FAIL(error, "out of memory");
+    }
+    return true;
+}
+
 static bool check_piece(const Bench *bench, Error *error) {
     int most = session_limits(bench->session).step_tokens;
     return bench->options->piece <= most - bench->batch ||
@@ -184,17 +209,22 @@ static bool check_piece(const Bench *bench, Error *error) {
 
 bool command_bench(Model *model, const Options *options, Error *error) {
     Sequence sequences[MAX_SEQUENCES];
-    Bench bench = {model, options, NULL, options->batch, options->batch + (options->piece > 0), sequences};
-    SessionLimits limits = {bench.count, .outputs = bench.batch};
+    Draw draws[MAX_SEQUENCES] = {0};
+    Bench bench = {model, options, NULL, options->batch, options->batch + (options->piece > 0), sequences, draws};
+    bool adjusts = options->masks || options->generation.repetition_penalty != 1;
+    SessionLimits limits = {bench.count, .outputs = bench.batch, .adjusted = adjusts * bench.batch};
     int32_t *tokens = plan_sequences(&bench, &limits, error) ? draw_tokens(&bench, error) : NULL;
     if (!tokens) return false;
     bench.session = cli_open_session(model, options, limits, error);
     Profile profile = {0};
-    bool ok = bench.session && check_piece(&bench, error) &&
+    uint8_t *mask = malloc(bitset_bytes(model->plan->logits_width));
+    bool ok = bench.session && check_piece(&bench, error) && describe_draws(&bench, mask, error) &&
               (!options->profile || profile_open(&profile, model, error)) &&
               run_bench(&bench, model, options, &profile, error);
     session_close(bench.session);
     profile_close(&profile);
+    for (int i = 0; i < bench.batch; i++) free(draws[i].adjustments);
+    free(mask);
     free(tokens);
     return ok;
 }

@@ -26,7 +26,7 @@ typedef struct Options {
     Words adapter_names;
     Adapter **adapters; // for each of those, or one NULL
 
-    GenerationSettings generation; // run, chat and serve
+    GenerationSettings generation; // run, chat, serve and bench
     int max_tokens;                // run; and chat, where it is negative if not given
     bool print_ids;
 
@@ -36,7 +36,8 @@ typedef struct Options {
     int batch;       // logits, bench and serve
 
     int prompt_tokens, new_tokens, depth, first_depth, piece; // bench
-    bool bandwidth, profile;
+    int logprobs;                                             // negative for none
+    bool masks, bandwidth, profile;
 
     int window; // perplexity
 

@@ -10,7 +10,7 @@
 #include "runtime/base/numbers.h"
 #include "runtime/cli/commands.h"
 
-enum { ALL = 511, SAMPLES = RUN | CHAT | SERVE, MAX_FLAGS = 64 };
+enum { ALL = 511, SAMPLES = RUN | CHAT | SERVE | BENCH, MAX_FLAGS = 64 };
 
 static const Command commands[] = {
     {RUN, "run", "[run] PROMPT", "continue the prompt as plain text; '-' reads it from standard input"},
@@ -33,10 +33,11 @@ static bool is_greedy_unless_asked(const Command *command) {
 static Options default_options(const Command *command) {
     unsigned bit = command->bit;
     int usual_batch = bit == SERVE ? 8 : bit == LOGITS ? MAX_SEQUENCES : 1;
+    GenerationSettings greedy = {.sampling.top_p = 1, .repetition_penalty = 1};
     Options options = {.program = program_invocation_short_name,
                        .command = command,
                        .device_name = "auto",
-                       .generation = bit == RUN ? (GenerationSettings){.sampling.top_p = 1} : model_plan.defaults,
+                       .generation = bit & (RUN | BENCH) ? greedy : model_plan.defaults,
                        .max_tokens = bit == RUN ? 256 : -1,
                        .prefill = INT_MAX,
                        .chunk = MAX_OUTPUTS,
@@ -44,6 +45,7 @@ static Options default_options(const Command *command) {
                        .batch = model_plan.batch ? model_plan.batch : usual_batch,
                        .prompt_tokens = 256,
                        .new_tokens = 32,
+                       .logprobs = -1,
                        .window = min_of(512, model_plan.context),
                        .host = "127.0.0.1",
                        .port = 8080,
@@ -77,7 +79,7 @@ static Usage list_flags(Options *o, Flag flags[MAX_FLAGS]) {
          .shows_default = true, .real = &sampling->top_p, .most = 1},
         {SAMPLES, "--min-p", NULL, "P", "draw from those at least P times as likely as the likeliest; 0 for all",
          .shows_default = true, .real = &sampling->min_p, .most = 1},
-        {CHAT | SERVE, "--repetition-penalty", NULL, "R", "on tokens that have occurred; 1 for none",
+        {CHAT | SERVE | BENCH, "--repetition-penalty", NULL, "R", "on tokens that have occurred; 1 for none",
          .shows_default = true, .real = &o->generation.repetition_penalty, .least = 0.01, .most = 100},
         {RUN | CHAT, "--seed", NULL, "S", "repeat a draw (default: a random seed)", .seed = &sampling->seed},
         {CHAT | SERVE, "--chat-template", NULL, "FILE", "a Jinja template in place of the model's",
@@ -119,6 +121,9 @@ static Usage list_flags(Options *o, Flag flags[MAX_FLAGS]) {
          .integer = &o->first_depth, .least = 1, .most = INT_MAX},
         {BENCH, "--piece", NULL, "N", "tokens of another sequence's prompt in each decoding step", .shows_default = true,
          .integer = &o->piece, .most = INT_MAX},
+        {BENCH, "--logprobs", NULL, "N", "return log-probabilities with the N likeliest tokens (default: none)",
+         .integer = &o->logprobs, .most = MAX_TOP_LOGPROBS},
+        {BENCH, "--mask", .help = "send a mask for each token, as a schema does", .on = &o->masks},
         {BENCH, "--bandwidth", .help = "also time plain reading of the weights", .on = &o->bandwidth},
         {BENCH, "--profile", .help = "also time each kernel", .on = &o->profile},
         {SERVE | LOGITS | BENCH, "--batch", NULL, "N", "sequences at once", .shows_default = true,

@@ -16,7 +16,8 @@ typedef struct SessionSizes {
 typedef struct HostBuffers {
     Step *step;
     int *page_table;
-    int *tokens; // of the last draw; -1 where logits were not finite
+    int *tokens; // of the last draw; negative where it failed
+    Logprobs *logprobs;
 } HostBuffers;
 
 typedef struct Backend {
@@ -35,7 +36,7 @@ typedef struct Backend {
     // As session_submit, session_draw and session_wait, for the step in the host buffers. `submit` is done with those
     // and the extras when it returns. `wait` is NULL if the others do their work at once.
     bool (*submit)(void *session, StepExtras extras, Error *error);
-    bool (*draw)(void *session, Error *error);
+    bool (*draw)(void *session, const Draw *draws, Error *error); // `draws` is NULL if all are plain
     bool (*wait)(void *session, Error *error);
 
     // Between steps: from the start of a region, and to a place in one.

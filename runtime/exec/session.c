@@ -368,9 +368,15 @@ bool session_submit(Session *session, const Feed *feeds, int count, Error *error
     return model->backend->submit(session->device, extras, error);
 }
 
-bool session_draw(Session *session, Error *error) {
+bool session_draw(Session *session, const Draw *draws, Error *error) {
+    int adjusted = 0, reporting = 0;
+    for (int i = 0; draws && i < session->buffers.step->output_count; i++)
+        adjusted += draws[i].adjustments || draws[i].mask, reporting += draws[i].logprobs.kind != LOGPROBS_NONE;
+    if (adjusted > session->limits.adjusted)
+        return FAIL(error, "a step adjusts or masks at most %d outputs", session->limits.adjusted);
     session->drawn_stamp = session->submitted_stamp;
-    return session->is_drawing = session->model->backend->draw(session->device, error);
+    return session->is_drawing =
+               session->model->backend->draw(session->device, adjusted || reporting ? draws : NULL, error);
 }
 
 bool session_wait(Session *session, Error *error) {
@@ -382,7 +388,8 @@ bool session_wait(Session *session, Error *error) {
 }
 
 bool session_enqueue(Session *session, const Feed *feeds, int count, Error *error) {
-    return session_submit(session, feeds, count, error) && session_wait(session, error) && session_draw(session, error);
+    return session_submit(session, feeds, count, error) && session_wait(session, error) &&
+           session_draw(session, NULL, error);
 }
 
 bool session_step(Session *session, const Feed *feeds, int count, Error *error) {
@@ -402,6 +409,10 @@ bool session_prefill(Session *session, Feed feed, Error *error) {
 bool session_token(const Session *session, int output, int32_t *token, Error *error) {
     *token = session->buffers.tokens[output];
     return *token >= 0 || FAIL(error, "the logits are not finite: a value overflowed");
+}
+
+const Logprobs *session_logprobs(const Session *session, int output) {
+    return &session->buffers.logprobs[output];
 }
 
 static bool copy_outputs(Session *session, Region region, int width, float *to, Error *error) {

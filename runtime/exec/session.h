@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/exec/adapter.h"
+#include "runtime/exec/draw.h"
 #include "templates/step_upload.h"
 
 typedef struct Session Session;
@@ -13,6 +14,7 @@ typedef struct SessionLimits {
     int outputs;     // rows of logits in one step; at most MAX_OUTPUTS
     int all_tokens;  // that all sequences together have pages for, if that is less than each one's most; otherwise 0
     int step_tokens; // the most in one step; 0 for USUAL_STEP_ROWS
+    int adjusted;    // outputs of one step whose Draw has adjustments or a mask
 } SessionLimits;
 
 // One sequence's part of a step.
@@ -62,14 +64,14 @@ bool session_step(Session *session, const Feed *feeds, int count, Error *error);
 //
 //     submit(1) draw(1)   submit(2) wait(1) draw(2)   submit(3) wait(2) draw(3)   wait(3)
 //
-// session_submit starts the forward pass, and session_draw the drawing from its logits. session_wait waits for the last
-// draw, unless that has been done. A step may be drawn again until the next is submitted. Forks and ends may come in
-// between, and take effect after all that was submitted.
+// session_submit starts the forward pass, and session_draw the drawing from its logits, with a Draw for each output or
+// NULL if all are plain. session_wait waits for the last draw, unless that has been done. A step may be drawn again
+// until the next is submitted. Forks and ends may come in between, and take effect after all that was submitted.
 //
 // In an asynchronous session, the first feeds may each have one *carried* token: the last that the previous step draws
 // for that sequence. In any other, a call does its work at once.
 bool session_submit(Session *session, const Feed *feeds, int count, Error *error);
-bool session_draw(Session *session, Error *error);
+bool session_draw(Session *session, const Draw *draws, Error *error);
 bool session_wait(Session *session, Error *error);
 bool session_is_asynchronous(const Session *session);
 
@@ -83,11 +85,12 @@ void session_take_back(Session *session, int sequence);
 // Feeds one sequence any number of tokens, in as many steps as that takes. `outputs` counts within the last of them.
 bool session_prefill(Session *session, Feed feed, Error *error);
 
-// The results of the step that was last waited for, by its outputs in the order of its feeds. The tokens last until the
-// next draw, and the others until the next step is submitted.
+// The results of the step that was last waited for, by its outputs in the order of its feeds. The first two last until
+// the next draw, and the others until the next step is submitted.
 bool session_token(const Session *session, int output, int32_t *token, Error *error);
-bool session_copy_logits(Session *session, float *to, Error *error); // [outputs][logits_width]
-bool session_copy_hidden(Session *session, float *to, Error *error); // [outputs][hidden_width]
+const Logprobs *session_logprobs(const Session *session, int output); // if its Draw asked, and there is a token
+bool session_copy_logits(Session *session, float *to, Error *error);  // [outputs][logits_width]
+bool session_copy_hidden(Session *session, float *to, Error *error);  // [outputs][hidden_width]
 
 // Reads all the weights once, as a ceiling for the speed of decoding.
 bool session_read_weights(Session *session, uint64_t *bytes, Error *error);

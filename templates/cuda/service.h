@@ -4,14 +4,7 @@
 #include "templates/layout.h"
 #include "templates/step.h"
 
-enum { SAMPLE_THREADS = 1024, SERVICE_THREADS = 256 };
-
-typedef struct SampleArguments {
-    const Step *step;
-    const float *logits;
-    int *tokens, *host_tokens; // one for each output; -1 if its logits are not finite
-    int logits_width;
-} SampleArguments;
+enum { SERVICE_THREADS = 256 };
 
 // Of `unpack` and `draw`.
 typedef struct UploadArguments {

@@ -16,6 +16,7 @@
 
 #include "compiler/chat/chat.h"
 #include "compiler/spec/spec.h"
+#include "runtime/base/bitset.h"
 #include "runtime/text/build/tokenizer_tables.h"
 #include "runtime/text/chat/constraint.h"
 #include "runtime/text/chat/prompt.h"
@@ -29,7 +30,7 @@ typedef struct Driver {
     Tokenizer *tokenizer;
     ReplyRules rules;
     const ToolSet *tools;
-    float *logits, *zeros;
+    uint8_t *mask;
     int count;
     uint64_t seed;
     Error error;
@@ -74,9 +75,8 @@ static json_t *read_reply(const Driver *driver, const json_t *string) {
 
 // Returns its microseconds.
 static double mask(Driver *driver, Constraint *constraint) {
-    memset(driver->logits, 0, driver->count * sizeof *driver->logits);
     clock_t before = clock();
-    constraint_mask(constraint, driver->logits, driver->zeros, driver->count);
+    constraint_mask(constraint, driver->mask, driver->count);
     return 1e6 * (double)(clock() - before) / CLOCKS_PER_SEC;
 }
 
@@ -88,7 +88,7 @@ static json_t *feed(Driver *driver, const json_t *tokens) {
         int32_t token = json_integer_value(json_array_get(tokens, taken));
         json_array_append_new(times, json_real(mask(driver, constraint)));
         if (!constraint_allows(constraint, token)) break;
-        require(driver->logits[token] == 0, "a mask rules out a token that is allowed");
+        require(bitset_has(driver->mask, token), "a mask rules out a token that is allowed");
         constraint_accept(constraint, token);
     }
     json_t *result = json_pack("[i b o]", (int)taken, constraint_may_end(constraint), times);
@@ -106,7 +106,7 @@ static int32_t draw_token(Driver *driver, Constraint *constraint) {
                         : prefers_long && tries < driver->count
                             ? 256 + (int32_t)draw(&driver->seed, driver->count - 256)
                             : (int32_t)draw(&driver->seed, driver->count);
-        if (driver->logits[token] == 0 && constraint_allows(constraint, token)) return token;
+        if (bitset_has(driver->mask, token) && constraint_allows(constraint, token)) return token;
     }
     return -1;
 }
@@ -182,8 +182,7 @@ int main(int argc, char **argv) {
     TokenTrie *trie = driver.tokenizer ? token_trie_new(driver.tokenizer, &driver.error) : NULL;
     require((driver.rules.trie = trie), driver.error.message);
     driver.count = tokenizer_size(driver.tokenizer);
-    driver.logits = arena_alloc(&arena, driver.count * sizeof(float));
-    driver.zeros = arena_alloc(&arena, driver.count * sizeof(float));
+    driver.mask = arena_alloc(&arena, bitset_bytes(driver.count));
     for (json_t *request; (request = json_loadf(stdin, JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, NULL));) {
         json_t *reply = answer(&driver, request);
         json_dumpf(reply, stdout, JSON_ENSURE_ASCII);

@@ -1,5 +1,6 @@
 // The input is a schema, then bytes that choose among the tokens that the mask allows. No walk may meet a dead end or
 // disagree with the mask, and a finished one must be JSON.
+#include "runtime/base/bitset.h"
 #include "runtime/base/utf8.h"
 #include "runtime/text/text_stream.h"
 #include "tests/fuzz/vocabulary.h"
@@ -8,15 +9,15 @@ enum { MAX_WALK = 200 };
 
 // -1 if the mask allows none.
 static int32_t choose(GrammarState *state, uint8_t choice) {
-    float logits[TOKEN_COUNT] = {0};
+    uint8_t mask[TOKEN_COUNT / 8 + 1];
     int32_t allowed[TOKEN_COUNT], count = 0;
-    grammar_mask(state, logits, TOKEN_COUNT);
+    grammar_mask(state, mask, TOKEN_COUNT);
     for (int32_t token = 0; token < TOKEN_COUNT; token++) {
-        if (logits[token] == 0) allowed[count++] = token;
+        if (bitset_has(mask, token)) allowed[count++] = token;
         else if (grammar_accept(state, token)) abort();
     }
     assert(!count == grammar_must_end(state) && (count || grammar_may_end(state)));
-    return !count ? -1 : logits[choice] == 0 ? choice : allowed[choice % count];
+    return !count ? -1 : bitset_has(mask, choice) ? choice : allowed[choice % count];
 }
 
 static void collect(void *buffer, const char *text, size_t size) {

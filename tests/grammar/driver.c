@@ -15,6 +15,7 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "runtime/base/bitset.h"
 #include "runtime/text/build/tokenizer_tables.h"
 #include "runtime/text/grammar/raw_text.h"
 #include "runtime/text/text_stream.h"
@@ -25,7 +26,7 @@ typedef struct Driver {
     Tokenizer *tokenizer;
     TokenTrie *trie;
     Grammar *grammar;
-    float *logits;
+    uint8_t *mask;
     int count;
     int32_t closers[3];
     unsigned short seed[3];
@@ -46,8 +47,7 @@ static TokenList encode(Driver *driver, const char *text) {
 }
 
 static void mask(Driver *driver, GrammarState *state) {
-    memset(driver->logits, 0, driver->count * sizeof *driver->logits);
-    grammar_mask(state, driver->logits, driver->count);
+    grammar_mask(state, driver->mask, driver->count);
 }
 
 // The longer the walk, the likelier it is to close what is open. -1 if no token is allowed.
@@ -55,14 +55,14 @@ static int32_t draw(Driver *driver, GrammarState *state, int step) {
     int32_t drawn = -1, allowed = 0;
     bool is_checked = erand48(driver->seed) < 0.1;
     for (int32_t token = 0; token < driver->count; token++) {
-        allowed += driver->logits[token] == 0;
-        if (is_checked && driver->logits[token] != 0 && grammar_accept(state, token)) abort();
+        allowed += bitset_has(driver->mask, token);
+        if (is_checked && !bitset_has(driver->mask, token) && grammar_accept(state, token)) abort();
     }
     for (int32_t skipped = (int32_t)(erand48(driver->seed) * allowed); allowed && skipped >= 0;)
-        skipped -= driver->logits[++drawn] == 0;
+        skipped -= bitset_has(driver->mask, ++drawn);
     for (int tries = 0; tries < 1 + step / 20; tries++) {
         int32_t closer = driver->closers[nrand48(driver->seed) % 3];
-        if (driver->logits[closer] == 0 && erand48(driver->seed) < 0.3) return closer;
+        if (bitset_has(driver->mask, closer) && erand48(driver->seed) < 0.3) return closer;
     }
     return drawn;
 }
@@ -100,7 +100,7 @@ static json_t *feed(Driver *driver, const json_t *tokens, bool is_masked) {
         int32_t token = json_integer_value(json_array_get(tokens, taken));
         if (is_masked) mask(driver, state);
         bool is_allowed = grammar_accept(state, token);
-        if (is_masked && is_allowed != (driver->logits[token] == 0)) abort();
+        if (is_masked && is_allowed != bitset_has(driver->mask, token)) abort();
         if (!is_allowed) break;
     }
     json_t *result = json_pack("[ibb]", (int)taken, grammar_may_end(state), grammar_must_end(state));
@@ -120,7 +120,7 @@ static json_t *time_masks(Driver *driver, const char *text) {
     json_t *times = json_array();
     for (size_t i = 0; i < tokens.count; i++) {
         double before = cpu_microseconds();
-        grammar_mask(state, driver->logits, driver->count);
+        grammar_mask(state, driver->mask, driver->count);
         json_array_append_new(times, json_real(cpu_microseconds() - before));
         if (!grammar_accept(state, tokens.ids[i])) abort();
     }
@@ -185,10 +185,10 @@ int main(int argc, char **argv) {
     if (driver.tokenizer) driver.trie = token_trie_new(driver.tokenizer, &driver.error);
     if (!driver.trie) return fprintf(stderr, "%s\n", driver.error.message), 1;
     driver.count = tokenizer_size(driver.tokenizer) + PADDING;
-    driver.logits = calloc(driver.count, sizeof *driver.logits);
-    assert(driver.logits);
+    driver.mask = malloc(bitset_bytes(driver.count));
+    assert(driver.mask);
     serve(&driver);
-    free(driver.logits);
+    free(driver.mask);
     token_trie_free(driver.trie);
     tokenizer_close(driver.tokenizer);
     free(tables);

@@ -8,6 +8,10 @@ enum { VOCABULARY = 5, DRAWS = 4000 };
 
 static const float probabilities[VOCABULARY] = {0.1f, 0.4f, 0, 0.2f, 0.3f};
 
+static int draw_plain(const float *logits, int vocabulary, Sampling sampling, int position) {
+    return sample_token(logits, (Output){sampling, .vocabulary = vocabulary}, position, &(Draw){0}, NULL, NULL);
+}
+
 // Each token must come up as its weight says, within five standard deviations.
 static void assert_draws(Sampling sampling, const double weights[VOCABULARY]) {
     float logits[VOCABULARY];
@@ -19,7 +23,7 @@ static void assert_draws(Sampling sampling, const double weights[VOCABULARY]) {
     int counts[VOCABULARY] = {0};
     for (int draw = 0; draw < DRAWS; draw++) {
         sampling.seed = draw / 50;
-        counts[sample_token(logits, VOCABULARY, sampling, draw % 50)]++;
+        counts[draw_plain(logits, VOCABULARY, sampling, draw % 50)]++;
     }
     for (int token = 0; token < VOCABULARY; token++) {
         double p = weights[token] / total;
@@ -47,13 +51,25 @@ TEST(keeps_the_top_p_of_what_top_k_leaves) {
 }
 
 TEST(greedy_takes_the_first_of_the_largest) {
-    assert_int_equal(sample_token((float[]){-INFINITY, -3, -2, -2}, 4, (Sampling){0}, 0), 2);
+    assert_int_equal(draw_plain((float[]){-INFINITY, -3, -2, -2}, 4, (Sampling){0}, 0), 2);
 }
 
 TEST(refuses_logits_that_are_not_finite) {
-    const float cases[][2] = {{NAN, 1}, {1, NAN}, {INFINITY, 1}, {-INFINITY, -INFINITY}};
+    const float cases[][2] = {{NAN, 1}, {1, NAN}, {INFINITY, 1}};
     for (size_t i = 0; i < 2 * COUNT_OF(cases); i++)
-        assert_int_equal(sample_token(cases[i / 2], 2, (Sampling){.temperature = i % 2, .top_p = 1}, 0), -1);
+        assert_int_equal(draw_plain(cases[i / 2], 2, (Sampling){.temperature = i % 2, .top_p = 1}, 0),
+                         DRAWN_NOT_FINITE);
+    assert_int_equal(draw_plain((float[]){-INFINITY, -INFINITY}, 2, (Sampling){0}, 0), DRAWN_NOTHING);
+}
+
+TEST(a_mask_hides_no_overflow) {
+    Draw draw = {.mask = (uint8_t[]){1}};
+    const float second[] = {2, NAN, INFINITY};
+    const int expected[] = {0, DRAWN_NOT_FINITE, DRAWN_NOT_FINITE};
+    for (size_t i = 0; i < COUNT_OF(second); i++)
+        assert_int_equal(
+            sample_token((float[]){1, second[i]}, (Output){.vocabulary = 2}, 0, &draw, (float[2]){0}, NULL),
+            expected[i]);
 }
 
 int main(void) {
@@ -63,6 +79,7 @@ int main(void) {
         cmocka_unit_test(keeps_the_top_p_of_what_top_k_leaves),
         cmocka_unit_test(greedy_takes_the_first_of_the_largest),
         cmocka_unit_test(refuses_logits_that_are_not_finite),
+        cmocka_unit_test(a_mask_hides_no_overflow),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

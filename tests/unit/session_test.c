@@ -59,10 +59,15 @@ static bool do_nothing(void *fixture, Error *error) {
     return true;
 }
 
+static bool draw_nothing(void *session, const Draw *draws, Error *error) {
+    (void)draws;
+    return do_nothing(session, error);
+}
+
 static const Backend backend = {.open = open_session,
                                 .close = close_session,
                                 .submit = note_step,
-                                .draw = do_nothing,
+                                .draw = draw_nothing,
                                 .wait = do_nothing,
                                 .copy_state = note_copy};
 static const ProgramPlan program = {.max_rows = CPU_STEP_ROWS};

@@ -30,6 +30,8 @@ typedef struct CpuSession {
     HostBuffers buffers;
     uintptr_t regions[REGION_COUNT];
     const float *logits;
+    float *adjusted;   // a row of logits for each thread
+    const Draw *draws; // while it draws; NULL if all are plain
     uintptr_t *addresses;
     Team *team;
     KernelTime *times; // NULL unless it is profiled
@@ -96,6 +98,8 @@ static bool fill_session(CpuSession *session, const SessionSizes *sizes, Error *
     uint64_t tokens = reserve(session, MAX_OUTPUTS * sizeof(int)),
              own = reserve(session, session->cpu->threads * own_bytes);
     uint64_t shared = reserve(session, (CPU_STEP_ROWS + TILE_FLOAT_ROWS) * row_bytes);
+    uint64_t logprobs = reserve(session, sizes->limits.outputs * sizeof(Logprobs));
+    uint64_t adjusted = reserve(session, sizeof(float) * session->cpu->threads * session->model->plan->logits_width);
     uintptr_t *bases = session->regions;
     for (int region = 0; region < REGION_COUNT; region++) bases[region] = reserve(session, sizes->bytes[region]);
     char *memory = session->memory = pages_map(session->memory_bytes, error);
@@ -104,8 +108,9 @@ static bool fill_session(CpuSession *session, const SessionSizes *sizes, Error *
     bases[REGION_CONSTANTS] = (uintptr_t)session->cpu->constants;
     bases[REGION_MATRICES] = (uintptr_t)session->cpu->matrices;
 
-    session->buffers =
-        (HostBuffers){(Step *)bases[REGION_STEP], (int *)bases[REGION_PAGE_TABLE], (int *)(memory + tokens)};
+    session->buffers = (HostBuffers){(Step *)bases[REGION_STEP], (int *)bases[REGION_PAGE_TABLE],
+                                     (int *)(memory + tokens), (Logprobs *)(memory + logprobs)};
+    session->adjusted = (float *)(memory + adjusted);
     session->logits = (const float *)bases[REGION_LOGITS];
     session->addresses = program_resolve(plan->device.programs, bases, sizes->scratch_rows);
     if (!session->addresses) return FAIL(error, "out of memory");
@@ -159,8 +164,10 @@ static void draw_tokens(Worker *worker, void *context) {
     double since = clock_seconds();
     Share outputs = worker_share(worker, step->output_count);
     for (int i = outputs.begin; i < outputs.end; i++)
-        session->buffers.tokens[i] = sample_token(session->logits + i * width, step->outputs[i].vocabulary,
-                                                  step->outputs[i].sampling, step->rows[step->outputs[i].row].position);
+        session->buffers.tokens[i] =
+            sample_token(session->logits + i * width, step->outputs[i], step->rows[step->outputs[i].row].position,
+                         session->draws ? &session->draws[i] : &(Draw){0}, session->adjusted + worker->index * width,
+                         &session->buffers.logprobs[i]);
     if (session->times) record_time(worker, &session->times[session->model->device_plan->kernel_count], &since);
 }
 
@@ -177,9 +184,10 @@ static bool submit(void *context, StepExtras extras, Error *error) {
     return true;
 }
 
-static bool draw(void *context, Error *error) {
+static bool draw(void *context, const Draw *draws, Error *error) {
     (void)error;
     CpuSession *session = context;
+    session->draws = draws;
     if (session->buffers.step->output_count) run_team(session, draw_tokens);
     return true;
 }

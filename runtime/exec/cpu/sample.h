@@ -1,7 +1,9 @@
 // Draws a token on the CPU (templates/sampling.h).
 #pragma once
 
-#include "templates/step.h"
+#include "runtime/exec/draw.h"
 
-// Returns -1 if a logit is NaN or infinitely large, or if none is finite.
-int sample_token(const float *logits, int vocabulary, Sampling sampling, int position);
+// Returns a token, DRAWN_NOT_FINITE or DRAWN_NOTHING. `workspace` holds as many logits, and a plain draw needs none.
+// `logprobs` is filled if it is wanted and there is a token.
+int sample_token(const float *logits, Output output, int position, const Draw *draw, float *workspace,
+                 Logprobs *logprobs);

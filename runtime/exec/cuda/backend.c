@@ -1,12 +1,13 @@
 // The CUDA back end's sessions.
 //
-// A step is `load_step`, a graph or two, the draw and an event, all on one stream. Nothing is copied: the first kernel
-// reads the host's memory, and the last writes to it. The host fills one upload while the device may still have to
-// read the other.
+// A step is `load_step`, a graph or two, the draw and an event, all on one stream. Nothing is copied for a plain draw:
+// the first kernel reads the host's memory, and the last writes to it. The host fills one upload while the device may
+// still have to read the other.
 #include <stdlib.h>
 #include <string.h>
 
 #include "runtime/exec/cuda/launcher.h"
+#include "runtime/exec/cuda/sampler.h"
 #include "runtime/exec/cuda/tensor_maps.h"
 #include "templates/cuda/service.h"
 
@@ -22,11 +23,12 @@ typedef struct GpuSession {
     const Driver *driver;
     Stream stream;
     DevicePointer regions[REGION_COUNT]; // the session's own
-    DevicePointer tokens, cublas_workspace;
+    DevicePointer cublas_workspace;
     CublasHandle cublas; // NULL unless the plan uses it
     Launcher *launcher;
+    Sampler *sampler;
     HostBuffers buffers;
-    MappedMemory uploads[2], results;
+    MappedMemory uploads[2];
     int last_upload;
     Event drawn;
     Stopwatch *stopwatch; // NULL unless it is profiled
@@ -40,6 +42,7 @@ static void close_session(void *context) {
     driver->CtxSetCurrent(session->gpu->context);
     if (session->stream) driver->StreamSynchronize(session->stream);
     launcher_close(session->launcher);
+    sampler_close(session->sampler);
     if (session->cublas) session->gpu->cublas.Destroy(session->cublas);
     if (session->cublas_workspace) driver->MemFree(session->cublas_workspace);
     if (session->stream) driver->StreamDestroy(session->stream);
@@ -47,8 +50,6 @@ static void close_session(void *context) {
     stopwatch_close(session->stopwatch);
     for (int region = 0; region < REGION_COUNT; region++)
         if (session->regions[region]) driver->MemFree(session->regions[region]);
-    if (session->tokens) driver->MemFree(session->tokens);
-    if (session->results.host) driver->MemFreeHost(session->results.host);
     for (int i = 0; i < 2; i++)
         if (session->uploads[i].host) driver->MemFreeHost(session->uploads[i].host);
     free(session->buffers.step);
@@ -58,22 +59,19 @@ static void close_session(void *context) {
 
 static bool allocate(GpuSession *session, const SessionSizes *sizes, Error *error) {
     const Gpu *gpu = session->gpu;
-    uint64_t token_bytes = MAX_OUTPUTS * sizeof(int);
     uint64_t workspace_bytes = session->model->plan->cuda->gemms ? GEMM_WORKSPACE_BYTES : 0;
-    uint64_t total = token_bytes + workspace_bytes;
+    uint64_t total = sampler_bytes(session->model, sizes->limits) + workspace_bytes;
     for (int region = 0; region < REGION_COUNT; region++) total += sizes->bytes[region];
     if (!gpu_check_free(gpu, total, "this many tokens and sequences", error)) return false;
     for (int region = 0; region < REGION_COUNT; region++)
         if (!gpu_allocate(gpu, &session->regions[region], sizes->bytes[region], error)) return false;
     uint64_t upload_bytes = sizeof(StepUpload) + sizes->page_entries * sizeof(PageEntry);
-    if (!gpu_allocate(gpu, &session->tokens, token_bytes, error) ||
-        !gpu_allocate(gpu, &session->cublas_workspace, workspace_bytes, error) ||
+    if (!gpu_allocate(gpu, &session->cublas_workspace, workspace_bytes, error) ||
         !gpu_allocate_mapped(gpu, &session->uploads[0], upload_bytes, error) ||
-        !gpu_allocate_mapped(gpu, &session->uploads[1], upload_bytes, error) ||
-        !gpu_allocate_mapped(gpu, &session->results, token_bytes, error))
+        !gpu_allocate_mapped(gpu, &session->uploads[1], upload_bytes, error))
         return false;
     session->buffers =
-        (HostBuffers){malloc(sizeof(Step)), malloc(max_of(sizes->bytes[REGION_PAGE_TABLE], 1)), session->results.host};
+        (HostBuffers){.step = malloc(sizeof(Step)), .page_table = malloc(max_of(sizes->bytes[REGION_PAGE_TABLE], 1))};
     return (session->buffers.step && session->buffers.page_table) || FAIL(error, "out of memory");
 }
 
@@ -99,7 +97,9 @@ static bool fill_session(GpuSession *session, const SessionSizes *sizes, Error *
         !cublas_open(&session->gpu->cublas, &session->cublas, session->stream, session->cublas_workspace, error))
         return false;
     session->launcher = launcher_open(session->model, sizes, bases, session->stream, session->cublas, error);
-    return session->launcher != NULL;
+    return session->launcher &&
+           (session->sampler = sampler_open(session->model, sizes->limits, bases[REGION_STEP], bases[REGION_LOGITS],
+                                            session->stream, &session->buffers, error));
 }
 
 static void *open_session(const Model *model, const SessionSizes *sizes, HostBuffers *buffers, Error *error) {
@@ -130,7 +130,7 @@ static bool load_step(GpuSession *session, StepExtras extras, Error *error) {
     LoadStepArguments arguments = {&mapped->step,
                                    (Step *)session->regions[REGION_STEP],
                                    (int *)session->regions[REGION_PAGE_TABLE],
-                                   (const int *)session->tokens,
+                                   (const int *)sampler_tokens(session->sampler),
                                    {mapped->carried, mapped->entries, extras.carried_count, extras.entry_count},
                                    step->row_count,
                                    step->span_count,
@@ -148,13 +148,8 @@ static bool submit(void *context, StepExtras extras, Error *error) {
            launcher_run(session->launcher, session->buffers.step, session->stopwatch, error);
 }
 
-static bool launch_sampling(const GpuSession *session, Error *error) {
-    SampleArguments arguments = {(const Step *)session->regions[REGION_STEP],
-                                 (const float *)session->regions[REGION_LOGITS], (int *)session->tokens,
-                                 (int *)session->results.device, session->model->plan->logits_width};
-    LaunchConfig config = {
-        {1, session->buffers.step->output_count, 1}, {SAMPLE_THREADS, 1, 1}, .stream = session->stream};
-    return gpu_launch(session->gpu, session->gpu->sample, config, false, &arguments, error) &&
+static bool launch_draws(const GpuSession *session, const Draw *draws, Error *error) {
+    return sampler_draw(session->sampler, session->buffers.step, draws, error) &&
            (!session->stopwatch || stopwatch_lap(session->stopwatch, session->model->device_plan->kernel_count, error));
 }
 
@@ -165,10 +160,10 @@ static bool wait_for_draw(void *context, Error *error) {
 }
 
 // A stopwatch has the marks of one step, so it is read before the next comes.
-static bool draw(void *context, Error *error) {
+static bool draw(void *context, const Draw *draws, Error *error) {
     GpuSession *session = context;
     return CUDA(session->driver, error, CtxSetCurrent, session->gpu->context) &&
-           (!session->buffers.step->output_count || launch_sampling(session, error)) &&
+           (!session->buffers.step->output_count || launch_draws(session, draws, error)) &&
            CUDA(session->driver, error, EventRecord, session->drawn, session->stream) &&
            (!session->stopwatch || (wait_for_draw(session, error) && stopwatch_read(session->stopwatch, error)));
 }
@@ -212,7 +207,7 @@ static bool read_weights(void *context, uint64_t *bytes, Error *error) {
     const GpuSession *session = context;
     const Gpu *gpu = session->gpu;
     *bytes = session->model->plan->cuda->matrix_bytes;
-    ReadArguments arguments = {(const void *)gpu->matrices, *bytes, (unsigned *)session->tokens};
+    ReadArguments arguments = {(const void *)gpu->matrices, *bytes, (unsigned *)sampler_tokens(session->sampler)};
     LaunchConfig config = {{4 * gpu->multiprocessors, 1, 1}, {SERVICE_THREADS, 1, 1}, .stream = session->stream};
     return CUDA(session->driver, error, CtxSetCurrent, gpu->context) &&
            gpu_launch(gpu, gpu->read_memory, config, false, &arguments, error) &&

@@ -83,7 +83,6 @@ static bool find_kernels(Gpu *gpu, const CudaPlan *plan, Error *error) {
             return false;
     }
     return CUDA(driver, error, ModuleGetFunction, &gpu->load_step, gpu->module, "load_step") &&
-           CUDA(driver, error, ModuleGetFunction, &gpu->sample, gpu->module, "sample") &&
            CUDA(driver, error, ModuleGetFunction, &gpu->read_memory, gpu->module, "read_memory");
 }
 

@@ -13,7 +13,7 @@ typedef struct Gpu {
     Module module;
     bool dependent_launches; // the module's kernels wait for their predecessors themselves
     bool has_warpgroups;     // the module is for sm_90a
-    Function *kernels, load_step, sample, read_memory;
+    Function *kernels, load_step, read_memory;
     DevicePointer constants, matrices;
 } Gpu;
 

@@ -8,6 +8,7 @@ typedef struct Batch {
     Feed feeds[MAX_SEQUENCES];
     Generation *fed[MAX_SEQUENCES]; // NULL for one that has left since
     int count;
+    Draw draws[MAX_OUTPUTS]; // by output, once it has been drawn
 } Batch;
 
 // A generation whose last token is still being drawn gets that token carried over, unless its length ends it there.

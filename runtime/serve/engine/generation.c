@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdlib.h>
 
+#include "runtime/serve/engine/logits.h"
 #include "templates/random.h"
 
 static int most_new_tokens(const Request *request, const Model *model) {
@@ -18,13 +19,15 @@ static int most_new_tokens(const Request *request, const Model *model) {
 bool generation_begin(Generation *generation, const Model *model) {
     const Request *request = generation->request;
     generation->count = (int)request->prompt.count;
-    generation->tokens = malloc(sizeof(int32_t) * (generation->count + most_new_tokens(request, model)));
+    int most_tokens = generation->count + most_new_tokens(request, model);
+    generation->tokens = malloc(sizeof(int32_t) * most_tokens);
     if (!generation->tokens) return FAIL(&generation->error, "out of memory");
     memcpy(generation->tokens, request->prompt.ids, sizeof(int32_t) * generation->count);
     text_stream_start(&generation->stream, model_tokenizer(model, request->adapter));
     if (!request->format || request->keeps_first_space)
         text_stream_skip(&generation->stream, generation->tokens, generation->count);
-    return !request->structured || request->structured->begin(generation);
+    return (!request->structured || request->structured->begin(generation)) &&
+           (logits_begin(generation, model, most_tokens) || FAIL(&generation->error, "out of memory"));
 }
 
 Sampling generation_sampling(const Generation *generation) {
@@ -153,6 +156,7 @@ void generation_end(Generation *generation, Finish finish) {
     generation->finish = finish;
     if (generation->stream.tables) flush_stream(generation);
     if (generation->request->structured) generation->request->structured->end(generation);
+    logits_end(generation);
     free(generation->text.bytes);
     free(generation->content.bytes);
     free(generation->tokens);

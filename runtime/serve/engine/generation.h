@@ -9,17 +9,6 @@
 
 typedef enum Finish { FINISH_NOT_YET, FINISH_STOP, FINISH_LENGTH, FINISH_CANCELLED, FINISH_FAILED } Finish;
 
-typedef struct Logprob {
-    int32_t token;
-    float value; // under the model alone, before any bias, penalty or temperature
-} Logprob;
-
-typedef struct Logprobs {
-    Logprob drawn, top[MAX_TOP_LOGPROBS];
-    int top_count;
-    int rank; // of the one drawn; 1 for the likeliest
-} Logprobs;
-
 // A token, a piece of the answer, or its end. It lasts only for the call.
 typedef struct GenerationEvent {
     ReplyPiece piece;         // may be empty; content holds no part of a stop string
@@ -54,7 +43,7 @@ struct Generation {
     // The scheduler's.
     Generation *next;
     uint64_t arrival; // its number in the order in which they came
-    Places places;      // the queue keeps it current
+    Places places;    // the queue keeps it current
     int32_t *tokens;  // the prompt's, and then the new ones
     int count;
     int fed;    // to steps that may not have ended; one more than `count` while a carried token is unseen
@@ -66,6 +55,7 @@ struct Generation {
     ReplyReader *reader;           // NULL if all text from here on is content
     ByteBuffer content;            // not reported yet, since it may begin a stop string
     struct Constraint *constraint; // NULL if any token may come
+    struct LogitsState *logits;
 };
 
 // What a request's `format`, `tools` and `grammar` do to its generations. It is reached through the request, so that an
@@ -80,10 +70,12 @@ typedef struct StructuredOutput {
     const char *(*marker)(const ChatFormat *format, const Tokenizer *tokenizer, int32_t token, size_t *size);
     bool (*parse)(Generation *generation, bool is_last, ReplySink *sink);
 
-    // Under a constraint. The first may overwrite twice `vocabulary` logits, and returns -1 if no token is allowed. The
-    // second returns whether the answer is then complete.
-    int32_t (*sample)(Generation *generation, const Model *model, float *logits, int vocabulary);
+    // Under a constraint. The first returns whether the answer is then complete, and the others are constraint.h's.
     bool (*accept)(Generation *generation, const Tokenizer *tokenizer, int32_t token);
+    void (*mask)(struct Constraint *constraint, uint8_t *mask, int count);
+    bool (*allows)(struct Constraint *constraint, int32_t token);
+    bool (*may_end)(const struct Constraint *constraint);
+    bool (*is_in_content)(const struct Constraint *constraint);
 } StructuredOutput;
 
 extern const StructuredOutput structured_output;

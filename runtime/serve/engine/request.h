@@ -7,8 +7,6 @@
 #include "runtime/text/chat/tool_set.h"
 #include "runtime/text/grammar/grammar.h"
 
-enum { MAX_TOP_LOGPROBS = 20 };
-
 typedef struct TokenBias {
     int32_t token;
     float bias;

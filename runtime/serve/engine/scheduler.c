@@ -2,8 +2,7 @@
 
 #include <stdlib.h>
 
-#include "runtime/serve/engine/batch.h"
-#include "runtime/serve/engine/logits.h"
+#include "runtime/serve/engine/batch_draws.h"
 
 enum { LEAST_BRANCH = 32 }; // tokens that a snapshot at a branch must save
 
@@ -12,8 +11,6 @@ struct Scheduler {
     SchedulerLimits limits;
     Session *session;
     Queue queue;
-    float *logits; // [outputs][logits_width]
-    LogitsWorkspace workspace;
     uint64_t steps, preemptions, yields;
     PrefixCache prefix_cache;
     Batch batches[2];
@@ -21,18 +18,15 @@ struct Scheduler {
 };
 
 Scheduler *scheduler_open(Model *model, SchedulerLimits limits, Error *error) {
-    uint64_t slot_bytes = max_of(model->device_plan->slot_bytes, 1), width = model->plan->logits_width;
+    uint64_t slot_bytes = max_of(model->device_plan->slot_bytes, 1);
     int snapshots = min_of(limits.prefix_bytes / slot_bytes, min_of(limits.snapshots, MAX_SEQUENCES - limits.batch));
     int outputs = min_of(limits.batch + limits.scored_tokens, MAX_OUTPUTS);
     Scheduler *scheduler = malloc(sizeof *scheduler);
     if (!scheduler) return error_set(error, "out of memory"), NULL;
-    *scheduler = (Scheduler){model, limits, .logits = malloc(sizeof(float) * outputs * width),
-                             .workspace = {malloc(2 * sizeof(float) * width), calloc(width, sizeof(int))}};
-    SessionLimits sizes = {limits.batch + snapshots, limits.sequence_tokens, outputs, limits.cache_tokens,
-                           limits.step_tokens};
-    if (scheduler->logits && scheduler->workspace.logits && scheduler->workspace.counts)
-        scheduler->session = session_open(model, sizes, error);
-    else error_set(error, "out of memory");
+    *scheduler = (Scheduler){model, limits, .in_flight = NULL};
+    SessionLimits sizes = {limits.batch + snapshots, limits.sequence_tokens, outputs,
+                           limits.cache_tokens,      limits.step_tokens,     limits.batch};
+    scheduler->session = session_open(model, sizes, error);
     scheduler->prefix_cache = (PrefixCache){model, scheduler->session, snapshots, .budget_bytes = limits.prefix_bytes};
     if (scheduler->session) return scheduler;
     scheduler_close(scheduler);
@@ -44,9 +38,6 @@ void scheduler_close(Scheduler *scheduler) {
     while (prefix_cache_drop_oldest(&scheduler->prefix_cache)) {
     }
     session_close(scheduler->session);
-    free(scheduler->logits);
-    free(scheduler->workspace.logits);
-    free(scheduler->workspace.counts);
     free(scheduler);
 }
 
@@ -107,60 +98,19 @@ static void preempt(Scheduler *scheduler, int index) {
 
 // Results
 
-static void score_token(const Model *model, Generation *generation, const float *logits) {
-    const Request *request = generation->request;
-    const int32_t *token = &generation->tokens[++generation->scored];
-    Logprobs logprobs =
-        logits_score(logits, model_vocabulary(model, request->adapter), *token, request->top_prompt_logprobs);
-    generation->report(generation, (GenerationEvent){.token = token, .logprobs = &logprobs, .is_of_prompt = true});
-}
-
-// `token` is the device's draw.
-static void take_token(Scheduler *scheduler, Generation *generation, int32_t token, const float *logits) {
-    const Model *model = scheduler->model;
-    Logprobs logprobs;
-    if (logits_need_processing(generation))
-        token = logits_process_and_sample(generation, model, logits, scheduler->workspace, &logprobs);
-    if (token >= 0) {
-        generation_advance(generation, model, token, generation->request->logprobs ? &logprobs : NULL);
-        return;
-    }
-    generation->finish = FINISH_FAILED;
-    error_set(&generation->error, "the tokenizer has no token that can go on as the schema requires");
-}
-
-static void take_output(Scheduler *scheduler, Generation *generation, int output) {
-    const float *logits = scheduler->logits + (size_t)output * scheduler->model->plan->logits_width;
-    int32_t token;
-    if (generation->finish) return;
-    if (!session_token(scheduler->session, output, &token, &generation->error)) generation->finish = FINISH_FAILED;
-    else if (generation_is_scoring(generation)) score_token(scheduler->model, generation, logits);
-    else if (generation->request->draws_nothing) generation->finish = FINISH_LENGTH;
-    else take_token(scheduler, generation, token, logits);
-}
-
-static bool needs_logits(const Batch *batch) {
-    for (int i = 0; i < batch->count; i++)
-        if (batch->fed[i] && batch->feeds[i].outputs &&
-            (generation_is_scoring(batch->fed[i]) || logits_need_processing(batch->fed[i])))
-            return true;
-    return false;
-}
-
 // Waits for the step in flight, if there is one. A generation that it ends may have a token too many in the next.
 static bool finish_step(Scheduler *scheduler, Error *error) {
-    const Batch *batch = scheduler->in_flight;
+    Batch *batch = scheduler->in_flight;
     if (!batch) return true;
     scheduler->in_flight = NULL;
-    if (!session_wait(scheduler->session, error) ||
-        (needs_logits(batch) && !session_copy_logits(scheduler->session, scheduler->logits, error)))
-        return false;
+    if (!batch_wait(batch, scheduler->model, scheduler->session, error)) return false;
     bool is_of_use = false;
     for (int i = 0, output = 0; i < batch->count; output += batch->feeds[i++].outputs) {
         Generation *generation = batch->fed[i];
         if (!generation) continue;
         bool has_carried = generation->fed > generation->count;
-        for (int j = 0; j < batch->feeds[i].outputs; j++) take_output(scheduler, generation, output + j);
+        for (int j = 0; j < batch->feeds[i].outputs; j++)
+            batch_take_output(batch, scheduler->model, scheduler->session, generation, output + j);
         if (generation->finish && has_carried)
             session_take_back(scheduler->session, generation->sequence), generation->fed--;
         is_of_use = true;
@@ -326,7 +276,7 @@ static bool admit(Scheduler *scheduler, Error *error) {
 // Whether the next step can be submitted before the one in flight has ended.
 static bool can_overlap(const Scheduler *scheduler) {
     const Batch *batch = scheduler->in_flight;
-    if (!session_is_asynchronous(scheduler->session) || needs_logits(batch)) return false;
+    if (!session_is_asynchronous(scheduler->session) || batch_may_redraw(batch)) return false;
     for (int i = 0; i < batch->count; i++)
         if (batch->fed[i] && batch->feeds[i].outputs && !batch_can_carry(&scheduler->prefix_cache, batch->fed[i]))
             return false;
@@ -360,7 +310,7 @@ static bool submit_step(Scheduler *scheduler, const Batch *batch, Error *error) 
 
 static bool draw_step(Scheduler *scheduler, Batch *batch, Error *error) {
     scheduler->in_flight = batch;
-    return session_draw(scheduler->session, error);
+    return batch_draw(batch, scheduler->model, scheduler->session, error);
 }
 
 static bool advance(Scheduler *scheduler, Error *error) {

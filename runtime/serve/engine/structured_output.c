@@ -1,7 +1,5 @@
 // Answers that are more than text: those with reasoning and tool calls, and those that are held to a schema.
-#include <math.h>
-
-#include "runtime/serve/engine/logits.h"
+#include "runtime/serve/engine/generation.h"
 #include "runtime/text/chat/constraint.h"
 
 static bool begin(Generation *generation) {
@@ -41,30 +39,12 @@ static bool advance(Generation *generation, const Tokenizer *tokenizer, int32_t 
     return constraint_must_end(generation->constraint);
 }
 
-enum { REFUSED = -2 };
-
-// -1 if no token is left, and REFUSED if the one drawn is not allowed, which is then ruled out.
-static int32_t draw(Generation *generation, const Model *model, float *logits, int vocabulary) {
-    int32_t token = logits_sample(generation, logits, vocabulary);
-    if (token < 0 || generation_ends_at(generation, model, token) || constraint_allows(generation->constraint, token))
-        return token;
-    logits[token] = -INFINITY;
-    return REFUSED;
-}
-
-// A model mostly keeps to the form of its reasoning and its calls by itself, so there a mask is the second resort.
-static int32_t sample(Generation *generation, const Model *model, float *logits, int vocabulary) {
-    Constraint *constraint = generation->constraint;
-    bool may_end = constraint_may_end(constraint), is_in_content = constraint_is_in_content(constraint);
-    if (!may_end) logits_set_end_tokens(generation, model, logits, NULL, -INFINITY);
-    int32_t token = is_in_content ? REFUSED : draw(generation, model, logits, vocabulary);
-    if (token != REFUSED) return token;
-    float *unmasked = logits + vocabulary;
-    if (may_end || !is_in_content) memcpy(unmasked, logits, vocabulary * sizeof *logits);
-    constraint_mask(constraint, logits, unmasked, vocabulary);
-    logits_set_end_tokens(generation, model, logits, may_end ? unmasked : NULL, -INFINITY);
-    while (token == REFUSED) token = draw(generation, model, logits, vocabulary);
-    return token;
-}
-
-const StructuredOutput structured_output = {begin, end, chat_format_marker, parse, sample, advance};
+const StructuredOutput structured_output = {begin,
+                                            end,
+                                            chat_format_marker,
+                                            parse,
+                                            advance,
+                                            constraint_mask,
+                                            constraint_allows,
+                                            constraint_may_end,
+                                            constraint_is_in_content};

@@ -2,9 +2,9 @@
 // state that can be copied. The scanner's JSON goes through the recognizer of the tool's grammar.
 #include "runtime/text/chat/constraint.h"
 
-#include <math.h>
 #include <stdlib.h>
 
+#include "runtime/base/bitset.h"
 #include "runtime/base/numbers.h"
 #include "runtime/text/chat/call_scanner.h"
 #include "runtime/text/chat/control_tokens.h"
@@ -225,7 +225,7 @@ void constraint_accept(Constraint *constraint, int32_t token) {
 
 // Masks
 
-static void restore_group(Constraint *constraint, TokenGroup group, float *logits, const float *unmasked, int count) {
+static void allow_group(Constraint *constraint, TokenGroup group, uint8_t *mask, int count) {
     const TokenTrie *trie = constraint->rules.trie;
     Position *path = constraint->path;
     path[0] = constraint->at;
@@ -233,7 +233,7 @@ static void restore_group(Constraint *constraint, TokenGroup group, float *logit
         const TrieNode *node = &trie->nodes[i];
         path[node->depth + 1] = path[node->depth];
         bool fits = step(constraint, &path[node->depth + 1], node->byte);
-        if (fits && node->token < count) logits[node->token] = unmasked[node->token];
+        if (fits && node->token < count) bitset_put(mask, node->token, true);
         i = fits ? i + 1 : node->after;
     }
 }
@@ -245,25 +245,28 @@ static int32_t free_length(const Position *at) {
     return length >= MAX_TOKEN_BYTES ? MAX_TOKEN_BYTES : call_scanner_holds_bytes(&at->call) ? -1 : length;
 }
 
-void constraint_mask(Constraint *constraint, float *logits, const float *unmasked, int count) {
+void constraint_mask(Constraint *constraint, uint8_t *mask, int count) {
     const TokenTrie *trie = constraint->rules.trie;
     Recognizer *recognizer = constraint->at.recognizer;
-    if (is_free(constraint)) return;
+    if (is_free(constraint)) {
+        bitset_fill(mask, count);
+        return;
+    }
     trim(&constraint->at);
     int32_t length = free_length(&constraint->at);
-    if (may_begin_content(constraint)) grammar_mask(constraint->content, logits, count);
-    else token_trie_rule_out(trie, trie->plain_lengths, length, logits, count);
+    if (may_begin_content(constraint)) grammar_mask(constraint->content, mask, count);
+    else token_trie_mask(trie, trie->plain_lengths, length, mask, count);
     if (constraint->is_in_content) return;
 
     int known = min_of(count, trie->token_count);
-    restore_group(constraint, TOKENS_OF_ONE_BYTE, logits, unmasked, known);
+    allow_group(constraint, TOKENS_OF_ONE_BYTE, mask, known);
     if (recognizer) recognizer->step_limit = recognizer->stepper.steps + MAX_MASK_STEPS;
-    restore_group(constraint, TOKENS_NOT_PLAIN, logits, unmasked, known);
-    if (length < 0) restore_group(constraint, TOKENS_PLAIN, logits, unmasked, known);
+    allow_group(constraint, TOKENS_NOT_PLAIN, mask, known);
+    if (length < 0) allow_group(constraint, TOKENS_PLAIN, mask, known);
     if (recognizer) recognizer->step_limit = SIZE_MAX;
     for (size_t i = 0; i < constraint->hidden_markers.count; i++) {
         int32_t token = constraint->hidden_markers.ids[i];
-        if (token < count && constraint_allows(constraint, token)) logits[token] = unmasked[token];
+        if (token < count && constraint_allows(constraint, token)) bitset_put(mask, token, true);
     }
 }
 

@@ -22,8 +22,8 @@ void constraint_free(Constraint *constraint);
 
 bool constraint_allows(Constraint *constraint, int32_t token);
 
-// Sets to -INFINITY the logits of tokens that are not allowed, but may leave a few. `unmasked` is a copy of them.
-void constraint_mask(Constraint *constraint, float *logits, const float *unmasked, int count);
+// Writes the bitset of those of `count` tokens that are allowed. Outside the grammar's content it may have a few more.
+void constraint_mask(Constraint *constraint, uint8_t *mask, int count);
 
 // Takes a token that is allowed.
 void constraint_accept(Constraint *constraint, int32_t token);

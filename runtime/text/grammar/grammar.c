@@ -70,13 +70,13 @@ static void try_tokens(GrammarState *state, bool in_free_string) {
     state->tried = state->at;
 }
 
-void grammar_mask(GrammarState *state, float *logits, int count) {
+void grammar_mask(GrammarState *state, uint8_t *mask, int count) {
     const TokenTrie *trie = state->trie;
     trim(state);
     int32_t remaining = state_free_length(state_at(&state->recognizer.states, state->at));
     if (state->tried != state->at)
         try_tokens(state, remaining >= 0); // inside a string, tokens often leave it as it was
-    token_trie_rule_out(trie, state->needs, remaining, logits, count);
+    token_trie_mask(trie, state->needs, remaining, mask, count);
 }
 
 static bool has_successor(GrammarState *state) {

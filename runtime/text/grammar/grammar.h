@@ -24,8 +24,8 @@ typedef struct GrammarState GrammarState;
 GrammarState *grammar_start(const Grammar *grammar, const TokenTrie *trie, Error *error);
 void grammar_state_free(GrammarState *state);
 
-// Sets to -INFINITY the logit of each of `count` tokens that cannot come next, which includes all special ones.
-void grammar_mask(GrammarState *state, float *logits, int count);
+// Writes the bitset of those of `count` tokens that can come next, which no special one can.
+void grammar_mask(GrammarState *state, uint8_t *mask, int count);
 
 bool grammar_allows(GrammarState *state, int32_t token);
 

@@ -1,8 +1,8 @@
 #include "runtime/text/grammar/token_trie.h"
 
-#include <math.h>
 #include <stdlib.h>
 
+#include "runtime/base/bitset.h"
 #include "runtime/base/numbers.h"
 #include "runtime/base/utf8.h"
 #include "runtime/text/tables.h"
@@ -128,20 +128,22 @@ void token_trie_free(TokenTrie *trie) {
     free(trie);
 }
 
-// Blocks of a fixed size, and a store that is not conditional, are what the compiler vectorizes at -O2.
-static void rule_out(float *restrict logits, const uint16_t *restrict needs, int count, int remaining) {
-    enum { BLOCK = 16 };
-    for (; count >= BLOCK; count -= BLOCK, logits += BLOCK, needs += BLOCK)
-        for (int i = 0; i < BLOCK; i++) {
-            float logit = logits[i];
-            logits[i] = needs[i] > remaining ? -INFINITY : logit;
-        }
-    for (int i = 0; i < count; i++)
-        if (needs[i] > remaining) logits[i] = -INFINITY;
+enum { MASK_BLOCK = 64 };
+
+// The compiler vectorizes the comparisons, and a product gathers the low bits of eight bytes in its highest.
+static void mask_block(uint8_t *restrict mask, const uint16_t *restrict needs, uint16_t remaining) {
+    union {
+        uint8_t bytes[MASK_BLOCK];
+        uint64_t octets[MASK_BLOCK / 8];
+    } fits;
+    for (int i = 0; i < MASK_BLOCK; i++) fits.bytes[i] = needs[i] <= remaining;
+    for (int i = 0; i < MASK_BLOCK / 8; i++) mask[i] = fits.octets[i] * 0x0102040810204080 >> 56;
 }
 
-void token_trie_rule_out(const TokenTrie *trie, const uint16_t *needs, int32_t remaining, float *logits, int count) {
-    int known = min_of(count, trie->token_count);
-    rule_out(logits, needs, known, min_of(max_of(remaining, 0), MAX_TOKEN_BYTES));
-    for (int i = known; i < count; i++) logits[i] = -INFINITY;
+void token_trie_mask(const TokenTrie *trie, const uint16_t *needs, int32_t remaining, uint8_t *mask, int count) {
+    int known = min_of(count, trie->token_count), token = 0;
+    uint16_t most = min_of(max_of(remaining, 0), MAX_TOKEN_BYTES);
+    for (; token + MASK_BLOCK <= known; token += MASK_BLOCK) mask_block(mask + token / 8, needs + token, most);
+    memset(mask + token / 8, 0, bitset_bytes(count - token));
+    for (; token < known; token++) bitset_put(mask, token, needs[token] <= most);
 }

@@ -37,6 +37,5 @@ ByteView token_trie_text(const TokenTrie *trie, int32_t token);
 // business. That is harmless before the value, so only tokens that lose a space elsewhere cannot be first.
 bool token_trie_may_be_first(const TokenTrie *trie, int32_t token);
 
-// Sets to -INFINITY the logit of each of `count` tokens that `needs` more characters than are `remaining`, or that the
-// trie lacks.
-void token_trie_rule_out(const TokenTrie *trie, const uint16_t *needs, int32_t remaining, float *logits, int count);
+// Writes the bitset of those of `count` tokens that the trie has, and that need no more characters than `remaining`.
+void token_trie_mask(const TokenTrie *trie, const uint16_t *needs, int32_t remaining, uint8_t *mask, int count);
