@@ -202,7 +202,7 @@ void lower_sorting(KernelWriter *writer, const Node *linear, KernelSpec *spec) {
     enum { TILE_BYTES = 3 * sizeof(int) };
     int tile_rows = usual_tile_rows(writer, linear), rows = writer->program->entry.max_rows;
     use_template(spec, "sort.cuh", "sort_choices<@>", NULL);
-    spec->launch = (CudaKernelPlan){.threads = writer_has_few_rows(writer) ? 256 : 1024,
+    spec->launch = (CudaKernelPlan){.threads = writer_has_few_rows(writer) ? 256 : 512,
                                     1,
                                     1,
                                     {.constant = 1, .divisor = 1},

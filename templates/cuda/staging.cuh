@@ -45,16 +45,18 @@ struct Staging {
 
     INLINE int column_read(MatmulWeights weights, int first, int i) { return max(0, column_at(weights, first, i)); }
 
-    // Padding reads other columns. Knowing only that they start at a multiple of 8, the compiler loads them together.
+    // Padding reads other columns. The compiler makes one load of adjacent ones only if it knows nothing of the row,
+    // and no more of the first column than the mask says.
     template <class Values>
     INLINE void fetch_octet(const void *arguments, MatmulWeights weights, int row, int first, Values (&fetched)[8]) {
         constexpr bool ADJACENT = !Kernel::reordered && Kernel::width % 8 == 0;
-        int octet = smaller(first, Kernel::width - 8) / 8;
-        if constexpr (ADJACENT) asm("" : "+r"(octet));
+        static_assert(Kernel::width <= 0xfffff8);
+        int start = smaller(first, Kernel::width - 8);
+        if constexpr (ADJACENT) asm("" : "+r"(start), "+r"(row));
 #pragma unroll
         for (int i = 0; i < 8; i++)
-            fetched[i] =
-                Kernel::fetch_prologue(arguments, row, ADJACENT ? 8 * octet + i : column_read(weights, first, i), 1);
+            fetched[i] = Kernel::fetch_prologue(arguments, row,
+                                                ADJACENT ? (start & 0xfffff8) + i : column_read(weights, first, i), 1);
     }
 
     INLINE float value_at(const void *arguments, MatmulWeights weights, int row, int first, int i,
