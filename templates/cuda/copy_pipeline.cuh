@@ -126,7 +126,7 @@ struct CopyPipeline {
 
     template <class Finish>
     INLINE void run(Tiling<Kernel> tiling, Finish finish) {
-        bool started = tiling.KNOWN_EARLY && tiling.first_task() < tiling.tasks();
+        bool started = tiling.first_task() < tiling.tasks();
         if (started) start(tiling[tiling.first_task()]);
         tiling.wait();
 #pragma unroll 1

@@ -144,21 +144,6 @@ INLINE float lane_max(float value) {
     return value;
 }
 
-// The greatest magnitude of `value(i)` for i below `count`. The whole block calls this, and gets the result.
-template <int THREADS, class Value>
-INLINE float block_largest(int count, Value value) {
-    __shared__ float by_warp[THREADS / WARP];
-    float largest = 0;
-#pragma unroll 4
-    for (int i = threadIdx.x; i < count; i += THREADS) largest = fmaxf(largest, fabsf(value(i)));
-    largest = lane_max(largest);
-    __syncthreads(); // an earlier call's results are done with
-    if (threadIdx.x % WARP == 0) by_warp[threadIdx.x / WARP] = largest;
-    __syncthreads();
-    for (float part : by_warp) largest = fmaxf(largest, part);
-    return largest;
-}
-
 struct Prefix {
     int before, total;
 };

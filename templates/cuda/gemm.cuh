@@ -59,6 +59,26 @@ struct Gemm {
         }
     }
 
+    template <int BLOCKS>
+    INLINE void add_splits(float (&totals)[BLOCKS][4], const Partial *partials, const Sources &from, int first) {
+        float4 parts[BLOCKS][Kernel::splits] = {};
+#pragma unroll
+        for (int i = 0; i < BLOCKS * Kernel::splits; i++) {
+            int block = i % BLOCKS, split = i / BLOCKS;
+            if (split < from.splits && (block < 4 || first + RESULT_ROWS < from.rows.count))
+                parts[block][split] =
+                    load_partial(&partials[split][first / 8 + block / 2][block % 2][threadIdx.x % WARP]);
+        }
+#pragma unroll
+        for (int block = 0; block < BLOCKS; block++) {
+            float(&total)[4] = totals[block];
+            total[0] = total[1] = total[2] = total[3] = 0;
+#pragma unroll
+            for (float4 part : parts[block])
+                total[0] += part.x, total[1] += part.y, total[2] += part.z, total[3] += part.w;
+        }
+    }
+
     // `partials` is [tiles][WARPS][splits], and `counters` [tiles][WARPS].
     INLINE void merge(const void *arguments, const Sums &sums, const Sources &from, Partial *partials,
                       unsigned *counters) {
@@ -71,20 +91,13 @@ struct Gemm {
                 partials[from.split][i / 2][i % 2][lane] = {four[0], four[1], four[2], four[3]};
         }
         if (!last_warp_to_arrive(counters + panel, from.splits)) return;
+        constexpr int BLOCKS = Kernel::splits > 2 ? 4 : 8; // of 8 rows by a side, which are loaded together
+        float totals[BLOCKS][4];
         run_epilogue(arguments, from, [&](int first) {
-            float4 parts[4][Kernel::splits] = {};
+            if (first % (4 * BLOCKS) == 0) add_splits(totals, partials, from, first);
 #pragma unroll
-            for (int i = 0; i < 4 * Kernel::splits; i++)
-                if (i / 4 < from.splits)
-                    parts[i % 4][i / 4] = load_partial(&partials[i / 4][first / 8 + i % 4 / 2][i % 2][lane]);
-#pragma unroll
-            for (int i = 0; i < 4; i++) {
-                float total[4] = {};
-#pragma unroll
-                for (float4 part : parts[i])
-                    total[0] += part.x, total[1] += part.y, total[2] += part.z, total[3] += part.w;
-                put(i / 2, i % 2, total);
-            }
+            for (int i = 0; i < BLOCKS; i++)
+                if (i / 4 * RESULT_ROWS == first % (4 * BLOCKS)) put(i % 4 / 2, i % 2, totals[i]);
         });
     }
 
@@ -112,7 +125,7 @@ struct Gemm {
         using Pipeline = Either<HAS_WARPGROUPS && Kernel::warpgroup_stages != 0,
                                 WarpgroupPipeline<Kernel, RESULT_BYTES>, CopyPipeline<Kernel, RESULT_BYTES>>;
         release_successor();
-        Pipeline::run(Tiling<Kernel>{operands, row_count},
+        Pipeline::run(Tiling<Kernel>(operands, *row_count),
                       [&](Sums &sums, const Sources &from) { finish(arguments, sums, from, at, partials, counters); });
     }
 
@@ -120,7 +133,7 @@ struct Gemm {
     INLINE void run_after_library(const void *arguments, const int *row_count, TileOperands operands, Adapting at,
                                   float *, unsigned *) {
         release_successor();
-        Tiling<Kernel> tiling = {operands, row_count};
+        Tiling<Kernel> tiling(operands, *row_count);
         tiling.wait();
 #pragma unroll 1
         for (int task = blockIdx.x; task < tiling.tasks(); task += gridDim.x) {

@@ -126,8 +126,8 @@ struct Gemv {
         TaskRun tasks = own_tasks();
         if (tasks.first >= tasks.end) return wait_for_predecessor();
         Stream stream(slice_of(weights.panels, tasks));
-        wait_for_predecessor();
         int rows = *row_count;
+        wait_for_predecessor();
         multiply(arguments, step, RowRun{0, rows}, weights, tasks, stream, at);
         Kernel::Tails::template run<Kernel>(arguments, rows, tasks, counters);
     }
@@ -136,8 +136,9 @@ struct Gemv {
                             Adapting at, float *, unsigned *counters) {
         using Members = ::Members<Kernel, ROWS>;
         release_successor();
+        int tokens = *row_count;
         wait_for_predecessor();
-        RowList rows = Members::led_by(arguments, *row_count, blockIdx.y);
+        RowList rows = Members::led_by(arguments, tokens, blockIdx.y);
         if (!rows.count) return;
         weights = weights_of<Kernel>(weights, rows.member, Kernel::panels * PANEL_BYTES);
         TaskRun tasks = {static_cast<int>(blockIdx.x), static_cast<int>(blockIdx.x) + 1, 1};

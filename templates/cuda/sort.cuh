@@ -53,8 +53,8 @@ INLINE void sort_choices(const void *arguments, const int *row_count, void *work
     release_successor();
     for (int member = threadIdx.x; member < BINS; member += THREADS) bins[member] = 0;
     __syncthreads();
-    wait_for_predecessor();
     int rows = *row_count * Kernel::choices;
+    wait_for_predecessor();
     count_rows<Kernel>(arguments, rows, bins, nullptr);
 
     int placed = 0, tiles = 0;

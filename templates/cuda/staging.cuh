@@ -12,7 +12,8 @@ struct alignas(16) RoundedUnit {
 static_assert(sizeof(RoundedUnit) == ROUNDED_UNIT_BYTES);
 
 // As e4m3_code rounds them, the first in the lowest byte.
-INLINE unsigned narrow_e4m3(float a, float b, float c, float d) {
+INLINE unsigned narrow_e4m3(const float *four) {
+    float a = four[0], b = four[1], c = four[2], d = four[3];
     if constexpr (!HAS_FP8_MMA) return e4m3_code(a) | e4m3_code(b) << 8 | e4m3_code(c) << 16 | e4m3_code(d) << 24;
     unsigned short low, high;
     asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(low) : "f"(b), "f"(a));
@@ -75,7 +76,7 @@ struct Staging {
                            Moments (&moments)[MOMENTS], Action action) {
         using Values = typename Kernel::PrologueValues;
         constexpr int AT_ONCE =
-            smaller(divide_up(8 * MOST_UNITS, THREADS), divide_up(7 * sizeof(float), sizeof(Values)));
+            smaller(divide_up(8 * MOST_UNITS, THREADS), divide_up((ROUNDED ? 4 : 7) * sizeof(float), sizeof(Values)));
         unsigned row_octets = 8 * units, count = rows.count * row_octets;
 #pragma unroll 1
         for (unsigned first = 0; first < count; first += AT_ONCE * THREADS) {
@@ -116,8 +117,13 @@ struct Staging {
 #pragma unroll
         for (float value : values) poison += value * 0;
         poison = lane_sum<CHUNK_COLUMNS / 8>(poison);
-        unsigned low = narrow_e4m3(values[0] / scale, values[1] / scale, values[2] / scale, values[3] / scale),
-                 high = narrow_e4m3(values[4] / scale, values[5] / scale, values[6] / scale, values[7] / scale);
+        float inverse = 1 / scale, scaled[8];
+#pragma unroll
+        for (int i = 0; i < 8; i++) { // Markstein's correction makes this the quotient
+            float near = values[i] * inverse;
+            scaled[i] = fmaf(fmaf(-near, scale, values[i]), inverse, near);
+        }
+        unsigned low = narrow_e4m3(scaled), high = narrow_e4m3(scaled + 4);
         if (poison != 0) low |= 0x7f;
         bool second = octet.index % 2;
         unsigned other = __shfl_xor_sync(ALL_LANES, second ? low : high, 1);
@@ -136,25 +142,22 @@ struct Staging {
                       int row_bytes) {
         constexpr bool DYNAMIC = ROUNDED && Kernel::rounding != ROUND_STATIC;
         __shared__ Moments moments[MOST_ROWS * NORM_GROUPS];
-        float row_largest[MOST_ROWS] = {};
+        __shared__ unsigned row_largest[MOST_ROWS]; // as bits, which have the order of magnitudes
         if constexpr (DYNAMIC && GROUP >= COLUMNS) {
+            if (threadIdx.x < MOST_ROWS) row_largest[threadIdx.x] = 0;
+            __syncthreads();
             each_octet<UNITS>(
                 arguments, weights, rows, UNITS, [](int i) { return i; }, moments,
                 [&](const Octet &octet, const float(&values)[8]) {
-#pragma unroll
-                    for (int row = 0; row < MOST_ROWS; row++)
-                        if (row == octet.row) row_largest[row] = fmaxf(row_largest[row], largest_of(octet, values));
+                    float largest = lane_max<8>(largest_of(octet, values));
+                    if (threadIdx.x % 8 == 0) atomicMax(&row_largest[octet.row], __float_as_uint(largest));
                 });
-#pragma unroll
-            for (int row = 0; row < MOST_ROWS; row++)
-                if (row < rows.count)
-                    row_largest[row] = block_largest<THREADS>(THREADS, [&](int) { return row_largest[row]; });
+            __syncthreads();
         }
         auto group_largest = [&](const Octet &octet, const float(&values)[8]) {
             float largest = 0;
             if constexpr (GROUP >= COLUMNS) {
-#pragma unroll
-                for (int row = 0; row < MOST_ROWS; row++) largest = row == octet.row ? row_largest[row] : largest;
+                largest = __uint_as_float(row_largest[octet.row]);
             } else if constexpr (ROUNDED && 2 * COLUMN_UNIT % GROUP == 0) {
                 largest = lane_max<GROUP / 8>(largest_of(octet, values));
             } else if constexpr (ROUNDED) { // each chunk's four lanes go through the whole group
@@ -186,8 +189,9 @@ struct Staging {
     // As a kernel of its own, before a product of many rows. Grid: (choices, tokens).
     INLINE void run(const void *arguments, const int *row_count, MatmulWeights weights, char *staged) {
         release_successor();
+        int tokens = *row_count;
         wait_for_predecessor();
-        if (blockIdx.y >= *row_count) return;
+        if (blockIdx.y >= tokens) return;
         int row = blockIdx.y * Kernel::choices + blockIdx.x;
         if constexpr (Kernel::members > 0) weights = weights_of<Kernel>(weights, Kernel::member(arguments, row));
         stage<1, UNITS>(

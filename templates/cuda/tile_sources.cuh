@@ -56,25 +56,26 @@ struct Tiling {
                          MEMBERS = Kernel::members ? Kernel::members : 1;
     static constexpr int BAND = 2048 / TILE_ROWS; // tiles of rows whose input stays in L2 while they go across
     static constexpr bool IS_BATCH = Kernel::step_rows <= BATCH_ROWS;
-
-    // The tasks are the same in every step but for their rows, so weights can be fetched before `wait`.
-    static constexpr bool KNOWN_EARLY = Kernel::step_rows <= TILE_ROWS && !Kernel::routed;
+    static_assert(!IS_BATCH || Kernel::step_rows <= TILE_ROWS);
 
     TileOperands operands;
-    const int *row_count;
-    int tokens = 0, row_tiles = MEMBERS, splits = Kernel::splits;
+    int tokens, row_tiles, splits = Kernel::splits;
 
     METHOD const SortedChoices<Kernel> &sorted() const {
         return *static_cast<const SortedChoices<Kernel> *>(operands.sorted);
     }
 
+    // Weights can be fetched from here on, but a routed product has no tasks before `wait`.
+    METHOD Tiling(TileOperands operands, int tokens)
+        : operands(operands), tokens(tokens),
+          row_tiles(Kernel::routed ? 0 : MEMBERS * (IS_BATCH ? 1 : divide_up(tokens, TILE_ROWS))) {
+        if constexpr (!IS_BATCH && Kernel::splits > 1)
+            splits = smaller(Kernel::splits, max(1, Kernel::split_tasks / max(1, row_tiles * ACROSS)));
+    }
+
     METHOD void wait() {
         wait_for_predecessor();
         if constexpr (Kernel::routed) row_tiles = sorted().tile_count;
-        else tokens = *row_count;
-        if constexpr (!Kernel::routed && !KNOWN_EARLY) row_tiles = MEMBERS * divide_up(tokens, TILE_ROWS);
-        if constexpr (!IS_BATCH && Kernel::splits > 1)
-            splits = smaller(Kernel::splits, max(1, Kernel::split_tasks / max(1, row_tiles * ACROSS)));
     }
 
     METHOD int tasks() const { return row_tiles * ACROSS * splits; }

@@ -89,7 +89,7 @@ struct WarpgroupPipeline {
     static constexpr bool QUANTIZED = Stage::QUANTIZED, ROUNDED = Kernel::rounding != ROUND_PLAINLY;
     static constexpr bool COPIES_PIECES = QUANTIZED || Kernel::gathers; // or else one thread does all the producing
     static constexpr int FIRST_REGISTERS = 65536 / (Kernel::threads * Kernel::resident_blocks) / 8 * 8;
-    static constexpr int PRODUCER_REGISTERS = 40;
+    static constexpr int PRODUCER_REGISTERS = COPIES_PIECES ? 40 : 32;
     static constexpr int CONSUMER_REGISTERS =
         (FIRST_REGISTERS + (FIRST_REGISTERS - PRODUCER_REGISTERS) / CONSUMERS) / 8 * 8;
     using Place = RingPlace<STAGES>;
@@ -137,7 +137,7 @@ struct WarpgroupPipeline {
         if (!QUANTIZED && is_first_producer()) tiling.operands.maps->acquire();
         if (!Kernel::gathers && is_first_producer()) input_map->acquire();
         int early = 0; // stages that have their weights already
-        if (tiling.KNOWN_EARLY && tiling.first_task() < tiling.tasks()) {
+        if (tiling.first_task() < tiling.tasks()) {
             Sources from = tiling[tiling.first_task()];
 #pragma unroll 1
             for (; early < smaller(STAGES, from.units); early++) copy_weights(from, early, early);
