@@ -55,6 +55,8 @@ CUresult launch_check(const Launch *launch) {
     if (launch->dynamic_shared_bytes > max_shared_bytes)
         return reject(launch, "%u bytes of dynamic shared memory, past the limit of %u that cuFuncSetAttribute raises",
                       launch->dynamic_shared_bytes, max_shared_bytes);
+    if (launch->kernel->dynamic_shared_begin + launch->dynamic_shared_bytes > SHARED_CAPACITY)
+        return reject(launch, "more shared variables than the simulator has room for");
     if (launch->programmatic && settings.card->arch < FIRST_DEPENDENT_LAUNCH_ARCH)
         return reject(launch, "a programmatic launch needs sm_%d, and the card is sm_%d", FIRST_DEPENDENT_LAUNCH_ARCH,
                       settings.card->arch);
@@ -277,5 +279,4 @@ __attribute__((destructor)) static void release_buffers(void) {
     }
     free(the_block.mbarriers.copies.items);
     free(the_block.acquired_maps.items);
-    shared_release(&the_block.shared);
 }

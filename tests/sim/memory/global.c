@@ -251,10 +251,10 @@ static int span_lanes(Mask adjacent, int lane) {
 }
 
 // Kernels read along many rows at once, more than the host's own prefetcher can follow.
-ALWAYS_INLINE void prefetch_after(Span span) {
-    u64 offset = span.begin + PREFETCH_BYTES;
-    __builtin_prefetch(span.allocation->bytes + offset);
-    __builtin_prefetch(&span.allocation->history[offset / SECTOR_BYTES], 1);
+ALWAYS_INLINE void prefetch(const Allocation *allocation, u64 offset) {
+    __builtin_prefetch(allocation->bytes + offset);
+    __builtin_prefetch(&allocation->written[offset / SECTOR_BYTES]);
+    __builtin_prefetch(&allocation->history[offset / SECTOR_BYTES], 1);
 }
 
 ALWAYS_INLINE void load(Warp *warp, Request *request, u32 bytes) {
@@ -263,7 +263,8 @@ ALWAYS_INLINE void load(Warp *warp, Request *request, u32 bytes) {
     EACH_LANE(lane, request->lanes & ~adjacent & ~repeated) {
         int count = span_lanes(adjacent, lane);
         Span span = span_at(warp, request, lane, count * bytes);
-        prefetch_after(span);
+        for (u64 offset = span.begin; offset < span.end; offset += SECTOR_BYTES)
+            prefetch(span.allocation, offset + PREFETCH_BYTES);
         note_read(warp, span);
         const u8 *source = span.allocation->bytes + span.begin;
         u8 *target = request->data + lane * bytes;
@@ -316,6 +317,7 @@ void global_load_bulk(Warp *warp, int lane, u64 address, u32 bytes, u8 *target) 
     Request request;
     request.addresses[lane] = address, request.bytes = bytes, request.coherence = BULK;
     Span span = span_at(warp, &request, lane, bytes);
+    for (u64 offset = span.end; offset < span.end + bytes; offset += SECTOR_BYTES) prefetch(span.allocation, offset);
     note_read(warp, span);
     heap_read(target, address, bytes);
     if (!settings.counters_path) return;

@@ -1,13 +1,9 @@
 // An access races unless the last write, and for a write each warp's latest read, is ordered ahead of it (order.h).
 #include "tests/sim/memory/shared.h"
 
-#include <stdlib.h>
-
 #include "tests/sim/memory/traffic.h"
 #include "tests/sim/tensor_map.h"
 #include "tests/sim/warp.h"
-
-enum { WORD_BYTES = 4 };
 
 // Below a write's time are its agent, and whether it was a copy or an atomic rather than a store.
 enum { AGENT_BITS = 0x7ff, INDIRECT = 0x800 };
@@ -23,14 +19,6 @@ _Static_assert((int)AGENTS <= AGENT_BITS, "the last agent is left for these");
 // Below a read's time are its lane, its bytes of the word, and whether other lanes have read them since they last met.
 enum { LANE_BITS = 0x3f, BYTES_SHIFT = 6, BYTE_BITS = 0xf << BYTES_SHIFT, BY_SEVERAL = 0x400 };
 
-void shared_release(SharedMemory *shared) {
-    free(shared->bytes);
-    free(shared->writes);
-    free(shared->byte_writes);
-    free(shared->readers);
-    free(shared->reads);
-}
-
 ALWAYS_INLINE void fill(u32 *words, u32 count, u32 value) {
     for (u32 i = 0; i < count; i++) words[i] = value;
 }
@@ -39,17 +27,13 @@ ALWAYS_INLINE u32 words_in(u32 bytes) {
     return (bytes + WORD_BYTES - 1) / WORD_BYTES;
 }
 
-ALWAYS_INLINE Stamp *reads_of(const SharedMemory *shared, int warp) {
-    return shared->reads + (size_t)warp * (shared->capacity / WORD_BYTES);
-}
-
 ALWAYS_INLINE Stamp write_at(const SharedMemory *shared, u32 address) {
     Stamp write = shared->writes[address / WORD_BYTES];
     return write == BYTEWISE ? shared->byte_writes[address] : write;
 }
 
 // For an aligned access.
-ALWAYS_INLINE void set_write(const SharedMemory *shared, u32 address, u32 bytes, Stamp write) {
+ALWAYS_INLINE void set_write(SharedMemory *shared, u32 address, u32 bytes, Stamp write) {
     Stamp *word = &shared->writes[address / WORD_BYTES];
     if (bytes >= WORD_BYTES) {
         fill(word, bytes / WORD_BYTES, write);
@@ -60,7 +44,7 @@ ALWAYS_INLINE void set_write(const SharedMemory *shared, u32 address, u32 bytes,
     fill(shared->byte_writes + address, bytes, write);
 }
 
-static void set_writes(const SharedMemory *shared, Extent extent, Stamp write) {
+static void set_writes(SharedMemory *shared, Extent extent, Stamp write) {
     while (extent.begin < extent.end && extent.begin % WORD_BYTES) set_write(shared, extent.begin++, 1, write);
     while (extent.begin < extent.end && extent.end % WORD_BYTES) set_write(shared, --extent.end, 1, write);
     fill(shared->writes + extent.begin / WORD_BYTES, (extent.end - extent.begin) / WORD_BYTES, write);
@@ -70,16 +54,6 @@ void shared_begin_block(Block *block) {
     SharedMemory *shared = &block->shared;
     const Kernel *kernel = block->launch->kernel;
     shared->end = kernel->dynamic_shared_begin + block->launch->dynamic_shared_bytes;
-    if (shared->capacity < shared->end) {
-        shared_release(shared);
-        shared->capacity = divide_up(shared->end, SHARED_GAP_BYTES) * SHARED_GAP_BYTES;
-        shared->bytes = allocate(shared->capacity);
-        shared->writes = allocate(shared->capacity);
-        shared->byte_writes = allocate(shared->capacity * sizeof(Stamp));
-        shared->readers = allocate(shared->capacity);
-        shared->reads = allocate((size_t)MAX_WARPS * shared->capacity);
-    }
-
     u32 done = 0;
     for (size_t i = 0; i <= kernel->shared_variables.count; i++) {
         bool is_static = i < kernel->shared_variables.count;
@@ -156,7 +130,7 @@ static Stamp checked_write(const Warp *warp, int lane, u32 address, bool reading
 static void check_readers(const Warp *warp, int lane, u32 address, const char *verb) {
     const SharedMemory *shared = &warp->block->shared;
     EACH_LANE(reader, shared->readers[address / WORD_BYTES]) {
-        Stamp read = reads_of(shared, reader)[address / WORD_BYTES];
+        Stamp read = shared->reads[reader][address / WORD_BYTES];
         if (read >> (BYTES_SHIFT + address % WORD_BYTES) & 1 && !follows_read(warp, lane, reader, read))
             fault_race(warp, lane, address, agent_of(reader, read & LANE_BITS), verb, "read");
     }
@@ -210,9 +184,8 @@ ALWAYS_INLINE void admit_load(const Warp *warp, const SharedMemory *shared, int 
     check_load(warp, lane, address, bytes);
 }
 
-ALWAYS_INLINE void note_read(const Warp *warp, const SharedMemory *shared, int lane, u32 address, u32 bytes,
-                             u32 flags) {
-    Stamp *restrict reads = reads_of(shared, warp->index) + address / WORD_BYTES;
+ALWAYS_INLINE void note_read(const Warp *warp, SharedMemory *shared, int lane, u32 address, u32 bytes, u32 flags) {
+    Stamp *restrict reads = shared->reads[warp->index] + address / WORD_BYTES;
     u32 *restrict readers = shared->readers + address / WORD_BYTES, own = 1u << warp->index;
     u32 touched = bytes < WORD_BYTES ? ((1u << bytes) - 1) << (BYTES_SHIFT + address % WORD_BYTES) : BYTE_BITS;
     Stamp read = warp->block->order.now | touched | flags | lane;
@@ -234,14 +207,14 @@ ALWAYS_INLINE bool may_store(const Warp *warp, const SharedMemory *shared, int l
     u32 readers = 0;
     for (u32 i = 0; i < words; i++) readers |= shared->readers[word + i];
     EACH_LANE(reader, readers) {
-        const Stamp *reads = reads_of(shared, reader) + word;
+        const Stamp *reads = shared->reads[reader] + word;
         if (!all_before(reads, words, floor) && !(all_equal(reads, words) && follows_read(warp, lane, reader, *reads)))
             return false;
     }
     return true;
 }
 
-ALWAYS_INLINE void store_lane(const Warp *warp, const SharedMemory *shared, int lane, u32 address, const u8 *data,
+ALWAYS_INLINE void store_lane(const Warp *warp, SharedMemory *shared, int lane, u32 address, const u8 *data,
                               Stamp write, u32 bytes) {
     if (!may_store(warp, shared, lane, address, bytes)) check_store(warp, lane, address, bytes, data);
     set_write(shared, address, bytes, write);
@@ -270,33 +243,33 @@ ALWAYS_INLINE bool admit(Warp *warp, const Request *request) {
     return lowest == highest;
 }
 
-ALWAYS_INLINE void load_lane(const Warp *warp, const SharedMemory *shared, int lane, u32 address, u8 *data, u32 bytes) {
+ALWAYS_INLINE void load_lane(const Warp *warp, SharedMemory *shared, int lane, u32 address, u8 *data, u32 bytes) {
     admit_load(warp, shared, lane, address, bytes);
     note_read(warp, shared, lane, address, bytes, 0);
     memcpy(data, shared->bytes + address, bytes);
 }
 
 ALWAYS_INLINE void load(Warp *warp, Request *request, u32 bytes) {
-    const SharedMemory shared = warp->block->shared;
+    SharedMemory *shared = &warp->block->shared;
     if (admit(warp, request) && request->lanes == ALL_LANES) {
         u32 address = request->addresses[0];
-        admit_load(warp, &shared, WHOLE_WARP, address, bytes);
-        note_read(warp, &shared, LANES - 1, address, bytes, BY_SEVERAL);
+        admit_load(warp, shared, WHOLE_WARP, address, bytes);
+        note_read(warp, shared, LANES - 1, address, bytes, BY_SEVERAL);
         u8 value[MAX_ACCESS_BYTES];
-        memcpy(value, shared.bytes + address, bytes);
+        memcpy(value, shared->bytes + address, bytes);
         for (int lane = 0; lane < LANES; lane++) memcpy(request->data + lane * bytes, value, bytes);
         return;
     }
     EACH_LANE(lane, request->lanes)
-    load_lane(warp, &shared, lane, request->addresses[lane], request->data + lane * bytes, bytes);
+    load_lane(warp, shared, lane, request->addresses[lane], request->data + lane * bytes, bytes);
 }
 
 ALWAYS_INLINE void store(Warp *warp, const Request *request, bool in_flight, u32 bytes) {
-    const SharedMemory shared = warp->block->shared;
+    SharedMemory *shared = &warp->block->shared;
     admit(warp, request);
     Stamp first = warp->block->order.now | agent_of(warp->index, 0);
     EACH_LANE(lane, request->lanes) {
-        store_lane(warp, &shared, lane, request->addresses[lane], request->data + lane * bytes,
+        store_lane(warp, shared, lane, request->addresses[lane], request->data + lane * bytes,
                    in_flight ? IN_FLIGHT : first + lane, bytes);
     }
 }
@@ -306,10 +279,10 @@ void shared_load(Warp *warp, Request *request) {
 }
 
 void shared_load_rows(Warp *warp, Request *request) {
-    const SharedMemory shared = warp->block->shared;
+    SharedMemory *shared = &warp->block->shared;
     admit(warp, request);
     EACH_LANE(row, request->lanes) {
-        load_lane(warp, &shared, WHOLE_WARP, request->addresses[row], request->data + row * MAX_ACCESS_BYTES,
+        load_lane(warp, shared, WHOLE_WARP, request->addresses[row], request->data + row * MAX_ACCESS_BYTES,
                   MAX_ACCESS_BYTES);
     }
 }
@@ -317,22 +290,22 @@ void shared_load_rows(Warp *warp, Request *request) {
 // An operand was mostly written all at once, so most of its rows have the stamps of the row before.
 void shared_load_operand(Warp *warp, const u32 *addresses, u32 count, u8 *target) {
     typedef u32 Row __attribute__((vector_size(MAX_ACCESS_BYTES)));
-    const SharedMemory shared = warp->block->shared;
-    Row *reads = (Row *)reads_of(&shared, warp->index), *readers = (Row *)shared.readers,
+    SharedMemory *shared = &warp->block->shared;
+    Row *reads = (Row *)shared->reads[warp->index], *readers = (Row *)shared->readers,
         admitted = {TICK - 1}; // no write has that stamp
     Stamp read = warp->block->order.now | BYTE_BITS | PRODUCTS;
     u32 own = 1u << warp->index;
     for (u32 i = 0; i < count; i++) {
         u32 address = addresses[i], row = address / MAX_ACCESS_BYTES;
-        if (address + MAX_ACCESS_BYTES > shared.end) fault_outside(warp, 0, address);
-        Row writes = ((const Row *)shared.writes)[row];
+        if (address + MAX_ACCESS_BYTES > shared->end) fault_outside(warp, 0, address);
+        Row writes = ((const Row *)shared->writes)[row];
         if (memcmp(&writes, &admitted, sizeof writes) != 0) {
-            admit_load(warp, &shared, PRODUCTS, address, MAX_ACCESS_BYTES);
+            admit_load(warp, shared, PRODUCTS, address, MAX_ACCESS_BYTES);
             if (all_before((const Stamp *)&writes, 4, BYTEWISE)) admitted = writes;
         }
         reads[row] = (Row){0} | read;
         readers[row] |= own;
-        memcpy(target + i * MAX_ACCESS_BYTES, shared.bytes + address, MAX_ACCESS_BYTES);
+        memcpy(target + i * MAX_ACCESS_BYTES, shared->bytes + address, MAX_ACCESS_BYTES);
     }
 }
 
@@ -346,7 +319,7 @@ void shared_store(Warp *warp, const Request *request) {
 }
 
 void shared_update(Warp *warp, const Request *request, const Op *op, Update *update) {
-    const SharedMemory *shared = &warp->block->shared;
+    SharedMemory *shared = &warp->block->shared;
     admit(warp, request);
     EACH_LANE(lane, request->lanes) {
         u32 begin = request->addresses[lane];
@@ -364,11 +337,11 @@ void shared_update(Warp *warp, const Request *request, const Op *op, Update *upd
 // ---- Copies. Their bytes are put in place at once, which cannot be observed, since any access faults until they land.
 
 void shared_begin_bulk_copy(Warp *warp, int lane, Extent target, u32 swizzle_bytes, const u8 *source) {
-    const SharedMemory shared = warp->block->shared;
+    SharedMemory *shared = &warp->block->shared;
     check_end(warp, lane, target.begin, target.end - target.begin);
     for (; target.begin < target.end; target.begin += MAX_ACCESS_BYTES, source += MAX_ACCESS_BYTES) {
         u32 address = swizzled(target.begin, swizzle_bytes); // within the row, which is as long as the swizzle
-        store_lane(warp, &shared, lane, address, source, IN_FLIGHT, MAX_ACCESS_BYTES);
+        store_lane(warp, shared, lane, address, source, IN_FLIGHT, MAX_ACCESS_BYTES);
     }
 }
 

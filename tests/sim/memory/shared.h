@@ -6,13 +6,16 @@
 // Variables start where they do on recent cards, and gaps of one row of banks catch overruns between them.
 enum { SHARED_BASE = 1024, SHARED_GAP_BYTES = 128 };
 
+// Room for any card's memory with its gaps. The odd size spreads the warps' reads of a word over the host's cache.
+enum { SHARED_CAPACITY = (512 << 10) + 320, WORD_BYTES = 4, SHARED_WORDS = SHARED_CAPACITY / WORD_BYTES };
+
 typedef struct SharedMemory {
-    u8 *bytes;
-    Stamp *writes;      // one a word of four bytes
-    Stamp *byte_writes; // for the words that were not written whole
-    u32 *readers;       // a set of warps a word
-    Stamp *reads;       // [warp][word]: the latest, if the warp is among the readers
-    u32 end, capacity;
+    _Alignas(64) u8 bytes[SHARED_CAPACITY];
+    Stamp writes[SHARED_WORDS];
+    Stamp byte_writes[SHARED_CAPACITY];   // for the words that were not written whole
+    u32 readers[SHARED_WORDS];            // sets of warps
+    Stamp reads[MAX_WARPS][SHARED_WORDS]; // the latest, if the warp is among the readers
+    u32 end;
 } SharedMemory;
 
 // One cp.async instruction, for as long as any lane's copy is in flight.
@@ -32,7 +35,6 @@ typedef struct SharedView {
 } SharedView;
 
 void shared_begin_block(struct Block *block);
-void shared_release(SharedMemory *shared);
 
 void shared_load(Warp *warp, Request *request);
 void shared_store(Warp *warp, const Request *request);
