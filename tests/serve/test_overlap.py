@@ -114,6 +114,15 @@ def test_a_server_runs_ahead_with_the_answers_of_one_that_does_not(tiny, counted
     assert answers[0] == answers[1]
 
 
+def test_penalties_and_masks_do_not_hold_a_step_back(tiny, counted):
+    def ask(gpu):
+        with Server(tiny("bamba", "sm_90a"), "--prefix-memory", 0, device=gpu) as server:
+            fields = dict(structured_outputs={"regex": "[b-h]{5}"}, stop="never", **alphabet(server))
+            assert server.text("1", extra_body=fields) == "bcdef"
+
+    assert counted(ask)["overlapped_waits"] == 5
+
+
 def test_mixed_steps_have_graphs(tiny, counted):
     model, flags = tiny("bamba", "sm_90a"), ["--batch", 2, "--piece", 9, "--prompt-tokens", 0, "--new-tokens", 3]
     counters = counted(lambda gpu: model.call(gpu, "bench", *flags))
