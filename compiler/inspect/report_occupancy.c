@@ -39,8 +39,8 @@ static LaunchShape shape_on(const Reporter *reporter, CudaTarget target, const C
     bool has_warpgroups = target_has_warpgroups(target);
     int multiprocessors =
         card ? card->multiprocessors : reporter->model->cuda->programs.items[0].program->target.multiprocessors;
-    return (LaunchShape){kernel_grid(launch, rows, sequences, multiprocessors), kernel_threads(launch, has_warpgroups),
-                         kernel_shared_bytes(launch, has_warpgroups)};
+    return (LaunchShape){kernel_grid(launch, has_warpgroups, rows, sequences, multiprocessors),
+                         kernel_threads(launch, has_warpgroups), kernel_shared_bytes(launch, has_warpgroups)};
 }
 
 static json_t *report_occupancy(const Card *card, LaunchShape shape, const json_t *used) {

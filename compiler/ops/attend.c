@@ -88,13 +88,13 @@ static void lower_short_spans(KernelWriter *writer, const Node *node, KernelSpec
 
 static void lower_cuda(KernelWriter *writer, const Node *node, KernelSpec *spec) {
     const char *step = writer_step(writer);
-    int kv_heads = heads_of(node, KEYS), head_dim = ATTRIBUTES(Attention, node)->head_dim;
+    int head_dim = ATTRIBUTES(Attention, node)->head_dim;
     spec->arguments = FORMAT("a.%s, %s", step, add_sizes(writer, node, spec));
     spec->uses_tensor_cores = true;
     define_int(spec, "sloped", node_optional_width(node, SLOPES) > 0);
     define_int(spec, "has_sinks", node_optional_width(node, SINKS) > 0);
     if (writer->kernel->spans == SHORT_SPANS) lower_short_spans(writer, node, spec);
-    else lower_attend_tiles(writer, spec, kv_heads, heads_of(node, Q) / kv_heads, head_dim);
+    else lower_attend_tiles(writer, spec, head_dim, node_state(node_input(node, KEYS)).window);
 }
 
 const OpDef op_attend = {

@@ -4,4 +4,4 @@
 #include "compiler/target/kernel_spec.h"
 
 // Names the template, and gives its grid and tiles. The spec has the operation's own sizes and its arguments already.
-void lower_attend_tiles(KernelWriter *writer, KernelSpec *spec, int kv_heads, int group, int head_dim);
+void lower_attend_tiles(KernelWriter *writer, KernelSpec *spec, int head_dim, int window);

@@ -131,6 +131,7 @@ static void write_cuda(Text *text, const ModelSource *model) {
         if (launch->warpgroup_shared_bytes)
             text_add(text, ", .warpgroup_shared_bytes = %d", launch->warpgroup_shared_bytes);
         if (launch->warpgroup_threads) text_add(text, ", .warpgroup_threads = %d", launch->warpgroup_threads);
+        if (launch->warpgroup_blocks) text_add(text, ", .warpgroup_blocks = %d", launch->warpgroup_blocks);
         if (launch->blocks_per_multiprocessor)
             text_add(text, ", .blocks_per_multiprocessor = %d", launch->blocks_per_multiprocessor);
         if (launch->spans) text_add(text, ", .spans = %s", span_kind_name(launch->spans));

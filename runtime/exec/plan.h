@@ -149,6 +149,7 @@ typedef struct CudaKernelPlan {
     int warpgroup_shared_bytes;    // in place of shared_bytes on sm_90a, where that is more
     int warpgroup_threads;         // in place of threads there, unless 0
     int blocks_per_multiprocessor; // unless 0, these bound the grid's x, and blocks take their tasks in turn
+    int warpgroup_blocks;          // in place of those on sm_90a, unless 0
     SpanKind spans;                // a step that has none of these need not launch it
 } CudaKernelPlan;
 
@@ -166,10 +167,12 @@ typedef struct Grid {
     int x, y, z;
 } Grid;
 
-static inline Grid kernel_grid(const CudaKernelPlan *kernel, int rows, int spans, int multiprocessors) {
+static inline Grid kernel_grid(const CudaKernelPlan *kernel, bool has_warpgroups, int rows, int spans,
+                               int multiprocessors) {
     GridRule rule = kernel->grid_y;
     int y = (rows * rule.per_row + spans * rule.per_span + rule.constant) / rule.divisor;
-    int most = kernel->blocks_per_multiprocessor * multiprocessors;
+    bool replaced = has_warpgroups && kernel->warpgroup_blocks;
+    int most = (replaced ? kernel->warpgroup_blocks : kernel->blocks_per_multiprocessor) * multiprocessors;
     return (Grid){most ? min_of(kernel->grid_x, most) : kernel->grid_x, y, kernel->grid_z};
 }
 

@@ -76,6 +76,7 @@ def attend(
     scale: float,
     window: int | None = None,
     slopes: Sequence[float] = (0,),
+    sinks: Sequence[float] = (-math.inf,),
     score: Callable[..., Value] = lambda score: score,
 ) -> Value:
     queries, keys, values = (by_head(x, head_dim, q.shape[1] // head_dim) for x in (q, k, v))
@@ -84,7 +85,9 @@ def attend(
     named = {"distance": distances} if "distance" in inspect.signature(score).parameters else {}
     scores = score(scale * np.einsum("thd,shd->hts", queries, keys), **named) - np.multiply.outer(slopes, distances)
     scores = np.where(seen, scores, -np.inf)
-    return np.einsum("hts,shd->thd", softmax(scores), values).reshape(q.shape)
+    sunk = np.broadcast_to(np.reshape(sinks, (-1, 1, 1)), (*scores.shape[:2], 1))
+    weights = softmax(np.concatenate([scores, sunk], axis=2))[..., :-1]
+    return np.einsum("hts,shd->thd", weights, values).reshape(q.shape)
 
 
 def ssm_scan(u: Value, b: Value, c: Value, dt: Value, a: Value, d: Value, groups: int = 1) -> Value:

@@ -104,7 +104,7 @@ static bool call_kernel(const Launcher *launcher, int index, const uintptr_t *ar
                         Error *error) {
     const Gpu *gpu = launcher->gpu;
     const CudaKernelPlan *kernel = &launcher->model->plan->cuda->kernels[index];
-    Grid grid = kernel_grid(kernel, extent.rows, extent.spans, gpu->multiprocessors);
+    Grid grid = kernel_grid(kernel, gpu->has_warpgroups, extent.rows, extent.spans, gpu->multiprocessors);
     LaunchConfig config = {{grid.x, grid.y, grid.z},
                            {kernel_threads(kernel, gpu->has_warpgroups), 1, 1},
                            kernel_shared_bytes(kernel, gpu->has_warpgroups),

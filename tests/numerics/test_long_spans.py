@@ -1,0 +1,54 @@
+"""The GPU's attention for long spans, in both of its forms, against numpy."""
+
+import json
+
+import numpy as np
+import pytest
+from executables import BEST_SET, cpu
+from layer_reference import SPECS, Reference
+from measures import assert_conforms, assert_within
+
+TOKENS = np.random.default_rng(0).integers(256, size=1100).tolist()
+BOUND = 0.025
+
+
+@pytest.fixture(scope="module")
+def reference():
+    return Reference(SPECS / "tiles.yaml", TOKENS)
+
+
+@pytest.fixture(scope="module")
+def spec(reference, tmp_path_factory):
+    return reference.write_checkpoint(tmp_path_factory.mktemp("tiles"))
+
+
+def run(model, device, lengths, chunk, folder):
+    """Returns the logits of all the sequences, and the counters of the kernels for long spans."""
+    counted = device.with_variables(INGOT_SIM_COUNTERS=folder / "counters.json")
+    logits = model.batch_logits(counted, [TOKENS[:n] for n in lengths], "--chunk", chunk)
+    kernels = json.loads((folder / "counters.json").read_text())["kernels"]
+    return np.concatenate(logits), [counts for name, counts in kernels.items() if "attend" in name]
+
+
+@pytest.mark.parametrize("device", ["sm_90a", "sm_80"], indirect=True)
+def test_ragged_steps(build, spec, reference, device, tmp_path):
+    lengths = [300, 3, 9, 131, 65]
+    logits, kernels = run(build(spec, gpus=device.name, sets=BEST_SET), device, lengths, 170, tmp_path)
+    assert_within(logits, np.concatenate([reference.logits[:n] for n in lengths]), BOUND)
+    assert sum(k["warpgroup_instructions"] > 0 for k in kernels) == (3 if device.name == "sm_90a" else 0)
+
+
+@pytest.mark.parametrize("device", ["sm_90a", "sm_80"], indirect=True)
+def test_few_tokens_deep_in_a_context_split_its_keys(build, spec, reference, device, tmp_path):
+    lengths = [1100, 1050]
+    logits, kernels = run(build(spec, gpus=device.name, sets=BEST_SET), device, lengths, 256, tmp_path)
+    assert_within(logits, np.concatenate([reference.logits[:n] for n in lengths]), BOUND)
+    warps = -(-3 * 76 // 16) + -(-3 * 26 // 16)  # of the last step, for three heads
+    assert sum(k["atomics"] for k in kernels) == 2 * warps
+
+
+def test_an_fp8_cache_on_wgmma(build, spec, card, tmp_path):
+    model = build(spec, "--kv-cache", "fp8", gpus="sm_90a", sets=BEST_SET)
+    logits, kernels = run(model, card(), [200], 110, tmp_path)
+    assert_conforms(logits, model.logits(cpu(), TOKENS[:200]), 0.03)
+    assert sum(k["warpgroup_instructions"] > 0 for k in kernels) == 2
