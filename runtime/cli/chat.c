@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "runtime/base/text_file.h"
-#include "runtime/cli/commands.h"
+#include "runtime/cli/fit.h"
 #include "runtime/cli/line_editor.h"
 #include "runtime/serve/engine/scheduler.h"
 #include "templates/random.h"
@@ -71,9 +71,9 @@ static bool generate(Chat *chat, const Request *request, Error *error) {
     set_reasoning(chat, false);
     puts(chat->editor ? "\n" : "");
     fflush(stdout);
-    if (generation.finish == FINISH_LENGTH && generation.count > chat->model->plan->context)
+    if (generation.finish == FINISH_LENGTH && generation.count > chat->model->context)
         fprintf(stderr, "%s: stopped because the context of %d tokens is full\n", chat->options->program,
-                chat->model->plan->context);
+                chat->model->context);
     else if (generation.finish == FINISH_LENGTH && chat->options->max_tokens < 0)
         fprintf(stderr, "%s: stopped at the length in generation_config.json; --max-tokens sets another\n",
                 chat->options->program);
@@ -194,14 +194,14 @@ static bool converse(Chat *chat, Error *error) {
 }
 
 // Room for two snapshots: one where the last turn ended, and one where its answer did.
-static SchedulerLimits limits_for(const Model *model, int step_tokens) {
-    const DevicePlan *plan = model->device_plan;
-    uint64_t bytes = plan->slot_bytes;
-    for (int pool = 0; pool < plan->pool_count; pool++)
-        bytes += plan->pools[pool].page_bytes *
-                 pool_sequence_pages(plan->pools[pool], model->plan->context, device_max_rows(plan));
-    return (SchedulerLimits){1,         model->plan->context, model->plan->context + 3 * PAGE_TOKENS,
-                             2 * bytes, .snapshots = 2,       .step_tokens = step_tokens};
+static Scheduler *open_scheduler(Model *model, const Options *options, Error *error) {
+    SchedulerLimits most = {1,
+                            model->context,
+                            model->context + 3 * PAGE_TOKENS,
+                            ANY_PREFIX_BYTES,
+                            .snapshots = 2,
+                            .step_tokens = fit_step_tokens(model, options)};
+    return fit_open_scheduler(model, options, fit_least_limits(options, most), most, 0, error);
 }
 
 // `question` is NULL for a conversation.
@@ -217,8 +217,7 @@ static bool run_chat(Model *model, const Options *options, const ByteView *quest
               cli_require_tokenizer(model_tokenizer(model, cli_adapter(options, 0)), error) &&
               (chat.format = chat_format_open(model, cli_adapter(options, 0), options->chat_template, error)) &&
               start_over(&chat, error) && (!is_interactive || (chat.editor = line_editor_open(error))) &&
-              cli_load_model(model, options, error) &&
-              (chat.scheduler = scheduler_open(model, limits_for(model, options->step_tokens), error)) &&
+              cli_load_model(model, options, error) && (chat.scheduler = open_scheduler(model, options, error)) &&
               (question ? take_turn(&chat, *question, error) : converse(&chat, error));
     scheduler_close(chat.scheduler);
     line_editor_close(chat.editor);

@@ -45,7 +45,8 @@ typedef struct Options {
     const char *system;        // chat
 
     const char *host, *api_key_file; // serve
-    int port, queue, timeout, cache_tokens, prefix_mib, request_mib;
+    int port, queue, timeout, cache_tokens, prefix_mib,
+        request_mib; // the KV cache is 0 and the prefixes are -1 if not given
     bool manages_adapters;
     Words model_names, origins;
 } Options;

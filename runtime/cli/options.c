@@ -32,7 +32,7 @@ static bool is_greedy_unless_asked(const Command *command) {
 
 static Options default_options(const Command *command) {
     unsigned bit = command->bit;
-    int usual_batch = bit == SERVE ? 8 : bit == LOGITS ? MAX_SEQUENCES : 1;
+    int usual_batch = bit == SERVE ? 0 : bit == LOGITS ? MAX_SEQUENCES : 1;
     GenerationSettings greedy = {.sampling.top_p = 1, .repetition_penalty = 1};
     Options options = {.program = program_invocation_short_name,
                        .command = command,
@@ -51,7 +51,7 @@ static Options default_options(const Command *command) {
                        .port = 8080,
                        .queue = 256,
                        .timeout = 60,
-                       .prefix_mib = 1024,
+                       .prefix_mib = -1,
                        .request_mib = 384};
     if (is_greedy_unless_asked(command)) options.generation.sampling.temperature = 0;
     return options;
@@ -97,9 +97,9 @@ static Usage list_flags(Options *o, Flag flags[MAX_FLAGS]) {
         {SERVE, "--timeout", NULL, "SECONDS", "for a request to arrive, or for a client to read on",
          .shows_default = true, .integer = &o->timeout, .least = 1, .most = 86400},
         {SERVE, "--cache-tokens", NULL, "N",
-         "tokens in the KV cache (default: --batch contexts, up to 65536; at least one context)",
+         "tokens in the KV cache, at least one context (default: what fits a GPU; --batch contexts up to 65536 on the CPU)",
          .integer = &o->cache_tokens, .least = 1, .most = 1 << 30},
-        {SERVE, "--prefix-memory", NULL, "MIB", "state to keep for later prompts; 0 for none", .shows_default = true,
+        {SERVE, "--prefix-memory", NULL, "MIB", "state to keep for later prompts; 0 for none (default: what fits a GPU; 1024 on the CPU)",
          .integer = &o->prefix_mib, .most = 1 << 24},
         {SERVE, "--request-memory", NULL, "MIB", "for all requests and responses together", .shows_default = true,
          .integer = &o->request_mib, .least = 1, .most = 1 << 24},
@@ -126,9 +126,11 @@ static Usage list_flags(Options *o, Flag flags[MAX_FLAGS]) {
         {BENCH, "--mask", .help = "send a mask for each token, as a schema does", .on = &o->masks},
         {BENCH, "--bandwidth", .help = "also time plain reading of the weights", .on = &o->bandwidth},
         {BENCH, "--profile", .help = "also time each kernel", .on = &o->profile},
-        {SERVE | LOGITS | BENCH, "--batch", NULL, "N", "sequences at once", .shows_default = true,
+        {SERVE | LOGITS | BENCH, "--batch", NULL, "N",
+         o->batch ? "sequences at once" : "sequences at once (default: what fits a GPU, up to 256; 8 on the CPU)",
+         .shows_default = o->batch,
          .integer = &o->batch, .least = 1, .most = MAX_SEQUENCES},
-        {SAMPLES | BENCH, "--step-tokens", NULL, "N", "the most tokens in one step (default: 2048; on the CPU at most 512)",
+        {SAMPLES | BENCH, "--step-tokens", NULL, "N", "the most tokens in one step (default: what fits a GPU, up to 2048; 512 on the CPU)",
          .integer = &o->step_tokens, .least = 1, .most = MAX_STEP_ROWS},
         {LOGITS | PERPLEXITY, "--step-tokens", NULL, "N", "the most tokens in one step (default: 512)",
          .integer = &o->step_tokens, .least = 1, .most = MAX_OUTPUTS},

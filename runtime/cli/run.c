@@ -6,7 +6,7 @@
 
 #include "runtime/base/numbers.h"
 #include "runtime/base/text_file.h"
-#include "runtime/cli/commands.h"
+#include "runtime/cli/fit.h"
 #include "runtime/serve/engine/scheduler.h"
 #include "runtime/text/chat/format.h"
 
@@ -84,9 +84,11 @@ static bool continue_prompt(Model *model, const Options *options, TokenList prom
     if (!request_check_prompt(&request, model, error) || !cli_load_model(model, options, error) ||
         !model_make_ready(model, request.adapter, error))
         return false;
-    int tokens = min_of(prompt.count + max_of(max_tokens - 1, 0), model->plan->context); // the last is not fed back
-    Scheduler *scheduler = scheduler_open(
-        model, (SchedulerLimits){1, tokens, .cache_tokens = tokens, .step_tokens = options->step_tokens}, error);
+    int tokens = min_of(prompt.count + max_of(max_tokens - 1, 0), model->context); // the last is not fed back
+    SchedulerLimits most = {1, tokens, tokens, .step_tokens = min_of(prompt.count, fit_step_tokens(model, options))};
+    SchedulerLimits least = fit_least_limits(options, most);
+    least.sequence_tokens = prompt.count;
+    Scheduler *scheduler = fit_open_scheduler(model, options, least, most, 0, error);
     bool ok = scheduler && generate(model, scheduler, &request, options, error);
     scheduler_close(scheduler);
     return ok;

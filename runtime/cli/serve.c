@@ -3,14 +3,14 @@
 #include <stdlib.h>
 
 #include "runtime/base/text_file.h"
-#include "runtime/cli/commands.h"
+#include "runtime/cli/fit.h"
 #include "runtime/serve/http/server.h"
 
-enum {
-    USUAL_CACHE_TOKENS = 65536,
-    MAX_SNAPSHOTS = 256,
-    SCORED_TOKENS = 56, // each takes a row of logits; with the usual batch, a step has 64
-};
+// The defaults of a GPU, as far as it has room, and of the CPU. Each scored token takes a row of logits.
+static const SchedulerLimits gpu_defaults = {
+    .batch = 256, .cache_tokens = 1 << 30, .prefix_bytes = ANY_PREFIX_BYTES, .snapshots = 256, .scored_tokens = 256};
+static const SchedulerLimits cpu_defaults = {
+    .batch = 8, .cache_tokens = 65536, .prefix_bytes = 1 << 30, .snapshots = 256, .scored_tokens = 56};
 
 // A key a line, without the space around it. Each is added to `keys` with a zero byte after it.
 static bool split_keys(ByteView text, const char *source, ByteBuffer *keys, Error *error) {
@@ -82,32 +82,57 @@ static bool try_adapters(const Catalog *catalog, Error *error) {
     return true;
 }
 
+// The most that adapters which are not loaded now can take: every slot, with all targets at the greatest rank.
+static uint64_t adapter_bytes(const Catalog *catalog, const Options *options) {
+    const LoraPlan *lora = catalog->model->plan->lora;
+    if (!lora || (!options->manages_adapters && catalog->count - 1 <= lora->slots)) return 0;
+    uint64_t values = 0;
+    for (const ModulePlan *module = lora->modules; module < lora->modules + lora->module_count; module++)
+        values +=
+            (uint64_t)module->targeted * max_of(module->experts, 1) * lora->max_rank * (module->rows + module->columns);
+    return lora->slots * values * format_bytes(lora->format);
+}
+
+static SchedulerLimits wanted_limits(const Model *model, const Options *options) {
+    SchedulerLimits limits = model_is_on_gpu(model) ? gpu_defaults : cpu_defaults;
+    limits.sequence_tokens = model->context;
+    limits.step_tokens = fit_step_tokens(model, options);
+    limits.batch = options->batch ? options->batch : min_of(limits.batch, limits.step_tokens);
+    limits.scored_tokens = min_of(limits.scored_tokens, MAX_OUTPUTS - limits.batch);
+    if (options->prefix_mib >= 0) limits.prefix_bytes = (uint64_t)options->prefix_mib << 20;
+    limits.snapshots = scheduler_session_limits(model, limits).sequences - limits.batch;
+    int sequences = limits.batch + model_is_on_gpu(model) * limits.snapshots;
+    int64_t all_full = sequences * round_up(model->context, PAGE_TOKENS);
+    limits.cache_tokens =
+        options->cache_tokens ? options->cache_tokens : max_of(model->context, min_of(all_full, limits.cache_tokens));
+    return limits;
+}
+
+static Scheduler *open_scheduler(Model *model, const Options *options, const Catalog *catalog, Error *error) {
+    SchedulerLimits most = wanted_limits(model, options), least = fit_least_limits(options, most);
+    if (options->cache_tokens) least.cache_tokens = most.cache_tokens, least.sequence_tokens = most.sequence_tokens;
+    if (options->prefix_mib > 0 && model->device_plan->slot_bytes) least.snapshots = most.snapshots;
+    return fit_open_scheduler(model, options, least, most, adapter_bytes(catalog, options), error);
+}
+
 static bool serve(Model *model, const Options *options, Catalog *catalog, ByteView api_keys, Error *error) {
-    int context = model->plan->context, batch = options->batch;
-    int usual_tokens = max_of(context, min_of((int64_t)batch * round_up(context, PAGE_TOKENS), USUAL_CACHE_TOKENS));
-    if (options->cache_tokens && options->cache_tokens < context)
+    if (options->cache_tokens && options->cache_tokens < model->context)
         return FAIL(error, "--cache-tokens is %d, but must hold one whole context of %d", options->cache_tokens,
-                    context);
-    SchedulerLimits limits = {batch,
-                              context,
-                              options->cache_tokens ? options->cache_tokens : usual_tokens,
-                              (uint64_t)options->prefix_mib << 20,
-                              MAX_SNAPSHOTS,
-                              SCORED_TOKENS,
-                              options->step_tokens};
+                    model->context);
+    bool is_loaded = cli_load_model(model, options, error) && try_adapters(catalog, error);
+    Scheduler *scheduler = is_loaded ? open_scheduler(model, options, catalog, error) : NULL;
+    if (!scheduler) return false;
     ServerSettings settings = {.program = options->program,
                                .host = options->host,
                                .port = options->port,
                                .api_keys = api_keys,
-                               .batch = batch,
+                               .batch = scheduler_limits(scheduler).batch,
                                .queue = options->queue,
                                .timeout_seconds = options->timeout,
                                .memory_bytes = (size_t)options->request_mib << 20,
                                .manages_adapters = options->manages_adapters,
                                .origins = options->origins};
-    bool is_loaded = cli_load_model(model, options, error) && try_adapters(catalog, error);
-    Scheduler *scheduler = is_loaded ? scheduler_open(model, limits, error) : NULL;
-    bool ok = scheduler && server_run(&settings, catalog, scheduler, error);
+    bool ok = server_run(&settings, catalog, scheduler, error);
     scheduler_close(scheduler);
     return ok;
 }

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "runtime/cli/commands.h"
-#include "runtime/exec/backend.h"
 #include "templates/random.h"
 
 enum { PREFILLED = 12, TOKENS = 16 };
@@ -39,7 +38,7 @@ static bool compute(Model *model, Adapter *adapter, const int32_t *tokens, int c
 // A GPU is compared with the CPU, and the CPU with its portable kernels.
 static bool open_reference(Model *reference, const Model *model, Options *options, Error *error) {
     options->device.kind = DEVICE_CPU;
-    if (model->backend == &cpu_backend) options->device.instruction_set = "portable";
+    if (!model_is_on_gpu(model)) options->device.instruction_set = "portable";
     return model_open(reference, model->plan, OWN_PATH, error) && model_open_tokenizer(reference, error) &&
            cli_open_adapters(reference, options, error) && model_load(reference, options->device, error);
 }

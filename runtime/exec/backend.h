@@ -51,6 +51,10 @@ typedef struct Backend {
 
     // As session_profile.
     bool (*profile)(void *session, KernelTime *times, Error *error);
+
+    // A GPU's free memory, and what `open` takes of it. Both are NULL on the CPU, where only what is touched counts.
+    bool (*free_bytes)(const Model *model, uint64_t *bytes, Error *error);
+    uint64_t (*session_bytes)(const Model *model, const SessionSizes *sizes);
 } Backend;
 
 extern const Backend cpu_backend;

@@ -42,7 +42,7 @@ static bool open_external(Model *model, const char *own_path, Error *error) {
 }
 
 bool model_open(Model *model, const ModelPlan *plan, const char *path, Error *error) {
-    *model = (Model){.plan = plan};
+    *model = (Model){plan, .context = plan->context};
     if (!image_open(&model->image, path, error)) return false;
     model->matrices = image_find(&model->image, SECTION_MATRICES);
     if (image_verify(&model->image, SECTION_CODE, error) &&
@@ -90,6 +90,14 @@ bool model_load(Model *model, DeviceChoice choice, Error *error) {
               weight_watch_end(model->watch, stamp, error);
     model->load_seconds = clock_seconds() - start;
     return ok;
+}
+
+bool model_is_on_gpu(const Model *model) {
+    return model->backend->free_bytes != NULL;
+}
+
+bool model_free_bytes(const Model *model, uint64_t *bytes, Error *error) {
+    return model->backend->free_bytes(model, bytes, error);
 }
 
 void model_close(Model *model) {

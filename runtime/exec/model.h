@@ -20,6 +20,7 @@ bool device_choice_parse(DeviceChoice *choice, const char *name, Error *error);
 
 typedef struct Model {
     const ModelPlan *plan;
+    int context;           // the most tokens of a request: the plan's, unless its owner finds no room for so many
     Image image, external; // the second is empty unless the matrices have their own file
     Section matrices;      // empty if they are synthetic
 
@@ -43,5 +44,10 @@ bool model_open(Model *model, const ModelPlan *plan, const char *path, Error *er
 
 // Readies a device, and checks the matrices. DEVICE_CUDA fails where DEVICE_AUTO would take the CPU.
 bool model_load(Model *model, DeviceChoice choice, Error *error);
+
+bool model_is_on_gpu(const Model *model);
+
+// What a model's GPU has free.
+bool model_free_bytes(const Model *model, uint64_t *bytes, Error *error);
 
 void model_close(Model *model);

@@ -100,10 +100,32 @@ static bool fill_session(Session *session, Error *error) {
     return session->device != NULL;
 }
 
-Session *session_open(const Model *model, SessionLimits limits, Error *error) {
-    if (!check_limits(limits, model->plan->context, error)) return NULL;
+static SessionLimits with_budget(const Model *model, SessionLimits limits) {
     int64_t most = min_of(device_max_rows(model->device_plan), (int64_t)limits.sequences * limits.tokens);
     limits.step_tokens = min_of(limits.step_tokens ? limits.step_tokens : USUAL_STEP_ROWS, most);
+    return limits;
+}
+
+uint64_t session_bytes(const Model *model, SessionLimits limits) {
+    SessionSizes sizes = sizes_for(model, with_budget(model, limits));
+    return model->backend->session_bytes(model, &sizes);
+}
+
+// A budget that was left to the session is halved until a GPU has an eighth to spare, but keeps a row for each
+// sequence.
+static bool choose_budget(const Model *model, SessionLimits *limits, Error *error) {
+    bool may_shrink = !limits->step_tokens && model_is_on_gpu(model);
+    *limits = with_budget(model, *limits);
+    uint64_t free_bytes = 0;
+    if (may_shrink && !model_free_bytes(model, &free_bytes, error)) return false;
+    int least = max_of(limits->sequences, SCRATCH_ROW_UNIT);
+    while (may_shrink && limits->step_tokens > least && session_bytes(model, *limits) > free_bytes / 8 * 7)
+        limits->step_tokens = max_of(limits->step_tokens / 2, least);
+    return true;
+}
+
+Session *session_open(const Model *model, SessionLimits limits, Error *error) {
+    if (!check_limits(limits, model->plan->context, error) || !choose_budget(model, &limits, error)) return NULL;
     Session *session = calloc(1, sizeof *session + limits.sequences * sizeof(Sequence));
     if (!session) return error_set(error, "out of memory"), NULL;
     session->model = model;

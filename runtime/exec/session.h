@@ -13,7 +13,7 @@ typedef struct SessionLimits {
     int tokens;      // in each; at most the model's context
     int outputs;     // rows of logits in one step; at most MAX_OUTPUTS
     int all_tokens;  // that all sequences together have pages for, if that is less than each one's most; otherwise 0
-    int step_tokens; // the most in one step; 0 for USUAL_STEP_ROWS
+    int step_tokens; // the most in one step; 0 for USUAL_STEP_ROWS, or fewer if a GPU has no room for those
     int adjusted;    // outputs of one step whose Draw has adjustments or a mask
 } SessionLimits;
 
@@ -30,6 +30,9 @@ typedef struct Feed {
 
 Session *session_open(const Model *model, SessionLimits limits, Error *error);
 void session_close(Session *session);
+
+// What session_open takes of a GPU's memory.
+uint64_t session_bytes(const Model *model, SessionLimits limits);
 
 // Those that it was opened with, but `step_tokens` is no more than the device takes and the sequences can bring.
 SessionLimits session_limits(const Session *session);

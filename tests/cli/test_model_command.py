@@ -103,7 +103,7 @@ def test_help_has_only_the_commands_own_flags_and_this_models_defaults(ingot, qu
         ([warm, "serve"], stated | {"--batch": "3", "--port": "8080"}),
         ([warm, "run"], {"--temperature": "0", "--top-k": "0", "--max-tokens": "256"}),
         ([llama, "chat"], {"--temperature": "0"}),
-        ([llama, "serve"], {"--temperature": "1", "--batch": "8"}),
+        ([llama, "serve"], {"--temperature": "1"}),
         ([llama, "bench"], {"--batch": "1"}),
         ([llama, "perplexity"], {"--window": "48"}),
     ]:

@@ -24,6 +24,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     static const ModelPlan plan = {.name = "model", .vocabulary = TOKEN_COUNT, .context = 512};
     static Vocabulary vocabulary;
     static Model model = {.plan = &plan};
+    model.context = plan.context;
     static Catalog catalog;
     if (!model.tokenizer) {
         vocabulary = make_vocabulary();

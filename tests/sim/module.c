@@ -49,7 +49,7 @@ static CUresult initialize(const Module *module, const ModuleVariable *placed) {
 static CUresult place_variables(Module *module) {
     for (const Variable *variable = module->syntax.variables; variable; variable = variable->next) {
         if (variable->space != GLOBAL && variable->space != CONSTANT) continue;
-        u64 address = heap_allocate(max_of(1, variable_bytes(variable)));
+        u64 address = heap_allocate(max_of(1, variable_bytes(variable)), false);
         if (!address) return CUDA_ERROR_OUT_OF_MEMORY;
         *APPEND(module->variables) = (ModuleVariable){variable, address};
     }

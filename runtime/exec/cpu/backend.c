@@ -240,5 +240,5 @@ static bool read_weights(void *context, uint64_t *bytes, Error *error) {
     return true;
 }
 
-const Backend cpu_backend = {load, unload, keep,        discard,      open_session, close_session, submit,
-                             draw, NULL,   read_region, write_region, copy_state,   read_weights,  profile};
+const Backend cpu_backend = {load, unload,      keep,         discard,    open_session, close_session, submit, draw,
+                             NULL, read_region, write_region, copy_state, read_weights, profile,       NULL,   NULL};

@@ -57,14 +57,29 @@ static void close_session(void *context) {
     free(session);
 }
 
+static uint64_t region_bytes(const Model *model, const SessionSizes *sizes, Region region) {
+    const Gpu *gpu = model->device;
+    if (region != REGION_MAPS) return sizes->bytes[region];
+    return gpu->has_warpgroups * sizeof(TensorMap) * model->plan->cuda->map_count;
+}
+
+static uint64_t cublas_bytes(const Model *model) {
+    return model->plan->cuda->gemms ? GEMM_WORKSPACE_BYTES : 0;
+}
+
+static uint64_t device_bytes(const Model *model, const SessionSizes *sizes) {
+    uint64_t total = sampler_bytes(model, sizes->limits) + cublas_bytes(model);
+    for (Region region = 0; region < REGION_COUNT; region++) total += region_bytes(model, sizes, region);
+    return total;
+}
+
 static bool allocate(GpuSession *session, const SessionSizes *sizes, Error *error) {
     const Gpu *gpu = session->gpu;
-    uint64_t workspace_bytes = session->model->plan->cuda->gemms ? GEMM_WORKSPACE_BYTES : 0;
-    uint64_t total = sampler_bytes(session->model, sizes->limits) + workspace_bytes;
-    for (int region = 0; region < REGION_COUNT; region++) total += sizes->bytes[region];
-    if (!gpu_check_free(gpu, total, "this many tokens and sequences", error)) return false;
-    for (int region = 0; region < REGION_COUNT; region++)
-        if (!gpu_allocate(gpu, &session->regions[region], sizes->bytes[region], error)) return false;
+    const Model *model = session->model;
+    uint64_t workspace_bytes = cublas_bytes(model);
+    if (!gpu_check_free(gpu, device_bytes(model, sizes), "this many tokens and sequences", error)) return false;
+    for (Region region = 0; region < REGION_COUNT; region++)
+        if (!gpu_allocate(gpu, &session->regions[region], region_bytes(model, sizes, region), error)) return false;
     uint64_t upload_bytes = sizeof(StepUpload) + sizes->page_entries * sizeof(PageEntry);
     if (!gpu_allocate(gpu, &session->cublas_workspace, workspace_bytes, error) ||
         !gpu_allocate_mapped(gpu, &session->uploads[0], upload_bytes, error) ||
@@ -107,9 +122,7 @@ static void *open_session(const Model *model, const SessionSizes *sizes, HostBuf
     if (!session) return error_set(error, "out of memory"), NULL;
     const Gpu *gpu = model->device;
     *session = (GpuSession){model, gpu, .driver = &gpu->driver};
-    SessionSizes with_maps = *sizes;
-    with_maps.bytes[REGION_MAPS] = gpu->has_warpgroups * sizeof(TensorMap) * model->plan->cuda->map_count;
-    if (!fill_session(session, &with_maps, error)) return close_session(session), NULL;
+    if (!fill_session(session, sizes, error)) return close_session(session), NULL;
     *buffers = session->buffers;
     return session;
 }
@@ -214,5 +227,6 @@ static bool read_weights(void *context, uint64_t *bytes, Error *error) {
            CUDA(session->driver, error, StreamSynchronize, session->stream);
 }
 
-const Backend cuda_backend = {gpu_load, gpu_unload,    gpu_keep,    gpu_discard,  open_session, close_session, submit,
-                              draw,     wait_for_draw, read_region, write_region, copy_state,   read_weights,  profile};
+const Backend cuda_backend = {gpu_load,     gpu_unload, gpu_keep,       gpu_discard, open_session, close_session,
+                              submit,       draw,       wait_for_draw,  read_region, write_region, copy_state,
+                              read_weights, profile,    gpu_free_bytes, device_bytes};

@@ -25,6 +25,7 @@ enum {
     DEVICE_MAJOR = 75,
     DEVICE_MINOR = 76,
     FUNCTION_MAX_DYNAMIC_SHARED_BYTES = 8,
+    FUNCTION_SHARED_CARVEOUT_PERCENT = 9,
     HOST_MEMORY_MAPPED = 2,
     EVENT_UNTIMED = 2,
     STREAM_NON_BLOCKING = 1,
@@ -68,6 +69,7 @@ typedef struct LaunchConfig {
     X(ModuleUnload, , Module)                                                                                          \
     X(ModuleGetFunction, , Function *, Module, const char *)                                                           \
     X(FuncSetAttribute, , Function, unsigned, int)                                                                     \
+    X(OccupancyMaxActiveBlocksPerMultiprocessor, , int *, Function, int, size_t)                                       \
     X(MemGetInfo, _v2, size_t *, size_t *)                                                                             \
     X(MemAlloc, _v2, DevicePointer *, size_t)                                                                          \
     X(MemFree, _v2, DevicePointer)                                                                                     \

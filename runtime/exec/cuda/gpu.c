@@ -7,9 +7,15 @@
 #include "runtime/base/numbers.h"
 #include "runtime/exec/cuda/upload.h"
 
+bool gpu_free_bytes(const Model *model, uint64_t *bytes, Error *error) {
+    const Gpu *gpu = model->device;
+    return CUDA(&gpu->driver, error, CtxSetCurrent, gpu->context) &&
+           CUDA(&gpu->driver, error, MemGetInfo, bytes, &(size_t){0});
+}
+
 bool gpu_check_free(const Gpu *gpu, uint64_t bytes, const char *purpose, Error *error) {
-    size_t free_bytes, total_bytes;
-    if (!CUDA(&gpu->driver, error, MemGetInfo, &free_bytes, &total_bytes)) return false;
+    size_t free_bytes;
+    if (!CUDA(&gpu->driver, error, MemGetInfo, &free_bytes, &(size_t){0})) return false;
     return bytes <= free_bytes ||
            FAIL(error, "the GPU needs %.1f MB for %s, but has %.1f MB free", bytes / 1e6, purpose, free_bytes / 1e6);
 }
@@ -71,18 +77,29 @@ static bool load_module(Gpu *gpu, const Model *model, int capability, char *chos
     return false;
 }
 
-static bool find_kernels(Gpu *gpu, const CudaPlan *plan, Error *error) {
+// With all of a multiprocessor's cache as shared memory, a launch can be resident beside the one before it.
+static bool find_kernel(const Gpu *gpu, const char *name, int shared_bytes, Function *function, Error *error) {
     const Driver *driver = &gpu->driver;
-    gpu->kernels = calloc(plan->device.kernel_count, sizeof *gpu->kernels);
-    if (!gpu->kernels) return FAIL(error, "out of memory");
-    for (int i = 0; i < plan->device.kernel_count; i++) {
-        const CudaKernelPlan *kernel = &plan->kernels[i];
-        int shared_bytes = kernel_shared_bytes(kernel, gpu->has_warpgroups);
-        if (!CUDA(driver, error, ModuleGetFunction, &gpu->kernels[i], gpu->module, kernel->name) ||
-            !CUDA(driver, error, FuncSetAttribute, gpu->kernels[i], FUNCTION_MAX_DYNAMIC_SHARED_BYTES, shared_bytes))
-            return false;
-    }
-    return CUDA(driver, error, ModuleGetFunction, &gpu->load_step, gpu->module, "load_step") &&
+    return CUDA(driver, error, ModuleGetFunction, function, gpu->module, name) &&
+           CUDA(driver, error, FuncSetAttribute, *function, FUNCTION_MAX_DYNAMIC_SHARED_BYTES, shared_bytes) &&
+           CUDA(driver, error, FuncSetAttribute, *function, FUNCTION_SHARED_CARVEOUT_PERCENT, 100);
+}
+
+bool gpu_load_kernel(const Gpu *gpu, const CudaKernelPlan *plan, GpuKernel *kernel, Error *error) {
+    int shared_bytes = kernel_shared_bytes(plan, gpu->has_warpgroups), resident;
+    if (!find_kernel(gpu, plan->name, shared_bytes, &kernel->function, error) ||
+        !CUDA(&gpu->driver, error, OccupancyMaxActiveBlocksPerMultiprocessor, &resident, kernel->function,
+              kernel_threads(plan, gpu->has_warpgroups), shared_bytes))
+        return false;
+    kernel->plan = *plan;
+    kernel->plan.blocks_per_multiprocessor = min_of(plan->blocks_per_multiprocessor, resident);
+    kernel->plan.warpgroup_blocks = min_of(plan->warpgroup_blocks, resident);
+    return resident || FAIL(error, "a block does not fit this GPU's multiprocessors");
+}
+
+static bool find_services(Gpu *gpu, Error *error) {
+    const Driver *driver = &gpu->driver;
+    return find_kernel(gpu, "load_step", 0, &gpu->load_step, error) &&
            CUDA(driver, error, ModuleGetFunction, &gpu->read_memory, gpu->module, "read_memory");
 }
 
@@ -127,8 +144,7 @@ static bool prepare(Gpu *gpu, Model *model, DeviceChoice choice, Error *error) {
               CUDA(driver, error, DevicePrimaryCtxRetain, &gpu->context, gpu->device) &&
               CUDA(driver, error, CtxSetCurrent, gpu->context) &&
               (!model->plan->cuda->gemms || cublas_load(&gpu->cublas, driver->version, error)) &&
-              load_module(gpu, model, 10 * major + minor, module, sizeof module, error) &&
-              find_kernels(gpu, model->plan->cuda, error) &&
+              load_module(gpu, model, 10 * major + minor, module, sizeof module, error) && find_services(gpu, error) &&
               upload_weights(gpu, model, device_choice_threads(choice), error);
     if (ok) snprintf(model->device_name, sizeof model->device_name, "cuda:%d (%s, %s)", ordinal, name, module);
     return ok;
@@ -154,6 +170,5 @@ void gpu_unload(Model *model) {
         if (gpu->module) driver->ModuleUnload(gpu->module);
         driver->DevicePrimaryCtxRelease(gpu->device);
     }
-    free(gpu->kernels);
     free(gpu);
 }

@@ -13,7 +13,7 @@ typedef struct Gpu {
     Module module;
     bool dependent_launches; // the module's kernels wait for their predecessors themselves
     bool has_warpgroups;     // the module is for sm_90a
-    Function *kernels, load_step, read_memory;
+    Function load_step, read_memory;
     DevicePointer constants, matrices;
 } Gpu;
 
@@ -21,6 +21,7 @@ bool gpu_load(Model *model, DeviceChoice choice, Error *error);
 void gpu_unload(Model *model);
 const char *gpu_keep(const Model *model, const void *bytes, size_t size, Error *error);
 void gpu_discard(const Model *model, const char *address, size_t size);
+bool gpu_free_bytes(const Model *model, uint64_t *bytes, Error *error);
 
 // Says how much is needed and how much is free, if `bytes` are not. `purpose` completes "the GPU needs ... for".
 bool gpu_check_free(const Gpu *gpu, uint64_t bytes, const char *purpose, Error *error);
@@ -35,6 +36,14 @@ typedef struct MappedMemory {
 } MappedMemory;
 
 bool gpu_allocate_mapped(const Gpu *gpu, MappedMemory *memory, uint64_t bytes, Error *error);
+
+// A kernel on this card. A persistent one has no more blocks than are resident, or the rest would be a second wave.
+typedef struct GpuKernel {
+    Function function;
+    CudaKernelPlan plan;
+} GpuKernel;
+
+bool gpu_load_kernel(const Gpu *gpu, const CudaKernelPlan *plan, GpuKernel *kernel, Error *error);
 
 // `arguments` is the kernel's one parameter. A `dependent` kernel may start before the one ahead of it has ended.
 bool gpu_launch(const Gpu *gpu, Function function, LaunchConfig config, bool dependent, const void *arguments,

@@ -36,18 +36,40 @@ struct Launcher {
     Stopwatch *stopwatch; // that of the step being launched
     uint64_t uses;
     CachedGraph graphs[MAX_GRAPHS];
+    GpuKernel kernels[]; // zero for one that no step of the session can need
 };
+
+static bool load_stage(Launcher *launcher, const ProgramPlan *program, Stage stage, Error *error) {
+    const CudaKernelPlan *plans = launcher->model->plan->cuda->kernels;
+    for (int i = program->stage_starts[stage]; i < program->stage_starts[stage + 1]; i++) {
+        int index = program->launches[i].index;
+        if (program->launches[i].kind != LAUNCH_KERNEL || launcher->kernels[index].function) continue;
+        if (!gpu_load_kernel(launcher->gpu, &plans[index], &launcher->kernels[index], error))
+            return error_prefix(error, "kernel %s", plans[index].name), false;
+    }
+    return true;
+}
+
+// The driver loads a kernel when it is first asked for, so programs for more rows than the session has cost nothing.
+static bool load_kernels(Launcher *launcher, SessionLimits limits, Error *error) {
+    const DevicePlan *plan = launcher->model->device_plan;
+    int rows[] = {[STAGE_BODY] = limits.step_tokens, [STAGE_HEAD] = min_of(limits.outputs, limits.step_tokens)};
+    for (Stage stage = 0; stage < STAGE_COUNT; stage++)
+        for (int i = 0; i <= program_for(plan, rows[stage]); i++)
+            if (!load_stage(launcher, &plan->programs[i], stage, error)) return false;
+    return true;
+}
 
 Launcher *launcher_open(const Model *model, const SessionSizes *sizes, const uintptr_t bases[REGION_COUNT],
                         Stream stream, CublasHandle cublas, Error *error) {
-    Launcher *launcher = malloc(sizeof *launcher);
+    Launcher *launcher = calloc(1, sizeof *launcher + model->device_plan->kernel_count * sizeof(GpuKernel));
     if (!launcher) return error_set(error, "out of memory"), NULL;
     *launcher = (Launcher){model, model->device, stream, cublas, .most_rows = sizes->limits.step_tokens};
     for (int i = 0; i < model->device_plan->program_count; i++) {
         launcher->addresses[i] = program_resolve(&model->device_plan->programs[i], bases, sizes->scratch_rows);
         if (!launcher->addresses[i]) return launcher_close(launcher), error_set(error, "out of memory"), NULL;
     }
-    return launcher;
+    return load_kernels(launcher, sizes->limits, error) ? launcher : (launcher_close(launcher), NULL);
 }
 
 void launcher_close(Launcher *launcher) {
@@ -103,13 +125,14 @@ static bool call_gemm(const Launcher *launcher, const Launch *launch, const uint
 static bool call_kernel(const Launcher *launcher, int index, const uintptr_t *arguments, Extent extent, bool dependent,
                         Error *error) {
     const Gpu *gpu = launcher->gpu;
-    const CudaKernelPlan *kernel = &launcher->model->plan->cuda->kernels[index];
+    const CudaKernelPlan *kernel = &launcher->kernels[index].plan;
     Grid grid = kernel_grid(kernel, gpu->has_warpgroups, extent.rows, extent.spans, gpu->multiprocessors);
     LaunchConfig config = {{grid.x, grid.y, grid.z},
                            {kernel_threads(kernel, gpu->has_warpgroups), 1, 1},
                            kernel_shared_bytes(kernel, gpu->has_warpgroups),
                            .stream = launcher->stream};
-    return (gpu_launch(gpu, gpu->kernels[index], config, dependent && !launcher->stopwatch, arguments, error) &&
+    return (gpu_launch(gpu, launcher->kernels[index].function, config, dependent && !launcher->stopwatch, arguments,
+                       error) &&
             (!launcher->stopwatch || stopwatch_lap(launcher->stopwatch, index, error))) ||
            (error_prefix(error, "kernel %s", kernel->name), false);
 }

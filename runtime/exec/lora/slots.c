@@ -49,7 +49,7 @@ bool adapter_load(Model *model, Adapter *adapter, Error *error) {
     if (*slot && !check_idle(*slot, error)) return false;
 
     PackedAdapter packed;
-    Format format = model->plan->precise && model->backend == &cpu_backend ? F32 : plan->format;
+    Format format = model->plan->precise && !model_is_on_gpu(model) ? F32 : plan->format;
     if (adapter_pack(model, adapter->peft, format, &packed, error))
         adapter->address = model->backend->keep(model, packed.bytes, packed.size, error);
     free(packed.bytes);

@@ -80,8 +80,7 @@ static json_t *stop_of(const Response *response) {
     const Generation *generation = &response->tasks->generation;
     const StopString *stop = generation->met_stop;
     const Request *request = generation->request;
-    bool is_full =
-        (int)request->prompt.count + generation->new_tokens > response->params->catalog->model->plan->context;
+    bool is_full = (int)request->prompt.count + generation->new_tokens > response->params->catalog->model->context;
     const char *reason = generation->finish == FINISH_LENGTH ? is_full ? "model_context_window_exceeded" : "max_tokens"
                          : response->blocks->call_count      ? "tool_use"
                          : stop                              ? "stop_sequence"

@@ -13,8 +13,8 @@ static void write_tokens(CompletionParams *params, bool with_names) {
         if (with_names) json_write_item(&names, token_name(params_tokenizer(params), tokens->ids[i]));
     }
     json_write_raw(json, "{");
-    json_write_members(json, json_pack("{si si}", "count", (int)tokens->count, "max_model_len",
-                                       params->catalog->model->plan->context));
+    json_write_members(
+        json, json_pack("{si si}", "count", (int)tokens->count, "max_model_len", params->catalog->model->context));
     json_write_list(json, ",\"tokens\":", &ids);
     if (with_names) json_write_list(json, ",\"token_strs\":", &names);
     json_write_raw(json, with_names ? "}" : ",\"token_strs\":null}");

@@ -359,7 +359,7 @@ static bool cut_at_tag(JinjaOutput *prompt, Error *error) {
 bool messages_render(Request *request, const Model *model, Conversation conversation, bool continues, int most_tokens,
                      Refusal *refusal) {
     const Tokenizer *tokenizer = model_tokenizer(model, request->adapter);
-    if (!check_conversation(conversation, model->plan->context, refusal)) return false;
+    if (!check_conversation(conversation, model->context, refusal)) return false;
     json_t *given = continues ? with_tag(conversation.messages) : json_incref((json_t *)conversation.messages);
     if (!given) return FAIL(&refusal->error, "out of memory");
     conversation.messages = given, conversation.refuses_non_text = conversation.adapts_tools = true;
@@ -368,7 +368,7 @@ bool messages_render(Request *request, const Model *model, Conversation conversa
     conversation.messages = messages;
     bool ok = messages && (!continues || cut_at_tag(&prompt, &refusal->error)) &&
               prompt_tokenize(request->format, tokenizer, &prompt, most_tokens, &request->prompt, &refusal->error);
-    if (ok && request->prompt.count <= (size_t)model->plan->context) {
+    if (ok && request->prompt.count <= (size_t)model->context) {
         request->turn_end = prompt_turn_end(request->format, tokenizer, conversation, &prompt, request->prompt.count);
         request->opens_reasoning = reply_opens_reasoning(request->format, prompt.text, prompt.size);
     }

@@ -104,7 +104,7 @@ static bool make_requests(CompletionParams *params, const Request *shared, size_
 
 // A prompt that is only counted need not fit the context.
 static int most_prompt_tokens(const CompletionParams *params) {
-    int context = params->catalog->model->plan->context;
+    int context = params->catalog->model->context;
     return params->api->writer ? context : max_of(context, MAX_COUNTED_TOKENS);
 }
 

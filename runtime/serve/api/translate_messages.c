@@ -186,7 +186,7 @@ static bool translate_user(json_t *body, Renames *renames, Refusal *refusal) {
 // In Anthropic's words, from which Claude Code learns how much of its conversation to compact.
 static void explain_length(const CompletionParams *params, Refusal *refusal) {
     if (!refusal->code || strcmp(refusal->code, "context_length_exceeded") != 0) return;
-    size_t count = params->requests->prompt.count, context = params->catalog->model->plan->context;
+    size_t count = params->requests->prompt.count, context = params->catalog->model->context;
     if (count > context) error_prefix(&refusal->error, "prompt is too long: %zu tokens > %zu maximum", count, context);
     else error_prefix(&refusal->error, "prompt is too long");
 }

@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "runtime/exec/backend.h"
-
 // Those that decode wait for the prompts in their step.
 enum {
     CPU_PIECE_TOKENS = 96,  // of all prompts
@@ -90,7 +88,7 @@ static void add_prompts(Filling *filling, Generation **prompts, int count, int r
 static int rows_for_prompts(const PrefixCache *cache, int decoding, int prompts) {
     int rows = session_limits(cache->session).step_tokens - decoding;
     if (!decoding) return rows;
-    if (cache->model->backend == &cpu_backend) return min_of(rows, CPU_PIECE_TOKENS);
+    if (!model_is_on_gpu(cache->model)) return min_of(rows, CPU_PIECE_TOKENS);
     return min_of(rows, prompts * GPU_PIECE_TOKENS - decoding % GPU_TILE_ROWS);
 }
 

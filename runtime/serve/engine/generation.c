@@ -13,7 +13,7 @@ static int most_new_tokens(const Request *request, const Model *model) {
     int wanted = settings->max_new_tokens        ? settings->max_new_tokens
                  : settings->max_length > prompt ? settings->max_length - prompt
                                                  : INT_MAX;
-    return min_of(wanted, model->plan->context - prompt + 1); // the last is not fed
+    return min_of(wanted, model->context - prompt + 1); // the last is not fed
 }
 
 bool generation_begin(Generation *generation, const Model *model) {

@@ -8,9 +8,9 @@ char *request_converse(Request *request, const Model *model, Conversation conver
     const Tokenizer *tokenizer = model_tokenizer(model, request->adapter);
     JinjaOutput prompt;
     if (!prompt_render(request->format, conversation, &prompt, error)) return NULL;
-    if (!prompt_tokenize(request->format, tokenizer, &prompt, model->plan->context, &request->prompt, error))
+    if (!prompt_tokenize(request->format, tokenizer, &prompt, model->context, &request->prompt, error))
         return free(prompt.text), NULL;
-    if (request->prompt.count <= (size_t)model->plan->context)
+    if (request->prompt.count <= (size_t)model->context)
         request->turn_end = prompt_turn_end(request->format, tokenizer, conversation, &prompt, request->prompt.count);
     *size = prompt.size;
     return prompt.text;
@@ -20,10 +20,10 @@ bool request_check_prompt(const Request *request, const Model *model, Error *err
     const TokenList *prompt = &request->prompt;
     int vocabulary = model_vocabulary(model, request->adapter);
     if (!prompt->count) return FAIL(error, "the prompt is empty, and this tokenizer adds no first token");
-    if (prompt->count > (size_t)model->plan->context)
-        return FAIL(error,
-                    "the prompt has %zu tokens, but the context is %d; --context sets it when the model is built",
-                    prompt->count, model->plan->context);
+    if (prompt->count > (size_t)model->context)
+        return FAIL(error, "the prompt has %zu tokens, but the context is %d; %s", prompt->count, model->context,
+                    model->context < model->plan->context ? "the GPU has no room for more"
+                                                          : "--context sets it when the model is built");
     for (size_t i = 0; i < prompt->count; i++)
         if (prompt->ids[i] < 0 || prompt->ids[i] >= vocabulary)
             return FAIL(error, "token id %d is out of range: the vocabulary has %d", prompt->ids[i], vocabulary);

@@ -17,20 +17,29 @@ struct Scheduler {
     Batch *in_flight; // drawn, and not waited for; NULL if there is none
 };
 
-Scheduler *scheduler_open(Model *model, SchedulerLimits limits, Error *error) {
+SessionLimits scheduler_session_limits(const Model *model, SchedulerLimits limits) {
     uint64_t slot_bytes = max_of(model->device_plan->slot_bytes, 1);
     int snapshots = min_of(limits.prefix_bytes / slot_bytes, min_of(limits.snapshots, MAX_SEQUENCES - limits.batch));
     int outputs = min_of(limits.batch + limits.scored_tokens, MAX_OUTPUTS);
+    return (SessionLimits){limits.batch + snapshots, limits.sequence_tokens, outputs,
+                           limits.cache_tokens,      limits.step_tokens,     limits.batch};
+}
+
+Scheduler *scheduler_open(Model *model, SchedulerLimits limits, Error *error) {
+    SessionLimits sizes = scheduler_session_limits(model, limits);
+    int snapshots = sizes.sequences - limits.batch;
     Scheduler *scheduler = malloc(sizeof *scheduler);
     if (!scheduler) return error_set(error, "out of memory"), NULL;
     *scheduler = (Scheduler){model, limits, .in_flight = NULL};
-    SessionLimits sizes = {limits.batch + snapshots, limits.sequence_tokens, outputs,
-                           limits.cache_tokens,      limits.step_tokens,     limits.batch};
     scheduler->session = session_open(model, sizes, error);
     scheduler->prefix_cache = (PrefixCache){model, scheduler->session, snapshots, .budget_bytes = limits.prefix_bytes};
     if (scheduler->session) return scheduler;
     scheduler_close(scheduler);
     return NULL;
+}
+
+SchedulerLimits scheduler_limits(const Scheduler *scheduler) {
+    return scheduler->limits;
 }
 
 void scheduler_close(Scheduler *scheduler) {

@@ -11,6 +11,8 @@
 
 typedef struct Scheduler Scheduler;
 
+#define ANY_PREFIX_BYTES ((uint64_t)INT64_MAX)
+
 typedef struct SchedulerLimits {
     int batch;             // generations that run at once
     int sequence_tokens;   // that one of them may be fed; at most the context
@@ -21,8 +23,13 @@ typedef struct SchedulerLimits {
     int step_tokens;       // as in SessionLimits; at least `batch`
 } SchedulerLimits;
 
+// Those of the session that scheduler_open opens.
+SessionLimits scheduler_session_limits(const Model *model, SchedulerLimits limits);
+
 // `model` is loaded. The scheduler then loads and unloads its adapters.
 Scheduler *scheduler_open(Model *model, SchedulerLimits limits, Error *error);
+
+SchedulerLimits scheduler_limits(const Scheduler *scheduler);
 
 // It must be idle.
 void scheduler_close(Scheduler *scheduler);

@@ -11,7 +11,7 @@ static json_t *describe(const Server *server, const ServedModel *served, const c
     const Catalog *catalog = server->catalog;
     return json_pack("{so ss sI ss si so}", "id", json_of_text(name), "object", "model", "created",
                      (json_int_t)server->metrics.started_at, "owned_by", "ingot", "max_model_len",
-                     catalog->model->plan->context, "parent",
+                     catalog->model->context, "parent",
                      served->adapter ? json_of_text(catalog->base->name) : json_null());
 }
 

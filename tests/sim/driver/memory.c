@@ -19,7 +19,7 @@ CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize) {
     ENTER(NEEDS_CONTEXT);
     TRY(streams_forbid_capture(__func__));
     if (!bytesize) return decline(CUDA_ERROR_INVALID_VALUE, "%s: the size is 0", __func__);
-    *dptr = heap_allocate(bytesize);
+    *dptr = heap_allocate(bytesize, false);
     return *dptr ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -37,12 +37,10 @@ static void free_mapped(void *bytes) {
 
 // Mapped memory lies in the heap, where kernels reach it. The host writes it unseen, so all of it counts as written.
 static CUresult allocate_mapped(void **pointer, size_t bytes) {
-    u64 address = heap_allocate(bytes);
+    u64 address = heap_allocate(bytes, true);
     if (!address) return CUDA_ERROR_OUT_OF_MEMORY;
     heap_fill(address, &(u8){POISON_BYTE}, 1, bytes);
-    Allocation *allocation = heap_find(address, bytes);
-    allocation->is_mapped = true;
-    *pointer = allocation->bytes;
+    *pointer = heap_find(address, bytes)->bytes;
     handle_add((Handle){PINNED_HANDLE, *pointer, bytes, free_mapped});
     return CUDA_SUCCESS;
 }

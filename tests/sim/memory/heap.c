@@ -27,8 +27,9 @@ static bool find_free_number(void) {
     return false;
 }
 
-u64 heap_allocate(u64 bytes) {
-    if (bytes > settings.memory_bytes - bytes_in_use || bytes >> (OFFSET_BITS - 1) || !find_free_number()) return 0;
+u64 heap_allocate(u64 bytes, bool is_mapped) {
+    u64 on_card = is_mapped ? 0 : bytes;
+    if (on_card > settings.memory_bytes - bytes_in_use || bytes >> (OFFSET_BITS - 1) || !find_free_number()) return 0;
     u8 *memory =
         mmap(NULL, mapping_bytes(bytes), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (memory == MAP_FAILED) return 0;
@@ -37,8 +38,8 @@ u64 heap_allocate(u64 bytes) {
     u32 *written = (u32 *)(memory + sectors * SECTOR_BYTES);
     if (settings.only_kernels) memset(written, 0xff, sectors * sizeof *written);
     allocations[last_number] =
-        (Allocation){bytes, memory, written, (History *)(written + sectors), .serial = ++last_serial};
-    bytes_in_use += bytes;
+        (Allocation){bytes, memory, written, (History *)(written + sectors), ++last_serial, is_mapped};
+    bytes_in_use += on_card;
     return address_of(last_number);
 }
 
@@ -46,13 +47,13 @@ bool heap_free(u64 address) {
     Allocation *allocation = heap_find(address, 1);
     if (!allocation || heap_offset(address)) return false;
     munmap(allocation->bytes, mapping_bytes(allocation->size));
-    bytes_in_use -= allocation->size;
+    if (!allocation->is_mapped) bytes_in_use -= allocation->size;
     *allocation = (Allocation){0};
     return true;
 }
 
 void heap_free_all(void) {
-    for (u32 number = 1; number < MAX_ALLOCATIONS && bytes_in_use; number++) heap_free(address_of(number));
+    for (u32 number = 1; number < MAX_ALLOCATIONS; number++) heap_free(address_of(number));
 }
 
 u64 heap_address_of(const void *bytes) {

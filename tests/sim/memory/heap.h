@@ -64,8 +64,8 @@ typedef struct Explanation {
 // Why heap_find found nothing.
 Explanation heap_explain(u64 address, u64 bytes);
 
-// 0 when the card is full.
-u64 heap_allocate(u64 bytes);
+// 0 when the card is full. Mapped memory takes none of it.
+u64 heap_allocate(u64 bytes, bool is_mapped);
 // False unless `address` is the start of an allocation.
 bool heap_free(u64 address);
 void heap_free_all(void);
