@@ -30,9 +30,10 @@ def test_a_gpu_takes_two_products_for_any_number_of_experts(compiler, quick, sim
     spec, nvrtc = compiler.write(f"checkpoint: config.json\nmodel: |\n  {model}"), quick()
     del nvrtc["CC"]
     compiler.build(spec, "--synthetic-weights", "--emit", "kept", target="sm_90a", env=nvrtc).succeeded()
-    for program in "decode", "prefill":
+    tiled = ["sort", "product", "product", "rows"]  # the last adds up a token's experts
+    for program, experts_launches in ("decode", ["product", "product"]), ("batch", tiled), ("prefill", tiled):
         plan = (compiler.folder / f"kept/cuda-{program}.plan").read_text()
-        assert re.findall(r"^launch \d+: (\w+)", plan, re.M) == ["rows", "rows", "product", "product"]
+        assert re.findall(r"^launch \d+: (\w+)", plan, re.M) == ["rows", "rows", *experts_launches]
 
 
 def test_a_decoded_token_reads_only_its_experts(cpu_of):

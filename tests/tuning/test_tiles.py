@@ -1,6 +1,7 @@
 """Whatever a tuning file says, the kernels compute the same, and fit every card."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -19,9 +20,13 @@ model: |
 TOKENS = np.random.default_rng(0).integers(256, size=2340).tolist()
 SHORT, SHAPE = TOKENS[:150], "224 x 1096"
 
-EXTREMES = {
-    "large": ("blocks: 1, splits: 1", "tile_rows: 128, tile_panels: 8, stages: 6, splits: 1"),
-    "small": ("blocks: 4, splits: 8", "tile_rows: 64, tile_panels: 4, stages: 3, splits: 8"),
+EXTREMES = {  # for decoding, a batch and a prefill
+    "large": (
+        "blocks: 1, splits: 1",
+        "tile_panels: 8, stages: 6",
+        "tile_rows: 128, tile_panels: 8, stages: 6, splits: 1",
+    ),
+    "small": ("blocks: 4, splits: 8", "blocks: 2, stages: 3", "tile_rows: 64, tile_panels: 4, stages: 3, splits: 8"),
 }
 
 
@@ -55,23 +60,26 @@ def narrow_kernels(counters):
 @pytest.mark.parametrize(("extreme", "quant"), [("large", "f32"), ("small", "f32"), ("large", "int8-g32")])
 @pytest.mark.parametrize("name", ["sm_90a", "sm_86"])
 def test_on_a_gpu(build, checkpoint, reference, card, tmp_path, extreme, quant, name):
-    decode, prefill = EXTREMES[extreme]
+    decode, batch, prefill = EXTREMES[extreme]
     if quant != "f32":
         decode, prefill = f"{decode}, stages: 6", prefill.replace("tile_rows: 128, ", "")
-    path = tuning(
-        tmp_path, {"cuda-decode": f"{SHAPE} {quant}: {{{decode}}}", "cuda-prefill": f"{SHAPE} {quant}: {{{prefill}}}"}
-    )
+    knobs = {"cuda-decode": decode, "cuda-batch": batch, "cuda-prefill": prefill}
+    path = tuning(tmp_path, {phase: f"{SHAPE} {quant}: {{{text}}}" for phase, text in knobs.items()})
     model = build(checkpoint, "--tuning", path, *["--quant", quant] * (quant != "f32"), gpus=name, sets=[])
     device = card(name).with_variables(INGOT_SIM_COUNTERS=(counters := tmp_path / "counters.json"))
     assert_conforms(model.logits(device, SHORT, "--prefill", 147), reference.logits)
     tiled, streamed = narrow_kernels(counters)
-    tall = extreme == "large" and quant == "f32"
-    assert tiled["max_grid"] == ([1, 2 if tall else 3, 1] if extreme == "large" else [2, 3, 2])
-    assert streamed["max_grid"][2] == (1 if extreme == "large" else 3)
+    assert tiled["atomics"] == (0 if extreme == "large" else 7 * 3 * 8)  # one for each panel, tile of rows and split
+    source = (model.emitted / "cuda_kernels.cu").read_text()
+    decoding, batched, _ = re.findall(r"_narrow_Shape\d* : .*?int splits = (\d+)", source, re.S)
+    assert decoding == batched == ("1" if extreme == "large" else "4")
     assert bool(tiled["warpgroup_instructions"]) == bool(tiled["tensor_copies"]) == (name == "sm_90a")
     assert tiled["main_loop_bank_conflicts"] == streamed["main_loop_bank_conflicts"] == 0
-    # A graph for 16 sequences takes 9, and one for 128 takes 65: the last leaves a whole tile with no rows.
-    for count in 9, 65:
+    for count in (
+        9,
+        17,
+        65,
+    ):  # a batch with narrow products and with wide ones, and a prefill whose last tile has one row
         assert_conforms(np.concatenate(model.batch_logits(device, [SHORT[:1]] * count)), reference.logits[[0] * count])
 
 
