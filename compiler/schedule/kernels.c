@@ -264,7 +264,7 @@ static Kernel *sorting_for(Program *program, Node *linear) {
         if (kernel->kind != KERNEL_SORT || node_chooser(kernel->anchor) != node_chooser(linear)) continue;
         const Weight *sorted = kernel->anchor->weight, *wanted = linear->weight;
         if (sorted->members.first == wanted->members.first && sorted->members.count == wanted->members.count &&
-            format_is_quantized(sorted->layout.format) == format_is_quantized(wanted->layout.format))
+            matmul_has_short_tiles(kernel->anchor) == matmul_has_short_tiles(linear))
             return kernel;
     }
     return add_kernel(program, (Kernel){KERNEL_SORT, .anchor = linear});

@@ -184,6 +184,16 @@ static inline bool kernel_is_matmul(const Kernel *kernel) {
     return kernel->main && kernel->anchor->op == &op_linear;
 }
 
+// Such a matrix gains nothing from a prefill's own GEMM, so that of a batch serves, and is compiled once.
+static inline bool matmul_is_small(const Node *linear) {
+    return linear->weight->layout.columns < 512 && matmul_pairs(linear->matmul) <= 1024;
+}
+
+// Whether its GEMM has tiles of BATCH_ROWS in a prefill too. Codes need two sets of sums.
+static inline bool matmul_has_short_tiles(const Node *linear) {
+    return matmul_is_small(linear) || format_is_quantized(linear->weight->layout.format);
+}
+
 // Whether it computes a product's input, with its prologue if it has one.
 static inline bool kernel_stages(const Program *program, const Kernel *kernel) {
     return (kernel->matmul && kernel->kind != KERNEL_SORT) || (kernel_is_matmul(kernel) && program->entry.stages_input);

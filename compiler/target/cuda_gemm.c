@@ -17,6 +17,10 @@ static bool is_quantized(const Node *linear) {
     return format_is_quantized(linear->weight->layout.format);
 }
 
+static bool is_for_batches(const KernelWriter *writer) {
+    return writer_has_few_rows(writer) || matmul_is_small(writer->kernel->anchor);
+}
+
 static int input_row_bytes(const Kernel *kernel) {
     const Node *linear = kernel->anchor;
     if (kernel->preparation) return prepared_row_bytes(linear->weight);
@@ -27,14 +31,14 @@ static int input_row_bytes(const Kernel *kernel) {
 static bool suits_warpgroups(const KernelWriter *writer) {
     const Kernel *kernel = writer->kernel;
     const Weight *weight = kernel->anchor->weight;
-    if (weight->rounding != ROUND_PLAINLY) return !writer_has_few_rows(writer);
+    if (weight->rounding != ROUND_PLAINLY) return !is_for_batches(writer);
     return kernel->preparation || (weight->columns % 8 == 0 && input_row_bytes(kernel) % 16 == 0);
 }
 
 // A tensor copy takes adjacent rows of operands, and a whole tile of them even if a batch has few.
 static bool gathers(const KernelWriter *writer) {
     const Weight *weight = writer->kernel->anchor->weight;
-    return weight->members.count || weight->rounding != ROUND_PLAINLY || writer_has_few_rows(writer);
+    return weight->members.count || weight->rounding != ROUND_PLAINLY || is_for_batches(writer);
 }
 
 // Not the head, whose sums would take as much memory again as its logits, nor a batch, whose sums have a fixed order.
@@ -44,9 +48,8 @@ static bool goes_to_cublas(const KernelWriter *writer) {
            !node_members(kernel->anchor) && !kernel->preparation && kernel->anchor->stage == STAGE_BODY;
 }
 
-// Codes need two sets of sums.
 static int usual_tile_rows(const KernelWriter *writer, const Node *linear) {
-    return is_quantized(linear) || writer_has_few_rows(writer) ? 64 : 128;
+    return writer_has_few_rows(writer) || matmul_has_short_tiles(linear) ? BATCH_ROWS : 128;
 }
 
 static void choose_stages(GemmTile *tile, const KernelWriter *writer, Tunable *tunable) {
@@ -71,7 +74,7 @@ static void choose_stages(GemmTile *tile, const KernelWriter *writer, Tunable *t
 static void choose_splits(GemmTile *tile, KernelWriter *writer, const Node *linear, Tunable *tunable) {
     enum { MOST_SPLITS = 4, LEAST_COLUMNS = 512 };
     int across = divide_up(matmul_panels(linear), tile->panels);
-    if (writer_has_few_rows(writer)) {
+    if (is_for_batches(writer)) {
         tile->splits = choose_decoding_splits(writer, linear);
         tile->split_tasks = across * tile->splits;
     } else if (!node_members(linear)) {
@@ -81,10 +84,14 @@ static void choose_splits(GemmTile *tile, KernelWriter *writer, const Node *line
     }
 }
 
+static Tunable *gemm_tunable(KernelWriter *writer) {
+    return writer_tunable(writer, is_for_batches(writer) ? "cuda-batch" : "cuda-prefill", writer_matmul_shape(writer));
+}
+
 // Two blocks of four panels share a multiprocessor, so that one's epilogue runs beside the other's products.
 static GemmTile choose_tile(KernelWriter *writer, const Node *linear) {
     if (goes_to_cublas(writer)) return (GemmTile){64, 4, COLUMN_UNIT, .blocks = 4, .splits = 1};
-    Tunable *tunable = matmul_tunable(writer);
+    Tunable *tunable = gemm_tunable(writer);
     GemmTile tile = {usual_tile_rows(writer, linear), tuning_choose(tunable, KNOB_TILE_PANELS, 4),
                      is_quantized(linear) ? COLUMN_UNIT : 32, .splits = 1};
     tile.blocks = tile.panels > 4 ? 1 : 2;
@@ -94,8 +101,8 @@ static GemmTile choose_tile(KernelWriter *writer, const Node *linear) {
     return tile;
 }
 
-static int most_row_tiles(const KernelWriter *writer, const Node *linear, int tile_rows) {
-    int rows = writer->program->entry.max_rows, members = max_of(node_members(linear), 1);
+static int most_row_tiles(const Node *linear, int rows, int tile_rows) {
+    int members = max_of(node_members(linear), 1);
     return node_chooser(linear) ? members + 1 + rows * node_choices(linear) / tile_rows
                                 : members * divide_up(rows, tile_rows);
 }
@@ -169,24 +176,25 @@ static const char *use_own_pipeline(KernelWriter *writer, KernelSpec *spec, Gemm
 void lower_gemm(KernelWriter *writer, const Node *linear, KernelSpec *spec) {
     GemmTile tile = choose_tile(writer, linear);
     int across = divide_up(matmul_panels(linear), tile.panels);
-    bool leaves_room = writer_has_few_rows(writer) && !is_quantized(linear) && !node_members(linear); // for the next
+    int rows = matmul_is_small(linear) ? MAX_STEP_ROWS : writer->program->entry.max_rows;
+    bool leaves_room = is_for_batches(writer) && !is_quantized(linear) && !node_members(linear); // for the next
     use_template(spec, "gemm.cuh", "Gemm<@>::run", NULL);
     spec->launch = (CudaKernelPlan){.threads = tile.panels * 32,
-                                    across * tile.splits * most_row_tiles(writer, linear, tile.rows),
+                                    across * tile.splits * most_row_tiles(linear, rows, tile.rows),
                                     1,
                                     {.constant = 1, .divisor = 1},
                                     tile.panels * RESULT_BYTES + tile.stages * tile.stage_bytes,
                                     .blocks_per_multiprocessor = leaves_room ? 1 : tile.blocks};
-    if (writer_has_few_rows(writer))
+    if (is_for_batches(writer))
         spec->launch.blocks_per_multiprocessor =
-            tuning_choose(matmul_tunable(writer), KNOB_BLOCKS, spec->launch.blocks_per_multiprocessor);
+            tuning_choose(gemm_tunable(writer), KNOB_BLOCKS, spec->launch.blocks_per_multiprocessor);
     spec->resident_blocks = tile.blocks;
     if (tile.splits > 1) {
         spec->workspace_bytes = sizeof(float) * tile.split_tasks * tile.rows * tile.panels * PANEL_ROWS;
         spec->counters = tile.split_tasks / 2 * tile.panels;
     }
     bool is_shared = !writer->kernel->preparation && !ATTRIBUTES(Linear, linear)->input_stride; // by a token's choices
-    define_int(spec, "step_rows", writer->program->entry.max_rows);
+    define_int(spec, "for_batches", is_for_batches(writer));
     define_int(spec, "panels", matmul_panels(linear));
     define_int(spec, "tile_rows", tile.rows);
     define_int(spec, "tile_panels", tile.panels);
@@ -199,19 +207,15 @@ void lower_gemm(KernelWriter *writer, const Node *linear, KernelSpec *spec) {
 }
 
 void lower_sorting(KernelWriter *writer, const Node *linear, KernelSpec *spec) {
-    enum { TILE_BYTES = 3 * sizeof(int) };
+    enum { THREADS = 512, INTS_OF_A_TILE = 3 };
     int tile_rows = usual_tile_rows(writer, linear), rows = writer->program->entry.max_rows;
     use_template(spec, "sort.cuh", "sort_choices<@>", NULL);
-    spec->launch = (CudaKernelPlan){.threads = writer_has_few_rows(writer) ? 256 : 512,
-                                    1,
-                                    1,
-                                    {.constant = 1, .divisor = 1},
-                                    sizeof(int) * (node_members(linear) + 1)};
-    spec->workspace_bytes =
-        TILE_BYTES * most_row_tiles(writer, linear, tile_rows) + sizeof(int) * (1 + rows * node_choices(linear));
-    define_int(spec, "step_rows", rows);
+    spec->launch = (CudaKernelPlan){
+        .threads = THREADS, 1, 1, {.constant = 1, .divisor = 1}, sizeof(int) * (node_members(linear) + 1)};
+    int table_bytes = sizeof(int) * (1 + INTS_OF_A_TILE * most_row_tiles(linear, MAX_STEP_ROWS, tile_rows));
+    spec->workspace_bytes = table_bytes + sizeof(int) * rows * node_choices(linear);
     define_int(spec, "tile_rows", tile_rows);
-    define_int(spec, "sorted_bytes", spec->workspace_bytes);
+    define_int(spec, "table_bytes", table_bytes);
     const char *row_count = writer_row_count(writer);
     spec->arguments =
         FORMAT("a.%s, a.%s", row_count, writer_argument(writer, "char", "sorted", writer->kernel->workspace));

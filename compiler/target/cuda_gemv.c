@@ -9,14 +9,18 @@ static int most_warps(const Node *linear) {
     return format_is_quantized(linear->weight->layout.format) ? THREADS / 32 : 4;
 }
 
+static Tunable *decoding_tunable(KernelWriter *writer) {
+    return writer_tunable(writer, "cuda-decode", writer_matmul_shape(writer));
+}
+
 // The fewest that give a batch's tiles of four panels enough tasks to fill the card. Members have enough without.
 int choose_decoding_splits(KernelWriter *writer, const Node *linear) {
     enum { LEAST_COLUMNS = 256 };
-    if (node_members(linear)) return 1;
+    if (node_members(linear) || matmul_is_small(linear)) return 1;
     int tiles = divide_up(matmul_panels(linear), 4), splits = 1;
     int wanted = writer->program->target.multiprocessors * most_warps(linear) / 4 * 2 / 3;
     while (tiles * splits < wanted && linear->weight->layout.columns >= 2 * splits * LEAST_COLUMNS) splits *= 2;
-    Tunable *tunable = writer_tunable(writer, "cuda-decode", writer_matmul_shape(writer));
+    Tunable *tunable = decoding_tunable(writer);
     return min_of(tuning_choose(tunable, KNOB_SPLITS, min_of(splits, most_warps(linear))), most_warps(linear));
 }
 
@@ -41,7 +45,7 @@ void lower_gemv(KernelWriter *writer, const Node *linear, KernelSpec *spec) {
     const Kernel *kernel = writer->kernel;
     const Target *target = &writer->program->target;
     Layout layout = linear->weight->layout;
-    Tunable *tunable = matmul_tunable(writer);
+    Tunable *tunable = decoding_tunable(writer);
     bool grouped = node_members(linear);
     int rows = writer->program->entry.max_rows, blocks = tuning_choose(tunable, KNOB_BLOCKS, 1);
     int splits = choose_decoding_splits(writer, linear),

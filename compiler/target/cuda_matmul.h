@@ -24,10 +24,6 @@ static inline int matmul_panels(const Node *linear) {
     return matmul_pairs(linear->matmul) / PANEL_PAIRS;
 }
 
-static inline Tunable *matmul_tunable(KernelWriter *writer) {
-    return writer_tunable(writer, writer->program->entry.name, writer_matmul_shape(writer));
-}
-
 // The splits of K, which a Gemv and the Gemm of a batch must agree on. A power of two.
 int choose_decoding_splits(KernelWriter *writer, const Node *linear);
 

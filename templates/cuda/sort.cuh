@@ -5,29 +5,26 @@
 
 #include "templates/cuda/batches.cuh"
 
-// Kernel: step_rows, choices, members, tile_rows.
+// The rows follow it, member by member. Kernel: choices, members, tile_rows.
 template <class Kernel>
 struct SortedChoices {
-    static constexpr int MOST_ROWS = Kernel::step_rows * Kernel::choices;
-
     struct Tile {
         int first, count, member;
     };
 
     int tile_count;
-    Tile tiles[Kernel::members + 1 + MOST_ROWS / Kernel::tile_rows];
-    int rows[MOST_ROWS];
+    Tile tiles[Kernel::members + 1 + MAX_STEP_ROWS * Kernel::choices / Kernel::tile_rows];
 
     METHOD RowList operator[](int i) const {
         Tile tile = tiles[i];
-        return {rows + tile.first, tile.count, tile.member};
+        return {reinterpret_cast<const int *>(this + 1) + tile.first, tile.count, tile.member};
     }
 };
 
 // Counts each row in its member's bin, and puts it at that place of `sorted` unless that is null.
 template <class Kernel>
 INLINE void count_rows(const void *arguments, int rows, int *bins, int *sorted) {
-    constexpr int THREADS = Kernel::threads, AT_ONCE = smaller(8, divide_up(SortedChoices<Kernel>::MOST_ROWS, THREADS));
+    constexpr int THREADS = Kernel::threads, AT_ONCE = 8;
 #pragma unroll 1
     for (int first = threadIdx.x; first < rows; first += AT_ONCE * THREADS) {
         int members[AT_ONCE];
@@ -43,11 +40,11 @@ INLINE void count_rows(const void *arguments, int rows, int *bins, int *sorted) 
     __syncthreads();
 }
 
-// Kernel: threads, shared_bytes; sorted_bytes; member, which gives `members` for a row that has none.
+// Kernel: threads, shared_bytes; table_bytes; member, which gives `members` for a row that has none.
 template <class Kernel>
 INLINE void sort_choices(const void *arguments, const int *row_count, void *workspace) {
     constexpr int THREADS = Kernel::threads, BINS = Kernel::members + 1, TILE_ROWS = Kernel::tile_rows;
-    static_assert(sizeof(SortedChoices<Kernel>) <= Kernel::sorted_bytes && BINS * sizeof(int) <= Kernel::shared_bytes);
+    static_assert(sizeof(SortedChoices<Kernel>) == Kernel::table_bytes && BINS * sizeof(int) <= Kernel::shared_bytes);
     auto &sorted = *static_cast<SortedChoices<Kernel> *>(workspace);
     int *bins = shared_at<int>(0); // each member's count, and then its next place
     release_successor();
@@ -71,5 +68,5 @@ INLINE void sort_choices(const void *arguments, const int *row_count, void *work
     }
     if (threadIdx.x == 0) sorted.tile_count = tiles;
     __syncthreads();
-    count_rows<Kernel>(arguments, rows, bins, sorted.rows);
+    count_rows<Kernel>(arguments, rows, bins, reinterpret_cast<int *>(&sorted + 1));
 }

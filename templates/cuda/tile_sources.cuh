@@ -47,7 +47,7 @@ struct TileSources : TileOperands {
     METHOD int rows_for_warp() const { return warp_index() < panels() ? rows.count : 0; }
 };
 
-// Kernel: step_rows; tile_rows, tile_panels; splits, which a batch always has, and a prefill as far as they make at
+// Kernel: for_batches; tile_rows, tile_panels; splits, which a batch always has, and a prefill as far as they make at
 // most split_tasks tasks.
 template <class Kernel>
 struct Tiling {
@@ -55,8 +55,6 @@ struct Tiling {
     static constexpr int UNITS = Kernel::layout().columns / COLUMN_UNIT,
                          MEMBERS = Kernel::members ? Kernel::members : 1;
     static constexpr int BAND = 2048 / TILE_ROWS; // tiles of rows whose input stays in L2 while they go across
-    static constexpr bool IS_BATCH = Kernel::step_rows <= BATCH_ROWS;
-    static_assert(!IS_BATCH || Kernel::step_rows <= TILE_ROWS);
 
     TileOperands operands;
     int tokens, row_tiles, splits = Kernel::splits;
@@ -67,9 +65,8 @@ struct Tiling {
 
     // Weights can be fetched from here on, but a routed product has no tasks before `wait`.
     METHOD Tiling(TileOperands operands, int tokens)
-        : operands(operands), tokens(tokens),
-          row_tiles(Kernel::routed ? 0 : MEMBERS * (IS_BATCH ? 1 : divide_up(tokens, TILE_ROWS))) {
-        if constexpr (!IS_BATCH && Kernel::splits > 1)
+        : operands(operands), tokens(tokens), row_tiles(Kernel::routed ? 0 : MEMBERS * divide_up(tokens, TILE_ROWS)) {
+        if constexpr (!Kernel::for_batches && Kernel::splits > 1)
             splits = smaller(Kernel::splits, max(1, Kernel::split_tasks / max(1, row_tiles * ACROSS)));
     }
 
@@ -83,7 +80,7 @@ struct Tiling {
     // A batch is bound by memory, which a last turn of few blocks could not keep busy. So as few blocks work as then
     // need no more turns.
     METHOD int blocks() const {
-        return IS_BATCH && tasks() ? divide_up(tasks(), divide_up(tasks(), gridDim.x)) : gridDim.x;
+        return Kernel::for_batches && tasks() ? divide_up(tasks(), divide_up(tasks(), gridDim.x)) : gridDim.x;
     }
 
     METHOD int first_task() const { return blockIdx.x < blocks() ? blockIdx.x : tasks(); }

@@ -186,7 +186,7 @@ struct WarpgroupPipeline {
     // In a prefill one stage's products run on while the next one's are issued. A batch rather has the stage back soon.
     template <int USED>
     INLINE void multiply_floats(PanelSums<OCTETS> &sums, const Sources &from, Place &place) {
-        constexpr int LAG = !Tiling<Kernel>::IS_BATCH;
+        constexpr int LAG = !Kernel::for_batches;
         int first_row = CONSUMERS > 1 ? warp_index() / GROUP_WARPS * GROUP_WARPS * PANEL_PAIRS : 0;
         Place oldest = place;
         pin(sums);
@@ -214,7 +214,7 @@ struct WarpgroupPipeline {
     // The chunks whose sums are scaled together. A batch has those of a Gemv, and a prefill a whole group of 128.
     INLINE constexpr int run_chunks() {
         constexpr Layout LAYOUT = Kernel::layout();
-        return !Tiling<Kernel>::IS_BATCH && LAYOUT.group % 128 == 0 && LAYOUT.columns % 128 == 0 ? 4 : Codes::RUN;
+        return !Kernel::for_batches && LAYOUT.group % 128 == 0 && LAYOUT.columns % 128 == 0 ? 4 : Codes::RUN;
     }
 
     template <int USED>

@@ -8,15 +8,17 @@ from executables import BEST_SET, cpu
 from measures import assert_conforms, assert_same_bits
 
 # Four rows of the long input do not fit a Gemv at once. Its last unit has no partner, and its last tile two panels.
+# The choice of experts takes no sums, so that all devices agree on it.
 SPEC = """
 checkpoint: .
 model: |
   x = tanh(linear(embedding("embed", 256, 128), "widen", 4672))
   x = stack([block], "layers", x)
-  linear(x, "head", 256)
+  x = gated_experts(normalize(x, 1e-5), "mlp", route(embedding("scores", 256, 3), 2), 3, 128, silu)
+  linear(normalize(x, 1e-5), "head", 256)
 layers:
   block(x): |
-    linear(normalize(linear(normalize(x, 1e-5), "long", 320), 1e-5), "short", 128)
+    linear(normalize(linear(normalize(x, 1e-5), "long", 320), 1e-5), "short", 512)
 """
 TOKENS = np.random.default_rng(0).integers(256, size=150).tolist()
 FORMATS = {
