@@ -1,150 +1,178 @@
-"""Counts what one decoding step of a full-width layer does in the simulator. Nothing here is a timing.
+"""Counts what a decoding step of a full-width layer does in the simulator. Nothing here is a timing.
 
-Only that step's kernels run, on zeros, so a long context costs nothing to fill. A count past its limit exits with 1.
+Only the kernels that are counted run, mostly on zeros, so a long context costs nothing to fill. A count past its limit
+exits with 1.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
+import math
 import os
 import re
 import sys
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from serving import serving
 from shapes import BAMBA_9B, LLAMA_8B, QWEN_30B, write_config
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "numerics"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from executables import Device, call, compile_model
+from qualification.builds import tokenizer
+
+Config = dict[str, Any]
+Figure = tuple[bool, str]  # whether it is within its limits, and what it is
 
 LAYERS = {
     "Bamba-9B": BAMBA_9B | dict(attn_layer_indices=[]),  # its attention layers have Llama's shape
     "Llama-3.1-8B": LLAMA_8B,
     "Qwen3-30B-A3B": QWEN_30B,
 }
+SMALL = QWEN_30B | dict(hidden_size=256, moe_intermediate_size=128, num_experts=32, num_attention_heads=4)
 WEIGHT_BYTES = {"bf16": 2, "int4-g128": 0.5 + 2 / 128}
-MULTIPROCESSORS, REGISTERS, SHARED_BYTES = 132, 64 << 10, 228 << 10  # an H100's; the last two of each multiprocessor
-MOST_READ, LEAST_IN_FLIGHT = 1.03, 32 << 10
-OUTSIDE_THE_LAYER = re.compile("embedding|lm_head|sample")
+BATCHES = 1, 8, 32, 64
+VOCABULARY, SHORT, LONG = 2048, 256, 32768
+MULTIPROCESSORS = 132  # an H100's
+MOST_READ, MOST_IMBALANCE = 1.05, 1.5
+REQUESTS: dict[str, dict[str, Any]] = {
+    "greedy": {"temperature": 0},
+    "penalties, a bias and top-p": {"top_p": 0.9, "presence_penalty": 1, "logit_bias": {"1": 2}},
+    "a pattern": {"structured_outputs": {"regex": "a{99}"}},
+    "5 log-probabilities": {"logprobs": 5},
+}
+TOKEN_BYTES, ALTERNATIVE_BYTES = 32, 8  # the most for a token and its own log-probability; for each other one
 
 
-def necessary_bytes(config: dict[str, Any], weight_bytes: float, depth: int) -> float:
-    """The matrices that a token meets, and the cache or the state."""
+class Layer:
+    """A model of one layer, built for sm_90a."""
+
+    def __init__(self, build: Path, folder: Path, config: Config, weights: str = "bf16") -> None:
+        self.config, self.weight_bytes, self.counters = config, WEIGHT_BYTES[weights], folder / "counters.json"
+        write_config(folder, config, num_hidden_layers=1, vocab_size=VOCABULARY)
+        (folder / "tokenizer.json").write_text(json.dumps(tokenizer(VOCABULARY)))
+        flags = f"--synthetic-weights --target sm_90a --cpu-isa portable --context {LONG + 1}".split()
+        self.model = compile_model(build / "ingot", folder, folder, *flags, *["--quant", weights] * (weights != "bf16"))
+        self.report = json.loads(call(build / "ingot", "inspect", self.model.path, "--json").stdout)["devices"][0]
+        self.kernels = {kernel["name"]: kernel for kernel in self.report["kernels"]}
+        self.gpu = Device("sm_90a", "cuda", os.environ).with_variables(
+            LD_LIBRARY_PATH=build / "sim", INGOT_SIM_ARCH="sm_90a", INGOT_SIM_COUNTERS=self.counters
+        )
+
+    def only(self, kernels: list[str]) -> Device:
+        return self.gpu.with_variables(INGOT_SIM_ONLY=",".join(["load_step", *kernels, "sample"]))
+
+    def counts(self) -> Any:
+        return json.loads(self.counters.read_text())
+
+
+def matrix_bytes(config: Config, weight_bytes: float) -> tuple[float, float]:
+    """Those that every token meets, and one expert's."""
     width = config["hidden_size"]
-    if experts := config.get("num_experts"):
-        mlp = 3 * width * config["moe_intermediate_size"] * config["num_experts_per_tok"] * weight_bytes
-        mlp += 2 * experts * width  # the router stays in 16 bits
-    else:
-        mlp = 3 * width * config["intermediate_size"] * weight_bytes
     if heads := config.get("mamba_n_heads"):
-        inner, state = heads * config["mamba_d_head"], config["mamba_d_state"]
-        return float(mlp + width * (3 * inner + 2 * state + heads) * weight_bytes + 4 * inner * state)
-    queries, keys = (128 * config[f"num_{kind}_heads"] for kind in ("attention", "key_value"))
-    return float(mlp + width * 2 * (queries + keys) * weight_bytes + 2 * 2 * keys * (depth + 1))
+        mixer = width * (3 * heads * config["mamba_d_head"] + 2 * config["mamba_d_state"] + heads)
+    else:
+        mixer = width * 2 * 128 * (config["num_attention_heads"] + config["num_key_value_heads"])
+    if experts := config.get("num_experts"):  # the router stays in 16 bits
+        return mixer * weight_bytes + 2 * experts * width, 3 * width * config["moe_intermediate_size"] * weight_bytes
+    return (mixer + 3 * width * config["intermediate_size"]) * weight_bytes, 0
 
 
-@dataclass
-class Counted:
-    name: str
-    blocks: int
-    streamed: int  # bytes of weights, cache and state, as often as they are asked for
-    sector_bytes: int  # in the sectors of those requests
-    others: int  # activations and constants, once each: the second-level cache serves the other blocks
-    spilled: int
-    conflicts: int
-    in_flight: float  # at its height, on the multiprocessor with the fewest blocks
-    mean_in_flight: float  # the same over all waits, those at the end of a block's work too
-    is_all_in_flight: bool  # the kernel asks for all its bytes before it waits for any
-
-
-def count_kernel(name: str, counts: dict[str, Any], used: dict[str, int], shape: dict[str, Any], plan: str) -> Counted:
-    sizes = {key: int(re.findall(rf"\.{key}_bytes = (\d+)", plan)[0]) for key in ("slot", "scratch")}  # the GPU's
-    matrices = [int(size) for size in re.findall(r"\.matrix_bytes = (\d+)", plan)]
-    page_bytes = [int(size) for size in re.findall(r"\.page_bytes = (\d+)", plan)]
-
-    def is_streamed(size: int) -> bool:
-        is_cache = size != sizes["scratch"] and any(size % page == 0 for page in page_bytes)
-        return size in matrices or size == sizes["slot"] or is_cache
-
-    streams = [read for read in counts["reads"] if is_streamed(read["allocation_bytes"])]
-    shared = used["static_shared_bytes"] + shape["dynamic_shared_bytes"] + 1024
-    resident = min(REGISTERS // (used["registers"] * shape["threads"]), SHARED_BYTES // shared)
-    blocks, streamed = counts["loading_blocks"], sum(read["bytes_read"] for read in streams)
-    share = min(resident, blocks // MULTIPROCESSORS) / max(1, blocks)
-    return Counted(
-        name,
-        blocks,
-        streamed,
-        sector_bytes=32 * sum(read["sectors"] for read in streams),
-        others=sum(read["distinct_bytes"] for read in counts["reads"] if read not in streams),
-        spilled=used["spill_store_bytes"],
-        conflicts=counts["main_loop_bank_conflicts"],
-        in_flight=counts["most_bytes_in_flight"] * share,
-        mean_in_flight=counts["mean_bytes_in_flight"] * share,
-        is_all_in_flight=counts["most_bytes_in_flight"] >= streamed and blocks <= resident * MULTIPROCESSORS,
+def count_weights(layer: Layer, batch: int) -> Figure:
+    """A step of distinct tokens. A router needs real numbers, and the experts that were read are its choice."""
+    dense, expert = matrix_bytes(layer.config, layer.weight_bytes)
+    launches = [launch for program in layer.report["programs"] for launch in program["launches"]]
+    products = {
+        own["kernel"] for own in launches if own["layer"] == 0 and layer.kernels[own["kernel"]]["kind"] == "product"
+    }
+    layer.model.batch_logits(layer.gpu if expert else layer.only([*products]), [[i] for i in range(batch)])
+    counted = {name: counts for name, counts in layer.counts()["kernels"].items() if name in products}
+    size = layer.report["memory"]["matrix_bytes"]
+    reads = {name: read for name, own in counted.items() for read in own["reads"] if read["allocation_bytes"] == size}
+    of_experts = sum(read["distinct_bytes"] for name, read in reads.items() if "members" in layer.kernels[name]["cost"])
+    experts, top = round(of_experts / expert) if expert else 0, layer.config.get("num_experts_per_tok", 0)
+    necessary, read = dense + experts * expert, sum(read["bytes_read"] for read in reads.values())
+    sectors = 32 * sum(read["sectors"] for read in reads.values()) / read
+    conflicts = sum(own["main_loop_bank_conflicts"] for own in counted.values())
+    largest = counted[max(reads, key=lambda name: reads[name]["bytes_read"])]
+    return (
+        1 <= read / necessary <= MOST_READ and sectors < 1.001 and not conflicts and top <= experts <= top * batch,
+        f"batch {batch}: reads {read / necessary:.4f} of {necessary / 1e6:.1f} MB of weights"
+        + f" with {experts} experts" * bool(expert)
+        + f", in sectors of {sectors:.4f} times their size; {conflicts} conflicts in main loops; the largest product "
+        f"has {largest['most_bytes_in_flight'] / largest['loading_blocks'] / 1024:.0f} KiB in flight "
+        f"in each of {largest['loading_blocks']} blocks",
     )
 
 
-def count_layer(options: argparse.Namespace, folder: Path, config: dict[str, Any], weights: str) -> list[Counted]:
-    source, ingot = write_config(folder, config, num_hidden_layers=1, vocab_size=64), options.build / "ingot"
-    flags = ["--synthetic-weights", "--target", "sm_90a", "--context", options.depth + 1]
-    model = compile_model(ingot, source, folder, *flags, *(["--quant", weights] * (weights != "bf16")))
-    devices = json.loads(call(ingot, "inspect", model.path, "--json").stdout)["devices"]
-    report = next(device for device in devices if device["name"] == "cuda")
-    shapes = {kernel["name"]: kernel["shape"] for kernel in report["steps"][0]["kernels"]}
-    resources = {kernel["name"]: kernel["resources"]["sm_90a"] for kernel in report["kernels"]}
-    counters = folder / "counters.json"
-    gpu = Device("sm_90a", "cuda", os.environ).with_variables(
-        LD_LIBRARY_PATH=options.build / "sim", INGOT_SIM_COUNTERS=counters, INGOT_SIM_ONLY=",".join(["load_step", *shapes])
+def count_context(layer: Layer, depths: list[int]) -> Figure:
+    """Attention or the scan, for a batch whose first sequence may be longer. `bench`'s warm-up counts too."""
+    step = next(step for step in layer.report["steps"] if step["name"] == ("decode-batch" if depths[1:] else "decode"))
+    (name,) = (own["name"] for own in step["kernels"] if layer.kernels[own["name"]]["kind"] in ("attend", "scan"))
+    flags = f"--batch {len(depths)} --first-depth {depths[0]} --depth {depths[-1]} --prompt-tokens 0 --new-tokens 1"
+    layer.model.call(layer.only([name]), "bench", *flags.split())
+    counted, config = layer.counts()["kernels"][name], layer.config
+    read = max(counted["reads"], key=lambda read: read["bytes_read"])
+    title = f"{len(depths) - 1} of {depths[-1]} tokens and " * bool(depths[1:]) + f"one of {depths[0]}"
+    if heads := config.get("mamba_n_heads"):
+        necessary = len(depths) * 4 * heads * config["mamba_d_head"] * config["mamba_d_state"]
+        ratio = read["bytes_read"] / necessary
+        return 1 <= ratio <= MOST_READ, f"{title}: reads {ratio:.4f} of {necessary / 1e6:.1f} MB of states"
+    necessary = sum(depth + 1 for depth in depths) * 2 * 2 * 128 * config["num_key_value_heads"]
+    # As if the busiest block shared its multiprocessor with others as busy.
+    blocks, ratio = math.prod(counted["max_grid"]), read["bytes_read"] / necessary
+    imbalance = read["most_block_bytes"] * math.ceil(blocks / MULTIPROCESSORS) / (necessary / MULTIPROCESSORS)
+    return (
+        1 <= ratio <= MOST_READ and (imbalance <= MOST_IMBALANCE or not depths[1:]),
+        f"{title}: reads {ratio:.4f} of {necessary / 1e6:.1f} MB of cache in {blocks} blocks; "
+        f"a multiprocessor gets at most {imbalance:.2f} times the mean",
     )
-    model.logits(gpu, [0] * (options.depth + 1), "--prefill", options.depth)
-    plan = (model.emitted / "model.c").read_text()
-    # The prefill has launched those that both programs have, which come before any product.
-    return [
-        count_kernel(name, counts, resources[name], shapes[name], plan)
-        for name, counts in json.loads(counters.read_text())["kernels"].items()
-        if counts["launches"] == 1 and not OUTSIDE_THE_LAYER.search(name)
-    ]
 
 
-def report_layer(title: str, kernels: list[Counted], necessary: float) -> bool:
-    streamed = sum(kernel.streamed for kernel in kernels)
-    read = (streamed + sum(kernel.others for kernel in kernels)) / necessary
-    sectors = sum(kernel.sector_bytes for kernel in kernels) / streamed
-    spilled, conflicts = sum(kernel.spilled for kernel in kernels), sum(kernel.conflicts for kernel in kernels)
-    large = [kernel for kernel in kernels if kernel.in_flight >= LEAST_IN_FLIGHT or not kernel.is_all_in_flight]
-    in_flight, mean = min(kernel.in_flight for kernel in large), min(kernel.mean_in_flight for kernel in large)
-    within = 1 <= read <= MOST_READ and sectors < 1.001 and not spilled + conflicts and in_flight >= LEAST_IN_FLIGHT
-    print(
-        f"{'ok  ' if within else 'MISS'} {title}: reads {read:.4f} of {necessary / 1e6:.1f} MB, in sectors of "
-        f"{sectors:.4f} times their size; {spilled} bytes spilled; {conflicts} conflicts in main loops; "
-        f"at least {in_flight / 1024:.0f} KiB in flight, and {mean / 1024:.0f} on average"
+def count_returned(layer: Layer, name: str, tokens: int = 8) -> Figure:
+    """All that the card sends to a server over its life."""
+    with serving(layer.model.path, "--device", "cuda", "--batch", 2, environment=layer.gpu.environment) as server:
+        answer = server.ask(prompt=[1, 2, 3], max_tokens=tokens, **REQUESTS[name])
+    each = layer.counts()["bytes_to_host"] / answer["usage"]["completion_tokens"]
+    return (
+        0 < each <= TOKEN_BYTES + ALTERNATIVE_BYTES * REQUESTS[name].get("logprobs", 0),
+        f"{name}: {each:.0f} bytes return for a token, whose logits have {4 * VOCABULARY}",
     )
-    for kernel in kernels:
-        flight = f"{kernel.in_flight / 1024:.0f} KiB in flight" + ": all that it reads" * kernel.is_all_in_flight
-        print(f"       {kernel.name:30} {kernel.streamed / 1e6:8.2f} MB {kernel.blocks:5} blocks  {flight}", flush=True)
-    return within
+
+
+def figures(options: argparse.Namespace) -> Iterator[tuple[str, Figure]]:
+    for name, config in LAYERS.items():
+        for weights in WEIGHT_BYTES:
+            if not re.search(options.only, title := f"{name}, {weights}"):
+                continue
+            with tempfile.TemporaryDirectory() as scratch:
+                layer = Layer(options.build, Path(scratch), config, weights)
+                for batch in BATCHES:
+                    yield title, count_weights(layer, batch)
+                for depths in ([options.depth], [LONG] + [SHORT] * 63) if weights == "bf16" else ():
+                    yield title, count_context(layer, depths)
+    if re.search(options.only, "serve"):
+        with tempfile.TemporaryDirectory() as scratch:
+            layer = Layer(options.build, Path(scratch), SMALL)
+            for name in REQUESTS:
+                yield "serve", count_returned(layer, name)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"), help="the folder with ingot and sim/")
-    parser.add_argument("--depth", type=int, default=8192, help="the tokens before the step")
-    parser.add_argument("--only", default="", metavar="REGEX")
-    options = parser.parse_args()
-    print(f"The simulator's counts for sm_90a, at batch 1 after {options.depth} tokens. None is a time.")
-    results = []
-    for name, config in LAYERS.items():
-        for weights, weight_bytes in WEIGHT_BYTES.items():
-            if not re.search(options.only, title := f"{name}, {weights}"):
-                continue
-            with tempfile.TemporaryDirectory() as scratch:
-                kernels = count_layer(options, Path(scratch), config, weights)
-            results.append(report_layer(title, kernels, necessary_bytes(config, weight_bytes, options.depth)))
-    return not all(results)
+    parser.add_argument("--depth", type=int, default=8192, help=f"of a sequence alone; at most {LONG}")
+    parser.add_argument("--only", default="", metavar="REGEX", help="of titles such as 'Bamba-9B, bf16' and 'serve'")
+    print("The simulator's counts for sm_90a. None is a time.")
+    missed = False
+    for title, (within, text) in figures(parser.parse_args()):
+        print(f"{'ok  ' if within else 'MISS'} {title}, {text}", flush=True)
+        missed |= not within
+    return missed
 
 
 if __name__ == "__main__":

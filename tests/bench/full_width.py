@@ -50,7 +50,7 @@ def compare(what: str, got: np.ndarray, want: np.ndarray) -> bool:
 def check_counters(what: str, path: Path) -> bool:
     kernels = json.loads(path.read_text())["kernels"]
     heavy = {name: k for name, k in kernels.items() if "proj" in name or "attend" in name}
-    split = [f"{name} x{k['max_grid'][2]}" for name, k in heavy.items() if "proj" in name and k["atomics"]]
+    split = [name for name, k in heavy.items() if "proj" in name and k["atomics"]]
     instructions = sum(k["matrix_instructions"] for k in kernels.values())
     holds = all(k["matrix_instructions"] for k in heavy.values()) and bool(split)
     return report(what, f"{instructions} matrix instructions; K split in {', '.join(split) or 'none'}", holds)

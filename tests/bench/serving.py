@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,10 +40,10 @@ class Served:
 
 
 @contextlib.contextmanager
-def serving(program: Path, *flags: object) -> Iterator[Served]:
+def serving(program: Path, *flags: object, environment: Mapping[str, str] | None = None) -> Iterator[Served]:
     """Exits unless the server ends well, which under a sanitizer means that it found nothing."""
     with tempfile.NamedTemporaryFile() as log:
-        process = subprocess.Popen([program, "serve", "--port", "0", *map(str, flags)], stderr=log)
+        process = subprocess.Popen([program, "serve", "--port", "0", *map(str, flags)], stderr=log, env=environment)
         try:
             while not (found := re.search(r"listening on .*:(\d+)\n", Path(log.name).read_text())):
                 if process.poll() is not None:
