@@ -165,6 +165,7 @@ BENCHES = {
     "mixed-prompt": Bench(64, depth=256, first_depth=32768, piece=256, new_tokens=8),
     "top-k": Bench(64, sampling="--temperature 0.8 --top-k 40 --top-p 0.9"),
     "top-p": Bench(64, sampling="--temperature 0.8 --top-p 0.9"),
+    "penalties": Bench(64, sampling="--temperature 0.8 --repetition-penalty 1.1 --logprobs 5 --mask"),
 }
 BATCHES = "batch-1", "batch-8", "batch-64", "batch-256"
 PREFILLED = EIGHT_B, with_int4(EIGHT_B), FP8_EIGHT_B, NINE_B, THIRTY_B
@@ -239,7 +240,10 @@ REHEARSAL = Shapes(
     benchmarks={
         "small/batch-1": (SMALL, Bench(1, prompt_tokens=70, new_tokens=2)),
         "small/batch-8": (SMALL, Bench(8, new_tokens=2)),
-        "small/mixed": (SMALL, Bench(2, depth=2, first_depth=70, piece=9, new_tokens=2)),
+        "small/mixed": (
+            SMALL,
+            Bench(2, depth=2, first_depth=70, piece=9, new_tokens=2, sampling=BENCHES["penalties"].sampling),
+        ),
         "small-cublas/batch-1": (with_cublas(SMALL), Bench(1, prompt_tokens=70, new_tokens=2)),
     },
     headline=("small/batch-1",),

@@ -56,7 +56,7 @@ elif command == "bench":
         open(os.environ["HUNG"], "w").write(str(os.getpid()))
         time.sleep(600)
     figures = dict(prefill_tokens_per_s=1, decode_tokens_per_s=80, read_bytes_per_s=1e7)
-    figures["profile"] = dict(prefill=dict(kernels=[]))
+    figures["profile"] = dict(prefill=dict(kernels=[]), decode=dict(kernels=[dict(name="sample", seconds=1)]))
     print("garbage" if fault == "garbage" else json.dumps(figures))
 elif command == "tune":
     print("ingot: stages 3 is rejected: planted", file=sys.stderr)
@@ -199,7 +199,7 @@ def test_a_rehearsal_passes(rehearsal):
     assert "tile_rows 128: prefill" in str(rehearsal.steps()["tune"]["facts"]["progress"])
     assert "ingot's own prefill has" in rehearsal.named("passed")["bench/small-cublas/batch-1"]
     assert "(on the CPU) PyTorch" in rehearsal.named("passed")["pytorch/small"]
-    assert "k" in rehearsal.steps()["bench/small/mixed"]["facts"]["profile"]["decode"]["kernels"][0]["name"]
+    assert re.search(r"sampling .* times its memory floor", rehearsal.named("passed")["bench/small/mixed"])
     shapes = [product["shape"] for product in rehearsal.steps()["products"]["facts"]["products"]]
     assert dict(rows=70, outputs=512, inputs=128, members=0, fp8=False) in shapes
     assert rehearsal.steps()["upload"]["facts"]["upload_bytes"] >= 2 * 106_000

@@ -89,10 +89,8 @@ class Timings:
             facts["products"] = costs.products(facts["profile"]["prefill"]["kernels"], bench.batch * tokens)
             lines.append(f"prefill {facts['prefill_tokens_per_s']:.0f} tokens/s: {text}")
         if bench.sampling:
-            kernels = [
-                kernel for kernel in facts["profile"]["decode"]["kernels"] if kernel["name"].startswith("sample")
-            ]
-            seconds = sum(kernel["seconds"] for kernel in kernels) / bench.new_tokens
+            (timed,) = (own for own in facts["profile"]["decode"]["kernels"] if own["name"] == "sample")
+            seconds = timed["seconds"] / bench.new_tokens
             facts["sampling"], text = beside_floor(seconds, Work(4 * model.vocabulary * bench.batch, 0), rates)
             lines.append(f"sampling {text}")
         if own := facts_of(task, f"bench/{self.shapes.beside_cublas.get(name)}"):
