@@ -83,7 +83,7 @@ static void lower_short_spans(KernelWriter *writer, const Node *node, KernelSpec
     while (stripes / 2 >= divide_up(program->options.context, tile_keys)) stripes /= 2;
     use_template(spec, "attend.cuh", "Attend<@>::run", NULL);
     lower_streaming_attention(&program->target, spec,
-                              (StreamingShape){head_dim, head_dim, tile_keys, stripes, .listed_tiles = 64});
+                              (StreamingShape){head_dim, head_dim, tile_keys, stripes, .is_compute_bound = false});
 }
 
 static void lower_cuda(KernelWriter *writer, const Node *node, KernelSpec *spec) {

@@ -68,9 +68,8 @@ static void lower_cpu(KernelWriter *writer, const Node *node, KernelSpec *spec) 
 static void lower_cuda(KernelWriter *writer, const Node *node, KernelSpec *spec) {
     const Program *program = writer->program;
     int items = kv_heads_of(node) * divide_up(heads_of(node) / kv_heads_of(node), 16);
-    StreamingShape streaming = {key_width(node),    node->width / heads_of(node),
-                                .tile_keys = 32,    stripes_for(&program->target, items),
-                                .listed_tiles = 32, .is_compute_bound = true};
+    StreamingShape streaming = {key_width(node), node->width / heads_of(node), .tile_keys = 32,
+                                stripes_for(&program->target, items), .is_compute_bound = true};
     use_template(spec, "latent.cuh", "Latent<@>::run", NULL);
     lower_streaming_attention(&program->target, spec, streaming);
     add_sizes(node, spec);

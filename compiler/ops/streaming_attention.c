@@ -7,6 +7,8 @@ enum {
     QUERIES = 16,
     SCORE_BYTES = 4096,
     TASK_BYTES = 48,
+    LEAST_LISTED_TILES = 32, // that a block looks up at once; its ring runs empty in between
+    MAX_LISTED_TILES = 96,
     MAX_SLOTS = 5,                // four tiles of 16 KiB in flight keep a multiprocessor's share of the memory busy
     SMALL_BLOCK_BYTES = 56 << 10, // two of these leave room for the next kernel's weights
     MAX_SHARED_ITEMS = 256,
@@ -22,9 +24,11 @@ int stripes_for(const Target *target, int items) {
 
 void lower_streaming_attention(const Target *target, KernelSpec *spec, StreamingShape shape) {
     int dim = round_up(shape.width, 16), slot_bytes = tile_bytes(shape.tile_keys, dim);
-    int other_bytes = tile_bytes(QUERIES, dim) + SCORE_BYTES + (shape.listed_tiles + 2) * TASK_BYTES;
-    int slots = min_of(MAX_SLOTS, (target->shared_bytes - other_bytes) / slot_bytes);
-    int shared_bytes = other_bytes + slots * slot_bytes;
+    int other_bytes = tile_bytes(QUERIES, dim) + SCORE_BYTES + 2 * TASK_BYTES;
+    int room = target->shared_bytes - other_bytes;
+    int slots = min_of(MAX_SLOTS, (room - LEAST_LISTED_TILES * TASK_BYTES) / slot_bytes);
+    int listed_tiles = min_of(MAX_LISTED_TILES, (room - slots * slot_bytes) / TASK_BYTES);
+    int shared_bytes = other_bytes + slots * slot_bytes + listed_tiles * TASK_BYTES;
     spec->launch = (CudaKernelPlan){.threads = THREADS,
                                     MAX_GRID,
                                     1,
@@ -40,7 +44,7 @@ void lower_streaming_attention(const Target *target, KernelSpec *spec, Streaming
     spec->takes_counters = spec->uses_tensor_cores = true;
     define_int(spec, "tile_keys", shape.tile_keys);
     define_int(spec, "slots", slots);
-    define_int(spec, "listed_tiles", shape.listed_tiles);
+    define_int(spec, "listed_tiles", listed_tiles);
     define_int(spec, "stripes", shape.stripes);
     define_int(spec, "shared_items", spec->counters);
     define_int(spec, "partial_bytes", partial_bytes);

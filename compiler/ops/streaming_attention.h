@@ -7,7 +7,6 @@ typedef struct StreamingShape {
     int width, value_width; // of a head
     int tile_keys;          // 16, 32 or 64
     int stripes;            // of an item, at most
-    int listed_tiles;       // how many a block looks up at once
     bool is_compute_bound;  // a multiprocessor then takes two blocks, whatever that leaves to other kernels
 } StreamingShape;
 

@@ -148,20 +148,26 @@ struct Prefix {
     int before, total;
 };
 
+// The sum of `value` over the warp's earlier lanes, and over all.
+INLINE Prefix lane_prefix(int value) {
+    int so_far = value;
+#pragma unroll
+    for (int distance = 1; distance < WARP; distance *= 2) {
+        int earlier = __shfl_up_sync(ALL_LANES, so_far, distance);
+        if (threadIdx.x % WARP >= distance) so_far += earlier;
+    }
+    return {so_far - value, __shfl_sync(ALL_LANES, so_far, WARP - 1)};
+}
+
 // The sum of `value` over the block's earlier threads, and over all. The whole block calls this.
 template <int THREADS>
 INLINE Prefix block_prefix(int value) {
     __shared__ int by_warp[THREADS / WARP];
-    int lane = threadIdx.x % WARP, so_far = value;
-#pragma unroll
-    for (int distance = 1; distance < WARP; distance *= 2) {
-        int earlier = __shfl_up_sync(ALL_LANES, so_far, distance);
-        if (lane >= distance) so_far += earlier;
-    }
+    Prefix in_warp = lane_prefix(value);
     __syncthreads(); // an earlier call's results are done with
-    if (lane == WARP - 1) by_warp[threadIdx.x / WARP] = so_far;
+    if (threadIdx.x % WARP == 0) by_warp[threadIdx.x / WARP] = in_warp.total;
     __syncthreads();
-    Prefix prefix = {so_far - value, 0};
+    Prefix prefix = {in_warp.before, 0};
 #pragma unroll
     for (int warp = 0; warp < THREADS / WARP; warp++) {
         prefix.total += by_warp[warp];
@@ -172,8 +178,9 @@ INLINE Prefix block_prefix(int value) {
 
 // Counts an arrival, once the block's writes are visible. True for the last, which sets the counter to zero again.
 INLINE bool count_arrival(unsigned *counter, unsigned expected, unsigned weight = 1) {
-    if (atomicAdd(counter, weight) != expected - weight) return false;
-    __threadfence();
+    unsigned before;
+    asm volatile("atom.acquire.gpu.global.add.u32 %0, [%1], %2;" : "=r"(before) : "l"(counter), "r"(weight) : "memory");
+    if (before != expected - weight) return false;
     *counter = 0;
     return true;
 }

@@ -1,12 +1,24 @@
 // Brings entries (templates/entries.h) into a tile of operands, wherever in the pages each lies.
 #pragma once
 
+#include "templates/cuda/decode.cuh"
 #include "templates/cuda/fused.cuh"
 #include "templates/cuda/tiles.cuh"
 
-// Eight codes of FP8 as operands.
+// Eight codes of FP8 as operands, two at a time. A pair first becomes 1/256 of its values, exactly. The scale is then
+// the sum of two operands, so that the product is as good as one in float32.
 INLINE uint4 widen_codes(unsigned low, unsigned high, float scale) {
-    return narrow_octet([&](int i) { return e4m3_value((i < 4 ? low : high) >> i % 4 * 8) * scale; });
+    constexpr unsigned NEGATIVE_ZEROS = 0x80008000;
+    float whole = 256 * scale, rest = whole - widen(narrow(whole).bits);
+    auto two = [=](unsigned word, unsigned selector) {
+        unsigned pair; // each code in a half, with its sign extended
+        asm("prmt.b32 %0, %1, 0, %2;" : "=r"(pair) : "r"(word), "r"(selector));
+        pair = OPERAND_F16 ? pair << 7 & 0xbf80bf80
+                           : multiply_add_pairs(pair << 4 & 0x87f087f0, 0x77807780, NEGATIVE_ZEROS); // 2^112
+        return multiply_add_pairs(pair, narrow_pair(whole, whole),
+                                  multiply_add_pairs(pair, narrow_pair(rest, rest), NEGATIVE_ZEROS));
+    };
+    return {two(low, 0x9180), two(low, 0xb3a2), two(high, 0x9180), two(high, 0xb3a2)};
 }
 
 // As copy_piece, for four bytes.
@@ -20,7 +32,7 @@ INLINE void copy_word(void *to, const void *from, bool inside) {
 template <int WIDTH>
 INLINE void fetch_octet(operand *to, Entry entry, int column, int count) {
     if constexpr (CACHE_FORMAT != E4M3 && WIDTH % 8 == 0) {
-        copy_piece(to, entry.values + (count > 0 ? column : 0) * sizeof(operand), count > 0);
+        copy_piece(to, entry.values + smaller(column, WIDTH - 8) * sizeof(operand), count > 0);
     } else if constexpr (WIDTH % 8 == 0) {
         uint2 codes = count > 0 ? *reinterpret_cast<const uint2 *>(entry.values + column) : uint2{};
         *reinterpret_cast<uint4 *>(to) = widen_codes(codes.x, codes.y, entry.scale);
@@ -33,20 +45,20 @@ INLINE void fetch_octet(operand *to, Entry entry, int column, int count) {
     }
 }
 
-// Starts to fill the tile with `entry(i)` for i below `count`, and zeros. Each warp takes some rows, and its lanes look
-// them up side by side.
+// Starts to fill the tile with `entry(i)` for i below `count`, and zeros. Eight threads take a row, and each looks up
+// all its rows before it copies any.
 template <int THREADS, int WIDTH, int ROWS, int COLUMNS, class Find>
 INLINE void fetch_entries(Tile<ROWS, COLUMNS> &tile, int count, Find entry) {
-    constexpr int WARP_ROWS = ROWS * WARP / THREADS, OCTETS = COLUMNS / 8;
-    int lane = threadIdx.x % WARP, first = threadIdx.x / WARP * WARP_ROWS;
-    Entry own = entry(smaller(first + lane % WARP_ROWS, count - 1));
-#pragma unroll 2
-    for (int done = 0; done < WARP_ROWS * OCTETS; done += WARP) {
-        int row = (done + lane) / OCTETS, column = (done + lane) % OCTETS * 8;
-        Entry found = {
-            reinterpret_cast<const char *>(__shfl_sync(ALL_LANES, reinterpret_cast<size_t>(own.values), row)),
-            CACHE_FORMAT == E4M3 ? __shfl_sync(ALL_LANES, own.scale, row) : 1};
-        if (row < WARP_ROWS)
-            fetch_octet<WIDTH>(&tile.at[first + row][column], found, column, first + row < count ? WIDTH - column : 0);
+    constexpr int AT_ONCE = THREADS / 8;
+    Entry entries[ROWS / AT_ONCE];
+#pragma unroll
+    for (int i = 0; i < ROWS / AT_ONCE; i++) entries[i] = entry(smaller(i * AT_ONCE + threadIdx.x / 8, count - 1));
+#pragma unroll(WIDTH % 8 ? 1 : 9)
+    for (int first = 0; first < COLUMNS; first += 64) {
+        int column = first + threadIdx.x % 8 * 8;
+#pragma unroll
+        for (int i = 0; i < ROWS / AT_ONCE; i++)
+            if (int row = i * AT_ONCE + threadIdx.x / 8; column < COLUMNS)
+                fetch_octet<WIDTH>(&tile.at[row][column], entries[i], column, row < count ? WIDTH - column : 0);
     }
 }

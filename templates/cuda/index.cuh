@@ -58,18 +58,27 @@ struct Index {
         }
     }
 
-    // Calls `visit(i, key)` for those of one tile, once all are on their way.
-    template <class Visit>
-    INLINE void for_keys(const unsigned *tile, Visit visit) {
+    // A token's keys. A thread takes one tile of each THREADS, and loads it only once if there are no more than that.
+    struct Keys {
+        const unsigned *all;
+        int count, held = -1;
         uint4 quads[ENTRIES / 4];
+
+        // Calls `visit(i, key)` for the tile that starts at `first`.
+        template <class Visit>
+        METHOD void for_tile(int first, Visit visit) {
+            if (first != held)
 #pragma unroll
-        for (int i = 0; i < ENTRIES; i += 4) quads[i / 4] = __ldcg(reinterpret_cast<const uint4 *>(tile + i));
+                for (int i = 0; i < ENTRIES / 4; i++)
+                    quads[i] = __ldcg(reinterpret_cast<const uint4 *>(all + first) + i);
+            held = first;
 #pragma unroll
-        for (int i = 0; i < ENTRIES; i += 4) {
-            uint4 quad = quads[i / 4];
-            visit(i, quad.x), visit(i + 1, quad.y), visit(i + 2, quad.z), visit(i + 3, quad.w);
+            for (int i = 0; i < ENTRIES; i += 4) {
+                uint4 quad = quads[i / 4];
+                visit(i, quad.x), visit(i + 1, quad.y), visit(i + 2, quad.z), visit(i + 3, quad.w);
+            }
         }
-    }
+    };
 
     // The lowest key that stays, and how many that tie with it do.
     struct Threshold {
@@ -78,7 +87,7 @@ struct Index {
     };
 
     // Finds it a byte at a time.
-    INLINE Threshold find_threshold(const unsigned *keys, int count) {
+    INLINE Threshold find_threshold(Keys &keys) {
         __shared__ int histogram[2 * THREADS], found_bin, found_wanted;
         static_assert(2 * THREADS == 256);
         unsigned least = 0;
@@ -88,8 +97,8 @@ struct Index {
             histogram[high] = histogram[high - 1] = 0;
             __syncthreads();
 #pragma unroll 1
-            for (int first = threadIdx.x * ENTRIES; first < count; first += THREADS * ENTRIES)
-                for_keys(keys + first, [&](int, unsigned key) {
+            for (int first = threadIdx.x * ENTRIES; first < keys.count; first += THREADS * ENTRIES)
+                keys.for_tile(first, [&](int, unsigned key) {
                     if ((key ^ least) >> shift < 256) atomicAdd(&histogram[key >> shift & 255], 1);
                 });
             __syncthreads();
@@ -104,16 +113,16 @@ struct Index {
     }
 
     // Of those that tie with the threshold, the oldest stay. A thread takes a tile, and has a bit for each entry.
-    INLINE void select(const void *arguments, int row, const unsigned *keys, int count) {
+    INLINE void select(const void *arguments, int row, Keys keys) {
         static_assert(ENTRIES == 64);
-        Threshold threshold = find_threshold(keys, count);
+        Threshold threshold = find_threshold(keys);
         int above_so_far = 0, tied_so_far = 0;
 #pragma unroll 1
-        for (int done = 0; done < count; done += THREADS * ENTRIES) {
+        for (int done = 0; done < keys.count; done += THREADS * ENTRIES) {
             int first = done + threadIdx.x * ENTRIES;
             unsigned long long above = 0, tied = 0;
-            if (first < count)
-                for_keys(keys + first, [&](int i, unsigned key) {
+            if (first < keys.count)
+                keys.for_tile(first, [&](int i, unsigned key) {
                     if (key > threshold.least) above |= 1ull << i;
                     if (key == threshold.least) tied |= 1ull << i;
                 });
@@ -165,7 +174,7 @@ struct Index {
             rank_tiles(in, row, step->rows[row].slot, place.tile * ENTRIES,
                        smaller((place.tile + tiles) * ENTRIES, count), keys);
             if (number < 0 || last_to_arrive(counters + number, place.item_end - place.item_begin, tiles))
-                select(arguments, row, keys, count);
+                select(arguments, row, {keys, count});
         }
     }
 };

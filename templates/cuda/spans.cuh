@@ -4,17 +4,6 @@
 #include "templates/cuda/device.cuh"
 #include "templates/step.h"
 
-// The sum of `value` over the warp's earlier lanes, and over all.
-INLINE Prefix lane_prefix(int value) {
-    int so_far = value;
-#pragma unroll
-    for (int distance = 1; distance < WARP; distance *= 2) {
-        int earlier = __shfl_up_sync(ALL_LANES, so_far, distance);
-        if (threadIdx.x % WARP >= distance) so_far += earlier;
-    }
-    return {so_far - value, __shfl_sync(ALL_LANES, so_far, WARP - 1)};
-}
-
 // A block's piece of a ragged batch.
 struct Piece {
     Span span;

@@ -19,8 +19,7 @@ struct Query {
 
 // Kernel: threads, shared_bytes; tile_keys, slots, listed_tiles; stripes, shared_items; has_sinks; epilogue.
 // Source: WIDTH, VALUE_WIDTH; GROUP, the queries of one token that share keys; HAS_VALUES, if the keys are not the
-// values too;
-// what Stripes needs; and
+// values too; `in.sinks`; what Stripes needs; and
 //     Work work_at(place)                  what the following need to know of a tile; `queries` is their count
 //     is_old(work)                         earlier steps wrote all that the tile is made from
 //     start(tile, work, of_values)         starts to fill it
@@ -33,7 +32,7 @@ struct StreamingAttention {
     static constexpr int DIM = divide_up(Source::WIDTH, 16) * 16, VALUE_WIDTH = Source::VALUE_WIDTH;
     static constexpr int KEY_GROUPS = KEYS / 16, COLUMN_PARTS = WARPS / KEY_GROUPS;
     static constexpr int WARP_BLOCKS = divide_up(VALUE_WIDTH, 16 * WARPS); // of 16 columns of values
-    static constexpr int QUADS = divide_up(VALUE_WIDTH, 4), QUERY_OCTETS = divide_up(QUERIES * DIM / 8, THREADS);
+    static constexpr int QUADS = divide_up(VALUE_WIDTH, 4);
     static constexpr int SLOTS = Kernel::slots, PARTS = 1 + Source::HAS_VALUES, LISTED = Kernel::listed_tiles;
     static_assert(WARPS == 4 && LISTED + 2 <= THREADS && SLOTS >= 2);
 
@@ -86,7 +85,7 @@ struct StreamingAttention {
         return *shared_at<Shared>(0);
     }
     INLINE int lane_column(int i) {
-        return warp_index() * WARP_BLOCKS * 16 + i / 2 * 8 + sum_column(i);
+        return threadIdx.x % THREADS / WARP * WARP_BLOCKS * 16 + i / 2 * 8 + sum_column(i);
     }
 
     INLINE Partial *partials_of(float *workspace, const Task &task, int rank) {
@@ -128,25 +127,28 @@ struct StreamingAttention {
         return shared().ring[part % SLOTS];
     }
 
-    // Queries wait in registers, since a wait for their copies would be one for the whole ring.
+    // Queries wait in registers, since a wait for their copies would be one for the whole ring. Eight threads take one.
     struct Queries {
-        uint4 octets[QUERY_OCTETS];
+        static constexpr int OCTETS = divide_up(DIM, 64);
+        static constexpr bool COME_EARLY = VALUE_WIDTH <= 256; // a tile ahead, if the sums leave registers for that
+        uint4 octets[OCTETS];
 
-        INLINE int row(int i) { return (i * THREADS + threadIdx.x) / (DIM / 8); }
-        INLINE int column(int i) { return (i * THREADS + threadIdx.x) % (DIM / 8) * 8; }
+        INLINE int column(int i) { return 64 * i + threadIdx.x % 8 * 8; }
 
         METHOD void load(const Source &source, const Work &work) {
+            Query query = source.query(work, threadIdx.x / 8);
 #pragma unroll
-            for (int i = 0; i < QUERY_OCTETS; i++) {
-                bool inside = row(i) < work.queries && column(i) < Source::WIDTH;
-                octets[i] = inside ? source.octet(source.query(work, row(i)), column(i)) : uint4{};
+            for (int i = 0; i < OCTETS; i++) {
+                bool inside = threadIdx.x / 8 < work.queries && column(i) < Source::WIDTH;
+                octets[i] = inside ? source.octet(query, column(i)) : uint4{};
             }
         }
 
         METHOD void store() const {
 #pragma unroll
-            for (int i = 0; i < QUERY_OCTETS; i++)
-                if (row(i) < QUERIES) *reinterpret_cast<uint4 *>(&shared().queries.at[row(i)][column(i)]) = octets[i];
+            for (int i = 0; i < OCTETS; i++)
+                if (column(i) < DIM)
+                    *reinterpret_cast<uint4 *>(&shared().queries.at[threadIdx.x / 8][column(i)]) = octets[i];
         }
     };
 
@@ -217,10 +219,22 @@ struct StreamingAttention {
         float total = softmax.total;
         if (Kernel::has_sinks) total += power_of_two(source.in.sinks[query.head] * LOG2_E - softmax.largest);
         float inverse = total == 0 ? 0 : __fdividef(1, total);
+        constexpr int AT_ONCE = COLUMNS % 8 ? 4 : 8; // columns whose epilogues load together
+        int start = query.head * VALUE_WIDTH;
 #pragma unroll
-        for (int i = 0; i < COLUMNS; i++)
-            if (int column = column_of(i); column < VALUE_WIDTH)
-                Kernel::epilogue(arguments, query.row, query.head * VALUE_WIDTH + column, 1, softmax.sums[i] * inverse);
+        for (int first = 0; first < COLUMNS; first += AT_ONCE) {
+            decltype(Kernel::fetch_epilogue(arguments, 0, 0, 1)) fetched[AT_ONCE];
+#pragma unroll
+            for (int i = 0; i < AT_ONCE; i++) {
+                int column = smaller(column_of(first + i), VALUE_WIDTH - 1);
+                fetched[i] = Kernel::fetch_epilogue(arguments, query.row, start + column, 1);
+            }
+#pragma unroll
+            for (int i = 0; i < AT_ONCE; i++)
+                if (int column = column_of(first + i); column < VALUE_WIDTH)
+                    Kernel::epilogue(arguments, query.row, start + column, 1, softmax.sums[first + i] * inverse,
+                                     fetched[i]);
+        }
     }
 
     INLINE void save(Partial &partial, const LaneSoftmax &softmax) {
@@ -244,25 +258,28 @@ struct StreamingAttention {
         softmax.largest = pair.x, softmax.total = pair.y;
     }
 
-    INLINE void end_stripe(const void *arguments, const Source &source, const Task &task, const Running &running,
-                           LaneSoftmax (&folded)[2], float *workspace) {
+    INLINE void fold_stripe(LaneSoftmax (&folded)[2], const Running &running, int queries) {
 #pragma unroll
         for (int half = 0; half < 2; half++) {
-            if (half && task.work.queries <= 8) break;
-            int query = sum_row(2 * half);
+            if (half && queries <= 8) break;
             LaneSoftmax stripe = {{}, running.largest[half], lane_sum<4>(running.total[half])};
 #pragma unroll
             for (int i = 0; i < 4 * WARP_BLOCKS; i++) stripe.sums[i] = running.sums[i / 2][2 * half + i % 2];
-            if (task.shared_number >= 0) {
-                if (query < task.work.queries) save(partials_of(workspace, task, task.rank)[query], stripe);
-                continue;
-            }
             folded[half].fold(stripe);
-            if (!task.ends_item) continue;
-            if (query < task.work.queries)
+        }
+    }
+
+    // Of a whole item, or of one stripe of a shared one.
+    INLINE void write_out(const void *arguments, const Source &source, const Task &task, const LaneSoftmax (&folded)[2],
+                          float *workspace) {
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            int query = sum_row(2 * half);
+            if (query >= task.work.queries) break;
+            if (task.shared_number >= 0) save(partials_of(workspace, task, task.rank)[query], folded[half]);
+            else
                 emit(arguments, source, source.query(task.work, query), folded[half],
                      [](int i) { return lane_column(i); });
-            folded[half] = {};
         }
     }
 
@@ -283,7 +300,10 @@ struct StreamingAttention {
                 for (int j = 0; j < AT_ONCE; j++)
                     if (first + j < task.ranks) restore(stripes[j], partials[j * QUERIES], column_of);
 #pragma unroll
-                for (const auto &stripe : stripes) folded.fold(stripe);
+                for (int j = 0; j < AT_ONCE; j++) {
+                    if (j % 8 == 0 && first + j >= task.ranks) break;
+                    folded.fold(stripes[j]);
+                }
             }
             emit(arguments, source, source.query(task.work, i / SHARERS), folded, column_of);
         }
@@ -332,14 +352,21 @@ struct StreamingAttention {
             for (int i = 0; i < count; i++) {
                 Task task = tasks[i];
                 bool changes_item = task.ends_item && i + 1 < count;
-                if (changes_item) queries.load(source, tasks[i + 1].work);
+                if (changes_item && Queries::COME_EARLY) queries.load(source, tasks[i + 1].work);
                 const Tile<KEYS, DIM> *tile = &take_part(source, i * PARTS, count);
                 score(*tile);
                 if constexpr (Source::HAS_VALUES) tile = &take_part(source, i * PARTS + 1, count);
                 else __syncthreads();
                 add_values(running, source, task.work, *tile);
-                if (task.ends_stripe) end_stripe(arguments, source, task, running, folded, workspace), running = {};
+                if (changes_item && !Queries::COME_EARLY) queries.load(source, tasks[i + 1].work);
                 if (changes_item) queries.store();
+                if (!task.ends_stripe) continue;
+                fold_stripe(folded, running, task.work.queries);
+                if (task.ends_item || task.shared_number >= 0) {
+                    write_out(arguments, source, task, folded, workspace);
+                    folded[0] = folded[1] = {};
+                }
+                running = {};
             }
         }
         merge_shared_items(arguments, source, workspace, counters);

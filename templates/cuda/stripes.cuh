@@ -28,8 +28,8 @@ struct Stripes {
     const Source &source;
     const int *starts; // in the line, of each thread's run of units
     int run, total;
-    int least_shared; // tiles of an item
-    int begin, end;   // this block's share
+    int least_shared;       // tiles of an item
+    int begin = 0, end = 0; // this block's share
 
     // The whole block calls this.
     METHOD Stripes(const Source &source) : source(source), run(divide_up(source.units(), THREADS)) {
@@ -41,12 +41,13 @@ struct Stripes {
             tiles += unit.items * unit.tiles;
         }
         Prefix prefix = block_prefix<THREADS>(tiles);
+        starts = run_starts, total = prefix.total;
+        if (blockIdx.x >= total) return;
         run_starts[threadIdx.x] = prefix.before;
         __syncthreads();
-        starts = run_starts, total = prefix.total;
         least_shared = max(divide_up(total, SHARED_ITEMS), Source::LEAST_SHARED_TILES);
-        unsigned block = blockIdx.x + threadIdx.x % 2;
-        int edge = nearest_cut(total / gridDim.x * block + total % gridDim.x * block / gridDim.x);
+        unsigned blocks = smaller(gridDim.x, total), block = blockIdx.x + threadIdx.x % 2;
+        int edge = nearest_cut(total / blocks * block + total % blocks * block / blocks);
         begin = __shfl_sync(ALL_LANES, edge, 0), end = __shfl_sync(ALL_LANES, edge, 1);
     }
 
