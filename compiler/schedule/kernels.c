@@ -34,14 +34,26 @@ Kernel *loop_latest_maker(const Program *program, const Loop *loop) {
 
 // Prologues
 
-static bool needs_preparing(const Program *program, const Node *linear) {
-    return !program->entry.stages_input && (linear->weight->column_order || linear->weight->rounding != ROUND_PLAINLY);
+static bool rounds_to_fp8(const Node *node) {
+    return node->op == &op_linear && node->weight->rounding != ROUND_PLAINLY;
 }
 
-static const char *why_reader_cannot_compute(const Program *program, const Node *reader) {
+static bool changes_its_input(const Node *linear) {
+    return linear->weight->column_order || rounds_to_fp8(linear);
+}
+
+static bool needs_preparing(const Program *program, const Node *linear) {
+    return !program->entry.stages_input && changes_its_input(linear);
+}
+
+// A stored input is rounded to 16 bits before FP8, so what feeds FP8 is a prologue in all of a GPU's programs or in
+// none.
+static const char *why_reader_cannot_compute(const Program *program, const Loop *loop, const Node *reader) {
     if (reader->op != &op_linear) return "other kernels read its results too";
     if (!program->entry.stages_input && !needs_preparing(program, reader))
         return "its input is copied asynchronously, which leaves no place for a prologue";
+    if (program->target.kind == TARGET_CUDA && loop->feeds_fp8 && !changes_its_input(reader))
+        return "another product rounds it to FP8, and must get what it gets in a batch";
     return node_members(reader) ? "each of a token's members would compute that input again" : NULL;
 }
 
@@ -58,12 +70,14 @@ static const char *why_no_prologue(const Program *program, const Loop *loop) {
 
 static void find_prologues(Program *program) {
     FOR_EACH (loop, program->loops) loop->not_prologue = why_no_prologue(program, loop);
+    FOR_EACH (node, program->graph->nodes)
+        if (rounds_to_fp8(node)) loop_that_makes(program, node_input(node, 0))->feeds_fp8 = true;
     FOR_EACH (loop, program->loops) {
         FOR_EACH (node, loop->nodes) {
             FOR_EACH (input, node->inputs) {
                 Loop *maker = loop_that_makes(program, input);
                 if (maker && maker != loop && !maker->not_prologue)
-                    maker->not_prologue = why_reader_cannot_compute(program, node);
+                    maker->not_prologue = why_reader_cannot_compute(program, maker, node);
             }
         }
     }

@@ -52,6 +52,7 @@ typedef struct Loop {
     SegmentList segments;     // one, unless it is a product's
     const char *apart;        // why the anchor did not join the loop that makes its input
     const char *not_prologue; // why the products that read it do not compute it themselves
+    bool feeds_fp8;           // a product rounds its result to that
     Kernel *kernel;           // NULL for a prologue, which several may run; the later of two that separate spans
 } Loop;
 

@@ -7,7 +7,8 @@ model: |
   recent = linear(embedding("embed", 1112, 64), "recent", 40) * 1.7 + 0.1
   e = magnify(causal_conv(recent, "conv", 4) * 1.3 + 0.1)
   x = linear(e, "wide", 1400)
-  plain = linear(magnify(normalize(x, 0) * weight("gain", 1400) + 0.1), "plain", 32)
+  h = magnify(normalize(x, 0) * weight("gain", 1400) + 0.1)
+  plain = linear(h, "plain", 32) + linear(h, "unquantized", 32, sensitive=true)
   centered = linear(magnify(normalize(x, 1e-9, 2, true)), "centered", 32)
   heads = normalize(linear(e, "heads", 192), 1e-9, 2)
   whole = normalize(linear(e, "whole", 800), 1e-9, 1, true)
