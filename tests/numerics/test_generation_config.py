@@ -24,6 +24,7 @@ SETTINGS = [
     dict(max_length=50, no_repeat_ngram_size=2, bad_words_ids=[ids(" was a")], sequence_bias=[[ids(" the king"), 9.0]]),
     dict(min_new_tokens=8, eos_token_id=[0, *ids(" a the")]),
     dict(min_length=12, eos_token_id=[0, *ids(" a the")]),
+    dict(no_repeat_ngram_size=1, max_new_tokens=40),
 ]
 
 

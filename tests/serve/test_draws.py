@@ -14,9 +14,9 @@ from byte_tokenizer import write_tokenizer
 from executables import cpu
 from model_tools import write_spec
 from safetensors.numpy import save_file
-from serve_tools import COMPLETE, Server
+from serve_tools import CHAT, COMPLETE, Server, user, wait_until
 
-VOCABULARY, BYTES, END, WIDTH = 10_003, 256, 300, 32
+VOCABULARY, BYTES, END, OVERFLOW, WIDTH = 10_003, 256, 300, 301, 32
 TOKENS = np.arange(VOCABULARY)
 PEAKED, FLAT, TIED, EQUAL = range(4)  # the row that follows a token is the token modulo their count
 
@@ -30,7 +30,7 @@ def make_rows():
         np.ones(VOCABULARY),  # more ties than a GPU lists
     ]
     rows = np.array(rows, np.float16)
-    rows[:, :BYTES] = rows[:, END] = -1000
+    rows[:, :BYTES] = rows[:, END] = rows[:, OVERFLOW] = -1000
     rows[PEAKED, -1] = 9
     return rows
 
@@ -46,14 +46,15 @@ def write_model(folder):
     head = np.zeros((VOCABULARY, WIDTH), np.float16)
     head[:, : len(ROWS)] = ROWS.T
     table = np.eye(WIDTH, dtype=np.float16)[TOKENS % len(ROWS)]
+    table[OVERFLOW, 0] = -1  # which has no root
     save_file({"table.weight": table, "head.weight": head}, folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps({"eos_token_id": END}))
     write_tokenizer(folder, BYTES)
     tokenizer = json.loads((folder / "tokenizer.json").read_text())
     tokenizer["model"]["vocab"] |= {f"{token};": token for token in range(BYTES, VOCABULARY)}
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
-    model = f'linear(embedding("table", {VOCABULARY}, {WIDTH}), "head", {VOCABULARY})'
-    return write_spec(folder, f"checkpoint: .\ncontext: 1024\nmodel: {model}")
+    model = f'linear(sqrt(embedding("table", {VOCABULARY}, {WIDTH})), "head", {VOCABULARY})'
+    return write_spec(folder, f"checkpoint: .\ncontext: 2048\nmodel: {model}")
 
 
 @pytest.fixture(scope="module")
@@ -118,7 +119,7 @@ def test_draws_are_the_references(server, settings):
 def test_a_cut_tells_close_logits_apart(server, cut):
     """Eight tokens lie a few units in the last place apart, and four stay. The seed makes the fifth win if it can."""
     close = np.arange(8) * 1201 + 999
-    biases = {str(token): 40 - i / 2**16 for i, token in enumerate(close)}
+    biases = {str(token): 15 - i / 2**19 for i, token in enumerate(close)}
     for favoured in 3, 4:
         seed = next(s for s in range(99) if draw_reference.gumbel_noise(s, 0, VOCABULARY)[close].argmax() == favoured)
         settings = dict(temperature=1, seed=seed, logit_bias=biases, **cut)
@@ -180,6 +181,45 @@ def test_a_prompt_is_scored_with_ranks_and_the_likeliest_tokens(server):
             one: 1 + order.tolist().index(one) for one in wanted
         }
         assert [scored[str(one)]["logprob"] for one in wanted] == pytest.approx(values[wanted], rel=1e-6, abs=1e-5)
+
+
+def test_an_overflow_fails_its_own_answer_only(server):
+    settings = SAMPLINGS[6] | dict(seed=4, logprobs=1, guided_regex="([0-9]+;)+")
+    _, error = server.refusal(COMPLETE, dict(prompt=[OVERFLOW], **settings))
+    assert "the logits are not finite" in error["message"]
+    assert generate(server, [[401]], 1, **settings) == [expect([401], 1, **settings)]
+
+
+def test_a_token_that_no_call_allows_is_drawn_again(server):
+    """The model knows nothing of calls, so its first draws are refused. The biases choose within the masks."""
+    schema = {"type": "object", "properties": {"n": {"enum": [7, 8]}}, "required": ["n"], "additionalProperties": False}
+    tools = [{"type": "function", "function": {"name": "f", "parameters": schema, "strict": True}}]
+    eight, space = (server.post("/tokenize", prompt=text)["tokens"][0] for text in "8 ")
+    fields = dict(messages=user("x"), tools=tools, tool_choice="required", parallel_tool_calls=False, max_tokens=80)
+    (choice,) = server.post(CHAT, temperature=0, logit_bias={eight: 1, space: -1}, **fields)["choices"]
+    assert [json.loads(call["function"]["arguments"]) for call in choice["message"]["tool_calls"]] == [{"n": 8}]
+
+
+def test_an_answer_that_yields_its_place_gets_its_penalties_back(model, card):
+    prompts, settings = [[400], [401]], dict(temperature=0, presence_penalty=2, logit_bias={"402": 0.3})
+    with Server(model, "--batch", 2, device=card()) as server, ThreadPoolExecutor() as pool:
+        answers = pool.submit(generate, server, prompts, 100, **settings)
+        wait_until(lambda: server.metric("steps_total") > 3)
+        assert generate(server, [[402]], 2, **ADJUSTED[0]) == [expect([402], 2, **ADJUSTED[0])]
+        assert answers.result() == [expect(prompt, 100, **settings) for prompt in prompts]
+        assert server.metric("yields_total") == 1
+
+
+def test_bench_times_every_part_of_a_draw(model, card, tmp_path):
+    def drawing(*flags):
+        device = card().with_variables(INGOT_SIM_COUNTERS=tmp_path / "counters.json")
+        model.call(device, "bench", "--prompt-tokens", 0, "--new-tokens", 1, *flags)
+        counted = json.loads((tmp_path / "counters.json").read_text())
+        return {name for name in counted["kernels"] if name.startswith("sample_")}, counted["bytes_from_host"]
+
+    assert drawing("--temperature", 1, "--top-p", 0.5)[0] == {"sample_histogram", "sample_noise"}
+    assert drawing("--repetition-penalty", 2, "--logprobs", 0)[0] == {"sample_edit", "sample_logprobs"}
+    assert drawing("--mask")[1] > drawing()[1] + VOCABULARY / 8
 
 
 def test_only_tokens_and_logprobs_return_and_only_news_is_sent(model, card, tmp_path):
