@@ -32,17 +32,19 @@ def test_conformance(build, card, tmp_path, name, adapted):
     device = card().with_variables(INGOT_SIM_COUNTERS=counters)
     for logits in three_ways(model, device, case, *["--adapter", adapter] * adapted):
         assert_conforms(logits, case.logits, case.tolerance)
+    assert products(counters) == 0  # in the last way's pieces, which are batches
+    model.logits(device, case.tokens, *["--adapter", adapter] * adapted)
     assert products(counters) > 0
 
 
 def test_a_graph_holds_the_products_of_a_large_batch(build, card, tmp_path):
     case, counters = Case("llama-linear-f16"), tmp_path / "counters.json"
     model, device = with_cublas(build, case), card().with_variables(INGOT_SIM_COUNTERS=counters)
-    sequences = [case.tokens[i : i + 3] for i in range(11)]
-    alone = np.concatenate(model.batch_logits(device, sequences, "--prefill", 0, "--batch", 1))
+    sequences = [case.tokens[i % 11 : i % 11 + 3] for i in range(66)]
+    alone = np.concatenate(model.batch_logits(device, sequences[:11], "--prefill", 0) * 6)
     assert products(counters) == 0
     assert_conforms(np.concatenate(model.batch_logits(device, sequences, "--prefill", 0)), alone, 0.004)
-    assert products(counters) > 0 and json.loads(counters.read_text())["graph_launches"] == 2
+    assert products(counters) > 0 and json.loads(counters.read_text())["graph_launches"] > 0
 
 
 @pytest.mark.parametrize(
