@@ -33,7 +33,10 @@ struct Gemm {
     template <class Fill>
     INLINE void run_epilogue(const void *arguments, const Sources &from, Fill fill) {
         using Values = typename Kernel::EpilogueValues;
-        constexpr int CALLS = RESULT_ROWS / 2, AT_ONCE = sizeof(Values) <= 16 ? CALLS : sizeof(Values) <= 32 ? 4 : 1;
+        constexpr int CALLS = RESULT_ROWS / 2, AT_ONCE = sizeof(Values) <= 16   ? CALLS
+                                                         : sizeof(Values) <= 32 ? 4
+                                                         : sizeof(Values) <= 64 ? 2
+                                                                                : 1;
         int lane = threadIdx.x % WARP, column = lane % PANEL_PAIRS;
         int pair = (from.first_panel + warp_index()) * PANEL_PAIRS + column;
         auto result_row = [=](int call) { return call / 4 * 8 + call % 4 + lane / PANEL_PAIRS * 4; }; // by banks
@@ -92,7 +95,7 @@ struct Gemm {
         }
         if (!last_warp_to_arrive(counters + panel, from.splits)) return;
         constexpr int BLOCKS = Kernel::splits > 2 ? 4 : 8; // of 8 rows by a side, which are loaded together
-        float totals[BLOCKS][4];
+        float totals[BLOCKS][4] = {};
         run_epilogue(arguments, from, [&](int first) {
             if (first % (4 * BLOCKS) == 0) add_splits(totals, partials, from, first);
 #pragma unroll
