@@ -17,7 +17,7 @@ enum {
 
 typedef struct Card {
     int arch; // 10 * major + minor
-    const char *name;
+    char name[16];
     int multiprocessors;
     int multiprocessor_threads, multiprocessor_blocks;
     int block_shared_kib; // after opting in

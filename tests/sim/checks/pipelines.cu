@@ -117,6 +117,21 @@ KERNEL copy_that_another_waited_for(const int *in, int *out) {
     result(out) = stage[0];
 }
 
+// Warp 1 does wait in time, as the atomic sees to, but nothing that orders the two says so.
+KERNEL waiter_left_behind(const int *, int *) {
+    __shared__ Mbarrier turn, seen;
+    __shared__ int has_waited;
+    if (threadIdx.x == 0) turn.init(1), seen.init(1), has_waited = 0;
+    __syncthreads();
+    if (threadIdx.x == 32) turn.wait(0), seen.arrive(), atomicExch(&has_waited, 1);
+    if (threadIdx.x != 0) return;
+    turn.arrive();
+    while (!atomicAdd(&has_waited, 0)) {
+    }
+    if (!PLANTED) seen.wait(0);
+    turn.arrive();
+}
+
 // An mbarrier orders global memory too. The atomic makes the write come first, as it must to be noticed.
 KERNEL global_without_wait(int *in, int *out) {
     __shared__ Mbarrier written;

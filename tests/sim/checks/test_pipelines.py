@@ -17,6 +17,7 @@ PLANTED = [
     ("ring_too_few_arrivals", "shared race", "st.shared"),
     ("ring_too_many_arrivals", "deadlock: phase . of the mbarrier .* lacks (1 of 8|32 of 32) arrivals", "try_wait"),
     ("copy_that_another_waited_for", "only other warps have waited", "ld.shared"),
+    ("waiter_left_behind", "missed phase: phase 1 .* before warp 1", "mbarrier.arrive"),
     ("global_without_wait", "global race: reads what another warp wrote", "ld.global"),
     ("bulk_copy_misaligned", "misaligned", "cp.async.bulk"),
     ("barrier_of_others", "shared race: reads .* which warp [4-7] wrote|nothing has written", "ld.shared"),

@@ -44,7 +44,7 @@ void mbarrier_init(Warp *warp, int lane, u32 address, u32 count) {
     if (!barrier) barrier = &all->barriers[all->count++];
     barrier->address = address;
     barrier->expected = barrier->pending = count;
-    barrier->awaited_bytes = barrier->phase = barrier->phases_seen = 0;
+    barrier->awaited_bytes = barrier->phase = barrier->phases_seen = barrier->waiters = 0;
     clock_clear(warp->block, &barrier->released);
     clock_clear(warp->block, &barrier->ended);
 }
@@ -54,12 +54,26 @@ void mbarrier_invalidate(Warp *warp, int lane, u32 address) {
     overwrite(warp, lane, address);
 }
 
-static void end_phase_if_complete(const Block *block, Mbarrier *barrier) {
+// A parity tells only two phases apart, so a warp that comes to its wait a phase late would stay there.
+static void check_waiters(const Warp *warp, int lane, const Mbarrier *barrier) {
+    EACH_LANE(waiter, barrier->waiters) {
+        Stamp wait = barrier->waits[waiter];
+        if (wait >= warp->block->order.floor && wait >= barrier->released.known[agent_of(waiter, WAITS)])
+            warp_fault(warp, lane, CUDA_ERROR_LAUNCH_FAILED,
+                       "missed phase: phase %u of the mbarrier at shared address %u may end before warp %u has "
+                       "finished waiting for the one before",
+                       barrier->phase, barrier->address, waiter);
+    }
+}
+
+static void end_phase_if_complete(const Warp *warp, int lane, Mbarrier *barrier) {
     if (barrier->pending || barrier->awaited_bytes) return;
+    check_waiters(warp, lane, barrier);
+    barrier->waiters = 0;
     barrier->phase++;
     barrier->pending = barrier->expected;
     barrier->ended.global = barrier->released.global;
-    clock_join(block, &barrier->ended, &barrier->released);
+    clock_join(warp->block, &barrier->ended, &barrier->released);
 }
 
 static void check_counts(const Warp *warp, int lane, const Mbarrier *barrier) {
@@ -75,27 +89,27 @@ void mbarrier_expect(Warp *warp, int lane, u32 address, u32 bytes) {
     check_counts(warp, lane, barrier);
 }
 
-u32 mbarrier_arrive(Warp *warp, Mask lanes, u32 address, u32 count, bool releases) {
-    Mbarrier *barrier = find(warp, first_lane(lanes), address);
-    u32 phase = barrier->phase;
-    if (releases) order_release(warp, lanes, &barrier->released);
-    barrier->pending -= min_of(count, MOST_COUNTED + 1);
-    check_counts(warp, first_lane(lanes), barrier);
-    end_phase_if_complete(warp->block, barrier);
-    warp->block->fruitless_waits = 0;
-    return phase;
-}
-
 // What the warp had acquired before a copy is ordered ahead of the copy, and so of those who wait for it.
 static void pass_on(Warp *warp, Mbarrier *barrier) {
     clock_join(warp->block, &barrier->released, &warp->clock);
     barrier->released.global.has_waited |= warp->has_waited;
 }
 
+u32 mbarrier_arrive(Warp *warp, Mask lanes, u32 address, u32 count, bool releases) {
+    Mbarrier *barrier = find(warp, first_lane(lanes), address);
+    u32 phase = barrier->phase;
+    if (releases) order_release(warp, lanes, &barrier->released);
+    else pass_on(warp, barrier);
+    barrier->pending -= min_of(count, MOST_COUNTED + 1);
+    check_counts(warp, first_lane(lanes), barrier);
+    end_phase_if_complete(warp, first_lane(lanes), barrier);
+    warp->block->fruitless_waits = 0;
+    return phase;
+}
+
 void mbarrier_arrive_after_copies(Warp *warp, Mask lanes, u32 address, u32 count) {
     Mbarrier *barrier = find(warp, first_lane(lanes), address);
     shared_count_copies(warp, lanes, barrier - warp->block->mbarriers.barriers, barrier->phase);
-    pass_on(warp, barrier);
     mbarrier_arrive(warp, lanes, address, count, false);
 }
 
@@ -130,10 +144,13 @@ static void land_copies(Warp *warp, Mbarrier *barrier) {
 
 bool mbarrier_test(Warp *warp, int lane, u32 address, u32 parity) {
     Mbarrier *barrier = find(warp, lane, address);
-    if (barrier->phase % 2 == parity) end_phase_if_complete(warp->block, barrier);
+    if (barrier->phase % 2 == parity) end_phase_if_complete(warp, lane, barrier);
     if (barrier->phase % 2 != parity) {
         if (barrier->phases_seen < barrier->phase) land_copies(warp, barrier);
         order_acquire(warp, &barrier->ended);
+        barrier->waiters |= 1u << warp->index;
+        barrier->waits[warp->index] = warp->block->order.now;
+        warp->clock.known[agent_of(warp->index, WAITS)] = order_tick(warp);
         return true;
     }
     if (++warp->block->fruitless_waits > MAX_FRUITLESS_WAITS)

@@ -10,6 +10,8 @@ typedef struct Mbarrier {
     s64 awaited_bytes;
     u32 phase, phases_seen; // how many have ended, and of those, had their copies land
     Clock released, ended;  // by all arrivals so far, and by those of the phases that have ended
+    u32 waiters;            // the warps that have found the last phase ended,
+    Stamp waits[MAX_WARPS]; // and when
 } Mbarrier;
 
 typedef struct BulkCopy {

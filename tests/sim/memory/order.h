@@ -10,8 +10,8 @@ typedef u32 Stamp; // a time, which is a multiple of TICK, and bits below it tha
 enum { TICK = 1 << 12, LAST_TIME = UINT32_MAX / TICK - 1 };
 
 // The first agents are the mbarriers, for the copies that they count. Then each warp has one for each lane, one for
-// ldmatrix, and one for wgmma.
-enum { MAX_MBARRIERS = 128, WHOLE_WARP = LANES, PRODUCTS, WARP_AGENTS };
+// ldmatrix, one for wgmma, and one for its waits on mbarriers.
+enum { MAX_MBARRIERS = 128, WHOLE_WARP = LANES, PRODUCTS, WAITS, WARP_AGENTS };
 enum { AGENTS = MAX_MBARRIERS + MAX_WARPS * WARP_AGENTS };
 
 static inline u32 agent_of(int warp, int lane) {

@@ -299,7 +299,9 @@ void shared_load_operand(Warp *warp, const u32 *addresses, u32 count, u8 *target
         u32 address = addresses[i], row = address / MAX_ACCESS_BYTES;
         if (address + MAX_ACCESS_BYTES > shared->end) fault_outside(warp, 0, address);
         Row writes = ((const Row *)shared->writes)[row];
-        if (memcmp(&writes, &admitted, sizeof writes) != 0) {
+        u64 changes[2];
+        memcpy(changes, &(Row[]){writes ^ admitted}, sizeof changes);
+        if (changes[0] | changes[1]) {
             admit_load(warp, shared, PRODUCTS, address, MAX_ACCESS_BYTES);
             if (all_before((const Stamp *)&writes, 4, BYTEWISE)) admitted = writes;
         }

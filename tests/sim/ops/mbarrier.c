@@ -13,9 +13,10 @@ static u32 number_in(const Warp *warp, const Op *op, int lane) {
 static Mask take_alike(const Warp *warp, const Op *op, Mask *lanes) {
     u32 address = address_in(warp, op, first_lane(*lanes)), number = number_in(warp, op, first_lane(*lanes));
     Mask alike = 0;
-    for (int lane = 0; lane < LANES; lane++)
-        alike |=
-            lane_bits[lane] & -(Mask)((address_in(warp, op, lane) == address) & (number_in(warp, op, lane) == number));
+    for (int lane = 0; lane < LANES; lane++) {
+        u32 differences = (address_in(warp, op, lane) ^ address) | (number_in(warp, op, lane) ^ number);
+        alike |= differences ? 0 : lane_bits[lane];
+    }
     alike &= *lanes;
     *lanes &= ~alike;
     return alike;
