@@ -45,8 +45,9 @@ def test_a_large_card_runs_256_sequences_at_once(model, card):
         limits = chosen("".join(server.log))
         assert (limits["a batch of"], limits["steps of tokens"], limits["a context of"]) == (256, 2048, CONTEXT)
         assert limits["a KV cache of tokens"] >= 256 * CONTEXT
-        with server.send(prompt=[[7]] * 128, max_tokens=300), server.send(prompt=[[9]] * 128, max_tokens=300):
+        with server.send(prompt=[7, 8], n=128, max_tokens=300), server.send(prompt=[9], n=128, max_tokens=300):
             wait_until(lambda: server.metric("running") == 256)
+            assert server.metric("steps_total") < 64  # choices start together
 
 
 def test_a_small_card_gets_less_and_gives_the_same_answers(model, card):

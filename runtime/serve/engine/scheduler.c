@@ -170,9 +170,10 @@ static bool has_pages_for(const Scheduler *scheduler, const Generation *generati
 // Another answer to the same request is still reading the prompt, and will leave a snapshot of it.
 static bool waits_for_sibling(const Scheduler *scheduler, const Generation *generation) {
     if (!scheduler->prefix_cache.capacity || !generation->request->has_siblings) return false;
-    for (int i = 0; i < scheduler->queue.running_count; i++)
-        if (scheduler->queue.running[i]->request == generation->request && !scheduler->queue.running[i]->new_tokens)
-            return true;
+    for (int i = 0; i < scheduler->queue.running_count; i++) {
+        const Generation *other = scheduler->queue.running[i];
+        if (other->request == generation->request && !other->new_tokens && other->fed < other->count - 1) return true;
+    }
     return false;
 }
 
