@@ -99,6 +99,7 @@ static void add_device(Report *report, const char *device, const DevicePlan *pla
         {"kernels", plan->kernel_count},
         {"launches_per_decode_step", plan->programs[0].stage_starts[STAGE_COUNT]},
         {"scratch_bytes", plan->scratch_bytes + plan->scratch_row_bytes * USUAL_STEP_ROWS},
+        {"max_step_tokens", device_max_rows(plan)},
         {"bytes_per_token", page_bytes / PAGE_TOKENS},
         {"bytes_per_sequence", plan->slot_bytes},
     };
