@@ -94,7 +94,7 @@ struct Gemm {
                 partials[from.split][i / 2][i % 2][lane] = {four[0], four[1], four[2], four[3]};
         }
         if (!last_warp_to_arrive(counters + panel, from.splits)) return;
-        constexpr int BLOCKS = Kernel::splits > 2 ? 4 : 8; // of 8 rows by a side, which are loaded together
+        constexpr int BLOCKS = Kernel::splits > 3 ? 4 : 8; // of 8 rows by a side, which are loaded together
         float totals[BLOCKS][4] = {};
         run_epilogue(arguments, from, [&](int first) {
             if (first % (4 * BLOCKS) == 0) add_splits(totals, partials, from, first);
