@@ -26,11 +26,11 @@ static int add_warps(KernelSpec *spec, int head_dim) {
 // The same for sm_90a, or 0 if the head is not whole pieces of 16 bytes, or is too small or large for its tiles. The
 // producer of an FP8 cache needs registers that a large head's sums would take.
 static int add_warpgroups(KernelSpec *spec, const Target *target, int head_dim) {
-    enum { MOST_STAGES = 6, ALIGNMENT_AND_BARRIERS = 1024 + 128 };
+    enum { MOST_STAGES = 6, SPARE_BYTES = 2048 }; // for alignment, barriers and tasks
     bool suits = head_dim % 8 == 0 && head_dim >= 64 && head_dim <= (target->cached_bytes == 1 ? 128 : 256);
     int dim = round_up(head_dim, 64), tokens = dim <= 128 ? 2 * PAGE_TOKENS : PAGE_TOKENS,
         stage_bytes = tokens * dim * 2;
-    int other_bytes = CONSUMER_WARPS * (16 * dim * 2 + RESULT_TILE_BYTES) + ALIGNMENT_AND_BARRIERS;
+    int other_bytes = CONSUMER_WARPS * (16 * dim * 2 + RESULT_TILE_BYTES) + SPARE_BYTES;
     int stages = suits ? min_of(MOST_STAGES, (target->warpgroup_shared_bytes - other_bytes) / stage_bytes) : 0;
     define_int(spec, "warpgroup_stages", stages);
     if (!suits) return 0;

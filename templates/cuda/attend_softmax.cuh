@@ -31,14 +31,14 @@ struct OnlineSoftmax {
     float largest[2] = {NO_SCORE, NO_SCORE};
     float total[2] = {}; // of this lane's columns
     float kept[2];       // of the sums, for the latest tile
-    int ahead[2];        // how far the query is past the next tile's first key
+    int ahead[2];        // how far the query is past this lane's first key of the next tile
     float slope[2];
 
     METHOD OnlineSoftmax(const AttendTask<Kernel> &task, const AttendInputs &in, int first_query) {
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             int query = first_query + sum_row(2 * half);
-            ahead[half] = task.position_of(query) - task.first_key;
+            ahead[half] = task.position_of(query) - task.first_key - sum_column(0);
             slope[half] = Kernel::sloped ? in.slopes[task.head(query)] : 0;
         }
     }
@@ -48,7 +48,8 @@ struct OnlineSoftmax {
     METHOD void weigh(float (&scores)[KEY_OCTETS][4]) {
         constexpr int KEYS = 8 * KEY_OCTETS;
         if constexpr (!SCALES_LATE) change(scores);
-        if (__any_sync(ALL_LANES, ahead[0] < KEYS - 1 || (Kernel::window && ahead[1] >= Kernel::window))) mask(scores);
+        // The least distance is from the upper query to the last key, and the greatest from the lower to the first.
+        if (__any_sync(ALL_LANES, is_hidden(KEYS / 2 - 3) || (Kernel::window && is_hidden(2)))) mask(scores);
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             float tops[2] = {scores[0][2 * half], scores[0][2 * half + 1]};
@@ -76,7 +77,7 @@ struct OnlineSoftmax {
 
     // The warp is number `warp` of the WARPS that work on the task.
     template <int WARPS>
-    METHOD void finish(const AttendTask<Kernel> &task, const AttendInputs &in, const AttendOutputs &out, int warp,
+    METHOD void finish(AttendTask<Kernel> task, const AttendInputs &in, const AttendOutputs &out, int warp,
                        int first_query, int first_column, ResultTile &tile) {
         static_assert(WARPS * sizeof(Partial) <= Kernel::partial_floats * sizeof(float));
         if (first_query >= task.count) return;
@@ -106,7 +107,9 @@ struct OnlineSoftmax {
 
   private:
     using Fetched = typename Kernel::EpilogueValues;
-    static constexpr int AT_ONCE = sizeof(Fetched) <= sizeof(float) ? 16 : 4; // queries, as the registers allow
+    static constexpr int AT_ONCE = sizeof(Fetched) > sizeof(float) ? 4
+                                   : COLUMNS > 128                 ? 8
+                                                                   : 16; // queries, as the registers allow
 
     struct Partial {
         float4 sums[OCTETS][WARP], largest_and_total[WARP];
@@ -115,7 +118,11 @@ struct OnlineSoftmax {
     // From the query to the key of scores[i / 4][i % 4].
     template <class Number>
     METHOD Number distance(int i) const {
-        return static_cast<Number>(ahead[i / 2 % 2] - sum_column(0)) - (i / 4 * 8 + i % 2);
+        return static_cast<Number>(ahead[i / 2 % 2]) - (i / 4 * 8 + i % 2);
+    }
+
+    METHOD bool is_hidden(int i) const {
+        return distance<int>(i) < 0 || (Kernel::window && distance<int>(i) >= Kernel::window);
     }
 
     template <int KEY_OCTETS>
@@ -133,8 +140,7 @@ struct OnlineSoftmax {
     METHOD void mask(float (&scores)[KEY_OCTETS][4]) const {
 #pragma unroll
         for (int i = 0; i < 4 * KEY_OCTETS; i++)
-            if (distance<int>(i) < 0 || (Kernel::window && distance<int>(i) >= Kernel::window))
-                scores[i / 4][i % 4] = -INFINITY;
+            if (is_hidden(i)) scores[i / 4][i % 4] = -INFINITY;
     }
 
     // Puts the columns from `first` into the tile.
@@ -174,9 +180,7 @@ struct OnlineSoftmax {
 #pragma unroll
         for (int i = 0; i < OCTETS; i++) own.sums[i][lane] = {sums[i][0], sums[i][1], sums[i][2], sums[i][3]};
         own.largest_and_total[lane] = {largest[0], largest[1], total[0], total[1]};
-        __threadfence();
-        __syncwarp();
-        if (!__any_sync(ALL_LANES, lane == 0 && count_arrival(out.counters + first, task.splits))) return false;
+        if (!last_warp_to_arrive(out.counters + first, task.splits)) return false;
 #pragma unroll
         for (int split = 0; split < MOST_ATTEND_SPLITS; split++) {
             float4 theirs = load_partial(&partials[smaller(split, task.splits - 1) * WARPS].largest_and_total[lane]);

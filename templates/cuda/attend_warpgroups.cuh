@@ -44,7 +44,7 @@ struct AttendWarpgroups {
     struct Handover {
         Mbarrier full, empty;
 
-        METHOD void open() { full.open(READER_THREADS), empty.open(CONSUMER_WARPS); }
+        METHOD void open(int arrivals) { full.open(arrivals), empty.open(CONSUMER_WARPS); }
 
         METHOD void release() {
             __syncwarp();
@@ -56,6 +56,7 @@ struct AttendWarpgroups {
         HeadTile<QUERIES> queries;
         HeadTile<TOKENS> ring[STAGES]; // in the order of use: keys 0, keys 1, values 0, keys 2, values 1, ...
         ResultTile results[CONSUMER_WARPS];
+        Task tasks[2]; // in turn. They are handed over with their queries, and the last has none
         Handover of_queries, of_ring[STAGES];
     };
 
@@ -83,10 +84,14 @@ struct AttendWarpgroups {
         }
 
         METHOD void run(Tasks tasks, const AttendInputs &in) {
-            for (Task task; task = tasks.next(), task.count;) {
-                shared().of_queries.empty.wait(tasks.round % 2);
-                copy_queries<QUERIES, DIM>(shared().queries.share(), task, in);
+            wait_for_predecessor();
+            for (int parity = 0;; parity ^= 1) {
+                Task task = tasks.next();
+                shared().of_queries.empty.wait(parity ^ 1);
+                if (threadIdx.x == 0) shared().tasks[parity] = task, shared().of_queries.full.arrive();
+                if (task.count) copy_queries<QUERIES, DIM>(shared().queries.share(), task, in);
                 shared().of_queries.full.arrive_after_copies();
+                if (!task.count) break;
 #pragma unroll 1
                 for (int latest = task.first_key; latest < task.end_key + TOKENS; latest += TOKENS) {
 #pragma unroll 1
@@ -123,8 +128,7 @@ struct AttendWarpgroups {
             return stage;
         }
 
-        METHOD void take_queries(int parity) {
-            shared().of_queries.full.wait(parity);
+        METHOD void keep_queries() {
             if constexpr (KEEPS_QUERIES) {
                 int lane = threadIdx.x % WARP;
 #pragma unroll
@@ -213,11 +217,15 @@ struct AttendWarpgroups {
             end<0>(softmax.sums, next);
         }
 
-        METHOD void run(Tasks tasks, const AttendInputs &in, const AttendOutputs &out) {
+        METHOD void run(const AttendInputs &in, const AttendOutputs &out) {
             if (group() == 1) pass_turn();
-            for (Task task; task = tasks.next(), task.count;) {
+            wait_for_predecessor();
+            for (int parity = 0;; parity ^= 1) {
+                shared().of_queries.full.wait(parity);
+                const Task &task = shared().tasks[parity];
+                if (!task.count) break;
                 Softmax softmax(task, in, 16 * warp);
-                take_queries(tasks.round % 2 ^ 1);
+                keep_queries();
                 attend(softmax, divide_up(task.end_key - task.first_key, TOKENS));
                 softmax.template finish<CONSUMER_WARPS>(task, in, out, warp, 16 * warp, 0, shared().results[warp]);
             }
@@ -226,17 +234,16 @@ struct AttendWarpgroups {
     };
 
     INLINE void run(const Step *step, const AttendInputs &in, const AttendOutputs &out) {
-        if (threadIdx.x == 0) shared().of_queries.open();
-        if (threadIdx.x < STAGES) shared().of_ring[threadIdx.x].open();
+        if (threadIdx.x == 0) shared().of_queries.open(READER_THREADS + 1);
+        if (threadIdx.x < STAGES) shared().of_ring[threadIdx.x].open(READER_THREADS);
         __syncthreads();
-        wait_for_predecessor();
         if (__shfl_sync(ALL_LANES, warp_index(), 0) < GROUP_WARPS) {
             lower_registers<PRODUCER_REGISTERS>();
             Producer().run(Tasks(step), in);
         } else {
             raise_registers<CONSUMER_REGISTERS>();
             Consumer consumer;
-            consumer.run(Tasks(step), in, out);
+            consumer.run(in, out);
         }
     }
 };

@@ -101,8 +101,8 @@ struct AttendWarps {
     }
 
     INLINE void run(const Step *step, const AttendInputs &in, const AttendOutputs &out) {
-        wait_for_predecessor();
         AttendTasks<Kernel, QUERIES> tasks(step);
+        wait_for_predecessor();
         for (Task task; task = tasks.next(), task.count;) {
             Softmax softmax(task, in, warp_query());
             attend(softmax, task, in);
