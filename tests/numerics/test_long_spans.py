@@ -31,8 +31,9 @@ def run(model, device, lengths, chunk, folder):
 
 
 @pytest.mark.parametrize("device", ["sm_90a", "sm_80"], indirect=True)
-def test_ragged_steps(build, spec, reference, device, tmp_path):
-    lengths = [300, 3, 9, 131, 65]
+def test_ragged_steps_with_many_tasks_for_a_block(build, spec, reference, device, tmp_path):
+    lengths = [300, 8, 9, *[1] * 32, 131, 65]  # a warp looks at 32 spans at a time
+    device = device.with_variables(INGOT_SIM_MULTIPROCESSORS=3)
     logits, kernels = run(build(spec, gpus=device.name, sets=BEST_SET), device, lengths, 170, tmp_path)
     assert_within(logits, np.concatenate([reference.logits[:n] for n in lengths]), BOUND)
     assert sum(k["warpgroup_instructions"] > 0 for k in kernels) == (3 if device.name == "sm_90a" else 0)
@@ -49,6 +50,6 @@ def test_few_tokens_deep_in_a_context_split_its_keys(build, spec, reference, dev
 
 def test_an_fp8_cache_on_wgmma(build, spec, card, tmp_path):
     model = build(spec, "--kv-cache", "fp8", gpus="sm_90a", sets=BEST_SET)
-    logits, kernels = run(model, card(), [200], 110, tmp_path)
+    logits, kernels = run(model, card().with_variables(INGOT_SIM_MULTIPROCESSORS=2), [200], 110, tmp_path)
     assert_conforms(logits, model.logits(cpu(), TOKENS[:200]), 0.03)
     assert sum(k["warpgroup_instructions"] > 0 for k in kernels) == 2
