@@ -4,10 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from serve_tools import Server, cached, wait_until
-
-# A recurrent state, a window, and the running means of compressed attention.
-CASES = ["bamba", "mistral", pytest.param("deepseek-v4", marks=pytest.mark.exhaustive)]
+from serve_tools import Server, cached, exact, wait_until
 
 
 def letters(server, text):
@@ -29,7 +26,7 @@ def assert_agree(gpu, cpu, prompt, **fields):
     return answer
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", ["bamba", "mistral"])  # a recurrent state, and a window
 def test_the_token_after_the_end_leaves_no_trace(serve, tiny, card, case):
     model = tiny(case, "sm_90a")
     gpu, cpu = serve(model, device=card()), serve(model)
@@ -48,6 +45,18 @@ def test_the_token_after_the_end_leaves_no_trace(serve, tiny, card, case):
         later = assert_agree(gpu, cpu, prompt + answer + letters(cpu, "9"), max_tokens=2, **fields)
         assert cached(later) == len(prompt) + 4
     assert gpu.metric("steps_total") == cpu.metric("steps_total")
+
+
+@pytest.mark.parametrize("case", ["bamba", pytest.param("deepseek-v4", marks=pytest.mark.exhaustive)])
+def test_a_state_that_was_spared_an_end_token_keeps_every_bit(serve, tiny, card, case):
+    """The prompts are short spans, whose bits do not depend on how they are cut."""
+    keeping, fresh = (serve(tiny(case, "sm_90a"), "--prefix-memory", mib, device=card()) for mib in (64, 0))
+    fields = alphabet(fresh)
+    keeping.complete(letters(fresh, "1"), extra_body=dict(stop_token_ids=letters(fresh, "e"), **fields))
+    later, expected = (
+        each.complete(letters(fresh, "1abcd9"), max_tokens=4, extra_body=fields) for each in (keeping, fresh)
+    )
+    assert cached(later) == 5 and exact(later) == exact(expected)
 
 
 def test_answers_that_end_at_different_steps_share_a_batch(serve, tiny, card):
