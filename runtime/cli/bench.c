@@ -208,7 +208,7 @@ static bool check_piece(const Bench *bench, Error *error) {
 }
 
 bool command_bench(Model *model, const Options *options, Error *error) {
-    Sequence sequences[MAX_SEQUENCES];
+    Sequence sequences[MAX_SEQUENCES] = {0};
     Draw draws[MAX_SEQUENCES] = {0};
     Bench bench = {model, options, NULL, options->batch, options->batch + (options->piece > 0), sequences, draws};
     bool adjusts = options->masks || options->generation.repetition_penalty != 1;
