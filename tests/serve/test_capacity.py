@@ -90,11 +90,13 @@ def test_flags_are_honoured_or_refused_by_name(model, card, flags):
         assert (256 if name == "--prefix-memory" else int(value)) in chosen("".join(server.log)).values()
 
 
-@pytest.mark.parametrize("case", ["bamba", pytest.param("deepseek-v4", marks=pytest.mark.exhaustive)])
-def test_a_step_takes_more_than_512_tokens_with_the_same_results(tiny, card, case):
+@pytest.mark.parametrize(
+    "case", ["bamba", *(pytest.param(case, marks=pytest.mark.exhaustive) for case in ("qwen3-moe", "deepseek-v4"))]
+)
+def test_a_step_takes_more_than_2048_tokens_with_the_same_results(tiny, card, case):
     model = tiny(case, "sm_90a")
-    prompts, answers = [list(range(first, first + 200)) for first in range(3)], []
-    for budget, steps in (8192, 1), (256, 3):
+    prompts, answers = [list(range(first, first + 200)) for first in range(11)], []
+    for budget, steps in (8192, 1), (256, 9):
         with Server(model, "--step-tokens", budget, "--prefix-memory", 0, device=card()) as server:
             answers.append(
                 [c.logprobs.token_logprobs[0] for c in server.complete(prompts, max_tokens=1, logprobs=0).choices]
