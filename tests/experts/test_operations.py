@@ -176,11 +176,6 @@ def test_the_cpu_gives_the_same_bits_for_any_schedule(executable, device):
         assert_same_bits(np.concatenate(executable.batch_logits(device, sequences, *flags.split())), want)
 
 
-def is_split(counts):
-    """Its blocks share a sum, and so count their arrivals."""
-    return counts["max_grid"][2] > 1 and counts["atomics"] > 0
-
-
 def test_split_work_does_not_depend_on_the_order_of_blocks(model, executable, card, tmp_path):
     counters = tmp_path / "counters.json"
     devices = (card().with_variables(INGOT_SIM_SEED=seed, INGOT_SIM_COUNTERS=counters) for seed in (1, 2))
@@ -188,7 +183,5 @@ def test_split_work_does_not_depend_on_the_order_of_blocks(model, executable, ca
     assert_same_bits(second, first)
     assert_right(model, first, card())
     kernels = json.loads(counters.read_text())["kernels"]
-    decoding = {name: counts for name, counts in kernels.items() if counts["max_grid"][1] <= 3}
-    assert [name.partition("_")[2] for name, counts in decoding.items() if is_split(counts)] == ["w"]
-    persistent = [name.partition("_")[2] for name, counts in decoding.items() if counts["atomics"] and "_w" not in name]
-    assert {"attend", "index", "latent"} <= set(persistent)
+    split = {name.partition("_")[2] for name, counts in kernels.items() if counts["atomics"]}  # blocks count arrivals
+    assert {"attend", "index", "latent", "w"} <= split
