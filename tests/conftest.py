@@ -83,6 +83,7 @@ def simulator(build_folder):
         pytest.skip("needs the CUDA toolkit")
 
     def environment(card="sm_90a", **variables):
-        return os.environ | {"LD_LIBRARY_PATH": str(folder), "INGOT_SIM_ARCH": card} | variables
+        few = {"INGOT_SIM_MULTIPROCESSORS": "4"}  # so that persistent blocks take several tasks, and few are idle
+        return os.environ | {"LD_LIBRARY_PATH": str(folder), "INGOT_SIM_ARCH": card} | few | variables
 
     return environment
