@@ -225,7 +225,7 @@ struct DeltaRuleChunks {
             });
             Block q = read(shared.q), k = read(shared.k), since = whole, until = Block::of([](int) { return 1.0f; });
             add_products(products, q, k, [](int apart) { return apart == 0; });
-#pragma unroll(KEY > 128 ? 1 : 4) // a wider h leaves too few registers to overlap the joins
+#pragma unroll(KEY > 64 ? 1 : 4) // a wider h leaves too few registers to overlap the joins
             for (int run = 1; run < CHUNK; run *= 2) {
                 auto is_second = [&](int i) { return Block::row(i) & run; };
                 Block split = Block::of([&](int i) { return is_second(i) ? since[i] : until[i]; });

@@ -16,8 +16,8 @@ constexpr int RUN_COLUMNS = 8 * WARP;
 // Norm: groups, group_width, eps, centered, largest, norm_input.
 template <class Norm>
 struct NormRuns {
-    static constexpr int WIDTH = Norm::group_width, MOST_RUNS = 128; // beyond that they are longer
-    static constexpr int RUN = RUN_COLUMNS * divide_up(WIDTH, MOST_RUNS *RUN_COLUMNS), RUNS = divide_up(WIDTH, RUN);
+    static constexpr int WIDTH = Norm::group_width, LONGER_BEYOND = 128 * RUN_COLUMNS; // so that their sums stay few
+    static constexpr int RUN = RUN_COLUMNS * divide_up(WIDTH, LONGER_BEYOND), RUNS = divide_up(WIDTH, RUN);
     static constexpr int LANE_COLUMNS = divide_up(smaller(RUN, WIDTH), WARP);
 
     // The sum of the squares, or the greatest magnitude. A centered norm's squares are about the run's own mean, and
