@@ -9,7 +9,7 @@ import pytest
 from cli_tools import run
 from executables import INSTRUCTION_SETS, LESSER_SETS, cpu
 from lora_tools import PREFILL
-from measures import assert_conforms, assert_same_bits, assert_within
+from measures import assert_conforms, assert_same_bits
 from safetensors.torch import save_file
 
 MIXED = ["dora", "none", "added-updated", "saved-mlp"]
@@ -36,12 +36,12 @@ def test_adapters_take_turns_in_fewer_slots(tied, plain, device):
             assert_same_bits(got, want)
 
 
-def test_in_the_simulator_a_sequence_gets_what_it_gets_alone(tied, roomy, card):
-    alone = tied.run(roomy("tied"), card(), MIXED, "--batch", 1)
+def test_in_the_simulator_a_sequence_gets_the_bits_that_it_gets_alone(tied, roomy, card):
+    alone = tied.run(roomy("tied"), card(), MIXED, "--batch", 1, "--prefill", 0)
     for seed, schedule in enumerate(SCHEDULES[:2]):
         together = tied.run(roomy("tied"), card().with_variables(INGOT_SIM_SEED=seed), MIXED, *schedule)
         for got, want in zip(together, alone, strict=True):
-            assert_within(got, want, 0.03)
+            assert_same_bits(got, want)
 
 
 def test_changing_adapters_captures_no_graph(tied, roomy, card, tmp_path):
