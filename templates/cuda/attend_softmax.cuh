@@ -110,6 +110,7 @@ struct OnlineSoftmax {
     static constexpr int AT_ONCE = sizeof(Fetched) > sizeof(float) ? 4
                                    : COLUMNS > 128                 ? 8
                                                                    : 16; // queries, as the registers allow
+    static constexpr int MERGED_OCTETS = 16;             // at once, likewise
 
     struct Partial {
         float4 sums[OCTETS][WARP], largest_and_total[WARP];
@@ -188,22 +189,27 @@ struct OnlineSoftmax {
         }
 #pragma unroll
         for (int i = 0; i < 4 * OCTETS; i++) sums[i / 4][i % 4] = total[i % 2] = 0;
+#pragma unroll
+        for (int octet = 0; octet < OCTETS; octet += MERGED_OCTETS) {
 #pragma unroll 1
-        for (int split = 0; split < task.splits; split++) add(partials[split * WARPS]);
+            for (int split = 0; split < task.splits; split++) add(partials[split * WARPS], octet);
+        }
         return true;
     }
 
-    METHOD void add(const Partial &partial) {
-        int lane = threadIdx.x % WARP;
-        float4 theirs = load_partial(&partial.largest_and_total[lane]), loaded[OCTETS];
+    // Its sums from octet `first`, and with the first of them its total.
+    METHOD void add(const Partial &partial, int first) {
+        int lane = threadIdx.x % WARP, count = smaller(MERGED_OCTETS, OCTETS - first);
+        float4 theirs = load_partial(&partial.largest_and_total[lane]), loaded[MERGED_OCTETS];
 #pragma unroll
-        for (int i = 0; i < OCTETS; i++) loaded[i] = load_partial(&partial.sums[i][lane]);
+        for (int i = 0; i < count; i++) loaded[i] = load_partial(&partial.sums[first + i][lane]);
         float upper = power_of_two(theirs.x - largest[0]), lower = power_of_two(theirs.y - largest[1]);
-        total[0] = fmaf(upper, theirs.z, total[0]), total[1] = fmaf(lower, theirs.w, total[1]);
+        if (first == 0) total[0] = fmaf(upper, theirs.z, total[0]), total[1] = fmaf(lower, theirs.w, total[1]);
 #pragma unroll
-        for (int i = 0; i < OCTETS; i++) {
-            sums[i][0] = fmaf(upper, loaded[i].x, sums[i][0]), sums[i][1] = fmaf(upper, loaded[i].y, sums[i][1]);
-            sums[i][2] = fmaf(lower, loaded[i].z, sums[i][2]), sums[i][3] = fmaf(lower, loaded[i].w, sums[i][3]);
+        for (int i = 0; i < count; i++) {
+            float(&four)[4] = sums[first + i];
+            four[0] = fmaf(upper, loaded[i].x, four[0]), four[1] = fmaf(upper, loaded[i].y, four[1]);
+            four[2] = fmaf(lower, loaded[i].z, four[2]), four[3] = fmaf(lower, loaded[i].w, four[3]);
         }
     }
 };

@@ -4,9 +4,9 @@ import json
 
 import numpy as np
 import pytest
-from executables import BEST_SET, cpu
+from executables import BEST_SET
 from layer_reference import SPECS, Reference
-from measures import assert_conforms, assert_within
+from measures import assert_within
 
 TOKENS = np.random.default_rng(0).integers(256, size=1100).tolist()
 BOUND = 0.025
@@ -23,7 +23,7 @@ def spec(reference, tmp_path_factory):
 
 
 def run(model, device, lengths, chunk, folder):
-    """Returns the logits of all the sequences, and the counters of the kernels for long spans."""
+    """Returns the logits of all the sequences, and the counters of the kernels of attention."""
     counted = device.with_variables(INGOT_SIM_COUNTERS=folder / "counters.json")
     logits = model.batch_logits(counted, [TOKENS[:n] for n in lengths], "--chunk", chunk)
     kernels = json.loads((folder / "counters.json").read_text())["kernels"]
@@ -44,12 +44,13 @@ def test_few_tokens_deep_in_a_context_split_its_keys(build, spec, reference, dev
     lengths = [1100, 1050]
     logits, kernels = run(build(spec, gpus=device.name, sets=BEST_SET), device, lengths, 256, tmp_path)
     assert_within(logits, np.concatenate([reference.logits[:n] for n in lengths]), BOUND)
-    warps = -(-3 * 76 // 16) + -(-3 * 26 // 16)  # of the last step, for three heads
+    warps = sum(-(-heads * rows // 16) for heads in (3, 1) for rows in (76, 26))  # of the last step, in long windows
     assert sum(k["atomics"] for k in kernels) == 2 * warps
 
 
 def test_an_fp8_cache_on_wgmma(build, spec, card, tmp_path):
+    """Against the kernel for short spans, which reads the same codes. The CPU would round some the other way."""
     model = build(spec, "--kv-cache", "fp8", gpus="sm_90a", sets=BEST_SET)
     logits, kernels = run(model, card().with_variables(INGOT_SIM_MULTIPROCESSORS=2), [200], 110, tmp_path)
-    assert_conforms(logits, model.logits(cpu(), TOKENS[:200]), 0.03)
+    assert_within(logits, run(model, card(), [200], 8, tmp_path)[0], 0.015)
     assert sum(k["warpgroup_instructions"] > 0 for k in kernels) == 2

@@ -12,6 +12,6 @@ model: |
   q, k, v = projections(x, "padded", 6, 2, 80)
   padded = attend(q, k, v, 80, 0.3, 150, slopes=[0.02, 0.01, 0, -0.02, 0.03, 0], score=soft_cap)
   q, k, v = projections(x, "wide", 1, 1, 184)
-  wide = attend(q, k, v, 184, 0.2, 70)
+  wide = attend(q, k, v, 184, 0.2, 1030)
   y = linear(whole, "a", 44) + linear(padded, "b", 44) + linear(wide, "c", 44)
   linear(causal_conv(y, "conv", 2), "head", 256)
