@@ -24,6 +24,7 @@ LAYERS = {
 TARGETS = "sm_80", "sm_89", "sm_90a", "sm_120"
 IN_CI = ("llama-mixed", "sm_90a"), ("qwen", "sm_80")
 BUILDS = [*IN_CI, *((name, target) for name in LAYERS for target in TARGETS if name != "llama-mixed")]
+LEAST_IN_FLIGHT = 16
 FEW_ROWS = 64
 
 pytestmark = [pytest.mark.wide, pytest.mark.exhaustive(when=lambda layer: layer not in IN_CI)]
@@ -77,6 +78,20 @@ def test_weights_are_in_flight_before_the_wait(layer):
     assert not late
 
 
+def test_merges_keep_their_loads_in_flight(layer):
+    """One of fewer loads makes them all at once, or in a second round that depends on the first. It may repeat only for
+    each row of the smallest program, which has a few."""
+    smallest, *others = ({launch["kernel"] for launch in program["launches"]} for program in layer.device["programs"])
+
+    def is_serial(name, merge):
+        is_for_each_row = merge.stores and name in smallest.difference(*others)
+        return merge.in_flight < LEAST_IN_FLIGHT and (merge.round_trips > 2 or (merge.repeats and not is_for_each_row))
+
+    merges = [(name, merge) for name, kernel in layer.code.items() for merge in kernel.merges()]
+    serial = [f"{name}: {merge}" for name, merge in merges if is_serial(name, merge)]
+    assert merges and not serial, "\n".join(serial)
+
+
 def test_a_prefills_products_use_the_cards_best_matrix_instruction(layer):
     plain, fp8 = {"sm_80": ("HMMA", "HMMA"), "sm_90a": ("HGMMA", "QGMMA")}.get(layer.target, ("HMMA", "QMMA"))
     wanted = {kernel["name"]: {fp8 if is_in_fp8(kernel) else plain} for kernel in layer.kernels(["product"], True)}
@@ -94,6 +109,10 @@ def test_a_prefills_attention_and_scan_use_tensor_cores(layer):
 def test_decoding_uses_tensor_cores(layer):
     names = [kernel["name"] for kernel in layer.kernels(["product", "attend"], False)]
     assert names and not [name for name in names if not layer.matrix_instructions(name)]
+
+
+def test_no_kernel_uses_local_memory(layer):
+    assert not [name for name, kernel in layer.code.items() if kernel.find("LDL|STL")]
 
 
 def test_no_atomic_is_retried(layer):
