@@ -84,12 +84,19 @@ static const char *whole_text(const KernelWriter *writer) {
     return text.chars;
 }
 
+// All but the name is integers.
+static bool launches_equal(const CudaKernelPlan *a, const CudaKernelPlan *b) {
+    return memcmp(&a->threads, &b->threads, offsetof(CudaKernelPlan, spans) - offsetof(CudaKernelPlan, threads)) == 0 &&
+           a->spans == b->spans;
+}
+
+// A kernel has one launch plan, so equal text with another grid is another kernel.
 static int intern(DeviceCode *code, const KernelWriter *writer, KernelList kernels, const KernelSpec *spec) {
     Arena *arena = writer->arena;
     const char *text = whole_text(writer);
     code->counters = max_of(code->counters, spec->counters);
     FOR_EACH (kernel, code->kernels)
-        if (text_equal(kernel.text, text)) return kernel_index;
+        if (text_equal(kernel.text, text) && launches_equal(&kernel.launch, &spec->launch)) return kernel_index;
     const char *name = FORMAT("k%02d_%.40s", code->kernels.count, text_join(arena, subjects(arena, kernels), "_"));
     PUSH(arena, code->kernels,
          {name, text, launch_summary(arena, kernels), spec->header, spec->launch, spec->uses_tensor_cores});
