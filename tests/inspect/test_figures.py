@@ -200,7 +200,7 @@ def test_each_of_a_gpus_programs_has_a_step(bamba, simulator):
     ("step", "prompt", "new", "batch"), [("prefill", 80, 0, 1), ("decode", 0, 1, 1), ("decode-batch", 0, 1, 64)]
 )
 def test_grids_are_those_that_the_driver_gets(bamba, simulator, tmp_path, step, prompt, new, batch):
-    env = simulator("sm_80", INGOT_SIM_COUNTERS=str(tmp_path / "counters"))
+    env = simulator("sm_80", INGOT_SIM_COUNTERS=str(tmp_path / "counters"), INGOT_SIM_MULTIPROCESSORS="")  # the card's
     flags = f"--prompt-tokens={prompt}", f"--new-tokens={new}", f"--batch={batch}"
     run(bamba.path, "bench", "--device", "cuda", *flags, env=env).succeeded()
     counted = json.loads((tmp_path / "counters").read_text())["kernels"]
