@@ -253,6 +253,6 @@ REHEARSAL = Shapes(
     square=64,
     loads={"penalties": (SMALL, Load(2, 1, 4, 3, PENALIZED))},
     uploaded=Model("stored", 128, 64, 64, layers=1, attention_layers=(0,), context=24, synthetic=False),
-    tuned=Model("tuned", 128, 64, 64, layers=1, attention_layers=(0,), context=24),
-    tuned_knobs="tile_rows",
+    tuned=Model("tuned", 128, 64, 64, layers=1, attention_layers=(0,), context=24, flags="--cpu-isa avx2"),
+    tuned_knobs="context_splits",
 )

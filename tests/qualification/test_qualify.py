@@ -196,7 +196,7 @@ def test_a_rehearsal_passes(rehearsal):
     assert {"conformance/bamba", "compare/long", "bits/hybrid", *BENCH_STEPS, *SANITIZER_STEPS} <= set(
         rehearsal.named("passed")
     )
-    assert "tile_rows 128: prefill" in str(rehearsal.steps()["tune"]["facts"]["progress"])
+    assert "context_splits 8: prefill" in str(rehearsal.steps()["tune"]["facts"]["progress"])
     assert "ingot's own prefill has" in rehearsal.named("passed")["bench/small-cublas/batch-1"]
     assert "(on the CPU) PyTorch" in rehearsal.named("passed")["pytorch/small"]
     assert re.search(r"sampling .* times its memory floor", rehearsal.named("passed")["bench/small/mixed"])
