@@ -9,12 +9,13 @@ enum { MOST_MARGIN_BYTES = 1 << 30 };
 
 enum { LEAST_CONTEXT = 256 };
 
-// A budget that was asked for comes with sequences that can fill it.
+// A budget that was asked for comes with sequences that can fill it. A spec's batch reaches the options of every
+// command, also of one that has a single sequence.
 SchedulerLimits fit_least_limits(const Options *options, SchedulerLimits most) {
     int step_tokens = options->step_tokens ? most.step_tokens : min_of(SCRATCH_ROW_UNIT, most.step_tokens);
     int tokens = min_of(max_of(LEAST_CONTEXT, step_tokens), most.sequence_tokens);
-    int batch = options->step_tokens ? min_of(divide_up(step_tokens, tokens), most.batch) : 1;
-    return (SchedulerLimits){max_of(options->batch, batch), tokens, .step_tokens = step_tokens};
+    int batch = max_of(options->batch, options->step_tokens ? divide_up(step_tokens, tokens) : 1);
+    return (SchedulerLimits){min_of(batch, most.batch), tokens, .step_tokens = step_tokens};
 }
 
 int fit_step_tokens(const Model *model, const Options *options) {

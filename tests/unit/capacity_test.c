@@ -1,6 +1,7 @@
 // The limits that models of real sizes get on real cards.
 #include "runtime/serve/engine/capacity.h"
 
+#include "runtime/cli/fit.h"
 #include "runtime/exec/backend.h"
 #include "tests/unit/check.h"
 
@@ -77,6 +78,12 @@ TEST(the_least_stays_whatever_the_room) {
                 !limits.snapshots);
 }
 
+TEST(a_specs_batch_gives_run_and_chat_no_more_than_their_one_sequence) {
+    Options options = {.batch = 100};
+    assert_int_equal(fit_least_limits(&options, (SchedulerLimits){1, CONTEXT, .step_tokens = 2048}).batch, 1);
+    assert_int_equal(fit_least_limits(&options, (SchedulerLimits){100, CONTEXT, .step_tokens = 2048}).batch, 100);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_large_card_gets_the_whole_batch_and_pages_for_the_rest),
@@ -84,6 +91,7 @@ int main(void) {
         cmocka_unit_test(a_long_context_does_not_starve_the_batch),
         cmocka_unit_test(any_room_is_filled_and_not_passed),
         cmocka_unit_test(the_least_stays_whatever_the_room),
+        cmocka_unit_test(a_specs_batch_gives_run_and_chat_no_more_than_their_one_sequence),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
