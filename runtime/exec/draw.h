@@ -1,6 +1,7 @@
 // What an output's draw takes beside its Sampling, and what it reports beside its token (templates/sampling.h).
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "templates/sampling.h"
@@ -18,6 +19,11 @@ typedef struct Adjustments {
     uint64_t copy; // the back end's name for its copy; 0 if it has made none
     Adjustment entries[];
 } Adjustments;
+
+// Such a one leaves its token's logit as it is.
+static inline bool adjustment_is_zero(Adjustment adjustment) {
+    return adjustment.bias == 0 && !adjustment.seen;
+}
 
 // All entries are zero. Returns NULL if there is no memory, and the caller frees it.
 Adjustments *adjustments_new(int vocabulary, Penalties penalties);

@@ -72,6 +72,13 @@ TEST(a_mask_hides_no_overflow) {
             expected[i]);
 }
 
+TEST(a_mask_reaches_no_further_than_the_vocabulary) {
+    float logits[10] = {9, 8, 7, 6, 5, 4, 3, 2, 1, 0}, workspace[11] = {[10] = 5};
+    Draw draw = {.mask = (uint8_t[]){0, 2}};
+    assert_int_equal(sample_token(logits, (Output){.vocabulary = 10}, 0, &draw, workspace, NULL), 9);
+    assert_true(workspace[10] == 5);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(follows_the_temperature),
@@ -80,6 +87,7 @@ int main(void) {
         cmocka_unit_test(greedy_takes_the_first_of_the_largest),
         cmocka_unit_test(refuses_logits_that_are_not_finite),
         cmocka_unit_test(a_mask_hides_no_overflow),
+        cmocka_unit_test(a_mask_reaches_no_further_than_the_vocabulary),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

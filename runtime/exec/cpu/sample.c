@@ -1,5 +1,7 @@
 #include "runtime/exec/cpu/sample.h"
 
+#include <string.h>
+
 // Drawing
 
 typedef struct Distribution {
@@ -67,15 +69,31 @@ static int draw_token(const float *logits, Output output, int position) {
     return best;
 }
 
+// Adjusting
+
+// Few tokens have an adjustment, and its fmaf is a call here.
+static void apply_adjustments(float *logits, int vocabulary, const Adjustments *adjustments) {
+    for (int token = 0; token < vocabulary; token++)
+        if (!adjustment_is_zero(adjustments->entries[token]))
+            logits[token] = sampling_adjust(logits[token], adjustments->entries[token], adjustments->penalties);
+}
+
+static void apply_mask(float *logits, int vocabulary, const uint8_t *mask) {
+    for (int first = 0; first < vocabulary; first += 8) {
+        uint8_t byte = mask[first / 8];
+        for (unsigned out = (uint8_t)~byte; out; out &= out - 1) {
+            int token = first + __builtin_ctz(out);
+            if (token < vocabulary) logits[token] = sampling_mask(logits[token], byte, token);
+        }
+    }
+}
+
 // Returns where the result is.
 static const float *adjust(const float *logits, int vocabulary, const Draw *draw, float *workspace) {
-    const Adjustments *adjustments = draw->adjustments;
-    if (!adjustments && !draw->mask) return logits;
-    for (int token = 0; token < vocabulary; token++) {
-        float logit = logits[token];
-        if (adjustments) logit = sampling_adjust(logit, adjustments->entries[token], adjustments->penalties);
-        workspace[token] = draw->mask ? sampling_mask(logit, draw->mask[token / 8], token) : logit;
-    }
+    if (!draw->adjustments && !draw->mask) return logits;
+    memcpy(workspace, logits, vocabulary * sizeof *logits);
+    if (draw->adjustments) apply_adjustments(workspace, vocabulary, draw->adjustments);
+    if (draw->mask) apply_mask(workspace, vocabulary, draw->mask);
     return workspace;
 }
 

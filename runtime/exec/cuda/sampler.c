@@ -131,7 +131,8 @@ static Adjustment *table_entries(const Sampler *sampler, const Adjustments *adju
            adjustments->copy % sampler->table_count * sampler->arguments.logits_width;
 }
 
-// Adjustments that have no table, or have lost it, get the one that has gone unused the longest.
+// Adjustments that have no table, or have lost it, get the one that has gone unused the longest. It is cleared, so a
+// lost table's entries are all listed as changed again. A step has no more adjustments than there are tables.
 static bool find_table(Sampler *sampler, Adjustments *adjustments, Error *error) {
     Table *tables = sampler->tables, *table = &tables[adjustments->copy % sampler->table_count];
     bool is_held = adjustments->copy && table->copy == adjustments->copy;
@@ -140,8 +141,7 @@ static bool find_table(Sampler *sampler, Adjustments *adjustments, Error *error)
     table->last_used = ++sampler->uses;
     if (is_held) return true;
     for (int token = 0; adjustments->copy && token < adjustments->vocabulary; token++)
-        if (adjustments->entries[token].bias != 0 || adjustments->entries[token].seen)
-            adjustments_at(adjustments, token);
+        if (!adjustment_is_zero(adjustments->entries[token])) adjustments_at(adjustments, token);
     adjustments->copy = table->copy = sampler->uses * sampler->table_count + (table - tables);
     return CUDA(&sampler->gpu->driver, error, MemsetD8Async, (DevicePointer)table_entries(sampler, adjustments), 0,
                 adjustments->vocabulary * sizeof(Adjustment), sampler->stream);
