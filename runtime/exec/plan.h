@@ -47,10 +47,9 @@ enum { USUAL_STEP_ROWS = 2048 };
 // REGION_ROWS is laid out for a multiple of this many rows, which keeps its buffers aligned.
 enum { SCRATCH_ROW_UNIT = 128 };
 
-// For so many rows under a budget. A small step may be launched for the next power of two.
+// Under a budget. No step is launched for more rows than that, whatever its bucket.
 static inline int scratch_rows(int step_rows) {
-    int rows = round_up(step_rows, SCRATCH_ROW_UNIT);
-    return rows > MAX_OUTPUTS / 2 ? max_of(rows, MAX_OUTPUTS) : rows;
+    return round_up(step_rows, SCRATCH_ROW_UNIT);
 }
 
 // A kernel takes one struct that holds a pointer for each argument.

@@ -96,7 +96,7 @@ def test_flags_are_honoured_or_refused_by_name(model, card, flags):
 def test_a_step_takes_more_than_2048_tokens_with_the_same_results(tiny, card, case):
     model = tiny(case, "sm_90a")
     prompts, answers = [list(range(first, first + 200)) for first in range(11)], []
-    for budget, steps in (8192, 1), (256, 9):
+    for budget, steps in (8192, 1), (300, 8):  # the second lies within a bucket
         with Server(model, "--step-tokens", budget, "--prefix-memory", 0, device=card()) as server:
             answers.append(
                 [c.logprobs.token_logprobs[0] for c in server.complete(prompts, max_tokens=1, logprobs=0).choices]
