@@ -344,7 +344,9 @@ static void add_feed(Session *session, const Feed *feed, StepExtras *extras) {
     Step *step = session->buffers.step;
     Sequence *sequence = &session->sequences[feed->sequence];
     const Adapter *adapter = sequence->adapter;
-    if (!feed->tokens) session->carried[extras->carried_count++] = (CarriedToken){sequence->last_output, feed->ends};
+    if (!feed->tokens)
+        session->carried[extras->carried_count++] =
+            (CarriedToken){sequence->last_output, feed->ends ? *feed->ends : (EndTokens){0}};
     Span span = step->spans[step->span_count++] = (Span){step->row_count, feed->count,        sequence->length,
                                                          feed->sequence,  step->output_count, .outputs = feed->outputs};
     for (int i = 0; i < feed->count; i++, sequence->length++) {

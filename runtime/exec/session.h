@@ -25,7 +25,7 @@ typedef struct Feed {
     int outputs; // how many of its last tokens need logits, and a token drawn from them
     Sampling sampling;
     const float *embeddings; // [count][embedding_width], in place of the tokens' own; may be NULL
-    EndTokens ends;          // for a carried token: see session_take_back
+    const EndTokens *ends;   // for a carried token: see session_take_back; may be NULL
 } Feed;
 
 Session *session_open(const Model *model, SessionLimits limits, Error *error);
@@ -69,7 +69,9 @@ bool session_step(Session *session, const Feed *feeds, int count, Error *error);
 //
 // session_submit starts the forward pass, and session_draw the drawing from its logits, with a Draw for each output or
 // NULL if all are plain. session_wait waits for the last draw, unless that has been done. A step may be drawn again
-// until the next is submitted. Forks and ends may come in between, and take effect after all that was submitted.
+// until the next is submitted. Each step is drawn before the next is submitted, and each draw waited for before the
+// next: until then a GPU reads their buffers. Forks and ends may come in between, and take effect after all that was
+// submitted.
 //
 // In an asynchronous session, the first feeds may each have one *carried* token: the last that the previous step draws
 // for that sequence. In any other, a call does its work at once.

@@ -240,5 +240,18 @@ static bool read_weights(void *context, uint64_t *bytes, Error *error) {
     return true;
 }
 
-const Backend cpu_backend = {load, unload,      keep,         discard,    open_session, close_session, submit, draw,
-                             NULL, read_region, write_region, copy_state, read_weights, profile,       NULL,   NULL};
+const Backend cpu_backend = {
+    .load = load,
+    .unload = unload,
+    .keep = keep,
+    .discard = discard,
+    .open = open_session,
+    .close = close_session,
+    .submit = submit,
+    .draw = draw,
+    .read = read_region,
+    .write = write_region,
+    .copy_state = copy_state,
+    .read_weights = read_weights,
+    .profile = profile,
+};

@@ -2,7 +2,7 @@
 //
 // A step is `load_step`, a graph or two, the draw and an event, all on one stream. Nothing is copied for a plain draw:
 // the first kernel reads the host's memory, and the last writes to it. The host fills one upload while the device may
-// still have to read the other.
+// still have to read the other. Two are enough, since step n has been waited for when step n + 2 is submitted.
 #include <stdlib.h>
 #include <string.h>
 
@@ -227,6 +227,21 @@ static bool read_weights(void *context, uint64_t *bytes, Error *error) {
            CUDA(session->driver, error, StreamSynchronize, session->stream);
 }
 
-const Backend cuda_backend = {gpu_load,     gpu_unload, gpu_keep,       gpu_discard, open_session, close_session,
-                              submit,       draw,       wait_for_draw,  read_region, write_region, copy_state,
-                              read_weights, profile,    gpu_free_bytes, device_bytes};
+const Backend cuda_backend = {
+    .load = gpu_load,
+    .unload = gpu_unload,
+    .keep = gpu_keep,
+    .discard = gpu_discard,
+    .open = open_session,
+    .close = close_session,
+    .submit = submit,
+    .draw = draw,
+    .wait = wait_for_draw,
+    .read = read_region,
+    .write = write_region,
+    .copy_state = copy_state,
+    .read_weights = read_weights,
+    .profile = profile,
+    .free_bytes = gpu_free_bytes,
+    .session_bytes = device_bytes,
+};

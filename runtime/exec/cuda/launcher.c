@@ -160,6 +160,7 @@ static bool launch_stages(const Launcher *launcher, const Stages *stages, Error 
 // Graphs
 
 // The entry for these stages. If there is none, that which has gone unused the longest becomes it, without a graph.
+// The driver frees a graph that is still running only once it has ended.
 static CachedGraph *find_graph(Launcher *launcher, const Stages *stages) {
     CachedGraph *entry = launcher->graphs, *oldest = entry, *end = entry + MAX_GRAPHS;
     for (; entry < end && memcmp(&entry->stages, stages, sizeof *stages) != 0; entry++)

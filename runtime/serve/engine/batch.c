@@ -11,7 +11,7 @@ enum {
 
 // Carried tokens
 
-// False if there are too many.
+// False if there are too many, and then it lists none.
 static bool list_end_tokens(const Model *model, const Generation *generation, EndTokens *ends) {
     const Request *request = generation->request;
     const ModelPlan *plan = model->plan;
@@ -36,10 +36,11 @@ bool batch_can_carry(const PrefixCache *cache, const Generation *generation) {
 }
 
 static void add_carried_token(Batch *batch, const Model *model, Generation *generation) {
-    Feed *feed = &batch->feeds[batch->count];
-    *feed = (Feed){generation->sequence, NULL, 1, 1, .sampling = generation_sampling(generation)};
-    list_end_tokens(model, generation, &feed->ends);
-    batch->fed[batch->count++] = generation;
+    EndTokens *ends = &batch->ends[batch->count];
+    list_end_tokens(model, generation, ends);
+    batch->fed[batch->count] = generation;
+    batch->feeds[batch->count++] =
+        (Feed){generation->sequence, NULL, 1, 1, generation_sampling(generation), .ends = ends};
 }
 
 // Known tokens

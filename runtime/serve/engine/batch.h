@@ -7,6 +7,7 @@
 typedef struct Batch {
     Feed feeds[MAX_SEQUENCES];
     Generation *fed[MAX_SEQUENCES]; // NULL for one that has left since
+    EndTokens ends[MAX_SEQUENCES];  // of those with a carried token
     int count;
     Draw draws[MAX_OUTPUTS]; // by output, once it has been drawn
 } Batch;

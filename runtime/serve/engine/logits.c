@@ -66,7 +66,7 @@ static void add_lasting_biases(LogitsState *state, const Request *request) {
 }
 
 // A token's bias, to be changed for this position only.
-static float * override(LogitsState *state, int32_t token) {
+static float *override_bias(LogitsState *state, int32_t token) {
     float *bias = &adjustments_at(state->adjustments, token)->bias;
     state->overridden[state->overridden_count++] = (TokenBias){token, *bias};
     return bias;
@@ -80,7 +80,7 @@ static void undo_overrides(LogitsState *state) {
 }
 
 static void ban(void *state, int32_t token) {
-    *override(state, token) = BANNING_BIAS;
+    *override_bias(state, token) = BANNING_BIAS;
 }
 
 static void add_sequence_biases(const Generation *generation) {
@@ -91,7 +91,7 @@ static void add_sequence_biases(const Generation *generation) {
         if (!is_lasting(bias) && is_in_vocabulary(generation->logits, bias) &&
             !(bias->first_only && generation->new_tokens) && bias->count <= generation->count &&
             memcmp(generation->tokens + generation->count - before, bias->tokens, before * sizeof(int32_t)) == 0)
-            *override(generation->logits, bias->tokens[before]) += bias->bias;
+            *override_bias(generation->logits, bias->tokens[before]) += bias->bias;
     }
 }
 

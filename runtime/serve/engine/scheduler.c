@@ -113,7 +113,7 @@ static bool finish_step(Scheduler *scheduler, Error *error) {
     if (!batch) return true;
     scheduler->in_flight = NULL;
     if (!batch_wait(batch, scheduler->model, scheduler->session, error)) return false;
-    bool is_of_use = false;
+    bool is_of_use = false; // a step that all its generations have left is not counted
     for (int i = 0, output = 0; i < batch->count; output += batch->feeds[i++].outputs) {
         Generation *generation = batch->fed[i];
         if (!generation) continue;
