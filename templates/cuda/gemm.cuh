@@ -64,21 +64,23 @@ struct Gemm {
 
     template <int BLOCKS>
     INLINE void add_splits(float (&totals)[BLOCKS][4], const Partial *partials, const Sources &from, int first) {
-        float4 parts[BLOCKS][Kernel::splits] = {};
+        float4 parts[BLOCKS][Kernel::splits]; // those that nobody wrote repeat others, so that no load is conditional
 #pragma unroll
         for (int i = 0; i < BLOCKS * Kernel::splits; i++) {
             int block = i % BLOCKS, split = i / BLOCKS;
-            if (split < from.splits && (block < 4 || first + RESULT_ROWS < from.rows.count))
-                parts[block][split] =
-                    load_partial(&partials[split][first / 8 + block / 2][block % 2][threadIdx.x % WARP]);
+            int octet = first / 8 + (first + RESULT_ROWS < from.rows.count ? block : block % 4) / 2;
+            parts[block][split] =
+                load_partial(&partials[smaller(split, from.splits - 1)][octet][block % 2][threadIdx.x % WARP]);
         }
 #pragma unroll
         for (int block = 0; block < BLOCKS; block++) {
             float(&total)[4] = totals[block];
             total[0] = total[1] = total[2] = total[3] = 0;
 #pragma unroll
-            for (float4 part : parts[block])
-                total[0] += part.x, total[1] += part.y, total[2] += part.z, total[3] += part.w;
+            for (int split = 0; split < Kernel::splits; split++) {
+                float4 part = parts[block][split];
+                if (split < from.splits) total[0] += part.x, total[1] += part.y, total[2] += part.z, total[3] += part.w;
+            }
         }
     }
 

@@ -75,8 +75,8 @@ struct Staging {
     INLINE void each_octet(const void *arguments, MatmulWeights weights, Rows rows, int units, UnitAt unit_at,
                            Moments (&moments)[MOMENTS], Action action) {
         using Values = typename Kernel::PrologueValues;
-        constexpr int AT_ONCE =
-            smaller(divide_up(8 * MOST_UNITS, THREADS), divide_up((ROUNDED ? 4 : 7) * sizeof(float), sizeof(Values)));
+        constexpr int AT_ONCE = smaller(divide_up(8 * MOST_UNITS, THREADS),
+                                        divide_up((ROUNDED || Kernel::groups ? 4 : 7) * sizeof(float), sizeof(Values)));
         unsigned row_octets = 8 * units, count = rows.count * row_octets;
 #pragma unroll 1
         for (unsigned first = 0; first < count; first += AT_ONCE * THREADS) {
