@@ -74,6 +74,8 @@ struct Quantized {
         unsigned a[2][2][4];
     };
 
+    // FP8 stays as it is, in one step along k, if the input is rounded to it and the product `TAKES_FP8`.
+    template <bool TAKES_FP8>
     INLINE Fragments fragments_of(const uint4 (&codes)[SLABS][WARP], const Header &header) {
         Fragments fragments;
 #pragma unroll
@@ -82,7 +84,7 @@ struct Quantized {
             unsigned words[4] = {four.x, four.y, four.z, four.w};
 #pragma unroll
             for (int i = 0; i < 4; i++) {
-                if constexpr (ROUNDED && HAS_FP8_MMA) {
+                if constexpr (ROUNDED && TAKES_FP8) {
                     fragments.a[0][i / 2][2 * slab + i % 2] = words[i];
                 } else {
 #pragma unroll
@@ -128,7 +130,7 @@ struct Quantized {
             if (has_header(unit, chunk, first)) header = read_header(weights.headers[chunk / RUN]);
             Fragments fragments[RUN];
 #pragma unroll
-            for (int i = 0; i < RUN; i++) fragments[i] = fragments_of(weights.codes[chunk + i], header);
+            for (int i = 0; i < RUN; i++) fragments[i] = fragments_of<HAS_FP8_MMA>(weights.codes[chunk + i], header);
 #pragma unroll
             for (int octet = 0; octet < OCTETS; octet++) {
                 auto octet_row = [&](int i) { return row(8 * octet + i); };

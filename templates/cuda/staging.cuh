@@ -158,7 +158,7 @@ struct Staging {
             float largest = 0;
             if constexpr (GROUP >= COLUMNS) {
                 largest = __uint_as_float(row_largest[octet.row]);
-            } else if constexpr (ROUNDED && 2 * COLUMN_UNIT % GROUP == 0) {
+            } else if constexpr (GROUP == 32 || GROUP == 64 || GROUP == 128) { // adjacent lanes have it all
                 largest = lane_max<GROUP / 8>(largest_of(octet, values));
             } else if constexpr (ROUNDED) { // each chunk's four lanes go through the whole group
                 int row = rows[octet.row], begin = octet.first_column / GROUP * GROUP;

@@ -217,11 +217,12 @@ struct WarpgroupPipeline {
         return !Kernel::for_batches && LAYOUT.group % 128 == 0 && LAYOUT.columns % 128 == 0 ? 4 : Codes::RUN;
     }
 
+    // wgmma takes FP8 even with an NVRTC whose mma does not.
     template <int USED>
     INLINE void multiply_chunk(PanelSums<USED> &sums, const Stage &tiles, int chunk,
                                const typename Codes::Header &header, bool adds) {
         typename Codes::Fragments weights =
-            Codes::fragments_of(tiles.weights.panels[warp_index()].codes[chunk], header);
+            Codes::template fragments_of<true>(tiles.weights.panels[warp_index()].codes[chunk], header);
         begin_products();
 #pragma unroll
         for (int i = 0; i < (ROUNDED ? 2 : 4); i++) {
