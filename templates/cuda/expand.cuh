@@ -74,12 +74,25 @@ struct Expand {
         }
     }
 
+    INLINE const char *adapter_at(Adapting at, WarpSums warp, int i) {
+        return adapter_of(at.step, Kernel::in_head, warp.row(i) / Kernel::choices);
+    }
+
+    // The first row after `begin` that has another adapter, or the end. Each lane looks at one, since each is a load.
+    INLINE int segment_end(Adapting at, WarpSums warp, int begin, const char *adapter) {
+#pragma unroll 1
+        for (int first = begin + 1;; first += WARP) {
+            int i = first + threadIdx.x % WARP;
+            if (unsigned others = __ballot_sync(ALL_LANES, i >= warp.rows || adapter_at(at, warp, i) != adapter))
+                return first + __ffs(others) - 1;
+        }
+    }
+
     INLINE void apply(Adapting at, Sums sums, WarpSums warp) {
-        auto adapter_at = [&](int i) { return adapter_of(at.step, Kernel::in_head, warp.row(i) / Kernel::choices); };
 #pragma unroll 1
         for (int begin = 0, end; begin < warp.rows; begin = end) {
-            const char *adapter = adapter_at(begin);
-            for (end = begin + 1; end < warp.rows && adapter_at(end) == adapter;) end++;
+            const char *adapter = adapter_at(at, warp, begin);
+            end = segment_end(at, warp, begin, adapter);
             const Update *update = update_of(adapter, *at.site + warp.batch.member);
             if (!update) continue;
             bool adds = warp.adds;
