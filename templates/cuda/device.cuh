@@ -114,8 +114,8 @@ INLINE uint4 narrow_octet(Element element) {
             narrow_pair(element(4), element(5)), narrow_pair(element(6), element(7))};
 }
 
-// From sm_90 a kernel may start while its predecessors still run. Every thread calls both of these, work or no work,
-// and touches nothing but weights in between.
+// From sm_90 a kernel may start while its predecessors still run. Until a thread has waited, it reads only weights and
+// the step. Even a block with no work waits, or the successor could overtake the predecessor.
 INLINE void release_successor() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
