@@ -99,6 +99,16 @@ def test_in_the_simulator(build, saved, card, name, rows):
     assert all(splits[probe.columns] > 1 for probe in model.probes.values() if probe.columns > 2880)
 
 
+@pytest.mark.exhaustive
+@each_model
+def test_with_warpgroups(build, saved, card, name):
+    """A batch with narrow products and with wide ones, and a prefill."""
+    model, spec = saved(name)
+    executable = build(spec, gpus="sm_90a")
+    for rows in 9, 17, 65:
+        model.assert_within(executable.logits(card("sm_90a"), TOKENS[:rows]), model.logits)
+
+
 @each_model
 def test_split_sums_do_not_depend_on_the_order_of_blocks(build, saved, card, name):
     executable = build(saved(name)[1], gpus="sm_80")

@@ -119,6 +119,13 @@ def test_in_the_simulator(rounded, executable, device, rows, prefill):
     rounded.model.assert_within(got, rounded.logits, OPERAND_ROUNDINGS[rounded.dtype], rounded.attentions)
 
 
+@pytest.mark.exhaustive(when=lambda rounded: rounded == "compressed")
+def test_a_prefill_with_warpgroups(build, rounded, card):
+    """Up to four products add to a sum before it is scaled, and each keeps 13 bits of its fraction."""
+    got = build(rounded.spec, gpus="sm_90a").logits(card("sm_90a"), TOKENS[:65])
+    rounded.model.assert_within(got, rounded.logits, 4 * 2**-13, rounded.floats)
+
+
 @pytest.mark.exhaustive(when=lambda rounded, device: (rounded, device) == ("ue8m0", "sm_89"))
 @pytest.mark.parametrize("device", [INSTRUCTION_SETS[-1], "sm_89"], indirect=True)
 def test_sequences_that_share_steps_keep_their_own_scales(rounded, executable, device):
