@@ -1,5 +1,6 @@
 // The numbers of the entries that rank highest for a token, by a weighted sum over the heads of q.
 #include "compiler/ops/definition.h"
+#include "templates/step.h"
 
 enum { Q, WEIGHTS, ENTRIES, MAX_HEADS = 96 };
 
@@ -39,7 +40,7 @@ static void lower_cpu(KernelWriter *writer, const Node *node, KernelSpec *spec) 
 
 // A block has one tile in flight, so a multiprocessor takes several.
 static void lower_cuda(KernelWriter *writer, const Node *node, KernelSpec *spec) {
-    enum { TILE_ENTRIES = 64, RESIDENT_BLOCKS = 3, SHARED_ITEMS = 128 };
+    enum { TILE_ENTRIES = 64, RESIDENT_BLOCKS = 3, SHARED_LISTS = 128 };
     int blocks = RESIDENT_BLOCKS * writer->program->target.multiprocessors;
     use_template(spec, "index.cuh", "Index<@>::run", NULL);
     spec->launch =
@@ -51,9 +52,10 @@ static void lower_cuda(KernelWriter *writer, const Node *node, KernelSpec *spec)
                          .blocks_per_multiprocessor = RESIDENT_BLOCKS};
     spec->resident_blocks = RESIDENT_BLOCKS;
     spec->takes_counters = spec->uses_tensor_cores = true;
-    spec->counters = SHARED_ITEMS;
-    spec->workspace_bytes = (SHARED_ITEMS + blocks) * add_sizes(writer->program, node, spec, TILE_ENTRIES);
-    define_int(spec, "shared_items", SHARED_ITEMS);
+    spec->counters = MAX_STEP_ROWS;
+    uint64_t list_bytes = add_sizes(writer->program, node, spec, TILE_ENTRIES);
+    spec->workspace_bytes = (SHARED_LISTS + blocks) * list_bytes;
+    define_int(spec, "partials", SHARED_LISTS * list_bytes / (TILE_ENTRIES * sizeof(float)));
 }
 
 const OpDef op_index = {

@@ -38,14 +38,14 @@ void lower_streaming_attention(const Target *target, KernelSpec *spec, Streaming
                                         shape.is_compute_bound || shared_bytes <= SMALL_BLOCK_BYTES ? 2 : 1};
 
     int partial_bytes = sizeof(float) * (round_up(shape.value_width, 4) + 4);
-    int item_bytes = shape.stripes * QUERIES * partial_bytes;
-    spec->counters = min_of(MAX_SHARED_ITEMS, MAX_WORKSPACE_BYTES / item_bytes);
-    spec->workspace_bytes = (uint64_t)spec->counters * item_bytes;
+    int partials = min_of(MAX_SHARED_ITEMS * shape.stripes, MAX_WORKSPACE_BYTES / (QUERIES * partial_bytes));
+    spec->counters = partials;
+    spec->workspace_bytes = (uint64_t)partials * QUERIES * partial_bytes;
     spec->takes_counters = spec->uses_tensor_cores = true;
     define_int(spec, "tile_keys", shape.tile_keys);
     define_int(spec, "slots", slots);
     define_int(spec, "listed_tiles", listed_tiles);
     define_int(spec, "stripes", shape.stripes);
-    define_int(spec, "shared_items", spec->counters);
+    define_int(spec, "partials", partials);
     define_int(spec, "partial_bytes", partial_bytes);
 }

@@ -144,30 +144,32 @@ INLINE float lane_max(float value) {
     return value;
 }
 
+template <class Number>
 struct Prefix {
-    int before, total;
+    Number before, total;
 };
 
 // The sum of `value` over the warp's earlier lanes, and over all.
-INLINE Prefix lane_prefix(int value) {
-    int so_far = value;
+template <class Number>
+INLINE Prefix<Number> lane_prefix(Number value) {
+    Number so_far = value;
 #pragma unroll
     for (int distance = 1; distance < WARP; distance *= 2) {
-        int earlier = __shfl_up_sync(ALL_LANES, so_far, distance);
+        Number earlier = __shfl_up_sync(ALL_LANES, so_far, distance);
         if (threadIdx.x % WARP >= distance) so_far += earlier;
     }
     return {so_far - value, __shfl_sync(ALL_LANES, so_far, WARP - 1)};
 }
 
 // The sum of `value` over the block's earlier threads, and over all. The whole block calls this.
-template <int THREADS>
-INLINE Prefix block_prefix(int value) {
-    __shared__ int by_warp[THREADS / WARP];
+template <int THREADS, class Number>
+INLINE Prefix<Number> block_prefix(Number value) {
+    __shared__ Number by_warp[THREADS / WARP];
     Prefix in_warp = lane_prefix(value);
     __syncthreads(); // an earlier call's results are done with
     if (threadIdx.x % WARP == 0) by_warp[threadIdx.x / WARP] = in_warp.total;
     __syncthreads();
-    Prefix prefix = {in_warp.before, 0};
+    Prefix<Number> prefix = {in_warp.before, 0};
 #pragma unroll
     for (int warp = 0; warp < THREADS / WARP; warp++) {
         prefix.total += by_warp[warp];

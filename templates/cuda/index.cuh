@@ -8,7 +8,7 @@
 #include "templates/cuda/entry_tiles.cuh"
 #include "templates/cuda/stripes.cuh"
 
-// Kernel: threads, shared_bytes; heads, width, top; most_entries, in the tiles of a full context; shared_items;
+// Kernel: threads, shared_bytes; heads, width, top; most_entries, in the tiles of a full context; partials;
 // epilogue.
 template <class Kernel>
 struct Index {
@@ -153,27 +153,27 @@ struct Index {
         }
     }
 
-    // `workspace` has most_entries keys for each shared token, and then as many for each block.
+    // `workspace` has a tile's keys for each partial, and then most_entries for each block. Each row has a counter.
     INLINE void run(const void *arguments, const Step *step, IndexInputs in, float *workspace, unsigned *counters) {
         release_successor();
         Index tokens = {step, in.entries.every};
-        Stripes<THREADS, Kernel::shared_items, Index> line(tokens);
+        Stripes<THREADS, Kernel::partials, Index> line(tokens);
         wait_for_predecessor();
 #pragma unroll 1
-        for (int next = line.begin; next < line.end;) {
+        for (int next = 0; next < line.count;) {
             Place place = line.locate(next);
-            int row = place.unit, count = tokens.entries(row), tiles = smaller(place.item_end, line.end) - next;
+            int row = place.unit, count = tokens.entries(row), tiles = smaller(place.item_end, line.count) - next;
             next += tiles;
             if (count <= TOP) {
                 for (int i = threadIdx.x; i < TOP; i += THREADS) Kernel::epilogue(arguments, row, i, 1, i);
                 continue;
             }
-            int number = line.shared_number(place);
-            size_t list = number < 0 ? Kernel::shared_items + blockIdx.x : number;
-            unsigned *keys = reinterpret_cast<unsigned *>(workspace) + list * Kernel::most_entries;
+            int shared = line.first_partial(place);
+            size_t partial = shared < 0 ? Kernel::partials + blockIdx.x * (Kernel::most_entries / ENTRIES) : shared;
+            unsigned *keys = reinterpret_cast<unsigned *>(workspace) + partial * ENTRIES;
             rank_tiles(in, row, step->rows[row].slot, place.tile * ENTRIES,
                        smaller((place.tile + tiles) * ENTRIES, count), keys);
-            if (number < 0 || last_to_arrive(counters + number, place.item_end - place.item_begin, tiles))
+            if (shared < 0 || last_to_arrive(counters + row, place.item_end - place.item_begin, tiles))
                 select(arguments, row, {keys, count});
         }
     }

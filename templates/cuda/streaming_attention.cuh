@@ -17,7 +17,7 @@ struct Query {
     int row, head;
 };
 
-// Kernel: threads, shared_bytes; tile_keys, slots, listed_tiles; stripes, shared_items; has_sinks; epilogue.
+// Kernel: threads, shared_bytes; tile_keys, slots, listed_tiles; stripes, partials, partial_bytes; has_sinks; epilogue.
 // Source: WIDTH, VALUE_WIDTH; GROUP, the queries of one token that share keys; HAS_VALUES, if the keys are not the
 // values too; `in.sinks`; what Stripes needs; and
 //     Work work_at(place)                  what the following need to know of a tile; `queries` is their count
@@ -37,12 +37,12 @@ struct StreamingAttention {
     static_assert(WARPS == 4 && LISTED + 2 <= THREADS && SLOTS >= 2);
 
     using Work = typename Source::Work;
-    using Line = Stripes<THREADS, Kernel::shared_items, Source>;
+    using Line = Stripes<THREADS, Kernel::partials, Source>;
 
     struct Task {
         Work work;
         int item_tiles, own_tiles; // in all, and in this block
-        int shared_number;
+        int first_partial;         // -1 unless the item is shared
         unsigned char rank, ranks;
         bool ends_stripe, ends_item;
     };
@@ -75,7 +75,7 @@ struct StreamingAttention {
         float sums[2 * WARP_BLOCKS][4] = {}, largest[2] = {NO_SCORE, NO_SCORE}, total[2] = {};
     };
 
-    // The workspace is [shared items][stripes][QUERIES] of these.
+    // The workspace is [Kernel::partials][QUERIES] of these.
     struct alignas(16) Partial {
         float sums[4 * QUADS], largest, total;
     };
@@ -89,20 +89,20 @@ struct StreamingAttention {
     }
 
     INLINE Partial *partials_of(float *workspace, const Task &task, int rank) {
-        return reinterpret_cast<Partial *>(workspace) + (task.shared_number * Kernel::stripes + rank) * QUERIES;
+        return reinterpret_cast<Partial *>(workspace) + (task.first_partial + rank) * QUERIES;
     }
 
     // Tasks and their inputs
 
     INLINE void list_tasks(const Source &source, const Line &line, int first) {
-        int index = threadIdx.x < LISTED ? first + threadIdx.x : threadIdx.x == LISTED ? line.begin : line.end - 1;
+        int index = threadIdx.x < LISTED ? first + threadIdx.x : threadIdx.x == LISTED ? 0 : line.count - 1;
         __syncthreads();
-        if (threadIdx.x < LISTED + 2 && index < line.end) {
+        if (threadIdx.x < LISTED + 2 && index < line.count) {
             Place place = line.locate(index);
             shared().tasks[threadIdx.x] = {source.work_at(place),
                                            place.item_end - place.item_begin,
-                                           smaller(place.item_end, line.end) - max(place.item_begin, line.begin),
-                                           line.shared_number(place),
+                                           smaller(place.item_end, line.count) - max(place.item_begin, 0),
+                                           line.first_partial(place),
                                            static_cast<unsigned char>(place.rank),
                                            static_cast<unsigned char>(place.ranks),
                                            index + 1 == place.stripe_end,
@@ -276,7 +276,7 @@ struct StreamingAttention {
         for (int half = 0; half < 2; half++) {
             int query = sum_row(2 * half);
             if (query >= task.work.queries) break;
-            if (task.shared_number >= 0) save(partials_of(workspace, task, task.rank)[query], folded[half]);
+            if (task.first_partial >= 0) save(partials_of(workspace, task, task.rank)[query], folded[half]);
             else
                 emit(arguments, source, source.query(task.work, query), folded[half],
                      [](int i) { return lane_column(i); });
@@ -309,18 +309,19 @@ struct StreamingAttention {
         }
     }
 
-    // A shared item's counter counts its tiles. The block arrives for its first item and its last at once.
+    // A shared item's counter has the number of its first partial, and counts its tiles. The block arrives for its
+    // first item and its last at once.
     INLINE void merge_shared_items(const void *arguments, const Source &source, float *workspace, unsigned *counters) {
         __shared__ bool is_last[2];
         const Task *edges = shared().tasks + LISTED;
-        if (edges[0].shared_number < 0 && edges[1].shared_number < 0) return;
+        if (edges[0].first_partial < 0 && edges[1].first_partial < 0) return;
         __syncthreads();
         if (threadIdx.x < 2) {
             const Task &task = edges[threadIdx.x];
-            bool arrives = task.shared_number >= 0 && (!threadIdx.x || task.shared_number != edges[0].shared_number);
+            bool arrives = task.first_partial >= 0 && (!threadIdx.x || task.first_partial != edges[0].first_partial);
             __threadfence();
             is_last[threadIdx.x] =
-                arrives && count_arrival(counters + task.shared_number, task.item_tiles, task.own_tiles);
+                arrives && count_arrival(counters + task.first_partial, task.item_tiles, task.own_tiles);
         }
         __syncthreads();
 #pragma unroll 1
@@ -331,12 +332,12 @@ struct StreamingAttention {
     INLINE void run(const void *arguments, const Source &source, float *workspace, unsigned *counters) {
         release_successor();
         Line line(source);
-        if (line.begin == line.end) return wait_for_predecessor();
+        if (!line.count) return wait_for_predecessor();
         Running running;
         LaneSoftmax folded[2];
 #pragma unroll 1
-        for (int first = line.begin; first < line.end; first += LISTED) {
-            int count = smaller(LISTED, line.end - first);
+        for (int first = 0; first < line.count; first += LISTED) {
+            int count = smaller(LISTED, line.count - first);
             const Task *tasks = shared().tasks;
             list_tasks(source, line, first);
 #pragma unroll 1
@@ -362,7 +363,7 @@ struct StreamingAttention {
                 if (changes_item) queries.store();
                 if (!task.ends_stripe) continue;
                 fold_stripe(folded, running, task.work.queries);
-                if (task.ends_item || task.shared_number >= 0) {
+                if (task.ends_item || task.first_partial >= 0) {
                     write_out(arguments, source, task, folded, workspace);
                     folded[0] = folded[1] = {};
                 }

@@ -14,7 +14,7 @@ struct Unit {
     int items, first_tile, tiles, stripes;
 };
 
-// A place in the line.
+// A tile of a block's share. Its stripe and its item begin and end at numbers within that share, or beyond its ends.
 struct Place {
     int unit, item, tile;
     int rank, ranks; // its stripe among those of the item that have tiles, and how many do
@@ -22,19 +22,23 @@ struct Place {
 };
 
 // Source: units(), unit(number); LEAST_SHARED_TILES, below which an item takes less time than blocks need to meet.
-// At most SHARED_ITEMS items are shared in one step.
-template <int THREADS, int SHARED_ITEMS, class Source>
+//
+// A shared item leaves a *partial* result for each of its stripes. The workspace has PARTIALS of them, laid evenly
+// along the line, so an item can be shared only if enough of them lie beside it.
+template <int THREADS, int PARTIALS, class Source>
 struct Stripes {
+    using Position = unsigned long long; // in the line. A unit's tiles and a block's fit an int, but not a step's
+
     const Source &source;
-    const int *starts; // in the line, of each thread's run of units
-    int run, total;
-    int least_shared;       // tiles of an item
-    int begin = 0, end = 0; // this block's share
+    const Position *starts; // of each thread's run of units
+    int run;
+    Position total, begin = 0;
+    int count = 0; // this block has so many tiles, from `begin`
 
     // The whole block calls this.
     METHOD Stripes(const Source &source) : source(source), run(divide_up(source.units(), THREADS)) {
-        __shared__ int run_starts[THREADS];
-        int tiles = 0;
+        __shared__ Position run_starts[THREADS];
+        Position tiles = 0;
 #pragma unroll 4
         for (int i = threadIdx.x * run; i < smaller((threadIdx.x + 1) * run, source.units()); i++) {
             Unit unit = source.unit(i);
@@ -45,23 +49,35 @@ struct Stripes {
         if (blockIdx.x >= total) return;
         run_starts[threadIdx.x] = prefix.before;
         __syncthreads();
-        least_shared = max(divide_up(total, SHARED_ITEMS), Source::LEAST_SHARED_TILES);
-        unsigned blocks = smaller(gridDim.x, total), block = blockIdx.x + threadIdx.x % 2;
-        int edge = nearest_cut(total / blocks * block + total % blocks * block / blocks);
-        begin = __shfl_sync(ALL_LANES, edge, 0), end = __shfl_sync(ALL_LANES, edge, 1);
+        // Even lanes find where the share begins, and odd ones where it ends.
+        unsigned blocks = total < gridDim.x ? total : gridDim.x;
+        Position edge = nearest_cut(total * (blockIdx.x + threadIdx.x % 2) / blocks);
+        begin = __shfl_sync(ALL_LANES, edge, 0), count = __shfl_sync(ALL_LANES, edge, 1) - begin;
     }
 
     METHOD Place locate(int index) const {
+        return find(begin + index, index);
+    }
+
+    // The first of an item's partials, which no other item has, or -1 if this block has all of the item.
+    METHOD int first_partial(const Place &place) const {
+        if (place.item_begin >= 0 && place.item_end <= count) return -1;
+        return (begin + place.item_begin) * PARTIALS / total;
+    }
+
+  private:
+    // The tile at `position`, if that is number `index` of a share.
+    METHOD Place find(Position position, int index) const {
         int thread = 0;
 #pragma unroll
-        for (int step = THREADS / 2; step; step /= 2) thread += starts[thread + step] <= index ? step : 0;
+        for (int step = THREADS / 2; step; step /= 2) thread += starts[thread + step] <= position ? step : 0;
         int number = thread * run;
-        unsigned offset = index - starts[thread];
+        position -= starts[thread];
         Unit unit;
 #pragma unroll 1
-        for (; unit = source.unit(number), offset >= unit.items * unit.tiles; number++)
-            offset -= unit.items * unit.tiles;
-        int item = offset / unit.tiles;
+        for (; unit = source.unit(number), position >= unit.items * unit.tiles; number++)
+            position -= unit.items * unit.tiles;
+        unsigned offset = position, item = offset / unit.tiles;
         offset -= item * unit.tiles;
 
         // The stripes from `first` on, and around, have a tile more than the others.
@@ -78,7 +94,7 @@ struct Stripes {
         int tile = unit.first_tile + stripe - first + (offset - before(stripe) + (stripe < first)) * stripes;
         int start = index - offset;
         return {number,
-                item,
+                static_cast<int>(item),
                 tile,
                 each ? stripe : before(stripe),
                 smaller(unit.tiles, stripes),
@@ -88,17 +104,18 @@ struct Stripes {
                 start + unit.tiles};
     }
 
-    // A number below SHARED_ITEMS that no other shared item has, or -1 if this block has all of the item.
-    METHOD int shared_number(const Place &place) const {
-        return place.item_begin < begin || place.item_end > end ? place.item_begin / least_shared : -1;
+    // An item of less than half a share is not worth a merge.
+    METHOD bool may_share(const Place &place) const {
+        Position tiles = place.item_end - place.item_begin;
+        return tiles >= Source::LEAST_SHARED_TILES && 2 * tiles * gridDim.x >= total &&
+               tiles * PARTIALS >= total * place.ranks;
     }
 
-    METHOD int nearest_cut(int index) const {
-        if (index >= total) return total;
-        Place place = locate(index);
-        bool may_share = place.item_end - place.item_begin >= least_shared;
-        int below = may_share ? place.stripe_begin : place.item_begin;
-        int above = may_share ? place.stripe_end : place.item_end;
-        return index - below <= above - index ? below : above;
+    METHOD Position nearest_cut(Position position) const {
+        if (position == total) return total;
+        Place place = find(position, 0);
+        int back = -(may_share(place) ? place.stripe_begin : place.item_begin);
+        int on = may_share(place) ? place.stripe_end : place.item_end;
+        return back <= on ? position - back : position + on;
     }
 };
