@@ -86,7 +86,8 @@ def test_on_a_gpu(build, checkpoint, reference, card, tmp_path, extreme, quant, 
 def test_a_context_in_more_splits_than_are_merged_at_once(build, checkpoint, card, tmp_path):
     path = tuning(tmp_path, {"cuda-decode": "attention 6 on 1 x 24: {context_splits: 32}"})
     model, counters = build(checkpoint, "--tuning", path, gpus="sm_90a", sets=BEST_SET), tmp_path / "counters.json"
-    got = model.logits(card().with_variables(INGOT_SIM_COUNTERS=counters), TOKENS, "--prefill", len(TOKENS) - 2)
+    device = card().with_variables(INGOT_SIM_COUNTERS=counters, INGOT_SIM_MULTIPROCESSORS=132)  # a block for each split
+    got = model.logits(device, TOKENS, "--prefill", len(TOKENS) - 2)
     assert_conforms(got[-2:], model.logits(cpu(), TOKENS)[-2:], 0.01)
     kernels = json.loads(counters.read_text())["kernels"]
     assert [k["atomics"] for name, k in kernels.items() if name.endswith("attend")] == [2 * 32]
