@@ -48,7 +48,7 @@ static bool goes_to_cublas(const KernelWriter *writer) {
            !node_members(kernel->anchor) && !kernel->preparation && kernel->anchor->stage == STAGE_BODY;
 }
 
-static int usual_tile_rows(const KernelWriter *writer, const Node *linear) {
+int usual_tile_rows(const KernelWriter *writer, const Node *linear) {
     return writer_has_few_rows(writer) || matmul_has_short_tiles(linear) ? BATCH_ROWS : 128;
 }
 

@@ -64,8 +64,19 @@ static void lower_shrink(KernelWriter *writer, const Node *linear, KernelSpec *s
                          ROWS * (units * COLUMN_UNIT * OPERAND_BYTES + 64)};
     if (node_members(linear)) spec->launch.grid_x = node_choices(linear), spec->launch.grid_y = FOR_EACH_ROW;
     spec->workspace_row_bytes = sizeof(float) * splits * node_choices(linear) * width;
-    spec->arguments = FORMAT("a.%s", writer_row_count(writer));
     define_int(spec, "slice_units", units);
+    const Kernel *sorting = writer->kernel->matmul->sorting;
+    if (!sorting) {
+        spec->arguments = FORMAT("a.%s", writer_row_count(writer));
+        return;
+    }
+    int tile_rows = usual_tile_rows(writer, linear);
+    spec->entry = "Shrink<@>::run_sorted";
+    spec->launch.grid_x = tile_rows / ROWS;
+    spec->launch.grid_y = (GridRule){
+        .per_row = node_choices(linear), .constant = (node_members(linear) + 1) * tile_rows, .divisor = tile_rows};
+    spec->arguments = FORMAT("a.%s", writer_argument(writer, "const char", "sorted", sorting->workspace));
+    define_int(spec, "tile_rows", tile_rows);
 }
 
 void lower_cuda_matmul(KernelWriter *writer, const Node *linear, KernelSpec *spec) {

@@ -27,6 +27,9 @@ static inline int matmul_panels(const Node *linear) {
 // The splits of K, which a Gemv and the Gemm of a batch must agree on. A power of two.
 int choose_decoding_splits(KernelWriter *writer, const Node *linear);
 
+// Of a Gemm that no tuning changes, as that of experts is.
+int usual_tile_rows(const KernelWriter *writer, const Node *linear);
+
 void lower_sorting(KernelWriter *writer, const Node *linear, KernelSpec *spec);
 void lower_gemv(KernelWriter *writer, const Node *linear, KernelSpec *spec);
 void lower_gemm(KernelWriter *writer, const Node *linear, KernelSpec *spec);

@@ -6,6 +6,7 @@
 // adds them.
 #pragma once
 
+#include "templates/cuda/sort.cuh"
 #include "templates/cuda/staging.cuh"
 #include "templates/cuda/tiles.cuh"
 
@@ -87,5 +88,17 @@ struct Shrink {
             int first = blockIdx.y * ROWS;
             shrink(arguments, RowRun{first, smaller(ROWS, *row_count - first)}, at, blockIdx.x, gridDim.x);
         }
+    }
+
+    // Before a routed Gemm. Grid: (groups of eight rows in a tile, tiles, splits of K).
+    INLINE void run_sorted(const void *arguments, const void *choices, Adapting at) {
+        release_successor();
+        wait_for_predecessor();
+        const auto &sorted = *static_cast<const SortedChoices<Kernel> *>(choices);
+        if (blockIdx.y >= sorted.tile_count) return;
+        RowList tile = sorted[blockIdx.y];
+        int first = blockIdx.x * ROWS;
+        if (first < tile.count && tile.member < Kernel::members)
+            shrink(arguments, RowList{tile.rows + first, smaller(ROWS, tile.count - first), tile.member}, at, 0, 1);
     }
 };
