@@ -59,4 +59,4 @@ def test_summaries_and_streams_give_the_same_bits_for_any_schedule(build, name):
 def test_a_model_too_large_for_the_gpu_is_refused_at_start(build, simulator):
     command = plain(build, "lora-deepseek-v4").path, "bench", "--device", "cuda"
     said = run(*command, env=simulator(INGOT_SIM_MEMORY_BYTES="200000")).failed().err
-    assert re.search(r"needs 0\.[3-9] MB for the weights, but has 0\.2 MB free", said), said
+    assert re.search(r"needs 1\.\d MB for the weights, but has 0\.2 MB free", said), said  # half is staging
