@@ -19,6 +19,7 @@ from shapes import write_config
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "numerics"))
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from cuda_shapes import gemvs
 from executables import Device, Executable, compile_model, cpu
 from measures import row_errors
 from qualification.layers import BAMBA_LAYERS, OTHER_LAYERS, with_vocabulary
@@ -47,10 +48,11 @@ def compare(what: str, got: np.ndarray, want: np.ndarray) -> bool:
     return report(what, f"worst row {worst:.2g}", worst <= TOLERANCE)
 
 
-def check_counters(what: str, path: Path) -> bool:
+def check_counters(what: str, model: Executable, path: Path) -> bool:
     kernels = json.loads(path.read_text())["kernels"]
     heavy = {name: k for name, k in kernels.items() if "proj" in name or "attend" in name}
-    split = [name for name, k in heavy.items() if "proj" in name and k["atomics"]]
+    within_blocks = {shape.kernel for shape in gemvs(model) if shape.splits > 1}
+    split = [name for name, k in heavy.items() if "proj" in name and (k["atomics"] or name in within_blocks)]
     instructions = sum(k["matrix_instructions"] for k in kernels.values())
     holds = all(k["matrix_instructions"] for k in heavy.values()) and bool(split)
     return report(what, f"{instructions} matrix instructions; K split in {', '.join(split) or 'none'}", holds)
@@ -67,7 +69,7 @@ def check_layer(options: argparse.Namespace, scratch: Path, kind: str) -> bool:
     results = [
         compare(f"{kind}: prefill of {PREFILLED}", got[:PREFILLED], want[:PREFILLED]),
         compare(f"{kind}: then batch 1", got[PREFILLED:], want[PREFILLED:]),
-        check_counters(f"{kind}: counters of both", counters),
+        check_counters(f"{kind}: counters of both", model, counters),
     ]
 
     faulty = build(options, scratch / "faulty", kind, "cpu", **LAYERS[kind].fault).logits(cpu(), tokens)
@@ -78,7 +80,7 @@ def check_layer(options: argparse.Namespace, scratch: Path, kind: str) -> bool:
 
     batch = generator.integers(VOCABULARY, size=(8, DECODED)).tolist()
     got, want = (np.concatenate(model.batch_logits(device, batch, "--prefill", 0)) for device in (gpu, cpu()))
-    results += [compare(f"{kind}: batch 8", got, want), check_counters(f"{kind}: counters at batch 8", counters)]
+    results += [compare(f"{kind}: batch 8", got, want), check_counters(f"{kind}: counters at batch 8", model, counters)]
     return all(results)
 
 

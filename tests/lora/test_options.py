@@ -6,6 +6,7 @@ import shutil
 import checkpoints
 import pytest
 import torch
+from cuda_shapes import shapes
 from executables import INSTRUCTION_SETS, IS_BRIEF, cpu
 from lora_tools import ADAPTERS, PREFILL, Base
 from measures import HALF_TOLERANCE, assert_conforms, assert_same_bits, assert_within, row_errors
@@ -62,8 +63,11 @@ def test_long_sums_are_split_in_the_simulator(bases, roomy, card, tmp_path):
     device = card("sm_80").with_variables(INGOT_SIM_COUNTERS=counters)
     assert_all_conform(bases("wide"), roomy("wide"), device, ["all-linear", "none", "dora", "added-saved"])
     kernels = json.loads(counters.read_text())["kernels"]
-    grids = {name: kernel["max_grid"] for name, kernel in kernels.items() if name.endswith(("down_proj", "shrink"))}
-    assert len([name for name, grid in grids.items() if grid[2] > 1]) == 4, grids  # both kernels of both programs
+    shrinks = [name for name, counts in kernels.items() if name.endswith("shrink") and counts["max_grid"][2] > 1]
+    products = [own for own in shapes(roomy("wide")) if own.kernel in kernels and own.kernel.endswith("down_proj")]
+    assert len(shrinks) == len(products) == 2  # of both programs
+    for product in products:
+        assert product.splits > 1 and (product.is_gemv or kernels[product.kernel]["atomics"]), product.kernel
 
 
 def round_input(scale):

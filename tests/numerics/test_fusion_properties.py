@@ -14,7 +14,7 @@ from executables import BEST_SET, INSTRUCTION_SETS, Executable, cpu
 FIRST, _, LAST = os.environ.get("INGOT_SEEDS", "").partition("-")
 SEEDS = range(int(FIRST), int(LAST or FIRST) + 1) if FIRST else [1]
 PROBES = 12
-# Rows in a step, and the tokens to run so. A GPU has one program for up to 8 rows, and another for more.
+# Rows in a step, and the tokens to run so. A GPU has programs for up to 4 rows, for up to 64, and for more.
 STEPS = {1: 3, 3: 8, 8: 16, 9: 18, 70: 70}
 
 

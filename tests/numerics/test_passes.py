@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 from conformance_cases import Case
+from cuda_shapes import gemvs
 from executables import call, compile_model
 from layer_reference import SPECS, Reference
 
@@ -171,9 +172,10 @@ def test_the_assembler_does_not_rearrange_the_warpgroup_products(bamba, simulato
 
 
 def test_a_gemv_fetches_weights_before_it_waits(bamba, simulator):
-    """The assembler would move a read-only load below the wait."""
-    kernels = (bamba.emitted / "sm_90a.ptx").read_text().split(".entry ")
-    early = [
-        load for text in kernels for load in re.findall(r"ld\.global\S*no_allocate", text.split("control.wait")[0])
-    ]
-    assert len(early) >= 32 and not [load for load in early if ".nc" in load]
+    """Its first copies are under way at the wait that leads to its products. Another wait is for idle blocks."""
+    texts = dict(text.split("(", 1) for text in (bamba.emitted / "sm_90a.ptx").read_text().split(".entry ")[1:])
+    names = {shape.kernel for shape in gemvs(bamba)}
+    assert len(names) >= 5
+    for name in names:
+        early = texts[name].partition("mma.sync")[0].rpartition("griddepcontrol.wait")[0]
+        assert "cp.async.cg" in early and "cp.async.commit_group" in early, name

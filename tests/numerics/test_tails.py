@@ -1,9 +1,8 @@
 """Tails and shared launches, whose work falls to whichever block is last."""
 
-import re
-
 import numpy as np
 import pytest
+from cuda_shapes import gemvs
 from executables import INSTRUCTION_SETS
 from layer_reference import SPECS, Reference
 from measures import assert_conforms, assert_same_bits, assert_within
@@ -28,9 +27,11 @@ def test_on_the_cpu(tails, reference, device):
 
 def test_in_any_order_of_blocks(tails, reference, card):
     source = (tails.emitted / "cuda_kernels.cu").read_text()
-    for name, value in ("panels_per_block", 2), ("part_rows", 96), ("team_threads", 32), ("team_threads", 256):
+    for name, value in ("part_rows", 96), ("team_threads", 32), ("team_threads", 256):
         assert f"{name} = {value};" in source
-    assert len(re.findall(r"Shape\d* : SharedGrid.*\n(?:.*\n){1,2}.*splits = (?!1;)", source)) == 2
+    wide, *others = gemvs(tails)
+    assert wide.constants["task_panels"] == 4
+    assert len([shape for shape in others if shape.shares_launch and shape.splits > 1]) == 2
 
     first, second = (tails.logits(card().with_variables(INGOT_SIM_SEED=seed), TOKENS, "--chunk", 8) for seed in (1, 2))
     assert_conforms(first, reference.logits)

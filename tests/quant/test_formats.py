@@ -1,10 +1,10 @@
 """Every published format against its dequantized matrix, on every device."""
 
 import functools
-import re
 
 import pytest
 import torch
+from cuda_shapes import gemvs
 from executables import INSTRUCTION_SETS, LESSER_SETS
 from formats import WHOLE, Floats, Integers, blocks_of, compressed_fp8, compressed_int, gptq
 from measures import assert_same_bits
@@ -91,11 +91,7 @@ def test_in_the_simulator(build, saved, card, name, rows):
     model, spec = saved(name)
     executable = build(spec, gpus="sm_80")
     model.assert_within(executable.logits(card("sm_80"), TOKENS[:rows]), model.logits)
-    source = (
-        executable.emitted / "cuda_kernels.cu"
-    ).read_text()  # a launch that GEMVs share does not show their splits
-    gemvs = re.findall(r"splits = (\d+);\n.* slice_units = [^{]*? width = (\d+);", source)
-    splits = {int(width): int(count) for count, width in gemvs}
+    splits = {shape.constants["width"]: shape.splits for shape in gemvs(executable)}
     assert all(splits[probe.columns] > 1 for probe in model.probes.values() if probe.columns > 2880)
 
 

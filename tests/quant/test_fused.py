@@ -4,6 +4,7 @@ import json
 
 import pytest
 import torch
+from cuda_shapes import shapes
 from executables import INSTRUCTION_SETS
 from formats import Integers, compressed_int
 from measures import assert_within
@@ -50,8 +51,9 @@ def test_in_the_simulator(model, fused, card, tmp_path, rows):
     device = card().with_variables(INGOT_SIM_COUNTERS=tmp_path / "counters.json")
     assert_within(fused.logits(device, TOKENS[:rows]), model.logits[:rows], F16_ROUNDINGS)
     kernels = json.loads((tmp_path / "counters.json").read_text())["kernels"]
-    splits = {kernel.partition("_")[2]: counts["max_grid"][2] for kernel, counts in kernels.items()}
-    assert rows > 64 or min(splits["gate_up"], splits["in_proj"], splits["head"]) > 1
+    ran = {shape.kernel.partition("_")[2]: shape for shape in shapes(fused) if shape.kernel in kernels}
+    for product in (ran[name] for name in ("gate_up", "in_proj", "head") if rows <= 64):
+        assert product.splits > 1 and (product.is_gemv or kernels[product.kernel]["atomics"]), product.kernel
 
 
 def test_ragged_batches_in_the_simulator(model, fused, card):

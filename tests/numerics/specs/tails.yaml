@@ -1,5 +1,5 @@
-# Row programs on a GPU. `wide` has so many panels that a block takes two, while a group has three. `deep` splits K, and
-# has one tail for a whole block and one for warps. `left` and `right` share a launch, each with splits and a tail.
+# Row programs on a GPU. `wide` has so many panels that a task has four, while a group has three. `deep` splits K, and
+# has one tail for a whole block and one for warps. `deep` and `right` share a launch, each with splits and a tail.
 model: |
   x = embedding("embed", 256, 44)
   x = tanh(normalize(linear(x, "wide", 177 * 96), 1e-5, 177, true))
