@@ -73,6 +73,6 @@ def test_fused_agrees_with_unfused_in_cuda(trial, card):
     """Sums may run in another order, so that an operand rounds the other way."""
     device = card(trial.card)
     bounds = trial.reference.bounds(device)
-    for rows in 3, 9:
+    for rows in 3, 9, 70:
         fused, unfused = (trial.logits(executable, device, rows) for executable in (trial.fused, trial.unfused))
         trial.assert_close(fused, unfused, bounds, f"steps of {rows} rows")

@@ -33,6 +33,6 @@ def test_in_any_order_of_blocks(tails, reference, card):
     assert wide.constants["task_panels"] == 4
     assert len([shape for shape in others if shape.shares_launch and shape.splits > 1]) == 2
 
-    first, second = (tails.logits(card().with_variables(INGOT_SIM_SEED=seed), TOKENS, "--chunk", 8) for seed in (1, 2))
+    first, second = (tails.logits(card().with_variables(INGOT_SIM_SEED=seed), TOKENS, "--chunk", 4) for seed in (1, 2))
     assert_conforms(first, reference.logits)
     assert_same_bits(second, first)

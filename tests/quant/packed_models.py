@@ -24,7 +24,7 @@ from safetensors.torch import save_file
 
 DRAWN_TOKENS = 24
 TOKENS = [*range(DRAWN_TOKENS), *np.random.default_rng(0).integers(DRAWN_TOKENS, size=140 - DRAWN_TOKENS).tolist()]
-ROW_COUNTS = [1, 3, 8, 9, 16, 17, 65, 140]  # around the sizes at which a GPU's products change their ways
+ROW_COUNTS = [1, 3, 4, 5, 8, 9, 16, 17, 65, 140]  # around the sizes at which a GPU's products change their ways
 EXACT = 1e-5  # what float32 sums may lose
 
 
