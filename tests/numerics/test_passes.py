@@ -171,11 +171,26 @@ def test_the_assembler_does_not_rearrange_the_warpgroup_products(bamba, simulato
     assert "C75" not in log  # its notes about waits that it added, and products that it serialized
 
 
+def before_any_wait(ptx):
+    """The lines of a kernel that a thread can reach without having waited for the kernel before."""
+    lines = [line.strip() for line in ptx.splitlines()]
+    reached, starts = set(), [0]
+    while starts:
+        for index in range(starts.pop(), len(lines)):
+            if index in reached or lines[index].startswith(("griddepcontrol.wait", "ret;")):
+                break
+            reached.add(index)
+            if branch := re.fullmatch(r"(@\S+\s+)?bra\S*\s+(\S+);", lines[index]):
+                starts.append(lines.index(f"{branch[2]}:"))
+                if not branch[1]:
+                    break
+    return "\n".join(lines[index] for index in reached)
+
+
 def test_a_gemv_fetches_weights_before_it_waits(bamba, simulator):
-    """Its first copies are under way at the wait that leads to its products. Another wait is for idle blocks."""
     texts = dict(text.split("(", 1) for text in (bamba.emitted / "sm_90a.ptx").read_text().split(".entry ")[1:])
     names = {shape.kernel for shape in gemvs(bamba)}
     assert len(names) >= 5
     for name in names:
-        early = texts[name].partition("mma.sync")[0].rpartition("griddepcontrol.wait")[0]
-        assert "cp.async.cg" in early and "cp.async.commit_group" in early, name
+        early = before_any_wait(texts[name])
+        assert "cp.async.cg" in early and "mma.sync" not in early, name
