@@ -34,8 +34,9 @@ foreach(folder IN LISTS folders)
     add_pytest(${folder} ${CMAKE_CURRENT_SOURCE_DIR}/${folder})
 endforeach()
 set_tests_properties(numerics PROPERTIES COST 1000) # the longest start first
-set_tests_properties(cli experts lora quant PROPERTIES COST 500)
-set_tests_properties(hub inspect qualification serve shipping text tuning PROPERTIES COST 100)
+set_tests_properties(cli experts lora qualification quant PROPERTIES COST 500)
+set_tests_properties(sass serve shipping tuning PROPERTIES COST 200)
+set_tests_properties(chat compatibility hub inspect text PROPERTIES COST 100)
 
 # fuzz/NAME_fuzz.c is the program fuzz-NAME, whose test replays fuzz/corpus/NAME.
 file(GLOB sources CONFIGURE_DEPENDS fuzz/*_fuzz.c)

@@ -8,6 +8,8 @@ from executables import BEST_SET, INSTRUCTION_SETS
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("INGOT_BUILD", ROOT / "build")).resolve()
+# NVRTC frees and allocates all the time. This saves it a sixth of its time, and changes nothing that it makes.
+QUICK_MALLOC = "glibc.malloc.tcache_count=60000:glibc.malloc.top_pad=0x4000000:glibc.malloc.hugetlb=1"
 
 
 def pytest_configure():
@@ -60,14 +62,20 @@ def every_set(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def quick(build_folder):
+def quick_malloc():
+    """Variables for a build with the real compilers."""
+    return {"GLIBC_TUNABLES": QUICK_MALLOC}
+
+
+@pytest.fixture(scope="session")
+def quick(build_folder, quick_malloc):
     """Variables under which `ingot build` takes the compilers of tests/quick, for only some instruction sets."""
     nvrtc = build_folder / "tests/libquick_nvrtc.so"
 
-    def variables(instruction_sets=INSTRUCTION_SETS):
-        return {
+    def variables(instruction_sets=INSTRUCTION_SETS, level=""):
+        return quick_malloc | {
             "PATH": f"{ROOT / 'tests/quick'}:{os.environ['PATH']}",  # CC cannot hold a path with spaces
-            "CC": f"quick-cc {os.environ.get('CC') or 'cc'}",
+            "CC": f"quick-cc {level} {os.environ.get('CC') or 'cc'}",
             "INGOT_NVRTC": str(nvrtc) if nvrtc.exists() else os.environ.get("INGOT_NVRTC", ""),
             "INGOT_CPU_ISA": ",".join(instruction_sets or BEST_SET),
         }

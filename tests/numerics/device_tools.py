@@ -2,9 +2,10 @@
 
 import functools
 import os
+from pathlib import Path
 
 import pytest
-from executables import INSTRUCTION_SETS, Device, Executable, compile_model, cpu
+from executables import INSTRUCTION_SETS, IS_BRIEF, Device, Executable, compile_model, cpu
 
 
 class OnDemand(Executable):
@@ -25,17 +26,22 @@ class OnDemand(Executable):
 
 
 @pytest.fixture(scope="session")
-def build(ingot, build_folder, quick, compiled_models, tmp_path_factory):
+def build(ingot, build_folder, quick, quick_malloc, compiled_models, tmp_path_factory):
     """Compiles a source once for each set of flags. Without the CUDA toolkit, `gpus` is ignored.
 
     The build is a quick one, for `gpus` and `sets` alone, unless `whole` asks for all that a user gets.
     """
     has_toolkit = (build_folder / "sim" / "libcuda.so.1").exists()
 
+    def optimization_level(source):
+        """-O1 compiles sooner and runs slower, with the same bits. It suits the small models that tests write."""
+        return "-O1" if IS_BRIEF and Path(source).is_relative_to(tmp_path_factory.getbasetemp()) else ""
+
     def once(source, flags, whole, target, sets):
         key = source, flags, whole, target, sets
         if key not in compiled_models:
-            environment = os.environ | ({"INGOT_CPU_ISA": ""} if whole else quick(sets))
+            every_set = quick_malloc | {"INGOT_CPU_ISA": ""}
+            environment = os.environ | (every_set if whole else quick(sets, optimization_level(source)))
             folder = tmp_path_factory.mktemp("build")
             compiled_models[key] = compile_model(
                 ingot, source, folder, "--target", target, *flags, environment=environment

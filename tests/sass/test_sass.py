@@ -5,6 +5,7 @@ Kernels are picked by their kind and program in `inspect`'s report, never by nam
 
 import importlib.metadata
 import json
+import os
 import subprocess
 from dataclasses import dataclass
 
@@ -47,13 +48,14 @@ class Layer:
 
 
 @pytest.fixture(scope="module", params=list(dict.fromkeys(BUILDS)), ids="-".join)
-def layer(request, ingot, simulator, tmp_path_factory):
+def layer(request, ingot, simulator, quick_malloc, tmp_path_factory):
     """It takes `simulator` to be skipped without a toolkit. The second command finds the cubin in the kernel cache."""
     (name, target), folder = request.param, tmp_path_factory.mktemp("layer")
     config, settings = LAYERS[name]
     (folder / "spec.yaml").write_text(f"checkpoint: {write_config(folder, config, num_hidden_layers=1)}\n{settings}\n")
     command = [ingot, "inspect", folder / "spec.yaml", "--synthetic-weights", "--target", target]
-    (device,) = (own for own in json.loads(subprocess.check_output([*command, "--json"]))["devices"] if own["targets"])
+    report = json.loads(subprocess.check_output([*command, "--json"], env=os.environ | quick_malloc))
+    (device,) = (own for own in report["devices"] if own["targets"])
     (folder / "cubin").write_bytes(subprocess.check_output([*command, "--show", "cubin"]))
     (nvdisasm,) = (file for file in importlib.metadata.files("nvidia-cuda-nvdisasm") if file.name == "nvdisasm")
     code = parse(subprocess.check_output([nvdisasm.locate(), "--print-code", folder / "cubin"], text=True))
