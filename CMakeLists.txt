@@ -60,7 +60,7 @@ include(cmake/embed.cmake)
 file(GLOB_RECURSE carried CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} models/*.yaml templates/*.h templates/*.cuh
      compiler/inspect/page/*)
 foreach(path ${carried} docs/spec.schema.json runtime/base/numbers.h runtime/exec/dtype.h runtime/exec/plan.h
-        runtime/exec/lora_plan.h runtime/library/ingot.h)
+        runtime/exec/lora_plan.h runtime/exec/parallel_plan.h runtime/library/ingot.h)
     list(APPEND embedded ${path}=${PROJECT_SOURCE_DIR}/${path})
 endforeach()
 embed_files(${PROJECT_BINARY_DIR}/embedded.c ${embedded} lib/runtime.a=${PROJECT_BINARY_DIR}/libingot_runtime.a)

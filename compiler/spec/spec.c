@@ -384,7 +384,7 @@ static void load(Loading *loading, const SourceFile *file) {
 // Specs
 
 static Spec *start_spec(Arena *arena, FamilyList families) {
-    Loading loading = {.arena = arena, .spec = NEW(arena, Spec, .families = families)};
+    Loading loading = {.arena = arena, .spec = NEW(arena, Spec, .families = families, .parallelism = {1, 1, 1})};
     for (const EmbeddedFile *file = embedded_files; file->path; file++) {
         if (text_starts_with(file->path, COMMON_FOLDER)) load(&loading, spec_built_in_source(arena, file));
         if (!text_starts_with(file->path, LAYERS_FOLDER)) continue;

@@ -48,6 +48,8 @@ typedef struct Spec {
     DType narrow_f32; // the 16 bits that an F32 checkpoint gets; DTYPE_F32 if not given
     Precision precision;
     bool uses_cublas;
+    Parallelism parallelism;
+    bool uses_mpi;
     const char *tuning; // the file's path, or NULL
     Location tuning_location;
     LoraSpec lora;

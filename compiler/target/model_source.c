@@ -163,8 +163,9 @@ static int write_matrices(Text *text, const Packing *packing) {
         FOR_EACH (segment, matrix->segments)
             for (int side = 0; side < 2; side++)
                 text_add_once(text->arena, &modules, text_only(text->arena, segment.weights[side]->module, "."));
-        text_add(text, "    {%" PRIu64 ", %" PRIu64 ", %d, %s}, // %s\n", plan->offset, plan->device_offset, plan->rows,
-                 layout_literal(text->arena, plan->layout), text_join(text->arena, modules, ", "));
+        text_add(text, "    {%" PRIu64 ", %" PRIu64 ", %d, %s, %d, %d}, // %s\n", plan->offset, plan->device_offset,
+                 plan->rows, layout_literal(text->arena, plan->layout), matrix->index, plan->is_view,
+                 text_join(text->arena, modules, ", "));
         widest = max_of(widest, plan->layout.columns);
     }
     text_add(text, "};\n\n");
@@ -242,6 +243,7 @@ const char *model_source_write(Arena *arena, const ModelSource *model) {
                  token_list(arena, facts->end_tokens, facts->end_token_count));
     text_add(&text, "    .matrix_count = %d,\n    .matrices = matrices,\n    .matrix_bytes = %" PRIu64 ",\n",
              model->packing->matrices.count, model->packing->matrix_bytes);
+    text_add(&text, "    .own_matrix_bytes = %" PRIu64 ",\n", model->packing->matrix_bytes);
     text_add(&text, "    .cpu.device = %s,\n    .cpu.widest_input = %d,\n    .cpu.kernels = {%s},\n%s};\n", cpu,
              widest_input, text_join(arena, tables, ", "), model->cuda ? "    .cuda = &cuda_plan,\n" : "");
     return text.chars;

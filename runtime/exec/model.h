@@ -27,6 +27,8 @@ typedef struct Model {
     // Set by model_open_tokenizer (runtime/text/model_text.h), if the checkpoint had one. No step needs it.
     struct Tokenizer *tokenizer;
 
+    struct Transport *transport; // in the model that one of several ranks runs; otherwise NULL
+
     // Set by model_load
     WeightWatch *watch; // NULL if the matrices are synthetic
     const struct Backend *backend;

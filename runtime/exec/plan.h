@@ -7,6 +7,7 @@
 #include "runtime/base/numbers.h"
 #include "runtime/exec/dtype.h"
 #include "runtime/exec/lora_plan.h"
+#include "runtime/exec/parallel_plan.h"
 #include "templates/layout.h"
 #include "templates/step.h"
 
@@ -56,12 +57,13 @@ static inline int scratch_rows(int step_rows) {
 typedef enum LaunchKind {
     LAUNCH_KERNEL,
     LAUNCH_GEMM, // a call of cuBLAS, whose arguments are the input, the matrix and the results
+    LAUNCH_COLLECTIVE,
 } LaunchKind;
 
 // One step of a program.
 typedef struct Launch {
     LaunchKind kind;
-    int index;                          // among the device's kernels, or its GEMMs
+    int index;                          // among the device's kernels, its GEMMs or its collectives
     int first_argument, argument_count; // in the program's `arguments`
 } Launch;
 
@@ -100,6 +102,8 @@ typedef struct DevicePlan {
     int kernel_count, program_count;
     const ProgramPlan *programs; // by rising max_rows
     const char *const *kernel_names;
+    int collective_count;
+    const CollectivePlan *collectives;
 } DevicePlan;
 
 static inline int device_max_rows(const DevicePlan *plan) {
@@ -112,6 +116,8 @@ typedef struct MatrixPlan {
     uint64_t device_offset; // in a GPU's REGION_MATRICES
     int rows;               // padded
     Layout layout;
+    int seed;     // of its synthetic values; the same on all ranks that have it
+    bool is_view; // it is some panels of another of the rank's matrices, as a part of a tied head is
 } MatrixPlan;
 
 // The CPU's kernels are compiled once for each of these.
@@ -257,9 +263,12 @@ typedef struct ModelPlan {
     const char *formats, *activations, *kv_cache; // in a spec's words
     int logits_width;                             // the vocabulary, and room for the tokens that adapters add
     int embedding_width, hidden_width;            // 0 except in a library
+    int rank;
+    const ParallelPlan *parallel; // NULL if there is one rank
     int matrix_count;
-    const MatrixPlan *matrices;
-    uint64_t matrix_bytes;
+    const MatrixPlan *matrices; // this rank's, in no order
+    uint64_t matrix_bytes;      // of the image's section, which has all ranks'
+    uint64_t own_matrix_bytes;  // this rank's part of those
     CpuPlan cpu;
     const CudaPlan *cuda;         // NULL without a GPU target
     const LoraPlan *lora;         // NULL if the model takes no adapters

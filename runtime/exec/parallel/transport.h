@@ -1,0 +1,39 @@
+// One rank's end of the messages between the hosts' sides of ranks, which are threads of one process or MPI's
+// processes. One thread at a time uses it, but for `abort` and `check`.
+//
+// Messages from one rank to another on one channel arrive in order. Once any rank has aborted, died or hung, every call
+// fails, also one that is waiting.
+#pragma once
+
+#include "runtime/base/bytes.h"
+#include "runtime/base/error.h"
+
+typedef enum Channel {
+    CHANNEL_COMMANDS, // from rank 0, and the replies to them. A wait may be long, so it must leave the core idle
+    CHANNEL_VALUES,   // within a command, such as a step's activations
+    CHANNEL_COUNT,
+} Channel;
+
+typedef struct Transport Transport;
+
+struct Transport {
+    int rank, rank_count;
+    int local_rank, local_count; // among those of this machine
+    bool shares_memory;          // the ranks are threads
+
+    // Takes a copy if it must, and does not wait for the peer.
+    bool (*send)(Transport *transport, Channel channel, int peer, ByteView message, Error *error);
+
+    // The first fails unless the message has `size` bytes. The second takes any, in place of what `message` held.
+    bool (*receive)(Transport *transport, Channel channel, int peer, void *to, size_t size, Error *error);
+    bool (*receive_any)(Transport *transport, Channel channel, int peer, ByteBuffer *message, Error *error);
+
+    // Over the rank's group. Each value is added in the order of the ranks, so its bits do not depend on `count`.
+    bool (*all_reduce)(Transport *transport, const float *input, float *result, size_t count, Error *error);
+
+    // Ends all ranks' work. The first cause is the one that they report.
+    void (*abort)(Transport *transport, const Error *cause);
+
+    // Fails once that has happened. For a rank that waits for something else, such as its GPU.
+    bool (*check)(Transport *transport, Error *error);
+};
