@@ -26,7 +26,7 @@ typedef struct CommandLine {
     BuildOptions build;
     InspectOptions inspect;
     TuneOptions tune;
-    Words operands, targets, instruction_sets, adapters;
+    Words operands, targets, instruction_sets, adapters, degrees;
     bool no_fuse, help, version;
 } CommandLine;
 
@@ -60,6 +60,9 @@ static Usage list_flags(Arena *arena, CommandLine *line) {
          .choices = "auto fp8", .text = &build->precision.kv_cache},
         {COMPILES, "--gemm", NULL, "KIND", "who runs large float GEMMs on a GPU: ingot or cublas (default: ingot)",
          .choices = "ingot cublas", .text = &build->gemm},
+        {COMPILES, "--parallel", NULL, "LIST", "divide the model among devices: tensor=N,pipeline=M,experts=K (default: 1 each)",
+         .choices = "tensor=2 tensor=4 tensor=8 pipeline=2 experts=2", .texts = &line->degrees},
+        {TAKES_TARGETS, "--mpi", .help = "make the ranks of --parallel MPI processes, for mpirun", .on = &build->mpi},
         {TAKES_TARGETS, "--tuning", NULL, "FILE", "tile shapes that 'ingot tune' has found, or none",
          .text = &build->tuning},
         {COMPILES, "--lora", NULL, "NAME=DIR", "build in a PEFT adapter, from a folder or hf:OWNER/NAME; repeat it for more",
@@ -133,6 +136,7 @@ static const char *check_line(Arena *arena, const Command *command, CommandLine 
     options->source = line->operands.items[1];
     options->targets = joined(arena, line->targets);
     options->cpu_isa = joined(arena, line->instruction_sets);
+    options->parallel = joined(arena, line->degrees);
     options->adapters = (StringList){line->adapters.items, line->adapters.count, 0};
     options->fuse = !line->no_fuse;
 
@@ -140,6 +144,7 @@ static const char *check_line(Arena *arena, const Command *command, CommandLine 
     if (!problem && options->cpu_isa) problem = spec_parse_cpu_isa(arena, options->cpu_isa, &(LeftOut){0});
     if (!problem) problem = precision_apply_flags(arena, &(Precision){0}, options->precision);
     if (!problem && options->gemm) problem = spec_parse_gemm(arena, options->gemm, &(bool){0});
+    if (!problem && options->parallel) problem = parallel_spec_parse(arena, options->parallel, &(Parallelism){0});
     LoraSpec named = {0};
     FOR_EACH (flag, options->adapters)
         if (!problem) problem = lora_spec_apply_flag(arena, &named, flag);
@@ -161,7 +166,7 @@ static void run_command(Arena *arena, const Command *command, const CommandLine 
 
 static int run(Arena *arena, int count, char **words) {
     CommandLine line = {0};
-    Words *lists[] = {&line.operands, &line.targets, &line.instruction_sets, &line.adapters};
+    Words *lists[] = {&line.operands, &line.targets, &line.instruction_sets, &line.adapters, &line.degrees};
     for (size_t i = 0; i < COUNT_OF(lists); i++) lists[i]->items = NEW_ARRAY(arena, const char *, count + 2);
     Usage usage = list_flags(arena, &line);
     if (count && text_equal(words[0], COMPLETION_FLAG))

@@ -71,6 +71,16 @@ static void apply_model_flags(Arena *arena, const BuildOptions *options, Spec *s
     if (options->precise) precision->activations = ACTIVATIONS_FLOAT, precision->fp8_cache = false;
     FOR_EACH (flag, options->adapters) lora_spec_apply_flag(arena, &spec->lora, flag);
     if (options->gemm) spec_parse_gemm(arena, options->gemm, &spec->uses_cublas);
+    if (options->parallel) parallel_spec_parse(arena, options->parallel, &spec->parallelism);
+    if (options->mpi) spec->uses_mpi = true, spec->mpi_location = (Location){0};
+}
+
+// A --parallel of one rank overrides both of a spec's keys.
+static void check_mpi(const BuildOptions *options, Spec *spec) {
+    if (!spec->uses_mpi || rank_count(spec->parallelism) > 1) return;
+    if (options->parallel && !options->mpi) spec->uses_mpi = false;
+    else
+        fatal_at(spec->mpi_location, "MPI needs several ranks; say how to divide the model, as in --parallel tensor=2");
 }
 
 Compilation compilation_start(Arena *arena, const BuildOptions *options) {
@@ -96,6 +106,7 @@ static Checkpoint *open_checkpoint(Arena *arena, const BuildOptions *options, Sp
     Checkpoint *checkpoint = source_open_checkpoint(arena, spec, options->synthetic);
     if (spec_choose_family(arena, spec, checkpoint->config, checkpoint->config_path))
         apply_model_flags(arena, options, spec);
+    check_mpi(options, spec);
     if (spec->config_section) checkpoint_lift_section(checkpoint, spec->config_section);
     checkpoint_map_tensors(checkpoint);
     return checkpoint;

@@ -11,7 +11,8 @@ typedef struct BuildOptions {
     const char *emit_folder;       // NULL if not given
     int context, batch;            // 0 if not given
     const char *gemm, *tuning;     // NULL if not given
+    const char *parallel;          // NULL if not given
     PrecisionFlags precision;
     StringList adapters; // NAME=DIR
-    bool precise, fuse, synthetic, library, external_weights;
+    bool precise, fuse, synthetic, library, external_weights, mpi;
 } BuildOptions;

@@ -205,6 +205,18 @@ static void read_gemm(Loading *loading, Yaml *key) {
     if (problem) fatal_at(key->value->location, "%s", problem);
 }
 
+static void read_parallel(Loading *loading, Yaml *key) {
+    loading->spec->parallelism = parallel_spec_read(loading->arena, key->value);
+}
+
+static void read_mpi(Loading *loading, Yaml *key) {
+    const char *text = yaml_tree_text(key->value, "mpi");
+    loading->spec->uses_mpi = strcasecmp(text, "true") == 0;
+    loading->spec->mpi_location = key->value->location;
+    if (!loading->spec->uses_mpi && strcasecmp(text, "false") != 0)
+        fatal_at(key->value->location, "mpi must be true or false, not '%s'", text);
+}
+
 static void read_tuning(Loading *loading, Yaml *key) {
     const char *name = yaml_tree_text(key->value, "tuning");
     loading->spec->tuning = text_equal(name, "none") ? name : spec_locate(loading->arena, loading->path, name);
@@ -339,6 +351,8 @@ static const struct {
     {"activations", read_activations},
     {"kv_cache", read_kv_cache},
     {"gemm", read_gemm},
+    {"parallel", read_parallel},
+    {"mpi", read_mpi},
     {"tuning", read_tuning},
     {"lora", read_lora},
     {"chat_template", read_chat_template},

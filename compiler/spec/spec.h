@@ -7,6 +7,7 @@
 #include "compiler/spec/chat_spec.h"
 #include "compiler/spec/families.h"
 #include "compiler/spec/lora_spec.h"
+#include "compiler/spec/parallel_spec.h"
 #include "compiler/spec/precision.h"
 #include "runtime/exec/plan.h"
 
@@ -49,7 +50,8 @@ typedef struct Spec {
     Precision precision;
     bool uses_cublas;
     Parallelism parallelism;
-    bool uses_mpi;
+    bool uses_mpi; // never with one rank, once the compilation is planned
+    Location mpi_location;
     const char *tuning; // the file's path, or NULL
     Location tuning_location;
     LoraSpec lora;
