@@ -1,6 +1,7 @@
 // What a kind of device does for the core.
 #pragma once
 
+#include "runtime/base/bytes.h"
 #include "runtime/base/numbers.h"
 #include "runtime/exec/session.h"
 
@@ -12,6 +13,9 @@ typedef struct SessionSizes {
     uint64_t bytes[REGION_COUNT];
 } SessionSizes;
 
+// `limits` have their `step_tokens`.
+SessionSizes session_sizes(const Model *model, SessionLimits limits);
+
 // The host's side of a session. The back end allocates it, since its kernels may reach it.
 typedef struct HostBuffers {
     Step *step;
@@ -21,13 +25,16 @@ typedef struct HostBuffers {
 } HostBuffers;
 
 typedef struct Backend {
+    // Fails if the machine has no such device at all. NULL where it always has.
+    bool (*find)(Error *error);
+
     // Sets the model's `device` and `device_name`. After a failure there is nothing to unload.
     bool (*load)(Model *model, DeviceChoice choice, Error *error);
     void (*unload)(Model *model);
 
     // Copies bytes that kernels will read to the device, and returns their address there, or NULL. They may have been
-    // computed from the matrices, so it fails if those have changed.
-    const char *(*keep)(const Model *model, const void *bytes, size_t size, Error *error);
+    // computed from the matrices, so it fails if those have changed. There is a block for each of the back end's ranks.
+    const char *(*keep)(const Model *model, const ByteView *blocks, Error *error);
     void (*discard)(const Model *model, const char *address, size_t size);
 
     void *(*open)(const Model *model, const SessionSizes *sizes, HostBuffers *buffers, Error *error);
@@ -43,8 +50,8 @@ typedef struct Backend {
     bool (*read)(void *session, Region region, void *to, uint64_t bytes, Error *error);
     bool (*write)(void *session, Region region, uint64_t offset, const void *from, uint64_t bytes, Error *error);
 
-    // For a fork: copies state within a region, after all steps that were submitted.
-    bool (*copy_state)(void *session, Region region, uint64_t to, uint64_t from, uint64_t bytes, Error *error);
+    // For a fork: copies one of a region's slots or pages to another, after all steps that were submitted.
+    bool (*copy_state)(void *session, Region region, int to, int from, Error *error);
 
     // Reads all matrices once and does nothing else.
     bool (*read_weights)(void *session, uint64_t *bytes, Error *error);
@@ -62,6 +69,16 @@ extern const Backend cpu_backend;
 // Where a slot's entries for one pool start in the page table.
 static inline size_t page_table_start(const Model *model, int slot, int pool) {
     return ((size_t)slot * model->device_plan->pool_count + pool) * divide_up(model->plan->context, PAGE_TOKENS);
+}
+
+// The size of one of a region's slots or pages. It is 0 on a rank that has none of that state.
+static inline uint64_t state_bytes(const DevicePlan *plan, Region region) {
+    return region == REGION_SLOTS ? plan->slot_bytes : plan->pools[region - REGION_PAGES].page_bytes;
+}
+
+// Among a profile's times, which have the kernels and sampling first.
+static inline int collective_time_index(const DevicePlan *plan, CollectiveKind kind) {
+    return plan->kernel_count + 1 + (int)kind;
 }
 
 // The first of a device's programs that takes so many rows.

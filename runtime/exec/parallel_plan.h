@@ -26,6 +26,8 @@ typedef enum CollectiveKind {
     COLLECTIVE_RECEIVE,
 } CollectiveKind;
 
+enum { COLLECTIVE_KINDS = COLLECTIVE_RECEIVE + 1 };
+
 // A launch's arguments. A send has no result and a receive no input, and the two of an all-reduce do not overlap.
 enum { COLLECTIVE_INPUT, COLLECTIVE_RESULT, COLLECTIVE_ARGUMENTS };
 

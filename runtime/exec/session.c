@@ -43,9 +43,10 @@ struct Session {
 };
 
 uintptr_t *program_resolve(const ProgramPlan *program, const uintptr_t bases[REGION_COUNT], int rows) {
-    const Launch *last = &program->launches[program->stage_starts[STAGE_COUNT] - 1];
-    int count = last->first_argument + last->argument_count;
-    uintptr_t *addresses = malloc(count * sizeof *addresses);
+    int launches = program->stage_starts[STAGE_COUNT];
+    Launch last = launches ? program->launches[launches - 1] : (Launch){0};
+    int count = last.first_argument + last.argument_count;
+    uintptr_t *addresses = malloc(max_of(count, 1) * sizeof *addresses);
     for (int i = 0; addresses && i < count; i++)
         addresses[i] = address_resolve(address_unpack(program->arguments[i]), bases, rows);
     return addresses;
@@ -56,18 +57,19 @@ static int pool_pages(PagePool pool, SessionLimits limits) {
     return limits.all_tokens ? max_of(each, min_of(all, divide_up(limits.all_tokens, PAGE_TOKENS))) : all;
 }
 
-static SessionSizes sizes_for(const Model *model, SessionLimits limits) {
+SessionSizes session_sizes(const Model *model, SessionLimits limits) {
     const DevicePlan *plan = model->device_plan;
     SessionSizes sizes = {limits, .scratch_rows = scratch_rows(limits.step_tokens)};
+    int outputs = model->plan->rank == 0 ? limits.outputs : 0;
     sizes.bytes[REGION_STEP] = sizeof(Step);
     sizes.bytes[REGION_PAGE_TABLE] = sizeof(int) * page_table_start(model, limits.sequences, 0);
     sizes.bytes[REGION_SCRATCH] = plan->scratch_bytes;
     sizes.bytes[REGION_ROWS] = plan->scratch_row_bytes * sizes.scratch_rows;
     sizes.bytes[REGION_COUNTERS] = plan->counter_bytes;
     sizes.bytes[REGION_SLOTS] = plan->slot_bytes * limits.sequences;
-    sizes.bytes[REGION_LOGITS] = sizeof(float) * limits.outputs * model->plan->logits_width;
+    sizes.bytes[REGION_LOGITS] = sizeof(float) * outputs * model->plan->logits_width;
     sizes.bytes[REGION_EMBEDDINGS] = sizeof(float) * limits.step_tokens * model->plan->embedding_width;
-    sizes.bytes[REGION_HIDDEN] = sizeof(float) * limits.outputs * model->plan->hidden_width;
+    sizes.bytes[REGION_HIDDEN] = sizeof(float) * outputs * model->plan->hidden_width;
     for (int pool = 0; pool < plan->pool_count; pool++) {
         sizes.bytes[REGION_PAGES + pool] = plan->pools[pool].page_bytes * pool_pages(plan->pools[pool], limits);
         sizes.page_entries +=
@@ -93,7 +95,7 @@ static bool fill_session(Session *session, Error *error) {
         for (int i = 0; i < count; i++) pages[i] = count - 1 - i;
         session->free[pool] = (FreePages){pages, count, pages + count, pages + count + count};
     }
-    SessionSizes sizes = sizes_for(model, session->limits);
+    SessionSizes sizes = session_sizes(model, session->limits);
     session->entries = malloc(max_of(sizes.page_entries, 1) * sizeof *session->entries);
     if (!session->entries) return FAIL(error, "out of memory");
     session->device = model->backend->open(model, &sizes, &session->buffers, error);
@@ -107,7 +109,7 @@ static SessionLimits with_budget(const Model *model, SessionLimits limits) {
 }
 
 uint64_t session_bytes(const Model *model, SessionLimits limits) {
-    SessionSizes sizes = sizes_for(model, with_budget(model, limits));
+    SessionSizes sizes = session_sizes(model, with_budget(model, limits));
     return model->backend->session_bytes(model, &sizes);
 }
 
@@ -228,14 +230,12 @@ bool session_fork(Session *session, int sequence, int length, int *fork, Error *
     session->sequences[*fork].length = length;
     session->sequences[*fork].is_new_fork = true;
 
-    bool ok = !plan->slot_bytes || backend->copy_state(session->device, REGION_SLOTS, *fork * plan->slot_bytes,
-                                                       sequence * plan->slot_bytes, plan->slot_bytes, error);
+    bool ok = !plan->slot_bytes || backend->copy_state(session->device, REGION_SLOTS, *fork, sequence, error);
     for (int pool = 0; pool < plan->pool_count; pool++) {
         int partial = share_pages(session, sequence, *fork, pool), end = divide_up(length, PAGE_TOKENS);
         const int *pages = pages_of(session, *fork, pool);
-        uint64_t bytes = plan->pools[pool].page_bytes;
-        ok = ok && (partial < 0 || backend->copy_state(session->device, REGION_PAGES + pool, pages[end - 1] * bytes,
-                                                       partial * bytes, bytes, error));
+        ok = ok &&
+             (partial < 0 || backend->copy_state(session->device, REGION_PAGES + pool, pages[end - 1], partial, error));
     }
     if (!ok) session_end(session, *fork);
     return ok;
@@ -375,7 +375,7 @@ static bool send_embeddings(Session *session, const Feed *feeds, int count, Erro
 }
 
 bool session_is_asynchronous(const Session *session) {
-    return session->model->backend->wait != NULL;
+    return session->model->backend->wait && !session->model->plan->parallel;
 }
 
 bool session_submit(Session *session, const Feed *feeds, int count, Error *error) {

@@ -105,6 +105,7 @@ typedef struct KernelTime {
     double seconds;
 } KernelTime;
 
-// From now on steps add to `times`, which has an entry for each kernel of the device's plan and then one for sampling.
+// From now on steps add to `times`, which has an entry for each kernel of the device's plan, one for sampling, and one
+// for each kind of collective. Of several ranks, only rank 0 is timed.
 // On a GPU that slows them, since launches neither overlap nor form a graph. NULL ends it.
 bool session_profile(Session *session, KernelTime *times, Error *error);

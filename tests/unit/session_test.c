@@ -46,11 +46,11 @@ static bool note_step(void *device, StepExtras extras, Error *error) {
     return true;
 }
 
-static bool note_copy(void *device, Region region, uint64_t to, uint64_t from, uint64_t bytes, Error *error) {
+static bool note_copy(void *device, Region region, int to, int from, Error *error) {
     (void)error;
     Fixture *fixture = device;
-    fixture->copied_from[region - REGION_PAGES] = (int)(from / bytes);
-    fixture->copied_to[region - REGION_PAGES] = (int)(to / bytes);
+    fixture->copied_from[region - REGION_PAGES] = from;
+    fixture->copied_to[region - REGION_PAGES] = to;
     return true;
 }
 

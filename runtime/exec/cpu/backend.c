@@ -66,9 +66,9 @@ static bool load(Model *model, DeviceChoice choice, Error *error) {
     return false;
 }
 
-static const char *keep(const Model *model, const void *bytes, size_t size, Error *error) {
-    void *pages = weight_watch_begin(model->watch, &(FileStamp){0}, error) ? pages_map(size, error) : NULL;
-    return pages ? memcpy(pages, bytes, size) : NULL;
+static const char *keep(const Model *model, const ByteView *block, Error *error) {
+    void *pages = weight_watch_begin(model->watch, &(FileStamp){0}, error) ? pages_map(block->size, error) : NULL;
+    return pages ? memcpy(pages, block->bytes, block->size) : NULL;
 }
 
 static void discard(const Model *model, const char *address, size_t size) {
@@ -211,10 +211,12 @@ static bool write_region(void *context, Region region, uint64_t offset, const vo
     return true;
 }
 
-static bool copy_state(void *context, Region region, uint64_t to, uint64_t from, uint64_t bytes, Error *error) {
+static bool copy_state(void *context, Region region, int to, int from, Error *error) {
     (void)error;
-    char *start = (char *)((CpuSession *)context)->regions[region];
-    memcpy(start + to, start + from, bytes);
+    const CpuSession *session = context;
+    char *start = (char *)session->regions[region];
+    uint64_t bytes = state_bytes(session->model->device_plan, region);
+    memcpy(start + to * bytes, start + from * bytes, bytes);
     return true;
 }
 

@@ -209,11 +209,14 @@ static bool write_region(void *context, Region region, uint64_t offset, const vo
                 session->stream);
 }
 
-static bool copy_state(void *context, Region region, uint64_t to, uint64_t from, uint64_t bytes, Error *error) {
+static bool copy_state(void *context, Region region, int to, int from, Error *error) {
     const GpuSession *session = context;
     DevicePointer start = session->regions[region];
+    uint64_t bytes = state_bytes(session->model->device_plan, region);
+    if (!bytes) return true;
     return CUDA(session->driver, error, CtxSetCurrent, session->gpu->context) &&
-           CUDA(session->driver, error, MemcpyDtoDAsync, start + to, start + from, bytes, session->stream);
+           CUDA(session->driver, error, MemcpyDtoDAsync, start + to * bytes, start + from * bytes, bytes,
+                session->stream);
 }
 
 static bool read_weights(void *context, uint64_t *bytes, Error *error) {
@@ -227,7 +230,12 @@ static bool read_weights(void *context, uint64_t *bytes, Error *error) {
            CUDA(session->driver, error, StreamSynchronize, session->stream);
 }
 
+static bool find_gpu(Error *error) {
+    return driver_load(&(Driver){0}, error);
+}
+
 const Backend cuda_backend = {
+    .find = find_gpu,
     .load = gpu_load,
     .unload = gpu_unload,
     .keep = gpu_keep,

@@ -105,7 +105,8 @@ static bool find_services(Gpu *gpu, Error *error) {
 
 // Adapters
 
-const char *gpu_keep(const Model *model, const void *bytes, size_t size, Error *error) {
+const char *gpu_keep(const Model *model, const ByteView *block, Error *error) {
+    size_t size = block->size;
     const Gpu *gpu = model->device;
     const Driver *driver = &gpu->driver;
     DevicePointer kept = 0;
@@ -114,7 +115,7 @@ const char *gpu_keep(const Model *model, const void *bytes, size_t size, Error *
               CUDA(driver, error, CtxSetCurrent, gpu->context) && gpu_check_free(gpu, size, "it", error) &&
               gpu_allocate(gpu, &kept, size, error) &&
               CUDA(driver, error, StreamCreate, &stream, STREAM_NON_BLOCKING) &&
-              CUDA(driver, error, MemcpyHtoDAsync, kept, bytes, size, stream) &&
+              CUDA(driver, error, MemcpyHtoDAsync, kept, block->bytes, size, stream) &&
               CUDA(driver, error, StreamSynchronize, stream);
     if (stream) driver->StreamDestroy(stream);
     if (!ok && kept) driver->MemFree(kept);

@@ -19,7 +19,7 @@ typedef struct Gpu {
 
 bool gpu_load(Model *model, DeviceChoice choice, Error *error);
 void gpu_unload(Model *model);
-const char *gpu_keep(const Model *model, const void *bytes, size_t size, Error *error);
+const char *gpu_keep(const Model *model, const ByteView *block, Error *error);
 void gpu_discard(const Model *model, const char *address, size_t size);
 bool gpu_free_bytes(const Model *model, uint64_t *bytes, Error *error);
 

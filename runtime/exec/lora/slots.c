@@ -38,6 +38,26 @@ static Adapter **slot_to_take(Model *model, const char *name) {
     return free_slot;
 }
 
+// Each rank gets the adapter's part for its own matrices.
+static bool put_on_device(const Model *model, Adapter *adapter, Error *error) {
+    const ParallelPlan *parallel = model->plan->parallel;
+    Format format = model->plan->precise && !model_is_on_gpu(model) ? F32 : model->plan->lora->format;
+    ByteView blocks[MAX_RANKS] = {0};
+    int count = parallel ? rank_count(parallel->degrees) : 1;
+    bool ok = true;
+    for (int rank = 0; ok && rank < count; rank++) {
+        Model of_rank = *model;
+        if (parallel) of_rank.plan = parallel->ranks[rank];
+        PackedAdapter packed;
+        ok = adapter_pack(&of_rank, adapter->peft, format, &packed, error);
+        blocks[rank] = (ByteView){(const uint8_t *)packed.bytes, packed.size};
+    }
+    if (ok) adapter->address = model->backend->keep(model, blocks, error);
+    adapter->bytes = blocks[0].size;
+    for (int rank = 0; rank < count; rank++) free((void *)blocks[rank].bytes);
+    return adapter->address != NULL;
+}
+
 // Each adapter gets memory of its own, so a slot keeps nothing of the last.
 bool adapter_load(Model *model, Adapter *adapter, Error *error) {
     const LoraPlan *plan = model->plan->lora;
@@ -47,14 +67,7 @@ bool adapter_load(Model *model, Adapter *adapter, Error *error) {
         return FAIL(error, "no slot is free for adapter %s; 'lora: {slots: %d}' in the model's spec would give it one",
                     adapter->name, plan->slots + 1);
     if (*slot && !check_idle(*slot, error)) return false;
-
-    PackedAdapter packed;
-    Format format = model->plan->precise && !model_is_on_gpu(model) ? F32 : plan->format;
-    if (adapter_pack(model, adapter->peft, format, &packed, error))
-        adapter->address = model->backend->keep(model, packed.bytes, packed.size, error);
-    free(packed.bytes);
-    if (!adapter->address) return error_prefix(error, "adapter %s", adapter->name), false;
-    adapter->bytes = packed.size;
+    if (!put_on_device(model, adapter, error)) return error_prefix(error, "adapter %s", adapter->name), false;
     if (*slot) adapter_unload(model, *slot, error);
     *slot = adapter;
     return true;

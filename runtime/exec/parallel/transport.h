@@ -19,6 +19,7 @@ typedef struct Transport Transport;
 struct Transport {
     int rank, rank_count;
     int local_rank, local_count; // among those of this machine
+    int core_sharers;            // how many ranks may run on this one's cores, itself included
     bool shares_memory;          // the ranks are threads
 
     // Takes a copy if it must, and does not wait for the peer.
