@@ -58,10 +58,11 @@ static void measure_rows(Worker *worker, void *context) {
     float *blocks = maxima->largest + worker->index * maxima->count;
     float *of_row = maxima->largest + worker->count * maxima->count + worker->index * weight->groups;
     Share rows = worker_share(worker, panel_filled_rows(weight));
+    IndexRange groups = weight_used_groups(weight);
     for (int row = rows.begin; row < rows.end; row++) {
         quantize_find_largest(weight, panel_read_row(weight, maxima->stats, row, worker->own), of_row);
         float *block = blocks + row / maxima->block_rows * weight->groups;
-        for (int group = 0; group < weight->groups; group++) block[group] = fmaxf(block[group], of_row[group]);
+        for (int group = groups.begin; group < groups.end; group++) block[group] = fmaxf(block[group], of_row[group]);
     }
     worker_wait(worker);
     for (int i = maxima->count; worker->index == 0 && i < worker->count * maxima->count; i++)
@@ -86,14 +87,14 @@ static float *measure_blocks(const Writer *writer, const Weight *weight, WeightS
 static const float *find_column_gains(const Writer *writer, const Weight *weight) {
     const Change *change = weight->merged;
     if (!change || !change_has_gains(change) || change->module->kind != MODULE_EMBEDDING) return NULL;
-    double *squares = NEW_ARRAY(writer->arena, double, weight->columns);
+    double *squares = NEW_ARRAY(writer->arena, double, weight->stored_columns);
     for (int row = 0; row < change->rows; row++) {
         const float *values = panel_read_row(weight, (WeightStats){0}, row, writer->workspace);
-        for (int column = 0; column < weight->columns; column++)
+        for (int column = 0; column < weight->stored_columns; column++)
             squares[column] += (double)values[column] * values[column];
     }
-    float *gains = NEW_ARRAY(writer->arena, float, weight->columns);
-    for (int column = 0; column < weight->columns; column++)
+    float *gains = NEW_ARRAY(writer->arena, float, weight->stored_columns);
+    for (int column = 0; column < weight->stored_columns; column++)
         gains[column] = change_gain(change, column, squares[column]);
     return gains;
 }
@@ -168,7 +169,7 @@ static void copy_head(Writer *writer, MemberCopy *copy, int head) {
     if (!bytes) fatal("out of memory");
     copy->rows = (Tensor){whole->tensor->name, .bytes = bytes};
     for (int i = 0; i < weight->columns; i++) {
-        int row = head * weight->members.row_stride + weight->members.backwards_row + i;
+        int row = (weight->members.first + head) * weight->members.row_stride + weight->members.backwards_row + i;
         const float *values = panel_read_row(whole, (WeightStats){0}, row, writer->workspace);
         for (int column = 0; column < whole->columns; column++)
             if (!isfinite(values[column])) refuse_non_finite(writer, (NonFinite){whole, row, column, values[column]});
@@ -183,7 +184,7 @@ static PackedSegment segment_of_member(Writer *writer, PackedSegment segment, in
         const Weight *weight = segment.weights[side];
         const Members *members = &weight->members;
         if (!members->own && !members->backwards) {
-            segment.first_rows[side] += member * members->row_stride;
+            segment.first_rows[side] += (members->first + member) * members->row_stride;
             continue;
         }
         writer->measured[0] = writer->measured[1] = NULL;
@@ -220,15 +221,18 @@ static bool is_quantized_here(const Matrix *matrix) {
     return false;
 }
 
+// A backwards weight's rows are the columns that it is read from.
+static int widest_row(const Weight *weight) {
+    return max_of(weight->stored_columns, weight->members.backwards ? weight->rows : 0);
+}
+
 void matrices_write(const Packing *packing, Arena *arena, ByteSink *sink, void *context) {
     int threads = cores_available(), columns = 0;
     Progress progress;
     Writer writer = {arena, .threads = threads, .capacity_bytes = BATCH_BYTES};
     FOR_EACH (matrix, packing->matrices) {
         FOR_EACH (segment, matrix->segments)
-            for (int side = 0; side < 2; side++) // a backwards weight's rows are the columns that it is read from
-                if (segment.weights[side]->members.backwards) columns = max_of(columns, segment.weights[side]->rows);
-        columns = max_of(columns, matrix->plan.layout.columns);
+            for (int side = 0; side < 2; side++) columns = max_of(columns, widest_row(segment.weights[side]));
         writer.capacity_bytes = max_of(writer.capacity_bytes, min_of(threads, matrix->plan.rows / PANEL_ROWS) *
                                                                   panel_bytes(matrix->plan.layout));
         if (is_quantized_here(matrix)) writer.progress = &progress;

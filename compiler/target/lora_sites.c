@@ -22,9 +22,12 @@ static void add_matmul_parts(Arena *arena, PartList *parts, const Matmul *matmul
 
 static SitePlan plan_site(Arena *arena, const Packing *packing, const Node *node, PartList *parts) {
     const Weight *weight = node->weight;
-    SitePlan site = {-1, weight && weight->column_order ? (long long)packing->order_offsets[node->id] : -1,
-                     .first_part = parts->count, .members = max_of(node_members(node), 1),
-                     weight ? weight->columns : 0};
+    SitePlan site = {-1,
+                     weight && weight->column_order ? (long long)packing->order_offsets[node->id] : -1,
+                     .first_part = parts->count,
+                     .members = max_of(node_members(node), 1),
+                     weight ? weight->columns : 0,
+                     weight ? weight->first_column : 0};
     if (weight) site.matrix = packing->matrix_of[node->id]->index;
     if (node->op == &op_linear) add_matmul_parts(arena, parts, node->matmul);
     else if (weight) PUSH(arena, *parts, {weight->lora.module, .width = weight->model_rows});

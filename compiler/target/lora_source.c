@@ -18,7 +18,7 @@ static const char *order_literal(Arena *arena, StoredOrder order) {
     return arena_format(arena, "{%d, %d, %d, {%s}}", order.transposed, order.parts, order.period, runs.chars);
 }
 
-static void write_modules(Text *text, const LoraPlan *plan) {
+void lora_source_write_modules(Text *text, const LoraPlan *plan) {
     static const char *const kinds[] = {"LINEAR", "EMBEDDING", "VECTOR", "FILTER"};
     text_add(text,
              "// Names, tied names, kind, rows, columns, stored order; by token, targeted, saved, fixed; aliases;\n"
@@ -30,47 +30,50 @@ static void write_modules(Text *text, const LoraPlan *plan) {
                  kinds[module->kind], module->rows, module->columns, order_literal(text->arena, module->order),
                  module->by_token, module->targeted, module->saved, module->fixed,
                  names_literal(text->arena, module->aliases), module->experts, module->backwards);
-    text_add(text, "};\n\n");
+    text_add(text, "};\n\nextern const struct AdapterLibrary adapter_library;\n\n");
 }
 
-static void write_sites(Text *text, const LoraPlan *plan) {
+static void write_sites(Text *text, const LoraPlan *plan, const char *prefix) {
     static const char *const pairings[] = {"NONE", "ZIP", "ROTARY"};
     Text sites = text_new(text->arena);
-    text_add(text, "// Module, first row, width, pairing, head_dim, turned, first pair, side; first expert, row "
-                   "stride, backwards.\n"
-                   "// One line for each site.\n"
-                   "static const PartPlan parts[] = {\n");
+    text_add(text,
+             "// Module, first row, width, pairing, head_dim, turned, first pair, side; first member, row "
+             "stride, backwards.\n"
+             "// One line for each site.\n"
+             "static const PartPlan %sparts[] = {\n",
+             prefix);
     for (const SitePlan *site = plan->sites; site < plan->sites + plan->site_count; site++) {
         text_add(text, "   ");
         for (const PartPlan *part = plan->parts + site->first_part;
              part < plan->parts + site->first_part + site->part_count; part++)
             text_add(text, " {%d, %d, %d, PAIRING_%s, %d, %d, %d, %d, %d, %d, %d},", part->module, part->first_row,
                      part->width, pairings[part->pairing], part->head_dim, part->turned, part->first_pair, part->side,
-                     part->first_expert, part->row_stride, part->backwards);
+                     part->first_member, part->row_stride, part->backwards);
         text_add(text, "\n");
-        text_add(&sites, "    {%d, %lld, %d, %d, %d, %d},\n", site->matrix, site->order, site->first_part,
-                 site->part_count, site->members, site->columns);
+        text_add(&sites, "    {%d, %lld, %d, %d, %d, %d, %d},\n", site->matrix, site->order, site->first_part,
+                 site->part_count, site->members, site->columns, site->first_column);
     }
     text_add(text,
-             "};\n\n// Matrix, order of columns, first part, parts, members, columns.\nstatic const SitePlan sites[] = "
-             "{\n%s};\n\n",
-             sites.chars);
+             "};\n\n// Matrix, order of columns, first part, parts, members, columns, first column.\n"
+             "static const SitePlan %ssites[] = {\n%s};\n\n",
+             prefix, sites.chars);
 }
 
-void lora_source_write(Text *text, const LoraPlan *plan) {
-    write_modules(text, plan);
-    if (plan->site_count) write_sites(text, plan);
+const char *lora_source_write_rank(Text *text, const LoraPlan *plan, const char *prefix) {
+    const char *name = arena_format(text->arena, "%slora_plan", prefix), *sites = "";
+    if (plan->site_count) {
+        write_sites(text, plan, prefix);
+        sites = arena_format(text->arena, "    .parts = %sparts,\n    .sites = %ssites,\n", prefix, prefix);
+    }
     text_add(text,
-             "extern const struct AdapterLibrary adapter_library;\n\nstatic const LoraPlan lora_plan = {\n    .library "
-             "= &adapter_library,\n"
+             "static const LoraPlan %s = {\n    .library = &adapter_library,\n"
              "    .slots = %d,\n    .max_rank = %d,\n    .added_tokens = %d,\n    .format = %s,\n    .module_count = "
              "%d,\n    .site_count = %d,\n"
              "    .built_in_count = %d,\n    .modules = modules,\n%s    .targets = %s,\n    .built_ins = %s,\n"
              "    .model_type = %s,\n    .towers = %s,\n    .skipped_count = %d,\n    .skipped = %s,\n};\n\n",
-             plan->slots, plan->max_rank, plan->added_tokens, format_name(plan->format), plan->module_count,
-             plan->site_count, plan->built_in_count,
-             plan->site_count ? "    .parts = parts,\n    .sites = sites,\n" : "",
-             names_literal(text->arena, plan->targets), names_literal(text->arena, plan->built_ins),
-             text_literal(text->arena, plan->model_type), names_literal(text->arena, plan->towers), plan->skipped_count,
-             names_literal(text->arena, plan->skipped));
+             name, plan->slots, plan->max_rank, plan->added_tokens, format_name(plan->format), plan->module_count,
+             plan->site_count, plan->built_in_count, sites, names_literal(text->arena, plan->targets),
+             names_literal(text->arena, plan->built_ins), text_literal(text->arena, plan->model_type),
+             names_literal(text->arena, plan->towers), plan->skipped_count, names_literal(text->arena, plan->skipped));
+    return name;
 }

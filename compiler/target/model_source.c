@@ -213,7 +213,10 @@ const char *model_source_write(Arena *arena, const ModelSource *model) {
     int widest_input = write_matrices(&text, model->packing);
     const char *cpu = write_device(&text, "cpu", model->cpu, &(StringList){0});
     if (model->cuda) write_cuda(&text, model);
-    if (facts->lora) lora_source_write(&text, facts->lora);
+    if (facts->lora) {
+        lora_source_write_modules(&text, facts->lora);
+        lora_source_write_rank(&text, facts->lora, "");
+    }
 
     StringList tables = {0};
     for (int isa = 0; isa < ISA_COUNT; isa++) {

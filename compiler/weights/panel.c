@@ -34,16 +34,17 @@ static const uint8_t *read_floats(const Weight *weight, size_t row, Workspace wo
     size_t size = dtype_bytes(weight->dtype);
     Shard shard = weight_shard(weight, (int)row);
     const uint8_t *bytes = shard.tensor->bytes;
-    if (!weight->order.transposed) return bytes + (row - shard.first_row) * weight->columns * size;
-    for (size_t column = 0; column < (size_t)weight->columns; column++)
+    if (!weight->order.transposed) return bytes + (row - shard.first_row) * weight->stored_columns * size;
+    IndexRange columns = weight_needed_columns(weight);
+    for (size_t column = columns.begin; column < (size_t)columns.end; column++)
         memcpy(workspace.gathered + column * size, bytes + (column * weight->rows + row) * size, size);
     return workspace.gathered;
 }
 
 // The first column that is not finite, or -1. Its exponent, which lies in its upper 16 bits, is all ones.
-static int find_non_finite(DType dtype, const uint8_t *values, int columns) {
+static int find_non_finite(DType dtype, const uint8_t *values, IndexRange columns) {
     int size = dtype_bytes(dtype), exponent = dtype == DTYPE_F16 ? 0x7c00 : 0x7f80;
-    for (int column = 0; column < columns; column++) {
+    for (int column = columns.begin; column < columns.end; column++) {
         uint16_t upper;
         memcpy(&upper, values + (column + 1) * size - sizeof upper, sizeof upper);
         if ((upper & exponent) == exponent) return column;
@@ -64,16 +65,19 @@ int panel_filled_rows(const Weight *weight) {
 }
 
 const float *panel_read_row(const Weight *weight, WeightStats stats, int row, void *workspace) {
-    Workspace parts = divide_workspace(workspace, weight->columns);
+    Workspace parts = divide_workspace(workspace, weight->stored_columns);
     const Change *change = weight->merged;
+    IndexRange columns = weight_needed_columns(weight);
     if (weight->prequantized) prequantized_widen_row(weight, row, parts.row, parts.floats);
     else if (!change || !change_replace_row(change, row, parts.floats))
-        dtype_read_many(weight->dtype, read_floats(weight, row, parts), weight->columns, parts.floats);
+        dtype_read_many(weight->dtype,
+                        read_floats(weight, row, parts) + (size_t)columns.begin * dtype_bytes(weight->dtype),
+                        columns.end - columns.begin, parts.floats + columns.begin);
     if (!change) return parts.floats;
     change_add_low_rank(change, row, parts.floats);
     bool by_row = change_has_gains(change) && change->module->kind == MODULE_LINEAR;
-    float gain = by_row ? change_gain(change, row, squared_length(parts.floats, weight->columns)) : 1;
-    for (int column = 0; column < weight->columns; column++)
+    float gain = by_row ? change_gain(change, row, squared_length(parts.floats, weight->stored_columns)) : 1;
+    for (int column = 0; column < weight->stored_columns; column++)
         parts.floats[column] *= stats.column_gains ? stats.column_gains[column] : gain;
     return parts.floats;
 }
@@ -91,15 +95,16 @@ static void pack_header(const Weight *weight, CodeRow row, int index, int panel_
 // Padding has the code 0, which need not stand for 0: the input is 0 there.
 static void pack_codes(const Weight *weight, CodeRow row, int panel_row, uint8_t *panel) {
     const Layout layout = weight->layout;
+    const uint8_t *codes = row.codes + weight->first_column;
     for (int first = 0; first < layout.columns; first += CHUNK_COLUMNS) {
         if (first % layout.group == 0)
             pack_header(weight, row, first / layout.group, panel_row, panel + header_offset(layout, first));
         uint32_t words[CHUNK_COLUMNS / 4] = {0}; // four columns each
         if (!weight->column_order)
-            memcpy(words, row.codes + first, max_of(0, min_of(CHUNK_COLUMNS, weight->columns - first)));
+            memcpy(words, codes + first, max_of(0, min_of(CHUNK_COLUMNS, weight->columns - first)));
         for (int i = 0; weight->column_order && i < CHUNK_COLUMNS; i++)
             if (weight->column_order[first + i] >= 0)
-                words[i / 4] |= (uint32_t)row.codes[weight->column_order[first + i]] << i % 4 * 8;
+                words[i / 4] |= (uint32_t)codes[weight->column_order[first + i]] << i % 4 * 8;
         uint8_t *chunk = panel + chunk_offset(layout, first);
         for (int i = 0; i < CHUNK_COLUMNS; i += 32 / format_bits(layout.format)) {
             uint32_t word = format_bits(layout.format) == 4 ? words[i / 4] | words[i / 4 + 1] << 4 : words[i / 4];
@@ -110,10 +115,11 @@ static void pack_codes(const Weight *weight, CodeRow row, int panel_row, uint8_t
 
 static NonFinite fill_row(const Weight *weight, WeightStats stats, int row, int panel_row, uint8_t *panel,
                           void *memory) {
-    Workspace workspace = divide_workspace(memory, weight->columns);
+    Workspace workspace = divide_workspace(memory, weight->stored_columns);
+    IndexRange columns = weight_needed_columns(weight);
     if (weight->prequantized) {
         prequantized_read_row(weight, row, workspace.row);
-        for (int column = 0; weight->layout.format == E4M3 && column < weight->columns; column++)
+        for (int column = columns.begin; weight->layout.format == E4M3 && column < columns.end; column++)
             if ((workspace.row.codes[column] & 0x7f) == 0x7f) return (NonFinite){weight, row, column, NAN};
         pack_codes(weight, workspace.row, panel_row, panel);
         return (NonFinite){0};
@@ -123,11 +129,12 @@ static NonFinite fill_row(const Weight *weight, WeightStats stats, int row, int 
     const void *values = quantizes || weight->merged ? (const void *)panel_read_row(weight, stats, row, memory)
                                                      : read_floats(weight, row, workspace);
     if (!quantizes && weight->merged)
-        dtype_write_many(dtype, values, weight->columns, workspace.gathered), values = workspace.gathered;
-    int column = find_non_finite(dtype, values, weight->columns), block_rows = weight->quantization.block_rows;
+        dtype_write_many(dtype, values, weight->stored_columns, workspace.gathered), values = workspace.gathered;
+    int column = find_non_finite(dtype, values, columns), block_rows = weight->quantization.block_rows;
     if (column >= 0) return (NonFinite){weight, row, column, dtype_read(dtype, values, column)};
     if (!quantizes) {
-        pack_floats(weight, values, panel_row, panel);
+        pack_floats(weight, (const uint8_t *)values + (size_t)weight->first_column * dtype_bytes(dtype), panel_row,
+                    panel);
         return (NonFinite){0};
     }
     const float *largest = workspace.largest;

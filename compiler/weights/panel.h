@@ -15,7 +15,7 @@ typedef struct PackedSegment {
 // A value of the checkpoint that is not finite.
 typedef struct NonFinite {
     const Weight *weight; // NULL if there is none
-    int row, column;      // as the weight's, with the row as stored
+    int row, column;      // as stored, but not transposed
     float value;
 } NonFinite;
 
@@ -31,7 +31,7 @@ typedef struct WeightStats {
 // The rows that have values; the model may have more.
 int panel_filled_rows(const Weight *weight);
 
-// A stored row, widened into `workspace` and with any adapter merged.
+// A stored row, widened into `workspace` and with any adapter merged. Only the needed columns are filled in.
 const float *panel_read_row(const Weight *weight, WeightStats stats, int row, void *workspace);
 
 // Panel `index` of a segment, with statistics for each side.

@@ -24,7 +24,6 @@ typedef struct Table {
 
 typedef struct Prequantized {
     Table codes, scales, zeros;
-    const int32_t *group_of; // each column's group, or NULL if they are in order
 } Prequantized;
 
 // Fields
@@ -72,9 +71,10 @@ void prequantized_read_row(const Weight *weight, int row, CodeRow to) {
     Shard shard = weight_shard(weight, row);
     prequantized.codes.tensor = shard.tensor;
     int64_t start = row_start(&prequantized.codes, row - shard.first_row);
-    for (int column = 0, columns = weight->columns; column < columns; column++)
+    IndexRange columns = weight_needed_columns(weight), groups = weight_used_groups(weight);
+    for (int column = columns.begin; column < columns.end; column++)
         to.codes[column] = small_field(&prequantized.codes, start + along(prequantized.codes.columns, column));
-    for (int group = 0, block = block_of(weight, row); group < weight->groups; group++) {
+    for (int group = groups.begin, block = block_of(weight, row); group < groups.end; group++) {
         to.scales[group] = scale_bits(&prequantized.scales, row_start(&prequantized.scales, block) +
                                                                 along(prequantized.scales.columns, group));
         if (weight->layout.zeros)
@@ -85,9 +85,10 @@ void prequantized_read_row(const Weight *weight, int row, CodeRow to) {
 
 void prequantized_widen_row(const Weight *weight, int row, CodeRow workspace, float *values) {
     const Layout layout = weight->layout;
-    const int32_t *group_of = weight->prequantized->group_of;
+    const int32_t *group_of = weight->group_of;
     prequantized_read_row(weight, row, workspace);
-    for (int column = 0; column < weight->columns; column++) {
+    IndexRange columns = weight_needed_columns(weight);
+    for (int column = columns.begin; column < columns.end; column++) {
         int group = group_of ? group_of[column] : weight->groups > 1 ? column / weight->quantization.group : 0;
         int code = workspace.codes[column], zero = layout.zeros ? workspace.zeros[group] : format_zero(layout.format);
         values[column] =
@@ -119,6 +120,7 @@ typedef struct ModuleReader {
     int bits, per_word;
     Prequantized prequantized;
     const Tensor *group_index; // NULL if the groups are in order
+    const int32_t *group_of;   // its values, as a Weight has them
 } ModuleReader;
 
 #define CONTRADICT(reader, ...) contradict(reader, arena_format((reader)->arena, __VA_ARGS__))
@@ -398,7 +400,7 @@ static const Tensor *open_as_configured(ModuleReader *reader, WeightUse use) {
     else if (reader->scheme.quantization.format == E2M1) open_mxfp4(reader, codes);
     else open_with_weight_scale(reader, codes, packed != NULL);
     check_zeros(reader);
-    reader->prequantized.group_of = read_group_index(reader);
+    reader->group_of = read_group_index(reader);
     return codes;
 }
 
@@ -432,7 +434,7 @@ bool prequantized_open(Checkpoint *checkpoint, const QuantConfig *config, Weight
     weight->quantization = reader.scheme.quantization;
     weight->order.transposed = false;
     weight_lay_out(reader.arena, weight, scale_format(&reader.prequantized.scales), reader.scheme.zeros,
-                   reader.prequantized.group_of);
+                   reader.group_of);
     read_input_scale(&reader);
     prequantized_release(weight);
     return true;

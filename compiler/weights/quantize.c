@@ -139,13 +139,14 @@ static uint32_t quantize_e2m1(const float *values, int count, uint8_t *codes) {
 }
 
 static int group_size(const Weight *weight) {
-    return weight->groups > 1 ? weight->quantization.group : weight->columns;
+    return weight->groups > 1 ? weight->quantization.group : weight->stored_columns;
 }
 
 void quantize_find_largest(const Weight *weight, const float *values, float *largest) {
-    for (int group = 0, size = group_size(weight); group < weight->groups; group++) {
+    IndexRange groups = weight_used_groups(weight);
+    for (int group = groups.begin, size = group_size(weight); group < groups.end; group++) {
         uint32_t most = 0; // magnitudes order as their bits do
-        for (int i = group * size, end = min_of(i + size, weight->columns); i < end; i++)
+        for (int i = group * size, end = min_of(i + size, weight->stored_columns); i < end; i++)
             most = max_of(most, bits_of_float(values[i]) & 0x7fffffff);
         largest[group] = float_of_bits(most);
     }
@@ -153,8 +154,9 @@ void quantize_find_largest(const Weight *weight, const float *values, float *lar
 
 void quantize_row(const Weight *weight, const float *values, const float *largest, CodeRow to) {
     Format format = weight->layout.format;
-    for (int group = 0, size = group_size(weight); group < weight->groups; group++) {
-        int first = group * size, count = min_of(size, weight->columns - first);
+    IndexRange groups = weight_used_groups(weight);
+    for (int group = groups.begin, size = group_size(weight); group < groups.end; group++) {
+        int first = group * size, count = min_of(size, weight->stored_columns - first);
         if (format == E4M3) to.scales[group] = quantize_e4m3(values + first, count, largest[group], to.codes + first);
         else if (format == E2M1) to.scales[group] = quantize_e2m1(values + first, count, to.codes + first);
         else to.scales[group] = quantize_integers(format, values + first, count, to.codes + first);

@@ -1,4 +1,4 @@
-// Turns rows of floats into codes.
+// Turns stored rows of floats into codes. Of a part, only the groups that it uses are read and written.
 #pragma once
 
 #include "compiler/weights/weight.h"

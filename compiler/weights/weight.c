@@ -15,45 +15,83 @@ static const int32_t *unless_in_order(const int32_t *order, int count, int sourc
     return NULL;
 }
 
-// Kernels want groups that are adjacent, of one size, and whole chunks. So the columns are sorted by group, each group
-// is padded to chunks, and one that is larger than others is cut into several with the same scale.
-static void sort_groups(Arena *arena, Weight *weight, const int32_t *group_of) {
-    int *sizes = NEW_ARRAY(arena, int, weight->groups), last = weight->groups - 1, piece = 0, columns = 0;
-    int size = weight->quantization.group ? weight->quantization.group : weight->columns;
-    for (int column = 0; column < weight->columns; column++) sizes[group_of ? group_of[column] : column / size]++;
-    while (!sizes[last]) last--;
-    int *next = NEW_ARRAY(arena, int, weight->groups); // the packed column that a group's next one takes
-    for (int group = 0; group <= last; group++) {
-        next[group] = columns;
-        columns += round_up(sizes[group], CHUNK_COLUMNS);
-        if (group < last) piece = common_divisor(piece, round_up(sizes[group], CHUNK_COLUMNS));
-    }
-    Layout *layout = &weight->layout;
-    layout->columns = round_up(columns, COLUMN_UNIT);
-    layout->group = max_of(piece ? piece : layout->columns, CHUNK_COLUMNS);
+static int group_of_column(const Weight *weight, int column) {
+    column += weight->first_column;
+    return weight->group_of ? weight->group_of[column] : weight->groups > 1 ? column / weight->quantization.group : 0;
+}
 
-    int headers = divide_up(layout->columns, layout->group);
-    int32_t *column_order = NEW_ARRAY(arena, int32_t, layout->columns),
+static bool same_groups(const Weight *a, const Weight *b) {
+    return a->group_of == b->group_of && a->quantization.group == b->quantization.group;
+}
+
+// The packed column at which each group starts, and then the end of the last.
+static int *group_starts(Arena *arena, const Weight *weight) {
+    int *starts = NEW_ARRAY(arena, int, weight->groups + 1);
+    for (int column = 0; column < weight->columns; column++) starts[group_of_column(weight, column) + 1]++;
+    for (int group = 1; group <= weight->groups; group++)
+        starts[group] = starts[group - 1] + round_up(starts[group], CHUNK_COLUMNS);
+    return starts;
+}
+
+static void place_columns(Arena *arena, Weight *weight) {
+    const Layout layout = weight->layout;
+    int headers = divide_up(layout.columns, layout.group), *next = group_starts(arena, weight);
+    int32_t *column_order = NEW_ARRAY(arena, int32_t, layout.columns),
             *group_order = NEW_ARRAY(arena, int32_t, headers);
-    memset(column_order, -1, layout->columns * sizeof *column_order);
+    memset(column_order, -1, layout.columns * sizeof *column_order);
     memset(group_order, -1, headers * sizeof *group_order);
     for (int column = 0; column < weight->columns; column++) {
-        int group = group_of ? group_of[column] : column / size, place = next[group]++;
+        int group = group_of_column(weight, column), place = next[group]++;
         column_order[place] = column;
-        group_order[place / layout->group] = group;
+        group_order[place / layout.group] = group;
     }
-    weight->column_order = unless_in_order(column_order, layout->columns, weight->columns);
+    weight->column_order = unless_in_order(column_order, layout.columns, weight->columns);
     weight->group_order = unless_in_order(group_order, headers, weight->groups);
+}
+
+// Kernels want groups that are adjacent, of one size, and whole chunks. So the columns are sorted by group, each group
+// is padded to chunks, and one that is larger than others is cut into several with the same scale.
+void weight_sort_groups(Arena *arena, Weight *weights, int count) {
+    int columns = 0, piece = 0;
+    for (Weight *weight = weights; weight < weights + count; weight++) {
+        if (weight > weights && same_groups(weight, weight - 1)) continue;
+        const int *starts = group_starts(arena, weight), end = starts[weight->groups];
+        for (int group = 0; starts[group] < end; group++) piece = common_divisor(piece, starts[group]);
+        columns = max_of(columns, round_up(end, COLUMN_UNIT));
+    }
+    for (Weight *weight = weights; weight < weights + count; weight++) {
+        weight->layout.columns = columns;
+        weight->layout.group = piece ? piece : columns;
+        if (weight == weights || !same_groups(weight, weight - 1)) place_columns(arena, weight);
+        else weight->column_order = weight[-1].column_order, weight->group_order = weight[-1].group_order;
+    }
 }
 
 void weight_lay_out(Arena *arena, Weight *weight, Format scale_format, bool zeros, const int32_t *group_of) {
     Quantization quantization = weight->quantization;
+    weight->stored_columns = weight->columns;
+    weight->group_of = group_of;
     weight->layout = (Layout){(Format)weight->dtype, .columns = round_up(weight->columns, COLUMN_UNIT)};
     if (!format_is_quantized(quantization.format)) return;
     weight->groups = quantization.group ? divide_up(weight->columns, quantization.group) : 1;
     weight->layout = (Layout){quantization.format, weight->layout.columns,
                               weight->groups > 1 ? quantization.group : weight->layout.columns, scale_format, zeros};
-    if (group_of || weight->layout.group % CHUNK_COLUMNS) sort_groups(arena, weight, group_of);
+    if (group_of || weight->layout.group % CHUNK_COLUMNS) weight_sort_groups(arena, weight, 1);
+}
+
+IndexRange weight_used_groups(const Weight *weight) {
+    if (weight->group_of) return (IndexRange){0, weight->groups};
+    return (IndexRange){group_of_column(weight, 0), group_of_column(weight, weight->columns - 1) + 1};
+}
+
+// An adapter is merged into whole rows, whose lengths DoRA needs. A scale is found from all of its group.
+IndexRange weight_needed_columns(const Weight *weight) {
+    bool quantizes = format_is_quantized(weight->layout.format) && !weight->prequantized;
+    if (weight->merged || (quantizes && weight->groups == 1)) return (IndexRange){0, weight->stored_columns};
+    if (!quantizes) return (IndexRange){weight->first_column, weight->first_column + weight->columns};
+    IndexRange groups = weight_used_groups(weight);
+    int size = weight->quantization.group;
+    return (IndexRange){groups.begin * size, min_of(groups.end * size, weight->stored_columns)};
 }
 
 Shard weight_shard(const Weight *weight, int row) {
@@ -77,15 +115,21 @@ static bool same_order(StoredOrder a, StoredOrder b) {
            memcmp(a.runs, b.runs, sizeof a.runs) == 0;
 }
 
+static bool same_part(const Weight *a, const Weight *b) {
+    return a->columns == b->columns && a->first_column == b->first_column && a->members.count == b->members.count &&
+           a->members.first == b->members.first;
+}
+
 bool weight_same_rows(const Weight *a, const Weight *b) {
-    return a->columns == b->columns && same_order(a->order, b->order) && weight_same_layout(a, b) &&
-           a->members.count == b->members.count && a->members.row_stride == b->members.row_stride &&
+    return same_part(a, b) && same_order(a->order, b->order) && weight_same_layout(a, b) &&
+           a->members.row_stride == b->members.row_stride && a->members.backwards_row == b->members.backwards_row &&
            a->quantization.block_rows == b->quantization.block_rows && a->groups == b->groups &&
            text_equal(a->storage, b->storage);
 }
 
 uint64_t weight_hash(const Weight *weight) {
-    return XXH3_64bits(weight->storage, strlen(weight->storage));
+    return XXH3_64bits_withSeed(weight->storage, strlen(weight->storage),
+                                (uint64_t)weight->members.first << 32 | weight->first_column);
 }
 
 static bool stage_alike(const Weight *a, const Weight *b) {
@@ -95,8 +139,7 @@ static bool stage_alike(const Weight *a, const Weight *b) {
 }
 
 bool weight_can_merge(const Weight *a, const Weight *b) {
-    if (a->members.count != b->members.count || a->members.first != b->members.first || a->columns != b->columns)
-        return false;
+    if (!same_part(a, b)) return false;
     for (int i = 0; i < max_of(a->members.count, 1); i++)
         if (!stage_alike(weight_member(a, i), weight_member(b, i))) return false;
     return true;

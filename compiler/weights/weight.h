@@ -15,9 +15,9 @@ typedef struct LoraTarget {
 // The matrices of a grouped product, each with the sizes and the layout of the weight that stands for them all.
 typedef struct Members {
     int count; // 0 if the weight is not grouped
+    int first; // the number of the first among all of the module's
 
-    // Experts, from number `first`. `own` is NULL if they are synthetic.
-    int first;
+    // Experts. NULL if they are synthetic.
     const struct Weight **own;
 
     // Or heads, whose rows lie `row_stride` apart in one matrix: the weight itself, or else the one that they are
@@ -44,9 +44,12 @@ typedef struct Weight {
     const struct Prequantized *prequantized; // NULL unless the checkpoint has codes
     LIST(Shard) shards;                      // if the rows lie in several tensors, of which `tensor` is the first
 
+    int stored_columns, first_column; // a part (part.h) has only `columns` of the stored ones, from this
+
     Quantization quantization; // the checkpoint's, or what the build makes of floats
     Layout layout;
-    int groups;                  // the scales of a row, before packing
+    int groups;                  // the scales of a stored row
+    const int32_t *group_of;     // each stored column's group, or NULL if they are in order
     const int32_t *column_order; // MatmulWeights' `order`
     const int32_t *group_order;  // the row's scale for each header, or -1 for padding; NULL if they are in order
     Rounding rounding;
@@ -71,9 +74,20 @@ static inline bool weight_is_adaptable(const Weight *weight) {
 // The tensor that has one of the weight's rows.
 Shard weight_shard(const Weight *weight, int row);
 
-// One row of codes before packing.
+// Of a stored row's columns or groups.
+typedef struct IndexRange {
+    int begin, end;
+} IndexRange;
+
+// The groups among which are those of the weight's columns.
+IndexRange weight_used_groups(const Weight *weight);
+
+// The stored columns on which the weight's packed values depend.
+IndexRange weight_needed_columns(const Weight *weight);
+
+// One stored row of codes before packing. A part fills in only what it needs.
 typedef struct CodeRow {
-    uint8_t *codes;   // [columns]
+    uint8_t *codes;   // [stored_columns]
     uint32_t *scales; // [groups], as the bits of the layout's scale_format
     uint8_t *zeros;   // [groups], if the layout has them
 } CodeRow;
@@ -81,9 +95,12 @@ typedef struct CodeRow {
 // Sets the layout from the quantization. `group_of` has each column's group, or is NULL for groups in order.
 void weight_lay_out(Arena *arena, Weight *weight, Format scale_format, bool zeros, const int32_t *group_of);
 
+// Gives `count` weights of codes, which have the same columns, one layout and each its orders of columns and groups.
+void weight_sort_groups(Arena *arena, Weight *weights, int count);
+
 bool weight_same_layout(const Weight *a, const Weight *b);
 
-// Whether two weights are the same rows of the same tensor, packed alike.
+// Whether two weights are the same rows, columns and members of the same tensor, packed alike.
 bool weight_same_rows(const Weight *a, const Weight *b);
 
 // The same for weights that have the same rows.

@@ -33,8 +33,8 @@ typedef struct PartPlan {
     int first_pair;
     int side; // under PAIRING_ZIP; otherwise the part has both
 
-    // A grouped site's members are experts from this one, or else heads whose rows lie so far apart.
-    int first_expert, row_stride;
+    // A grouped site's members start with this one. They are experts, or else heads whose rows lie so far apart.
+    int first_member, row_stride;
     bool backwards; // each head's rows from `first_row` are the site's columns
 } PartPlan;
 
@@ -42,8 +42,9 @@ typedef struct SitePlan {
     int matrix;      // -1 for a vector
     long long order; // where among the constants its MatmulWeights' `order` lies, or an embedding's inverse; or -1
     int first_part, part_count;
-    int members; // each has an Update; 1 if it is not grouped
-    int columns; // of a matrix, without padding
+    int members;      // each has an Update; 1 if it is not grouped
+    int columns;      // of a matrix, without padding
+    int first_column; // among its modules', of which other ranks may have the rest
 } SitePlan;
 
 typedef struct LoraPlan {

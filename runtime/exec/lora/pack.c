@@ -75,7 +75,8 @@ typedef struct SiteWork {
 // Leaves `part` with the rows that the member has within that change.
 static Change change_of_member(const SiteWork *work, PartPlan *part, int member) {
     Change change = work->packer->changes[part->module];
-    if (change.module->experts) return change_of_expert(change, part->first_expert + member);
+    member += part->first_member;
+    if (change.module->experts) return change_of_expert(change, member);
     part->first_row += member * part->row_stride;
     if (!part->backwards) return change;
     change = change_transposed(change_of_rows(change, part->first_row, work->base.width));
