@@ -162,6 +162,7 @@ void compilation_plan(Compilation *compilation, StageSink *sink, void *context) 
         .packing = packing,
         .targets = compilation->targets.gpus,
     };
+    lora_check_built_ins(compilation->lora, compilation->source.facts.lora);
     compilation_write_kernels(compilation);
     tuning_warn_of_unused(compilation->tuning);
 }

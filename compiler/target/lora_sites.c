@@ -11,10 +11,9 @@ static void add_matmul_parts(Arena *arena, PartList *parts, const Matmul *matmul
             const Weight *weight = segment.parts[side]->weight;
             const Members *members = &weight->members;
             PUSH(arena, *parts,
-                 {weight->lora.module,
-                  weight->lora.first_row + members->backwards_row + node_first_row(segment.parts[side]), segment.width,
+                 {weight->lora.module, weight->lora.first_row + node_first_row(segment.parts[side]), segment.width,
                   segment.pairing, segment.head_dim, segment.turned, first_pair, side, members->first,
-                  members->row_stride, members->backwards != NULL});
+                  members->row_stride, members->backwards != NULL, members->backwards_row + weight->first_column});
         }
         first_pair += segment_pairs(&segment);
     }
@@ -22,15 +21,13 @@ static void add_matmul_parts(Arena *arena, PartList *parts, const Matmul *matmul
 
 static SitePlan plan_site(Arena *arena, const Packing *packing, const Node *node, PartList *parts) {
     const Weight *weight = node->weight;
-    SitePlan site = {-1,
-                     weight && weight->column_order ? (long long)packing->order_offsets[node->id] : -1,
-                     .first_part = parts->count,
-                     .members = max_of(node_members(node), 1),
-                     weight ? weight->columns : 0,
-                     weight ? weight->first_column : 0};
+    SitePlan site = {-1, weight && weight->column_order ? (long long)packing->order_offsets[node->id] : -1,
+                     .first_part = parts->count, .members = max_of(node_members(node), 1),
+                     weight ? weight->columns : 0};
     if (weight) site.matrix = packing->matrix_of[node->id]->index;
     if (node->op == &op_linear) add_matmul_parts(arena, parts, node->matmul);
-    else if (weight) PUSH(arena, *parts, {weight->lora.module, .width = weight->model_rows});
+    else if (weight)
+        PUSH(arena, *parts, {weight->lora.module, .width = weight->model_rows, .first_column = weight->first_column});
     else PUSH(arena, *parts, {ATTRIBUTES(Vector, node)->module, .width = node->width});
     site.part_count = parts->count - site.first_part;
     return site;
@@ -55,9 +52,13 @@ const LoraPlan *lora_plan(const Lora *lora, const Packing *packing) {
             lora->modules.count, packing->sites.count, names.count, lora->modules.items, parts.items, sites,
             ending_with_null(arena, lora->targets), ending_with_null(arena, names), lora->model_type, lora->towers,
             lora->skipped.count, ending_with_null(arena, lora->skipped));
+    return plan;
+}
+
+void lora_check_built_ins(const Lora *lora, const LoraPlan *plan) {
+    if (!plan) return;
     FOR_EACH (adapter, lora->adapters) {
         Error error;
         if (!changes_check_plan(&adapter->peft, plan, &(int){0}, &error)) lora_refuse(adapter, &error);
     }
-    return plan;
 }

@@ -38,23 +38,23 @@ static void write_sites(Text *text, const LoraPlan *plan, const char *prefix) {
     Text sites = text_new(text->arena);
     text_add(text,
              "// Module, first row, width, pairing, head_dim, turned, first pair, side; first member, row "
-             "stride, backwards.\n"
-             "// One line for each site.\n"
+             "stride, backwards;\n"
+             "// first column. One line for each site.\n"
              "static const PartPlan %sparts[] = {\n",
              prefix);
     for (const SitePlan *site = plan->sites; site < plan->sites + plan->site_count; site++) {
         text_add(text, "   ");
         for (const PartPlan *part = plan->parts + site->first_part;
              part < plan->parts + site->first_part + site->part_count; part++)
-            text_add(text, " {%d, %d, %d, PAIRING_%s, %d, %d, %d, %d, %d, %d, %d},", part->module, part->first_row,
+            text_add(text, " {%d, %d, %d, PAIRING_%s, %d, %d, %d, %d, %d, %d, %d, %d},", part->module, part->first_row,
                      part->width, pairings[part->pairing], part->head_dim, part->turned, part->first_pair, part->side,
-                     part->first_member, part->row_stride, part->backwards);
+                     part->first_member, part->row_stride, part->backwards, part->first_column);
         text_add(text, "\n");
-        text_add(&sites, "    {%d, %lld, %d, %d, %d, %d, %d},\n", site->matrix, site->order, site->first_part,
-                 site->part_count, site->members, site->columns, site->first_column);
+        text_add(&sites, "    {%d, %lld, %d, %d, %d, %d},\n", site->matrix, site->order, site->first_part,
+                 site->part_count, site->members, site->columns);
     }
     text_add(text,
-             "};\n\n// Matrix, order of columns, first part, parts, members, columns, first column.\n"
+             "};\n\n// Matrix, order of columns, first part, parts, members, columns.\n"
              "static const SitePlan %ssites[] = {\n%s};\n\n",
              prefix, sites.chars);
 }

@@ -24,7 +24,7 @@ typedef struct ModulePlan {
     bool backwards;             // some of its rows are applied transposed
 } ModulePlan;
 
-// Rows of a module within a site.
+// Rows of a module within a site, which has some or all of their columns.
 typedef struct PartPlan {
     int module;
     int first_row, width; // a vector repeats to fill its width
@@ -35,16 +35,17 @@ typedef struct PartPlan {
 
     // A grouped site's members start with this one. They are experts, or else heads whose rows lie so far apart.
     int first_member, row_stride;
-    bool backwards; // each head's rows from `first_row` are the site's columns
+    bool backwards; // each head's rows are the site's columns
+
+    int first_column; // of the module's, or of a backwards head's rows. Other ranks may have the rest
 } PartPlan;
 
 typedef struct SitePlan {
     int matrix;      // -1 for a vector
     long long order; // where among the constants its MatmulWeights' `order` lies, or an embedding's inverse; or -1
     int first_part, part_count;
-    int members;      // each has an Update; 1 if it is not grouped
-    int columns;      // of a matrix, without padding
-    int first_column; // among its modules', of which other ranks may have the rest
+    int members; // each has an Update; 1 if it is not grouped
+    int columns; // of a matrix, without padding
 } SitePlan;
 
 typedef struct LoraPlan {

@@ -277,3 +277,11 @@ typedef struct ModelPlan {
 } ModelPlan;
 
 extern const ModelPlan model_plan;
+
+static inline int plan_rank_count(const ModelPlan *plan) {
+    return plan->parallel ? rank_count(plan->parallel->degrees) : 1;
+}
+
+static inline const ModelPlan *plan_of_rank(const ModelPlan *plan, int rank) {
+    return plan->parallel ? plan->parallel->ranks[rank] : plan;
+}

@@ -1,8 +1,8 @@
 #include "runtime/exec/lora/base_rows.h"
 
-BaseMatrix base_matrix_of(const Model *model, const SitePlan *site, int member) {
-    const LoraPlan *lora = model->plan->lora;
-    const MatrixPlan *matrix = &model->plan->matrices[site->matrix];
+BaseMatrix base_matrix_of(const Model *model, const ModelPlan *plan, const SitePlan *site, int member) {
+    const LoraPlan *lora = plan->lora;
+    const MatrixPlan *matrix = &plan->matrices[site->matrix];
     const ModulePlan *module = &lora->modules[lora->parts[site->first_part].module];
     const uint8_t *matrices = model->matrices.bytes;
     const uint8_t *constants = image_find(&model->image, SECTION_CONSTANTS).bytes;
@@ -58,4 +58,18 @@ void base_read_row(const BaseMatrix *base, int packed_row, float *values) {
         if (base->is_embedding) values[i] = spare[base->order[i]];
         else if (base->order[i] >= 0) values[base->order[i]] = spare[i];
     }
+}
+
+void base_read_updated_row(const BaseMatrix *base, int packed_row, const Change *change, int row, float *values) {
+    if (!change_replace_row(change, row, values)) base_read_row(base, packed_row, values);
+    change_add_low_rank(change, row, values);
+}
+
+int part_stored_row(const PartPlan *part, const Change *change, int member, int packed_row) {
+    int side = packed_row / PANEL_PAIRS % 2;
+    int pair = packed_row / PANEL_ROWS * PANEL_PAIRS + packed_row % PANEL_PAIRS - part->first_pair;
+    int row = paired_column(part->pairing, pair, side, part->head_dim, part->turned);
+    if (row >= part->width || (part->pairing == PAIRING_ZIP && side != part->side)) return -1;
+    row += part->first_row + (part->backwards ? 0 : (part->first_member + member) * part->row_stride);
+    return row < change->rows ? stored_row(change->module->order, change->module->rows, row) : -1;
 }

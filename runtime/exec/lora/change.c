@@ -300,23 +300,31 @@ Change change_of_rows(Change change, int first, int count) {
     return change;
 }
 
+Change change_of_columns(Change change, int first, int count) {
+    if (change.low_rank) change.down.values += first * change.down.column_stride;
+    change.first_column += first;
+    change.columns = count;
+    return change;
+}
+
 Change change_transposed(Change change) {
     return (Change){change.module,          change.low_rank,         .rows = change.columns,
                     .columns = change.rows, transposed(change.down), transposed(change.up)};
 }
 
 bool change_replace_row(const Change *change, int row, float *values) {
-    int columns = change->module->columns;
+    int columns = change->columns;
     const PeftModule *tokens = change->tokens;
     bool trained = tokens && row < tokens->token_limit && tokens->token_places[row] >= 0;
     const Tensor *tensor = trained ? tokens->tensors[PEFT_TOKEN_ROWS] : change->values;
     if (!tensor) return false;
-    size_t first = (size_t)(trained ? tokens->token_places[row] : row) * columns;
+    size_t first = (size_t)(trained ? tokens->token_places[row] : row) * change->module->columns + change->first_column;
     if (trained || !change->module->order.transposed)
         dtype_read_many(tensor->dtype, tensor->bytes + first * dtype_bytes(tensor->dtype), columns, values);
     else
         for (size_t column = 0; column < (size_t)columns; column++)
-            values[column] = dtype_read(tensor->dtype, tensor->bytes, column * change->rows + row);
+            values[column] =
+                dtype_read(tensor->dtype, tensor->bytes, (change->first_column + column) * change->rows + row);
     return true;
 }
 
@@ -361,5 +369,5 @@ float change_gain(const Change *change, int index, double squared_length) {
 
 float change_offset(const Change *change, int row) {
     const Tensor *bias = change->low_rank ? change->low_rank->tensors[PEFT_B_BIAS] : NULL;
-    return bias ? change->low_rank->scale * dtype_read(bias->dtype, bias->bytes, row) : 0;
+    return bias && !change->first_column ? change->low_rank->scale * dtype_read(bias->dtype, bias->bytes, row) : 0;
 }

@@ -21,7 +21,8 @@ typedef struct Change {
     const PeftModule *tokens;   // replaces some rows, or NULL
     int rows;                   // that the module has under the adapter
     int columns;
-    Factor up, down; // the update is their product: [rows][rank] and [rank][columns]
+    Factor up, down;  // the update is their product: [rows][rank] and [rank][columns]
+    int first_column; // among the module's
 } Change;
 
 // Refuses tensors whose shapes do not fit the module.
@@ -50,6 +51,9 @@ Change change_of_expert(Change change, int expert);
 Change change_of_rows(Change change, int first, int count);
 Change change_transposed(Change change);
 
+// The part of any change that falls on a range of columns.
+Change change_of_columns(Change change, int first, int count);
+
 // Rows count as the checkpoint stores them. Returns false, and leaves `values` alone, if the adapter keeps the row.
 bool change_replace_row(const Change *change, int row, float *values);
 void change_add_low_rank(const Change *change, int row, float *values);
@@ -62,5 +66,5 @@ static inline bool change_has_gains(const Change *change) {
 float change_gain(const Change *change, int index, double squared_length);
 double squared_length(const float *values, int count);
 
-// lora_bias, with its scale.
+// lora_bias, with its scale. Only the part with a row's first column has it, since the parts' products are added.
 float change_offset(const Change *change, int row);

@@ -3,17 +3,15 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "runtime/base/cores.h"
-#include "runtime/base/team.h"
 #include "runtime/exec/lora/base_rows.h"
-#include "runtime/exec/lora/change.h"
+#include "runtime/exec/lora/row_lengths.h"
+#include "templates/cpu/worker.h"
 
 typedef struct Packer {
     const Model *model;
     const LoraPlan *plan;
     const Peft *peft;
     const Change *changes; // by module
-    bool *has_site;        // by module
     Format format;
     PackedAdapter block;
     size_t capacity;
@@ -72,28 +70,20 @@ typedef struct SiteWork {
     Update update;
 } SiteWork;
 
-// Leaves `part` with the rows that the member has within that change.
-static Change change_of_member(const SiteWork *work, PartPlan *part, int member) {
+static Change change_of_member(const SiteWork *work, const PartPlan *part, int member) {
     Change change = work->packer->changes[part->module];
     member += part->first_member;
-    if (change.module->experts) return change_of_expert(change, member);
-    part->first_row += member * part->row_stride;
-    if (!part->backwards) return change;
-    change = change_transposed(change_of_rows(change, part->first_row, work->base.width));
-    part->first_row = 0;
-    return change;
+    if (change.module->experts) change = change_of_expert(change, member);
+    if (part->backwards)
+        change = change_transposed(change_of_rows(change, member * part->row_stride, part->row_stride));
+    return change_of_columns(change, part->first_column, work->base.width);
 }
 
-static void find_owners(SiteWork *work, const PartPlan *part, const Change *change) {
-    for (int pair = 0; !change_is_empty(change) && pair < paired_pairs(part->pairing, part->width); pair++) {
-        for (int side = 0; side < 2; side++) {
-            int row = paired_column(part->pairing, pair, side, part->head_dim, part->turned);
-            if (row >= part->width || part->first_row + row >= change->rows ||
-                (part->pairing == PAIRING_ZIP && side != part->side))
-                continue;
-            work->row_sources[paired_row(part->first_pair + pair, side)] =
-                (RowSource){change, stored_row(change->module->order, change->module->rows, part->first_row + row)};
-        }
+static void find_owners(SiteWork *work, const PartPlan *part, const Change *change, int member) {
+    if (change_is_empty(change)) return;
+    for (int i = 2 * part->first_pair, end = i + part_packed_rows(part); i < end; i++) {
+        int row = part_stored_row(part, change, member, i);
+        if (row >= 0) work->row_sources[i] = (RowSource){change, row};
     }
 }
 
@@ -163,54 +153,48 @@ static bool add_strip(SiteWork *work, int index) {
 
 // DoRA
 
-static void read_updated_row(const SiteWork *work, int packed_row, float *values) {
-    RowSource row_source = work->row_sources[packed_row];
-    if (!change_replace_row(row_source.change, row_source.row, values)) base_read_row(&work->base, packed_row, values);
-    change_add_low_rank(row_source.change, row_source.row, values);
-}
-
-static void find_row_gains(Worker *worker, void *context) {
-    const SiteWork *work = context;
-    Share rows = worker_share(worker, work->rows);
-    for (int i = rows.begin; i < rows.end; i++) {
-        RowSource row_source = work->row_sources[i];
-        work->gains[i] = 1;
-        if (!row_source.change || !change_has_gains(row_source.change)) continue;
-        read_updated_row(work, i, worker->own);
-        work->gains[i] = change_gain(row_source.change, row_source.row, squared_length(worker->own, work->base.width));
+// For the packed rows of one of the site's changes.
+static bool find_row_gains(SiteWork *work, const Change *change) {
+    const Packer *packer = work->packer;
+    RowLength *lengths = calloc(change->rows, sizeof *lengths);
+    if (!lengths) return FAIL(packer->error, "out of memory");
+    for (int i = 0; i < work->rows; i++)
+        if (work->row_sources[i].change == change) lengths[work->row_sources[i].row].is_wanted = true;
+    bool ok = row_lengths_measure(packer->model, &packer->changes[change->module - packer->plan->modules], lengths,
+                                  packer->error);
+    for (int i = 0; ok && i < work->rows; i++) {
+        int row = work->row_sources[i].row;
+        if (work->row_sources[i].change == change) work->gains[i] = change_gain(change, row, lengths[row].squares);
     }
+    free(lengths);
+    return ok;
 }
 
 static bool find_column_gains(SiteWork *work) {
+    const Change *change = work->changes;
     double *squares = calloc(work->base.width, sizeof *squares);
     if (!squares) return FAIL(work->packer->error, "out of memory");
     for (int i = 0; i < work->rows && work->row_sources[i].change; i++) {
-        read_updated_row(work, i, work->workspace);
+        base_read_updated_row(&work->base, i, change, work->row_sources[i].row, work->workspace);
         for (int column = 0; column < work->base.width; column++)
             squares[column] += (double)work->workspace[column] * work->workspace[column];
     }
     for (int column = 0; column < work->base.width; column++)
-        work->gains[column] = change_gain(work->row_sources->change, column, squares[column]);
+        work->gains[column] = change_gain(change, change->first_column + column, squares[column]);
     free(squares);
     return true;
 }
 
-static bool add_gains(SiteWork *work) {
+static bool add_gains(SiteWork *work, int part_count) {
     Error *error = work->packer->error;
     if (!work->base.panels) return FAIL(error, "DoRA needs the base's weights, and this executable's are synthetic");
     if (work->base.is_embedding)
         return find_column_gains(work) &&
                append_copy(work->packer, work->gains, work->base.width * sizeof(float), &work->update.gains);
-    int threads = cores_available();
-    size_t workspace_bytes = 2 * sizeof(float) * work->base.layout.columns;
-    char *workspaces = malloc(threads * workspace_bytes);
-    Team *team = workspaces ? team_start(threads, NULL, workspaces, workspace_bytes, error)
-                            : (error_set(error, "out of memory"), NULL);
-    if (team) team_run(team, find_row_gains, work);
-    bool ok = team && append_copy(work->packer, work->gains, work->rows * sizeof(float), &work->update.gains);
-    team_stop(team);
-    free(workspaces);
-    return ok;
+    for (int i = 0; i < work->rows; i++) work->gains[i] = 1;
+    for (const Change *change = work->changes; change < work->changes + part_count; change++)
+        if (change_has_gains(change) && !find_row_gains(work, change)) return false;
+    return append_copy(work->packer, work->gains, work->rows * sizeof(float), &work->update.gains);
 }
 
 // Sites
@@ -219,10 +203,9 @@ static bool fill_update(SiteWork *work, const PartPlan *parts, int count, int me
     Packer *packer = work->packer;
     bool replaces = false, has_gains = false, has_offsets = false;
     for (int i = 0; i < count; i++) {
-        PartPlan part = parts[i];
-        work->changes[i] = change_of_member(work, &part, member);
-        find_owners(work, &part, &work->changes[i]);
-        if (!add_ranks(work, part.module, &work->changes[i])) return false;
+        work->changes[i] = change_of_member(work, &parts[i], member);
+        find_owners(work, &parts[i], &work->changes[i], member);
+        if (!add_ranks(work, parts[i].module, &work->changes[i])) return false;
         has_gains |= change_has_gains(&work->changes[i]);
     }
     if (!add_replaced_rows(work, &replaces)) return false;
@@ -237,11 +220,11 @@ static bool fill_update(SiteWork *work, const PartPlan *parts, int count, int me
     return append_copy(packer, work->strips, work->rows / STRIP_ROWS * sizeof(Strip), &work->update.strips) &&
            (!replaces || append_copy(packer, work->sources, work->rows * sizeof(int), &work->update.sources)) &&
            (!has_offsets || append_copy(packer, work->offsets, work->rows * sizeof(float), &work->update.offsets)) &&
-           (!has_gains || add_gains(work));
+           (!has_gains || add_gains(work, count));
 }
 
 static bool pack_matrix(Packer *packer, const SitePlan *site, int member, Update *update) {
-    SiteWork work = {packer, base_matrix_of(packer->model, site, member),
+    SiteWork work = {packer, base_matrix_of(packer->model, packer->model->plan, site, member),
                      .rows = packer->model->plan->matrices[site->matrix].rows / site->members};
     work.columns = round_up(work.base.width, COLUMN_UNIT);
     void *arrays[] = {
@@ -268,8 +251,9 @@ static bool pack_vector(Packer *packer, const PartPlan *part, Update *update) {
     const ModulePlan *module = change->module;
     if (!change->values) return true;
     update->vector = (long long)append(packer, part->width * sizeof(float));
-    for (int i = 0; update->vector && i < (module->by_token ? min_of(change->rows, part->width) : part->width); i++)
-        change_replace_row(change, stored_row(module->order, module->rows, i % change->rows),
+    int count = module->by_token ? min_of(change->rows - part->first_row, part->width) : part->width;
+    for (int i = 0; update->vector && i < count; i++)
+        change_replace_row(change, stored_row(module->order, module->rows, (part->first_row + i) % change->rows),
                            (float *)(packer->block.bytes + update->vector) + i);
     return update->vector != 0;
 }
@@ -288,12 +272,26 @@ static bool pack_sites(Packer *packer) {
                 return false;
             memcpy(packer->block.bytes + done++ * sizeof update, &update, sizeof update);
         }
-        for (int part = 0; part < site->part_count; part++)
-            packer->has_site[plan->parts[site->first_part + part].module] = true;
     }
-    for (const Change *change = packer->changes; change < packer->changes + plan->module_count; change++) {
-        if ((change->tokens || change->values) && !packer->has_site[change - packer->changes] && !change->module->saved)
-            return change_refuse_unsaved(packer->peft, plan, change, packer->error);
+    return true;
+}
+
+static bool any_rank_has_site(const ModelPlan *plan, int module) {
+    for (int rank = 0; rank < plan_rank_count(plan); rank++) {
+        const LoraPlan *lora = plan_of_rank(plan, rank)->lora;
+        for (const SitePlan *site = lora->sites; site < lora->sites + lora->site_count; site++)
+            for (int i = 0; i < site->part_count; i++)
+                if (lora->parts[site->first_part + i].module == module) return true;
+    }
+    return false;
+}
+
+// Only at a site can an adapter's copy of a module turn out to equal the base.
+static bool check_replaced(const Packer *packer) {
+    for (int i = 0; i < packer->plan->module_count; i++) {
+        const Change *change = &packer->changes[i];
+        if ((change->tokens || change->values) && !change->module->saved && !any_rank_has_site(packer->model->plan, i))
+            return change_refuse_unsaved(packer->peft, packer->plan, change, packer->error);
     }
     return true;
 }
@@ -301,12 +299,11 @@ static bool pack_sites(Packer *packer) {
 bool adapter_pack(const Model *model, const Peft *peft, Format format, PackedAdapter *packed, Error *error) {
     const LoraPlan *plan = model->plan->lora;
     Change *changes = calloc(plan->module_count, sizeof *changes);
-    Packer packer = {model, plan, peft, changes, calloc(plan->module_count, sizeof(bool)), format, .error = error};
-    bool ok = (changes && packer.has_site) || FAIL(error, "out of memory");
+    Packer packer = {model, plan, peft, changes, format, .error = error};
+    bool ok = changes || FAIL(error, "out of memory");
     for (int i = 0; ok && i < plan->module_count; i++) ok = change_find(peft, &plan->modules[i], &changes[i], error);
-    ok = ok && pack_sites(&packer);
+    ok = ok && pack_sites(&packer) && check_replaced(&packer);
     free(changes);
-    free(packer.has_site);
     if (!ok) free(packer.block.bytes);
     *packed = ok ? packer.block : (PackedAdapter){0};
     return ok;

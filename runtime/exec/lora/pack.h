@@ -9,5 +9,5 @@ typedef struct PackedAdapter {
     size_t size;
 } PackedAdapter;
 
-// The adapter has passed changes_check_plan. `format` is that of its matrices.
+// For the rank of the model's plan. The adapter has passed changes_check_plan. `format` is that of its matrices.
 bool adapter_pack(const Model *model, const Peft *peft, Format format, PackedAdapter *packed, Error *error);
