@@ -41,7 +41,7 @@ static void open_builtins(Arena *arena, void *library, const char *version) {
 }
 
 Nvrtc *nvrtc_load(Arena *arena, Error *error) {
-    NvidiaLibrary wanted = {"libnvrtc", "INGOT_NVRTC", "nvidia-cuda-nvrtc", NVIDIA_NEWEST_MAJOR};
+    NvidiaLibrary wanted = {"libnvrtc", "INGOT_NVRTC", "nvidia-cuda-nvrtc", .newest_major = NVIDIA_NEWEST_MAJOR};
     void *library = nvidia_library_open(wanted, error);
     if (!library) return NULL;
     Nvrtc *nvrtc = NEW(arena, Nvrtc, 0);

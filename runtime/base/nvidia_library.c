@@ -26,12 +26,13 @@ static const char list_python_places[] = "python3 </dev/null 2>/dev/null -c '\n"
 
 typedef struct Search {
     NvidiaLibrary wanted;
+    int newest, oldest; // versions in the file's name
     void *library;
     Error load_error; // why the first file that was found did not load; empty if there was none
 } Search;
 
 static bool ask_loader(Search *search, int flags) {
-    for (int major = search->wanted.newest_major; major >= NVIDIA_OLDEST_MAJOR && !search->library; major--) {
+    for (int major = search->newest; major >= search->oldest && !search->library; major--) {
         char name[NAME_MAX];
         snprintf(name, sizeof name, "%s.so.%d", search->wanted.stem, major);
         search->library = dlopen(name, RTLD_NOW | flags);
@@ -57,7 +58,7 @@ static bool look_in(Search *search, const char *root, const char *below) {
         if (strchr("*?[]{}\\", *c)) *end++ = '\\';
         *end++ = *c;
     }
-    for (int major = search->wanted.newest_major; major >= NVIDIA_OLDEST_MAJOR && !search->library; major--) {
+    for (int major = search->newest; major >= search->oldest && !search->library; major--) {
         snprintf(end, PATH_MAX, "%s/" FOLDERS "/%s.so.%d", below, search->wanted.stem, major);
         open_match(search, pattern);
     }
@@ -91,15 +92,19 @@ void *nvidia_library_open(NvidiaLibrary wanted, Error *error) {
         if (!library) error_set(error, "%s: %s", wanted.variable, dlerror());
         return library;
     }
-    Search search = {.wanted = wanted};
+    Search search = {wanted, wanted.newest_major, .oldest = NVIDIA_OLDEST_MAJOR};
+    if (wanted.own_major) search.newest = search.oldest = wanted.own_major;
     if (look_everywhere(&search)) return search.library;
-    bool takes_both = wanted.newest_major > NVIDIA_OLDEST_MAJOR;
+    char versions[32], wheel_ending[16] = "";
+    snprintf(versions, sizeof versions, search.newest > search.oldest ? "%d or .%d" : "%d", search.newest,
+             search.oldest);
+    if (wanted.own_major || wanted.newest_major < NVIDIA_NEWEST_MAJOR)
+        snprintf(wheel_ending, sizeof wheel_ending, "-cu%d", wanted.newest_major);
     if (*search.load_error.message) error_set(error, "%s does not load: %s", wanted.stem, search.load_error.message);
     else
         error_set(error,
                   "there is no %s.so.%s in $CUDA_HOME, in /usr/local/cuda, on the library path or among python3's "
                   "packages; 'pip install %s%s' provides it, and %s can name the file",
-                  wanted.stem, takes_both ? "13 or .12" : "12", wanted.wheel, takes_both ? "" : "-cu12",
-                  wanted.variable);
+                  wanted.stem, versions, wanted.wheel, wheel_ending, wanted.variable);
     return NULL;
 }

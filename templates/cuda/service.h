@@ -13,7 +13,7 @@ typedef struct UploadArguments {
     long long panel_bytes; // in the image
     Layout layout;
     int rows;
-    int matrix; // draw: its index
+    int matrix; // draw: its seed
 } UploadArguments;
 
 typedef struct ReadArguments {
@@ -21,3 +21,11 @@ typedef struct ReadArguments {
     unsigned long long bytes;
     unsigned *result;
 } ReadArguments;
+
+// Of `sum_ranks`, which only a model with several ranks has.
+typedef struct SumArguments {
+    const float *parts;    // [ranks][count]: rows of `width`, from `first_row` on
+    float *result;         // [count]
+    const int *stage_rows; // in the step; later rows hold nothing
+    int ranks, count, first_row, width;
+} SumArguments;

@@ -3,9 +3,12 @@
 // A step is `load_step`, a graph or two, the draw and an event, all on one stream. Nothing is copied for a plain draw:
 // the first kernel reads the host's memory, and the last writes to it. The host fills one upload while the device may
 // still have to read the other. Two are enough, since step n has been waited for when step n + 2 is submitted.
+//
+// Of several ranks only the first draws. The others have no sampler, and are waited for after each step.
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/exec/cuda/collectives.h"
 #include "runtime/exec/cuda/launcher.h"
 #include "runtime/exec/cuda/sampler.h"
 #include "runtime/exec/cuda/tensor_maps.h"
@@ -26,7 +29,7 @@ typedef struct GpuSession {
     DevicePointer cublas_workspace;
     CublasHandle cublas; // NULL unless the plan uses it
     Launcher *launcher;
-    Sampler *sampler;
+    Sampler *sampler; // NULL on ranks but the first
     HostBuffers buffers;
     MappedMemory uploads[2];
     int last_upload;
@@ -45,7 +48,7 @@ static void close_session(void *context) {
     sampler_close(session->sampler);
     if (session->cublas) session->gpu->cublas.Destroy(session->cublas);
     if (session->cublas_workspace) driver->MemFree(session->cublas_workspace);
-    if (session->stream) driver->StreamDestroy(session->stream);
+    if (session->stream != session->gpu->stream) driver->StreamDestroy(session->stream);
     if (session->drawn) driver->EventDestroy(session->drawn);
     stopwatch_close(session->stopwatch);
     for (int region = 0; region < REGION_COUNT; region++)
@@ -68,7 +71,7 @@ static uint64_t cublas_bytes(const Model *model) {
 }
 
 static uint64_t device_bytes(const Model *model, const SessionSizes *sizes) {
-    uint64_t total = sampler_bytes(model, sizes->limits) + cublas_bytes(model);
+    uint64_t total = (model->plan->rank ? 0 : sampler_bytes(model, sizes->limits)) + cublas_bytes(model);
     for (Region region = 0; region < REGION_COUNT; region++) total += region_bytes(model, sizes, region);
     return total;
 }
@@ -94,7 +97,7 @@ static bool fill_session(GpuSession *session, const SessionSizes *sizes, Error *
     const Driver *driver = session->driver;
     const DevicePlan *plan = session->model->device_plan;
     if (!CUDA(driver, error, CtxSetCurrent, session->gpu->context) || !allocate(session, sizes, error) ||
-        !CUDA(driver, error, StreamCreate, &session->stream, STREAM_NON_BLOCKING) ||
+        (!session->stream && !CUDA(driver, error, StreamCreate, &session->stream, STREAM_NON_BLOCKING)) ||
         !CUDA(driver, error, EventCreate, &session->drawn, EVENT_UNTIMED))
         return false;
     if (plan->counter_bytes &&
@@ -112,16 +115,18 @@ static bool fill_session(GpuSession *session, const SessionSizes *sizes, Error *
         !cublas_open(&session->gpu->cublas, &session->cublas, session->stream, session->cublas_workspace, error))
         return false;
     session->launcher = launcher_open(session->model, sizes, bases, session->stream, session->cublas, error);
-    return session->launcher &&
-           (session->sampler = sampler_open(session->model, sizes->limits, bases[REGION_STEP], bases[REGION_LOGITS],
-                                            session->stream, &session->buffers, error));
+    if (!session->launcher) return false;
+    if (session->model->plan->rank) return true;
+    session->sampler = sampler_open(session->model, sizes->limits, bases[REGION_STEP], bases[REGION_LOGITS],
+                                    session->stream, &session->buffers, error);
+    return session->sampler != NULL;
 }
 
 static void *open_session(const Model *model, const SessionSizes *sizes, HostBuffers *buffers, Error *error) {
     GpuSession *session = malloc(sizeof *session);
     if (!session) return error_set(error, "out of memory"), NULL;
     const Gpu *gpu = model->device;
-    *session = (GpuSession){model, gpu, .driver = &gpu->driver};
+    *session = (GpuSession){model, gpu, .driver = &gpu->driver, .stream = gpu->stream};
     if (!fill_session(session, sizes, error)) return close_session(session), NULL;
     *buffers = session->buffers;
     return session;
@@ -143,7 +148,7 @@ static bool load_step(GpuSession *session, StepExtras extras, Error *error) {
     LoadStepArguments arguments = {&mapped->step,
                                    (Step *)session->regions[REGION_STEP],
                                    (int *)session->regions[REGION_PAGE_TABLE],
-                                   (const int *)sampler_tokens(session->sampler),
+                                   session->sampler ? (const int *)sampler_tokens(session->sampler) : NULL,
                                    {mapped->carried, mapped->entries, extras.carried_count, extras.entry_count},
                                    step->row_count,
                                    step->span_count,
@@ -154,11 +159,20 @@ static bool load_step(GpuSession *session, StepExtras extras, Error *error) {
     return gpu_launch(session->gpu, session->gpu->load_step, config, false, &arguments, error);
 }
 
+// A call may have failed because another rank has, and a wait may have ended only because of that.
+static bool checked(const GpuSession *session, bool ok, Error *error) {
+    const Gpu *gpu = session->gpu;
+    return (!gpu->collectives || gpu->collectives->check(gpu, error)) && ok;
+}
+
 static bool submit(void *context, StepExtras extras, Error *error) {
     GpuSession *session = context;
-    return CUDA(session->driver, error, CtxSetCurrent, session->gpu->context) && load_step(session, extras, error) &&
-           (!session->stopwatch || stopwatch_start(session->stopwatch, error)) &&
-           launcher_run(session->launcher, session->buffers.step, session->stopwatch, error);
+    if (!checked(session, true, error)) return false;
+    bool ok = CUDA(session->driver, error, CtxSetCurrent, session->gpu->context) && load_step(session, extras, error) &&
+              (!session->stopwatch || stopwatch_start(session->stopwatch, error)) &&
+              launcher_run(session->launcher, session->buffers.step, session->stopwatch, error) &&
+              (session->sampler || CUDA(session->driver, error, EventRecord, session->drawn, session->stream));
+    return ok || checked(session, false, error);
 }
 
 static bool launch_draws(const GpuSession *session, const Draw *draws, Error *error) {
@@ -168,8 +182,9 @@ static bool launch_draws(const GpuSession *session, const Draw *draws, Error *er
 
 static bool wait_for_draw(void *context, Error *error) {
     const GpuSession *session = context;
-    return CUDA(session->driver, error, CtxSetCurrent, session->gpu->context) &&
-           CUDA(session->driver, error, EventSynchronize, session->drawn);
+    bool ok = CUDA(session->driver, error, CtxSetCurrent, session->gpu->context) &&
+              CUDA(session->driver, error, EventSynchronize, session->drawn);
+    return checked(session, ok, error);
 }
 
 // A stopwatch has the marks of one step, so it is read before the next comes.
@@ -194,10 +209,11 @@ static bool profile(void *context, KernelTime *times, Error *error) {
 
 static bool read_region(void *context, Region region, void *to, uint64_t bytes, Error *error) {
     const GpuSession *session = context;
-    return CUDA(session->driver, error, CtxSetCurrent, session->gpu->context) &&
-           (!bytes ||
-            CUDA(session->driver, error, MemcpyDtoHAsync, to, session->regions[region], bytes, session->stream)) &&
-           CUDA(session->driver, error, StreamSynchronize, session->stream);
+    bool ok = CUDA(session->driver, error, CtxSetCurrent, session->gpu->context) &&
+              (!bytes ||
+               CUDA(session->driver, error, MemcpyDtoHAsync, to, session->regions[region], bytes, session->stream)) &&
+              CUDA(session->driver, error, StreamSynchronize, session->stream);
+    return checked(session, ok, error);
 }
 
 // The source may be read until the next step has ended.
@@ -223,7 +239,8 @@ static bool read_weights(void *context, uint64_t *bytes, Error *error) {
     const GpuSession *session = context;
     const Gpu *gpu = session->gpu;
     *bytes = session->model->plan->cuda->matrix_bytes;
-    ReadArguments arguments = {(const void *)gpu->matrices, *bytes, (unsigned *)sampler_tokens(session->sampler)};
+    DevicePointer unused = session->sampler ? sampler_tokens(session->sampler) : session->regions[REGION_STEP];
+    ReadArguments arguments = {(const void *)gpu->matrices, *bytes, (unsigned *)unused};
     LaunchConfig config = {{4 * gpu->multiprocessors, 1, 1}, {SERVICE_THREADS, 1, 1}, .stream = session->stream};
     return CUDA(session->driver, error, CtxSetCurrent, gpu->context) &&
            gpu_launch(gpu, gpu->read_memory, config, false, &arguments, error) &&

@@ -12,7 +12,7 @@ static bool check(const Cublas *cublas, unsigned status, const char *function, E
 
 bool cublas_load(Cublas *cublas, int driver_version, Error *error) {
     int newest_major = min_of(NVIDIA_NEWEST_MAJOR, driver_version / 1000);
-    NvidiaLibrary wanted = {"libcublas", "INGOT_CUBLAS", "nvidia-cublas", newest_major};
+    NvidiaLibrary wanted = {"libcublas", "INGOT_CUBLAS", "nvidia-cublas", .newest_major = newest_major};
     void *library = nvidia_library_open(wanted, error);
     if (!library) return error_prefix(error, "this executable was built with 'gemm: cublas'"), false;
     *(void **)&cublas->status_name = dlsym(library, "cublasGetStatusName");

@@ -5,12 +5,16 @@
 #include <string.h>
 
 #include "runtime/base/numbers.h"
+#include "runtime/exec/cuda/collectives.h"
 #include "runtime/exec/cuda/upload.h"
 
 bool gpu_free_bytes(const Model *model, uint64_t *bytes, Error *error) {
     const Gpu *gpu = model->device;
-    return CUDA(&gpu->driver, error, CtxSetCurrent, gpu->context) &&
-           CUDA(&gpu->driver, error, MemGetInfo, bytes, &(size_t){0});
+    if (!CUDA(&gpu->driver, error, CtxSetCurrent, gpu->context) ||
+        !CUDA(&gpu->driver, error, MemGetInfo, bytes, &(size_t){0}))
+        return false;
+    *bytes /= max_of(gpu->sharers, 1);
+    return true;
 }
 
 bool gpu_check_free(const Gpu *gpu, uint64_t bytes, const char *purpose, Error *error) {
@@ -131,11 +135,11 @@ void gpu_discard(const Model *model, const char *address, size_t size) {
 
 // The device
 
-static bool prepare(Gpu *gpu, Model *model, DeviceChoice choice, Error *error) {
+bool gpu_take_card(Gpu *gpu, Model *model, int ordinal, Error *error) {
     const Driver *driver = &gpu->driver;
-    int ordinal = choice.ordinal, count, major, minor;
+    int count, major, minor;
     char name[128], module[sizeof(SectionEntry){0}.name];
-    if (!driver_load(&gpu->driver, error) || !CUDA(driver, error, DeviceGetCount, &count)) return false;
+    if (!CUDA(driver, error, DeviceGetCount, &count)) return false;
     if (ordinal >= count) return FAIL(error, "there is no GPU %d: the NVIDIA driver finds %d", ordinal, count);
     bool ok = CUDA(driver, error, DeviceGet, &gpu->device, ordinal) &&
               CUDA(driver, error, DeviceGetName, name, sizeof name, gpu->device) &&
@@ -145,10 +149,18 @@ static bool prepare(Gpu *gpu, Model *model, DeviceChoice choice, Error *error) {
               CUDA(driver, error, DevicePrimaryCtxRetain, &gpu->context, gpu->device) &&
               CUDA(driver, error, CtxSetCurrent, gpu->context) &&
               (!model->plan->cuda->gemms || cublas_load(&gpu->cublas, driver->version, error)) &&
-              load_module(gpu, model, 10 * major + minor, module, sizeof module, error) && find_services(gpu, error) &&
-              upload_weights(gpu, model, device_choice_threads(choice), error);
+              load_module(gpu, model, 10 * major + minor, module, sizeof module, error) && find_services(gpu, error);
     if (ok) snprintf(model->device_name, sizeof model->device_name, "cuda:%d (%s, %s)", ordinal, name, module);
     return ok;
+}
+
+static bool prepare(Gpu *gpu, Model *model, DeviceChoice choice, Error *error) {
+    if (model->plan->parallel) {
+        gpu->collectives = model->plan->parallel->gpu_collectives;
+        return gpu->collectives->load(gpu, model, choice, error);
+    }
+    return driver_load(&gpu->driver, error) && gpu_take_card(gpu, model, choice.ordinal, error) &&
+           upload_weights(gpu, model, device_choice_threads(choice), error);
 }
 
 bool gpu_load(Model *model, DeviceChoice choice, Error *error) {
@@ -164,6 +176,7 @@ bool gpu_load(Model *model, DeviceChoice choice, Error *error) {
 void gpu_unload(Model *model) {
     Gpu *gpu = model->device;
     const Driver *driver = &gpu->driver;
+    if (gpu->collectives) gpu->collectives->unload(gpu);
     if (gpu->context) {
         driver->CtxSetCurrent(gpu->context);
         if (gpu->matrices) driver->MemFree(gpu->matrices);

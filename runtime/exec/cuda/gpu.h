@@ -15,6 +15,13 @@ typedef struct Gpu {
     bool has_warpgroups;     // the module is for sm_90a
     Function load_step, read_memory;
     DevicePointer constants, matrices;
+
+    // Zero unless it is one of several ranks
+    const struct GpuCollectives *collectives;
+    struct GpuRank *rank; // theirs
+    Stream stream;        // of all its sessions, so that all ranks run their collectives in one order
+    int sharers;          // the ranks on this card
+    bool lacks_graphs;
 } Gpu;
 
 bool gpu_load(Model *model, DeviceChoice choice, Error *error);
@@ -22,6 +29,9 @@ void gpu_unload(Model *model);
 const char *gpu_keep(const Model *model, const ByteView *block, Error *error);
 void gpu_discard(const Model *model, const char *address, size_t size);
 bool gpu_free_bytes(const Model *model, uint64_t *bytes, Error *error);
+
+// Makes the card's context current and loads the kernels, once the driver is loaded. Sets the model's `device_name`.
+bool gpu_take_card(Gpu *gpu, Model *model, int ordinal, Error *error);
 
 // Says how much is needed and how much is free, if `bytes` are not. `purpose` completes "the GPU needs ... for".
 bool gpu_check_free(const Gpu *gpu, uint64_t bytes, const char *purpose, Error *error);

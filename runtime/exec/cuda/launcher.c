@@ -2,10 +2,15 @@
 // buckets, and all steps in the same buckets share a graph. The first such step launches its kernels one by one, and
 // the graph is captured while they run. That also lets cuBLAS and the driver load what they need, which a capture
 // does not allow.
+//
+// Ranks see the same steps, so they capture, launch and drop the same graphs, even ones that hold nothing of a rank's.
+// NCCL requires that of all who take part in a captured collective ("Using NCCL with CUDA Graphs").
 #include "runtime/exec/cuda/launcher.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+#include "runtime/exec/cuda/collectives.h"
 
 enum { MAX_GRAPHS = 128, MAX_PROGRAMS = 3 };
 
@@ -31,7 +36,8 @@ struct Launcher {
     const Gpu *gpu;
     Stream stream;
     CublasHandle cublas;
-    int most_rows;
+    int most_rows, most_outputs;
+    DevicePointer step;
     uintptr_t *addresses[MAX_PROGRAMS];
     Stopwatch *stopwatch; // that of the step being launched
     uint64_t uses;
@@ -64,7 +70,13 @@ Launcher *launcher_open(const Model *model, const SessionSizes *sizes, const uin
                         Stream stream, CublasHandle cublas, Error *error) {
     Launcher *launcher = calloc(1, sizeof *launcher + model->device_plan->kernel_count * sizeof(GpuKernel));
     if (!launcher) return error_set(error, "out of memory"), NULL;
-    *launcher = (Launcher){model, model->device, stream, cublas, .most_rows = sizes->limits.step_tokens};
+    *launcher = (Launcher){model,
+                           model->device,
+                           stream,
+                           cublas,
+                           sizes->limits.step_tokens,
+                           sizes->limits.outputs,
+                           .step = bases[REGION_STEP]};
     for (int i = 0; i < model->device_plan->program_count; i++) {
         launcher->addresses[i] = program_resolve(&model->device_plan->programs[i], bases, sizes->scratch_rows);
         if (!launcher->addresses[i]) return launcher_close(launcher), error_set(error, "out of memory"), NULL;
@@ -110,10 +122,6 @@ static Extent extent_of(const Launcher *launcher, const Step *step, Stage stage)
 
 // Launching
 
-static const uintptr_t *arguments_of(const Launcher *launcher, const ProgramPlan *program, const Launch *launch) {
-    return launcher->addresses[program - launcher->model->device_plan->programs] + launch->first_argument;
-}
-
 static bool call_gemm(const Launcher *launcher, const Launch *launch, const uintptr_t *arguments, int rows,
                       Error *error) {
     const CudaPlan *plan = launcher->model->plan->cuda;
@@ -137,21 +145,55 @@ static bool call_kernel(const Launcher *launcher, int index, const uintptr_t *ar
            (error_prefix(error, "kernel %s", kernel->name), false);
 }
 
-// A kernel may overlap with the one before it, but not with a library's.
-static bool launch_stages(const Launcher *launcher, const Stages *stages, Error *error) {
+static CollectiveKind collective_kind(const Launcher *launcher, const Launch *launch) {
+    return launcher->model->device_plan->collectives[launch->index].kind;
+}
+
+// How many launches go together. A send and a receive never do, since both may use one buffer.
+static int collectives_at(const Launcher *launcher, const Launch *first, const Launch *end) {
+    CollectiveKind kind = collective_kind(launcher, first);
+    const Launch *next = first + 1;
+    while (kind != COLLECTIVE_ALL_REDUCE && next < end && next < first + MAX_RANKS && next->kind == LAUNCH_COLLECTIVE &&
+           collective_kind(launcher, next) == kind)
+        next++;
+    return (int)(next - first);
+}
+
+static bool call_collectives(const Launcher *launcher, CollectiveLaunches run, Stage stage, Error *error) {
+    if (stage == STAGE_HEAD) run.rows = min_of(run.rows, launcher->most_outputs);
+    run.stage_rows = launcher->step + (stage == STAGE_HEAD ? offsetof(Step, output_count) : offsetof(Step, row_count));
+    int entry = collective_time_index(launcher->model->device_plan, collective_kind(launcher, run.launches));
+    return launcher->gpu->collectives->launch(launcher->gpu, &run, error) &&
+           (!launcher->stopwatch || stopwatch_lap(launcher->stopwatch, entry, error));
+}
+
+// A kernel may overlap with the one before it, but not with a library's. A small all-reduce ends in `sum_ranks`.
+static bool launch_stages(const Launcher *launcher, const Stages *stages, bool is_first_use, Error *error) {
     const CudaKernelPlan *kernels = launcher->model->plan->cuda->kernels;
     bool ok = true, follows_kernel = false;
     for (int stage = 0; stage < STAGE_COUNT; stage++) {
         Extent extent = stages->extents[stage];
         const ProgramPlan *program = program_taking(launcher, extent.rows);
-        for (int i = program->stage_starts[stage]; ok && extent.rows && i < program->stage_starts[stage + 1]; i++) {
-            const Launch *launch = &program->launches[i];
-            const uintptr_t *arguments = arguments_of(launcher, program, launch);
-            bool is_kernel = launch->kind == LAUNCH_KERNEL;
-            if (is_kernel && !(extent.kinds >> kernels[launch->index].spans & 1)) continue;
-            ok = is_kernel ? call_kernel(launcher, launch->index, arguments, extent, follows_kernel, error)
-                           : call_gemm(launcher, launch, arguments, extent.rows, error);
-            follows_kernel = is_kernel;
+        const uintptr_t *addresses = launcher->addresses[program - launcher->model->device_plan->programs];
+        const Launch *launch = program->launches + program->stage_starts[stage],
+                     *end = program->launches + program->stage_starts[stage + 1];
+        for (; ok && extent.rows && launch < end; launch++) {
+            const uintptr_t *arguments = addresses + launch->first_argument;
+            if (launch->kind == LAUNCH_KERNEL) {
+                if (!(extent.kinds >> kernels[launch->index].spans & 1)) continue;
+                ok = call_kernel(launcher, launch->index, arguments, extent, follows_kernel, error);
+                follows_kernel = true;
+            } else if (launch->kind == LAUNCH_GEMM) {
+                ok = call_gemm(launcher, launch, arguments, extent.rows, error);
+                follows_kernel = false;
+            } else {
+                CollectiveLaunches run = {launch, collectives_at(launcher, launch, end), addresses, extent.rows,
+                                          .is_first_use = is_first_use};
+                ok = call_collectives(launcher, run, stage, error);
+                follows_kernel =
+                    extent.rows <= BATCH_ROWS && collective_kind(launcher, launch) == COLLECTIVE_ALL_REDUCE;
+                launch += run.count - 1;
+            }
         }
     }
     return ok;
@@ -176,7 +218,7 @@ static CachedGraph *find_graph(Launcher *launcher, const Stages *stages) {
 static bool capture(const Launcher *launcher, CachedGraph *entry, Error *error) {
     const Driver *driver = &launcher->gpu->driver;
     if (!CUDA(driver, error, StreamBeginCapture, launcher->stream, CAPTURE_THREAD_LOCAL)) return false;
-    bool launched = launch_stages(launcher, &entry->stages, error);
+    bool launched = launch_stages(launcher, &entry->stages, false, error);
     CapturedGraph graph = NULL;
     unsigned ended = driver->StreamEndCapture(launcher->stream, &graph);
     bool ok = launched && driver_check(driver, ended, "cuStreamEndCapture", error) &&
@@ -185,21 +227,29 @@ static bool capture(const Launcher *launcher, CachedGraph *entry, Error *error) 
     return ok;
 }
 
+// Making a graph allocates, which can deadlock with a collective that another thread of the process has in flight.
+static bool meet(const Gpu *gpu, Error *error) {
+    return !gpu->collectives || gpu->collectives->meet(gpu, error);
+}
+
 // A decoding step is one graph. In others the head has its own, or every pair of extents would need one.
 bool launcher_run(Launcher *launcher, const Step *step, Stopwatch *stopwatch, Error *error) {
     Extent body = extent_of(launcher, step, STAGE_BODY), head = extent_of(launcher, step, STAGE_HEAD);
     Stages whole = {{body, head}}, apart[] = {{.extents[STAGE_BODY] = body}, {.extents[STAGE_HEAD] = head}};
-    if ((launcher->stopwatch = stopwatch)) return launch_stages(launcher, &whole, error);
+    launcher->stopwatch = stopwatch;
+    if (stopwatch || launcher->gpu->lacks_graphs) return launch_stages(launcher, &whole, false, error);
 
     int count = head.rows && head.rows != body.rows ? 2 : 1;
     CachedGraph *entries[2];
     for (int i = 0; i < count; i++) {
         const CachedGraph *entry = entries[i] = find_graph(launcher, count == 1 ? &whole : &apart[i]);
         if (!(entry->graph ? CUDA(&launcher->gpu->driver, error, GraphLaunch, entry->graph, launcher->stream)
-                           : launch_stages(launcher, &entry->stages, error)))
+                           : launch_stages(launcher, &entry->stages, true, error)))
             return false;
     }
     for (int i = 0; i < count; i++)
-        if (!entries[i]->graph && !capture(launcher, entries[i], error)) return false;
+        if (!entries[i]->graph &&
+            !(meet(launcher->gpu, error) && capture(launcher, entries[i], error) && meet(launcher->gpu, error)))
+            return false;
     return true;
 }

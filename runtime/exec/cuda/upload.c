@@ -1,12 +1,18 @@
 // Stored matrices go up in rounds, each a run of the image's checksummed blocks. Threads read the blocks into pinned
 // buffers, check them there and queue their copies to a window on the card. Then kernels unpack the panels that are
-// whole. All that is one stream, on which the card works while the threads read the next round.
+// whole. All that is one stream, on which the card works while the threads read the next round. Blocks that
+// hold only other ranks' matrices are passed over.
 //
 //     staging:  [ the start of a panel that the last round cut | window ]
 #include "runtime/exec/cuda/upload.h"
 
+#include <stdlib.h>
+
+#include "runtime/base/bitset.h"
 #include "runtime/base/clock.h"
 #include "runtime/base/team.h"
+#include "runtime/exec/cuda/advice.h"
+#include "runtime/exec/parallel/transport.h"
 #include "templates/cuda/service.h"
 
 enum {
@@ -28,6 +34,10 @@ typedef struct Upload {
     Function kernel; // draw, or unpack
     Stream stream;
 
+    MatrixPlan *matrices; // the rank's, but for views, in the order of the file
+    int matrix_count;
+    uint8_t *wanted; // a bit for each block that any of them overlaps
+
     uint64_t carry_bytes, window_bytes; // the two parts of `staging`
     DevicePointer staging;
     void *pinned; // [reader_count][READER_BUFFERS][IMAGE_BLOCK_BYTES]
@@ -40,11 +50,11 @@ typedef struct Upload {
 } Upload;
 
 // Fills some panels of a matrix. `from` is 0 to draw them.
-static bool fill_panels(const Upload *upload, int index, int first, int panels, DevicePointer from, Error *error) {
-    const MatrixPlan *matrix = &upload->model->plan->matrices[index];
+static bool fill_panels(const Upload *upload, const MatrixPlan *matrix, int first, int panels, DevicePointer from,
+                        Error *error) {
     DevicePointer to = upload->gpu->matrices + matrix->device_offset + first * device_panel_bytes(matrix->layout);
     UploadArguments arguments = {(void *)to,     (void *)from,        panel_bytes(matrix->layout),
-                                 matrix->layout, panels * PANEL_ROWS, index};
+                                 matrix->layout, panels * PANEL_ROWS, matrix->seed};
     LaunchConfig config = {{matrix->layout.columns / COLUMN_UNIT, min_of(panels, 32), 1},
                            {SERVICE_THREADS, 1, 1},
                            .stream = upload->stream};
@@ -52,9 +62,8 @@ static bool fill_panels(const Upload *upload, int index, int first, int panels, 
 }
 
 static bool draw_matrices(const Upload *upload, Error *error) {
-    const ModelPlan *plan = upload->model->plan;
-    for (int i = 0; i < plan->matrix_count; i++)
-        if (!fill_panels(upload, i, 0, plan->matrices[i].rows / PANEL_ROWS, 0, error)) return false;
+    for (const MatrixPlan *matrix = upload->matrices; matrix < upload->matrices + upload->matrix_count; matrix++)
+        if (!fill_panels(upload, matrix, 0, matrix->rows / PANEL_ROWS, 0, error)) return false;
     return true;
 }
 
@@ -82,19 +91,17 @@ static void send_blocks(Worker *worker, void *context) {
     Reader *reader = &upload->readers[worker->index];
     bool ok = CUDA(&upload->gpu->driver, &reader->error, CtxSetCurrent, upload->gpu->context);
     for (uint64_t offset; ok && (offset = atomic_fetch_add(&upload->next, IMAGE_BLOCK_BYTES)) < upload->end;)
-        ok = send_block(upload, reader, worker->own, offset);
+        ok = !bitset_has(upload->wanted, offset / IMAGE_BLOCK_BYTES) || send_block(upload, reader, worker->own, offset);
 }
 
 // What has come of the first panel that is not whole moves ahead of the window, where the next round continues it.
 static bool unpack_round(Upload *upload, Error *error) {
-    const ModelPlan *plan = upload->model->plan;
-    for (; upload->matrix < plan->matrix_count; upload->matrix++, upload->panel = 0) {
-        const MatrixPlan *matrix = &plan->matrices[upload->matrix];
+    for (; upload->matrix < upload->matrix_count; upload->matrix++, upload->panel = 0) {
+        const MatrixPlan *matrix = &upload->matrices[upload->matrix];
         uint64_t stride = panel_bytes(matrix->layout), start = matrix->offset + upload->panel * stride;
         if (start >= upload->end) break;
         int left = matrix->rows / PANEL_ROWS - upload->panel, whole = min_of(left, (upload->end - start) / stride);
-        if (whole && !fill_panels(upload, upload->matrix, upload->panel, whole, staged(upload, start), error))
-            return false;
+        if (whole && !fill_panels(upload, matrix, upload->panel, whole, staged(upload, start), error)) return false;
         upload->panel += whole;
         if (whole == left) continue;
         uint64_t cut = upload->end - start - whole * stride;
@@ -122,9 +129,32 @@ static bool send_matrices(Upload *upload, Error *error) {
             if (!CUDA(driver, error, EventCreate, &reader->copied[i], EVENT_UNTIMED)) return false;
     Team *team = team_start(upload->reader_count, NULL, upload->pinned, own_bytes, error);
     bool ok = team != NULL;
-    while (ok && upload->end < upload->model->matrices.size) ok = send_round(upload, team, error);
+    Transport *transport = upload->model->transport;
+    while (ok && upload->matrix < upload->matrix_count)
+        ok = (!transport || transport->check(transport, error)) && send_round(upload, team, error);
     team_stop(team);
     return ok;
+}
+
+static int compare_offsets(const void *a, const void *b) {
+    uint64_t first = ((const MatrixPlan *)a)->offset, second = ((const MatrixPlan *)b)->offset;
+    return (first > second) - (first < second);
+}
+
+static bool list_matrices(Upload *upload, Error *error) {
+    const ModelPlan *plan = upload->model->plan;
+    upload->matrices = malloc(max_of(plan->matrix_count, 1) * sizeof(MatrixPlan));
+    upload->wanted = calloc(bitset_bytes(plan->matrix_bytes / IMAGE_BLOCK_BYTES + 1), 1);
+    if (!upload->matrices || !upload->wanted) return FAIL(error, "out of memory");
+    for (const MatrixPlan *matrix = plan->matrices; matrix < plan->matrices + plan->matrix_count; matrix++) {
+        if (matrix->is_view) continue;
+        upload->matrices[upload->matrix_count++] = *matrix;
+        uint64_t end = matrix->offset + matrix->rows / PANEL_ROWS * panel_bytes(matrix->layout);
+        for (int block = matrix->offset / IMAGE_BLOCK_BYTES; block < divide_up(end, IMAGE_BLOCK_BYTES); block++)
+            bitset_put(upload->wanted, block, true);
+    }
+    qsort(upload->matrices, upload->matrix_count, sizeof(MatrixPlan), compare_offsets);
+    return true;
 }
 
 // A window holds any panel, so that a cut one never moves onto itself.
@@ -146,6 +176,18 @@ static void close_upload(const Upload *upload) {
             if (reader->copied[i]) driver->EventDestroy(reader->copied[i]);
     if (upload->pinned) driver->MemFreeHost(upload->pinned);
     if (upload->staging) driver->MemFree(upload->staging);
+    free(upload->matrices);
+    free(upload->wanted);
+}
+
+// `other_bytes` are needed beside the matrices.
+static bool check_room(const Upload *upload, uint64_t other_bytes, Error *error) {
+    const ModelPlan *plan = upload->model->plan;
+    if (gpu_check_free(upload->gpu, plan->cuda->matrix_bytes + other_bytes, "the weights", error)) return true;
+    size_t free_bytes;
+    if (upload->gpu->driver.MemGetInfo(&free_bytes, &(size_t){0}) == 0)
+        advise_parallelism(plan, other_bytes, free_bytes, error);
+    return false;
 }
 
 bool upload_weights(Gpu *gpu, Model *model, int threads, Error *error) {
@@ -157,7 +199,7 @@ bool upload_weights(Gpu *gpu, Model *model, int threads, Error *error) {
     uint64_t matrix_bytes = model->plan->cuda->matrix_bytes, staging_bytes = upload.carry_bytes + upload.window_bytes;
     Section constants;
     bool ok = image_read(&model->image, SECTION_CONSTANTS, &constants, error) &&
-              gpu_check_free(gpu, matrix_bytes + constants.size + staging_bytes, "the weights", error) &&
+              check_room(&upload, constants.size + staging_bytes, error) && list_matrices(&upload, error) &&
               gpu_allocate(gpu, &gpu->matrices, matrix_bytes, error) &&
               gpu_allocate(gpu, &gpu->constants, constants.size, error) &&
               gpu_allocate(gpu, &upload.staging, staging_bytes, error) &&

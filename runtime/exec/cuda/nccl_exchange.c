@@ -1,0 +1,213 @@
+// The rules named here are from NCCL's user guide.
+//
+// A collective whose peer has failed never ends, and then any call of the driver may block: a wait, a launch, a free.
+// So a watchdog thread polls for failures and aborts the communicators, which ends their kernels and those calls.
+#include <pthread.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "runtime/exec/cuda/exchange.h"
+#include "runtime/exec/cuda/nccl.h"
+
+enum { POLL_NANOSECONDS = 20000000, EAGER_POLLS = 1000 };
+
+typedef struct NcclExchange {
+    Exchange base;
+    Nccl nccl;
+    const Gpu *gpu;
+    Transport *transport;
+
+    // The first has all ranks. The last is the group's, unless that has one rank. They share the rank's one stream,
+    // which gives them the same order everywhere ("Using multiple NCCL communicators concurrently").
+    Communicator communicators[2];
+    int count;
+
+    // One thread at a time may use a communicator ("Thread Safety"), and none during an abort ("Fault Tolerance"). So
+    // calls are made under the lock, and only while the transport reports no failure.
+    pthread_mutex_t lock;
+    pthread_cond_t closing;
+    pthread_t watchdog;
+    bool is_watched;
+} NcclExchange;
+
+// A call on a non-blocking communicator goes on in another thread. Until it is done, neither the communicator nor the
+// stream may be used ("Nonblocking Group Operation"). Most take microseconds, but one that connects waits for its
+// peers.
+static bool settle(const NcclExchange *self, const char *what, Error *error) {
+    for (int i = 0, polls = 0; i < self->count; polls++) {
+        unsigned status;
+        if (!self->transport->check(self->transport, error) ||
+            !NCCL(&self->nccl, error, CommGetAsyncError, self->communicators[i], &status) ||
+            !nccl_check(&self->nccl, status, what, error))
+            return false;
+        if (status != CALL_IN_PROGRESS) i++;
+        else if (polls < EAGER_POLLS) sched_yield();
+        else nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
+    }
+    return true;
+}
+
+static bool begin_calls(NcclExchange *self, Error *error) {
+    pthread_mutex_lock(&self->lock);
+    return self->transport->check(self->transport, error);
+}
+
+static bool end_calls(NcclExchange *self, bool ok, const char *what, Error *error) {
+    ok = (ok && settle(self, what, error)) || exchange_fail(self->transport, error);
+    pthread_mutex_unlock(&self->lock);
+    return ok;
+}
+
+// Collectives
+
+static bool all_gather(Exchange *exchange, DevicePointer input, DevicePointer result, size_t count, Error *error) {
+    NcclExchange *self = (NcclExchange *)exchange;
+    bool ok = begin_calls(self, error) && NCCL(&self->nccl, error, AllGather, (void *)input, (void *)result, count,
+                                               ELEMENTS_F32, self->communicators[self->count - 1], self->gpu->stream);
+    return end_calls(self, ok, "ncclAllGather", error);
+}
+
+static bool all_reduce(Exchange *exchange, DevicePointer input, DevicePointer result, size_t count, Error *error) {
+    NcclExchange *self = (NcclExchange *)exchange;
+    bool ok = begin_calls(self, error) &&
+              NCCL(&self->nccl, error, AllReduce, (void *)input, (void *)result, count, ELEMENTS_F32, REDUCE_BY_SUM,
+                   self->communicators[self->count - 1], self->gpu->stream);
+    return end_calls(self, ok, "ncclAllReduce", error);
+}
+
+static bool transfer_in_group(const NcclExchange *self, CollectiveKind kind, const Transfer *transfers, int count,
+                              Error *error) {
+    const Nccl *nccl = &self->nccl;
+    Communicator all = self->communicators[0];
+    Stream stream = self->gpu->stream;
+    if (!NCCL(nccl, error, GroupStart, )) return false;
+    bool ok = true;
+    for (const Transfer *each = transfers; ok && each < transfers + count; each++)
+        ok = kind == COLLECTIVE_SEND
+                 ? NCCL(nccl, error, Send, (void *)each->values, each->count, ELEMENTS_F32, each->peer, all, stream)
+                 : NCCL(nccl, error, Recv, (void *)each->values, each->count, ELEMENTS_F32, each->peer, all, stream);
+    unsigned ended = nccl->GroupEnd();
+    return ok && nccl_check(nccl, ended, "ncclGroupEnd", error);
+}
+
+static bool transfer(Exchange *exchange, CollectiveKind kind, const Transfer *transfers, int count, Error *error) {
+    NcclExchange *self = (NcclExchange *)exchange;
+    bool ok = begin_calls(self, error) && transfer_in_group(self, kind, transfers, count, error);
+    return end_calls(self, ok, kind == COLLECTIVE_SEND ? "ncclSend" : "ncclRecv", error);
+}
+
+// Failures
+
+static bool check(Exchange *exchange, Error *error) {
+    NcclExchange *self = (NcclExchange *)exchange;
+    return end_calls(self, begin_calls(self, error), "a collective of NCCL's", error);
+}
+
+// An abort first ends the communicator's kernels, and then waits for the stream and until the graphs that hold it are
+// destroyed. In a group, neither communicator waits for a kernel of the other's.
+static void abort_communicators(NcclExchange *self) {
+    self->gpu->driver.CtxSetCurrent(self->gpu->context);
+    self->nccl.GroupStart();
+    for (int i = 0; i < self->count; i++) self->nccl.CommAbort(self->communicators[i]);
+    self->nccl.GroupEnd();
+    self->count = 0;
+}
+
+static bool sleep_unless_closed(NcclExchange *self) {
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_sec += (until.tv_nsec + POLL_NANOSECONDS) / 1000000000;
+    until.tv_nsec = (until.tv_nsec + POLL_NANOSECONDS) % 1000000000;
+    pthread_mutex_lock(&self->lock);
+    if (self->is_watched) pthread_cond_timedwait(&self->closing, &self->lock, &until);
+    bool is_watched = self->is_watched;
+    pthread_mutex_unlock(&self->lock);
+    return is_watched;
+}
+
+// The transport fails before the abort begins, so no rank takes what an aborted kernel left for a result.
+static void *watch(void *context) {
+    NcclExchange *self = context;
+    while (sleep_unless_closed(self))
+        if (!check(&self->base, &(Error){0})) return abort_communicators(self), NULL;
+    return NULL;
+}
+
+// Opening and closing
+
+static void stop_watchdog(NcclExchange *self) {
+    pthread_mutex_lock(&self->lock);
+    self->is_watched = false;
+    pthread_cond_signal(&self->closing);
+    pthread_mutex_unlock(&self->lock);
+    pthread_join(self->watchdog, NULL);
+}
+
+// Destroying may block, unless the communicator has been finalized ("Destroying a communicator").
+static bool destroy_last(NcclExchange *self, Error *error) {
+    Communicator last = self->communicators[self->count - 1];
+    if (!self->transport->check(self->transport, error) || !NCCL(&self->nccl, error, CommFinalize, last) ||
+        !settle(self, "ncclCommFinalize", error))
+        return exchange_fail(self->transport, error);
+    self->count--;
+    self->nccl.CommDestroy(last);
+    return true;
+}
+
+static void close_exchange(Exchange *exchange) {
+    NcclExchange *self = (NcclExchange *)exchange;
+    if (self->is_watched) stop_watchdog(self);
+    while (self->count)
+        if (!destroy_last(self, &(Error){0})) abort_communicators(self);
+    pthread_cond_destroy(&self->closing);
+    pthread_mutex_destroy(&self->lock);
+    free(self);
+}
+
+// The first of the ranks makes the id, and the others receive it.
+static bool share_id(const NcclExchange *self, int first, int ranks, CommunicatorId *id, Error *error) {
+    Transport *transport = self->transport;
+    if (transport->rank != first) return transport->receive(transport, CHANNEL_VALUES, first, id, sizeof *id, error);
+    bool ok = NCCL(&self->nccl, error, GetUniqueId, id);
+    for (int peer = first + 1; ok && peer < first + ranks; peer++)
+        ok = transport->send(transport, CHANNEL_VALUES, peer, (ByteView){(const uint8_t *)id, sizeof *id}, error);
+    return ok;
+}
+
+// Among the run of so many ranks that has this one, on the GPU of the current context. Only a non-blocking communicator
+// can be aborted while it waits for a rank that will never come ("Fault Tolerance").
+static bool add_communicator(NcclExchange *self, int ranks, Error *error) {
+    int own = self->transport->rank % ranks;
+    CommunicatorId id;
+    CommunicatorConfig config = NON_BLOCKING_CONFIG;
+    Communicator *added = &self->communicators[self->count];
+    bool ok = share_id(self, self->transport->rank - own, ranks, &id, error) &&
+              NCCL(&self->nccl, error, CommInitRankConfig, added, ranks, id, own, &config);
+    self->count += *added != NULL;
+    return ok && settle(self, "ncclCommInitRankConfig", error);
+}
+
+static bool start_watchdog(NcclExchange *self, Error *error) {
+    self->is_watched = true;
+    if (pthread_create(&self->watchdog, NULL, watch, self) == 0) return true;
+    self->is_watched = false;
+    return FAIL(error, "cannot start a thread");
+}
+
+Exchange *nccl_exchange_open(const Gpu *gpu, Transport *transport, int group_size, Error *error) {
+    NcclExchange *self = malloc(sizeof *self);
+    if (!self) return error_set(error, "out of memory"), NULL;
+    *self = (NcclExchange){{all_gather, all_reduce, transfer, check, close_exchange},
+                           .gpu = gpu,
+                           .transport = transport,
+                           .lock = PTHREAD_MUTEX_INITIALIZER,
+                           .closing = PTHREAD_COND_INITIALIZER};
+    bool has_groups = group_size > 1 && group_size < transport->rank_count;
+    if (nccl_load(&self->nccl, gpu->driver.version, error) && add_communicator(self, transport->rank_count, error) &&
+        (!has_groups || add_communicator(self, group_size, error)) && start_watchdog(self, error))
+        return &self->base;
+    exchange_fail(transport, error);
+    close_exchange(&self->base);
+    return NULL;
+}
