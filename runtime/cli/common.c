@@ -9,6 +9,7 @@ bool cli_load_model(Model *model, const Options *options, Error *error) {
     if (!model_load(model, options->device, error)) return false;
     const char *reason = options->device.kind != DEVICE_AUTO ? "as --device asks"
                          : *model->why_no_gpu.message        ? "because "
+                         : model->plan->parallel             ? "the first GPUs"
                                                              : "the first GPU";
     fprintf(stderr, "%s: running on %s, %s%s\n", options->program, model->device_name, reason,
             model->why_no_gpu.message);

@@ -8,12 +8,15 @@
 #include "runtime/base/numbers.h"
 
 static int kernel_count(const Profile *profile) {
-    return profile->model->device_plan->kernel_count + 1;
+    return profile->model->device_plan->kernel_count + 1 + COLLECTIVE_KINDS;
 }
 
 static const char *kernel_name(const Profile *profile, int kernel) {
     const DevicePlan *plan = profile->model->device_plan;
-    return kernel < plan->kernel_count ? plan->kernel_names[kernel] : SAMPLE_KERNEL;
+    static const char *const others[1 + COLLECTIVE_KINDS] = {SAMPLE_KERNEL, [1 + COLLECTIVE_ALL_REDUCE] = "all_reduce",
+                                                             [1 + COLLECTIVE_SEND] = "send",
+                                                             [1 + COLLECTIVE_RECEIVE] = "receive"};
+    return kernel < plan->kernel_count ? plan->kernel_names[kernel] : others[kernel - plan->kernel_count];
 }
 
 // The stand-in driver says so in its cards' names.
@@ -42,7 +45,8 @@ static void print_phase(const Profile *profile, const char *name, PhaseProfile p
         inside += phase.times[i].seconds;
     }
     if (!inside) return;
-    printf("\n%s, %s %s\n", name, is_simulated(profile) ? "the simulator's own time and no GPU's, for" : "measured on",
+    printf("\n%s%s, %s %s\n", name, profile->model->plan->parallel ? " of rank 0" : "",
+           is_simulated(profile) ? "the simulator's own time and no GPU's, for" : "measured on",
            profile->model->device_name);
     printf("  %-*s  launches    total ms   us a launch   share\n", width, "kernel");
     for (int i = 0; i < kernel_count(profile); i++) {

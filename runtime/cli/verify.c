@@ -35,12 +35,17 @@ static bool compute(Model *model, Adapter *adapter, const int32_t *tokens, int c
     return ok;
 }
 
-// A GPU is compared with the CPU, and the CPU with its portable kernels.
-static bool open_reference(Model *reference, const Model *model, Options *options, Error *error) {
+// A GPU is compared with the CPU, and the CPU with its portable kernels. MPI's ranks hold one model at a time, so the
+// first is unloaded.
+static bool open_reference(Model *reference, Model *model, Adapter *adapter, Options *options, Error *error) {
     options->device.kind = DEVICE_CPU;
     if (!model_is_on_gpu(model)) options->device.instruction_set = "portable";
-    return model_open(reference, model->plan, OWN_PATH, error) && model_open_tokenizer(reference, error) &&
-           cli_open_adapters(reference, options, error) && model_load(reference, options->device, error);
+    if (adapter && !model->plan->lora->library->unload(model, adapter, error)) return false;
+    model_unload(model);
+    if (!model_open(reference, model->plan, OWN_PATH, error)) return false;
+    reference->transport = model->transport;
+    return model_open_tokenizer(reference, error) && cli_open_adapters(reference, options, error) &&
+           model_load(reference, options->device, error);
 }
 
 // |got - want| / |want|, or infinity if either is not finite.
@@ -83,7 +88,7 @@ bool command_verify(Model *model, const Options *options, Error *error) {
     its_options.adapters = NULL;
     bool ok = (got || FAIL(error, "out of memory")) &&
               compute(model, cli_adapter(options, 0), tokens, count, got, error) &&
-              open_reference(&reference, model, &its_options, error) &&
+              open_reference(&reference, model, cli_adapter(options, 0), &its_options, error) &&
               compute(&reference, cli_adapter(&its_options, 0), tokens, count, got + size, error);
     if (ok) printf("reference: %s\n", reference.device_name);
     ok = ok && judge(model, vocabulary, got, got + size, 0, prefilled, error) &&

@@ -28,7 +28,8 @@ typedef struct Backend {
     // Fails if the machine has no such device at all. NULL where it always has.
     bool (*find)(Error *error);
 
-    // Sets the model's `device` and `device_name`. After a failure there is nothing to unload.
+    // Sets the model's `device` and `device_name`, and for several ranks its `backend` and `device_plan` too. After a
+    // failure there is nothing to unload.
     bool (*load)(Model *model, DeviceChoice choice, Error *error);
     void (*unload)(Model *model);
 

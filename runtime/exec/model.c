@@ -59,11 +59,19 @@ static bool load_on(Model *model, const Backend *backend, const DevicePlan *plan
     return true;
 }
 
+static bool may_use_gpu(const ModelPlan *plan, bool is_asked_for, Error *error) {
+    if (!plan->cuda) return FAIL(error, "this executable was built with no GPU target");
+    return !plan->precise || is_asked_for || FAIL(error, "--precise holds only on the CPU");
+}
+
+bool model_find_gpu(const Model *model, Error *error) {
+    return may_use_gpu(model->plan, false, error) && model->plan->cuda->backend->find(error);
+}
+
 static bool load_on_gpu(Model *model, DeviceChoice choice, Error *error) {
     const CudaPlan *cuda = model->plan->cuda;
-    if (!cuda) return FAIL(error, "this executable was built with no GPU target");
-    if (model->plan->precise && choice.kind == DEVICE_AUTO) return FAIL(error, "--precise holds only on the CPU");
-    return load_on(model, cuda->backend, &cuda->device, choice, error);
+    return may_use_gpu(model->plan, choice.kind == DEVICE_CUDA, error) &&
+           load_on(model, cuda->backend, &cuda->device, choice, error);
 }
 
 // A GPU checks the matrices as it takes them. The CPU uses them where they are mapped.
@@ -79,17 +87,35 @@ static bool watch_matrices(Model *model, int threads, Error *error) {
         return FAIL(error, "this executable is damaged: its weights do not belong to its code");
     model->watch =
         weight_watch_open(&model->image, model->external.file.size ? &model->external : &model->image, threads, error);
+    if (model->watch && model->plan->parallel) weight_watch_narrow(model->watch, model->plan);
     return model->watch != NULL;
 }
 
-bool model_load(Model *model, DeviceChoice choice, Error *error) {
+typedef bool Loader(Model *model, DeviceChoice choice, Error *error);
+
+static bool load_watched(Model *model, Loader *load, DeviceChoice choice, Error *error) {
     double start = clock_seconds();
     FileStamp stamp = {0};
     bool ok = (model->plan->synthetic || watch_matrices(model, device_choice_threads(choice), error)) &&
-              weight_watch_begin(model->watch, &stamp, error) && load_on_device(model, choice, error) &&
+              weight_watch_begin(model->watch, &stamp, error) && load(model, choice, error) &&
               weight_watch_end(model->watch, stamp, error);
     model->load_seconds = clock_seconds() - start;
     return ok;
+}
+
+bool model_load(Model *model, DeviceChoice choice, Error *error) {
+    const ParallelPlan *parallel = model->plan->parallel;
+    return load_watched(model, parallel ? parallel->backend->load : load_on_device, choice, error);
+}
+
+bool model_load_rank(Model *model, DeviceChoice choice, Error *error) {
+    return load_watched(model, load_on_device, choice, error);
+}
+
+void model_unload(Model *model) {
+    if (model->backend) model->backend->unload(model);
+    weight_watch_close(model->watch);
+    model->backend = NULL, model->device = NULL, model->device_plan = NULL, model->watch = NULL;
 }
 
 bool model_is_on_gpu(const Model *model) {
@@ -101,8 +127,7 @@ bool model_free_bytes(const Model *model, uint64_t *bytes, Error *error) {
 }
 
 void model_close(Model *model) {
-    if (model->backend) model->backend->unload(model);
-    weight_watch_close(model->watch);
+    model_unload(model);
     image_close(&model->external);
     image_close(&model->image);
     *model = (Model){0};

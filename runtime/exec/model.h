@@ -27,7 +27,7 @@ typedef struct Model {
     // Set by model_open_tokenizer (runtime/text/model_text.h), if the checkpoint had one. No step needs it.
     struct Tokenizer *tokenizer;
 
-    struct Transport *transport; // in the model that one of several ranks runs; otherwise NULL
+    struct Transport *transport; // NULL if there is one rank. A model that stands for all ranks has rank 0's
 
     // Set by model_load
     WeightWatch *watch; // NULL if the matrices are synthetic
@@ -46,6 +46,15 @@ bool model_open(Model *model, const ModelPlan *plan, const char *path, Error *er
 
 // Readies a device, and checks the matrices. DEVICE_CUDA fails where DEVICE_AUTO would take the CPU.
 bool model_load(Model *model, DeviceChoice choice, Error *error);
+
+// The same for one of several ranks, whose own plan and transport the model has.
+bool model_load_rank(Model *model, DeviceChoice choice, Error *error);
+
+// Leaves it open. It has no sessions and no loaded adapters.
+void model_unload(Model *model);
+
+// Whether DEVICE_AUTO has a GPU to try.
+bool model_find_gpu(const Model *model, Error *error);
 
 bool model_is_on_gpu(const Model *model);
 

@@ -120,6 +120,10 @@ typedef struct MatrixPlan {
     bool is_view; // it is some panels of another of the rank's matrices, as a part of a tied head is
 } MatrixPlan;
 
+static inline uint64_t matrix_image_bytes(const MatrixPlan *matrix) {
+    return (uint64_t)(matrix->rows / PANEL_ROWS) * panel_bytes(matrix->layout);
+}
+
 // The CPU's kernels are compiled once for each of these.
 typedef enum InstructionSet { ISA_PORTABLE, ISA_AVX2, ISA_AVX512, ISA_AVX512_BF16, ISA_AMX, ISA_COUNT } InstructionSet;
 

@@ -18,6 +18,7 @@ struct WeightWatch {
     const uint64_t *checksums;
     size_t block_count;
     int threads;
+    const ModelPlan *plan; // unless NULL, only the blocks of its matrices count
 
     pthread_mutex_t lock; // for all below
     FileStamp checked;    // from before the last check
@@ -50,10 +51,14 @@ WeightWatch *weight_watch_open(const Image *executable, const Image *weights, in
                            (const uint64_t *)blocks.bytes,
                            block_count,
                            threads,
-                           PTHREAD_MUTEX_INITIALIZER,
+                           .lock = PTHREAD_MUTEX_INITIALIZER,
                            .checked = settled_stamp(weights)};
     madvise((void *)matrices.bytes, matrices.size, MADV_HUGEPAGE); // where the file system can
     return watch;
+}
+
+void weight_watch_narrow(WeightWatch *watch, const ModelPlan *plan) {
+    watch->plan = plan;
 }
 
 void weight_watch_close(WeightWatch *watch) {
@@ -77,12 +82,23 @@ static bool is_block_whole(const WeightWatch *watch, size_t block, const void *b
     return XXH3_64bits(bytes, block_bytes(watch, block)) == watch->checksums[block];
 }
 
+static bool is_watched(const WeightWatch *watch, size_t block) {
+    const ModelPlan *plan = watch->plan;
+    uint64_t begin = block * IMAGE_BLOCK_BYTES, end = begin + IMAGE_BLOCK_BYTES;
+    for (int i = 0; plan && i < plan->matrix_count; i++) {
+        const MatrixPlan *matrix = &plan->matrices[i];
+        if (matrix->offset < end && matrix->offset + matrix_image_bytes(matrix) > begin) return true;
+    }
+    return !plan;
+}
+
 static void check_blocks(Worker *worker, void *context) {
     (void)worker;
     Check *check = context;
     const WeightWatch *watch = check->watch;
     for (size_t block; !check->found_damage && (block = check->next_block++) < watch->block_count;)
-        if (!is_block_whole(watch, block, watch->matrices.bytes + block * IMAGE_BLOCK_BYTES))
+        if (is_watched(watch, block) &&
+            !is_block_whole(watch, block, watch->matrices.bytes + block * IMAGE_BLOCK_BYTES))
             check->found_damage = true;
 }
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "runtime/exec/image.h"
+#include "runtime/exec/plan.h"
 
 typedef struct WeightWatch WeightWatch;
 
@@ -12,6 +13,9 @@ typedef struct WeightWatch WeightWatch;
 // threads.
 WeightWatch *weight_watch_open(const Image *executable, const Image *weights, int threads, Error *error);
 void weight_watch_close(WeightWatch *watch);
+
+// Before any check, for one of several ranks: blocks that hold nothing of its plan's matrices are never read.
+void weight_watch_narrow(WeightWatch *watch, const ModelPlan *plan);
 
 // The first check is the caller's, in one of two ways: of all the matrices where they are mapped, or by reading each of
 // their blocks of IMAGE_BLOCK_BYTES into a buffer. The last block may be shorter.

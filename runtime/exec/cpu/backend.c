@@ -13,6 +13,7 @@
 #include "runtime/exec/cpu/memory.h"
 #include "runtime/exec/cpu/sample.h"
 #include "runtime/exec/cpu/weights.h"
+#include "runtime/exec/parallel/transport.h"
 
 typedef struct Cpu {
     InstructionSet isa;
@@ -35,6 +36,11 @@ typedef struct CpuSession {
     uintptr_t *addresses;
     Team *team;
     KernelTime *times; // NULL unless it is profiled
+
+    // A rank's, during a step
+    FileStamp stamp; // of the weights, when it began
+    Error *error;
+    bool has_failed;
 } CpuSession;
 
 // The model
@@ -45,12 +51,18 @@ static void unload(Model *model) {
     free(cpu);
 }
 
+// Where the ranks are threads, the first answers for all.
+static uint64_t resident_bytes(const Model *model) {
+    bool is_part = model->transport && (model->transport->rank || !model->transport->shares_memory);
+    return is_part ? model->plan->own_matrix_bytes : model->plan->matrix_bytes;
+}
+
 static bool load(Model *model, DeviceChoice choice, Error *error) {
     const ModelPlan *plan = model->plan;
     InstructionSet isa;
     Section constants, matrices = model->matrices;
     if (!instruction_set_choose(&plan->cpu, choice.instruction_set, &isa, error) ||
-        !memory_check_free(plan->matrix_bytes, error) ||
+        !memory_check_free(resident_bytes(model), error) ||
         !image_read(&model->image, SECTION_CONSTANTS, &constants, error))
         return false;
     Cpu *cpu = model->device = malloc(sizeof *cpu);
@@ -147,13 +159,57 @@ static void record_time(Worker *worker, KernelTime *time, double *since) {
     *since = now;
 }
 
-static void run_launches(Worker *worker, void *context) {
-    const CpuSession *session = context;
+static bool is_last_collective(const CpuSession *session, int index) {
     const Launch *launches = session->model->device_plan->programs->launches;
+    for (int i = index + 1, count = step_launches(session); i < count; i++)
+        if (launches[i].kind == LAUNCH_COLLECTIVE) return false;
+    return true;
+}
+
+// Rank 0 may hand out tokens as soon as a step's last collective is done, so the weights are checked before it.
+static bool communicate(const CpuSession *session, int index, Error *error) {
+    const Model *model = session->model;
+    const ProgramPlan *program = model->device_plan->programs;
+    const Launch *launch = &program->launches[index];
+    const CollectivePlan *collective = &model->device_plan->collectives[launch->index];
+    const Step *step = session->buffers.step;
+    size_t rows = index < program->stage_starts[STAGE_HEAD] ? step->row_count : step->output_count;
+    size_t count = rows * collective->width, bytes = count * sizeof(float);
+    const void *input = (const void *)session->addresses[launch->first_argument + COLLECTIVE_INPUT];
+    void *result = (void *)session->addresses[launch->first_argument + COLLECTIVE_RESULT];
+    Transport *transport = model->transport;
+    if (is_last_collective(session, index) && !weight_watch_end(model->watch, session->stamp, error)) return false;
+    switch (collective->kind) {
+    case COLLECTIVE_SEND:
+        return transport->send(transport, CHANNEL_VALUES, collective->peer, (ByteView){input, bytes}, error);
+    case COLLECTIVE_RECEIVE:
+        return transport->receive(transport, CHANNEL_VALUES, collective->peer, result, bytes, error);
+    default: return transport->all_reduce(transport, input, result, count, error);
+    }
+}
+
+// The first worker runs it, and the second wait tells all how it went.
+static bool run_collective(Worker *worker, CpuSession *session, int index) {
+    worker_wait(worker);
+    if (!worker->index) session->has_failed = !communicate(session, index, session->error);
+    worker_wait(worker);
+    return !session->has_failed;
+}
+
+static int time_index(const DevicePlan *plan, const Launch *launch) {
+    return launch->kind == LAUNCH_COLLECTIVE ? collective_time_index(plan, plan->collectives[launch->index].kind)
+                                             : launch->index;
+}
+
+static void run_launches(Worker *worker, void *context) {
+    CpuSession *session = context;
+    const DevicePlan *plan = session->model->device_plan;
+    const Launch *launches = plan->programs->launches;
     double since = clock_seconds();
     for (int i = 0, count = step_launches(session); i < count; i++) {
-        run_launch(worker, session, &launches[i]);
-        if (session->times) record_time(worker, &session->times[launches[i].index], &since);
+        if (launches[i].kind != LAUNCH_COLLECTIVE) run_launch(worker, session, &launches[i]);
+        else if (!run_collective(worker, session, i)) return;
+        if (session->times) record_time(worker, &session->times[time_index(plan, &launches[i])], &since);
     }
 }
 
@@ -177,11 +233,15 @@ static void run_team(CpuSession *session, void (*task)(Worker *worker, void *con
     thread_give_back(&callers);
 }
 
-// The kernels read the host's own step and page table.
+// The kernels read the host's own step and page table. A rank watches its weights here, since it has no Session.
 static bool submit(void *context, StepExtras extras, Error *error) {
-    (void)extras, (void)error;
-    run_team(context, run_launches);
-    return true;
+    (void)extras;
+    CpuSession *session = context;
+    WeightWatch *watch = session->model->transport ? session->model->watch : NULL;
+    if (!weight_watch_begin(watch, &session->stamp, error)) return false;
+    session->error = error;
+    run_team(session, run_launches);
+    return !session->has_failed && weight_watch_end(watch, session->stamp, error);
 }
 
 static bool draw(void *context, const Draw *draws, Error *error) {
@@ -221,11 +281,10 @@ static bool copy_state(void *context, Region region, int to, int from, Error *er
 }
 
 // Touches every cache line, in several runs at once as the products do.
-static void read_share(Worker *worker, void *context) {
+static void read_share(const Worker *worker, const char *all, uint64_t bytes) {
     enum { RUNS = 4, AHEAD_BYTES = 1024 };
-    const CpuSession *session = context;
-    size_t run_bytes = session->model->plan->matrix_bytes / CACHE_LINE / worker->count / RUNS * CACHE_LINE;
-    const char *start = (const char *)session->cpu->matrices + run_bytes * RUNS * worker->index;
+    size_t run_bytes = bytes / CACHE_LINE / worker->count / RUNS * CACHE_LINE;
+    const char *start = all + run_bytes * RUNS * worker->index;
     for (const char *line = start; line < start + run_bytes; line += CACHE_LINE) {
         for (int run = 0; run < RUNS; run++) {
             __builtin_prefetch(line + run * run_bytes + AHEAD_BYTES, 0, 2);
@@ -234,11 +293,21 @@ static void read_share(Worker *worker, void *context) {
     }
 }
 
+static void read_matrices(Worker *worker, void *context) {
+    const CpuSession *session = context;
+    const ModelPlan *plan = session->model->plan;
+    const char *matrices = session->cpu->matrices;
+    if (!plan->parallel) read_share(worker, matrices, plan->matrix_bytes);
+    for (const MatrixPlan *matrix = plan->matrices; plan->parallel && matrix < plan->matrices + plan->matrix_count;
+         matrix++)
+        if (!matrix->is_view) read_share(worker, matrices + matrix->offset, matrix_image_bytes(matrix));
+}
+
 static bool read_weights(void *context, uint64_t *bytes, Error *error) {
     (void)error;
     CpuSession *session = context;
-    team_run(session->team, read_share, session);
-    *bytes = session->model->plan->matrix_bytes;
+    team_run(session->team, read_matrices, session);
+    *bytes = session->model->plan->own_matrix_bytes;
     return true;
 }
 

@@ -58,10 +58,11 @@ static void draw(Worker *worker, void *context) {
     const SyntheticWeights *weights = context;
     for (int index = 0; index < weights->plan->matrix_count; index++) {
         MatrixPlan matrix = weights->plan->matrices[index];
+        if (matrix.is_view) continue;
         Share panels = worker_share(worker, matrix.rows / PANEL_ROWS);
         void *packed = weights->matrices + matrix.offset;
-        if (format_is_quantized(matrix.layout.format)) draw_codes(matrix.layout, index, panels, packed);
-        else draw_floats(matrix.layout, index, panels, packed);
+        if (format_is_quantized(matrix.layout.format)) draw_codes(matrix.layout, matrix.seed, panels, packed);
+        else draw_floats(matrix.layout, matrix.seed, panels, packed);
     }
 }
 
