@@ -6,9 +6,10 @@
 #include <string.h>
 
 #include "runtime/base/numbers.h"
+#include "runtime/exec/backend.h"
 
 static int kernel_count(const Profile *profile) {
-    return profile->model->device_plan->kernel_count + 1 + COLLECTIVE_KINDS;
+    return profile_time_count(profile->model->device_plan);
 }
 
 static const char *kernel_name(const Profile *profile, int kernel) {

@@ -77,7 +77,11 @@ static inline uint64_t state_bytes(const DevicePlan *plan, Region region) {
     return region == REGION_SLOTS ? plan->slot_bytes : plan->pools[region - REGION_PAGES].page_bytes;
 }
 
-// Among a profile's times, which have the kernels and sampling first.
+// A profile has a time for each kernel, for sampling, and for each kind of collective.
+static inline int profile_time_count(const DevicePlan *plan) {
+    return plan->kernel_count + 1 + COLLECTIVE_KINDS;
+}
+
 static inline int collective_time_index(const DevicePlan *plan, CollectiveKind kind) {
     return plan->kernel_count + 1 + (int)kind;
 }

@@ -97,6 +97,11 @@ static bool draw(void *context, const Draw *draws, Error *error) {
     return ((CardSession *)context)->model->plan->rank == 0 || FAIL(error, "a follower drew");
 }
 
+static bool read_region(void *context, Region region, void *to, uint64_t bytes, Error *error) {
+    (void)context, (void)region, (void)to;
+    return !bytes || FAIL(error, "there is nothing to read");
+}
+
 static bool write_region(void *context, Region region, uint64_t offset, const void *from, uint64_t bytes,
                          Error *error) {
     (void)region, (void)offset, (void)bytes, (void)error;
@@ -131,6 +136,7 @@ static const Backend card_backend = {.find = find,
                                      .close = close_session,
                                      .submit = submit,
                                      .draw = draw,
+                                     .read = read_region,
                                      .write = write_region,
                                      .copy_state = copy_state,
                                      .free_bytes = free_bytes,
@@ -219,7 +225,6 @@ TEST(a_refusal_leaves_nothing_behind_and_the_model_usable) {
     assert_string_equal(error.message, "rank 2: full card");
     ByteView blocks[RANKS] = {BYTES_OF("a"), BYTES_OF("b"), BYTES_OF("c"), BYTES_OF("d")};
     assert_null(model.backend->keep(&model, blocks, &error));
-    assert_true(model_free_bytes(&model, &(uint64_t){0}, &error)); // its replies show that all have caught up
     for (int rank = 0; rank < RANKS; rank++) assert_int_equal(cards[rank].sessions + cards[rank].blocks, 0);
 
     cards[2].is_full = false;

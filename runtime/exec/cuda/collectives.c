@@ -68,8 +68,7 @@ static bool join_ranks(Gpu *gpu, Model *model, DeviceChoice choice, Error *error
     gpu->lacks_graphs = sharing == ONE_CARD_WITH_COPIES;
     rank->exchange = (sharing == ONE_CARD_WITH_COPIES ? copy_exchange_open
                                                       : nccl_exchange_open)(gpu, transport, rank->group_size, error);
-    return rank->exchange &&
-           upload_weights(gpu, model, divide_up(device_choice_threads(choice), transport->local_count), error) &&
+    return rank->exchange && upload_weights(gpu, model, device_choice_threads(choice), error) &&
            gpu_allocate(gpu, &rank->gathered, gathered_bytes(plan, rank->group_size), error);
 }
 

@@ -40,14 +40,13 @@ static Adapter **slot_to_take(Model *model, const char *name) {
 
 // Each rank gets the adapter's part for its own matrices.
 static bool put_on_device(const Model *model, Adapter *adapter, Error *error) {
-    const ParallelPlan *parallel = model->plan->parallel;
     Format format = model->plan->precise && !model_is_on_gpu(model) ? F32 : model->plan->lora->format;
     ByteView blocks[MAX_RANKS] = {0};
-    int count = parallel ? rank_count(parallel->degrees) : 1;
+    int count = plan_rank_count(model->plan);
     bool ok = true;
     for (int rank = 0; ok && rank < count; rank++) {
         Model of_rank = *model;
-        if (parallel) of_rank.plan = parallel->ranks[rank];
+        of_rank.plan = plan_of_rank(model->plan, rank);
         PackedAdapter packed;
         ok = adapter_pack(&of_rank, adapter->peft, format, &packed, error);
         blocks[rank] = (ByteView){(const uint8_t *)packed.bytes, packed.size};

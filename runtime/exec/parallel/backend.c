@@ -89,13 +89,17 @@ static bool take_replies(Leader *leader, Error *error) {
     return true;
 }
 
-static bool tell(Leader *leader, RankCommand command, Error *error) {
-    compose(leader, command, (ByteView){0});
-    return deliver_from(leader, 0, error);
+// Waits for rank 0's device, whose sessions share a stream. A follower waits for its own after each step.
+static bool finish_steps(Leader *leader, Error *error) {
+    const RankSession *any = leader->own.sessions;
+    return !any || leader->own.model.backend->read(any->device, REGION_STEP, &(char){0}, 0, error) ||
+           fail(leader, error);
 }
 
-// Returns with all ranks' replies. `payloads` has one for each rank, or is NULL.
+// Runs a command between steps, and returns with all ranks' replies. `payloads` has one for each rank, or is NULL.
+// Whatever allocates or frees comes this way: beside a collective that waits for a peer, that can deadlock GPUs.
 static bool ask(Leader *leader, RankCommand command, const ByteView *payloads, Error *error) {
+    if (!finish_steps(leader, error)) return false;
     command.wants_reply = true;
     for (int rank = leader->count - 1; rank >= 0; rank--) {
         compose(leader, command, payloads ? payloads[rank] : (ByteView){0});
@@ -121,7 +125,7 @@ static uintptr_t create(Leader *leader, RankCommand command, const ByteView *pay
     command.id = ++leader->last_id;
     if (!ask(leader, command, payloads, error)) return 0;
     if (!count_refusals(leader, error)) return command.id;
-    tell(leader, (RankCommand){undoing, .id = command.id}, &(Error){0});
+    ask(leader, (RankCommand){undoing, .id = command.id}, NULL, &(Error){0});
     return 0;
 }
 
@@ -158,7 +162,7 @@ static bool start_threads(Leader *leader, Error *error) {
 // After a failure the followers have unloaded by themselves.
 static void unload(Model *model) {
     Leader *leader = model->device;
-    if (leader->own.model.backend) tell(leader, (RankCommand){.kind = RANK_UNLOAD}, &(Error){0});
+    if (leader->own.model.backend) ask(leader, (RankCommand){.kind = RANK_UNLOAD}, NULL, &(Error){0});
     rank_unload(&leader->own);
     if (leader->threads) parallel_dismiss(leader->transport), model->transport = NULL;
     for (int rank = 1; rank <= leader->started_threads; rank++) pthread_join(leader->members[rank].thread, NULL);
@@ -248,7 +252,7 @@ static const char *keep(const Model *model, const ByteView *blocks, Error *error
 static void discard(const Model *model, const char *address, size_t size) {
     (void)size;
     Leader *leader = lock(model->device);
-    unlock(leader, tell(leader, (RankCommand){RANK_DISCARD, .id = (uintptr_t)address}, &(Error){0}));
+    unlock(leader, ask(leader, (RankCommand){RANK_DISCARD, .id = (uintptr_t)address}, NULL, &(Error){0}));
 }
 
 static bool free_bytes(const Model *model, uint64_t *bytes, Error *error) {
@@ -293,7 +297,6 @@ static void *open_session(const Model *model, const SessionSizes *sizes, HostBuf
     return session;
 }
 
-// With the replies, no rank still holds the session's memory.
 static void close_session(void *context) {
     ParallelSession *session = context;
     Leader *leader = lock(session->leader);
@@ -330,8 +333,8 @@ static bool write_region(void *context, Region region, uint64_t offset, const vo
 static bool copy_state(void *context, Region region, int to, int from, Error *error) {
     const ParallelSession *session = context;
     Leader *leader = lock(session->leader);
-    RankCommand command = {RANK_COPY_STATE, .id = session->id, .copy = {region, to, from}};
-    return unlock(leader, tell(leader, command, error));
+    compose(leader, (RankCommand){RANK_COPY_STATE, .id = session->id, .copy = {region, to, from}}, (ByteView){0});
+    return unlock(leader, deliver_from(leader, 0, error));
 }
 
 static bool read_weights(void *context, uint64_t *bytes, Error *error) {
@@ -341,6 +344,12 @@ static bool read_weights(void *context, uint64_t *bytes, Error *error) {
     *bytes = 0;
     for (int rank = 0; rank < leader->count; rank++) *bytes += leader->members[rank].reply.bytes;
     return unlock(leader, ok);
+}
+
+static bool profile(void *context, KernelTime *times, Error *error) {
+    const ParallelSession *session = context;
+    Leader *leader = lock(session->leader);
+    return unlock(leader, ask(leader, (RankCommand){RANK_PROFILE, .id = session->id, .times = times}, NULL, error));
 }
 
 // What rank 0 does alone
@@ -367,12 +376,6 @@ static bool read_region(void *context, Region region, void *to, uint64_t bytes, 
     const ParallelSession *session = context;
     Leader *leader = lock(session->leader);
     return finish_own(leader, leader->own.model.backend->read(session->own, region, to, bytes, error), error);
-}
-
-static bool profile(void *context, KernelTime *times, Error *error) {
-    const ParallelSession *session = context;
-    Leader *leader = lock(session->leader);
-    return unlock(leader, leader->own.model.backend->profile(session->own, times, error));
 }
 
 const Backend parallel_backend = {

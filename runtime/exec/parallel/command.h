@@ -18,6 +18,7 @@ typedef enum RankCommandKind {
     RANK_STEP,  // the payload is the rows, outputs, spans and page entries
     RANK_COPY_STATE,
     RANK_READ_WEIGHTS,
+    RANK_PROFILE,
 } RankCommandKind;
 
 typedef struct StepCounts {
@@ -39,6 +40,7 @@ typedef struct RankCommand {
         uint64_t offset;
         StepCounts counts;
         StateCopy copy;
+        KernelTime *times; // in rank 0's memory
     };
 } RankCommand;
 

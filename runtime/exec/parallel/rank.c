@@ -99,7 +99,17 @@ static void close_session(Rank *rank, uintptr_t id) {
     if (!session) return;
     *link = session->next;
     rank->model.backend->close(session->device);
+    free(session->times);
     free(session);
+}
+
+// Followers are profiled too, since GPUs must agree on whether a step is a graph.
+static bool profile(const Model *model, RankSession *session, KernelTime *times, Error *error) {
+    if (times && model->plan->rank) {
+        if (!session->times) session->times = calloc(profile_time_count(model->device_plan), sizeof *times);
+        if (!(times = session->times)) return FAIL(error, "out of memory");
+    }
+    return model->backend->profile(session->device, times, error);
 }
 
 void rank_unload(Rank *rank) {
@@ -156,7 +166,7 @@ static bool run_step(Rank *rank, const RankSession *session, StepCounts counts, 
 
 static bool run(Rank *rank, const RankCommand *command, ByteView payload, RankReply *reply, Error *error) {
     Model *model = &rank->model;
-    const RankSession *session = rank_session(rank, command->id);
+    RankSession *session = rank_session(rank, command->id);
     switch (command->kind) {
     case RANK_FIND_GPU: return model_find_gpu(model, &reply->refusal), true;
     case RANK_LOAD: return load(model, command->choice, payload, reply, error);
@@ -172,6 +182,7 @@ static bool run(Rank *rank, const RankCommand *command, ByteView payload, RankRe
         return model->backend->copy_state(session->device, command->copy.region, command->copy.to, command->copy.from,
                                           error);
     case RANK_READ_WEIGHTS: return model->backend->read_weights(session->device, &reply->bytes, error);
+    case RANK_PROFILE: return profile(model, session, command->times, error);
     }
     return FAIL(error, "there is no command %d", command->kind);
 }

@@ -9,7 +9,8 @@ typedef struct RankSession {
     uintptr_t id;
     void *device; // the session of the rank's own back end
     HostBuffers buffers;
-    char *embeddings; // a GPU reads them after their message has gone
+    char *embeddings;  // a GPU reads them after their message has gone
+    KernelTime *times; // a follower's, which nobody reads
 } RankSession;
 
 typedef struct Rank {
