@@ -11,9 +11,9 @@ INLINE vec convolved_input(const float *history, bool has_history, int tap, int 
 
 // `filter` is [taps][width]. A slot holds the last taps - 1 inputs, oldest first, as [taps - 1][width]; at position 0
 // it is taken as zeros. A column's rows must come in order.
-INLINE vec convolve_step(char *slots, const Row *row, const float *filter, int taps, int width, int column, vec x,
+INLINE vec convolve_step(Slots slots, const Row *row, const float *filter, int taps, int width, int column, vec x,
                          int n) {
-    float *history = (float *)(slots + row->slot * SLOT_BYTES) + column;
+    float *history = state_in(slots, row->slot) + column;
     const bool has_history = row->position > 0;
     vec sum = splat(0);
     for (int tap = 0; tap < taps; tap++)

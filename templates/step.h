@@ -64,6 +64,16 @@ typedef struct Step {
     Output outputs[MAX_OUTPUTS];
 } Step;
 
+// One operation's state in all slots.
+typedef struct Slots {
+    char *first;
+    long long stride;
+} Slots;
+
+INLINE float *state_in(Slots slots, int slot) {
+    return (float *)(slots.first + slot * slots.stride);
+}
+
 // A span's rows in the body or in the head, where it may have none.
 INLINE Span span_in(bool in_head, Span span) {
     if (!in_head) return span;

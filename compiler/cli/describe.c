@@ -19,7 +19,7 @@ static void print_memory(const Compilation *compilation, const char *device, con
     const ModelPlan *facts = &compilation->source.facts;
     const Program *any = code->programs.items[0].program;
     uint64_t batch = max_of(facts->batch, 1);
-    uint64_t weights = matrix_bytes + compilation->source.packing->constant_bytes, state = any->slot_bytes;
+    uint64_t weights = matrix_bytes + compilation->source.store->constant_bytes, state = any->slot_bytes;
     int rows = device_code_usual_rows(code);
     uint64_t scratch = scratch_bytes(code->scratch, rows);
     FOR_EACH (pool, any->pools) state += pool.page_bytes * pool_sequence_pages(pool, facts->context, rows);
@@ -56,7 +56,7 @@ void command_check(Arena *arena, const BuildOptions *options) {
     Compilation compilation = compilation_start(arena, options);
     compilation_plan(&compilation, NULL, NULL);
     const ModelSource *source = &compilation.source;
-    const Packing *packing = source->packing;
+    const Packing *packing = source->ranks.items->packing;
     uint64_t stored =
         (options->synthetic ? 0 : packing->matrix_bytes) + packing->constant_bytes + compilation.tokenizer_size;
     printf("family       %s\n", source->facts.family);
@@ -71,8 +71,9 @@ void command_check(Arena *arena, const BuildOptions *options) {
     printf("targets      %s\n", compilation_target_names(&compilation));
     printf("cpu_isa      %s\n", instruction_set_names(&compilation));
     printf("file         %s, and the code\n", size_text(arena, stored));
-    print_memory(&compilation, "cpu", source->cpu, packing->matrix_bytes);
-    if (source->cuda) print_memory(&compilation, "cuda", source->cuda, packing->device_matrix_bytes);
+    print_memory(&compilation, "cpu", source->ranks.items->cpu, packing->matrix_bytes);
+    if (source->ranks.items->cuda)
+        print_memory(&compilation, "cuda", source->ranks.items->cuda, packing->device_matrix_bytes);
     compilation_end(&compilation);
 }
 

@@ -42,8 +42,9 @@ static Inspection inspect_source(Arena *arena, const BuildOptions *options) {
     Compilation compilation = compilation_start(arena, options);
     compilation_plan(&compilation, NULL, NULL);
     const ModelSource *model = &compilation.source;
-    const CudaModule *modules =
-        model->cuda ? targets_compile(arena, &compilation.targets, model->cuda->source.chars) : NULL;
+    const CudaModule *modules = model->ranks.items->cuda ? targets_compile(arena, &compilation.targets,
+                                                                           model->ranks.items->cuda->source->text.chars)
+                                                         : NULL;
     for (int i = 0; modules && i < model->targets.count; i++)
         if (!modules[i].compiled) fatal("NVRTC failed for %s:\n%s", modules[i].target.name, modules[i].log);
     Inspection inspection = inspection_make(compilation.written, model, modules);

@@ -25,13 +25,23 @@ static void keep_text(void *build, const char *name, const char *text) {
     keep(build, name, text, strlen(text));
 }
 
-static void keep_device_code(Compilation *build, const DeviceCode *code, const char *source_name) {
-    if (!build->options->emit_folder) return;
-    keep_text(build, source_name, code->source.chars);
+static void keep_plans(Compilation *build, const DeviceCode *code, int rank) {
+    const char *ending = build->source.ranks.count > 1 ? arena_format(build->arena, "-rank%d", rank) : "";
     FOR_EACH (emitted, code->programs) {
         Text text = text_new(build->arena);
         program_dump(emitted.program, &text);
-        keep_text(build, arena_format(build->arena, "%s.plan", emitted.program->entry.name), text.chars);
+        keep_text(build, arena_format(build->arena, "%s%s.plan", emitted.program->entry.name, ending), text.chars);
+    }
+}
+
+static void keep_device_code(Compilation *build) {
+    if (!build->options->emit_folder) return;
+    const RankSource *first = build->source.ranks.items;
+    keep_text(build, "cpu_kernels.c", first->cpu->source->text.chars);
+    if (first->cuda) keep_text(build, "cuda_kernels.cu", first->cuda->source->text.chars);
+    FOR_EACH (rank, build->source.ranks) {
+        keep_plans(build, rank.cpu, rank_index);
+        if (rank.cuda) keep_plans(build, rank.cuda, rank_index);
     }
 }
 
@@ -137,24 +147,24 @@ static void write_image(const Compilation *build, ImageWriter *writer, const cha
     add_chat(&build->chat, writer);
     add_adapters(build, writer);
     image_writer_start_section(writer, SECTION_CONSTANTS);
-    packing_write_constants(build->source.packing, image_writer_add, writer);
+    packing_write_constants(build->source.store, image_writer_add, writer);
 }
 
 void build_add_executable(Compilation *build, const char *workspace, ImageWriter *writer, const uint64_t *external) {
     const ModelSource *source = &build->source;
+    const RankSource *first = source->ranks.items;
     const char *model_text = model_source_write(build->arena, source);
     keep_headers(build);
     keep_text(build, "model.c", model_text);
-    keep_device_code(build, source->cpu, "cpu_kernels.c");
-    if (source->cuda) keep_device_code(build, source->cuda, "cuda_kernels.cu");
+    keep_device_code(build);
 
     write_source(build->arena, "model.c", model_text);
-    write_source(build->arena, "cpu_kernels.c", source->cpu->source.chars);
+    write_source(build->arena, "cpu_kernels.c", first->cpu->source->text.chars);
     Cache *cache = cache_open(build->arena);
     Toolchain *toolchain = toolchain_open(build->arena, workspace, cache);
     Jobs jobs = {0}; // NVRTC's take the longest
     const CudaModule *modules =
-        source->cuda ? targets_add_modules(&build->targets, cache, source->cuda->source.chars, &jobs) : NULL;
+        first->cuda ? targets_add_modules(&build->targets, cache, first->cuda->source->text.chars, &jobs) : NULL;
     add_cpu_objects(source, toolchain, &jobs);
     jobs_run(build->arena, jobs);
     cache_trim(cache);
@@ -202,9 +212,9 @@ void build_output(Arena *arena, const BuildOptions *options) {
     if (weights) inputs_protect(weights);
     if (header) inputs_protect(header);
     MatrixChecksums checksums = {0};
-    if (apart) checksums = matrix_section_write(apart, build.source.packing, arena);
+    if (apart) checksums = matrix_section_write(apart, build.source.store, arena);
     build_add_executable(&build, workspace, writer, apart ? &checksums.whole : NULL);
-    if (!apart && !options->synthetic) checksums = matrix_section_write(writer, build.source.packing, arena);
+    if (!apart && !options->synthetic) checksums = matrix_section_write(writer, build.source.store, arena);
     matrix_section_write_checksums(writer, &checksums);
     refuse_changed_tensors(&build);
     size_t size = image_writer_finish(writer) + (apart ? image_writer_finish(apart) : 0);

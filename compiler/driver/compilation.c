@@ -98,8 +98,23 @@ Compilation compilation_start(Arena *arena, const BuildOptions *options) {
 
 void compilation_write_kernels(Compilation *compilation) {
     ModelSource *source = &compilation->source;
-    source->cpu = cpu_code(compilation->graph, source->packing, compilation->code_options);
-    if (source->targets.count) source->cuda = cuda_code(compilation->graph, source->packing, compilation->code_options);
+    const DeviceCode *cpu = cpu_code(source->store, compilation->code_options);
+    const DeviceCode *cuda = source->targets.count ? cuda_code(source->store, compilation->code_options) : NULL;
+    for (int rank = 0; rank < source->ranks.count; rank++) {
+        source->ranks.items[rank].cpu = &cpu[rank];
+        source->ranks.items[rank].cuda = cuda ? &cuda[rank] : NULL;
+    }
+}
+
+// From the graph as it was written to each rank's kernels.
+static void plan_ranks(Compilation *compilation, StageSink *sink, void *context) {
+    ModelSource *source = &compilation->source;
+    GraphList graphs = passes_run(compilation->graph, source->parallelism, compilation->options->fuse, sink, context);
+    compilation->code_options.pools = graph_page_pools(compilation->graph);
+    source->store = packing_plan(graphs, compilation->spec->narrow_f32 == DTYPE_F16);
+    for (const Packing *packing = source->store->ranks; packing < source->store->ranks + graphs.count; packing++)
+        PUSH(compilation->arena, source->ranks, {packing, .lora = lora_plan(compilation->lora, packing)});
+    compilation_write_kernels(compilation);
 }
 
 static Checkpoint *open_checkpoint(Arena *arena, const BuildOptions *options, Spec *spec) {
@@ -125,7 +140,7 @@ void compilation_plan(Compilation *compilation, StageSink *sink, void *context) 
                                 .integer_input = spec->precision.activations != ACTIVATIONS_FLOAT,
                                 .fp8_cache = spec->precision.fp8_cache,
                                 spec->uses_cublas,
-                                compilation->tuning};
+                                .tuning = compilation->tuning};
     compilation->code_options = code_options;
     GenerationConfig generation = generation_config_read(checkpoint);
     checkpoint_check_all_used(checkpoint);
@@ -135,35 +150,22 @@ void compilation_plan(Compilation *compilation, StageSink *sink, void *context) 
 
     Graph *graph = compilation->graph = model.graph;
     compilation->written = graph_snapshot(graph);
-    passes_run(graph, options->fuse, sink, context);
-    const Packing *packing = packing_plan(graph, spec->narrow_f32 == DTYPE_F16);
     compilation->source = (ModelSource){
-        .facts = {model_name(arena, spec->checkpoint),
-                  spec->family ? spec->family : "custom",
-                  model.vocabulary,
-                  code_options.context,
-                  graph->layers.count,
-                  model.parameters,
-                  options->precise,
-                  options->fuse,
-                  options->synthetic,
-                  generation.end_tokens.count,
-                  .end_tokens = generation.end_tokens.items,
-                  .batch = options->batch ? options->batch : spec->batch,
-                  .formats = formats_of(graph),
+        .facts = {model_name(arena, spec->checkpoint), spec->family ? spec->family : "custom", model.vocabulary,
+                  code_options.context, graph->layers.count, model.parameters, options->precise, options->fuse,
+                  options->synthetic, generation.end_tokens.count, .end_tokens = generation.end_tokens.items,
+                  .batch = options->batch ? options->batch : spec->batch, .formats = formats_of(graph),
                   .activations = activations_names[spec->precision.activations],
-                  .kv_cache = code_options.fp8_cache ? "fp8" : "auto",
-                  .logits_width = model.logits_width,
-                  .embedding_width = model.embedding_width,
-                  .hidden_width = graph->hidden ? graph->hidden->width : 0,
-                  .lora = lora_plan(compilation->lora, packing),
+                  .kv_cache = code_options.fp8_cache ? "fp8" : "auto", .logits_width = model.logits_width,
+                  .embedding_width = model.embedding_width, .hidden_width = graph->hidden ? graph->hidden->width : 0,
                   .defaults = generation.defaults},
         .left_out = spec->left_out,
-        .packing = packing,
+        .parallelism = spec->parallelism,
+        .uses_mpi = spec->uses_mpi,
         .targets = compilation->targets.gpus,
     };
-    lora_check_built_ins(compilation->lora, compilation->source.facts.lora);
-    compilation_write_kernels(compilation);
+    plan_ranks(compilation, sink, context);
+    lora_check_built_ins(compilation->lora, compilation->source.ranks.items->lora);
     tuning_warn_of_unused(compilation->tuning);
 }
 

@@ -18,7 +18,7 @@ typedef struct Compilation {
     Checkpoint *checkpoint;
     Lora *lora;
     const Graph *written; // before the passes
-    Graph *graph;
+    Graph *graph;         // undivided
     CodeOptions code_options;
     ModelSource source;
     void *tokenizer; // NULL if the checkpoint has none

@@ -32,12 +32,12 @@ static void add(void *context, const void *bytes, size_t size) {
     }
 }
 
-MatrixChecksums matrix_section_write(ImageWriter *writer, const Packing *packing, Arena *arena) {
+MatrixChecksums matrix_section_write(ImageWriter *writer, const WeightStore *store, Arena *arena) {
     MatrixSection section = {arena, writer, .block = XXH3_createState()};
     if (!section.block) fatal("out of memory");
     XXH3_64bits_reset(section.block);
     image_writer_start_section(writer, SECTION_MATRICES);
-    matrices_write(packing, arena, add, &section);
+    matrices_write(store, arena, add, &section);
     if (section.block_bytes) end_block(&section);
     XXH3_freeState(section.block);
     section.checksums.whole = image_writer_checksum(writer);

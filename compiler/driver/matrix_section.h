@@ -9,7 +9,7 @@ typedef struct MatrixChecksums {
     LIST(uint64_t) blocks; // one for each IMAGE_BLOCK_BYTES
 } MatrixChecksums;
 
-MatrixChecksums matrix_section_write(ImageWriter *writer, const Packing *packing, Arena *arena);
+MatrixChecksums matrix_section_write(ImageWriter *writer, const WeightStore *store, Arena *arena);
 
 // Into the executable, whichever file has the matrices. Writes nothing if there are none.
 void matrix_section_write_checksums(ImageWriter *writer, const MatrixChecksums *checksums);

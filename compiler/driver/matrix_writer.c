@@ -226,26 +226,26 @@ static int widest_row(const Weight *weight) {
     return max_of(weight->stored_columns, weight->members.backwards ? weight->rows : 0);
 }
 
-void matrices_write(const Packing *packing, Arena *arena, ByteSink *sink, void *context) {
+void matrices_write(const WeightStore *store, Arena *arena, ByteSink *sink, void *context) {
     int threads = cores_available(), columns = 0;
     Progress progress;
     Writer writer = {arena, .threads = threads, .capacity_bytes = BATCH_BYTES};
-    FOR_EACH (matrix, packing->matrices) {
+    FOR_EACH (matrix, store->matrices) {
         FOR_EACH (segment, matrix->segments)
             for (int side = 0; side < 2; side++) columns = max_of(columns, widest_row(segment.weights[side]));
         writer.capacity_bytes = max_of(writer.capacity_bytes, min_of(threads, matrix->plan.rows / PANEL_ROWS) *
                                                                   panel_bytes(matrix->plan.layout));
         if (is_quantized_here(matrix)) writer.progress = &progress;
     }
-    writer.panels = arena_alloc(arena, min_of(writer.capacity_bytes, packing->matrix_bytes));
+    writer.panels = arena_alloc(arena, min_of(writer.capacity_bytes, store->matrix_bytes));
     writer.non_finite = NEW_ARRAY(arena, NonFinite, writer.capacity_bytes / LEAST_PANEL_BYTES);
     Error error;
     writer.workspace = arena_alloc(arena, threads * panel_workspace_bytes(columns));
     writer.team = team_start(threads, NULL, writer.workspace, panel_workspace_bytes(columns), &error);
     if (!writer.team) fatal("%s", error.message);
 
-    if (writer.progress) progress_start(&progress, "quantizing", "the weights", 0, packing->matrix_bytes);
-    FOR_EACH (matrix, packing->matrices) {
+    if (writer.progress) progress_start(&progress, "quantizing", "the weights", 0, store->matrix_bytes);
+    FOR_EACH (matrix, store->matrices) {
         static const char zeros[MATRIX_ALIGNMENT];
         write_matrix(&writer, matrix, sink, context);
         sink(context, zeros, -writer.written_bytes % MATRIX_ALIGNMENT);

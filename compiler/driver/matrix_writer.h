@@ -4,4 +4,4 @@
 #include "compiler/schedule/packing.h"
 
 // Quantizes what the build is to, with a progress bar. Refuses weights that are not finite.
-void matrices_write(const Packing *packing, Arena *arena, ByteSink *sink, void *context);
+void matrices_write(const WeightStore *store, Arena *arena, ByteSink *sink, void *context);

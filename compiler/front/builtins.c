@@ -190,7 +190,7 @@ static Value call_tile(const Call *call) {
     int width = x->width * argument_integer(call->arena, call->arguments[1], 1, MAX_WIDTH / x->width);
     float *values = NEW_ARRAY(call->arena, float, width);
     for (int i = 0; i < width; i++) values[i] = ATTRIBUTES(Vector, x)->values.items[i % x->width];
-    Vector tiled = {{values, width}, ATTRIBUTES(Vector, x)->module};
+    Vector tiled = {{values, width}, .module = ATTRIBUTES(Vector, x)->module};
     return value_of_node(record(call, (Node){x->op, .width = width, .attributes = &tiled, .name = x->name}));
 }
 

@@ -36,7 +36,7 @@ Node *parameters_vector(const Call *call, VectorRequest request, float typical) 
     float *values = NEW_ARRAY(call->arena, float, width *taps); // [taps][width]
     for (int i = 0; i < width * taps; i++)
         values[i] = stored[(biased ? stored_row(biased->order, biased->rows, i) : i % width) * taps + i / width];
-    Vector vector = {{values, width * taps}, max_of(module, 0)};
+    Vector vector = {{values, width * taps}, .module = max_of(module, 0)};
     return builtins_record(
         interpreter, call->location,
         (Node){module < 0 ? &op_constant : &op_vector, .width = width, .attributes = &vector, .name = request.name});

@@ -43,8 +43,8 @@ const char *report_write(const Graph *written, const ModelSource *model, const C
     json_t *report = json_make("{si ss so so so}", "version", REPORT_VERSION, "ingot", INGOT_VERSION, "model",
                                report_model(&reporter), "devices", devices, "lines", reporter.lines);
     report_layers(&reporter, report);
-    if (model->cuda) json_array_append_new(devices, report_device(&reporter, model->cuda));
-    json_array_append_new(devices, report_device(&reporter, model->cpu));
+    if (model->ranks.items->cuda) json_array_append_new(devices, report_device(&reporter, model->ranks.items->cuda));
+    json_array_append_new(devices, report_device(&reporter, model->ranks.items->cpu));
     const char *text = json_text(arena, report, JSON_COMPACT);
     json_decref(report);
     json_decref(reporter.line_indices);

@@ -13,7 +13,8 @@ typedef struct Site {
 } Site;
 
 static const char *name_of(const Site *site, const Kernel *kernel) {
-    return site->code->kernels.items[site->emitted->launches.items[kernel->launch].emitted].name;
+    if (kernel->kind == KERNEL_COLLECTIVE) return kernel_kind_name(kernel);
+    return site->code->source->kernels.items[site->emitted->launches.items[kernel->launch].emitted].name;
 }
 
 // What all launches of a kernel have in common
@@ -46,7 +47,7 @@ static int count_lines(const char *begin, const char *end) {
 }
 
 static json_t *report_source(const Site *site, const EmittedKernel *kernel) {
-    const char *whole = site->code->source.chars;
+    const char *whole = site->code->source->text.chars;
     const char *own = text_replace(site->reporter->arena, kernel->text, "$", kernel->name);
     int before = count_lines(whole, strstr(whole, own));
     return json_make("{ss si si}", "file", is_for_gpu(site->reporter, site->code) ? CUDA_SOURCE : CPU_SOURCE,
@@ -64,7 +65,7 @@ static json_t *report_full_launch(const Site *site, const EmittedKernel *kernel)
 
 static json_t *kernel_entry(const Site *site, const EmittedKernel *kernel) {
     const Reporter *reporter = site->reporter;
-    Cost cost = cost_of_launch(site->emitted->program, reporter->model->packing, site->kernels);
+    Cost cost = cost_of_launch(site->emitted->program, reporter->model->ranks.items->packing, site->kernels);
     json_t *entry = new_entry(reporter, site->code, kernel->name, kernel_kind_name(site->kernels.items[0]), cost);
     json_object_set_new(entry, "source", report_source(site, kernel));
     json_object_set_new(
@@ -163,15 +164,18 @@ static json_t *report_launch(const Site *site, const Kernel **first_readers) {
 
 void report_kernels(Reporter *reporter, const DeviceCode *code, json_t *device) {
     json_t *kernels = json_array(), *programs = json_array();
+    json_t **entries = NEW_ARRAY(reporter->arena, json_t *, code->source->kernels.count);
     FOR_EACH (emitted, code->programs) {
         const Program *program = emitted.program;
         const Kernel **first_readers = NEW_ARRAY(reporter->arena, const Kernel *, program->graph->nodes.count);
         json_t *launches = json_array();
         FOR_EACH (launch, emitted.launches) {
             Site site = {reporter, code, &emitted, .kernels = launch.kernels};
-            if ((size_t)launch.emitted == json_array_size(kernels)) // kernels are numbered by their first launch
-                json_array_append_new(kernels, kernel_entry(&site, &code->kernels.items[launch.emitted]));
-            site.entry = json_array_get(kernels, launch.emitted);
+            if (launch_is_collective(&launch)) continue;
+            if (!entries[launch.emitted])
+                json_array_append_new(kernels, entries[launch.emitted] =
+                                                   kernel_entry(&site, &code->source->kernels.items[launch.emitted]));
+            site.entry = entries[launch.emitted];
             json_array_append_new(launches, report_launch(&site, first_readers));
         }
         json_array_append_new(programs, json_make("{ss si sI so so}", "name", program->entry.name, "max_rows",

@@ -4,7 +4,7 @@
 
 json_t *report_memory(const Reporter *reporter, const DeviceCode *code) {
     const ModelSource *model = reporter->model;
-    const Packing *packing = model->packing;
+    const Packing *packing = model->ranks.items->packing;
     const Program *any = code->programs.items[0].program;
     json_int_t matrices = is_for_gpu(reporter, code) ? packing->device_matrix_bytes : packing->matrix_bytes;
     int rows = device_code_usual_rows(code);

@@ -37,8 +37,8 @@ static LaunchShape shape_on(const Reporter *reporter, CudaTarget target, const C
                             int sequences) {
     const Card *card = card_for(target);
     bool has_warpgroups = target_has_warpgroups(target);
-    int multiprocessors =
-        card ? card->multiprocessors : reporter->model->cuda->programs.items[0].program->target.multiprocessors;
+    int multiprocessors = card ? card->multiprocessors
+                               : reporter->model->ranks.items->cuda->programs.items[0].program->target.multiprocessors;
     return (LaunchShape){kernel_grid(launch, has_warpgroups, rows, sequences, multiprocessors),
                          kernel_threads(launch, has_warpgroups), kernel_shared_bytes(launch, has_warpgroups)};
 }

@@ -72,10 +72,11 @@ static json_t *report_step(const Reporter *reporter, const DeviceCode *code, con
         int rows = stage == STAGE_BODY ? tokens : 1;
         const EmittedProgram *emitted = program_taking(code, sequences * rows);
         FOR_EACH (launch, emitted->launches) {
-            const EmittedKernel *kernel = &code->kernels.items[launch.emitted];
+            if (launch_is_collective(&launch)) continue;
+            const EmittedKernel *kernel = &code->source->kernels.items[launch.emitted];
             if (launch_anchor(&launch)->stage != stage || !kind_takes(kernel->launch.spans, rows)) continue;
-            Work work = cost_work(cost_of_launch(emitted->program, model->packing, launch.kernels), sequences, rows,
-                                  depth + tokens - rows);
+            Work work = cost_work(cost_of_launch(emitted->program, model->ranks.items->packing, launch.kernels),
+                                  sequences, rows, depth + tokens - rows);
             add_launch(reporter->arena, &groups,
                        (Group){kernel->name, sequences * rows, 1, work, kernel, launch_anchor(&launch)});
         }

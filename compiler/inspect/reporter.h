@@ -40,5 +40,5 @@ void report_launch_shape(const Reporter *reporter, const char *name, const CudaK
 json_t *report_resources(const Reporter *reporter, const char *kernel_name);
 
 static inline bool is_for_gpu(const Reporter *reporter, const DeviceCode *code) {
-    return code == reporter->model->cuda;
+    return code == reporter->model->ranks.items->cuda;
 }

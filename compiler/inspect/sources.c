@@ -19,8 +19,9 @@ static void add_file(Arena *arena, json_t *files, StringList *included, const ch
 const char *sources_write(Arena *arena, const ModelSource *model) {
     json_t *files = json_object();
     StringList included = {0};
-    if (model->cuda) add_file(arena, files, &included, CUDA_SOURCE, model->cuda->source.chars);
-    add_file(arena, files, &included, CPU_SOURCE, model->cpu->source.chars);
+    if (model->ranks.items->cuda)
+        add_file(arena, files, &included, CUDA_SOURCE, model->ranks.items->cuda->source->text.chars);
+    add_file(arena, files, &included, CPU_SOURCE, model->ranks.items->cpu->source->text.chars);
     FOR_EACH (path, included)
         for (const EmbeddedFile *file = embedded_files; file->path; file++)
             if (text_equal(file->path, path)) add_file(arena, files, &included, path, file->bytes);

@@ -14,6 +14,7 @@ typedef struct Literal {
 typedef struct Vector {
     Floats values; // [width], or [taps][width] for a convolution's filter
     int module;    // of op_vector, whose values the token's adapter may replace
+    int first;     // of that, the column of the undivided vector at which it starts
 } Vector;
 
 extern const OpDef op_literal, op_constant, op_vector, op_position;
@@ -30,6 +31,14 @@ extern const OpDef op_select; // the rows that need logits
 
 extern const OpDef op_cast;   // the input as a dense buffer of the node's type
 extern const OpDef op_output; // the logits, or the hidden state
+
+// Collectives
+
+typedef struct Transfer {
+    int distance; // from this rank to its peer
+} Transfer;
+
+extern const OpDef op_all_reduce, op_send, op_receive;
 
 // Weights
 

@@ -36,7 +36,7 @@ void graph_rewrite(Graph *graph, Rewrite *rewrite, void *context) {
         node->replacement = rewrite(graph, node, context);
         if (node->replacement == node) PUSH(graph->arena, graph->nodes, node);
     }
-    graph->output = graph->output->replacement;
+    if (graph->output) graph->output = graph->output->replacement;
     if (graph->hidden) graph->hidden = graph->hidden->replacement;
     graph_prune(graph);
 }
@@ -61,7 +61,7 @@ void graph_prune(Graph *graph) {
     NodeList *nodes = &graph->nodes;
     FOR_EACH (node, *nodes) node->id = node_index;
     bool *needed = NEW_ARRAY(graph->arena, bool, nodes->count);
-    FOR_EACH (node, *nodes) needed[node->id] = node->op == &op_output;
+    FOR_EACH (node, *nodes) needed[node->id] = node->op == &op_output || node->op->collective;
     for (int i = nodes->count; i-- > 0;)
         FOR_EACH (input, nodes->items[i]->inputs) needed[input->id] |= needed[i];
     int kept = 0;

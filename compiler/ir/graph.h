@@ -54,11 +54,15 @@ typedef struct Matmul {
 
 typedef struct Graph {
     Arena *arena;
-    NodeList nodes; // inputs before their users
-    Node *output;
-    Node *hidden;      // in a library, a second output: what the head reads; otherwise NULL
-    StringList layers; // the name of each one's type
+    NodeList nodes;               // inputs before their users
+    int rank;                     // that runs it
+    Node *output;                 // NULL on all ranks but the first
+    Node *hidden;                 // in a library, a second output: what the head reads; otherwise NULL
+    StringList layers;            // the name of each one's type
+    int first_layer, layer_count; // those that its rank runs
 } Graph;
+
+typedef LIST(Graph *) GraphList;
 
 // Appends a copy of `node` and its attributes, after its operation's shape rule has set its width.
 Node *graph_add(Graph *graph, Node node);
@@ -76,7 +80,7 @@ void graph_rewrite(Graph *graph, Rewrite *rewrite, void *context);
 // Prunes the graph, and returns a copy that passes leave alone.
 const Graph *graph_snapshot(Graph *graph);
 
-// Drops what the outputs do not need, and numbers the rest.
+// Drops what neither the outputs nor other ranks need, and numbers the rest.
 void graph_prune(Graph *graph);
 
 // Aborts, naming `pass`, if the graph breaks an invariant.

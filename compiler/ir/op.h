@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "compiler/base/text.h"
+#include "runtime/exec/parallel_plan.h"
 
 typedef struct Node Node;
 
@@ -114,6 +115,27 @@ typedef struct OpCost {
     int top_tokens;                 // and of the earlier tokens, if it chooses among them
 } OpCost;
 
+// Sharding
+
+// What one rank has of a value: the columns from `begin` to `end`. With no `end` it is the whole value.
+typedef struct Part {
+    int begin, end;
+
+    // Of a value with `period` columns for each of a token's choices: those of each choice. They need to be right only
+    // where `chooser` has chosen one of these experts.
+    int period;
+    const Node *chooser;
+    int first_expert, experts;
+} Part;
+
+// How an operation takes a sum that ranks have yet to add up.
+typedef enum Linearity {
+    NONLINEAR,
+    LINEAR_IN_FIRST,
+    LINEAR_IN_EITHER,
+    LINEAR_IN_BOTH, // at once
+} Linearity;
+
 // Row operations
 
 // What a row operation first measures of each group of its first input. Its code has that as `norm`.
@@ -148,6 +170,11 @@ typedef struct OpDef {
     bool runs_in_head;                            // it can read a cache for just the rows that need logits
     OpCost (*cost)(const Node *node);             // NULL if it computes nothing
 
+    // Makes a copy of a node compute only a part, and says which part of each input that takes. False if it cannot;
+    // NULL if it never can. The copy still has the whole's width and inputs.
+    bool (*shard)(Arena *arena, Node *node, Part part, Part *inputs);
+    Linearity linearity;
+
     // A pointwise operation's value, for folding
     double (*unary)(double x);
     double (*binary)(double a, double b);
@@ -170,6 +197,9 @@ typedef struct OpDef {
     // Any other operation has a template for each back end, whose loop gives its results to an epilogue.
     void (*lower[TARGET_KINDS])(KernelWriter *writer, const Node *node, KernelSpec *spec);
     bool separates_spans; // on a GPU it has a kernel for short spans and one for long, and is lowered for each
+
+    // Or else the runtime moves its input between ranks.
+    CollectivePlan (*collective)(const Node *node, int rank);
 } OpDef;
 
 static inline bool op_is_pointwise(const OpDef *op) {

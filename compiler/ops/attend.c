@@ -33,6 +33,19 @@ static OpCost cost(const Node *node) {
     return (OpCost){.context_flops = 4 * (int64_t)node->width + (int64_t)operations * heads_of(node, Q)};
 }
 
+static bool shard(Arena *arena, Node *node, Part part, Part *inputs) {
+    (void)arena;
+    int head_dim = ATTRIBUTES(Attention, node)->head_dim;
+    Part heads, groups;
+    if (!part_in_units(part, head_dim, &heads) ||
+        !part_groups(heads, heads_of(node, Q) / heads_of(node, KEYS), &groups))
+        return false;
+    inputs[Q] = part;
+    inputs[KEYS] = inputs[VALUES] = part_times(groups, head_dim);
+    inputs[SLOPES] = inputs[SINKS] = heads;
+    return true;
+}
+
 static void add_score_function(KernelWriter *writer, const Node *node, KernelSpec *spec) {
     static const char *const parameters[] = {"score", "distance"};
     Formula formula = ATTRIBUTES(Attention, node)->score;
@@ -106,6 +119,7 @@ const OpDef op_attend = {
     .needs = "attention needs whole heads, and the keys and values of all the step's tokens",
     .runs_in_head = true,
     .cost = cost,
+    .shard = shard,
     .lower = {lower_cpu, lower_cuda},
     .separates_spans = true,
 };

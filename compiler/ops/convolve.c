@@ -24,9 +24,10 @@ static OpCost cost(const Node *node) {
 
 static const char *compute(Scope *scope, const Node *node) {
     KernelWriter *writer = scope->writer;
-    const char *x = scope_operand(scope, node, X), *slots = writer_state(writer, node), *step = writer_step(writer);
+    const char *x = scope_operand(scope, node, X), *slots = writer_slots(writer, node, "a->"),
+               *step = writer_step(writer);
     return scope_variable(scope, "convolve",
-                          FORMAT("convolve_step(a->%s, &a->%s->rows[row], a->%s, %d, %d, %s, %s, n)", slots, step,
+                          FORMAT("convolve_step(%s, &a->%s->rows[row], a->%s, %d, %d, %s, %s, n)", slots, step,
                                  writer_value(writer, node_input(node, FILTER)), taps_of(node), node->width,
                                  scope->column, x));
 }
@@ -59,6 +60,7 @@ const OpDef op_convolve = {
     .reads = reads,
     .state = state,
     .cost = cost,
+    .shard = shard_by_column,
     .compute = compute,
     .lower = {lower_cpu, lower_cuda},
 };

@@ -1,6 +1,7 @@
 // What the definition of an operation has at hand. docs/architecture.md walks through adding one.
 #pragma once
 
+#include "compiler/ops/parts.h"
 #include "compiler/target/kernel_spec.h"
 #include "compiler/target/statements.h"
 #include "runtime/base/numbers.h"

@@ -50,6 +50,20 @@ static OpCost cost(const Node *node) {
     return (OpCost){.row_flops = (int64_t)node->width * (7 * sizes_of(node).key_dim + 2)};
 }
 
+static bool shard(Arena *arena, Node *node, Part part, Part *inputs) {
+    (void)arena;
+    Sizes sizes = sizes_of(node);
+    Part heads, key_heads;
+    if (!part_in_units(part, sizes.value_dim, &heads) || !part_groups(heads, sizes.heads / sizes.key_heads, &key_heads))
+        return false;
+    ATTRIBUTES(DeltaRule, node)->key_heads = part_size(key_heads);
+    inputs[Q] = inputs[K] = part_times(key_heads, sizes.key_dim);
+    inputs[V] = part;
+    inputs[G] = part_times(heads, width_of(node, G) / sizes.heads);
+    inputs[BETA] = heads;
+    return true;
+}
+
 static Sizes add_sizes(const Node *node, KernelSpec *spec) {
     Sizes sizes = sizes_of(node);
     define_int(spec, "heads", sizes.heads);
@@ -98,6 +112,7 @@ const OpDef op_delta_rule = {
     .needs = "the delta rule needs whole heads of q and k",
     .state = state,
     .cost = cost,
+    .shard = shard,
     .lower = {lower_cpu, lower_cuda},
     .separates_spans = true,
 };

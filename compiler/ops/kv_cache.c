@@ -15,6 +15,12 @@ static StateNeed state_of_entries(const Node *node) {
     return (StateNeed){STATE_PAGED, elements, cached->every, cached->window};
 }
 
+// In FP8, the columns that share a scale stay together.
+static bool shard(Arena *arena, Node *node, Part part, Part *inputs) {
+    return part_in_units(part, max_of(ATTRIBUTES(Cached, node)->scale_width, 1), &(Part){0}) &&
+           shard_by_column(arena, node, part, inputs);
+}
+
 // The arguments that name the row's page and its position.
 static const char *page_and_position(Scope *scope, const Node *node) {
     KernelWriter *writer = scope->writer;
@@ -46,7 +52,7 @@ static void store_entry(Scope *scope, const Node *node, const char *value) {
 #define CACHED                                                                                                         \
     .inputs = {INPUT(x, ANY), INPUT(scales, ANY)},                                                                     \
     ATTRIBUTES_OF(Cached, ATTRIBUTE(Cached, window), ATTRIBUTE(Cached, every), ATTRIBUTE(Cached, scale_width)),        \
-    .shape = shape_same, .compute = compute_unchanged
+    .shape = shape_same, .shard = shard, .compute = compute_unchanged
 
 const OpDef op_keys = {"keys", CACHED, .state = state_of_heads, .store = store_heads};
 const OpDef op_values = {"values", CACHED, .state = state_of_heads, .store = store_heads};

@@ -45,6 +45,21 @@ static OpCost cost(const Node *node) {
     return (OpCost){.context_flops = flops, .summary_flops = flops, .top_summaries = top};
 }
 
+// Entries that all heads share are repeated.
+static bool shard(Arena *arena, Node *node, Part part, Part *inputs) {
+    (void)arena;
+    Part heads, groups;
+    if (!part_in_units(part, node->width / heads_of(node), &heads) ||
+        !part_groups(heads, heads_of(node) / kv_heads_of(node), &groups))
+        return false;
+    inputs[LATENT_Q] = part;
+    inputs[LATENT_TAILS] = part_times(heads, node_optional_width(node, LATENT_TAILS) / heads_of(node));
+    inputs[LATENT_SINKS] = heads;
+    inputs[LATENT_ENTRIES] = inputs[LATENT_VALUES] = part_times(groups, key_width(node));
+    ATTRIBUTES(LatentAttention, node)->heads = part_size(heads);
+    return true;
+}
+
 static void add_sizes(const Node *node, KernelSpec *spec) {
     const LatentAttention *attention = node->attributes;
     define_int(spec, "heads", attention->heads);
@@ -87,5 +102,6 @@ const OpDef op_latent = {
     .shape = shape,
     .needs = "it needs whole heads, and the entries of all the step's tokens",
     .cost = cost,
+    .shard = shard,
     .lower = {lower_cpu, lower_cuda},
 };

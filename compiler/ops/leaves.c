@@ -26,14 +26,24 @@ static const char *load_token(KernelWriter *writer, const Node *node, Load at) {
     return FORMAT("splat((float)a->%s->rows[%s].token)", writer_step(writer), at.row);
 }
 
+// A filter has a row of values for each tap.
+static bool shard_values(Arena *arena, Node *node, Part part, Part *inputs) {
+    (void)inputs;
+    Vector *vector = node->attributes;
+    vector->values = part_of_floats(arena, vector->values, part.period ? part.period : node->width, part);
+    vector->first += part.begin;
+    return node->op == &op_constant || !part.period;
+}
+
 const OpDef op_literal = {"literal", ATTRIBUTES_OF(Literal, ATTRIBUTE(Literal, value)), .shape = shape_given,
                           .load = load_literal};
 
 const OpDef op_constant = {"constant", ATTRIBUTES_OF(Vector, ATTRIBUTE(Vector, values)), .shape = shape_given,
-                           .load = load_constant};
+                           .shard = shard_values, .load = load_constant};
 
-const OpDef op_vector = {"vector", ATTRIBUTES_OF(Vector, ATTRIBUTE(Vector, values), ATTRIBUTE(Vector, module)),
-                         .shape = shape_given, .load = load_vector};
+const OpDef op_vector = {
+    "vector", ATTRIBUTES_OF(Vector, ATTRIBUTE(Vector, values), ATTRIBUTE(Vector, module), ATTRIBUTE(Vector, first)),
+    .shape = shape_given, .shard = shard_values, .load = load_vector};
 
 // The token's position in its sequence.
 const OpDef op_position = {"position", .shape = shape_given, .load = load_position};

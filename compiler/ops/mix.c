@@ -52,5 +52,6 @@ const OpDef op_mix = {
     .reads = reads,
     .needs = "it reads other columns",
     .cost = cost,
+    .linearity = LINEAR_IN_FIRST,
     .compute = compute,
 };

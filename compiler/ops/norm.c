@@ -15,6 +15,16 @@ static Access reads_group(const Node *node, int input) {
     return (Access){ACCESS_GROUP, .columns = node->width / ATTRIBUTES(Norm, node)->groups};
 }
 
+static bool shard_groups(Arena *arena, Node *node, Part part, Part *inputs) {
+    (void)arena;
+    Norm *norm = node->attributes;
+    Part groups;
+    if (!part_in_units(part, node->width / norm->groups, &groups)) return false;
+    norm->groups = part_size(groups);
+    inputs[0] = part;
+    return true;
+}
+
 // A group, less its mean if `centered`, over sqrt(its mean square + eps).
 
 static Reduction find_moments(const Node *node) {
@@ -40,6 +50,7 @@ const OpDef op_normalize = {
     .reads = reads_group,
     .needs = "a norm needs all columns of a group at once",
     .cost = cost_of_normalize,
+    .shard = shard_groups,
     .compute = normalize,
     .reduction = find_moments,
 };
@@ -67,6 +78,7 @@ const OpDef op_mean = {
     .reads = reads_group,
     .needs = "a mean needs all columns of a group at once",
     .cost = one_flop_a_column,
+    .shard = shard_groups,
     .compute = mean,
     .reduction = find_mean,
 };
@@ -89,6 +101,7 @@ const OpDef op_largest = {
     .reads = reads_group,
     .needs = "the greatest magnitude needs all columns of a group at once",
     .cost = one_flop_a_column,
+    .shard = shard_groups,
     .compute = largest,
     .reduction = find_largest,
 };

@@ -33,15 +33,16 @@ static double softplus(double x) { return x > 20 ? x : log1p(exp(x)); }
 
 static const double zero = 0, one = 1;
 
-#define UNARY(f) const OpDef op_##f = {#f, #f "(x)", .inputs = {INPUT(x, ANY)}, .shape = shape_same, .cost = cost, .unary = (f), .compute = compute}
+#define UNARY(f) const OpDef op_##f = {#f, #f "(x)", .inputs = {INPUT(x, ANY)}, .shape = shape_same, .cost = cost, \
+                                       .shard = shard_by_column, .unary = (f), .compute = compute}
 #define BINARY(f, ...) const OpDef op_##f = {#f, .inputs = {INPUT(a, ANY), INPUT(b, ANY)}, .shape = shape_broadcast, .cost = cost, \
-                                             .binary = (f), .compute = compute, __VA_ARGS__}
+                                             .shard = shard_by_column, .binary = (f), .compute = compute, __VA_ARGS__}
 // clang-format on
 
-BINARY(add, .symbol = "+", .identity = &zero);
+BINARY(add, .symbol = "+", .identity = &zero, .linearity = LINEAR_IN_BOTH);
 BINARY(subtract, .symbol = "-", .identity = &zero);
-BINARY(multiply, .symbol = "*", .identity = &one);
-BINARY(divide, .symbol = "/", .identity = &one);
+BINARY(multiply, .symbol = "*", .identity = &one, .linearity = LINEAR_IN_EITHER);
+BINARY(divide, .symbol = "/", .identity = &one, .linearity = LINEAR_IN_FIRST);
 BINARY(min, .signature = "min(a, b)");
 BINARY(max, .signature = "max(a, b)");
 UNARY(floor);
@@ -55,3 +56,25 @@ UNARY(erf);
 UNARY(sigmoid);
 UNARY(silu);
 UNARY(softplus);
+
+// a * b + c, of the width of c. As one operation it can join the loop that makes c, which a product of its own could
+// not.
+
+static const char *shape_of_addend(Arena *arena, Node *node) {
+    node->width = width_of(node, 2);
+    return shape_given(arena, node);
+}
+
+static const char *compute_multiply_add(Scope *scope, const Node *node) {
+    const char *a = scope_operand(scope, node, 0), *b = scope_operand(scope, node, 1),
+               *c = scope_operand(scope, node, 2);
+    return scope_declare(scope, "add", arena_format(scope->writer->arena, "%s * %s + %s", a, b, c));
+}
+
+const OpDef op_multiply_add = {
+    "multiply_add",
+    .inputs = {INPUT(a, ANY), INPUT(b, ANY), INPUT(c, ANY)},
+    .shape = shape_of_addend,
+    .cost = cost,
+    .compute = compute_multiply_add,
+};

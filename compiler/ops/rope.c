@@ -18,11 +18,17 @@ static OpCost cost(const Node *node) {
                         6 * (int64_t)(node->width / ATTRIBUTES(Rotation, node)->head_dim) * width_of(node, COSINES)};
 }
 
+static bool shard(Arena *arena, Node *node, Part part, Part *inputs) {
+    (void)arena;
+    inputs[X] = part;
+    return part_in_units(part, ATTRIBUTES(Rotation, node)->head_dim, &(Part){0});
+}
+
 #define ROTATION                                                                                                       \
     .inputs = {INPUT(x, ANY), INPUT(cosines, ANY), INPUT(sines, ANY)},                                                 \
     ATTRIBUTES_OF(Rotation, ATTRIBUTE(Rotation, head_dim), ATTRIBUTE(Rotation, offset),                                \
                   ATTRIBUTE(Rotation, interleaved)),                                                                   \
-    .shape = shape, .cost = cost
+    .shape = shape, .cost = cost, .shard = shard
 
 // `rope` pairs column i of a head with column i + width(cosines). A loop can compute such pairs together.
 

@@ -43,6 +43,20 @@ static OpCost cost(const Node *node) {
     return (OpCost){.row_flops = (int64_t)node->width * (5 * sizes_of(node).state + 3)};
 }
 
+static bool shard(Arena *arena, Node *node, Part part, Part *inputs) {
+    (void)arena;
+    Scan *scan = node->attributes;
+    Sizes sizes = sizes_of(node);
+    Part heads, groups;
+    if (!part_in_units(part, sizes.head_dim, &heads) || !part_groups(heads, sizes.heads / scan->groups, &groups))
+        return false;
+    scan->groups = part_size(groups);
+    inputs[U] = part;
+    inputs[B] = inputs[C] = part_times(groups, sizes.state);
+    inputs[DT] = inputs[A] = inputs[D] = heads;
+    return true;
+}
+
 static Sizes add_sizes(const Node *node, KernelSpec *spec) {
     Sizes sizes = sizes_of(node);
     define_int(spec, "heads", sizes.heads);
@@ -91,6 +105,7 @@ const OpDef op_scan = {
     .needs = "a scan needs whole heads, and all of b and c, which heads share",
     .state = state,
     .cost = cost,
+    .shard = shard,
     .lower = {lower_cpu, lower_cuda},
     .separates_spans = true,
 };

@@ -13,6 +13,14 @@ static const char *load_slice(KernelWriter *writer, const Node *node, Load at) {
     return write_load(writer, node_input(node, 0), at);
 }
 
+static bool shard_slice(Arena *arena, Node *node, Part part, Part *inputs) {
+    (void)arena;
+    Columns *columns = node->attributes;
+    inputs[0] = (Part){columns->offset + part.begin, .end = columns->offset + part.end};
+    columns->offset = 0;
+    return !part.period;
+}
+
 static const char *load_pad(KernelWriter *writer, const Node *node, Load at) {
     const Node *inner = node_input(node, 0);
     const char *loaded = FORMAT("load_within(a->%s + %s * %d, %d, %s - %d, n, %s)", writer_value(writer, inner), at.row,
@@ -26,14 +34,20 @@ static const char *load_selected(KernelWriter *writer, const Node *node, Load at
     return write_load(writer, node_input(node, 0), at);
 }
 
-const OpDef op_slice = {"slice", .inputs = {INPUT(x, ANY)}, ATTRIBUTES_OF(Columns, ATTRIBUTE(Columns, offset)),
-                        .shape = shape_slice, .load = load_slice};
+const OpDef op_slice = {"slice",
+                        .inputs = {INPUT(x, ANY)},
+                        ATTRIBUTES_OF(Columns, ATTRIBUTE(Columns, offset)),
+                        .shape = shape_slice,
+                        .shard = shard_slice,
+                        .load = load_slice};
 
 const OpDef op_pad = {"pad", .inputs = {INPUT(x, FLOAT)}, ATTRIBUTES_OF(Columns, ATTRIBUTE(Columns, offset)),
                       .shape = shape_given, .load = load_pad};
 
-const OpDef op_select = {"select", .inputs = {INPUT(x, ANY)}, .shape = shape_same, .load = load_selected};
+const OpDef op_select = {"select", .inputs = {INPUT(x, ANY)}, .shape = shape_same, .shard = shard_by_column,
+                         .load = load_selected};
 
-const OpDef op_cast = {"cast", .inputs = {INPUT(x, ANY)}, .shape = shape_same, .compute = compute_unchanged};
+const OpDef op_cast = {"cast", .inputs = {INPUT(x, ANY)}, .shape = shape_same, .shard = shard_by_column,
+                       .compute = compute_unchanged};
 
 const OpDef op_output = {"output", .inputs = {INPUT(x, ANY)}, .shape = shape_same, .compute = compute_unchanged};

@@ -12,7 +12,8 @@ void pass_matmuls(Graph *graph) {
     }
 }
 
-// Where a weight is used. Weights merge only if that is the same, so that one that layers share is still stored once.
+// Where a weight is used. Weights merge only if that is the same, so that one that layers or ranks share is still
+// stored once.
 typedef struct Uses {
     const Node *first_input;
     int count;
@@ -34,15 +35,22 @@ static bool group_alike(const Node *a, const Node *b) {
            ATTRIBUTES(Linear, a)->input_stride == ATTRIBUTES(Linear, b)->input_stride;
 }
 
-static void merge_matmuls(Graph *graph) {
-    NodeList linears = {0}, *leaders = NEW_ARRAY(graph->arena, NodeList, graph->nodes.count); // by the input's id
-    FOR_EACH (node, graph->nodes)
-        if (node->op == &op_linear) PUSH(graph->arena, linears, node);
-    NodeList *by_storage = NEW_ARRAY(graph->arena, NodeList, linears.count); // a hash table
-    FOR_EACH (node, linears) PUSH(graph->arena, by_storage[weight_hash(node->weight) % linears.count], node);
+// A hash table of all ranks' linear nodes.
+typedef struct ByStorage {
+    int size;
+    NodeList *buckets;
+} ByStorage;
+
+static NodeList *bucket_of(ByStorage linears, const Node *node) {
+    return &linears.buckets[weight_hash(node->weight) % linears.size];
+}
+
+static void merge_matmuls(Graph *graph, ByStorage linears) {
+    NodeList *leaders = NEW_ARRAY(graph->arena, NodeList, graph->nodes.count); // by the input's id
     Uses *uses = NEW_ARRAY(graph->arena, Uses, graph->nodes.count);
-    FOR_EACH (node, linears) {
-        Uses own = uses[node->id] = uses_of(by_storage[weight_hash(node->weight) % linears.count], node);
+    FOR_EACH (node, graph->nodes) {
+        if (node->op != &op_linear) continue;
+        Uses own = uses[node->id] = uses_of(*bucket_of(linears, node), node);
         NodeList *same_input = &leaders[node->matmul->input->id];
         Matmul *alone = node->matmul;
         FOR_EACH (leader, *same_input)
@@ -97,7 +105,18 @@ static void pair_rows(Graph *graph) {
     }
 }
 
-void pass_merge(Graph *graph) {
-    merge_matmuls(graph);
-    pair_rows(graph);
+GraphList pass_merge(GraphList graphs, Parallelism parallelism) {
+    (void)parallelism;
+    Arena *arena = graphs.items[0]->arena;
+    ByStorage linears = {0};
+    FOR_EACH (graph, graphs) linears.size += graph->nodes.count;
+    linears.buckets = NEW_ARRAY(arena, NodeList, linears.size);
+    FOR_EACH (graph, graphs)
+        FOR_EACH (node, graph->nodes)
+            if (node->op == &op_linear) PUSH(arena, *bucket_of(linears, node), node);
+    FOR_EACH (graph, graphs) {
+        merge_matmuls(graph, linears);
+        pair_rows(graph);
+    }
+    return graphs;
 }

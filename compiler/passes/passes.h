@@ -6,15 +6,18 @@
 // Receives the text of each stage of a compilation.
 typedef void StageSink(void *context, const char *name, const char *text);
 
-// Without `fuse`, only what correctness needs is done. `sink` may be NULL.
-void passes_run(Graph *graph, bool fuse, StageSink *sink, void *context);
+// Returns each rank's graph. `graph` itself is left undivided. Without `fuse`, only what correctness needs is done.
+// `sink` may be NULL.
+GraphList passes_run(Graph *graph, Parallelism parallelism, bool fuse, StageSink *sink, void *context);
 
 void pass_fold(Graph *graph);
 void pass_split(Graph *graph);
 void pass_share(Graph *graph);
 void pass_stage(Graph *graph);
+GraphList pass_pipeline(GraphList graphs, Parallelism parallelism);
+GraphList pass_shard(GraphList graphs, Parallelism parallelism);
 void pass_matmuls(Graph *graph);
-void pass_merge(Graph *graph);
+GraphList pass_merge(GraphList graphs, Parallelism parallelism);
 
 // Columns [offset, offset + width) of a constant, as a new constant.
 Node *fold_slice(Graph *graph, const Node *constant, int offset, int width);

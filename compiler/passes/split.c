@@ -4,14 +4,14 @@
 // Assumes folded constants. A value that something uses whole stays whole, and its slices stay views.
 #include "compiler/passes/passes.h"
 
-typedef struct Part {
+typedef struct Slice {
     int offset;
     Node *node;
-} Part;
+} Slice;
 
 typedef struct Splitting {
     bool used_whole;
-    LIST(Part) parts; // made so far
+    LIST(Slice) parts; // made so far
 } Splitting;
 
 typedef struct Pass {

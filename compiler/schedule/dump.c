@@ -6,7 +6,7 @@
 const char *kernel_kind_name(const Kernel *kernel) {
     static const char *const names[] = {
         [KERNEL_ROWS] = "rows", [KERNEL_PREPARE] = "prepare", [KERNEL_SORT] = "sort", [KERNEL_SHRINK] = "shrink"};
-    if (kernel->kind != KERNEL_TEMPLATE) return names[kernel->kind];
+    if (!kernel->main) return names[kernel->kind];
     return kernel_is_matmul(kernel) ? "product" : kernel->anchor->op->name;
 }
 

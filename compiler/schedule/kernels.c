@@ -1,5 +1,5 @@
-// Gathers loops into kernels. A template's loop is one, or one for each kind of span. A loop of row operations takes
-// the first place that it can:
+// Gathers loops into kernels. A collective's loop is one, and a template's one, or one for each kind of span. A loop of
+// row operations takes the first place that it can:
 //
 // 1. the prologue of the products that read it, each of which computes it again;
 // 2. the kernel that makes its input, if a block there comes to hold all that a part of the loop reads. In a row
@@ -302,7 +302,8 @@ static void add_input_kernels(Program *program, Kernel *matmul) {
 
 static void place_template(Program *program, Loop *loop) {
     Node *anchor = loop->anchor;
-    Kernel kernel = {KERNEL_TEMPLATE, .anchor = anchor, .main = loop, .apart = loop->apart};
+    Kernel kernel = {anchor->op->collective ? KERNEL_COLLECTIVE : KERNEL_TEMPLATE, .anchor = anchor, .main = loop,
+                     .apart = loop->apart};
     kernel.before = latest_maker_of_inputs(program, anchor);
     if (anchor->matmul) {
         Loop *input = loop_that_makes(program, anchor->matmul->input);

@@ -37,6 +37,7 @@ static const char *why_not_at_hand(const Program *program, const Loop *loop, con
 static const char *why_apart(const Program *program, const Loop *loop, const Node *node, int *segment) {
     if (!program->options.fuse) return "fusion is off";
     if (!node_follows_columns(node)) return node->op->needs;
+    if (loop->anchor->op->collective) return "its input comes from other ranks";
     *segment = -1;
     FOR_EACH (input, node->inputs) {
         if (loop_that_makes(program, input) != loop) continue;
@@ -100,7 +101,7 @@ void program_form_loops(Program *program) {
         if (!node_is_expression(node) && !placement_of(program, node)->loop) place(program, node);
     FOR_EACH (node, graph->nodes) {
         Placement *own = placement_of(program, node);
-        own->stored |= node->op == &op_output;
+        own->stored |= node->op == &op_output || (node->op->collective && node->op != &op_send);
         FOR_EACH (input, node->inputs) {
             Placement *source = placement_of(program, node_viewed(input));
             source->stored |= own->loop && source->loop && source->loop != own->loop;

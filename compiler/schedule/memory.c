@@ -29,16 +29,26 @@ static uint64_t append(uint64_t *size, uint64_t bytes) {
     return offset;
 }
 
-static int pool_for(Program *program, const Node *node, int window) {
-    FOR_EACH (pool, program->pools)
+// Their count if there is none.
+static int pool_for(PagePools pools, int window) {
+    FOR_EACH (pool, pools)
         if (pool.window == window) return pool_index;
-    if (program->pools.count == MAX_PAGE_POOLS)
-        fatal_at(node->location, "a model's attention has at most %d different windows", MAX_PAGE_POOLS);
-    PUSH(program->graph->arena, program->pools, {.window = window});
-    return program->pools.count - 1;
+    return pools.count;
+}
+
+PagePools graph_page_pools(const Graph *graph) {
+    PagePools pools = {0};
+    FOR_EACH (node, graph->nodes) {
+        if (node->type != TYPE_CACHED || pool_for(pools, node_state(node).window) < pools.count) continue;
+        if (pools.count == MAX_PAGE_POOLS)
+            fatal_at(node->location, "a model's attention has at most %d different windows", MAX_PAGE_POOLS);
+        PUSH(graph->arena, pools, {.window = node_state(node).window});
+    }
+    return pools;
 }
 
 void program_plan_state(Program *program) {
+    FOR_EACH (pool, program->options.pools) PUSH(program->graph->arena, program->pools, pool);
     FOR_EACH (node, program->graph->nodes) {
         if (!node->op->state) continue;
         StateNeed need = node->op->state(node);
@@ -47,7 +57,7 @@ void program_plan_state(Program *program) {
             *state = (Address){REGION_SLOTS, append(&program->slot_bytes, need.elements * sizeof(float))};
             continue;
         }
-        int pool = pool_for(program, node, need.window);
+        int pool = pool_for(program->pools, need.window);
         uint64_t bytes = need.elements * page_entries(need.every) * program->target.cached_bytes;
         *state = (Address){REGION_PAGES + pool, append(&program->pools.items[pool].page_bytes, bytes)};
     }

@@ -23,55 +23,120 @@ static bool same_matrix(const Matrix *a, const Matrix *b) {
     return true;
 }
 
-static const Matrix *add_matrix(Arena *arena, Packing *packing, SegmentList segments) {
-    Matrix *matrix =
-        NEW(arena, Matrix, packing->matrices.count, .members = max_of(node_members(segments.items->parts[0]), 1));
-    MatrixPlan *plan = &matrix->plan;
+typedef struct Packer {
+    Arena *arena;
+    WeightStore *store;
+    Packing *packing;     // of the rank in hand
+    const Matrix **owned; // by the index of a stored matrix: the rank's, or NULL
+} Packer;
+
+// Matrices
+
+static Matrix describe_matrix(Arena *arena, SegmentList segments) {
+    Matrix matrix = {.members = max_of(node_members(segments.items->parts[0]), 1)};
     FOR_EACH (segment, segments) {
         const Node *first = segment.parts[0], *second = segment.parts[1] ? segment.parts[1] : first;
-        PUSH(arena, matrix->segments,
+        PUSH(arena, matrix.segments,
              {segment.pairing,
               segment.width,
               segment.head_dim,
               segment.turned,
               {first->weight, second->weight},
               {node_first_row(first), node_first_row(second)}});
-        plan->rows += 2 * segment_pairs(&segment) * matrix->members;
-        plan->layout = first->weight->layout;
+        matrix.plan.rows += 2 * segment_pairs(&segment) * matrix.members;
+        matrix.plan.layout = first->weight->layout;
     }
-    Bucket *bucket = &packing->buckets[weight_hash(segments.items->parts[0]->weight) % packing->bucket_count];
-    FOR_EACH (earlier, bucket->matrices)
-        if (same_matrix(earlier, matrix)) return earlier;
-
-    plan->offset = packing->matrix_bytes;
-    plan->device_offset = packing->device_matrix_bytes;
-    packing->matrix_bytes += round_up(plan->rows / PANEL_ROWS * panel_bytes(plan->layout), MATRIX_ALIGNMENT);
-    packing->device_matrix_bytes +=
-        round_up(plan->rows / PANEL_ROWS * device_panel_bytes(plan->layout), MATRIX_ALIGNMENT);
-    PUSH(arena, packing->matrices, matrix);
-    PUSH(arena, bucket->matrices, matrix);
     return matrix;
 }
 
+// A weight's rows in order.
+static bool is_plain(const Matrix *matrix) {
+    return matrix->segments.count == 1 && matrix->segments.items->pairing == PAIRING_NONE &&
+           !matrix->segments.items->weights[0]->members.count;
+}
+
+// The panel of `whole` at which `part` starts, as a tied head's parts do in the embedding; -1 if it is not in there.
+static int find_within(const Matrix *whole, const Matrix *part) {
+    if (same_matrix(whole, part)) return 0;
+    const PackedSegment *all = whole->segments.items, *some = part->segments.items;
+    int first = some->first_rows[0] - all->first_rows[0], end = first + some->width;
+    bool is_within = is_plain(whole) && is_plain(part) && weight_same_rows(all->weights[0], some->weights[0]) &&
+                     first >= 0 && first % PANEL_ROWS == 0 &&
+                     (end == all->width || (end < all->width && end % PANEL_ROWS == 0));
+    return is_within ? first / PANEL_ROWS : -1;
+}
+
+static uint64_t aligned_bytes(const Matrix *matrix, uint64_t each_panel) {
+    return round_up(matrix->plan.rows / PANEL_ROWS * each_panel, MATRIX_ALIGNMENT);
+}
+
+// Returns the stored matrix that has it.
+static const Matrix *store_matrix(const Packer *packer, const Matrix *matrix) {
+    WeightStore *store = packer->store;
+    Bucket *bucket = &store->buckets[weight_hash(matrix->segments.items->weights[0]) % store->bucket_count];
+    FOR_EACH (earlier, bucket->matrices)
+        if (find_within(earlier, matrix) >= 0) return earlier;
+    Matrix *stored = arena_copy(packer->arena, matrix, sizeof *matrix);
+    stored->index = store->matrices.count;
+    stored->plan.offset = store->matrix_bytes;
+    store->matrix_bytes += aligned_bytes(stored, panel_bytes(stored->plan.layout));
+    PUSH(packer->arena, store->matrices, stored);
+    PUSH(packer->arena, bucket->matrices, stored);
+    return stored;
+}
+
+static const Matrix *add_matrix(const Packer *packer, SegmentList segments) {
+    Packing *packing = packer->packing;
+    Matrix matrix = describe_matrix(packer->arena, segments);
+    const Matrix *stored = store_matrix(packer, &matrix), *owned = packer->owned[stored->index];
+    int panel = owned ? find_within(owned, &matrix) : -1;
+    if (!panel && owned->plan.rows == matrix.plan.rows) return owned;
+
+    MatrixPlan *plan = &matrix.plan;
+    matrix.index = packing->matrices.count;
+    plan->seed = stored->index;
+    plan->offset = stored->plan.offset + find_within(stored, &matrix) * panel_bytes(plan->layout);
+    plan->is_view = panel >= 0;
+    plan->device_offset = plan->is_view ? owned->plan.device_offset + panel * device_panel_bytes(plan->layout)
+                                        : packing->device_matrix_bytes;
+    Matrix *added = arena_copy(packer->arena, &matrix, sizeof matrix);
+    PUSH(packer->arena, packing->matrices, added);
+    if (plan->is_view) return added;
+    packing->matrix_bytes += aligned_bytes(added, panel_bytes(plan->layout));
+    packing->device_matrix_bytes += aligned_bytes(added, device_panel_bytes(plan->layout));
+    return packer->owned[stored->index] = added;
+}
+
+// Constants
+
 // Returns its offset.
-static uint64_t add_constant(Arena *arena, Packing *packing, const void *bytes, size_t size) {
-    uint64_t offset = packing->constant_bytes;
-    PUSH(arena, packing->constants, {bytes, size, offset});
-    packing->constant_bytes += round_up(size, CONSTANT_ALIGNMENT);
+static uint64_t add_constant(const Packer *packer, const void *bytes, size_t size) {
+    WeightStore *store = packer->store;
+    Constant constant = {bytes, size, store->constant_bytes};
+    PUSH(packer->arena, store->constants, constant);
+    store->constant_bytes += round_up(size, CONSTANT_ALIGNMENT);
+    return constant.offset;
+}
+
+// Ranks share a vector that is repeated. Equal ones stay apart, or a kernel's arguments would depend on their values.
+static uint64_t add_floats(const Packer *packer, Floats floats) {
+    Bucket *bucket =
+        &packer->store->buckets[XXH3_64bits(&floats.items, sizeof floats.items) % packer->store->bucket_count];
+    size_t size = floats.count * sizeof(float);
+    FOR_EACH (earlier, bucket->vectors)
+        if (earlier.bytes == floats.items && earlier.size == size) return earlier.offset;
+    uint64_t offset = add_constant(packer, floats.items, size);
+    PUSH(packer->arena, bucket->vectors, {floats.items, size, offset});
     return offset;
 }
 
-static uint64_t add_floats(Arena *arena, Packing *packing, Floats floats) {
-    return add_constant(arena, packing, floats.items, floats.count * sizeof(float));
-}
-
 // The parts of a product, and often the layers, have equal ones.
-static uint64_t share_constant(Arena *arena, Packing *packing, const void *bytes, size_t size) {
-    Bucket *bucket = &packing->buckets[XXH3_64bits(bytes, size) % packing->bucket_count];
+static uint64_t share_constant(const Packer *packer, const void *bytes, size_t size) {
+    Bucket *bucket = &packer->store->buckets[XXH3_64bits(bytes, size) % packer->store->bucket_count];
     FOR_EACH (earlier, bucket->constants)
         if (earlier.size == size && memcmp(earlier.bytes, bytes, size) == 0) return earlier.offset;
-    uint64_t offset = add_constant(arena, packing, bytes, size);
-    PUSH(arena, bucket->constants, {bytes, size, offset});
+    uint64_t offset = add_constant(packer, bytes, size);
+    PUSH(packer->arena, bucket->constants, {bytes, size, offset});
     return offset;
 }
 
@@ -84,43 +149,40 @@ static const int32_t *inverse_order(Arena *arena, const Weight *weight) {
 
 // MatmulWeights' `order` and `input_scale`, for each member in turn.
 
-static uint64_t add_orders(Arena *arena, Packing *packing, const Weight *weight) {
+static uint64_t add_orders(const Packer *packer, const Weight *weight) {
     int columns = weight->layout.columns, count = max_of(weight->members.count, 1) * columns;
-    int32_t *orders = NEW_ARRAY(arena, int32_t, count);
+    int32_t *orders = NEW_ARRAY(packer->arena, int32_t, count);
     for (int i = 0; i < count; i++) {
         const int32_t *own = weight_member(weight, i / columns)->column_order;
         orders[i] = own ? own[i % columns] : i % columns < weight->columns ? i % columns : -1;
     }
-    return share_constant(arena, packing, orders, count * sizeof *orders);
+    return share_constant(packer, orders, count * sizeof *orders);
 }
 
-static uint64_t add_input_scales(Arena *arena, Packing *packing, const Weight *weight) {
+static uint64_t add_input_scales(const Packer *packer, const Weight *weight) {
     int count = max_of(weight->members.count, 1);
-    float *scales = NEW_ARRAY(arena, float, count);
+    float *scales = NEW_ARRAY(packer->arena, float, count);
     for (int i = 0; i < count; i++) scales[i] = weight_member(weight, i)->input_scale;
-    return share_constant(arena, packing, scales, count * sizeof *scales);
+    return share_constant(packer, scales, count * sizeof *scales);
 }
 
-static void add_weight(Arena *arena, Packing *packing, Node *node, bool f32_narrows_to_f16) {
+static void add_weight(const Packer *packer, Node *node) {
+    Packing *packing = packer->packing;
     const Weight *weight = node->weight;
     bool linear = node->op == &op_linear;
     Segment tokens = {
         PAIRING_NONE, {node}, .width = weight->model_rows}; // as a head would be, so that a tied head finds it
-    packing->matrix_of[node->id] =
-        add_matrix(arena, packing, linear ? node->matmul->segments : (SegmentList){&tokens, 1, 1});
+    packing->matrix_of[node->id] = add_matrix(packer, linear ? node->matmul->segments : (SegmentList){&tokens, 1, 1});
     if (weight->column_order)
-        packing->order_offsets[node->id] = linear ? add_orders(arena, packing, weight)
-                                                  : share_constant(arena, packing, inverse_order(arena, weight),
+        packing->order_offsets[node->id] = linear ? add_orders(packer, weight)
+                                                  : share_constant(packer, inverse_order(packer->arena, weight),
                                                                    weight->layout.columns * sizeof(int32_t));
-    if (weight->rounding == ROUND_STATIC)
-        packing->constant_offsets[node->id] = add_input_scales(arena, packing, weight);
-    if (node_member_biases(node).count)
-        packing->bias_offsets[node->id] = add_floats(arena, packing, node_member_biases(node));
-    if (weight->dtype == DTYPE_BF16 || (weight->dtype == DTYPE_F32 && !f32_narrows_to_f16))
-        packing->half_dtype = DTYPE_BF16;
+    if (weight->rounding == ROUND_STATIC) packing->constant_offsets[node->id] = add_input_scales(packer, weight);
+    if (node_member_biases(node).count) packing->bias_offsets[node->id] = add_floats(packer, node_member_biases(node));
 }
 
-static void add_site(Arena *arena, Packing *packing, Node *node) {
+static void add_site(const Packer *packer, Node *node) {
+    Packing *packing = packer->packing;
     bool adaptable =
         node->matmul ? matmul_shrunk_width(node->matmul) > 0 : node->weight && weight_is_adaptable(node->weight);
     if (!adaptable && node->op != &op_vector) return;
@@ -129,31 +191,55 @@ static void add_site(Arena *arena, Packing *packing, Node *node) {
         packing->site_offsets[node->id] = packing->site_offsets[first->id];
         return;
     }
-    packing->site_offsets[node->id] = add_constant(arena, packing, NEW(arena, int, packing->update_count), sizeof(int));
+    packing->site_offsets[node->id] = add_constant(packer, NEW(packer->arena, int, packing->update_count), sizeof(int));
     packing->update_count += max_of(node_members(node), 1);
-    PUSH(arena, packing->sites, node);
+    PUSH(packer->arena, packing->sites, node);
 }
 
-Packing *packing_plan(const Graph *graph, bool f32_narrows_to_f16) {
-    Arena *arena = graph->arena;
-    Packing *packing = NEW(arena, Packing, NEW_ARRAY(arena, Bucket, graph->nodes.count), graph->nodes.count,
-                           .half_dtype = DTYPE_F16, .matrix_of = NEW_ARRAY(arena, const Matrix *, graph->nodes.count),
-                           .constant_offsets = NEW_ARRAY(arena, uint64_t, graph->nodes.count),
-                           .order_offsets = NEW_ARRAY(arena, uint64_t, graph->nodes.count),
-                           .bias_offsets = NEW_ARRAY(arena, uint64_t, graph->nodes.count),
-                           .site_offsets = NEW_ARRAY(arena, uint64_t, graph->nodes.count));
+static void pack_rank(Packer *packer, const Graph *graph) {
+    Arena *arena = packer->arena;
+    int count = graph->nodes.count;
+    Packing *packing = packer->packing = &packer->store->ranks[graph->rank];
+    *packing = (Packing){graph,
+                         .matrix_of = NEW_ARRAY(arena, const Matrix *, count),
+                         .constant_offsets = NEW_ARRAY(arena, uint64_t, count),
+                         .order_offsets = NEW_ARRAY(arena, uint64_t, count),
+                         .bias_offsets = NEW_ARRAY(arena, uint64_t, count),
+                         .site_offsets = NEW_ARRAY(arena, uint64_t, count)};
+    packer->owned = NEW_ARRAY(arena, const Matrix *, packer->store->matrices.count + count);
     FOR_EACH (node, graph->nodes) {
-        if (node->weight) add_weight(arena, packing, node, f32_narrows_to_f16);
-        add_site(arena, packing, node);
+        if (node->weight) add_weight(packer, node);
+        add_site(packer, node);
         if (node->op == &op_constant || node->op == &op_vector)
-            packing->constant_offsets[node->id] = add_floats(arena, packing, ATTRIBUTES(Vector, node)->values);
+            packing->constant_offsets[node->id] = add_floats(packer, ATTRIBUTES(Vector, node)->values);
     }
-    return packing;
 }
 
-void packing_write_constants(const Packing *packing, ByteSink *sink, void *context) {
+static DType choose_half_dtype(GraphList graphs, bool f32_narrows_to_f16) {
+    FOR_EACH (graph, graphs)
+        FOR_EACH (node, graph->nodes)
+            if (node->weight && node->weight->dtype != DTYPE_F16 &&
+                (node->weight->dtype != DTYPE_F32 || !f32_narrows_to_f16))
+                return DTYPE_BF16;
+    return DTYPE_F16;
+}
+
+// The last ranks come first, since they have the embedding.
+WeightStore *packing_plan(GraphList graphs, bool f32_narrows_to_f16) {
+    Arena *arena = graphs.items[0]->arena;
+    WeightStore *store = NEW(arena, WeightStore, .ranks = NEW_ARRAY(arena, Packing, graphs.count), graphs.count);
+    FOR_EACH (graph, graphs) store->bucket_count += graph->nodes.count;
+    store->buckets = NEW_ARRAY(arena, Bucket, store->bucket_count);
+    for (int rank = graphs.count; rank-- > 0;) pack_rank(&(Packer){arena, .store = store}, graphs.items[rank]);
+    DType half_dtype = choose_half_dtype(graphs, f32_narrows_to_f16);
+    for (Packing *packing = store->ranks; packing < store->ranks + graphs.count; packing++)
+        packing->half_dtype = half_dtype, packing->constant_bytes = store->constant_bytes;
+    return store;
+}
+
+void packing_write_constants(const WeightStore *store, ByteSink *sink, void *context) {
     static const char zeros[CONSTANT_ALIGNMENT];
-    FOR_EACH (constant, packing->constants) {
+    FOR_EACH (constant, store->constants) {
         sink(context, constant.bytes, constant.size);
         sink(context, zeros, -constant.size % CONSTANT_ALIGNMENT);
     }

@@ -23,6 +23,8 @@ typedef struct EntryPoint {
     bool stages_input;
 } EntryPoint;
 
+typedef LIST(PagePool) PagePools;
+
 typedef struct CodeOptions {
     int context;
     bool fuse; // false gives every operation a kernel of its own
@@ -30,6 +32,7 @@ typedef struct CodeOptions {
     bool integer_input; // the CPU rounds the input of integer weights to int8
     bool fp8_cache, uses_cublas;
     Tuning *tuning;
+    PagePools pools; // their windows, on which all ranks agree
 } CodeOptions;
 
 // A fixed part, and so much for each row of a step.
@@ -68,11 +71,12 @@ typedef struct RowProgram {
 } RowProgram;
 
 typedef enum KernelKind {
-    KERNEL_ROWS,     // one row program
-    KERNEL_TEMPLATE, // the loop of an operation's template
-    KERNEL_PREPARE,  // reorders or rounds the input of a GEMM
-    KERNEL_SORT,     // sorts the choices of routed GEMMs by their member
-    KERNEL_SHRINK,   // multiplies a product's input by each row's adapter's A
+    KERNEL_ROWS,       // one row program
+    KERNEL_TEMPLATE,   // the loop of an operation's template
+    KERNEL_PREPARE,    // reorders or rounds the input of a GEMM
+    KERNEL_SORT,       // sorts the choices of routed GEMMs by their member
+    KERNEL_SHRINK,     // multiplies a product's input by each row's adapter's A
+    KERNEL_COLLECTIVE, // the runtime's work; its loop is one node
 } KernelKind;
 
 struct Kernel {
@@ -120,8 +124,11 @@ typedef struct Program {
     BufferSize scratch;        // REGION_SCRATCH and REGION_ROWS
     uint64_t widest_row_bytes; // of a buffer in the second
     uint64_t slot_bytes;
-    LIST(PagePool) pools;
+    PagePools pools;
 } Program;
+
+// A pool for each window of the undivided graph, with no bytes.
+PagePools graph_page_pools(const Graph *graph);
 
 // Whether a kernel can run in one launch with some others, none of which it depends on.
 typedef bool SharingRule(const void *context, KernelList launch, const Kernel *kernel);
@@ -166,7 +173,7 @@ static inline int pool_of(const Program *program, const Node *node) {
 }
 
 static inline bool loop_is_rows(const Loop *loop) {
-    return !op_has_template(loop->anchor->op);
+    return !op_has_template(loop->anchor->op) && !loop->anchor->op->collective;
 }
 
 // With no groups if the loop is NULL or has none.

@@ -43,7 +43,7 @@ static const char *default_arguments(KernelWriter *writer, const KernelSpec *spe
     Text text = text_new(writer->arena);
     text_add(&text, "a.%s, ", writer_step(writer));
     text_add(&text, "(%sInputs){%s}", spec->type, writer_inputs(writer));
-    if (kernel->anchor->op->state) text_add(&text, ", a.%s", writer_state(writer, kernel->anchor));
+    if (kernel->anchor->op->state) text_add(&text, ", %s", writer_slots(writer, kernel->anchor, "a."));
     if (spec->workspace_bytes || spec->workspace_row_bytes)
         text_add(&text, ", a.%s", writer_argument(writer, "void", "workspace", kernel->workspace));
     return text.chars;
@@ -100,16 +100,16 @@ static KernelSpec write_launch(KernelWriter *writer, KernelList kernels) {
     return spec;
 }
 
-DeviceCode *cpu_code(const Graph *graph, const Packing *packing, CodeOptions options) {
+DeviceCode *cpu_code(const WeightStore *store, CodeOptions options) {
     static const CodeGenerator generator = {lower, can_share, write_launch};
+    const Packing *packing = store->ranks;
     Format cache = options.precise ? F32 : cache_format(packing, options);
     Target target = {TARGET_CPU, .operand_bytes = sizeof(float), .cached_bytes = format_bytes(cache)};
-    DeviceCode *code = NEW(graph->arena, DeviceCode, .source = text_new(graph->arena));
-    PUSH(graph->arena, code->headers, "rows.h");
-    device_code_add_program(code, (Program){graph, target, {"cpu", CPU_STEP_ROWS, true}, .options = options}, packing,
-                            &generator);
+    DeviceCode *code = device_code_new(store);
+    Text *source = &code->source->text;
+    PUSH(source->arena, code->source->headers, "rows.h");
+    device_code_schedule(code, store, (Program){.target = target, {"cpu", CPU_STEP_ROWS, true}, options}, &generator);
 
-    Text *source = &code->source;
     text_add(source,
              "// CPU kernels, written by ingot " INGOT_VERSION
              ". This is compiled once for each instruction set, with\n"
@@ -117,11 +117,11 @@ DeviceCode *cpu_code(const Graph *graph, const Packing *packing, CodeOptions opt
              "#define PRECISE %d\n#define INTEGER_INPUT %d\n#define CACHE_FORMAT %s\n#define ADAPTER_FORMAT %s\n",
              options.precise, options.integer_input, format_name(cache),
              format_name(options.precise ? F32 : (Format)packing->half_dtype));
-    write_state_strides(source, code->programs.items[0].program);
+    write_page_table_stride(source, code->programs.items[0].program);
     text_add(source, "#include \"runtime/exec/plan.h\"\n");
-    device_code_write_kernels(code, "templates/cpu", cpu_multipliers(graph));
+    kernel_source_write(code->source, "templates/cpu", cpu_multipliers(source->arena, store));
     text_add(source, "CpuKernel *const KERNEL_TABLE[] = {\n");
-    FOR_EACH (kernel, code->kernels) text_add(source, "    %s,\n", kernel.name);
+    FOR_EACH (kernel, code->source->kernels) text_add(source, "    %s,\n", kernel.name);
     text_add(source, "};\n");
     return code;
 }

@@ -11,15 +11,14 @@ static const char *multiplier_name(Arena *arena, Layout layout) {
                         layout.zeros ? "_zeros" : "");
 }
 
-const char *cpu_multipliers(const Graph *graph) {
-    Text text = text_new(graph->arena);
+const char *cpu_multipliers(Arena *arena, const WeightStore *store) {
+    Text text = text_new(arena);
     StringList defined = {0};
-    FOR_EACH (node, graph->nodes) {
-        if (node->op != &op_linear) continue;
-        Layout layout = node->weight->layout;
-        const char *name = multiplier_name(graph->arena, layout);
+    FOR_EACH (matrix, store->matrices) {
+        Layout layout = matrix->plan.layout;
+        const char *name = multiplier_name(arena, layout);
         if (text_is_among(name, defined)) continue;
-        PUSH(graph->arena, defined, name);
+        PUSH(arena, defined, name);
         text_add(&text, "DEFINE_MULTIPLIER(%s, %s, %s, %s);\n\n", name, format_name(layout.format),
                  format_name(layout.scale_format), layout.zeros ? "true" : "false");
     }

@@ -135,7 +135,7 @@ static const char *default_arguments(KernelWriter *writer) {
     const Node *anchor = writer->kernel->anchor;
     const char *step = writer_step(writer), *inputs = writer_inputs(writer);
     return FORMAT("a.%s, {%s}%s", step, inputs,
-                  anchor->op->state ? FORMAT(", a.%s", writer_state(writer, anchor)) : "");
+                  anchor->op->state ? FORMAT(", %s", writer_slots(writer, anchor, "a.")) : "");
 }
 
 // Blocks that split a sum leave their parts in the workspace, and count themselves.
@@ -219,16 +219,17 @@ static KernelSpec write_launch(KernelWriter *writer, KernelList kernels) {
     return whole;
 }
 
-static bool has_codes(const Packing *packing) {
-    FOR_EACH (matrix, packing->matrices)
+static bool has_codes(const WeightStore *store) {
+    FOR_EACH (matrix, store->matrices)
         if (format_is_quantized(matrix->plan.layout.format)) return true;
     return false;
 }
 
-DeviceCode *cuda_code(const Graph *graph, const Packing *packing, CodeOptions options) {
+DeviceCode *cuda_code(const WeightStore *store, CodeOptions options) {
     static const CodeGenerator generator = {lower, can_share, write_launch};
     static const EntryPoint entries[] = {
         {"cuda-decode", DECODE_ROWS, true}, {"cuda-batch", BATCH_ROWS, false}, {"cuda-prefill", MAX_STEP_ROWS, false}};
+    const Packing *packing = store->ranks;
     Format cache = cache_format(packing, options);
     Target target = {TARGET_CUDA,
                      .operand_bytes = 2,
@@ -236,18 +237,20 @@ DeviceCode *cuda_code(const Graph *graph, const Packing *packing, CodeOptions op
                      .multiprocessors = 132,
                      .shared_bytes = 97 << 10, // both leave some for static variables
                      .warpgroup_shared_bytes = 226 << 10};
-    DeviceCode *code = NEW(graph->arena, DeviceCode, .source = text_new(graph->arena));
-    PUSH(graph->arena, code->headers, "load_step.cuh");
-    PUSH(graph->arena, code->headers, "sample.cuh");
-    PUSH(graph->arena, code->headers, "service.cuh");
+    DeviceCode *code = device_code_new(store);
+    Text *source = &code->source->text;
+    PUSH(source->arena, code->source->headers, "load_step.cuh");
+    PUSH(source->arena, code->source->headers, "sample.cuh");
+    PUSH(source->arena, code->source->headers, "service.cuh");
+    if (store->rank_count > 1) PUSH(source->arena, code->source->headers, "sum_ranks.cuh");
     for (size_t i = 0; i < COUNT_OF(entries); i++)
-        device_code_add_program(code, (Program){graph, target, entries[i], .options = options}, packing, &generator);
+        device_code_schedule(code, store, (Program){.target = target, entries[i], options}, &generator);
 
-    text_add(&code->source,
+    text_add(source,
              "// CUDA kernels, written by ingot " INGOT_VERSION
              ".\n\n#define OPERAND_F16 %d\n#define CACHE_FORMAT %s\n#define HAS_CODES %d\n",
-             packing->half_dtype == DTYPE_F16, format_name(cache), has_codes(packing));
-    write_state_strides(&code->source, code->programs.items[0].program);
-    device_code_write_kernels(code, "templates/cuda", "");
+             packing->half_dtype == DTYPE_F16, format_name(cache), has_codes(store));
+    write_page_table_stride(source, code->programs.items[0].program);
+    kernel_source_write(code->source, "templates/cuda", "");
     return code;
 }

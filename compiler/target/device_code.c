@@ -64,6 +64,7 @@ static void schedule(Program *program, const Packing *packing, const CodeGenerat
     program_plan_state(program);
     Lowering lowering = {program, generator, NEW_ARRAY(program->graph->arena, KernelSpec, program->kernels.count)};
     FOR_EACH (kernel, program->kernels) {
+        if (kernel->kind == KERNEL_COLLECTIVE) continue;
         TensorMaps unused = {0};
         KernelWriter writer = writer_new(program, packing, &unused);
         writer.kernel = kernel;
@@ -95,13 +96,14 @@ static int intern(DeviceCode *code, const KernelWriter *writer, KernelList kerne
     Arena *arena = writer->arena;
     const char *text = whole_text(writer);
     code->counters = max_of(code->counters, spec->counters);
-    FOR_EACH (kernel, code->kernels)
+    FOR_EACH (kernel, code->source->kernels)
         if (text_equal(kernel.text, text) && launches_equal(&kernel.launch, &spec->launch)) return kernel_index;
-    const char *name = FORMAT("k%02d_%.40s", code->kernels.count, text_join(arena, subjects(arena, kernels), "_"));
-    PUSH(arena, code->kernels,
+    const char *name =
+        FORMAT("k%02d_%.40s", code->source->kernels.count, text_join(arena, subjects(arena, kernels), "_"));
+    PUSH(arena, code->source->kernels,
          {name, text, launch_summary(arena, kernels), spec->header, spec->launch, spec->uses_tensor_cores});
-    text_add_once(arena, &code->headers, spec->header);
-    return code->kernels.count - 1;
+    text_add_once(arena, &code->source->headers, spec->header);
+    return code->source->kernels.count - 1;
 }
 
 // A program of many rows takes fewer if an int could not count the bytes of a buffer, or a grid would be too high.
@@ -109,7 +111,8 @@ static int safe_rows(const DeviceCode *code, const EmittedProgram *emitted) {
     enum { MAX_GRID_Y = 65535 };
     int64_t rows = INT_MAX / max_of(emitted->program->widest_row_bytes, 1);
     FOR_EACH (launch, emitted->launches) {
-        GridRule y = code->kernels.items[launch.emitted].launch.grid_y;
+        if (launch_is_collective(&launch)) continue;
+        GridRule y = code->source->kernels.items[launch.emitted].launch.grid_y;
         if (y.per_row)
             rows =
                 min_of(rows, ((int64_t)MAX_GRID_Y * y.divisor - MAX_SEQUENCES * y.per_span - y.constant) / y.per_row);
@@ -117,12 +120,32 @@ static int safe_rows(const DeviceCode *code, const EmittedProgram *emitted) {
     return min_of(emitted->program->entry.max_rows, max_of(rows / SCRATCH_ROW_UNIT * SCRATCH_ROW_UNIT, MAX_SEQUENCES));
 }
 
-void device_code_add_program(DeviceCode *code, Program given, const Packing *packing, const CodeGenerator *generator) {
+// One that lacks an input or a result has the other in its place.
+static EmittedLaunch emit_collective(DeviceCode *code, const Program *program, KernelList kernels) {
+    Arena *arena = program->graph->arena;
+    const Node *node = kernels.items[0]->anchor, *input = node->inputs.count ? node_input(node, 0) : node;
+    CollectivePlan plan = node->op->collective(node, program->graph->rank);
+    EmittedLaunch launch = {kernels, .emitted = 0};
+    while (launch.emitted < code->collectives.count &&
+           memcmp(&code->collectives.items[launch.emitted], &plan, sizeof plan) != 0)
+        launch.emitted++;
+    if (launch.emitted == code->collectives.count) PUSH(arena, code->collectives, plan);
+    PUSH(arena, launch.arguments, {"const float", "input", placement_of(program, input)->buffer});
+    PUSH(arena, launch.arguments,
+         {"float", "result", placement_of(program, node->op == &op_send ? input : node)->buffer});
+    return launch;
+}
+
+static Program *add_program(DeviceCode *code, Program given, const Packing *packing, const CodeGenerator *generator) {
     Arena *arena = given.graph->arena;
     Program *program = arena_copy(arena, &given, sizeof given);
     schedule(program, packing, generator);
     EmittedProgram emitted = {.program = program};
     FOR_EACH (kernels, program->launches) {
+        if (kernels.items[0]->kind == KERNEL_COLLECTIVE) {
+            PUSH(arena, emitted.launches, emit_collective(code, program, kernels));
+            continue;
+        }
         KernelWriter writer = writer_new(program, packing, &code->maps);
         KernelSpec spec = generator->write_launch(&writer, kernels);
         PUSH(arena, emitted.launches,
@@ -132,16 +155,37 @@ void device_code_add_program(DeviceCode *code, Program given, const Packing *pac
     code->scratch.bytes = max_of(code->scratch.bytes, program->scratch.bytes);
     code->scratch.row_bytes = max_of(code->scratch.row_bytes, program->scratch.row_bytes);
     PUSH(arena, code->programs, emitted);
+    return program;
+}
+
+// All ranks take the same steps, so the one that can take the fewest rows sets the limit.
+void device_code_schedule(DeviceCode *codes, const WeightStore *store, Program given, const CodeGenerator *generator) {
+    Program *programs[MAX_RANKS];
+    int max_rows = given.entry.max_rows;
+    for (int rank = 0; rank < store->rank_count; rank++) {
+        given.graph = store->ranks[rank].graph;
+        programs[rank] = add_program(&codes[rank], given, &store->ranks[rank], generator);
+        max_rows = min_of(max_rows, programs[rank]->entry.max_rows);
+    }
+    for (int rank = 0; rank < store->rank_count; rank++) programs[rank]->entry.max_rows = max_rows;
+}
+
+DeviceCode *device_code_new(const WeightStore *store) {
+    Arena *arena = store->ranks->graph->arena;
+    KernelSource *source = NEW(arena, KernelSource, .text = text_new(arena));
+    DeviceCode *codes = NEW_ARRAY(arena, DeviceCode, store->rank_count);
+    for (int rank = 0; rank < store->rank_count; rank++) codes[rank].source = source;
+    return codes;
 }
 
 int device_code_usual_rows(const DeviceCode *code) {
     return min_of(USUAL_STEP_ROWS, code->programs.items[code->programs.count - 1].program->entry.max_rows);
 }
 
-void device_code_write_kernels(DeviceCode *code, const char *folder, const char *definitions) {
-    Text *source = &code->source;
-    FOR_EACH (header, code->headers) text_add(source, "#include \"%s/%s\"\n", folder, header);
-    text_add(source, "\n%s", definitions);
-    FOR_EACH (kernel, code->kernels)
-        text_add(source, "// %s\n\n%s\n", kernel.summary, text_replace(source->arena, kernel.text, "$", kernel.name));
+void kernel_source_write(KernelSource *source, const char *folder, const char *definitions) {
+    Text *text = &source->text;
+    FOR_EACH (header, source->headers) text_add(text, "#include \"%s/%s\"\n", folder, header);
+    text_add(text, "\n%s", definitions);
+    FOR_EACH (kernel, source->kernels)
+        text_add(text, "// %s\n\n%s\n", kernel.summary, text_replace(text->arena, kernel.text, "$", kernel.name));
 }

@@ -9,9 +9,8 @@ static int context_pages(const Program *program) {
     return divide_up(program->options.context, PAGE_TOKENS);
 }
 
-void write_state_strides(Text *source, const Program *program) {
-    text_add(source, "#define SLOT_BYTES %" PRIu64 "LL\n#define SLOT_PAGES %d\n\n", program->slot_bytes,
-             program->pools.count * context_pages(program));
+void write_page_table_stride(Text *source, const Program *program) {
+    text_add(source, "#define SLOT_PAGES %d\n\n", program->pools.count * context_pages(program));
 }
 
 const char *writer_argument(KernelWriter *writer, const char *type, const char *role, Address address) {
@@ -60,6 +59,11 @@ const char *writer_value(KernelWriter *writer, const Node *node) {
 const char *writer_state(KernelWriter *writer, const Node *node) {
     Address address = placement_of(writer->program, node)->state;
     return writer_argument(writer, "char", address.region == REGION_SLOTS ? "slots" : "pages", address);
+}
+
+const char *writer_slots(KernelWriter *writer, const Node *node, const char *arguments) {
+    return FORMAT("%s{%s%s, %" PRIu64 "}", writer_is_for_gpu(writer) ? "Slots" : "(Slots)", arguments,
+                  writer_state(writer, node), writer->program->slot_bytes);
 }
 
 const char *writer_matrix(KernelWriter *writer, const Node *node) {

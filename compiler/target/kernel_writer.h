@@ -42,7 +42,8 @@ const char *writer_state(KernelWriter *writer, const Node *node);
 const char *writer_matrix(KernelWriter *writer, const Node *node);
 const char *writer_site(KernelWriter *writer, const Node *node);
 
-// An expression for a weight's order of columns, through `arguments`.
+// Expressions for a node's Slots and for a weight's order of columns, through `arguments`.
+const char *writer_slots(KernelWriter *writer, const Node *node, const char *arguments);
 const char *writer_column_order(KernelWriter *writer, const Node *node, const char *arguments);
 
 // The initializer of the anchor's Adapting, whose workspace is that of `holder`.
@@ -61,8 +62,8 @@ const char *writer_inputs(KernelWriter *writer);
 Tunable *writer_tunable(KernelWriter *writer, const char *phase, const char *shape);
 const char *writer_matmul_shape(const KernelWriter *writer);
 
-// The strides of state that both back ends' templates expect as macros.
-void write_state_strides(Text *source, const Program *program);
+// Both back ends' templates expect it as a macro.
+void write_page_table_stride(Text *source, const Program *program);
 
 static inline bool writer_is_for_gpu(const KernelWriter *writer) {
     return writer->program->target.kind == TARGET_CUDA;

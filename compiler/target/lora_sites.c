@@ -28,7 +28,7 @@ static SitePlan plan_site(Arena *arena, const Packing *packing, const Node *node
     if (node->op == &op_linear) add_matmul_parts(arena, parts, node->matmul);
     else if (weight)
         PUSH(arena, *parts, {weight->lora.module, .width = weight->model_rows, .first_column = weight->first_column});
-    else PUSH(arena, *parts, {ATTRIBUTES(Vector, node)->module, .width = node->width});
+    else PUSH(arena, *parts, {ATTRIBUTES(Vector, node)->module, ATTRIBUTES(Vector, node)->first, .width = node->width});
     site.part_count = parts->count - site.first_part;
     return site;
 }

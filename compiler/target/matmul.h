@@ -7,4 +7,4 @@ void lower_cpu_matmul(KernelWriter *writer, const Node *linear, KernelSpec *spec
 void lower_cuda_matmul(KernelWriter *writer, const Node *linear, KernelSpec *spec);
 
 // The definitions of the inner loops that a graph's products use on the CPU.
-const char *cpu_multipliers(const Graph *graph);
+const char *cpu_multipliers(Arena *arena, const WeightStore *store);

@@ -48,10 +48,10 @@ static void add_launch(Tables *tables, const char *kind, int index, int argument
 }
 
 // Writes a program's tables, and adds its GEMMs to those. Returns the initializer of its ProgramPlan.
-static const char *write_program(Text *text, const EmittedProgram *emitted, StringList *gemms) {
+static const char *write_program(Text *text, const char *prefix, const EmittedProgram *emitted, StringList *gemms) {
     Arena *arena = text->arena;
     const EntryPoint *entry = &emitted->program->entry;
-    const char *name = text_only(arena, entry->name, "");
+    const char *name = arena_format(arena, "%s%s", prefix, text_only(arena, entry->name, ""));
     Tables tables = {text_new(arena), .arguments = text_new(arena)};
     int layer = -1;
     FOR_EACH (launch, emitted->launches) {
@@ -67,8 +67,8 @@ static const char *write_program(Text *text, const EmittedProgram *emitted, Stri
             PUSH(arena, *gemms,
                  arena_format(arena, "    {%d, %d, %d},\n", gemm.packed_rows, gemm.columns, gemm.stride));
         }
-        add_launch(&tables, "LAUNCH_KERNEL", launch.emitted, launch.arguments.count,
-                   launch_summary(arena, launch.kernels));
+        add_launch(&tables, launch_is_collective(&launch) ? "LAUNCH_COLLECTIVE" : "LAUNCH_KERNEL", launch.emitted,
+                   launch.arguments.count, launch_summary(arena, launch.kernels));
         FOR_EACH (argument, launch.arguments) add_argument(&tables, argument.address);
         tables.stage_ends[anchor->stage] = tables.launch_count;
     }
@@ -79,14 +79,26 @@ static const char *write_program(Text *text, const EmittedProgram *emitted, Stri
                         tables.stage_ends[STAGE_BODY], tables.launch_count, name, name);
 }
 
-// Writes a device's tables, and returns the initializer of its DevicePlan.
-static const char *write_device(Text *text, const char *device, const DeviceCode *code, StringList *gemms) {
-    Text programs = text_new(text->arena);
-    FOR_EACH (emitted, code->programs) text_add(&programs, "    %s,\n", write_program(text, &emitted, gemms));
-    text_add(text, "static const ProgramPlan %s_programs[] = {\n%s};\n\n", device, programs.chars);
+static void write_kernel_names(Text *text, const char *device, const KernelSource *source) {
     text_add(text, "static const char *const %s_kernel_names[] = {\n", device);
-    FOR_EACH (kernel, code->kernels) text_add(text, "    \"%s\",\n", kernel.name);
+    FOR_EACH (kernel, source->kernels) text_add(text, "    \"%s\",\n", kernel.name);
     text_add(text, "};\n\n");
+}
+
+static void write_collectives(Text *text, const char *name, const DeviceCode *code) {
+    static const char *const kinds[] = {"ALL_REDUCE", "SEND", "RECEIVE"};
+    text_add(text, "// Kind, width, peer.\nstatic const CollectivePlan %s[] = {\n", name);
+    FOR_EACH (collective, code->collectives)
+        text_add(text, "    {COLLECTIVE_%s, %d, %d},\n", kinds[collective.kind], collective.width, collective.peer);
+    text_add(text, "};\n\n");
+}
+
+// Writes a rank's tables for a device, whose names start with `prefix`. Returns the initializer of its DevicePlan.
+static const char *write_device(Text *text, const char *prefix, const char *device, const DeviceCode *code,
+                                StringList *gemms) {
+    Text programs = text_new(text->arena);
+    FOR_EACH (emitted, code->programs) text_add(&programs, "    %s,\n", write_program(text, prefix, &emitted, gemms));
+    text_add(text, "static const ProgramPlan %s%s_programs[] = {\n%s};\n\n", prefix, device, programs.chars);
     const Program *any = code->programs.items[0].program;
     Text plan = text_new(text->arena);
     text_add(&plan, "{.scratch_bytes = %" PRIu64 ", .scratch_row_bytes = %" PRIu64 ",\n", code->scratch.bytes,
@@ -96,34 +108,34 @@ static const char *write_device(Text *text, const char *device, const DeviceCode
     FOR_EACH (pool, any->pools)
         text_add(&plan, "%15s.pools[%d] = {.window = %d, .page_bytes = %" PRIu64 "},\n", "", pool_index, pool.window,
                  pool.page_bytes);
+    if (code->collectives.count) {
+        const char *name = arena_format(text->arena, "%s%s_collectives", prefix, device);
+        write_collectives(text, name, code);
+        text_add(&plan, "%15s.collective_count = %d, .collectives = %s,\n", "", code->collectives.count, name);
+    }
     text_add(&plan, "%15s.kernel_names = %s_kernel_names,\n", "", device);
-    text_add(&plan, "%15s.kernel_count = %d, .program_count = %d, .programs = %s_programs}", "", code->kernels.count,
-             code->programs.count, device);
+    text_add(&plan, "%15s.kernel_count = %d, .program_count = %d, .programs = %s%s_programs}", "",
+             code->source->kernels.count, code->programs.count, prefix, device);
     return plan.chars;
 }
 
-static void write_maps(Text *text, const DeviceCode *code) {
+static void write_maps(Text *text, const char *prefix, const DeviceCode *code) {
     if (!code->maps.count) return;
-    text_add(text, "// Start, blocks and columns, and the blocks and rows of a box.\nstatic const TensorMapPlan "
-                   "cuda_maps[] = {\n");
+    text_add(text,
+             "// Start, blocks and columns, and the blocks and rows of a box.\nstatic const TensorMapPlan "
+             "%scuda_maps[] = {\n",
+             prefix);
     FOR_EACH (map, code->maps)
         text_add(text, "    {{REGION_%s, %" PRIu64 "}, %d, %d, %d, %d},\n", region_name(map.start.region),
                  map.start.offset, map.blocks, map.columns, map.box_blocks, map.box_rows);
     text_add(text, "};\n\n");
 }
 
-static void write_cuda(Text *text, const ModelSource *model) {
-    StringList gemms = {0};
-    write_maps(text, model->cuda);
-    const char *device = write_device(text, "cuda", model->cuda, &gemms);
-    if (gemms.count)
-        text_add(text, "// Packed rows, columns and stride.\nstatic const GemmPlan cuda_gemms[] = {\n%s};\n\n",
-                 text_join(text->arena, gemms, ""));
-    text_add(
-        text,
-        "// Name, threads, the grid's x, z and y, shared bytes, more of them for each row, and whether z yields to y.\n"
-        "static const CudaKernelPlan cuda_kernels[] = {\n");
-    FOR_EACH (kernel, model->cuda->kernels) {
+static void write_cuda_kernels(Text *text, const KernelSource *source, CudaTargets targets) {
+    write_kernel_names(text, "cuda", source);
+    text_add(text, "// Name, threads, the grid's x, z and y, and shared bytes.\n"
+                   "static const CudaKernelPlan cuda_kernels[] = {\n");
+    FOR_EACH (kernel, source->kernels) {
         const CudaKernelPlan *launch = &kernel.launch;
         GridRule y = launch->grid_y;
         text_add(text, "    {\"%s\", %d, %d, %d, {%d, %d, %d, %d}, %d", kernel.name, launch->threads, launch->grid_x,
@@ -138,25 +150,39 @@ static void write_cuda(Text *text, const ModelSource *model) {
         text_add(text, "},\n");
     }
     text_add(text, "};\n\nstatic const CudaTarget cuda_targets[] = {\n");
-    FOR_EACH (target, model->targets)
+    FOR_EACH (target, targets)
         text_add(text, "    {\"%s\", %d, .exact = %s, .has_cubin = %s},\n", target.name, target.capability,
                  boolean(target.exact), boolean(target.has_cubin));
+    text_add(text, "};\n\nextern const struct Backend cuda_backend;\n\n");
+}
+
+static void write_cuda(Text *text, const char *prefix, const RankSource *rank, int target_count) {
+    StringList gemms = {0};
+    write_maps(text, prefix, rank->cuda);
+    const char *device = write_device(text, prefix, "cuda", rank->cuda, &gemms);
+    if (gemms.count)
+        text_add(text, "// Packed rows, columns and stride.\nstatic const GemmPlan %scuda_gemms[] = {\n%s};\n\n",
+                 prefix, text_join(text->arena, gemms, ""));
     text_add(text,
-             "};\n\nextern const struct Backend cuda_backend;\n\n"
-             "static const CudaPlan cuda_plan = {\n    .device = %s,\n    .backend = &cuda_backend,\n"
+             "static const CudaPlan %scuda_plan = {\n    .device = %s,\n    .backend = &cuda_backend,\n"
              "    .matrix_bytes = %" PRIu64 ",\n    .operand_dtype = DTYPE_%s,\n    .kernels = cuda_kernels,\n"
              "    .target_count = %d,\n    .targets = cuda_targets,\n",
-             device, model->packing->device_matrix_bytes, format_name((Format)model->packing->half_dtype),
-             model->targets.count);
-    if (model->cuda->maps.count)
-        text_add(text, "    .map_count = %d,\n    .maps = cuda_maps,\n", model->cuda->maps.count);
-    text_add(text, "%s};\n\n", gemms.count ? "    .gemms = cuda_gemms,\n" : "");
+             prefix, device, rank->packing->device_matrix_bytes, format_name((Format)rank->packing->half_dtype),
+             target_count);
+    if (rank->cuda->maps.count)
+        text_add(text, "    .map_count = %d,\n    .maps = %scuda_maps,\n", rank->cuda->maps.count, prefix);
+    if (gemms.count) text_add(text, "    .gemms = %scuda_gemms,\n", prefix);
+    text_add(text, "};\n\n");
 }
 
 // Returns the widest matrix's columns.
-static int write_matrices(Text *text, const Packing *packing) {
+static int write_matrices(Text *text, const char *prefix, const Packing *packing) {
     int widest = 0;
-    text_add(text, "// Offsets in the image and on a GPU, rows, layout.\nstatic const MatrixPlan matrices[] = {\n");
+    if (!packing->matrices.count) return widest;
+    text_add(text,
+             "// Offsets in the image and on a GPU, rows, layout, seed, and whether it lies within another.\n"
+             "static const MatrixPlan %smatrices[] = {\n",
+             prefix);
     FOR_EACH (matrix, packing->matrices) {
         const MatrixPlan *plan = &matrix->plan;
         StringList modules = {0};
@@ -164,7 +190,7 @@ static int write_matrices(Text *text, const Packing *packing) {
             for (int side = 0; side < 2; side++)
                 text_add_once(text->arena, &modules, text_only(text->arena, segment.weights[side]->module, "."));
         text_add(text, "    {%" PRIu64 ", %" PRIu64 ", %d, %s, %d, %d}, // %s\n", plan->offset, plan->device_offset,
-                 plan->rows, layout_literal(text->arena, plan->layout), matrix->index, plan->is_view,
+                 plan->rows, layout_literal(text->arena, plan->layout), plan->seed, plan->is_view,
                  text_join(text->arena, modules, ", "));
         widest = max_of(widest, plan->layout.columns);
     }
@@ -204,29 +230,20 @@ static void write_defaults(Text *text, const GenerationSettings *settings) {
     text_add(text, "    },\n");
 }
 
-const char *model_source_write(Arena *arena, const ModelSource *model) {
+// The fields that all ranks' plans have alike. Declares what they name.
+static const char *write_facts(Text *declarations, const ModelSource *model) {
     const ModelPlan *facts = &model->facts;
-    Text text = text_new(arena);
-    text_add(&text,
-             "// The plan of a model, written by ingot " INGOT_VERSION ".\n\n#include \"runtime/exec/plan.h\"\n\n"
-             "#define AT(region, offset) PACKED_ADDRESS(REGION_##region, offset)\n\n");
-    int widest_input = write_matrices(&text, model->packing);
-    const char *cpu = write_device(&text, "cpu", model->cpu, &(StringList){0});
-    if (model->cuda) write_cuda(&text, model);
-    if (facts->lora) {
-        lora_source_write_modules(&text, facts->lora);
-        lora_source_write_rank(&text, facts->lora, "");
-    }
-
+    Arena *arena = declarations->arena;
     StringList tables = {0};
     for (int isa = 0; isa < ISA_COUNT; isa++) {
         bool left_out = model->left_out.instruction_sets[isa];
         PUSH(arena, tables, left_out ? "0" : instruction_set_builds[isa].table);
-        if (!left_out) text_add(&text, "extern CpuKernel *const %s[];\n", instruction_set_builds[isa].table);
+        if (!left_out) text_add(declarations, "extern CpuKernel *const %s[];\n", instruction_set_builds[isa].table);
     }
-    text_add(&text, "PlannedCommand command_chat, command_serve;\n\n");
-    text_add(&text, "const ModelPlan model_plan = {\n    .name = %s,\n    .family = %s,\n",
-             text_literal(arena, facts->name), text_literal(arena, facts->family));
+    text_add(declarations, "PlannedCommand command_chat, command_serve;\n\n");
+    Text text = text_new(arena);
+    text_add(&text, "    .name = %s,\n    .family = %s,\n", text_literal(arena, facts->name),
+             text_literal(arena, facts->family));
     text_add(&text, "    .vocabulary = %d,\n    .context = %d,\n    .layers = %d,\n    .parameters = %" PRIu64 ",\n",
              facts->vocabulary, facts->context, facts->layers, facts->parameters);
     text_add(&text, "    .precise = %s,\n    .fused = %s,\n    .synthetic = %s,\n", boolean(facts->precise),
@@ -234,7 +251,7 @@ const char *model_source_write(Arena *arena, const ModelSource *model) {
     if (facts->batch) text_add(&text, "    .batch = %d,\n", facts->batch);
     text_add(&text, "    .formats = \"%s\",\n    .activations = \"%s\",\n    .kv_cache = \"%s\",\n", facts->formats,
              facts->activations, facts->kv_cache);
-    text_add(&text, "    .logits_width = %d,\n%s", facts->logits_width, facts->lora ? "    .lora = &lora_plan,\n" : "");
+    text_add(&text, "    .logits_width = %d,\n", facts->logits_width);
     if (facts->embedding_width)
         text_add(&text, "    .embedding_width = %d,\n    .hidden_width = %d,\n", facts->embedding_width,
                  facts->hidden_width);
@@ -244,10 +261,70 @@ const char *model_source_write(Arena *arena, const ModelSource *model) {
     if (facts->end_token_count)
         text_add(&text, "    .end_token_count = %d,\n    .end_tokens = %s,\n", facts->end_token_count,
                  token_list(arena, facts->end_tokens, facts->end_token_count));
-    text_add(&text, "    .matrix_count = %d,\n    .matrices = matrices,\n    .matrix_bytes = %" PRIu64 ",\n",
-             model->packing->matrices.count, model->packing->matrix_bytes);
-    text_add(&text, "    .own_matrix_bytes = %" PRIu64 ",\n", model->packing->matrix_bytes);
-    text_add(&text, "    .cpu.device = %s,\n    .cpu.widest_input = %d,\n    .cpu.kernels = {%s},\n%s};\n", cpu,
-             widest_input, text_join(arena, tables, ", "), model->cuda ? "    .cuda = &cuda_plan,\n" : "");
+    if (model->ranks.count > 1) text_add(&text, "    .parallel = &parallel_plan,\n");
+    text_add(&text, "    .matrix_bytes = %" PRIu64 ",\n    .cpu.kernels = {%s},\n", model->store->matrix_bytes,
+             text_join(arena, tables, ", "));
+    return text.chars;
+}
+
+static const char *plan_name(Arena *arena, int rank) {
+    return rank ? arena_format(arena, "rank%d_plan", rank) : "model_plan";
+}
+
+static void write_parallel_plan(Text *text, const ModelSource *model) {
+    Parallelism degrees = model->parallelism;
+    StringList plans = {0};
+    for (int rank = 0; rank < model->ranks.count; rank++) {
+        if (rank) text_add(text, "static const ModelPlan %s;\n", plan_name(text->arena, rank));
+        PUSH(text->arena, plans, plan_name(text->arena, rank));
+    }
+    text_add(
+        text,
+        "extern const struct Backend parallel_backend;\nextern const struct Mpi mpi_ranks;\n"
+        "extern const struct GpuCollectives gpu_collectives;\n\n"
+        "static const ParallelPlan parallel_plan = {\n    .degrees = {.tensor = %d, .pipeline = %d, .experts = %d},\n"
+        "    .ranks = (const ModelPlan *const[]){&%s},\n    .backend = &parallel_backend,\n%s%s};\n\n",
+        degrees.tensor, degrees.pipeline, degrees.experts, text_join(text->arena, plans, ", &"),
+        model->uses_mpi ? "    .mpi = &mpi_ranks,\n" : "",
+        model->targets.count ? "    .gpu_collectives = &gpu_collectives,\n" : "");
+}
+
+static void write_rank(Text *text, const ModelSource *model, const RankSource *rank, const char *facts) {
+    const Packing *packing = rank->packing;
+    const Graph *graph = packing->graph;
+    const char *prefix = model->ranks.count > 1 ? arena_format(text->arena, "rank%d_", graph->rank) : "";
+    int widest_input = write_matrices(text, prefix, packing);
+    const char *cpu = write_device(text, prefix, "cpu", rank->cpu, &(StringList){0});
+    if (rank->cuda) write_cuda(text, prefix, rank, model->targets.count);
+    const char *lora = rank->lora ? lora_source_write_rank(text, rank->lora, prefix) : NULL;
+
+    text_add(text, "%sconst ModelPlan %s = {\n%s", graph->rank ? "static " : "", plan_name(text->arena, graph->rank),
+             facts);
+    text_add(text, "    .rank = %d,\n    .first_layer = %d,\n    .layer_count = %d,\n", graph->rank, graph->first_layer,
+             graph->layer_count);
+    if (packing->matrices.count)
+        text_add(text, "    .matrix_count = %d,\n    .matrices = %smatrices,\n    .own_matrix_bytes = %" PRIu64 ",\n",
+                 packing->matrices.count, prefix, packing->matrix_bytes);
+    text_add(text, "    .cpu.device = %s,\n    .cpu.widest_input = %d,\n", cpu, widest_input);
+    if (rank->cuda) text_add(text, "    .cuda = &%scuda_plan,\n", prefix);
+    if (lora) text_add(text, "    .lora = &%s,\n", lora);
+    text_add(text, "};\n");
+}
+
+const char *model_source_write(Arena *arena, const ModelSource *model) {
+    const RankSource *first = model->ranks.items;
+    Text text = text_new(arena);
+    text_add(&text,
+             "// The plan of a model, written by ingot " INGOT_VERSION ".\n\n#include \"runtime/exec/plan.h\"\n\n"
+             "#define AT(region, offset) PACKED_ADDRESS(REGION_##region, offset)\n\n");
+    const char *facts = write_facts(&text, model);
+    write_kernel_names(&text, "cpu", first->cpu->source);
+    if (first->cuda) write_cuda_kernels(&text, first->cuda->source, model->targets);
+    if (first->lora) lora_source_write_modules(&text, first->lora);
+    if (model->ranks.count > 1) write_parallel_plan(&text, model);
+    FOR_EACH (rank, model->ranks) {
+        if (rank_index) text_add(&text, "\n");
+        write_rank(&text, model, &rank, facts);
+    }
     return text.chars;
 }

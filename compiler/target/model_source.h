@@ -5,10 +5,18 @@
 
 typedef LIST(CudaTarget) CudaTargets;
 
-typedef struct ModelSource {
-    ModelPlan facts; // its names, sizes, switches and end tokens; the tables come from the rest
+typedef struct RankSource {
     const Packing *packing;
     const DeviceCode *cpu, *cuda; // `cuda` may be NULL
+    const LoraPlan *lora;         // NULL if the model takes no adapters
+} RankSource;
+
+typedef struct ModelSource {
+    ModelPlan facts; // its names, sizes, switches and end tokens; the tables come from the rest
+    const WeightStore *store;
+    Parallelism parallelism;
+    bool uses_mpi;
+    LIST(RankSource) ranks;
     CudaTargets targets;
     LeftOut left_out;
 } ModelSource;

@@ -33,7 +33,7 @@ void testbed_prepare(Testbed *testbed) {
     write_whole_file(arena, workspace_path(arena, "tokens"), tokens.chars, tokens.length);
     if (testbed->compilation->options->synthetic) return;
     ImageWriter *writer = image_writer_open(arena, workspace_path(arena, "weights"), 0666);
-    testbed->checksums = matrix_section_write(writer, testbed->compilation->source.packing, arena);
+    testbed->checksums = matrix_section_write(writer, testbed->compilation->source.store, arena);
     image_writer_finish(writer);
     image_writer_commit(writer);
 }
@@ -57,8 +57,8 @@ void trial_forget_times(const Testbed *testbed, Trial *trial) {
 Trial trial_build(Testbed *testbed, const char *name) {
     Compilation *compilation = testbed->compilation;
     Arena *arena = compilation->arena;
-    Trial trial = {workspace_path(arena, name),
-                   .code = testbed->on_gpu ? compilation->source.cuda : compilation->source.cpu};
+    Trial trial = {workspace_path(arena, name), .code = testbed->on_gpu ? compilation->source.ranks.items->cuda
+                                                                        : compilation->source.ranks.items->cpu};
     bool has_weights = !compilation->options->synthetic;
     ImageWriter *writer = image_writer_open(arena, trial.path, 0777);
     build_add_executable(compilation, testbed->workspace, writer, has_weights ? &testbed->checksums.whole : NULL);
@@ -149,7 +149,7 @@ const char *trial_compare_logits(const Testbed *testbed, const Trial *trial, con
 static bool has_shape(const Trial *trial, const char *kernel_name, const char *shape) {
     FOR_EACH (emitted, trial->code->programs) {
         FOR_EACH (launch, emitted.launches) {
-            if (!text_equal(trial->code->kernels.items[launch.emitted].name, kernel_name)) continue;
+            if (!text_equal(trial->code->source->kernels.items[launch.emitted].name, kernel_name)) continue;
             return text_is_among(shape, launch.shapes);
         }
     }

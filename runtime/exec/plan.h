@@ -267,8 +267,8 @@ typedef struct ModelPlan {
     const char *formats, *activations, *kv_cache; // in a spec's words
     int logits_width;                             // the vocabulary, and room for the tokens that adapters add
     int embedding_width, hidden_width;            // 0 except in a library
-    int rank;
-    const ParallelPlan *parallel; // NULL if there is one rank
+    int rank, first_layer, layer_count;           // those that it runs
+    const ParallelPlan *parallel;                 // NULL if there is one rank
     int matrix_count;
     const MatrixPlan *matrices; // this rank's, in no order
     uint64_t matrix_bytes;      // of the image's section, which has all ranks'

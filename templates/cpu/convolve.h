@@ -9,7 +9,7 @@ typedef struct Convolve {
     Epilogue *epilogue;
 } Convolve;
 
-INLINE void convolve(Worker *worker, const void *arguments, const Step *step, ConvolveInputs in, char *slots,
+INLINE void convolve(Worker *worker, const void *arguments, const Step *step, ConvolveInputs in, Slots slots,
                      const Convolve shape) {
     Share share = worker_share(worker, (shape.width + LANES - 1) / LANES);
     for (int row = 0; row < step->row_count; row++) {

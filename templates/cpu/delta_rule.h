@@ -86,14 +86,13 @@ INLINE void delta_strip(const DeltaRule shape, const void *arguments, DeltaRuleI
     delta_pass(shape, arguments, in, strip, end, true, false, u);
 }
 
-INLINE void delta_rule(Worker *worker, const void *arguments, const Step *step, DeltaRuleInputs in, char *slots,
+INLINE void delta_rule(Worker *worker, const void *arguments, const Step *step, DeltaRuleInputs in, Slots slots,
                        const DeltaRule shape) {
     const int rest = shape.value_dim % DELTA_STRIP, whole = shape.value_dim - rest;
     for (int head; (head = worker_claim(worker, shape.heads)) >= 0;) {
         for (int s = 0; s < step->span_count; s++) {
             Span span = step->spans[s];
-            float *state =
-                (float *)(slots + span.slot * SLOT_BYTES) + head * shape.padded_value_dim * shape.padded_key_dim;
+            float *state = state_in(slots, span.slot) + head * shape.padded_value_dim * shape.padded_key_dim;
             for (int first = 0; first < whole; first += DELTA_STRIP)
                 delta_strip(shape, arguments, in, span,
                             (DeltaStrip){head, first, DELTA_STRIP, state + first * shape.key_dim});

@@ -6,8 +6,7 @@
 //     INTEGER_INPUT   1 to round the input of integer weights to int8
 //     CACHE_FORMAT    the Format of keys and values
 //     ADAPTER_FORMAT  and of adapters' matrices
-//     SLOT_BYTES      the stride between two slots' state
-//     SLOT_PAGES      and between their entries in the page table
+//     SLOT_PAGES      the stride between two slots' entries in the page table
 #pragma once
 
 #include "templates/cpu/pointwise.h"

@@ -10,14 +10,14 @@ typedef struct Pool {
     Epilogue *epilogue;
 } Pool;
 
-INLINE void pool(Worker *worker, const void *arguments, const Step *step, PoolInputs in, char *slots,
+INLINE void pool(Worker *worker, const void *arguments, const Step *step, PoolInputs in, Slots slots,
                  const Pool kernel) {
     const Runs shape = kernel.runs;
     Share share = worker_share(worker, (shape.width + LANES - 1) / LANES);
     for (const Span *span = step->spans; span < step->spans + step->span_count; span++) {
         for (int column = share.begin * LANES; column < share.end * LANES; column += LANES) {
             int n = shape.width % LANES ? smaller(LANES, shape.width - column) : LANES;
-            float *state = (float *)(slots + span->slot * SLOT_BYTES) + column;
+            float *state = state_in(slots, span->slot) + column;
             Means means = pool_resume(shape, state, span->position, n);
             for (int i = 0; i < span->rows; i++)
                 kernel.epilogue(arguments, span->first_row + i, column, n,

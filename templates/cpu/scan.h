@@ -78,14 +78,13 @@ INLINE void scan_strip(const Scan shape, const void *arguments, ScanInputs in, S
     }
 }
 
-INLINE void scan(Worker *worker, const void *arguments, const Step *step, ScanInputs in, char *slots,
+INLINE void scan(Worker *worker, const void *arguments, const Step *step, ScanInputs in, Slots slots,
                  const Scan shape) {
     const int rest = shape.head_dim % SCAN_STRIP, whole = shape.head_dim - rest;
     for (int head; (head = worker_claim(worker, shape.heads)) >= 0;) {
         for (int s = 0; s < step->span_count; s++) {
             Span span = step->spans[s];
-            float *state =
-                (float *)(slots + span.slot * SLOT_BYTES) + head * shape.padded_head_dim * shape.padded_state;
+            float *state = state_in(slots, span.slot) + head * shape.padded_head_dim * shape.padded_state;
             const int column = head * shape.head_dim;
             for (int first = 0; first < whole; first += SCAN_STRIP)
                 scan_strip(shape, arguments, in, span,

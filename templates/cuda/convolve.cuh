@@ -9,7 +9,7 @@
 
 // Kernel: threads, width, taps, piece_rows, epilogue.
 template <class Kernel>
-INLINE void convolve(const void *arguments, const Step *step, ConvolveInputs in, char *slots) {
+INLINE void convolve(const void *arguments, const Step *step, ConvolveInputs in, Slots slots) {
     constexpr int WIDTH = Kernel::width, TAPS = Kernel::taps, KEPT = TAPS - 1, ROWS = Kernel::piece_rows;
     static_assert(ROWS >= KEPT);
     release_successor();
@@ -17,7 +17,7 @@ INLINE void convolve(const void *arguments, const Step *step, ConvolveInputs in,
     auto [span, first, count] = find_piece<1, ROWS>(step, blockIdx.y);
     if (!count || column >= WIDTH) return wait_for_predecessor();
 
-    float *history = reinterpret_cast<float *>(slots + span.slot * SLOT_BYTES) + column;
+    float *history = state_in(slots, span.slot) + column;
     float weights[TAPS], inputs[KEPT + ROWS]; // the piece's own come after KEPT earlier ones
 #pragma unroll
     for (int tap = 0; tap < TAPS; tap++) {

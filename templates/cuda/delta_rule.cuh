@@ -30,7 +30,7 @@ struct DeltaHead : StateShape<Kernel::value_dim, Kernel::key_dim> {
 
 // For short spans: the plain recurrence.
 template <class Kernel>
-INLINE void delta_rule_steps(const void *arguments, const Step *step, DeltaRuleInputs in, char *slots) {
+INLINE void delta_rule_steps(const void *arguments, const Step *step, DeltaRuleInputs in, Slots slots) {
     using Head = DeltaHead<Kernel>;
     using State = LaneState<Head, Kernel::threads>;
     State::run(step, slots, [=](State &state, int row) {
@@ -327,7 +327,7 @@ struct DeltaRuleChunks {
         }
     }
 
-    INLINE void run_span(const void *arguments, DeltaRuleInputs in, char *slots, Span span) {
+    INLINE void run_span(const void *arguments, DeltaRuleInputs in, Slots slots, Span span) {
         Shared &shared = *shared_at<Shared>(0);
         int first_dimension = blockIdx.z * DIMS + own();
         bool held = first_dimension < Head::padded_rows;
@@ -357,7 +357,7 @@ struct DeltaRuleChunks {
             if (held) *saved(i) = {h[i / 8][i % 8], h[i / 8][i % 8 + 1]};
     }
 
-    INLINE void run(const void *arguments, const Step *step, DeltaRuleInputs in, char *slots) {
+    INLINE void run(const void *arguments, const Step *step, DeltaRuleInputs in, Slots slots) {
         for_each_long_span(step, [=](Span span) { run_span(arguments, in, slots, span); });
     }
 };

@@ -1,7 +1,7 @@
 // What generated prologues and epilogues call. templates/cpu/fused.h offers the same names over vectors; here a thread
 // has one column, so `vec` is a float and the lane count `n` is always 1.
 //
-// The generated file defines these first: SLOT_BYTES and SLOT_PAGES, the strides between slots' state and page tables;
+// The generated file defines these first: SLOT_PAGES, the stride between slots' page tables;
 // and CACHE_FORMAT, which is E4M3 or else that of the operands.
 #pragma once
 

@@ -7,7 +7,7 @@
 
 // Kernel: threads, width, every, overlapping, epilogue.
 template <class Kernel>
-INLINE void pool(const void *arguments, const Step *step, PoolInputs in, char *slots) {
+INLINE void pool(const void *arguments, const Step *step, PoolInputs in, Slots slots) {
     constexpr int AHEAD = 8; // tokens that are loaded together: a load after a store would have to wait its turn
     const Runs shape = {Kernel::width, Kernel::every, Kernel::overlapping != 0};
     release_successor();
@@ -15,7 +15,7 @@ INLINE void pool(const void *arguments, const Step *step, PoolInputs in, char *s
     int column = Kernel::block().x * Kernel::threads + threadIdx.x;
     if (blockIdx.y >= step->span_count || column >= Kernel::width) return;
     Span span = step->spans[blockIdx.y];
-    float *state = reinterpret_cast<float *>(slots + span.slot * SLOT_BYTES) + column;
+    float *state = state_in(slots, span.slot) + column;
     Means means = pool_resume(shape, state, span.position, 1);
 #pragma unroll 1
     for (int first = 0; first < span.rows; first += AHEAD) {

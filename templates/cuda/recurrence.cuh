@@ -11,9 +11,8 @@ struct StateShape {
     static constexpr int padded_rows = divide_up(ROWS, 16) * 16, padded_columns = divide_up(COLUMNS, 16) * 16;
 
     // Of this block's head.
-    INLINE float *row_in(char *slots, Span span, int row) {
-        return reinterpret_cast<float *>(slots + span.slot * SLOT_BYTES) +
-               (blockIdx.x * padded_rows + row) * padded_columns;
+    INLINE float *row_in(Slots slots, Span span, int row) {
+        return state_in(slots, span.slot) + (blockIdx.x * padded_rows + row) * padded_columns;
     }
 };
 
@@ -67,7 +66,7 @@ struct LaneState {
     // A kernel for short spans: calls `advance(state, row)` for each row of this block's span. Only that same kernel
     // writes the state, so it is fetched while the kernel before is still running.
     template <class Advance>
-    INLINE void run(const Step *step, char *slots, Advance advance) {
+    INLINE void run(const Step *step, Slots slots, Advance advance) {
         release_successor();
         Span span = blockIdx.y < step->span_count ? step->spans[blockIdx.y] : Span{};
         if (!kind_takes(SHORT_SPANS, span.rows) || row(0) >= Shape::padded_rows) return wait_for_predecessor();

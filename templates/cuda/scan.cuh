@@ -23,7 +23,7 @@ struct ScanHead : StateShape<Kernel::head_dim, Kernel::state> {
 
 // For short spans: the plain recurrence.
 template <class Kernel>
-INLINE void scan_steps(const void *arguments, const Step *step, ScanInputs in, char *slots) {
+INLINE void scan_steps(const void *arguments, const Step *step, ScanInputs in, Slots slots) {
     using Head = ScanHead<Kernel>;
     using State = LaneState<Head, Kernel::threads>;
     float a = in.a[blockIdx.x], d = in.d[blockIdx.x];
@@ -208,7 +208,7 @@ struct ScanChunks {
                 Kernel::epilogue(arguments, rows.first + token_of(i), column_of(i), 1, y[i / 4][i % 4], fetched[i]);
     }
 
-    INLINE void run_span(const void *arguments, ScanInputs in, char *slots, Span span) {
+    INLINE void run_span(const void *arguments, ScanInputs in, Slots slots, Span span) {
         auto &[chunks, mixing] = *shared_at<Shared>(0);
         auto rows_from = [&](int done) { return Rows{span.first_row + done, smaller(CHUNK, span.rows - done)}; };
         auto saved = [&](int i) { // h[i / 4][i % 4] and the entry after it
@@ -239,7 +239,7 @@ struct ScanChunks {
             if (holds_rows()) *saved(i) = {h[i / 4][i % 4], h[i / 4][i % 4 + 1]};
     }
 
-    INLINE void run(const void *arguments, const Step *step, ScanInputs in, char *slots) {
+    INLINE void run(const void *arguments, const Step *step, ScanInputs in, Slots slots) {
         for_each_long_span(step, [=](Span span) { run_span(arguments, in, slots, span); });
     }
 };

@@ -36,10 +36,10 @@ static const Tool *tool_of(const CallScanner *scanner, const CallContext *contex
 
 // Fixed texts. White space in them stands for any, or none.
 
-static void leave_part(CallScanner *scanner, const CallContext *context, Part part);
+static void leave_part(CallScanner *scanner, const CallContext *context, FormPart part);
 
 // Once the other is ruled out.
-static void settle_on(const CallContext *context, Part part) {
+static void settle_on(const CallContext *context, FormPart part) {
     if (part == PART_FIRST_KEY || (part == PART_BEFORE_TEXT && context->form->has_value))
         write_fixed(context, BYTES_OF("\""));
     if (part == PART_NEXT_KEY) write_fixed(context, BYTES_OF(",\""));
@@ -52,7 +52,7 @@ static void expect_either(CallScanner *scanner, int first, int second) {
     scanner->at[0] = scanner->at[1] = 0;
 }
 
-static void expect(CallScanner *scanner, const CallContext *context, Part part) {
+static void expect(CallScanner *scanner, const CallContext *context, FormPart part) {
     expect_either(scanner, part, NO_PART);
     if (!*context->form->parts[part]) leave_part(scanner, context, part);
 }
@@ -77,7 +77,7 @@ static bool step_part(CallScanner *scanner, const CallContext *context, uint8_t 
     int best = fits[1] > fits[0];
     if (fits[best] == FITS_NOT) return false;
     if (fits[0] == FITS && fits[1] == FITS) return true;
-    Part part = scanner->parts[best];
+    FormPart part = scanner->parts[best];
     if (scanner->parts[!best] != NO_PART) settle_on(context, part);
     scanner->parts[!best] = NO_PART;
     if (fits[best] != FITS) leave_part(scanner, context, part);
@@ -203,7 +203,7 @@ static bool step_text(CallScanner *scanner, const CallContext *context, uint8_t 
 
 // The order of it all
 
-static void leave_part(CallScanner *scanner, const CallContext *context, Part part) {
+static void leave_part(CallScanner *scanner, const CallContext *context, FormPart part) {
     switch (part) {
     case PART_FIRST_CALL:
     case PART_OTHER_FIRST_CALL:

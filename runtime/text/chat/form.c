@@ -10,7 +10,7 @@ typedef struct Cutter {
 } Cutter;
 
 // Appends to a part.
-static void add(Cutter *cutter, Part part, ByteView text) {
+static void add(Cutter *cutter, FormPart part, ByteView text) {
     char *end = cutter->form->parts[part] + strlen(cutter->form->parts[part]);
     if (end - cutter->form->parts[part] + text.size > MAX_PART_BYTES) cutter->is_too_long = true;
     else if (text.size) memcpy(end, text.bytes, text.size);
@@ -34,7 +34,7 @@ static bool take_before(ByteView *text, const char *placeholder, ByteView *befor
     return true;
 }
 
-static void add_with_ids(Cutter *cutter, Part part, ByteView text) {
+static void add_with_ids(Cutter *cutter, FormPart part, ByteView text) {
     uint8_t id[ID_LETTERS];
     memset(id, ANY_LETTER, sizeof id);
     for (ByteView before; take_before(&text, "$id", &before);)
@@ -48,7 +48,7 @@ static size_t size_without_last_blanks(ByteView text) {
 }
 
 // Gives one part the text, and the next the white space at its end.
-static void add_with_blanks_apart(Cutter *cutter, Part part, ByteView text) {
+static void add_with_blanks_apart(Cutter *cutter, FormPart part, ByteView text) {
     size_t size = size_without_last_blanks(text);
     add(cutter, part, bytes_between(text, 0, size));
     add(cutter, part + 1, bytes_between(text, size, text.size));
@@ -153,7 +153,7 @@ bool form_read(CallForm *form, const json_t *entry, Error *error) {
     return form->exists = true;
 }
 
-static bool starts_with(const CallForm *form, Part part, uint8_t byte) {
+static bool starts_with(const CallForm *form, FormPart part, uint8_t byte) {
     return byte && byte == (uint8_t)form->parts[part][strspn(form->parts[part], " \n\t\r")];
 }
 

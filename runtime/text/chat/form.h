@@ -16,7 +16,7 @@
 enum { MAX_PART_BYTES = 128 };
 enum { ANY_LETTER = 1 }; // in a part: a letter or a digit of an id
 
-typedef enum Part {
+typedef enum FormPart {
     PART_FIRST_CALL,
     PART_OTHER_FIRST_CALL, // of the second form, or else the same
     PART_NEXT_CALL,
@@ -37,7 +37,7 @@ typedef enum Part {
     PART_AFTER_VALUE,
     PART_QUOTE,
     PART_COUNT,
-} Part;
+} FormPart;
 
 typedef struct CallForm {
     bool exists, is_list, repeats_name, sorts_keys;

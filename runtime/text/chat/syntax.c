@@ -108,7 +108,7 @@ void reply_syntax_look_in(ReplySyntax *syntax, ByteView template) {
 bool reply_syntax_holds(const ReplySyntax *syntax, ByteView text) {
     for (int i = 0; i < syntax->marker_count; i++)
         if (occurs_in(syntax->markers[i].text, text)) return true;
-    for (Part part = 0; part < PART_COUNT; part++)
+    for (FormPart part = 0; part < PART_COUNT; part++)
         if (memmem(syntax->form.parts[part], strlen(syntax->form.parts[part]), text.bytes, text.size)) return true;
     uint8_t unescaped[MAX_HEADER_BYTES];
     size_t size = 0;

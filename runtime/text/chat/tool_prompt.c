@@ -114,13 +114,13 @@ static void write_json(Writer *writer, const json_t *value) {
     free(json.text);
 }
 
-static void write_parts(Writer *writer, Part first, Part last) {
-    for (Part part = first; part <= last; part++)
+static void write_parts(Writer *writer, FormPart first, FormPart last) {
+    for (FormPart part = first; part <= last; part++)
         for (const char *text = writer->syntax->form.parts[part]; *text; text++)
             bytes_append(&writer->text, *text == ANY_LETTER ? "0" : text, 1);
 }
 
-static void write_part(Writer *writer, Part part) {
+static void write_part(Writer *writer, FormPart part) {
     write_parts(writer, part, part);
 }
 
@@ -138,7 +138,7 @@ static void write_arguments(Writer *writer, json_t *arguments) {
     if (!json_is_object(arguments)) write_data(writer, view_of(arguments));
     else if (form_has_json(&writer->syntax->form)) write_json(writer, arguments);
     else {
-        Part head = PART_FIRST_KEY;
+        FormPart head = PART_FIRST_KEY;
         const char *key;
         json_t *value;
         json_object_foreach (arguments, key, value) {
