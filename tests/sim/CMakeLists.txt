@@ -14,8 +14,8 @@ add_flex_bison_dependency(ptx_lexer ptx_parser)
 add_library(sim SHARED
     card.c counters.c fault.c launch.c module.c support.c warp.c
     decode/decode.c decode/names.c decode/slots.c decode/values.c
-    driver/command.c driver/context.c driver/errors.c driver/event.c driver/gemm.c driver/handles.c driver/kernels.c
-    driver/memory.c driver/stream.c driver/tensor_map.c
+    driver/clique.c driver/collective.c driver/command.c driver/context.c driver/errors.c driver/event.c driver/gemm.c
+    driver/handles.c driver/hazards.c driver/kernels.c driver/memory.c driver/queue.c driver/stream.c driver/tensor_map.c
     memory/flight.c memory/global.c memory/heap.c memory/mbarrier.c memory/order.c memory/request.c memory/shared.c
     memory/traffic.c
     ops/access.c ops/atomic.c ops/barrier.c ops/bulk_copy.c ops/collective.c ops/compare.c ops/control.c ops/convert.c
@@ -37,11 +37,20 @@ if(EXISTS ${CUDA_INCLUDE_DIR}/cublas_v2.h)
                        COMMAND ${CMAKE_COMMAND} -E create_symlink libcuda.so.1 ${CMAKE_BINARY_DIR}/sim/libcublas.so.13)
 endif()
 
+if(NCCL_INCLUDE_DIR)
+    target_sources(sim PRIVATE driver/nccl.c)
+    target_include_directories(sim SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+    add_custom_command(TARGET sim POST_BUILD
+                       COMMAND ${CMAKE_COMMAND} -E create_symlink libcuda.so.1 ${CMAKE_BINARY_DIR}/sim/libnccl.so.2)
+endif()
+
 # The simulator's own tests.
 file(GLOB checks CONFIGURE_DEPENDS checks/test_*.py)
 foreach(check IN LISTS checks)
     string(REGEX REPLACE "^.*/test_(.*)\\.py$" "sim-\\1" name ${check})
-    if(INGOT_NVRTC_LIBRARY)
+    if(name STREQUAL sim-nccl AND NOT NCCL_INCLUDE_DIR)
+        add_skipped_test(${name} nccl.h)
+    elseif(INGOT_NVRTC_LIBRARY)
         add_pytest(${name} ${check})
     else()
         add_skipped_test(${name} NVRTC)

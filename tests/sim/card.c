@@ -2,10 +2,11 @@
 
 #include <ctype.h>
 #include <cuda.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MAX_MULTIPROCESSORS = 1024 };
+enum { MAX_MULTIPROCESSORS = 1024, DEFAULT_TIMEOUT_SECONDS = 300 };
 
 static const Card cards[] = {
     {75, "T4", 40, 1024, 16, 64, 16},
@@ -22,6 +23,7 @@ static const Card cards[] = {
 };
 
 Settings settings;
+int current_device;
 
 int arch_of(const char *name) {
     if (strncmp(name, "sm_", 3) != 0) return 0;
@@ -71,11 +73,24 @@ static const Card *read_card(void) {
     return NULL;
 }
 
-static bool read_multiprocessors(void) {
-    if (!read_number("INGOT_SIM_MULTIPROCESSORS", &settings.multiprocessors)) return false;
-    if (settings.multiprocessors && settings.multiprocessors <= MAX_MULTIPROCESSORS) return true;
-    fprintf(stderr, "ingot-sim: INGOT_SIM_MULTIPROCESSORS is not from 1 to %d\n", MAX_MULTIPROCESSORS);
+static bool read_count(const char *name, u64 *count, u64 most) {
+    if (!read_number(name, count)) return false;
+    if (*count && *count <= most) return true;
+    fprintf(stderr, "ingot-sim: %s is not from 1 to %" PRIu64 "\n", name, most);
     return false;
+}
+
+static bool read_injection(const char *name, Injection *injection) {
+    const char *text = variable(name);
+    if (!text) return true;
+    char *end;
+    injection->device = strtoull(text, &end, 10);
+    if (isdigit((u8)*text) && *end == ':' && isdigit((u8)end[1])) {
+        injection->operation = strtoull(end + 1, &end, 10);
+        injection->is_set = !*end;
+    }
+    if (!injection->is_set) fprintf(stderr, "ingot-sim: %s is '%s', which is not DEVICE:NUMBER\n", name, text);
+    return injection->is_set;
 }
 
 int settings_driver_version(void) {
@@ -83,16 +98,28 @@ int settings_driver_version(void) {
     return read_number("INGOT_SIM_DRIVER_VERSION", &version) ? (int)version : 0;
 }
 
+int settings_nccl_version(int header_version) {
+    u64 version = header_version;
+    return read_number("INGOT_SIM_NCCL_VERSION", &version) ? (int)version : 0;
+}
+
 bool settings_read(void) {
     const Card *card = read_card();
     if (!card) return false;
     settings = (Settings){
         .card = card,
+        .devices = 1,
+        .timeout_seconds = DEFAULT_TIMEOUT_SECONDS,
         .memory_bytes = (u64)card->memory_gib << 30,
         .multiprocessors = card->multiprocessors,
         .counters_path = variable("INGOT_SIM_COUNTERS"),
         .only_kernels = variable("INGOT_SIM_ONLY"),
     };
-    return read_number("INGOT_SIM_SEED", &settings.seed) && read_multiprocessors() &&
+    return read_number("INGOT_SIM_SEED", &settings.seed) &&
+           read_count("INGOT_SIM_MULTIPROCESSORS", &settings.multiprocessors, MAX_MULTIPROCESSORS) &&
+           read_count("INGOT_SIM_DEVICES", &settings.devices, MAX_DEVICES) &&
+           read_number("INGOT_SIM_TIMEOUT", &settings.timeout_seconds) &&
+           read_injection("INGOT_SIM_NCCL_FAIL", &settings.nccl_failure) &&
+           read_injection("INGOT_SIM_NCCL_HANG", &settings.nccl_hang) && settings_nccl_version(1) &&
            read_number("INGOT_SIM_MEMORY_BYTES", &settings.memory_bytes) && settings_driver_version();
 }

@@ -7,7 +7,18 @@
 
 #include "tests/sim/card.h"
 
+typedef struct CollectiveCounters {
+    const char *name;
+    u64 calls, calls_in_graphs, bytes;
+} CollectiveCounters;
+
+typedef struct DeviceCounters {
+    u64 launches, most_bytes_allocated;
+    ARRAY(CollectiveCounters) collectives;
+} DeviceCounters;
+
 static ARRAY(Counters *) kernels;
+static DeviceCounters devices[MAX_DEVICES];
 static u64 graphs, graph_launches, host_copies, bytes_from_host, bytes_to_host, overlapped_waits;
 
 Counters *counters_for(const char *kernel_name) {
@@ -16,6 +27,29 @@ Counters *counters_for(const char *kernel_name) {
     Counters *counters = *APPEND(kernels) = allocate(sizeof *counters);
     counters->kernel_name = duplicate(kernel_name, strlen(kernel_name) + 1);
     return counters;
+}
+
+void counters_add_launch(Counters *counters) {
+    counters->launches++;
+    devices[current_device].launches++;
+}
+
+static CollectiveCounters *collectives_named(DeviceCounters *device, const char *name) {
+    for (size_t i = 0; i < device->collectives.count; i++)
+        if (!strcmp(device->collectives.items[i].name, name)) return &device->collectives.items[i];
+    CollectiveCounters *counters = APPEND(device->collectives);
+    *counters = (CollectiveCounters){.name = name};
+    return counters;
+}
+
+void counters_add_collective(const char *name, u64 bytes, bool is_in_graph) {
+    CollectiveCounters *counters = collectives_named(&devices[current_device], name);
+    counters->calls++, counters->calls_in_graphs += is_in_graph, counters->bytes += bytes;
+}
+
+void counters_note_memory(void) {
+    DeviceCounters *device = &devices[current_device];
+    device->most_bytes_allocated = max_of(device->most_bytes_allocated, heap_bytes_in_use());
 }
 
 static AllocationReads *reads_of(Counters *counters, const Allocation *allocation) {
@@ -83,6 +117,17 @@ static void write_kernel(FILE *file, const Counters *counters) {
     fputs("]}", file);
 }
 
+static void write_device(FILE *file, const DeviceCounters *device) {
+    fprintf(file, "    {\"launches\": %" PRIu64 ", \"most_bytes_allocated\": %" PRIu64 ", \"collectives\": {",
+            device->launches, device->most_bytes_allocated);
+    for (size_t i = 0; i < device->collectives.count; i++) {
+        const CollectiveCounters *counters = &device->collectives.items[i];
+        fprintf(file, "%s\"%s\": {\"calls\": %" PRIu64 ", \"calls_in_graphs\": %" PRIu64 ", \"bytes\": %" PRIu64 "}",
+                i ? ", " : "", counters->name, counters->calls, counters->calls_in_graphs, counters->bytes);
+    }
+    fputs("}}", file);
+}
+
 static bool write_counters(const char *path) {
     FILE *file = fopen(path, "w");
     if (!file) return false;
@@ -94,7 +139,12 @@ static bool write_counters(const char *path) {
         launches += kernels.items[i]->launches;
         programmatic_launches += kernels.items[i]->programmatic_launches;
     }
-    fprintf(file, "\n  },\n  \"launches\": %" PRIu64 ",\n", launches);
+    fputs("\n  },\n  \"devices\": [", file);
+    for (u64 i = 0; i < settings.devices; i++) {
+        fputs(i ? ",\n" : "\n", file);
+        write_device(file, &devices[i]);
+    }
+    fprintf(file, "\n  ],\n  \"launches\": %" PRIu64 ",\n", launches);
     fprintf(file, "  \"programmatic_launches\": %" PRIu64 ",\n", programmatic_launches);
     fprintf(file, "  \"host_copies\": %" PRIu64 ",\n", host_copies);
     fprintf(file, "  \"bytes_from_host\": %" PRIu64 ",\n", bytes_from_host);
@@ -105,9 +155,13 @@ static bool write_counters(const char *path) {
     return fclose(file) == 0;
 }
 
-__attribute__((destructor)) static void finish_counters(void) {
+void counters_write(void) {
     if (settings.counters_path && !write_counters(settings.counters_path))
         fprintf(stderr, "ingot-sim: cannot write %s: %s\n", settings.counters_path, strerror(errno));
+}
+
+void counters_release(void) {
+    for (int i = 0; i < MAX_DEVICES; i++) free(devices[i].collectives.items);
     for (size_t i = 0; i < kernels.count; i++) {
         free(kernels.items[i]->kernel_name);
         free(kernels.items[i]->reads.items);

@@ -1,4 +1,4 @@
-// What ran, counted by kernel name and written as JSON when the library is unloaded.
+// What ran, counted by kernel name and by device, and written as JSON when the library is unloaded.
 #pragma once
 
 #include "tests/sim/memory/heap.h"
@@ -42,6 +42,15 @@ typedef struct Counters {
 
 // The counters outlive the module, and kernels of one name share them.
 Counters *counters_for(const char *kernel_name);
+
+// When the library is unloaded.
+void counters_write(void);
+void counters_release(void);
+
+// These three count for the current device.
+void counters_add_launch(Counters *counters);
+void counters_add_collective(const char *name, u64 bytes, bool is_in_graph);
+void counters_note_memory(void); // after an allocation
 
 void counters_add_read(Counters *counters, const Allocation *allocation, u32 bytes, u32 sectors);
 void counters_add_first_read(Counters *counters, const Allocation *allocation); // of a sector, in a launch

@@ -3,12 +3,14 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-static CUresult sticky_status;
+static _Atomic CUresult sticky_status;
 
 static void describe(const char *format, va_list arguments) {
+    flockfile(stderr);
     fputs("ingot-sim: ", stderr);
     vfprintf(stderr, format, arguments);
     fputc('\n', stderr);
+    funlockfile(stderr);
 }
 
 CUresult fault(CUresult status, const char *format, ...) {

@@ -1,5 +1,5 @@
 // A fault is a mistake of the program under test. It is described on standard error, and from then on every driver
-// call that needs a context returns its status.
+// call that needs a context returns its status, on every device.
 #pragma once
 
 #include <cuda.h>

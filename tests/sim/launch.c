@@ -147,7 +147,7 @@ static void begin_launch(Block *block, const Launch *launch, Overlap overlap) {
     }
 
     Counters *counters = block->counters;
-    counters->launches++;
+    counters_add_launch(counters);
     counters->programmatic_launches += launch->programmatic;
     counters->blocks += volume(launch->grid);
     for (int axis = 0; axis < 3; axis++)
@@ -268,7 +268,11 @@ CUresult launch_run(const Launch *launch, Overlap *overlap) {
     return fault_status();
 }
 
-__attribute__((destructor)) static void release_buffers(void) {
+u32 launch_next_serial(void) {
+    return blocks_run + 1;
+}
+
+void launch_release_buffers(void) {
     for (int i = 0; i < MAX_WARPS; i++) {
         free(the_block.warps[i].global.writes.items);
         free(the_block.warps[i].shared.copies.items);

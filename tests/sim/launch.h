@@ -27,6 +27,12 @@ CUresult launch_check(const Launch *launch);
 // Runs a checked launch, and updates `overlap` for the next one.
 CUresult launch_run(const Launch *launch, Overlap *overlap);
 
+// The serial number that the next block will get.
+u32 launch_next_serial(void);
+
+// Frees what launches keep for the next, when the library is unloaded.
+void launch_release_buffers(void);
+
 // What a decoded kernel may ask for at present.
 u32 launch_thread_limit(const Kernel *kernel);
 u32 launch_dynamic_shared_limit(const Kernel *kernel);

@@ -101,16 +101,23 @@ class Gpu:
     def __init__(self) -> None:
         self.library = ctypes.CDLL(os.environ["INGOT_SIM_LIBRARY"])
         self.is_open = True
+        self.retained: list[int] = []
 
     def start(self) -> None:
         self.call("cuInit", 0)
-        self.call("cuCtxSetCurrent", self.create("cuDevicePrimaryCtxRetain", 0))
+        self.call("cuCtxSetCurrent", self.retain(0))
         self.stream = self.create("cuStreamCreate", StreamFlags.BLOCKING)
+
+    def retain(self, device: int) -> c_void_p:
+        context = self.create("cuDevicePrimaryCtxRetain", device)
+        self.retained.append(device)
+        return context
 
     def close(self) -> None:
         """Unloads the library, which writes the counters."""
         if self.is_open:
-            self.library.cuDevicePrimaryCtxRelease_v2(0)
+            for device in self.retained:
+                self.library.cuDevicePrimaryCtxRelease_v2(device)
             _ctypes.dlclose(self.library._handle)
         self.is_open = False
 

@@ -52,7 +52,17 @@ def test_cards(open_gpu, settings, expected):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"arch": "sm_91"}, {"arch": "hopper"}, {"seed": "-1"}, {"memory_bytes": "1G"}, {"multiprocessors": 0}]
+    "settings",
+    [
+        {"arch": "sm_91"},
+        {"arch": "hopper"},
+        {"seed": "-1"},
+        {"memory_bytes": "1G"},
+        {"multiprocessors": 0},
+        {"devices": 33},
+        {"nccl_fail": "1"},
+        {"nccl_version": "2.28"},
+    ],
 )
 def test_wrong_setting(open_gpu, capfd, settings):
     with pytest.raises(CudaError, match="NO_DEVICE"):
@@ -402,6 +412,7 @@ def test_launch_counters(count):
     kernels = counters.pop("kernels")
     assert (counters.pop("host_copies"), counters.pop("overlapped_waits")) == (1, 0)
     assert (counters.pop("bytes_from_host"), counters.pop("bytes_to_host")) == (512, 0)
+    assert counters.pop("devices") == [{"launches": 8, "most_bytes_allocated": ANY, "collectives": {}}]
     assert counters == {"launches": 8, "programmatic_launches": 3, "graphs": 1, "graph_launches": 3}
     assert kernels["bounded"]["max_grid"] == [4, 1, 3]
     assert kernels["small_product"]["matrix_instructions"] == 1

@@ -14,7 +14,17 @@ typedef enum Needs { NEEDS_INIT, NEEDS_CONTEXT } Needs;
 CUresult api_enter(Needs needs, const char *call);
 void api_leave(const CUresult *entered);
 
-// Opens a driver call. The lock is held until the call returns.
+// Progress is whatever a waiting thread may be waiting for.
+void api_note_progress(void);
+u64 api_progress(void); // how often it was noted
+
+// Lets other threads in until there is progress, or for a millisecond, since other processes note none.
+void api_pause(void);
+
+// Whether the time limit has passed since both the last progress and `start_seconds`.
+bool api_is_overdue(double start_seconds);
+
+// Opens a driver call. The lock is held until the call returns, but for pauses.
 #define ENTER(needs) ENTER_AS(needs, __func__)
 #define ENTER_AS(needs, call)                                                                                          \
     __attribute__((cleanup(api_leave))) const CUresult entered = api_enter(needs, call);                               \
@@ -36,6 +46,7 @@ typedef enum HandleKind {
     PINNED_HANDLE,
     EVENT_HANDLE,
     CUBLAS_HANDLE,
+    COMMUNICATOR_HANDLE,
 } HandleKind;
 
 typedef struct Handle {
@@ -43,13 +54,17 @@ typedef struct Handle {
     void *object;
     size_t bytes; // of pinned memory
     void (*destroy)(void *object);
+    int device; // set by handle_add
 } Handle;
 
 void handle_add(Handle handle);
+// Faults unless it is live and of the current device.
 CUresult handle_check(HandleKind kind, const void *object, const char *call);
+// Faults unless it is live, and makes its device the current one.
+CUresult handle_select(HandleKind kind, const void *object, const char *call);
 // Checks the handle, and destroys its object.
 CUresult handle_destroy(HandleKind kind, void *object, const char *call);
-void handles_destroy_all(void);
+void handles_destroy_all(void); // of the current device
 
-// Iterates over the handles of one kind: pass NULL for the first, and get NULL after the last.
+// Iterates over the handles of one kind, on all devices: pass NULL for the first, and get NULL after the last.
 const Handle *handle_after(HandleKind kind, const Handle *previous);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "tests/sim/driver/hazards.h"
 #include "tests/sim/memory/heap.h"
 #include "tests/sim/module.h"
 
@@ -16,7 +17,10 @@ const Handle *pinned_allocation(u64 pointer) {
 CUresult kernel_check(const Kernel *kernel, const char *call) {
     for (const Handle *handle = NULL; (handle = handle_after(MODULE_HANDLE, handle));) {
         const Module *module = handle->object;
-        if ((u64)kernel - (u64)module->kernels.items < module->kernels.count * sizeof *kernel) return CUDA_SUCCESS;
+        if ((u64)kernel - (u64)module->kernels.items >= module->kernels.count * sizeof *kernel) continue;
+        if (handle->device == current_device) return CUDA_SUCCESS;
+        return fault(CUDA_ERROR_INVALID_HANDLE, "%s: kernel %s is of device %d, used on device %d", call,
+                     kernel->function->name, handle->device, current_device);
     }
     return fault(CUDA_ERROR_INVALID_HANDLE, "%s: %p is not a kernel of a loaded module", call, (const void *)kernel);
 }
@@ -44,9 +48,10 @@ CUresult command_check(const Command *command) {
     case UPLOAD: TRY(check_device_range(command, target)); return check_host_range(command, source);
     case DOWNLOAD: TRY(check_device_range(command, source)); return check_host_range(command, target);
     case GEMM: return gemm_check(&command->gemm, command->call);
+    case COLLECTIVE: return collective_check(&command->collective);
     case RECORD: return handle_check(EVENT_HANDLE, command->event, command->call);
     case DEVICE_COPY:
-        if (target < source + command->bytes && source < target + command->bytes)
+        if (ranges_overlap(source, command->bytes, target, command->bytes))
             return fault(CUDA_ERROR_INVALID_VALUE, "%s: the source and the target overlap", command->call);
         TRY(check_device_range(command, source));
         return check_device_range(command, target);
@@ -56,15 +61,22 @@ CUresult command_check(const Command *command) {
     }
 }
 
+static CUresult run_launch(const Command *command, Overlap *overlap) {
+    u32 first_block = launch_next_serial();
+    TRY(launch_run(&command->launch, overlap));
+    return hazards_check_launch(command, first_block);
+}
+
 CUresult command_run(const Command *command, Overlap *overlap) {
     switch (command->kind) {
-    case LAUNCH: return launch_run(&command->launch, overlap);
+    case LAUNCH: return run_launch(command, overlap);
     case UPLOAD: heap_write(command->target, (const void *)command->source, command->bytes); break;
     case DOWNLOAD: heap_read((void *)command->target, command->source, command->bytes); break;
     case DEVICE_COPY: heap_copy(command->target, command->source, command->bytes); break;
     case FILL: heap_fill(command->target, &command->element, command->element_bytes, command->bytes); break;
-    case RECORD: event_reach(command->event); break;
+    case RECORD: event_reach(command->event, command->ticket); break;
     case GEMM: gemm_run(&command->gemm); break;
+    case COLLECTIVE: TRY(collective_run(&command->collective)); break;
     }
     *overlap = (Overlap){0}; // only a kernel can overlap with a kernel
     return CUDA_SUCCESS;
@@ -74,11 +86,20 @@ Command command_clone(const Command *command) {
     Command clone = *command;
     if (command->kind == LAUNCH)
         clone.launch.parameters = duplicate(command->launch.parameters, command->launch.kernel->parameter_bytes);
+    if (command->kind == COLLECTIVE)
+        clone.collective.operations =
+            duplicate(command->collective.operations, command->collective.count * sizeof(Operation));
     return clone;
 }
 
+void command_release(Command *command) {
+    free(command->launch.parameters);
+    free(command->collective.operations);
+    free(command->hazards.items);
+}
+
 void commands_clear(Commands *commands) {
-    for (size_t i = 0; i < commands->count; i++) free(commands->items[i].launch.parameters);
+    for (size_t i = 0; i < commands->count; i++) command_release(&commands->items[i]);
     free(commands->items);
     *commands = (Commands){0};
 }

@@ -1,33 +1,78 @@
-// Initialization, the device, and its primary context: the only context there is.
+// Initialization, the library's lock, the devices, and their primary contexts: the only contexts there are.
 #include "tests/sim/driver/api.h"
 
 #include <pthread.h>
 #include <stdio.h>
 
+#include "runtime/base/clock.h"
 #include "tests/sim/card.h"
 #include "tests/sim/driver/stream.h"
 #include "tests/sim/memory/heap.h"
+
+enum { MAX_CONTEXT_DEPTH = 16, PAUSE_NANOSECONDS = 1000000, SECOND_NANOSECONDS = 1000000000 };
 
 struct CUctx_st {
     int retained;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t progressed = PTHREAD_COND_INITIALIZER;
+static u64 progress;
+static double progress_seconds;
 static bool initialized;
-static struct CUctx_st primary;
-static _Thread_local int times_current; // the depth of this thread's context stack
+static struct CUctx_st primaries[MAX_DEVICES];
+static _Thread_local CUcontext stack[MAX_CONTEXT_DEPTH];
+static _Thread_local int depth;
 
 CUresult api_enter(Needs needs, const char *call) {
     pthread_mutex_lock(&lock);
     if (!initialized) return decline(CUDA_ERROR_NOT_INITIALIZED, "%s: cuInit has not succeeded", call);
     if (needs == NEEDS_INIT) return CUDA_SUCCESS;
-    if (!times_current || !primary.retained)
+    if (!depth || !stack[depth - 1]->retained)
         return decline(CUDA_ERROR_INVALID_CONTEXT, "%s: no context is current on this thread", call);
+    current_device = stack[depth - 1] - primaries;
     return fault_status();
 }
 
 void api_leave(const CUresult *entered) {
     (void)entered;
+    pthread_mutex_unlock(&lock);
+}
+
+void api_note_progress(void) {
+    progress++;
+    progress_seconds = clock_seconds();
+    pthread_cond_broadcast(&progressed);
+}
+
+u64 api_progress(void) {
+    return progress;
+}
+
+void api_pause(void) {
+    struct timespec end;
+    clock_gettime(CLOCK_MONOTONIC, &end);
+    end.tv_nsec += PAUSE_NANOSECONDS;
+    end = (struct timespec){end.tv_sec + end.tv_nsec / SECOND_NANOSECONDS, end.tv_nsec % SECOND_NANOSECONDS};
+    int device = current_device;
+    pthread_cond_clockwait(&progressed, &lock, CLOCK_MONOTONIC, &end);
+    while (!initialized) pthread_cond_wait(&progressed, &lock); // the process is exiting
+    current_device = device;
+}
+
+bool api_is_overdue(double start_seconds) {
+    double now = clock_seconds(), limit = settings.timeout_seconds;
+    return now - start_seconds > limit && now - progress_seconds > limit;
+}
+
+// A process may exit while another of its threads runs a kernel.
+__attribute__((destructor)) static void unload(void) {
+    bool is_alone = !pthread_mutex_trylock(&lock);
+    counters_write();
+    if (!is_alone) return;
+    counters_release();
+    launch_release_buffers();
+    initialized = false;
     pthread_mutex_unlock(&lock);
 }
 
@@ -52,18 +97,18 @@ CUresult cuGetExportTable(const void **ppExportTable, const CUuuid *pExportTable
 }
 
 static CUresult check_device(CUdevice device) {
-    return device ? CUDA_ERROR_INVALID_DEVICE : CUDA_SUCCESS;
+    return (u64)device < settings.devices ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
 CUresult cuDeviceGetCount(int *count) {
     ENTER(NEEDS_INIT);
-    *count = 1;
+    *count = settings.devices;
     return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGet(CUdevice *device, int ordinal) {
     ENTER(NEEDS_INIT);
-    *device = 0;
+    *device = ordinal;
     return check_device(ordinal);
 }
 
@@ -119,49 +164,64 @@ CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev) 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev) {
     ENTER(NEEDS_INIT);
     TRY(check_device(dev));
-    primary.retained++;
-    *pctx = &primary;
+    current_device = dev;
+    if (!primaries[dev].retained++) streams_begin_context();
+    *pctx = &primaries[dev];
     return CUDA_SUCCESS;
 }
 
-// The last release destroys everything in the context, and with it the record of a fault.
+// The last release destroys everything in the context. The record of a fault goes with the last context.
 CUresult cuDevicePrimaryCtxRelease(CUdevice dev) {
     ENTER(NEEDS_INIT);
     TRY(check_device(dev));
-    if (!primary.retained) return decline(CUDA_ERROR_INVALID_CONTEXT, "%s: the context is not retained", __func__);
-    if (--primary.retained) return CUDA_SUCCESS;
-    streams_finish_all();
+    CUcontext context = &primaries[dev];
+    if (!context->retained) return decline(CUDA_ERROR_INVALID_CONTEXT, "%s: the context is not retained", __func__);
+    current_device = dev;
+    if (context->retained == 1) streams_finish_all();
+    if (--context->retained) return CUDA_SUCCESS;
     handles_destroy_all();
+    collectives_reset_device();
     heap_free_all();
+    for (int i = 0; i < MAX_DEVICES; i++)
+        if (primaries[i].retained) return CUDA_SUCCESS;
     fault_clear();
     return CUDA_SUCCESS;
 }
 
+static CUresult check_context(CUcontext context) {
+    for (u64 i = 0; i < settings.devices; i++)
+        if (context == &primaries[i]) return CUDA_SUCCESS;
+    return CUDA_ERROR_INVALID_CONTEXT;
+}
+
 CUresult cuCtxSetCurrent(CUcontext ctx) {
     ENTER(NEEDS_INIT);
-    if (ctx && ctx != &primary) return CUDA_ERROR_INVALID_CONTEXT;
-    times_current = ctx ? max_of(1, times_current) : max_of(0, times_current - 1);
+    if (ctx) TRY(check_context(ctx));
+    if (depth) depth--;
+    if (ctx) stack[depth++] = ctx;
     return CUDA_SUCCESS;
 }
 
 CUresult cuCtxGetCurrent(CUcontext *pctx) {
     ENTER(NEEDS_INIT);
-    *pctx = times_current ? &primary : NULL;
+    *pctx = depth ? stack[depth - 1] : NULL;
     return CUDA_SUCCESS;
 }
 
 CUresult cuCtxPushCurrent(CUcontext ctx) {
     ENTER(NEEDS_INIT);
-    if (ctx != &primary) return CUDA_ERROR_INVALID_CONTEXT;
-    times_current++;
+    TRY(check_context(ctx));
+    if (depth == MAX_CONTEXT_DEPTH)
+        return decline(CUDA_ERROR_NOT_SUPPORTED, "%s: so deep a stack is not simulated", __func__);
+    stack[depth++] = ctx;
     return CUDA_SUCCESS;
 }
 
 CUresult cuCtxPopCurrent(CUcontext *pctx) {
     ENTER(NEEDS_INIT);
-    if (!times_current) return CUDA_ERROR_INVALID_CONTEXT;
-    times_current--;
-    if (pctx) *pctx = &primary;
+    if (!depth) return CUDA_ERROR_INVALID_CONTEXT;
+    depth--;
+    if (pctx) *pctx = stack[depth];
     return CUDA_SUCCESS;
 }
 

@@ -101,7 +101,7 @@ static CUresult submit(cublasHandle_t handle, Gemm gemm, bool is_simulated, cons
     if (!is_simulated) return fault(CUDA_ERROR_NOT_SUPPORTED, "%s: this form of it is not simulated", call);
     if (!handle->has_workspace) TRY(streams_forbid_capture(call)); // it would allocate one
     TRY(choose_kernel(handle, gemm));
-    counters_for(call)->launches++;
+    counters_add_launch(counters_for(call));
     return stream_submit(handle->stream, &(Command){GEMM, call, .gemm = gemm});
 }
 

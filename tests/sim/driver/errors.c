@@ -20,6 +20,7 @@ static const Status statuses[] = {
     STATUS(CUDA_ERROR_NO_BINARY_FOR_GPU, "the image has no code for this device"),
     STATUS(CUDA_ERROR_INVALID_PTX, "invalid PTX"),
     STATUS(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, "the PTX is newer than the driver"),
+    STATUS(CUDA_ERROR_OPERATING_SYSTEM, "a system call failed"),
     STATUS(CUDA_ERROR_INVALID_HANDLE, "invalid handle"),
     STATUS(CUDA_ERROR_ILLEGAL_STATE, "not possible in this state"),
     STATUS(CUDA_ERROR_NOT_FOUND, "no such name"),

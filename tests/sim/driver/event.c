@@ -5,15 +5,16 @@
 #include "tests/sim/driver/stream.h"
 
 struct CUevent_st {
-    bool recorded, is_untimed;
-    int pending; // records that no stream has come to yet
+    bool is_untimed, is_pending;
+    const Stream *stream; // these two are of its last record
+    u64 ticket;
     double seconds;
 };
 
-void event_reach(CUevent event) {
+void event_reach(CUevent event, u64 ticket) {
     for (const Handle *handle = NULL; (handle = handle_after(EVENT_HANDLE, handle));) {
-        if (handle->object != event) continue;
-        event->pending--;
+        if (handle->object != event || event->ticket != ticket) continue;
+        event->is_pending = false;
         event->seconds = clock_seconds();
     }
 }
@@ -35,16 +36,26 @@ CUresult cuEventDestroy(CUevent hEvent) {
 
 CUresult cuEventRecord(CUevent hEvent, CUstream hStream) {
     ENTER(NEEDS_CONTEXT);
-    TRY(stream_submit(hStream, &(Command){RECORD, __func__, .event = hEvent}));
-    hEvent->recorded = true;
-    hEvent->pending++;
+    Stream *stream;
+    TRY(stream_resolve(hStream, &stream, __func__));
+    TRY(stream_submit(stream, &(Command){RECORD, __func__, .event = hEvent}));
+    hEvent->is_pending = true;
+    hEvent->stream = stream;
+    hEvent->ticket = stream->last_ticket;
     return CUDA_SUCCESS;
 }
 
 CUresult cuEventSynchronize(CUevent hEvent) {
     ENTER(NEEDS_CONTEXT);
     TRY(handle_check(EVENT_HANDLE, hEvent, __func__));
-    return streams_reach(hEvent);
+    if (queue_has_more_after(hEvent->ticket)) counters_add_overlapped_wait();
+    return stream_reach(hEvent->stream, hEvent->ticket, true);
+}
+
+CUresult cuEventQuery(CUevent hEvent) {
+    ENTER(NEEDS_CONTEXT);
+    TRY(handle_check(EVENT_HANDLE, hEvent, __func__));
+    return stream_reach(hEvent->stream, hEvent->ticket, false);
 }
 
 // The first version, which every driver has, though later headers declare only the second.
@@ -53,11 +64,11 @@ __attribute__((visibility("default"))) CUresult cuEventElapsedTime(float *pMilli
     ENTER(NEEDS_CONTEXT);
     TRY(handle_check(EVENT_HANDLE, hStart, __func__));
     TRY(handle_check(EVENT_HANDLE, hEnd, __func__));
-    if (!hStart->recorded || !hEnd->recorded)
+    if (!hStart->ticket || !hEnd->ticket)
         return decline(CUDA_ERROR_INVALID_HANDLE, "%s: an event was never recorded", __func__);
     if (hStart->is_untimed || hEnd->is_untimed)
         return decline(CUDA_ERROR_INVALID_HANDLE, "%s: an event keeps no time", __func__);
-    if (hStart->pending || hEnd->pending)
+    if (hStart->is_pending || hEnd->is_pending)
         return decline(CUDA_ERROR_NOT_READY, "%s: the host has not waited for an event", __func__);
     *pMilliseconds = (hEnd->seconds - hStart->seconds) * 1e3;
     return CUDA_SUCCESS;

@@ -8,7 +8,7 @@
 enum { CHAINS = 16 }; // of additions, so that the loop vectorizes
 
 static CUresult check_matrix(Strided matrix, u64 element_bytes, const char *call) {
-    u64 bytes = ((matrix.rows - 1) * matrix.stride + matrix.width) * element_bytes;
+    u64 bytes = strided_bytes(matrix, element_bytes);
     if (matrix.stride < matrix.width || matrix.address % element_bytes)
         return fault(CUDA_ERROR_INVALID_VALUE, "%s: a matrix is misaligned, or its leading dimension too small", call);
     if (heap_find(matrix.address, bytes)) return CUDA_SUCCESS;

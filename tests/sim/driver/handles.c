@@ -1,13 +1,15 @@
 #include <stdlib.h>
 
+#include "tests/sim/card.h"
 #include "tests/sim/driver/api.h"
 
-static const char *const kind_names[] = {"module", "stream",          "graph", "executable graph", "pinned allocation",
-                                         "event",  "handle of cuBLAS"};
+static const char *const kind_names[] = {
+    "module", "stream", "graph", "executable graph", "pinned allocation", "event", "handle of cuBLAS", "communicator"};
 
 static ARRAY(Handle) handles;
 
 void handle_add(Handle handle) {
+    handle.device = current_device;
     *APPEND(handles) = handle;
 }
 
@@ -24,12 +26,27 @@ static Handle *find(HandleKind kind, const void *object, const char *call) {
     return NULL;
 }
 
+static Handle *find_own(HandleKind kind, const void *object, const char *call) {
+    Handle *handle = find(kind, object, call);
+    if (!handle || handle->device == current_device) return handle;
+    fault(CUDA_ERROR_INVALID_HANDLE, "%s: the %s is of device %d, used on device %d", call, kind_names[kind],
+          handle->device, current_device);
+    return NULL;
+}
+
 CUresult handle_check(HandleKind kind, const void *object, const char *call) {
-    return find(kind, object, call) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+    return find_own(kind, object, call) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
+CUresult handle_select(HandleKind kind, const void *object, const char *call) {
+    const Handle *handle = find(kind, object, call);
+    if (!handle) return CUDA_ERROR_INVALID_HANDLE;
+    current_device = handle->device;
+    return CUDA_SUCCESS;
 }
 
 CUresult handle_destroy(HandleKind kind, void *object, const char *call) {
-    Handle *handle = find(kind, object, call);
+    Handle *handle = find_own(kind, object, call);
     if (!handle) return CUDA_ERROR_INVALID_HANDLE;
     handle->destroy(object);
     *handle = handles.items[--handles.count];
@@ -37,7 +54,13 @@ CUresult handle_destroy(HandleKind kind, void *object, const char *call) {
 }
 
 void handles_destroy_all(void) {
-    for (size_t i = 0; i < handles.count; i++) handles.items[i].destroy(handles.items[i].object);
+    size_t kept = 0;
+    for (size_t i = 0; i < handles.count; i++) {
+        if (handles.items[i].device == current_device) handles.items[i].destroy(handles.items[i].object);
+        else handles.items[kept++] = handles.items[i];
+    }
+    handles.count = kept;
+    if (kept) return;
     free(handles.items);
     memset(&handles, 0, sizeof handles);
 }

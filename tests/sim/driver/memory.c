@@ -20,6 +20,7 @@ CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize) {
     TRY(streams_forbid_capture(__func__));
     if (!bytesize) return decline(CUDA_ERROR_INVALID_VALUE, "%s: the size is 0", __func__);
     *dptr = heap_allocate(bytesize, false);
+    counters_note_memory();
     return *dptr ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -28,6 +29,8 @@ CUresult cuMemFree(CUdeviceptr dptr) {
     TRY(streams_forbid_capture(__func__));
     TRY(streams_finish_all());
     if (!dptr || heap_free(dptr)) return CUDA_SUCCESS;
+    if (is_device_address(dptr) && device_of(dptr) != (u32)current_device)
+        return fault(CUDA_ERROR_INVALID_VALUE, "%s: %s", __func__, heap_explain(dptr, 1).text);
     return fault(CUDA_ERROR_INVALID_VALUE, "%s: 0x%llx is not the start of a live allocation", __func__, dptr);
 }
 
@@ -41,7 +44,7 @@ static CUresult allocate_mapped(void **pointer, size_t bytes) {
     if (!address) return CUDA_ERROR_OUT_OF_MEMORY;
     heap_fill(address, &(u8){POISON_BYTE}, 1, bytes);
     *pointer = heap_find(address, bytes)->bytes;
-    handle_add((Handle){PINNED_HANDLE, *pointer, bytes, free_mapped});
+    handle_add((Handle){PINNED_HANDLE, *pointer, bytes, .destroy = free_mapped});
     return CUDA_SUCCESS;
 }
 
@@ -56,7 +59,7 @@ CUresult cuMemHostAlloc(void **pp, size_t bytesize, unsigned int Flags) {
     TRY(streams_forbid_capture(__func__));
     if (Flags & CU_MEMHOSTALLOC_DEVICEMAP) return allocate_mapped(pp, bytesize);
     if (posix_memalign(pp, 4096, bytesize) != 0) return CUDA_ERROR_OUT_OF_MEMORY;
-    handle_add((Handle){PINNED_HANDLE, memset(*pp, POISON_BYTE, bytesize), bytesize, free});
+    handle_add((Handle){PINNED_HANDLE, memset(*pp, POISON_BYTE, bytesize), bytesize, .destroy = free});
     return CUDA_SUCCESS;
 }
 

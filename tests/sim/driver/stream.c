@@ -3,12 +3,8 @@
 
 #include <stdlib.h>
 
-typedef struct CUstream_st {
-    Commands queued, captured;
-    bool capturing;
-    bool independent; // of the default stream
-    Overlap overlap;
-} Stream;
+#include "tests/sim/card.h"
+#include "tests/sim/driver/hazards.h"
 
 // A graph is a chain, since capture follows one stream.
 struct CUgraph_st {
@@ -19,48 +15,67 @@ struct CUgraphExec_st {
     Commands commands;
 };
 
-static Stream default_stream;
+static Stream *default_streams[MAX_DEVICES];
 
-static CUresult resolve(CUstream handle, Stream **stream, const char *call) {
-    bool is_default = !handle || handle == CU_STREAM_LEGACY;
-    *stream = is_default ? &default_stream : handle;
-    return is_default ? CUDA_SUCCESS : handle_check(STREAM_HANDLE, handle, call);
+static bool is_default(const Stream *stream) {
+    return stream == default_streams[current_device];
 }
 
-static CUresult run_first(Stream *stream, size_t count) {
-    Commands *queued = &stream->queued;
-    for (size_t i = 0; i < queued->count && !fault_status(); i++) command_check_source(&queued->items[i]);
-    for (size_t i = 0; i < count && !fault_status(); i++) command_run(&queued->items[i], &stream->overlap);
-    Commands rest = {0};
-    for (size_t i = count; i < queued->count; i++) *APPEND(rest) = command_clone(&queued->items[i]);
-    commands_clear(queued);
-    *queued = rest;
-    stream->overlap = (Overlap){0};
+CUresult stream_resolve(CUstream handle, Stream **stream, const char *call) {
+    *stream = !handle || handle == CU_STREAM_LEGACY ? default_streams[current_device] : handle;
+    TRY(handle_check(STREAM_HANDLE, *stream, call));
+    if (!(*stream)->enqueueing) return CUDA_SUCCESS;
+    return fault(CUDA_ERROR_ILLEGAL_STATE,
+                 "%s: %s may not be in the stream until ncclCommGetAsyncError reports success", call,
+                 (*stream)->enqueueing->unconfirmed);
+}
+
+CUresult stream_reach(const Stream *stream, u64 ticket, bool may_block) {
+    CUresult status = may_block ? queue_wait(ticket) : queue_poll(ticket);
+    if (status == CUDA_ERROR_NOT_READY) api_pause(); // leaves the core to the peers
+    else hazards_clear(stream, ticket);
+    return status;
+}
+
+static CUresult drain(const Stream *stream) {
+    return stream_reach(stream, stream->last_ticket, true);
+}
+
+// Waits for the current device's streams other than the default one. Other threads may destroy them meanwhile.
+static CUresult drain_created(bool includes_independent) {
+    typedef struct {
+        const Stream *stream;
+        u64 ticket;
+    } End;
+    ARRAY(End) ends = {0};
+    for (const Handle *handle = NULL; (handle = handle_after(STREAM_HANDLE, handle));) {
+        const Stream *stream = handle->object;
+        if (stream->device == current_device && !is_default(stream) && (includes_independent || !stream->independent))
+            *APPEND(ends) = (End){stream, stream->last_ticket};
+    }
+    for (size_t i = 0; i < ends.count; i++) stream_reach(ends.items[i].stream, ends.items[i].ticket, true);
+    free(ends.items);
     return fault_status();
-}
-
-static CUresult drain(Stream *stream) {
-    return run_first(stream, stream->queued.count);
 }
 
 // The default stream and the streams that are not independent of it wait for each other.
 static CUresult drain_predecessors(const Stream *stream) {
-    if (stream != &default_stream) return stream->independent ? CUDA_SUCCESS : drain(&default_stream);
-    for (const Handle *handle = NULL; (handle = handle_after(STREAM_HANDLE, handle));)
-        if (!((Stream *)handle->object)->independent) TRY(drain(handle->object));
-    return CUDA_SUCCESS;
+    if (is_default(stream)) return drain_created(false);
+    return stream->independent ? CUDA_SUCCESS : drain(default_streams[current_device]);
 }
 
 CUresult streams_forbid_capture(const char *call) {
-    for (const Handle *handle = NULL; (handle = handle_after(STREAM_HANDLE, handle));)
-        if (((const Stream *)handle->object)->capturing)
+    for (const Handle *handle = NULL; (handle = handle_after(STREAM_HANDLE, handle));) {
+        const Stream *stream = handle->object;
+        if (stream->capturing && (stream->device == current_device || stream->captures_globally))
             return fault(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "%s: not allowed while a stream is capturing", call);
+    }
     return CUDA_SUCCESS;
 }
 
 CUresult stream_submit(CUstream handle, const Command *command) {
     Stream *stream;
-    TRY(resolve(handle, &stream, command->call));
+    TRY(stream_resolve(handle, &stream, command->call));
     TRY(command_check(command));
     if (stream->capturing) {
         if (command->kind == RECORD)
@@ -68,55 +83,52 @@ CUresult stream_submit(CUstream handle, const Command *command) {
         *APPEND(stream->captured) = command_clone(command);
         return CUDA_SUCCESS;
     }
-    if (stream == &default_stream) TRY(streams_forbid_capture(command->call));
+    if (is_default(stream)) TRY(streams_forbid_capture(command->call));
     TRY(drain_predecessors(stream));
-    Command *queued = APPEND(stream->queued);
-    *queued = command_clone(command);
-    command_note_source(queued);
-    return CUDA_SUCCESS;
+    return queue_add(stream, command);
+}
+
+static CUresult finish(CUstream handle, bool may_block, const char *call) {
+    Stream *stream;
+    TRY(stream_resolve(handle, &stream, call));
+    if (stream->capturing || is_default(stream)) TRY(streams_forbid_capture(call));
+    TRY(drain_predecessors(stream));
+    return stream_reach(stream, stream->last_ticket, may_block);
 }
 
 CUresult stream_finish(CUstream handle, const char *call) {
-    Stream *stream;
-    TRY(resolve(handle, &stream, call));
-    if (stream->capturing || stream == &default_stream) TRY(streams_forbid_capture(call));
-    TRY(drain_predecessors(stream));
-    return drain(stream);
+    return finish(handle, true, call);
 }
 
 // The default stream comes last, so that an independent stream which counts on it fails.
 CUresult streams_finish_all(void) {
-    for (const Handle *handle = NULL; (handle = handle_after(STREAM_HANDLE, handle));) drain(handle->object);
-    return drain(&default_stream);
-}
-
-static CUresult reach(Stream *stream, CUevent event) {
-    const Commands *queued = &stream->queued;
-    size_t count = queued->count;
-    while (count && !(queued->items[count - 1].kind == RECORD && queued->items[count - 1].event == event)) count--;
-    if (!count) return CUDA_SUCCESS;
-    if (count < queued->count) counters_add_overlapped_wait();
-    return run_first(stream, count);
-}
-
-CUresult streams_reach(CUevent event) {
-    for (const Handle *handle = NULL; (handle = handle_after(STREAM_HANDLE, handle));)
-        TRY(reach(handle->object, event));
-    return reach(&default_stream, event);
+    drain_created(true);
+    return drain(default_streams[current_device]);
 }
 
 static void destroy_stream(void *object) {
     Stream *stream = object;
+    hazards_clear(stream, stream->last_ticket);
     commands_clear(&stream->queued);
     commands_clear(&stream->captured);
     free(stream);
 }
 
+static Stream *new_stream(void) {
+    Stream *stream = allocate(sizeof *stream);
+    stream->device = current_device;
+    handle_add((Handle){STREAM_HANDLE, stream, .destroy = destroy_stream});
+    return stream;
+}
+
+void streams_begin_context(void) {
+    default_streams[current_device] = new_stream();
+}
+
 CUresult cuStreamCreate(CUstream *phStream, unsigned int Flags) {
     ENTER(NEEDS_CONTEXT);
-    Stream *stream = *phStream = allocate(sizeof *stream);
-    stream->independent = Flags & CU_STREAM_NON_BLOCKING;
-    handle_add((Handle){STREAM_HANDLE, stream, .destroy = destroy_stream});
+    *phStream = new_stream();
+    (*phStream)->independent = Flags & CU_STREAM_NON_BLOCKING;
     return CUDA_SUCCESS;
 }
 
@@ -132,15 +144,20 @@ CUresult cuStreamSynchronize(CUstream hStream) {
     return stream_finish(hStream, __func__);
 }
 
-// Every mode is held to the rules of the strictest.
+CUresult cuStreamQuery(CUstream hStream) {
+    ENTER(NEEDS_CONTEXT);
+    return finish(hStream, false, __func__);
+}
+
+// On its own device, every mode is held to the rules of the strictest.
 CUresult cuStreamBeginCapture(CUstream hStream, CUstreamCaptureMode mode) {
     ENTER(NEEDS_CONTEXT);
-    (void)mode;
     Stream *stream;
-    TRY(resolve(hStream, &stream, __func__));
-    if (stream == &default_stream || stream->capturing)
+    TRY(stream_resolve(hStream, &stream, __func__));
+    if (is_default(stream) || stream->capturing)
         return fault(CUDA_ERROR_ILLEGAL_STATE, "%s: the stream is the default one, or is already capturing", __func__);
     stream->capturing = true;
+    stream->captures_globally = mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
     return CUDA_SUCCESS;
 }
 
@@ -150,11 +167,28 @@ static void destroy_graph(void *commands) {
     free(commands);
 }
 
+static bool commands_hold(const Commands *commands, const Communicator *communicator) {
+    for (size_t i = 0; i < commands->count; i++)
+        if (commands->items[i].collective.communicator == communicator) return true;
+    return false;
+}
+
+bool graphs_hold(const Communicator *communicator) {
+    bool is_held = false;
+    for (const Handle *handle = NULL; (handle = handle_after(GRAPH_HANDLE, handle));)
+        is_held |= commands_hold(handle->object, communicator);
+    for (const Handle *handle = NULL; (handle = handle_after(EXECUTABLE_HANDLE, handle));)
+        is_held |= commands_hold(handle->object, communicator);
+    for (const Handle *handle = NULL; (handle = handle_after(STREAM_HANDLE, handle));)
+        is_held |= commands_hold(&((const Stream *)handle->object)->captured, communicator);
+    return is_held;
+}
+
 CUresult cuStreamEndCapture(CUstream hStream, CUgraph *phGraph) {
     *phGraph = NULL;
     ENTER(NEEDS_CONTEXT);
     Stream *stream;
-    TRY(resolve(hStream, &stream, __func__));
+    TRY(stream_resolve(hStream, &stream, __func__));
     if (!stream->capturing) return fault(CUDA_ERROR_ILLEGAL_STATE, "%s: the stream is not capturing", __func__);
     CUgraph graph = *phGraph = allocate(sizeof *graph);
     graph->commands = stream->captured;

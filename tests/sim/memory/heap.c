@@ -4,15 +4,13 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
-#include "tests/sim/card.h"
-
 Allocation allocations[MAX_ALLOCATIONS];
 
-static u64 bytes_in_use, last_serial;
+static u64 bytes_in_use[MAX_DEVICES], last_serial;
 static u32 last_number; // numbers go round, so that a stale pointer stays invalid for as long as possible
 
 static u64 address_of(u32 number) {
-    return (u64)DEVICE_TAG << 56 | (u64)number << OFFSET_BITS;
+    return (u64)(FIRST_DEVICE_TAG + current_device) << 56 | (u64)number << OFFSET_BITS;
 }
 
 static u64 mapping_bytes(u64 size) {
@@ -29,7 +27,9 @@ static bool find_free_number(void) {
 
 u64 heap_allocate(u64 bytes, bool is_mapped) {
     u64 on_card = is_mapped ? 0 : bytes;
-    if (on_card > settings.memory_bytes - bytes_in_use || bytes >> (OFFSET_BITS - 1) || !find_free_number()) return 0;
+    if (on_card > settings.memory_bytes - bytes_in_use[current_device] || bytes >> (OFFSET_BITS - 1) ||
+        !find_free_number())
+        return 0;
     u8 *memory =
         mmap(NULL, mapping_bytes(bytes), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (memory == MAP_FAILED) return 0;
@@ -38,8 +38,8 @@ u64 heap_allocate(u64 bytes, bool is_mapped) {
     u32 *written = (u32 *)(memory + sectors * SECTOR_BYTES);
     if (settings.only_kernels) memset(written, 0xff, sectors * sizeof *written);
     allocations[last_number] =
-        (Allocation){bytes, memory, written, (History *)(written + sectors), ++last_serial, is_mapped};
-    bytes_in_use += on_card;
+        (Allocation){bytes, memory, written, (History *)(written + sectors), ++last_serial, is_mapped, current_device};
+    bytes_in_use[current_device] += on_card;
     return address_of(last_number);
 }
 
@@ -47,23 +47,25 @@ bool heap_free(u64 address) {
     Allocation *allocation = heap_find(address, 1);
     if (!allocation || heap_offset(address)) return false;
     munmap(allocation->bytes, mapping_bytes(allocation->size));
-    if (!allocation->is_mapped) bytes_in_use -= allocation->size;
+    if (!allocation->is_mapped) bytes_in_use[current_device] -= allocation->size;
     *allocation = (Allocation){0};
     return true;
 }
 
 void heap_free_all(void) {
-    for (u32 number = 1; number < MAX_ALLOCATIONS; number++) heap_free(address_of(number));
+    for (u32 number = 1; number < MAX_ALLOCATIONS; number++)
+        if (allocations[number].device == current_device) heap_free(address_of(number));
 }
 
 u64 heap_address_of(const void *bytes) {
     for (u32 number = 1; bytes && number < MAX_ALLOCATIONS; number++)
-        if (allocations[number].bytes == bytes) return address_of(number);
+        if (allocations[number].bytes == bytes && allocations[number].device == current_device)
+            return address_of(number);
     return 0;
 }
 
 u64 heap_bytes_in_use(void) {
-    return bytes_in_use;
+    return bytes_in_use[current_device];
 }
 
 Explanation heap_explain(u64 address, u64 bytes) {
@@ -74,6 +76,9 @@ Explanation heap_explain(u64 address, u64 bytes) {
     if (!is_device_address(address))
         snprintf(why.text, sizeof why.text, "0x%" PRIx64 " is a %s, not a device address", address,
                  address < 1 << 16 ? "null pointer" : "host pointer");
+    else if (device_of(address) != (u32)current_device)
+        snprintf(why.text, sizeof why.text, "0x%" PRIx64 " is memory of device %u, used on device %d", address,
+                 device_of(address), current_device);
     else if (!allocation)
         snprintf(why.text, sizeof why.text, "0x%" PRIx64 " is in memory that was freed or never allocated", address);
     else
@@ -85,6 +90,10 @@ Explanation heap_explain(u64 address, u64 bytes) {
 
 static bool is_written(const Allocation *allocation, u64 offset) {
     return allocation->written[offset / SECTOR_BYTES] >> offset % SECTOR_BYTES & 1;
+}
+
+static void mark_unwritten(const Allocation *allocation, u64 offset) {
+    allocation->written[offset / SECTOR_BYTES] &= ~(1u << offset % SECTOR_BYTES);
 }
 
 static bool all_written(const Allocation *allocation, u64 begin, u64 end) {
@@ -127,7 +136,37 @@ void heap_copy(u64 target, u64 source, u64 bytes) {
     u64 begin = heap_offset(source);
     heap_write(target, from->bytes + begin, bytes);
     if (all_written(from, begin, begin + bytes)) return;
-    u32 *written = heap_find(target, bytes)->written;
-    for (u64 i = 0, offset = heap_offset(target); i < bytes; i++, offset++)
-        if (!is_written(from, begin + i)) written[offset / SECTOR_BYTES] &= ~(1u << offset % SECTOR_BYTES);
+    const Allocation *to = heap_find(target, bytes);
+    for (u64 i = 0; i < bytes; i++)
+        if (!is_written(from, begin + i)) mark_unwritten(to, heap_offset(target) + i);
+}
+
+void heap_export(void *target, u8 *written, u64 address, u64 bytes) {
+    const Allocation *allocation = heap_find(address, bytes);
+    u64 begin = heap_offset(address);
+    memcpy(target, allocation->bytes + begin, bytes);
+    for (u64 i = 0; i < bytes; i++) written[i] = is_written(allocation, begin + i);
+}
+
+void heap_import(u64 address, const void *source, const u8 *written, u64 bytes) {
+    heap_write(address, source, bytes);
+    const Allocation *allocation = heap_find(address, bytes);
+    for (u64 i = 0; i < bytes; i++)
+        if (!written[i]) mark_unwritten(allocation, heap_offset(address) + i);
+}
+
+static u32 touched_since(u32 first_block, Touch touch) {
+    return touch.block >= first_block ? touch.own | touch.earlier : 0;
+}
+
+bool heap_touched_since(u32 first_block, u64 address, u64 bytes, bool counts_reads) {
+    const Allocation *allocation = heap_find(address, bytes);
+    u64 begin = heap_offset(address), end = begin + bytes;
+    for (u64 sector = begin / SECTOR_BYTES; allocation && sector * SECTOR_BYTES < end; sector++) {
+        const History *history = &allocation->history[sector];
+        u32 touched = touched_since(first_block, history->write);
+        if (counts_reads) touched |= touched_since(first_block, history->read);
+        if (touched & sector_mask(sector, begin, end)) return true;
+    }
+    return false;
 }
