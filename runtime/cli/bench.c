@@ -33,25 +33,55 @@ static Feed next_tokens(const Bench *bench, int index, int count, int outputs) {
                   .sampling = bench->options->generation.sampling};
 }
 
+// A pipeline takes a prompt while the last is in its later stages.
 static bool prefill(const Bench *bench, int count, Error *error) {
+    bool overlaps = session_depth(bench->session) > 1;
     for (int i = 0; i < bench->batch; i++)
-        if (!session_prefill(bench->session, next_tokens(bench, i, count, 1), error)) return false;
-    return true;
+        if (!(overlaps ? session_enqueue_pieces : session_prefill)(bench->session, next_tokens(bench, i, count, 1),
+                                                                   error))
+            return false;
+    return session_finish(bench->session, error);
 }
 
-// As in the scheduler, each step is submitted before the last has ended.
-static bool decode(const Bench *bench, int count, Error *error) {
+// In a pipeline the batch decodes in parts, whose steps take turns.
+static int part_count(const Bench *bench) {
+    return min_of(session_depth(bench->session), bench->batch);
+}
+
+static int part_start(const Bench *bench, int part) {
+    return part * bench->batch / part_count(bench);
+}
+
+// The piece of a prompt goes with the last.
+static bool submit_part(const Bench *bench, int part, Error *error) {
     Feed feeds[MAX_SEQUENCES];
-    for (int step = 0; step < count; step++) {
-        for (int i = 0; i < bench->batch; i++) feeds[i] = next_tokens(bench, i, 1, 1);
-        if (bench->options->piece) feeds[bench->batch] = next_tokens(bench, bench->batch, bench->options->piece, 0);
-        if (!session_submit(bench->session, feeds, bench->count, error) || !session_wait(bench->session, error))
-            return false;
-        for (int i = 0; i < bench->batch; i++)
-            if (bench->draws[i].adjustments) adjustments_at(bench->draws[i].adjustments, *feeds[i].tokens)->seen++;
-        if (!session_draw(bench->session, bench->draws, error)) return false;
+    int count = 0, end = part_start(bench, part + 1);
+    for (int i = part_start(bench, part); i < end; i++) feeds[count++] = next_tokens(bench, i, 1, 1);
+    if (bench->options->piece && end == bench->batch)
+        feeds[count++] = next_tokens(bench, end, bench->options->piece, 0);
+    return session_submit(bench->session, feeds, count, error);
+}
+
+static bool draw_part(const Bench *bench, int part, Error *error) {
+    int start = part_start(bench, part), end = part_start(bench, part + 1);
+    for (int i = start; i < end; i++) {
+        const Sequence *sequence = &bench->sequences[i];
+        if (bench->draws[i].adjustments)
+            adjustments_at(bench->draws[i].adjustments, sequence->tokens[sequence->length - 1])->seen++;
     }
-    return session_wait(bench->session, error) && session_token(bench->session, 0, &(int32_t){0}, error);
+    return session_draw(bench->session, bench->draws + start, error);
+}
+
+// As in the scheduler, a sequence's step is submitted before its last has ended only where tokens can be carried.
+static bool decode(const Bench *bench, int count, Error *error) {
+    Session *session = bench->session;
+    int parts = part_count(bench), steps = count * parts;
+    for (int submitted = 0, drawn = 1 - parts; drawn < steps; submitted++, drawn++) {
+        if (!session_is_asynchronous(session) && !session_wait(session, error)) return false;
+        if (submitted < steps && !submit_part(bench, submitted % parts, error)) return false;
+        if (drawn >= 0 && (!session_wait(session, error) || !draw_part(bench, drawn % parts, error))) return false;
+    }
+    return session_wait(session, error) && session_token(session, 0, &(int32_t){0}, error);
 }
 
 // Brings the sequences to their depths, in steps that they share and fill.
@@ -63,8 +93,8 @@ static bool fill(const Bench *bench, Error *error) {
             int tokens = min_of(bench->sequences[i].depth - bench->sequences[i].length, left);
             if (tokens) feeds[count++] = next_tokens(bench, i, tokens, 0), left -= tokens;
         }
-        if (!count) return true;
-        if (!session_step(bench->session, feeds, count, error)) return false;
+        if (!count) return session_finish(bench->session, error);
+        if (!session_enqueue(bench->session, feeds, count, error)) return false;
     }
 }
 

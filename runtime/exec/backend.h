@@ -47,6 +47,10 @@ typedef struct Backend {
     bool (*draw)(void *session, const Draw *draws, Error *error); // `draws` is NULL if all are plain
     bool (*wait)(void *session, Error *error);
 
+    // In a pipeline, `submit` only starts a step on the earlier stages. This runs the last stage of the oldest such
+    // step, which `draw` and `read` then refer to. NULL if there are no stages.
+    bool (*resume)(void *session, Error *error);
+
     // Between steps: from the start of a region, and to a place in one.
     bool (*read)(void *session, Region region, void *to, uint64_t bytes, Error *error);
     bool (*write)(void *session, Region region, uint64_t offset, const void *from, uint64_t bytes, Error *error);

@@ -1,9 +1,14 @@
 #include "runtime/exec/session.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "runtime/base/numbers.h"
 #include "runtime/exec/backend.h"
+
+// A pipeline's stages idle for depth - 1 pieces of a prompt, which should be at most an eighth of it. But a small piece
+// spends its time on reading the weights. The sizes are reasoned, not measured.
+enum { PIECES_FOR_EACH_IDLE = 8, CPU_LEAST_PIECE_TOKENS = 64, GPU_LEAST_PIECE_TOKENS = 256 };
 
 typedef struct Sequence {
     bool open;
@@ -28,6 +33,11 @@ static int take_page(FreePages *free_pages) {
     return page;
 }
 
+typedef struct SubmittedStep {
+    int outputs;
+    FileStamp stamp; // of the weights, when it began
+} SubmittedStep;
+
 struct Session {
     const Model *model;
     SessionLimits limits;
@@ -37,9 +47,11 @@ struct Session {
     uint64_t steps; // that were submitted
     CarriedToken carried[MAX_SEQUENCES];
     PageEntry *entries;
-    bool is_drawing;                        // the last draw has not been waited for
-    FileStamp submitted_stamp, drawn_stamp; // of the weights, when the last step of each kind began
-    Sequence sequences[];                   // a sequence's index is its slot
+    SubmittedStep undrawn[MAX_RANKS]; // from the oldest
+    int undrawn_count;
+    SubmittedStep drawn;  // the last that was
+    bool is_drawing;      // that draw has not been waited for
+    Sequence sequences[]; // a sequence's index is its slot
 };
 
 uintptr_t *program_resolve(const ProgramPlan *program, const uintptr_t bases[REGION_COUNT], int rows) {
@@ -378,10 +390,17 @@ bool session_is_asynchronous(const Session *session) {
     return session->model->backend->wait && !session->model->plan->parallel;
 }
 
+int session_depth(const Session *session) {
+    const Model *model = session->model;
+    return model->backend->resume ? model->plan->parallel->degrees.pipeline : 1;
+}
+
 bool session_submit(Session *session, const Feed *feeds, int count, Error *error) {
     const Model *model = session->model;
-    if (!check_step(session, feeds, count, error) ||
-        !weight_watch_begin(model->watch, &session->submitted_stamp, error) ||
+    if (session->undrawn_count == session_depth(session))
+        return FAIL(error, "a step must be drawn before another is submitted");
+    SubmittedStep *submitted = &session->undrawn[session->undrawn_count];
+    if (!check_step(session, feeds, count, error) || !weight_watch_begin(model->watch, &submitted->stamp, error) ||
         !send_embeddings(session, feeds, count, error))
         return false;
     Step *step = session->buffers.step;
@@ -389,16 +408,26 @@ bool session_submit(Session *session, const Feed *feeds, int count, Error *error
     step->row_count = step->span_count = step->output_count = 0;
     session->steps++;
     for (int i = 0; i < count; i++) add_feed(session, &feeds[i], &extras);
-    return model->backend->submit(session->device, extras, error);
+    submitted->outputs = step->output_count;
+    if (!model->backend->submit(session->device, extras, error)) return false;
+    session->undrawn_count++;
+    return true;
 }
 
 bool session_draw(Session *session, const Draw *draws, Error *error) {
+    const Backend *backend = session->model->backend;
+    if (!session->undrawn_count) return FAIL(error, "there is no step to draw");
+    session->drawn = session->undrawn[0];
+    memmove(session->undrawn, session->undrawn + 1, --session->undrawn_count * sizeof *session->undrawn);
+    return (!backend->resume || backend->resume(session->device, error)) && session_redraw(session, draws, error);
+}
+
+bool session_redraw(Session *session, const Draw *draws, Error *error) {
     int adjusted = 0, reporting = 0;
-    for (int i = 0; draws && i < session->buffers.step->output_count; i++)
+    for (int i = 0; draws && i < session->drawn.outputs; i++)
         adjusted += draws[i].adjustments || draws[i].mask, reporting += draws[i].logprobs.kind != LOGPROBS_NONE;
     if (adjusted > session->limits.adjusted)
         return FAIL(error, "a step adjusts or masks at most %d outputs", session->limits.adjusted);
-    session->drawn_stamp = session->submitted_stamp;
     return session->is_drawing =
                session->model->backend->draw(session->device, adjusted || reporting ? draws : NULL, error);
 }
@@ -408,26 +437,52 @@ bool session_wait(Session *session, Error *error) {
     if (!session->is_drawing) return true;
     session->is_drawing = false;
     return (!model->backend->wait || model->backend->wait(session->device, error)) &&
-           weight_watch_end(model->watch, session->drawn_stamp, error);
+           weight_watch_end(model->watch, session->drawn.stamp, error);
+}
+
+// The earlier stages of a pipeline have begun their steps, so the last stage takes them all. The first error is kept.
+bool session_finish(Session *session, Error *error) {
+    Error later;
+    bool ok = session_wait(session, error);
+    while (session->undrawn_count) {
+        Error *own = ok ? error : &later;
+        ok &= session_draw(session, NULL, own) && session_wait(session, own);
+    }
+    return ok;
 }
 
 bool session_enqueue(Session *session, const Feed *feeds, int count, Error *error) {
-    return session_submit(session, feeds, count, error) && session_wait(session, error) &&
-           session_draw(session, NULL, error);
+    bool ok = session_submit(session, feeds, count, error) &&
+              (session->undrawn_count < session_depth(session) ||
+               (session_wait(session, error) && session_draw(session, NULL, error)));
+    if (!ok) session_finish(session, &(Error){0});
+    return ok;
 }
 
 bool session_step(Session *session, const Feed *feeds, int count, Error *error) {
-    return session_enqueue(session, feeds, count, error) && session_wait(session, error);
+    return session_enqueue(session, feeds, count, error) && session_finish(session, error);
 }
 
-bool session_prefill(Session *session, Feed feed, Error *error) {
-    if (!session_check_feed(session, &feed, error)) return false;
-    for (int most = session->limits.step_tokens; feed.count > most; feed.tokens += most, feed.count -= most) {
+int session_piece_tokens(const Session *session, int64_t tokens) {
+    int most = session->limits.step_tokens, idle = session_depth(session) - 1;
+    if (!idle) return most;
+    int least = model_is_on_gpu(session->model) ? GPU_LEAST_PIECE_TOKENS : CPU_LEAST_PIECE_TOKENS;
+    return min_of(max_of(tokens / idle / PIECES_FOR_EACH_IDLE / least, 1) * least, most);
+}
+
+bool session_enqueue_pieces(Session *session, Feed feed, Error *error) {
+    if (!session_check_feed(session, &feed, error)) return session_finish(session, &(Error){0}), false;
+    for (int most = session_piece_tokens(session, feed.count); feed.count > most;
+         feed.tokens += most, feed.count -= most) {
         Feed piece = {feed.sequence, feed.tokens, most, .embeddings = feed.embeddings};
         if (!session_enqueue(session, &piece, 1, error)) return false;
         if (feed.embeddings) feed.embeddings += (size_t)most * session->model->plan->embedding_width;
     }
-    return session_step(session, &feed, 1, error);
+    return session_enqueue(session, &feed, 1, error);
+}
+
+bool session_prefill(Session *session, Feed feed, Error *error) {
+    return session_enqueue_pieces(session, feed, error) && session_finish(session, error);
 }
 
 bool session_token(const Session *session, int output, int32_t *token, Error *error) {
@@ -440,7 +495,7 @@ const Logprobs *session_logprobs(const Session *session, int output) {
 }
 
 static bool copy_outputs(Session *session, Region region, int width, float *to, Error *error) {
-    uint64_t bytes = sizeof *to * session->buffers.step->output_count * width;
+    uint64_t bytes = sizeof *to * session->drawn.outputs * width;
     return session->model->backend->read(session->device, region, to, bytes, error);
 }
 

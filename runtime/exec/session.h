@@ -68,30 +68,49 @@ bool session_step(Session *session, const Feed *feeds, int count, Error *error);
 //     submit(1) draw(1)   submit(2) wait(1) draw(2)   submit(3) wait(2) draw(3)   wait(3)
 //
 // session_submit starts the forward pass, and session_draw the drawing from its logits, with a Draw for each output or
-// NULL if all are plain. session_wait waits for the last draw, unless that has been done. A step may be drawn again
-// until the next is submitted. Each step is drawn before the next is submitted, and each draw waited for before the
-// next: until then a GPU reads their buffers. Forks and ends may come in between, and take effect after all that was
-// submitted.
+// NULL if all are plain. session_wait waits for the last draw, unless that has been done. Each draw is waited for
+// before the next: until then a GPU reads their buffers. Forks and ends may come in between, and take effect after all
+// that was submitted.
+//
+// At most session_depth steps may have been submitted and not drawn, and session_draw takes the oldest. The depth is 1
+// but in a pipeline, where each stage works on a step of its own, and a sequence may be in several of them:
+//
+//     submit(1) submit(2) draw(1) wait(1)   submit(3) draw(2) wait(2)   draw(3) wait(3)
+//
+// A step's logits last until the next step is submitted or, in a pipeline, drawn. So long, session_redraw draws from
+// them again.
 //
 // In an asynchronous session, the first feeds may each have one *carried* token: the last that the previous step draws
 // for that sequence. In any other, a call does its work at once.
 bool session_submit(Session *session, const Feed *feeds, int count, Error *error);
 bool session_draw(Session *session, const Draw *draws, Error *error);
+bool session_redraw(Session *session, const Draw *draws, Error *error);
 bool session_wait(Session *session, Error *error);
+int session_depth(const Session *session);
 bool session_is_asynchronous(const Session *session);
 
-// Submits a step, waits for the one before it, and draws: for a caller that needs only its last step's results.
+// Submits a step, and draws as far as the next needs room: for a caller that needs only its last step's results. After
+// a failure no step is in flight.
 bool session_enqueue(Session *session, const Feed *feeds, int count, Error *error);
+
+// Draws all steps in flight plainly, and waits for them. None is left even after a failure.
+bool session_finish(Session *session, Error *error);
 
 // Undoes a carried token, the last that the sequence was fed. State beside the pages is as before only if the token was
 // among the feed's `ends`.
 void session_take_back(Session *session, int sequence);
 
-// Feeds one sequence any number of tokens, in as many steps as that takes. `outputs` counts within the last of them.
+// How many tokens a step should take of so many that wait. In a pipeline that is less than it could, so that the stages
+// overlap.
+int session_piece_tokens(const Session *session, int64_t tokens);
+
+// Feeds one sequence any number of tokens, in steps of that size. `outputs` counts within the last of them. The first
+// leaves steps in flight, as session_enqueue does.
+bool session_enqueue_pieces(Session *session, Feed feed, Error *error);
 bool session_prefill(Session *session, Feed feed, Error *error);
 
 // The results of the step that was last waited for, by its outputs in the order of its feeds. The first two last until
-// the next draw, and the others until the next step is submitted.
+// the next draw, and the others as long as its logits.
 bool session_token(const Session *session, int output, int32_t *token, Error *error);
 const Logprobs *session_logprobs(const Session *session, int output); // if its Draw asked, and there is a token
 bool session_copy_logits(Session *session, float *to, Error *error);  // [outputs][logits_width]

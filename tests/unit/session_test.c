@@ -13,7 +13,7 @@
 #include "templates/random.h"
 
 enum { VOCABULARY = 100, CONTEXT = 1500, SEQUENCES = 3, TOKENS = 1200, TABLE_STRIDE = 24, PAGES = 3 * 19 };
-enum { POOLS = 2, WINDOW = 100, WINDOW_PAGES = 3 * 11 };
+enum { POOLS = 2, WINDOW = 100, WINDOW_PAGES = 3 * 11, DEPTH = 3 };
 
 typedef struct Fixture {
     Model model;
@@ -22,6 +22,12 @@ typedef struct Fixture {
     StepExtras extras;
     int page_table[SEQUENCES][POOLS][TABLE_STRIDE];
     int steps, copied_from[POOLS], copied_to[POOLS];
+
+    // Of a pipeline
+    ModelPlan plan;
+    char calls[64];              // a letter for each submit, resume, draw and wait
+    int resumed, failing_resume; // the second counts from 1
+    uint64_t bytes_read;
 } Fixture;
 
 static void *open_session(const Model *model, const SessionSizes *sizes, HostBuffers *buffers, Error *error) {
@@ -78,12 +84,63 @@ static const ModelPlan plan = {
     .cpu.device = {.program_count = 1, .programs = &program, .pool_count = POOLS, .pools = {{0, 256}, {WINDOW, 512}}}};
 static const int32_t tokens[CONTEXT] = {7, 8, 9};
 
-static int set_up(void **state) {
+static bool note_call(Fixture *fixture, char letter) {
+    size_t count = strlen(fixture->calls);
+    assert_true(count + 1 < sizeof fixture->calls);
+    fixture->calls[count] = letter;
+    return true;
+}
+
+static bool note_submit(void *fixture, StepExtras extras, Error *error) {
+    return note_step(fixture, extras, error) && note_call(fixture, 's');
+}
+
+static bool note_resume(void *device, Error *error) {
+    Fixture *fixture = device;
+    note_call(fixture, 'r');
+    return ++fixture->resumed != fixture->failing_resume || FAIL(error, "a stage failed");
+}
+
+static bool note_draw(void *fixture, const Draw *draws, Error *error) {
+    (void)draws, (void)error;
+    return note_call(fixture, 'd');
+}
+
+static bool note_wait(void *fixture, Error *error) {
+    (void)error;
+    return note_call(fixture, 'w');
+}
+
+static bool note_read(void *fixture, Region region, void *to, uint64_t bytes, Error *error) {
+    (void)region, (void)to, (void)error;
+    ((Fixture *)fixture)->bytes_read = bytes;
+    return true;
+}
+
+static const Backend pipeline_backend = {.open = open_session,
+                                         .close = close_session,
+                                         .submit = note_submit,
+                                         .resume = note_resume,
+                                         .draw = note_draw,
+                                         .wait = note_wait,
+                                         .read = note_read};
+
+static int open_fixture(void **state, const Backend *own, const ParallelPlan *parallel) {
     Fixture *fixture = *state = calloc(1, sizeof *fixture);
     if (!fixture) return -1;
-    fixture->model = (Model){&plan, .backend = &backend, .device = fixture, .device_plan = &plan.cpu.device};
+    fixture->plan = plan, fixture->plan.parallel = parallel;
+    fixture->model = (Model){&fixture->plan, .backend = own, .device = fixture, .device_plan = &plan.cpu.device};
     fixture->session = session_open(&fixture->model, (SessionLimits){SEQUENCES, TOKENS, .outputs = 4}, &(Error){0});
     return fixture->session ? 0 : -1;
+}
+
+static int set_up(void **state) {
+    return open_fixture(state, &backend, NULL);
+}
+
+static int set_up_pipeline(void **state) {
+    static const ParallelPlan parallel = {.degrees = {1, DEPTH, 1}};
+    return open_fixture(state, &pipeline_backend, &parallel);
 }
 
 static int tear_down(void **state) {
@@ -252,6 +309,48 @@ static void a_carried_token_is_taken_back_with_its_page(void **state) {
     assert_int_equal(f->page_table[a][0][1], page);
 }
 
+static void a_pipeline_draws_its_oldest_step(void **state) {
+    Fixture *f = *state;
+    Error error;
+    int a = session_start(f->session, NULL);
+    assert_false(session_draw(f->session, NULL, &error));
+    for (int i = 1; i <= DEPTH; i++)
+        assert_true(session_submit(f->session, &(Feed){a, tokens, 3, .outputs = i}, 1, &error));
+    assert_false(session_submit(f->session, &(Feed){a, tokens, .count = 1}, 1, &error));
+    assert_int_equal(session_fork_length(f->session, a, TOKENS), 3 * DEPTH);
+    for (int i = 1; i <= DEPTH; i++) {
+        assert_true(session_draw(f->session, NULL, &error) && session_wait(f->session, &error));
+        assert_true(session_redraw(f->session, NULL, &error) && session_wait(f->session, &error));
+        assert_true(session_copy_logits(f->session, NULL, &error));
+        assert_int_equal(f->bytes_read, sizeof(float) * VOCABULARY * i);
+    }
+    assert_string_equal(f->calls, "sssrdwdwrdwdwrdwdw");
+    assert_false(session_submit(f->session, &(Feed){a, NULL, .count = 1}, 1, &error));
+}
+
+static void a_prefill_keeps_a_pipeline_full(void **state) {
+    Fixture *f = *state;
+    Error error;
+    assert_true(
+        session_prefill(f->session, (Feed){session_start(f->session, NULL), tokens, 300, .outputs = 1}, &error));
+    assert_string_equal(f->calls, "sssrdswrdswrdwrdwrdw");
+    assert_true(f->step.spans[0].position == 256 && f->step.output_count == 1);
+    assert_int_equal(session_piece_tokens(f->session, 3000), 128);
+    assert_int_equal(session_piece_tokens(f->session, 100000), CPU_STEP_ROWS);
+}
+
+static void a_failure_leaves_no_step_in_a_pipeline(void **state) {
+    Fixture *f = *state;
+    Error error;
+    Feed feed = {session_start(f->session, NULL), tokens, 300, .outputs = 1};
+    f->failing_resume = 2;
+    assert_false(session_prefill(f->session, feed, &error));
+    assert_string_equal(error.message, "a stage failed");
+    assert_true(f->steps == DEPTH + 1 && f->resumed == f->steps);
+    assert_true(session_step(f->session, &feed, 1, &error));
+    assert_int_equal(f->resumed, f->steps);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(a_step_lists_rows_spans_and_outputs, set_up, tear_down),
@@ -262,6 +361,9 @@ int main(void) {
         cmocka_unit_test_setup_teardown(a_fork_cannot_reach_behind_the_window, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_forks_entries_go_with_its_first_step, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_carried_token_is_taken_back_with_its_page, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_pipeline_draws_its_oldest_step, set_up_pipeline, tear_down),
+        cmocka_unit_test_setup_teardown(a_prefill_keeps_a_pipeline_full, set_up_pipeline, tear_down),
+        cmocka_unit_test_setup_teardown(a_failure_leaves_no_step_in_a_pipeline, set_up_pipeline, tear_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

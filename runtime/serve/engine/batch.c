@@ -9,6 +9,12 @@ enum {
     GPU_TILE_ROWS = 128,    // the last tile of a product costs as much as a full one
 };
 
+static void add_feed(Batch *batch, Generation *generation, Feed feed) {
+    batch->fed[batch->count] = generation;
+    batch->lengths[batch->count] = generation->fed + feed.count;
+    batch->feeds[batch->count++] = feed;
+}
+
 // Carried tokens
 
 // False if there are too many, and then it lists none.
@@ -38,9 +44,8 @@ bool batch_can_carry(const PrefixCache *cache, const Generation *generation) {
 static void add_carried_token(Batch *batch, const Model *model, Generation *generation) {
     EndTokens *ends = &batch->ends[batch->count];
     list_end_tokens(model, generation, ends);
-    batch->fed[batch->count] = generation;
-    batch->feeds[batch->count++] =
-        (Feed){generation->sequence, NULL, 1, 1, generation_sampling(generation), .ends = ends};
+    add_feed(batch, generation,
+             (Feed){generation->sequence, NULL, 1, 1, generation_sampling(generation), .ends = ends});
 }
 
 // Known tokens
@@ -65,10 +70,24 @@ static int add_tokens(Filling *filling, Generation *generation, int most) {
     while (count < most && !prefix_cache_wants(filling->cache, generation, generation->fed + count)) count++;
     int outputs = max_of(count - unwanted, 0);
     filling->spare_outputs -= max_of(outputs - 1, 0);
-    batch->fed[batch->count] = generation;
-    batch->feeds[batch->count++] = (Feed){generation->sequence, generation->tokens + generation->fed, count, outputs,
-                                          .sampling = generation_sampling(generation)};
+    add_feed(batch, generation,
+             (Feed){generation->sequence, generation->tokens + generation->fed, count, outputs,
+                    .sampling = generation_sampling(generation)});
     return count;
+}
+
+// Up to `most` of those that decode and have no step in flight. Those that are left over go first in the next batch.
+static void add_decoding(Filling *filling, const Queue *queue, int most) {
+    filling->batch->next_turn = 0;
+    for (int i = 0; i < queue->running_count; i++) {
+        int index = (queue->turn + i) % queue->running_count;
+        if (tokens_left(queue->running[index]) != 1) continue;
+        if (!most--) {
+            filling->batch->next_turn = index;
+            return;
+        }
+        add_tokens(filling, queue->running[index], 1);
+    }
 }
 
 static int compare_tokens_left(const void *a, const void *b) {
@@ -85,29 +104,36 @@ static void add_prompts(Filling *filling, Generation **prompts, int count, int r
     add_tokens(filling, prompts[0], reserved + rows);
 }
 
-// On a GPU one prompt delays the others little, and a backlog still gets the whole budget.
-static int rows_for_prompts(const PrefixCache *cache, int decoding, int prompts) {
-    int rows = session_limits(cache->session).step_tokens - decoding;
-    if (!decoding) return rows;
+// On a GPU one prompt delays the others little, and a backlog still gets the whole budget. In a pipeline, those that
+// decode wait for the prompts of other steps too.
+static int rows_for_prompts(const Filling *filling, Generation *const *prompts, int count, bool any_decodes) {
+    const PrefixCache *cache = filling->cache;
+    int64_t tokens = 0;
+    for (int i = 0; i < count; i++) tokens += prompts[i]->count - prompts[i]->cached_tokens;
+    int decoding = filling->batch->count;
+    int rows =
+        min_of(session_limits(cache->session).step_tokens - decoding, session_piece_tokens(cache->session, tokens));
+    if (!any_decodes) return rows;
     if (!model_is_on_gpu(cache->model)) return min_of(rows, CPU_PIECE_TOKENS);
-    return min_of(rows, prompts * GPU_PIECE_TOKENS - decoding % GPU_TILE_ROWS);
+    return min_of(rows, count * GPU_PIECE_TOKENS - decoding % GPU_TILE_ROWS);
 }
 
 void batch_fill(Batch *batch, const Queue *queue, const PrefixCache *cache, int scored_tokens) {
     Filling filling = {batch, cache, scored_tokens};
-    Generation *const *end = queue->running + queue->running_count, *prompts[MAX_SEQUENCES];
-    int prompt_count = batch->count = 0;
-    for (Generation *const *running = queue->running; running < end; running++)
-        if (!tokens_left(*running) && generation_tokens_allowed(*running, cache->model) > 1)
-            add_carried_token(batch, cache->model, *running);
-    for (Generation *const *running = queue->running; running < end; running++) {
-        if (tokens_left(*running) == 1) add_tokens(&filling, *running, 1);
-        if (tokens_left(*running) > 1) prompts[prompt_count++] = *running;
+    Generation *prompts[MAX_SEQUENCES];
+    bool carries = session_is_asynchronous(cache->session);
+    int prompt_count = 0, decoding = 0; // the second counts those of other steps too
+    batch->count = 0;
+    for (int i = 0; i < queue->running_count; i++) {
+        Generation *generation = queue->running[i];
+        int left = tokens_left(generation);
+        if (left > 1) prompts[prompt_count++] = generation;
+        else if (left == 1 || generation_tokens_allowed(generation, cache->model) > 1) {
+            decoding++;
+            if (!left && carries) add_carried_token(batch, cache->model, generation);
+        }
     }
-    if (prompt_count) add_prompts(&filling, prompts, prompt_count, rows_for_prompts(cache, batch->count, prompt_count));
-}
-
-void batch_forget(Batch *batch, const Generation *generation) {
-    for (int i = 0; i < batch->count; i++)
-        if (batch->fed[i] == generation) batch->fed[i] = NULL;
+    add_decoding(&filling, queue, divide_up(decoding, session_depth(cache->session)));
+    if (prompt_count)
+        add_prompts(&filling, prompts, prompt_count, rows_for_prompts(&filling, prompts, prompt_count, decoding));
 }

@@ -7,7 +7,7 @@ bool batch_draw(Batch *batch, const Model *model, Session *session, Error *error
     for (int i = 0; i < batch->count; i++) {
         Generation *generation = batch->fed[i];
         for (int left = batch->feeds[i].outputs; left; left--)
-            *draw++ = generation ? logits_describe(generation, model, generation->fed - left) : (Draw){0};
+            *draw++ = generation ? logits_describe(generation, model, batch->lengths[i] - left) : (Draw){0};
     }
     return session_draw(session, batch->draws, error);
 }
@@ -36,7 +36,7 @@ static bool refuse_tokens(Batch *batch, const Model *model, const Session *sessi
 bool batch_wait(Batch *batch, const Model *model, Session *session, Error *error) {
     bool ok = session_wait(session, error);
     while (ok && batch_may_redraw(batch) && refuse_tokens(batch, model, session))
-        ok = session_draw(session, batch->draws, error) && session_wait(session, error);
+        ok = session_redraw(session, batch->draws, error) && session_wait(session, error);
     return ok;
 }
 

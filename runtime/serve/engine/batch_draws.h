@@ -3,7 +3,8 @@
 
 #include "runtime/serve/engine/batch.h"
 
-// Starts drawing for a batch that has been submitted. Its generations have had the results of all steps before.
+// Starts drawing for the oldest batch that has been submitted. Its generations have had the results of all steps
+// before.
 bool batch_draw(Batch *batch, const Model *model, Session *session, Error *error);
 
 // Whether batch_wait may have to draw again, so that no step can be submitted before it.

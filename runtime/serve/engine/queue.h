@@ -8,6 +8,7 @@ typedef struct Queue {
     Generation *waiting;                // a list
     Generation *running[MAX_SEQUENCES]; // in the order in which they started
     int running_count;
+    int turn; // the index from which a batch takes those that decode; 0 unless the last one left some over
     uint64_t arrivals;
 } Queue;
 

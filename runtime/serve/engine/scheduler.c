@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "runtime/serve/engine/batch_draws.h"
+#include "runtime/serve/engine/batch_ring.h"
 
 enum { LEAST_BRANCH = 32 }; // tokens that a snapshot at a branch must save
 
@@ -11,10 +12,9 @@ struct Scheduler {
     SchedulerLimits limits;
     Session *session;
     Queue queue;
-    uint64_t steps, preemptions, yields;
+    uint64_t steps, steps_in_flight, preemptions, yields;
     PrefixCache prefix_cache;
-    Batch batches[2];
-    Batch *in_flight; // drawn, and not waited for; NULL if there is none
+    BatchRing in_flight;
 };
 
 SessionLimits scheduler_session_limits(const Model *model, SchedulerLimits limits) {
@@ -30,10 +30,11 @@ Scheduler *scheduler_open(Model *model, SchedulerLimits limits, Error *error) {
     int snapshots = sizes.sequences - limits.batch;
     Scheduler *scheduler = malloc(sizeof *scheduler);
     if (!scheduler) return error_set(error, "out of memory"), NULL;
-    *scheduler = (Scheduler){model, limits, .in_flight = NULL};
+    *scheduler = (Scheduler){model, .limits = limits};
     scheduler->session = session_open(model, sizes, error);
     scheduler->prefix_cache = (PrefixCache){model, scheduler->session, snapshots, .budget_bytes = limits.prefix_bytes};
-    if (scheduler->session) return scheduler;
+    if (scheduler->session && batch_ring_open(&scheduler->in_flight, session_depth(scheduler->session), error))
+        return scheduler;
     scheduler_close(scheduler);
     return NULL;
 }
@@ -47,6 +48,7 @@ void scheduler_close(Scheduler *scheduler) {
     while (prefix_cache_drop_oldest(&scheduler->prefix_cache)) {
     }
     session_close(scheduler->session);
+    batch_ring_close(&scheduler->in_flight);
     free(scheduler);
 }
 
@@ -55,7 +57,7 @@ void scheduler_add(Scheduler *scheduler, Generation *generation) {
 }
 
 bool scheduler_is_idle(const Scheduler *scheduler) {
-    return !scheduler->queue.waiting && !scheduler->queue.running_count && !scheduler->in_flight;
+    return !scheduler->queue.waiting && !scheduler->queue.running_count && !scheduler->in_flight.count;
 }
 
 SchedulerCounts scheduler_counts(const Scheduler *scheduler) {
@@ -63,6 +65,7 @@ SchedulerCounts scheduler_counts(const Scheduler *scheduler) {
                               .snapshots = scheduler->prefix_cache.count,
                               .snapshot_bytes = scheduler->prefix_cache.bytes,
                               .steps = scheduler->steps,
+                              .steps_in_flight = scheduler->steps_in_flight,
                               .preemptions = scheduler->preemptions,
                               .yields = scheduler->yields};
     for (const Generation *generation = scheduler->queue.waiting; generation; generation = generation->next)
@@ -75,7 +78,7 @@ SchedulerCounts scheduler_counts(const Scheduler *scheduler) {
 static Generation *stop_running(Scheduler *scheduler, int index) {
     Generation *generation = queue_stop(&scheduler->queue, index);
     session_end(scheduler->session, generation->sequence);
-    for (int i = 0; i < 2; i++) batch_forget(&scheduler->batches[i], generation);
+    batch_ring_forget(&scheduler->in_flight, generation);
     return generation;
 }
 
@@ -107,11 +110,21 @@ static void preempt(Scheduler *scheduler, int index) {
 
 // Results
 
-// Waits for the step in flight, if there is one. A generation that it ends may have a token too many in the next.
+// Starts drawing for the oldest step in flight, if there is one.
+static bool draw_step(Scheduler *scheduler, Error *error) {
+    BatchRing *in_flight = &scheduler->in_flight;
+    if (!in_flight->count || in_flight->is_drawing) return true;
+    Batch *batch = batch_ring_at(in_flight, 0);
+    batch->steps_in_flight = in_flight->count;
+    in_flight->is_drawing = true;
+    return batch_draw(batch, scheduler->model, scheduler->session, error);
+}
+
+// Waits for the step that is being drawn, if there is one. A generation that it ends may have a token too many in the
+// next.
 static bool finish_step(Scheduler *scheduler, Error *error) {
-    Batch *batch = scheduler->in_flight;
-    if (!batch) return true;
-    scheduler->in_flight = NULL;
+    if (!scheduler->in_flight.is_drawing) return true;
+    Batch *batch = batch_ring_take(&scheduler->in_flight);
     if (!batch_wait(batch, scheduler->model, scheduler->session, error)) return false;
     bool is_of_use = false; // a step that all its generations have left is not counted
     for (int i = 0, output = 0; i < batch->count; output += batch->feeds[i++].outputs) {
@@ -124,8 +137,14 @@ static bool finish_step(Scheduler *scheduler, Error *error) {
             session_take_back(scheduler->session, generation->sequence), generation->fed--;
         is_of_use = true;
     }
-    scheduler->steps += is_of_use;
+    if (is_of_use) scheduler->steps++, scheduler->steps_in_flight += batch->steps_in_flight;
     return end_finished(scheduler, error);
+}
+
+static bool finish_all_steps(Scheduler *scheduler, Error *error) {
+    while (scheduler->in_flight.count)
+        if (!draw_step(scheduler, error) || !finish_step(scheduler, error)) return false;
+    return true;
 }
 
 // Starting
@@ -253,14 +272,15 @@ static bool preempt_for(Scheduler *scheduler, const Generation *generation, Erro
     Queue *queue = &scheduler->queue;
     for (int victim;
          !has_capacity_for(scheduler, generation) && (victim = queue_find_victim(queue, generation)) >= 0;) {
-        if (scheduler->in_flight) return finish_step(scheduler, error) && preempt_for(scheduler, generation, error);
+        if (scheduler->in_flight.count)
+            return finish_all_steps(scheduler, error) && preempt_for(scheduler, generation, error);
         if (!prefix_cache_store(&scheduler->prefix_cache, queue->running[victim], error)) return false;
         preempt(scheduler, victim), scheduler->yields++;
     }
     return true;
 }
 
-// Loading an adapter may put out another, which the step in flight still reads.
+// Loading an adapter may put out another, which a step in flight still reads.
 static bool changes_adapters(const Request *request) {
     return request->kind != REQUEST_ANSWER || (request->adapter && !request->adapter->address);
 }
@@ -273,7 +293,7 @@ static bool admit(Scheduler *scheduler, Error *error) {
         if (has_slot && !preempt_for(scheduler, next, error)) return false;
         if (!has_slot || !has_capacity_for(scheduler, next)) next = find_overtaker(scheduler, next);
         if (!next) break;
-        if (changes_adapters(next->request) && !finish_step(scheduler, error)) return false;
+        if (changes_adapters(next->request) && !finish_all_steps(scheduler, error)) return false;
         queue_take(queue, next);
         Finish finish = start(scheduler, next);
         if (finish) generation_end(next, finish);
@@ -283,9 +303,9 @@ static bool admit(Scheduler *scheduler, Error *error) {
 
 // Stepping
 
-// Whether the next step can be submitted before the one in flight has ended.
+// Whether the next step can be submitted before the one that is being drawn has ended.
 static bool can_overlap(const Scheduler *scheduler) {
-    const Batch *batch = scheduler->in_flight;
+    const Batch *batch = batch_ring_at(&scheduler->in_flight, 0);
     if (!session_is_asynchronous(scheduler->session) || batch_may_redraw(batch)) return false;
     for (int i = 0; i < batch->count; i++)
         if (batch->fed[i] && batch->feeds[i].outputs && !batch_can_carry(&scheduler->prefix_cache, batch->fed[i]))
@@ -293,13 +313,13 @@ static bool can_overlap(const Scheduler *scheduler) {
     return true;
 }
 
-// False if there is nothing to submit yet. No generation loses its pages while the step in flight may free some.
+// False if there is nothing to submit yet. No generation loses its pages while a step in flight may free some.
 static bool plan_step(Scheduler *scheduler, Batch *batch) {
     for (;;) {
         batch_fill(batch, &scheduler->queue, &scheduler->prefix_cache, scheduler->limits.scored_tokens);
         if (session_find_pages(scheduler->session, batch->feeds, batch->count)) return batch->count;
         if (prefix_cache_drop_oldest(&scheduler->prefix_cache)) continue;
-        if (scheduler->in_flight) return false;
+        if (scheduler->in_flight.count) return false;
         if (scheduler->queue.running_count == 1) return true; // a session has pages for one sequence
         preempt(scheduler, scheduler->queue.running_count - 1), scheduler->preemptions++;
     }
@@ -307,6 +327,8 @@ static bool plan_step(Scheduler *scheduler, Batch *batch) {
 
 static bool submit_step(Scheduler *scheduler, const Batch *batch, Error *error) {
     if (!session_submit(scheduler->session, batch->feeds, batch->count, error)) return false;
+    scheduler->in_flight.count++;
+    scheduler->queue.turn = batch->next_turn;
     for (int i = 0; i < batch->count; i++) {
         Generation *generation = batch->fed[i];
         generation->fed += batch->feeds[i].count;
@@ -318,24 +340,24 @@ static bool submit_step(Scheduler *scheduler, const Batch *batch, Error *error) 
     return true;
 }
 
-static bool draw_step(Scheduler *scheduler, Batch *batch, Error *error) {
-    scheduler->in_flight = batch;
-    return batch_draw(batch, scheduler->model, scheduler->session, error);
-}
-
+// The oldest step is drawn once the session takes no more, or there are no more to give it.
 static bool advance(Scheduler *scheduler, Error *error) {
-    if (scheduler->in_flight && !can_overlap(scheduler)) return finish_step(scheduler, error);
+    BatchRing *in_flight = &scheduler->in_flight;
+    if (in_flight->is_drawing && !can_overlap(scheduler)) return finish_step(scheduler, error);
     if (!admit(scheduler, error)) return false;
-    Batch *next = &scheduler->batches[scheduler->in_flight == scheduler->batches];
-    if (!plan_step(scheduler, next)) return finish_step(scheduler, error);
-    return submit_step(scheduler, next, error) && finish_step(scheduler, error) && draw_step(scheduler, next, error);
+    Batch *next = batch_ring_at(in_flight, in_flight->count);
+    if (plan_step(scheduler, next)) {
+        if (!submit_step(scheduler, next, error)) return false;
+        if (batch_ring_undrawn(in_flight) < session_depth(scheduler->session)) return true;
+    }
+    return finish_step(scheduler, error) && draw_step(scheduler, error);
 }
 
 bool scheduler_step(Scheduler *scheduler, Error *error) {
     end_cancelled_waiting(scheduler);
     if (end_finished(scheduler, error) && advance(scheduler, error)) return true;
-    session_wait(scheduler->session, &(Error){0});
-    scheduler->in_flight = NULL;
+    session_finish(scheduler->session, &(Error){0});
+    while (scheduler->in_flight.count) batch_ring_take(&scheduler->in_flight);
     while (scheduler->queue.running_count) {
         Generation *generation = stop_running(scheduler, 0);
         generation->error = *error;

@@ -5,6 +5,9 @@
 // On a GPU a step is submitted before the previous one has ended, so the host's work on one step's tokens hides behind
 // the next's forward pass. A generation may thus be fed a token after its end, which is taken back. Nothing is taken
 // from a generation while it has a step in flight.
+//
+// A pipeline has a step in flight for each of its stages, and carries no tokens. The generations that decode are spread
+// over those steps, and a prompt may have a piece in each.
 #pragma once
 
 #include "runtime/serve/engine/generation.h"
@@ -46,6 +49,7 @@ bool scheduler_step(Scheduler *scheduler, Error *error);
 typedef struct SchedulerCounts {
     int running, waiting, snapshots;
     uint64_t snapshot_bytes, steps;
+    uint64_t steps_in_flight;     // the sum of how many there were when each step was drawn
     uint64_t preemptions, yields; // generations that gave up their pages, and their place
 } SchedulerCounts;
 

@@ -60,6 +60,7 @@ void metrics_write(const Metrics *metrics, SchedulerCounts counts, size_t reques
         {"cached_tokens_total", "counter", "Tokens of prompts that were not computed again.", metrics->cached_tokens},
         {"new_tokens_total", "counter", "Tokens generated.", metrics->new_tokens},
         {"steps_total", "counter", "Steps of the model.", counts.steps},
+        {"steps_in_flight_total", "counter", "Steps in flight as each was drawn, with itself.", counts.steps_in_flight},
         {"preemptions_total", "counter", "Answers that gave up their pages, to be computed again.", counts.preemptions},
         {"yields_total", "counter", "Answers that gave their place to another client or request.", counts.yields},
         {"running", "gauge", "Answers in the batch.", counts.running},
