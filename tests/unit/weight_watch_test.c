@@ -87,6 +87,21 @@ TEST(both_ends_of_every_block_are_checked) {
     }
 }
 
+// Its one matrix begins with the second block and ends with it.
+TEST(a_rank_checks_only_the_blocks_of_its_matrices) {
+    Layout layout = {BF16, .columns = IMAGE_BLOCK_BYTES / PANEL_ROWS / 2};
+    MatrixPlan matrix = {IMAGE_BLOCK_BYTES, .rows = PANEL_ROWS, .layout = layout};
+    ModelPlan plan = {.matrix_count = 1, .matrices = &matrix};
+    for (off_t block = 0; block < BLOCKS; block++) {
+        Watched w = {.file = sample_file()};
+        put(&w, block * IMAGE_BLOCK_BYTES, 6);
+        open_watch(&w);
+        weight_watch_narrow(w.watch, &plan);
+        assert_int_equal(weight_watch_check(w.watch, &w.error), block != 1);
+        close_all(&w);
+    }
+}
+
 // The last access is moved out of the tick of the writes, in which the test's own may lie.
 static void write_and_undo(const Watched *w) {
     put(w, 100, 6), put(w, 100, 7);
@@ -165,6 +180,7 @@ TEST(the_hosts_handler_gets_its_own_faults_and_its_place_back) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(both_ends_of_every_block_are_checked),
+        cmocka_unit_test(a_rank_checks_only_the_blocks_of_its_matrices),
         cmocka_unit_test(a_write_that_is_undone_counts_only_while_the_weights_are_read),
         cmocka_unit_test(a_touch_or_a_new_mode_within_a_step_does_no_harm),
         cmocka_unit_test(a_touch_hides_no_write),
