@@ -44,8 +44,9 @@ endif()
 if(NOT CUDA_INCLUDE_DIR)
     message(STATUS "No CUDA toolkit (12 or later): ingot will build for the CPU only, and the CUDA tests will be skipped")
 endif()
-# Likewise only tests need NCCL's header, which is in the toolkit, in a system package or in NVIDIA's wheel.
-find_path(NCCL_INCLUDE_DIR nccl.h HINTS ENV NCCL_HOME ${CUDA_INCLUDE_DIR} PATH_SUFFIXES include)
+# Likewise only tests need NCCL's header, which is in the toolkit, in a system package or in a wheel that torch brings.
+file(GLOB nccl_wheel ${PROJECT_BINARY_DIR}/venv/lib/python*/site-packages/nvidia/nccl)
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS ENV NCCL_HOME ${CUDA_INCLUDE_DIR} PATHS ${nccl_wheel} PATH_SUFFIXES include)
 
 # The runtime: an archive, from which each executable links the parts that its plan names.
 file(GLOB_RECURSE RUNTIME_SOURCES CONFIGURE_DEPENDS runtime/*.c)

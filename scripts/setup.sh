@@ -105,5 +105,8 @@ prepare_tests() {
     install_missing $build_packages $test_packages "$@"
     install_python_packages &
     build_targets all || { wait && exit 1; }
-    wait $!
+    wait $! || return
+    # Where the machine lacks nccl.h, torch may have brought one since CMake looked.
+    if grep -q '^NCCL_INCLUDE_DIR:.*NOTFOUND$' "$build/CMakeCache.txt" &&
+        [ -f "$venv"/lib/python*/site-packages/nvidia/nccl/include/nccl.h ]; then build_targets all; fi
 }

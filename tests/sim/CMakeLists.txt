@@ -39,7 +39,7 @@ endif()
 
 if(NCCL_INCLUDE_DIR)
     target_sources(sim PRIVATE driver/nccl.c)
-    target_include_directories(sim SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+    set_source_files_properties(driver/nccl.c PROPERTIES COMPILE_OPTIONS -isystem${NCCL_INCLUDE_DIR})
     add_custom_command(TARGET sim POST_BUILD
                        COMMAND ${CMAKE_COMMAND} -E create_symlink libcuda.so.1 ${CMAKE_BINARY_DIR}/sim/libnccl.so.2)
 endif()
