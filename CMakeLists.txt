@@ -50,6 +50,8 @@ find_path(NCCL_INCLUDE_DIR nccl.h HINTS ENV NCCL_HOME ${CUDA_INCLUDE_DIR} PATHS 
 
 # The runtime: an archive, from which each executable links the parts that its plan names.
 file(GLOB_RECURSE RUNTIME_SOURCES CONFIGURE_DEPENDS runtime/*.c)
+set(MPI_CALLS runtime/exec/mpi/calls.c) # for the user's mpicc, so it is carried as source
+list(REMOVE_ITEM RUNTIME_SOURCES ${PROJECT_SOURCE_DIR}/${MPI_CALLS})
 add_library(ingot_runtime STATIC ${RUNTIME_SOURCES})
 target_compile_options(ingot_runtime PRIVATE -ffunction-sections -fdata-sections)
 # Unwind tables would be an eighth of it. With -g the compiler still writes them for a debugger.
@@ -63,7 +65,8 @@ include(cmake/embed.cmake)
 file(GLOB_RECURSE carried CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} models/*.yaml templates/*.h templates/*.cuh
      compiler/inspect/page/*)
 foreach(path ${carried} docs/spec.schema.json runtime/base/numbers.h runtime/exec/dtype.h runtime/exec/plan.h
-        runtime/exec/lora_plan.h runtime/exec/parallel_plan.h runtime/library/ingot.h)
+        runtime/exec/lora_plan.h runtime/exec/parallel_plan.h runtime/library/ingot.h
+        ${MPI_CALLS} runtime/exec/mpi/calls.h runtime/exec/mpi/job.h runtime/base/error.h)
     list(APPEND embedded ${path}=${PROJECT_SOURCE_DIR}/${path})
 endforeach()
 embed_files(${PROJECT_BINARY_DIR}/embedded.c ${embedded} lib/runtime.a=${PROJECT_BINARY_DIR}/libingot_runtime.a)

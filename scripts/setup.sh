@@ -8,7 +8,7 @@ cores=$(nproc)
 build_packages='gcc libc6-dev make cmake flex bison ca-certificates
     libbsd-dev libcurl4-openssl-dev libedit-dev libevent-dev libhttp-parser-dev libjansson-dev libjs-marked liblzma-dev
     libmd-dev libncurses-dev libpcre2-dev libutf8proc-dev libxxhash-dev libyaml-dev zlib1g-dev'
-test_packages='libcmocka-dev openssl python3 python3-venv tmux'
+test_packages='iproute2 libcmocka-dev libopenmpi-dev openmpi-bin openssl python3 python3-venv tmux'
 lint_packages='git clang-format clang-tidy eslint'
 requirements=requirements.txt # in tests/
 

@@ -65,6 +65,13 @@ target_link_libraries(grammar_driver PRIVATE ingot_runtime)
 add_executable(reply_driver chat/reply_driver.c)
 target_link_libraries(reply_driver PRIVATE ingot_compiler)
 
+# So that the compiler's warnings and clang-tidy reach it.
+find_package(MPI QUIET COMPONENTS C)
+if(MPI_C_FOUND)
+    add_library(mpi_calls OBJECT ${PROJECT_SOURCE_DIR}/${MPI_CALLS})
+    target_link_libraries(mpi_calls PRIVATE MPI::MPI_C)
+endif()
+
 if(CUDA_INCLUDE_DIR)
     find_library(INGOT_NVRTC_LIBRARY nvrtc HINTS ${CUDA_INCLUDE_DIR}/.. PATH_SUFFIXES lib64 lib)
     get_filename_component(nvrtc_folder ${INGOT_NVRTC_LIBRARY} DIRECTORY) # NVRTC loads its built-ins by name alone

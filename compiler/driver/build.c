@@ -162,6 +162,7 @@ void build_add_executable(Compilation *build, const char *workspace, ImageWriter
     write_source(build->arena, "cpu_kernels.c", first->cpu->source->text.chars);
     Cache *cache = cache_open(build->arena);
     Toolchain *toolchain = toolchain_open(build->arena, workspace, cache);
+    if (build->spec->uses_mpi) toolchain_add_mpi(toolchain);
     Jobs jobs = {0}; // NVRTC's take the longest
     const CudaModule *modules =
         first->cuda ? targets_add_modules(&build->targets, cache, first->cuda->source->text.chars, &jobs) : NULL;
@@ -205,6 +206,8 @@ void build_output(Arena *arena, const BuildOptions *options) {
     const char *weights = options->external_weights ? arena_format(arena, "%s" WEIGHTS_ENDING, options->output) : NULL;
     const char *header = options->library ? header_beside(arena, options->output) : NULL;
     compilation_check_output(options->output);
+    if (build.spec->uses_mpi && rank_count(build.spec->parallelism) > 1 && !options->library)
+        toolchain_check_mpi(arena);
     ImageWriter *writer = image_writer_open(arena, options->output, 0777);
     ImageWriter *apart = weights ? image_writer_open(arena, weights, 0666) : NULL;
     compilation_plan(&build, options->emit_folder ? keep_text : NULL, &build);

@@ -77,6 +77,8 @@ static void apply_model_flags(Arena *arena, const BuildOptions *options, Spec *s
 
 // A --parallel of one rank overrides both of a spec's keys.
 static void check_mpi(const BuildOptions *options, Spec *spec) {
+    if (spec->uses_mpi && options->library && rank_count(spec->parallelism) > 1)
+        fatal_at(spec->mpi_location, "--library cannot go with MPI: a library's ranks are threads of its caller");
     if (!spec->uses_mpi || rank_count(spec->parallelism) > 1) return;
     if (options->parallel && !options->mpi) spec->uses_mpi = false;
     else

@@ -10,8 +10,16 @@
 
 // Running the compiler
 
+typedef struct Compiler {
+    const char *title, *variable, *usual_name, *package;
+} Compiler;
+
+static const Compiler c_compiler = {"the C compiler", "CC", "cc", "gcc or clang"};
+static const Compiler mpi_compiler = {"MPI's C compiler", "MPICC", "mpicc", "an MPI, such as libopenmpi-dev"};
+
 typedef struct CompilerRun {
     Toolchain *toolchain;
+    const Compiler *compiler;
     StringList command;
     const char *output, *log, *rule; // paths; the last is of an object's rule for make
     CacheKey key;                    // of an object
@@ -24,19 +32,20 @@ static void add_words(Arena *arena, StringList *command, const char *words) {
     for (const char *word; (word = strtok_r(rest, " \t", &rest));) PUSH(arena, *command, word);
 }
 
-static StringList compiler_command(Arena *arena, const char *flags) {
+static StringList compiler_command(Arena *arena, const Compiler *compiler, const char *flags) {
     StringList command = {0};
-    const char *chosen = getenv("CC");
+    const char *chosen = getenv(compiler->variable);
     if (chosen) add_words(arena, &command, chosen);
-    if (!command.count) PUSH(arena, command, "cc");
+    if (!command.count) PUSH(arena, command, compiler->usual_name);
     add_words(arena, &command, flags);
     return command;
 }
 
-static CompilerRun *new_run(Toolchain *toolchain, StringList command, const char *output_name) {
+static CompilerRun *new_run(Toolchain *toolchain, const Compiler *compiler, StringList command,
+                            const char *output_name) {
     Arena *arena = toolchain->arena;
     const char *output = workspace_path(arena, output_name);
-    return NEW(arena, CompilerRun, toolchain, command, output, .log = arena_format(arena, "%s.log", output));
+    return NEW(arena, CompilerRun, toolchain, compiler, command, output, .log = arena_format(arena, "%s.log", output));
 }
 
 static void start(void *context) {
@@ -46,8 +55,8 @@ static void start(void *context) {
     PUSH(arena, run->command, run->output);
     run->process = workspace_start(run->command, arena, run->log);
     if (run->process < 0)
-        fatal("cannot run the C compiler '%s': %s; install gcc or clang, or set CC", run->command.items[0],
-              strerror(errno));
+        fatal("cannot run %s '%s': %s; install %s, or set %s", run->compiler->title, run->command.items[0],
+              strerror(errno), run->compiler->package, run->compiler->variable);
 }
 
 static void await(void *context) {
@@ -67,13 +76,14 @@ static CachePart read_file(Arena *arena, const char *path) {
 static void report(const CompilerRun *run) {
     CachePart log = read_file(run->toolchain->arena, run->log);
     if (!run->succeeded)
-        fatal("the C compiler '%s' failed (--emit DIR keeps the sources)%s%s", run->command.items[0],
+        fatal("%s '%s' failed (--emit DIR keeps the sources)%s%s", run->compiler->title, run->command.items[0],
               log.size ? ":\n" : "", log.size ? log.bytes : "");
-    if (log.size) note("the C compiler says:\n%s", log.bytes);
+    if (log.size) note("%s says:\n%s", run->compiler->title, log.bytes);
 }
 
-static const char *run_now(Toolchain *toolchain, StringList command, const char *output_name) {
-    CompilerRun *run = new_run(toolchain, command, output_name);
+static const char *run_now(Toolchain *toolchain, const Compiler *compiler, StringList command,
+                           const char *output_name) {
+    CompilerRun *run = new_run(toolchain, compiler, command, output_name);
     start(run);
     await(run);
     report(run);
@@ -102,9 +112,10 @@ static const char *find_program(Arena *arena, const char *word) {
 // The predefined macros tell the version of a compiler behind a wrapper, and what -march=native stands for.
 static CacheKey identify_compiler(Toolchain *toolchain) {
     Arena *arena = toolchain->arena;
-    const char *macros = run_now(toolchain, compiler_command(arena, "-w -dM -E -c -x c /dev/null"), "macros");
+    StringList command = compiler_command(arena, &c_compiler, "-w -dM -E -c -x c /dev/null");
+    const char *macros = run_now(toolchain, &c_compiler, command, "macros");
     CacheKey key = cache_key_add_file((CacheKey){0}, macros);
-    StringList programs = compiler_command(arena, "as");
+    StringList programs = compiler_command(arena, &c_compiler, "as");
     FOR_EACH (word, programs) key = cache_key_add_file(key, find_program(arena, word));
     for (const char *const *name = (const char *[]){"CPATH", "C_INCLUDE_PATH", NULL}; *name; name++) {
         const char *folders = getenv(*name);
@@ -185,9 +196,10 @@ Toolchain *toolchain_open(Arena *arena, const char *workspace, Cache *cache) {
 void toolchain_add(Toolchain *toolchain, const char *name, const char *source, StringList flags, Jobs *jobs) {
     Arena *arena = toolchain->arena;
     // Contraction is off because a token's logits must not depend on which loop computed them.
-    StringList command = compiler_command(arena, "-std=c11 -O2 -pipe -fPIC -ffp-contract=off -fno-math-errno -Wall -c");
+    StringList command =
+        compiler_command(arena, &c_compiler, "-std=c11 -O2 -pipe -fPIC -ffp-contract=off -fno-math-errno -Wall -c");
     FOR_EACH (flag, flags) PUSH(arena, command, flag);
-    CompilerRun *run = new_run(toolchain, command, arena_format(arena, "%s.o", name));
+    CompilerRun *run = new_run(toolchain, &c_compiler, command, arena_format(arena, "%s.o", name));
     const char *path = workspace_path(arena, source);
     run->key = cache_key_add_file(cache_key_add(toolchain->key, source), path);
     run->key = cache_key_add(run->key, text_join(arena, command, " "));
@@ -201,6 +213,24 @@ void toolchain_add(Toolchain *toolchain, const char *name, const char *source, S
     PUSH(arena, *jobs, {name, run, start, await, store});
 }
 
+void toolchain_check_mpi(Arena *arena) {
+    static const char source[] = "#include <mpi.h>\n";
+    StringList command = compiler_command(arena, &mpi_compiler, "-w -c");
+    PUSH(arena, command, write_source(arena, "has_mpi.c", source, strlen(source)));
+    run_now(&(Toolchain){.arena = arena}, &mpi_compiler, command, "has_mpi.o");
+}
+
+// It is small, and not cached: the same command may stand for another MPI next time.
+void toolchain_add_mpi(Toolchain *toolchain) {
+    Arena *arena = toolchain->arena;
+    const EmbeddedFile *file = embedded_files;
+    while (!text_equal(file->path, "runtime/exec/mpi/calls.c")) file++;
+    StringList command = compiler_command(arena, &mpi_compiler, "-std=c11 -O2 -pipe -fPIC -c -I");
+    PUSH(arena, command, toolchain->workspace);
+    PUSH(arena, command, write_source(arena, file->path, file->bytes, file->end - file->bytes));
+    toolchain->mpi_object = run_now(toolchain, &mpi_compiler, command, "mpi_calls.o");
+}
+
 // A library shows ingot.h alone, and its own calls stay inside it, so that a process can hold several.
 static void add_library_flags(Arena *arena, StringList *command) {
     static const char script[] = "{ global: ingot_*; local: *; };\n";
@@ -211,14 +241,16 @@ static void add_library_flags(Arena *arena, StringList *command) {
 
 const char *toolchain_link(Toolchain *toolchain, bool as_library) {
     Arena *arena = toolchain->arena;
-    StringList command = compiler_command(arena, "-Wl,--gc-sections");
+    const Compiler *linker = toolchain->mpi_object ? &mpi_compiler : &c_compiler;
+    StringList command = compiler_command(arena, linker, "-Wl,--gc-sections");
     if (as_library) add_library_flags(arena, &command);
     FOR_EACH (object, toolchain->objects) {
         report(object);
         PUSH(arena, command, object->output);
     }
+    if (toolchain->mpi_object) PUSH(arena, command, toolchain->mpi_object);
     PUSH(arena, command, "-Wl,--start-group");
     FOR_EACH (archive, toolchain->archives) PUSH(arena, command, archive);
     add_words(arena, &command, "-Wl,--end-group -pthread -ldl -lm");
-    return run_now(toolchain, command, "code");
+    return run_now(toolchain, linker, command, "code");
 }

@@ -1,4 +1,4 @@
-// Turns generated C into an executable with the system's C compiler: $CC, or cc.
+// Turns generated C into an executable with the system's C compiler: $CC, or cc. MPI's part is for $MPICC, or mpicc.
 #pragma once
 
 #include "compiler/link/cache.h"
@@ -12,6 +12,7 @@ typedef struct Toolchain {
     CacheKey key; // of the compiler and of ingot's headers
     LIST(struct CompilerRun *) objects;
     StringList archives;
+    const char *mpi_object; // NULL without MPI
 } Toolchain;
 
 // Puts ingot's headers and archives in the workspace, and makes sure that the compiler runs.
@@ -19,6 +20,12 @@ Toolchain *toolchain_open(Arena *arena, const char *workspace, Cache *cache);
 
 // Adds an object to the executable, from the cache or else by a new job. `source` is a file in the workspace.
 void toolchain_add(Toolchain *toolchain, const char *name, const char *source, StringList flags, Jobs *jobs);
+
+// Makes sure that MPI's compiler runs and finds mpi.h. It needs only the open workspace, so it can come first.
+void toolchain_check_mpi(Arena *arena);
+
+// Adds the runtime's calls into MPI. MPI's compiler then links.
+void toolchain_add_mpi(Toolchain *toolchain);
 
 // Once the jobs have run, links, and returns the path of the executable or the library in the workspace.
 const char *toolchain_link(Toolchain *toolchain, bool as_library);

@@ -11,10 +11,11 @@
 #include <unistd.h>
 
 #include "runtime/base/clock.h"
+#include "runtime/exec/parallel/transport.h"
 #include "runtime/serve/http/connection.h"
 #include "templates/random.h"
 
-enum { BACKLOG = 1024, ACCEPT_PAUSE_MICROSECONDS = 10000, COMPLAINT_SECONDS = 10 };
+enum { BACKLOG = 1024, ACCEPT_PAUSE_MICROSECONDS = 10000, COMPLAINT_SECONDS = 10, RANK_CHECK_MICROSECONDS = 100000 };
 
 unsigned long long server_random(Server *server) {
     return random_bits(server->random_key, server->drawn++);
@@ -68,6 +69,14 @@ static void on_deltas(evutil_socket_t descriptor, short what, void *context) {
         free(delta);
     }
     if (server->listener && runner_status(server->runner).failed) drain(server);
+}
+
+// With no step under way, the runner would not hear that another rank has failed.
+static void on_rank_check(evutil_socket_t none, short what, void *context) {
+    (void)none, (void)what;
+    Server *server = context;
+    Transport *transport = server->catalog->model->transport;
+    if (server->listener && !transport->check(transport, &(Error){0})) drain(server);
 }
 
 static void on_work_done(evutil_socket_t descriptor, short what, void *context) {
@@ -154,12 +163,15 @@ static bool listen_and_loop(Server *server, Error *error) {
     announce(server, descriptor);
     if (event_base_dispatch(server->events) < 0) return FAIL(error, "the event loop failed: %s", strerror(errno));
     RunnerStatus status = runner_status(server->runner);
-    if (status.failed) *error = status.error;
-    return !status.failed;
+    if (status.failed) return *error = status.error, false;
+    Transport *transport = server->catalog->model->transport;
+    return !transport || transport->check(transport, error);
 }
 
 static bool run_with_events(Server *server, Error *error) {
+    struct event *rank_check = event_new(server->events, -1, EV_PERSIST, on_rank_check, server);
     struct event *events[] = {
+        rank_check,
         server->memory_check = event_new(server->events, -1, EV_PERSIST, on_memory_check, server),
         event_new(server->events, workers_descriptor(server->workers), EV_READ | EV_PERSIST, on_work_done, server),
         event_new(server->events, runner_descriptor(server->runner), EV_READ | EV_PERSIST, on_deltas, server),
@@ -169,6 +181,9 @@ static bool run_with_events(Server *server, Error *error) {
     bool ok = true;
     for (size_t i = 0; i < COUNT_OF(events); i++)
         ok = ok && ((events[i] && !event_add(events[i], NULL)) || FAIL(error, "out of memory"));
+    if (ok && server->catalog->model->transport)
+        ok = !event_add(rank_check, &(struct timeval){.tv_usec = RANK_CHECK_MICROSECONDS}) ||
+             FAIL(error, "out of memory");
     ok = ok && listen_and_loop(server, error);
     drain(server);
     connections_close(server);

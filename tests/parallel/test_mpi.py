@@ -1,0 +1,284 @@
+"""Ranks that are MPI's processes: their numbers, their start, and their end when one fails."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import openai
+import pytest
+from cli_tools import CASES, run
+from executables import BEST_SET, cpu
+from huggingface_hub import hf_hub_download
+from model_tools import write_parrot
+from mpi_tools import OVER_TCP, VARIABLES, Ranks, errors, mpirun, process_status
+
+TWO_RANKS = "--parallel", "tensor=2", "--mpi"
+QUICK_TIMEOUT = {"INGOT_RANK_TIMEOUT": "2"}
+LOST = r"rank {} on \S+ has died, hung or been cut off"
+
+
+@pytest.fixture(scope="module")
+def build_for_mpi(build):
+    folders = run("mpicc", "--showme:incdirs").out.split() if shutil.which("mpicc") else []
+    if not shutil.which("mpirun") or not any(os.path.exists(f"{folder}/mpi.h") for folder in folders):
+        pytest.skip("needs Open MPI")
+    return lambda source, *flags, sets=BEST_SET: build(source, *flags, sets=sets).path
+
+
+@pytest.fixture(scope="module")
+def parrot(build_for_mpi, tmp_path_factory):
+    return build_for_mpi(write_parrot(tmp_path_factory.mktemp("parrot")), *TWO_RANKS)
+
+
+def case_flags(case):
+    runs = json.loads((CASES / case / "case.json").read_text())["runs"]
+    adapters = [f"--lora={run['adapter']}={CASES / case / run['adapter']}" for run in runs if run["adapter"]]
+    return runs, (CASES / case / "model", "--precise", *adapters)
+
+
+def logits_under_mpi(executable, ranks, tokens, folder, *flags, env=None):
+    output = folder / "logits.npy"
+    mpirun("-n", ranks, executable, "logits", "--tokens", tokens, "--output", output, *flags, env=env).succeeded()
+    return np.load(output)
+
+
+# Numbers
+
+
+@pytest.mark.exhaustive(when=lambda case: case != "bamba")
+@pytest.mark.parametrize("case", sorted(path.parent.name for path in CASES.glob("*/case.json")))
+def test_conformance(build_for_mpi, case, tmp_path):
+    runs, source = case_flags(case)
+    executable = build_for_mpi(*source, *TWO_RANKS)
+    for each in runs:
+        tokens, want = CASES / case / f"{each['name']}.tokens", np.load(CASES / case / f"{each['name']}.npy")
+        flags = "--adapter", each["adapter"] or "none", "--prefill", len(tokens.read_text().split()) - 43
+        got = logits_under_mpi(executable, 2, tokens, tmp_path, *flags)[-len(want) :]
+        assert (np.linalg.norm(got - want, axis=1) / np.linalg.norm(want, axis=1)).max() < 1e-3
+
+
+@pytest.mark.exhaustive(when=lambda degrees: degrees != "tensor=3")
+@pytest.mark.parametrize("degrees, ranks", [("tensor=3", 3), ("pipeline=2", 2), ("tensor=2,pipeline=2", 4)])
+def test_processes_get_the_bits_of_threads(build, build_for_mpi, degrees, ranks, tmp_path):
+    """Among three ranks, the prefill is added up in parts and the decoding steps whole."""
+    source, tokens = (CASES / "llama/model", "--parallel", degrees), tmp_path / "tokens"
+    ids = 2 * (CASES / "llama/base.tokens").read_text().split()
+    tokens.write_text(" ".join(ids))
+    flags = "--prefill", len(ids) - 3
+    want = build(*source, sets=BEST_SET).logits(cpu(), ids, *flags)
+    got = logits_under_mpi(build_for_mpi(*source, "--mpi"), ranks, tokens, tmp_path, *flags, env=OVER_TCP)
+    np.testing.assert_array_equal(got, want)
+
+
+# Building
+
+
+def test_the_build_needs_mpicc_before_it_opens_the_checkpoint(compiler):
+    spec = compiler.write("extends: llama\ncheckpoint: nowhere")
+    compiler.build(spec, *TWO_RANKS, env={"MPICC": "no-mpicc"}).failed("MPI's C compiler 'no-mpicc'", "set MPICC")
+    compiler.build(spec, *TWO_RANKS, env={"MPICC": "false"}).failed("MPI's C compiler 'false' failed")
+
+
+def test_a_library_is_refused(compiler):
+    compiler.build(CASES / "llama/model", *TWO_RANKS, "--library").failed("--library cannot go with MPI")
+
+
+# Starting and ending
+
+
+def test_rank_0_alone_reads_and_writes(parrot):
+    done = mpirun("-n", 2, parrot, "run", "-", text="[hello]").succeeded()
+    assert done.out.count("Hello, world!") == 1 and done.err.count("running on") == 1
+
+
+@pytest.mark.exhaustive
+def test_verify_and_bench(build_for_mpi, tmp_path):
+    parrot = build_for_mpi(write_parrot(tmp_path), *TWO_RANKS, sets=["portable", *BEST_SET])
+    assert mpirun("-n", 2, parrot, "verify").succeeded().out.endswith("\npass\n")
+    assert json.loads(mpirun("-n", 2, parrot, "bench", "--json").succeeded().out)["decode_tokens_per_s"] > 0
+
+
+@pytest.mark.exhaustive(when=lambda words: words != ["tokenize"])
+@pytest.mark.parametrize("words", [["tokenize"], ["info"], ["--help"], ["--version"]], ids=" ".join)
+def test_a_command_without_steps_needs_no_mpirun_and_prints_once_under_it(parrot, words):
+    alone = run(parrot, *words, text="[hello]").succeeded()
+    assert alone.out and mpirun("-n", 2, parrot, *words, text="[hello]").succeeded().out == alone.out
+
+
+@pytest.mark.parametrize(
+    "words, status, cause",
+    [(["--nonsense"], 2, "--nonsense"), (["perplexity", "/nowhere"], 1, "/nowhere")],
+    ids=["usage", "before loading"],
+)
+def test_an_early_exit_is_reported_once(parrot, words, status, cause):
+    assert len(errors(mpirun("-n", 2, parrot, *words).failed(cause, status=status).err)) == 1
+
+
+def test_a_wrong_number_of_ranks_is_refused(parrot):
+    run(parrot, "[hello]", env=VARIABLES).failed("built for 2 ranks, but 1 was started; use 'mpirun -n 2'")
+    assert len(errors(mpirun("-n", 3, parrot, "[hello]").failed("built for 2 ranks, but 3 were started").err)) == 1
+
+
+def test_ranks_with_different_files_are_refused(build_for_mpi, parrot):
+    other = build_for_mpi(*case_flags("bamba")[1], *TWO_RANKS)
+    done = mpirun("-n", 1, parrot, "[hello]", ":", "-n", 1, other, "[hello]")
+    assert not done.failed("rank 1 on ", "has a different file from rank 0").out
+
+
+@pytest.mark.exhaustive
+def test_a_followers_own_error_is_reported_once(parrot, tmp_path):
+    damaged = bytearray(parrot.read_bytes())
+    damaged[damaged.index(b"was ended by SIGTERM")] ^= 1
+    (tmp_path / "model").write_bytes(damaged)
+    (tmp_path / "model").chmod(0o755)
+    done = mpirun("-n", 1, parrot, "[hello]", ":", "-n", 1, tmp_path / "model")
+    assert len(errors(done.failed("rank 1 on ", "is damaged").err)) == 1
+
+
+@pytest.mark.exhaustive
+def test_a_bad_timeout_is_refused(parrot):
+    mpirun("-n", 2, parrot, "[hello]", env={"INGOT_RANK_TIMEOUT": "soon"}).failed("INGOT_RANK_TIMEOUT", "'soon'")
+
+
+@pytest.mark.exhaustive(when=lambda shared: not shared)
+@pytest.mark.parametrize("shared", [True, False])
+def test_ranks_divide_only_the_cores_that_they_share(parrot, shared):
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    if len(cores) < 2:
+        pytest.skip("needs two cores")
+    first, second = (f"{cores[0]},{cores[1]}",) * 2 if shared else cores
+    words = parrot, "bench", "--json", "--prompt-tokens", 1, "--new-tokens", 1
+    done = mpirun(
+        *("-n", 1, "taskset", "-c", first, *words, ":", "-n", 1, "taskset", "-c", second, *words),
+        env={"INGOT_CORES": "6"},
+    )
+    assert f"{3 if shared else 6} threads" in json.loads(done.succeeded().out)["device"]
+
+
+def test_an_idle_server_sleeps_and_is_no_hang(parrot):
+    """It ends in order when rank 0 is told to."""
+    with Ranks(parrot, env=QUICK_TIMEOUT) as ranks:
+
+        def busy_seconds():
+            return np.array([sum(map(int, process_status(pid)[11:13])) for pid in ranks.pids]) / os.sysconf(
+                "SC_CLK_TCK"
+            )
+
+        before = busy_seconds()
+        time.sleep(3)
+        assert (busy_seconds() - before).max() < 0.3
+        assert ranks.complete("[hello]").choices[0].text == "Hello, world!"
+        os.kill(ranks.pids[0], signal.SIGTERM)
+        assert ranks.status() == 0 and not errors(ranks.log), ranks.log
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_stopping_mpirun_cuts_answers_short(parrot, number):
+    with Ranks(parrot) as ranks:
+        plain, streamed = ranks.interrupt_answers(lambda: ranks.process.send_signal(number))
+        assert plain.status_code == 503 and "the server is stopping" in streamed.message
+        ranks.status()
+        assert not errors(ranks.log)
+
+
+@pytest.mark.exhaustive
+def test_a_job_that_was_suspended_whole_goes_on(parrot):
+    with Ranks(parrot, env=QUICK_TIMEOUT) as ranks:
+        for number, seconds in (signal.SIGSTOP, 3), (signal.SIGCONT, 0.5):
+            for pid in ranks.pids:
+                os.kill(pid, number)
+            time.sleep(seconds)
+        assert ranks.complete("[hello]").choices[0].text == "Hello, world!"
+
+
+# Failure
+
+
+@pytest.mark.exhaustive(when=lambda fault, over: (fault, over) not in {("SIGKILL", "tcp"), ("SIGSTOP", "memory")})
+@pytest.mark.parametrize("over", ["memory", "tcp"])
+@pytest.mark.parametrize("fault", ["SIGKILL", "SIGSTOP", "SIGTERM"])
+def test_clients_hear_of_a_lost_rank(parrot, fault, over):
+    """The timeout cannot be what finds a killed rank."""
+    timeout = QUICK_TIMEOUT if fault == "SIGSTOP" else {"INGOT_RANK_TIMEOUT": "1000"}
+    cause = r"rank 1 on \S+ was ended by SIGTERM" if fault == "SIGTERM" else LOST.format(1)
+    with Ranks(parrot, env=timeout | (OVER_TCP if over == "tcp" else {})) as ranks:
+        ranks.assert_fails_answers(lambda: os.kill(ranks.pids[1], signal.Signals[fault]), cause)
+
+
+@pytest.mark.exhaustive(when=lambda rank, fault: (rank, fault) != (0, "SIGKILL"))
+@pytest.mark.parametrize("fault", ["SIGKILL", "SIGSTOP"])
+@pytest.mark.parametrize("rank", [0, 1])
+def test_an_idle_server_ends_with_either_rank(parrot, rank, fault):
+    with Ranks(parrot, env=QUICK_TIMEOUT) as ranks:
+        os.kill(ranks.pids[rank], signal.Signals[fault])
+        assert ranks.status() != 0 and re.match(LOST.format(rank), errors(ranks.log)[0]), ranks.log
+
+
+# Two machines
+
+NEAR, FAR = "10.0.0.1", "10.0.0.2"
+UNSHARE = "unshare", "--map-root-user", "--net", "--uts"
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("fault", ["kill 0", "kill 1", "cut"])
+def test_ranks_in_network_namespaces_of_their_own(build_for_mpi, fault, tmp_path):
+    if not all(map(shutil.which, ["unshare", "nsenter", "ip"])):
+        pytest.skip("needs unshare, nsenter and ip")
+    if (trial := run(*UNSHARE, "ip", "link", "add", "name", "near", "type", "veth")).status:
+        pytest.skip(f"cannot make network namespaces: {trial.err.strip()}")
+    files = "config.json", "generation_config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"
+    try:
+        paths = [hf_hub_download("HuggingFaceTB/SmolLM2-360M-Instruct", name) for name in files]
+    except Exception as error:  # the library has many for a hub that is out of reach
+        pytest.skip(f"cannot download SmolLM2-360M-Instruct: {error}")
+    executable = build_for_mpi(os.path.dirname(paths[0]), *TWO_RANKS)
+    inside = sys.executable, __file__, executable, fault, tmp_path / "remote-shell"
+    run(*UNSHARE, *inside, env={"PYTHONPATH": os.pathsep.join(sys.path)}).succeeded()
+
+
+def serve_across_namespaces(executable, fault, shell):
+    """Runs in rank 0's namespaces, with mpirun and the client. Only a veth pair leads to rank 1's."""
+    holding = ["unshare", "--net", "--uts", "sh", "-c", "echo && exec cat"]
+    with subprocess.Popen(holding, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        far = f"nsenter --target {holder.pid} --net --uts"
+        run(*f"ip link add name wire type veth peer name wire netns {holder.pid}".split()).succeeded()
+        for enter, name, address in ("", "near", NEAR), (far, "far", FAR):
+            setup = f"hostname {name}; ip address add {address}/24 dev wire; ip link set wire up; ip link set lo up"
+            run(*enter.split(), "sh", "-ec", setup).succeeded()
+        with open(shell, "w") as script:  # in place of ssh
+            script.write(f'#!/bin/sh\nshift\nexec {far} sh -c "$*"\n')
+        os.chmod(shell, 0o755)
+        wired = {f"OMPI_MCA_{layer}_tcp_if_include": "wire" for layer in ("btl", "oob")}
+
+        with Ranks(executable, "-H", f"{NEAR},{FAR}", "--mca", "plm_rsh_agent", shell, env=OVER_TCP | wired) as ranks:
+            assert len({os.readlink(f"/proc/{pid}/ns/net") for pid in ranks.pids}) == 2
+            question = [{"role": "user", "content": "What is the capital of France?"}]
+            reply = ranks.client.chat.completions.create(model=ranks.name, messages=question, temperature=0)
+            assert "Paris" in reply.choices[0].message.content, reply
+
+            counting = dict(prompt="1, 2, 3, 4, 5, 6, 7,", max_tokens=4000)
+            if fault == "kill 1":
+                ranks.assert_fails_answers(lambda: os.kill(ranks.pids[1], signal.SIGKILL), LOST.format(1), counting)
+            elif fault == "cut":
+                cut = f"{far} ip link set wire down".split()
+                ranks.assert_fails_answers(lambda: run(*cut).succeeded(), LOST.format(1), counting)
+            else:
+                with pytest.raises(openai.APIConnectionError), ranks.complete(**counting, stream=True) as stream:
+                    next(stream)
+                    os.kill(ranks.pids[0], signal.SIGKILL)
+                    list(stream)
+                assert ranks.status() != 0 and re.search(r"rank 0 .*on (node )?near", ranks.log), ranks.log
+            print(ranks.log)
+
+
+if __name__ == "__main__":
+    serve_across_namespaces(*sys.argv[1:])
