@@ -125,9 +125,23 @@ static bool hand_out_tokens(const IngotSession *session, const Pieces *pieces, E
     return true;
 }
 
+// A pipeline's stages overlap on the whole pieces that need no logits. Each feed keeps a token for a step that is
+// waited for.
+static bool feed_ahead(IngotSession *session, const IngotFeed *feeds, int count, int *done, Error *error) {
+    for (int i = 0; session_depth(session->core) > 1 && i < count; i++) {
+        const IngotFeed *feed = &feeds[i];
+        int silent = feed->count - max_of(feed->outputs, 1);
+        done[i] = silent - silent % session_piece_tokens(session->core, silent);
+        Feed ahead = {feed->sequence, feed->tokens, done[i], .embeddings = feed->embeddings};
+        if (done[i] && !session_enqueue_pieces(session->core, ahead, error)) return false;
+    }
+    return true;
+}
+
 bool ingot_feed(IngotSession *session, const IngotFeed *feeds, int count, IngotError *error) {
     if (!check_feeds(session, feeds, count, ERROR)) return false;
     int done[MAX_SEQUENCES] = {0};
+    if (!feed_ahead(session, feeds, count, done, ERROR)) return false;
     for (Pieces pieces; cut_pieces(session, feeds, count, done, &pieces);)
         if (!session_step(session->core, pieces.feeds, pieces.count, ERROR) ||
             !hand_out_tokens(session, &pieces, ERROR) || !hand_out_rows(session, &pieces, false, ERROR) ||

@@ -274,6 +274,40 @@ TEST(after_a_rank_has_failed_every_step_does) {
     session_close(session);
 }
 
+TEST(the_last_stage_runs_a_step_and_the_copies_behind_it_when_it_is_drawn) {
+    Session *session = open_loaded();
+    int sequence = session_start(session, NULL), fork;
+    card_plans[0].device.slot_bytes = 1;
+    assert_true(session_submit(session, &(Feed){sequence, tokens, 1, .outputs = 1}, 1, &error));
+    assert_true(session_fork(session, sequence, 1, &fork, &error));
+    session_end(session, sequence);
+    assert_true(session_submit(session, &(Feed){fork, &(int32_t){4}, 1, .outputs = 1}, 1, &error));
+    while (cards[RANKS - 1].steps < 2) usleep(100);
+    assert_true(cards[0].steps == 0 && cards[0].copy_bytes == 0);
+    for (int32_t step = 0, drawn; step < 2; step++) {
+        assert_true(session_draw(session, NULL, &error) && session_wait(session, &error));
+        assert_true(session_token(session, 0, &drawn, &error));
+        assert_int_equal(drawn, GROUP * (3 + step));
+        assert_true(cards[0].steps == step + 1 && cards[0].last_page == step && cards[0].copy_bytes == 1);
+    }
+    assert_true(session_submit(session, &(Feed){fork, tokens, .count = 1}, 1, &error));
+    session_close(session);
+    assert_int_equal(cards[0].steps, 3);
+}
+
+TEST(another_session_may_run_steps_early_but_never_swaps_their_tokens) {
+    Session *session = open_loaded(), *other = session_open(&model, limits, &error);
+    Feed first = {session_start(session, NULL), tokens, .count = 1}, second = {first.sequence, tokens, 1, .outputs = 1};
+    Feed beside = {session_start(other, NULL), tokens, .count = 1};
+    for (first.outputs = 0; first.outputs <= 1; first.outputs++) {
+        assert_true(session_submit(session, &first, 1, &error) && session_submit(session, &second, 1, &error));
+        assert_true(session_step(other, &beside, 1, &error));
+        assert_int_equal(session_finish(session, &error), !first.outputs);
+    }
+    assert_contains(error.message, "logits are lost");
+    session_close(session), session_close(other);
+}
+
 enum { STEPS = 700 }; // two threads' are more than a follower may be behind
 
 // Returns NULL if a step drew another session's token, or a follower was too far behind.
@@ -308,10 +342,16 @@ TEST(sessions_on_two_threads_keep_the_ranks_in_step) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        CASE(ranks_share_the_threads_and_are_named),        CASE(a_rank_that_cannot_load_is_named_and_holds_up_nobody),
-        CASE(ranks_with_and_without_a_gpu_are_refused),     CASE(a_refusal_leaves_nothing_behind_and_the_model_usable),
-        CASE(a_session_fits_exactly_if_it_fits_every_rank), CASE(each_rank_has_its_own_pages_state_and_adapter),
-        CASE(after_a_rank_has_failed_every_step_does),      CASE(sessions_on_two_threads_keep_the_ranks_in_step),
+        CASE(ranks_share_the_threads_and_are_named),
+        CASE(a_rank_that_cannot_load_is_named_and_holds_up_nobody),
+        CASE(ranks_with_and_without_a_gpu_are_refused),
+        CASE(a_refusal_leaves_nothing_behind_and_the_model_usable),
+        CASE(a_session_fits_exactly_if_it_fits_every_rank),
+        CASE(each_rank_has_its_own_pages_state_and_adapter),
+        CASE(after_a_rank_has_failed_every_step_does),
+        CASE(sessions_on_two_threads_keep_the_ranks_in_step),
+        CASE(the_last_stage_runs_a_step_and_the_copies_behind_it_when_it_is_drawn),
+        CASE(another_session_may_run_steps_early_but_never_swaps_their_tokens),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,17 +1,18 @@
 // The back end of several ranks. It sends a call to the followers as a command, and then runs the same command on
-// rank 0. A lock is held for each whole call, so all ranks see all sessions' commands in one order.
+// rank 0, which in a pipeline may be later (backlog.h). A lock is held for each whole call, so all ranks see all
+// sessions' commands in one order.
 #include <math.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "runtime/base/cores.h"
+#include "runtime/exec/parallel/backlog.h"
 #include "runtime/exec/parallel/parallel.h"
-#include "runtime/exec/parallel/rank.h"
 #include "runtime/exec/parallel/threads.h"
 
 // Rank 0 need not wait for a follower in a step without outputs. So every so many steps it asks for a reply, and takes
-// the one before. No pipeline has more steps in flight.
+// the one before. It has run that step by then, since its backlog has at most MAX_RANKS.
 enum { STEPS_BETWEEN_REPLIES = 2 * MAX_RANKS };
 
 // Rank 0's record of a rank.
@@ -33,6 +34,7 @@ typedef struct Leader {
 
     pthread_mutex_t lock; // for all below, and the transport
     Rank own;
+    Backlog backlog;
     ByteBuffer message;
     uintptr_t last_id;
     uint64_t steps, least_free_bytes;
@@ -43,7 +45,9 @@ typedef struct Leader {
 typedef struct ParallelSession {
     Leader *leader;
     uintptr_t id;
-    void *own; // the session of rank 0's back end
+    void *own;                   // the session of rank 0's back end
+    uint64_t submitted, resumed; // steps
+    bool has_outputs[MAX_RANKS]; // of those in between, by their numbers modulo that
     Step step;
     int page_table[];
 } ParallelSession;
@@ -60,8 +64,15 @@ static void compose(Leader *leader, RankCommand command, ByteView payload) {
     bytes_append(&leader->message, payload.bytes, payload.size);
 }
 
+static bool has_stages(const Leader *leader) {
+    return leader->opened.plan->parallel->degrees.pipeline > 1;
+}
+
 static bool run_own(Leader *leader, Error *error) {
-    return rank_execute(&leader->own, bytes_view(&leader->message), &leader->members->reply, error);
+    ByteView message = bytes_view(&leader->message);
+    if (leader->backlog.steps || (has_stages(leader) && message_is_step(message)))
+        return backlog_add(&leader->backlog, &leader->own, message, error);
+    return rank_execute(&leader->own, message, &leader->members->reply, error);
 }
 
 // Gives a rank the message. Rank 0 must be the last, since it may wait for the others.
@@ -89,11 +100,9 @@ static bool take_replies(Leader *leader, Error *error) {
     return true;
 }
 
-// Waits for rank 0's device, whose sessions share a stream. A follower waits for its own after each step.
+// A follower waits for its own device after each step.
 static bool finish_steps(Leader *leader, Error *error) {
-    const RankSession *any = leader->own.sessions;
-    return !any || leader->own.model.backend->read(any->device, REGION_STEP, &(char){0}, 0, error) ||
-           fail(leader, error);
+    return backlog_shorten(&leader->backlog, &leader->own, 0, error) && rank_drain(&leader->own, error);
 }
 
 // Runs a command between steps, and returns with all ranks' replies. `payloads` has one for each rank, or is NULL.
@@ -168,6 +177,7 @@ static void unload(Model *model) {
     for (int rank = 1; rank <= leader->started_threads; rank++) pthread_join(leader->members[rank].thread, NULL);
     thread_transports_close(leader->threads);
     pthread_mutex_destroy(&leader->lock);
+    free(leader->backlog.messages.bytes);
     free(leader->message.bytes);
     free(leader);
 }
@@ -199,6 +209,7 @@ static const DevicePlan *device_plan_of(const Leader *leader, int rank) {
 
 static void describe(Leader *leader, Model *model) {
     leader->backend = parallel_backend;
+    if (!has_stages(leader)) leader->backend.resume = NULL;
     if (!model_is_on_gpu(&leader->own.model)) leader->backend.free_bytes = NULL, leader->backend.session_bytes = NULL;
     leader->device_plan = *device_plan_of(leader, 0);
     for (int rank = 1; rank < leader->count; rank++) {
@@ -305,9 +316,11 @@ static void close_session(void *context) {
 }
 
 static bool submit(void *context, StepExtras extras, Error *error) {
-    const ParallelSession *session = context;
+    ParallelSession *session = context;
     const Step *step = &session->step;
     Leader *leader = lock(session->leader);
+    if (!backlog_shorten(&leader->backlog, &leader->own, MAX_RANKS - 1, error)) return unlock(leader, false);
+    session->has_outputs[session->submitted++ % MAX_RANKS] = step->output_count > 0;
     RankCommand command = {RANK_STEP, ++leader->steps % STEPS_BETWEEN_REPLIES == 0, session->id,
                            .counts = {step->row_count, step->output_count, step->span_count, extras.entry_count}};
     if (command.wants_reply && !take_replies(leader, error)) return unlock(leader, false);
@@ -359,6 +372,18 @@ static bool finish_own(Leader *leader, bool ok, Error *error) {
     return unlock(leader, ok ? leader->transport->check(leader->transport, error) : fail(leader, error));
 }
 
+// Another session's call may have run this one's steps already. That does no harm unless logits were written over.
+static bool resume(void *context, Error *error) {
+    ParallelSession *session = context;
+    Leader *leader = lock(session->leader);
+    const RankSession *own = rank_session(&leader->own, session->id);
+    bool has_outputs = session->has_outputs[session->resumed++ % MAX_RANKS];
+    bool ok = backlog_advance(&leader->backlog, &leader->own, own, session->resumed, error);
+    if (has_outputs && own->steps > session->resumed)
+        ok = FAIL(error, "a step's logits are lost: the model had other work while several steps were in flight");
+    return unlock(leader, ok);
+}
+
 static bool draw(void *context, const Draw *draws, Error *error) {
     const ParallelSession *session = context;
     Leader *leader = lock(session->leader);
@@ -386,6 +411,7 @@ const Backend parallel_backend = {
     .open = open_session,
     .close = close_session,
     .submit = submit,
+    .resume = resume,
     .draw = draw,
     .wait = wait_for_draw,
     .read = read_region,

@@ -44,6 +44,10 @@ typedef struct RankCommand {
     };
 } RankCommand;
 
+static inline bool message_is_step(ByteView message) {
+    return ((const RankCommand *)message.bytes)->kind == RANK_STEP;
+}
+
 typedef struct RankReply {
     Error refusal; // empty if there is none
     uint64_t bytes;

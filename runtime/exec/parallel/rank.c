@@ -125,6 +125,11 @@ static bool wait_for_device(const Rank *rank, const RankSession *session, Error 
     return !backend->wait || backend->wait(session->device, error);
 }
 
+bool rank_drain(const Rank *rank, Error *error) {
+    const RankSession *any = rank->sessions;
+    return !any || rank->model.backend->read(any->device, REGION_STEP, &(char){0}, 0, error) || rank_fail(rank, error);
+}
+
 static bool write_embeddings(const Rank *rank, const RankSession *session, uint64_t offset, ByteView values,
                              Error *error) {
     return wait_for_device(rank, session, error) &&
@@ -148,8 +153,9 @@ static void resolve_adapters(Rank *rank, Step *step) {
 }
 
 // A follower has nothing else to do, so it waits for its GPU and reports a fault at once.
-static bool run_step(Rank *rank, const RankSession *session, StepCounts counts, const uint8_t *payload, Error *error) {
+static bool run_step(Rank *rank, RankSession *session, StepCounts counts, const uint8_t *payload, Error *error) {
     Step *step = session->buffers.step;
+    session->steps++;
     step->row_count = counts.rows, step->output_count = counts.outputs, step->span_count = counts.spans;
     payload = take(step->rows, payload, counts.rows * sizeof(Row));
     payload = take(step->outputs, payload, counts.outputs * sizeof(Output));

@@ -9,6 +9,7 @@ typedef struct RankSession {
     uintptr_t id;
     void *device; // the session of the rank's own back end
     HostBuffers buffers;
+    uint64_t steps;    // that it has begun
     char *embeddings;  // a GPU reads them after their message has gone
     KernelTime *times; // a follower's, which nobody reads
 } RankSession;
@@ -26,6 +27,9 @@ void rank_unload(Rank *rank);
 
 // A refusal is in the reply. Any other failure leaves the ranks out of step, and so is as rank_fail.
 bool rank_execute(Rank *rank, ByteView message, RankReply *reply, Error *error);
+
+// Waits for the rank's device, whose sessions share a stream. A failure is as rank_fail.
+bool rank_drain(const Rank *rank, Error *error);
 
 // Puts the rank before the message, unless that begins with one.
 void rank_blame(int rank, Error *error);
