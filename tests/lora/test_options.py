@@ -52,6 +52,17 @@ def test_unfused_build(tied, roomy):
         assert row_errors(got, tied.logits(name)).max() <= PRECISE_TOLERANCE, name
 
 
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("base", "parallel"),
+    [*((base, "tensor=3") for base in ADAPTERS if base != "fp8"), ("tied", "pipeline=2"), ("zamba2", "pipeline=2")],
+)
+def test_on_several_ranks(bases, roomy, base, parallel):
+    names, executable = ["none", *ADAPTERS[base]], roomy(base, "--parallel", parallel)
+    for name, got in zip(names, bases(base).run(executable, cpu(), names, *PREFILL), strict=True):
+        assert row_errors(got, bases(base).logits(name)).max() <= PRECISE_TOLERANCE, name
+
+
 @pytest.mark.exhaustive(when=lambda base: base == "gptq")
 @pytest.mark.parametrize("base", ["tied", "gptq"])
 def test_in_the_simulator(bases, roomy, card, base):
