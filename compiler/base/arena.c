@@ -62,6 +62,15 @@ void *arena_grow_list(Arena *arena, void *items, int count, int *capacity, size_
     return count ? memcpy(larger, items, count * item_bytes) : larger;
 }
 
+void arena_clear(Arena *arena) {
+    Block *newest = arena->blocks;
+    if (!newest) return;
+    arena_free(&(Arena){.blocks = newest->older});
+    memset(newest->bytes, 0, newest->used);
+    newest->older = NULL, newest->used = 0;
+    arena->bytes = newest->size;
+}
+
 void arena_free(Arena *arena) {
     while (arena->blocks) {
         Block *block = arena->blocks;

@@ -15,6 +15,9 @@ void *arena_alloc(Arena *arena, size_t bytes) __attribute__((returns_nonnull));
 void *arena_copy(Arena *arena, const void *bytes, size_t size);
 char *arena_format(Arena *arena, const char *format, ...) __attribute__((format(printf, 2, 3)));
 char *arena_vformat(Arena *arena, const char *format, va_list arguments);
+
+// Takes back all that it has given, for another use.
+void arena_clear(Arena *arena);
 void arena_free(Arena *arena);
 
 #define NEW(arena, Type, ...) ((Type *)arena_copy((arena), &(Type){__VA_ARGS__}, sizeof(Type)))

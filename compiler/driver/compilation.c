@@ -112,6 +112,7 @@ void compilation_write_kernels(Compilation *compilation) {
 static void plan_ranks(Compilation *compilation, StageSink *sink, void *context) {
     ModelSource *source = &compilation->source;
     GraphList graphs = passes_run(compilation->graph, source->parallelism, compilation->options->fuse, sink, context);
+    compilation->code_options.divides_experts = source->parallelism.experts > 1;
     compilation->code_options.pools = graph_page_pools(compilation->graph);
     source->store = packing_plan(graphs, compilation->spec->narrow_f32 == DTYPE_F16);
     for (const Packing *packing = source->store->ranks; packing < source->store->ranks + graphs.count; packing++)

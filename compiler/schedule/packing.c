@@ -178,6 +178,8 @@ static void add_weight(const Packer *packer, Node *node) {
                                                   : share_constant(packer, inverse_order(packer->arena, weight),
                                                                    weight->layout.columns * sizeof(int32_t));
     if (weight->rounding == ROUND_STATIC) packing->constant_offsets[node->id] = add_input_scales(packer, weight);
+    if (linear && node_chooser(node))
+        packing->first_expert_offsets[node->id] = share_constant(packer, &weight->members.first, sizeof(int));
     if (node_member_biases(node).count) packing->bias_offsets[node->id] = add_floats(packer, node_member_biases(node));
 }
 
@@ -205,6 +207,7 @@ static void pack_rank(Packer *packer, const Graph *graph) {
                          .constant_offsets = NEW_ARRAY(arena, uint64_t, count),
                          .order_offsets = NEW_ARRAY(arena, uint64_t, count),
                          .bias_offsets = NEW_ARRAY(arena, uint64_t, count),
+                         .first_expert_offsets = NEW_ARRAY(arena, uint64_t, count),
                          .site_offsets = NEW_ARRAY(arena, uint64_t, count)};
     packer->owned = NEW_ARRAY(arena, const Matrix *, packer->store->matrices.count + count);
     FOR_EACH (node, graph->nodes) {

@@ -36,8 +36,8 @@ typedef struct Packing {
     // By node id. The first is a constant's, or the scale of a linear node's input. The second is MatmulWeights'
     // `order` or, for an embedding, its inverse.
     uint64_t *constant_offsets, *order_offsets;
-    uint64_t *bias_offsets;  // of a grouped linear node
-    uint64_t constant_bytes; // of all ranks, since each has them all
+    uint64_t *bias_offsets, *first_expert_offsets; // of a grouped linear node
+    uint64_t constant_bytes;                       // of all ranks, since each has them all
 
     NodeList sites;         // what adapters may change: vectors, embeddings, and the first node of a product
     uint64_t *site_offsets; // by node id: where among the constants the index of its first Update lies

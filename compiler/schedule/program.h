@@ -32,6 +32,7 @@ typedef struct CodeOptions {
     bool integer_input; // the CPU rounds the input of integer weights to int8
     bool fp8_cache, uses_cublas;
     Tuning *tuning;
+    bool divides_experts;
     PagePools pools; // their windows, on which all ranks agree
 } CodeOptions;
 

@@ -22,7 +22,7 @@ static const char *const phases[] = {"cpu-decode", "cpu-prefill", "cuda-decode",
 Tunable *tuning_find(Tuning *tuning, const char *phase, const char *shape) {
     FOR_EACH (tunable, tuning->tunables)
         if (text_equal(tunable->phase, phase) && text_equal(tunable->shape, shape)) return tunable;
-    Tunable *added = NEW(tuning->arena, Tunable, phase, .shape = shape);
+    Tunable *added = NEW(tuning->arena, Tunable, phase, .shape = arena_copy(tuning->arena, shape, strlen(shape)));
     PUSH(tuning->arena, tuning->tunables, added);
     return added;
 }

@@ -127,11 +127,11 @@ static const char *write_maps(KernelWriter *writer, GemmTile tile) {
     if (!tile.warpgroup_stages || (is_quantized(linear) && gathers(writer))) return "nullptr";
     Address maps = {REGION_MAPS, (uint64_t)writer->maps->count * TENSOR_MAP_BYTES};
     if (!is_quantized(linear))
-        PUSH(writer->arena, *writer->maps,
+        PUSH(writer->program->graph->arena, *writer->maps,
              {matrix_address(writer), max_of(node_members(linear), 1) * matmul_panels(linear),
               linear->weight->layout.columns, tile.panels, PANEL_PAIRS});
     if (!gathers(writer))
-        PUSH(writer->arena, *writer->maps,
+        PUSH(writer->program->graph->arena, *writer->maps,
              {input_address(writer), stage_max_rows(writer->program, linear) / PANEL_ROWS, input_width(writer->kernel),
               tile.rows / PANEL_ROWS, PANEL_ROWS});
     return FORMAT("a.%s", writer_argument(writer, "const TensorMap", "maps", maps));

@@ -53,20 +53,19 @@ static bool can_share(const void *context, KernelList launch, const Kernel *kern
     return lowering->generator->can_share(specs, launch.count + 1);
 }
 
-static KernelWriter writer_new(const Program *program, const Packing *packing, TensorMaps *maps) {
-    Arena *arena = program->graph->arena;
-    return (KernelWriter){arena, program, packing, .maps = maps, .text = text_new(arena)};
+static KernelWriter writer_new(Arena *scratch, const Program *program, const Packing *packing, TensorMaps *maps) {
+    return (KernelWriter){scratch, program, packing, .maps = maps, .text = text_new(scratch)};
 }
 
-static void schedule(Program *program, const Packing *packing, const CodeGenerator *generator) {
+static void schedule(Arena *scratch, Program *program, const Packing *packing, const CodeGenerator *generator) {
     program_form_loops(program);
     program_form_kernels(program);
     program_plan_state(program);
-    Lowering lowering = {program, generator, NEW_ARRAY(program->graph->arena, KernelSpec, program->kernels.count)};
+    Lowering lowering = {program, generator, NEW_ARRAY(scratch, KernelSpec, program->kernels.count)};
     FOR_EACH (kernel, program->kernels) {
         if (kernel->kind == KERNEL_COLLECTIVE) continue;
         TensorMaps unused = {0};
-        KernelWriter writer = writer_new(program, packing, &unused);
+        KernelWriter writer = writer_new(scratch, program, packing, &unused);
         writer.kernel = kernel;
         KernelSpec spec = lowering.specs[kernel->id] = generator->lower(&writer);
         kernel->workspace_size = (BufferSize){spec.workspace_bytes, spec.workspace_row_bytes};
@@ -93,15 +92,16 @@ static bool launches_equal(const CudaKernelPlan *a, const CudaKernelPlan *b) {
 
 // A kernel has one launch plan, so equal text with another grid is another kernel.
 static int intern(DeviceCode *code, const KernelWriter *writer, KernelList kernels, const KernelSpec *spec) {
-    Arena *arena = writer->arena;
+    Arena *arena = writer->program->graph->arena;
     const char *text = whole_text(writer);
     code->counters = max_of(code->counters, spec->counters);
     FOR_EACH (kernel, code->source->kernels)
         if (text_equal(kernel.text, text) && launches_equal(&kernel.launch, &spec->launch)) return kernel_index;
-    const char *name =
-        FORMAT("k%02d_%.40s", code->source->kernels.count, text_join(arena, subjects(arena, kernels), "_"));
+    const char *name = arena_format(arena, "k%02d_%.40s", code->source->kernels.count,
+                                    text_join(arena, subjects(arena, kernels), "_"));
     PUSH(arena, code->source->kernels,
-         {name, text, launch_summary(arena, kernels), spec->header, spec->launch, spec->uses_tensor_cores});
+         {name, arena_copy(arena, text, strlen(text)), launch_summary(arena, kernels), spec->header, spec->launch,
+          spec->uses_tensor_cores});
     text_add_once(arena, &code->source->headers, spec->header);
     return code->source->kernels.count - 1;
 }
@@ -130,27 +130,37 @@ static EmittedLaunch emit_collective(DeviceCode *code, const Program *program, K
            memcmp(&code->collectives.items[launch.emitted], &plan, sizeof plan) != 0)
         launch.emitted++;
     if (launch.emitted == code->collectives.count) PUSH(arena, code->collectives, plan);
-    PUSH(arena, launch.arguments, {"const float", "input", placement_of(program, input)->buffer});
-    PUSH(arena, launch.arguments,
-         {"float", "result", placement_of(program, node->op == &op_send ? input : node)->buffer});
+    PUSH(arena, launch.arguments, placement_of(program, input)->buffer);
+    PUSH(arena, launch.arguments, placement_of(program, node->op == &op_send ? input : node)->buffer);
+    return launch;
+}
+
+// Most launches have the text of an earlier one, so all but the few things that are kept is written in `scratch`.
+static EmittedLaunch emit_kernels(Arena *scratch, DeviceCode *code, const Program *program, const Packing *packing,
+                                  const CodeGenerator *generator, KernelList kernels) {
+    Arena *arena = program->graph->arena;
+    arena_clear(scratch);
+    KernelWriter writer = writer_new(scratch, program, packing, &code->maps);
+    KernelSpec spec = generator->write_launch(&writer, kernels);
+    EmittedLaunch launch = {kernels, .emitted = intern(code, &writer, kernels, &spec)};
+    if (spec.call) launch.call = arena_copy(arena, spec.call, sizeof *spec.call);
+    FOR_EACH (argument, writer.arguments) PUSH(arena, launch.arguments, argument.address);
+    FOR_EACH (shape, writer.shapes) PUSH(arena, launch.shapes, arena_copy(arena, shape, strlen(shape)));
     return launch;
 }
 
 static Program *add_program(DeviceCode *code, Program given, const Packing *packing, const CodeGenerator *generator) {
     Arena *arena = given.graph->arena;
     Program *program = arena_copy(arena, &given, sizeof given);
-    schedule(program, packing, generator);
+    Arena scratch = {0};
+    schedule(&scratch, program, packing, generator);
     EmittedProgram emitted = {.program = program};
-    FOR_EACH (kernels, program->launches) {
-        if (kernels.items[0]->kind == KERNEL_COLLECTIVE) {
-            PUSH(arena, emitted.launches, emit_collective(code, program, kernels));
-            continue;
-        }
-        KernelWriter writer = writer_new(program, packing, &code->maps);
-        KernelSpec spec = generator->write_launch(&writer, kernels);
+    FOR_EACH (kernels, program->launches)
         PUSH(arena, emitted.launches,
-             {kernels, intern(code, &writer, kernels, &spec), writer.arguments, spec.call, writer.shapes});
-    }
+             kernels.items[0]->kind == KERNEL_COLLECTIVE
+                 ? emit_collective(code, program, kernels)
+                 : emit_kernels(&scratch, code, program, packing, generator, kernels));
+    arena_free(&scratch);
     program->entry.max_rows = safe_rows(code, &emitted);
     code->scratch.bytes = max_of(code->scratch.bytes, program->scratch.bytes);
     code->scratch.row_bytes = max_of(code->scratch.row_bytes, program->scratch.row_bytes);

@@ -15,7 +15,7 @@ typedef struct EmittedKernel {
 typedef struct EmittedLaunch {
     KernelList kernels;
     int emitted; // index among the source's kernels or, for a collective, in the rank's `collectives`
-    KernelArguments arguments;
+    LIST(Address) arguments;
     const LibraryCall *call; // before it, or NULL
     StringList shapes;       // the names under which it is tuned
 } EmittedLaunch;

@@ -88,13 +88,20 @@ static const char *split_row(const KernelWriter *writer, int stride) {
                   choices);
 }
 
+// Ranks with different experts share kernels, so they load it.
+static const char *first_expert(KernelWriter *writer, const Node *linear) {
+    if (!writer->program->options.divides_experts) return FORMAT("%d", linear->weight->members.first);
+    Address address = {REGION_CONSTANTS, writer->packing->first_expert_offsets[linear->id]};
+    return FORMAT("*a->%s", writer_argument(writer, "const int", "first_expert", address));
+}
+
 static void write_member(KernelWriter *writer, KernelSpec *spec) {
     const Node *linear = writer->kernel->anchor, *chooser = node_chooser(linear);
     const char *choice = FORMAT("row %% %d", node_choices(linear));
     if (chooser) {
         const char *expert = write_load(writer, chooser, (Load){FORMAT("(row / %d)", chooser->width), choice, true});
         choice =
-            FORMAT("member_among(first_lane(%s), %d, %d)", expert, linear->weight->members.first, node_members(linear));
+            FORMAT("member_among(first_lane(%s), %s, %d)", expert, first_expert(writer, linear), node_members(linear));
     }
     write_function(spec, "int", "member", "", FORMAT("    return %s;\n", choice));
 }

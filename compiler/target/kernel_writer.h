@@ -17,12 +17,12 @@ typedef LIST(KernelArgument) KernelArguments;
 typedef LIST(TensorMapPlan) TensorMaps;
 
 struct KernelWriter {
-    Arena *arena;
+    Arena *arena; // lasts only for the launch
     const Program *program;
     const Packing *packing;
     const Kernel *kernel; // the one in hand
     int first_counter;    // that kernel's; those that share a launch have counters of their own
-    TensorMaps *maps;     // of all launches
+    TensorMaps *maps;     // of all launches, in the graph's arena
     Text text;
     int definitions; // how many specs the text has
     KernelArguments arguments;

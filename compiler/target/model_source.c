@@ -69,7 +69,7 @@ static const char *write_program(Text *text, const char *prefix, const EmittedPr
         }
         add_launch(&tables, launch_is_collective(&launch) ? "LAUNCH_COLLECTIVE" : "LAUNCH_KERNEL", launch.emitted,
                    launch.arguments.count, launch_summary(arena, launch.kernels));
-        FOR_EACH (argument, launch.arguments) add_argument(&tables, argument.address);
+        FOR_EACH (argument, launch.arguments) add_argument(&tables, argument);
         tables.stage_ends[anchor->stage] = tables.launch_count;
     }
     text_add(text, "// One line for each launch.\nstatic const PackedAddress %s_arguments[] = {%s\n};\n\n", name,
