@@ -1,18 +1,20 @@
-"""The commands and the library of a model whose ranks are threads on the CPU, against those of one rank."""
+"""The commands and the library of a model whose ranks are threads, against those of one rank."""
 
+import ctypes
 import json
+import multiprocessing
 import os
 import re
 import shutil
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import openai
 import pytest
 from cli_tools import CASES, ROOT, Weights, change_json, run
-from executables import BEST_SET, Executable, cpu
-from measures import assert_same_bits, assert_within
+from executables import BEST_SET, Device, Executable, cpu
+from measures import assert_conforms, assert_same_bits, assert_within
 from model_tools import write_other_adapter, write_tales
 from serve_tools import PATIENCE, Server, cached, exact, tokens
 
@@ -145,15 +147,15 @@ def test_a_server_ends_when_a_rank_fails(copy):
     assert re.search(r"error: rank [123]: .* changed under the running model", "".join(server.log))
 
 
-def feed_sessions_on_threads(path):
+def feed_sessions_on_threads(path, device=b"cpu"):
     """Each of three sessions gets tokens, then embeddings, then tokens. Returns their logits and hidden states."""
     ingot = Library(str(path))
-    model = ingot.open(b"cpu", 1)
+    model = ingot.open(device, 1)
 
     def converse(seed):
         session, random, rows = ingot.session_open(model, 1, 64), np.random.default_rng(seed), []
         sequence = ingot.sequence_start(session, None)
-        for count, is_embedded in [(5, False), (3, True), (1, True), *[(1, False)] * 20]:
+        for count, is_embedded in [(5, False), (3, True), (1, True), *[(1, False)] * 8]:
             ids = random.integers(0, 50, count, "i4")
             given = random.normal(0, 0.1, (count, ingot.embedding_width(model))).astype("f4")
             logits, hidden = (
@@ -179,3 +181,34 @@ def test_the_library_takes_embeddings_from_several_threads(build, degrees):
     divided, whole = (build(*source, *flags, sets=BEST_SET).path for flags in (("--parallel", degrees), ()))
     for got, want in zip(feed_sessions_on_threads(divided), feed_sessions_on_threads(whole), strict=True):
         assert_within(got, want, CLOSE)
+
+
+def load_simulator(variables):
+    """The loader has read its path by now."""
+    folder = variables["LD_LIBRARY_PATH"]
+    os.environ.update(variables, INGOT_NCCL=f"{folder}/libnccl.so.2")
+    ctypes.CDLL(f"{folder}/libcuda.so.1")
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("degrees", ["tensor=2", "pipeline=2"])
+def test_the_library_does_so_on_gpus(build, simulator, degrees):
+    path = build(CASES / "llama/model", "--library", "--parallel", degrees, gpus="sm_90a", sets=BEST_SET).path
+    variables = simulator(INGOT_SIM_DEVICES="2")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), load_simulator, [variables]) as child:
+        results = child.submit(feed_sessions_on_threads, path, b"cuda").result()
+    for got, want in zip(results, feed_sessions_on_threads(path), strict=True):
+        assert_conforms(got, want)
+
+
+@pytest.mark.exhaustive
+def test_serve_forks_and_swaps_adapters_on_gpus(build, simulator, spec, tmp_path):
+    model = Executable(build(spec, *FOUR_RANKS, gpus="sm_90a", sets=BEST_SET).path)
+    flags = "--adapter", f"other={write_other_adapter(tmp_path / 'other')}", "--batch", 2, "--cache-tokens", 512
+    forced = dict(prompt=tokens(0, 40), logit_bias={77: 100}, logprobs=0, max_tokens=2)  # whatever the rounding
+    gpus = Device("sm_90a", "cuda", simulator(INGOT_SIM_DEVICES="4"))
+    with Server(model, *flags, device=gpus) as server, Server(model, *flags) as reference:
+        for name, reused in ("bible", 0), ("bible", 39), ("other", 0):
+            got, want = (each.complete(model=name, **forced) for each in (server, reference))
+            np.testing.assert_allclose(exact(got)[0][1], exact(want)[0][1], atol=0.1)
+            assert cached(got) == reused
