@@ -6,6 +6,7 @@
 typedef struct InspectOptions {
     bool json;
     const char *html, *show, *kernel, *device; // NULL if not given
+    int rank;                                  // -1 if not given
 } InspectOptions;
 
 typedef struct TuneOptions {

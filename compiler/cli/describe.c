@@ -4,7 +4,10 @@
 #include <stdio.h>
 
 #include "compiler/cli/commands.h"
-#include "compiler/driver/compilation.h"
+#include "compiler/cli/fit.h"
+#include "compiler/inspect/cost.h"
+#include "compiler/inspect/footprint.h"
+#include "compiler/inspect/inspection.h"
 #include "runtime/exec/cpu/instruction_set.h"
 
 #define SCHEMA_NAME "spec.schema.json"
@@ -13,20 +16,46 @@ static const char *size_text(Arena *arena, double bytes) {
     return bytes >= 1e9 ? arena_format(arena, "%.2f GB", bytes / 1e9) : arena_format(arena, "%.2f MB", bytes / 1e6);
 }
 
-static void print_memory(const Compilation *compilation, const char *device, const DeviceCode *code,
-                         uint64_t matrix_bytes) {
+static void print_memory(Arena *arena, const ModelSource *model, bool on_gpu) {
+    Footprint most = footprint_largest(model, on_gpu);
+    printf("%-4s memory  %s%s: weights %s, activations %s, and %s for each sequence at the full context\n",
+           on_gpu ? "cuda" : "cpu", size_text(arena, footprint_total(model, most)),
+           model->ranks.count > 1 ? " on the largest rank" : "",
+           size_text(arena, most.matrix_bytes + most.constant_bytes),
+           size_text(arena, most.scratch_bytes + max_of(model->facts.batch, 1) * most.logit_bytes),
+           size_text(arena, most.slot_bytes + most.cache_bytes));
+}
+
+// A line for each target whose card is too small.
+static void print_fits(const Compilation *compilation) {
     Arena *arena = compilation->arena;
-    const ModelPlan *facts = &compilation->source.facts;
-    const Program *any = code->programs.items[0].program;
-    uint64_t batch = max_of(facts->batch, 1);
-    uint64_t weights = matrix_bytes + compilation->source.store->constant_bytes, state = any->slot_bytes;
-    int rows = device_code_usual_rows(code);
-    uint64_t scratch = scratch_bytes(code->scratch, rows);
-    FOR_EACH (pool, any->pools) state += pool.page_bytes * pool_sequence_pages(pool, facts->context, rows);
-    scratch += batch * facts->logits_width * sizeof(float); // a row of logits for each sequence
-    printf("%-4s memory  %s: weights %s, activations %s, and %s for each sequence at the full context\n", device,
-           size_text(arena, weights + scratch + batch * state), size_text(arena, weights), size_text(arena, scratch),
-           size_text(arena, state));
+    const ModelSource *model = &compilation->source;
+    uint64_t searched = 0;
+    Fit fit = {0};
+    FOR_EACH (target, model->targets) {
+        const Card *card = card_for(target);
+        if (!card || footprint_total(model, footprint_largest(model, true)) <= card->memory_bytes) continue;
+        fflush(stdout); // the search may take seconds
+        if (card->memory_bytes != searched) fit = fit_find(compilation, searched = card->memory_bytes);
+        printf("too large    for the %.0f GB of the %s (%s); ", card->memory_bytes / 1e9, card->name, target.name);
+        if (fit.bytes)
+            printf("--parallel %s would need %s on each\n", parallel_spec_text(arena, fit.parallelism),
+                   size_text(arena, fit.bytes));
+        else puts("more ranks would not be enough, so try --quant, or a smaller --context or --batch");
+    }
+}
+
+static void print_ranks(Arena *arena, const ModelSource *model) {
+    json_t *parallel = report_parallel(model);
+    putchar('\n');
+    view_collectives(arena, parallel);
+    json_decref(parallel);
+    for (int on_gpu = 0; on_gpu <= (model->targets.count > 0); on_gpu++) {
+        json_t *ranks = report_rank_memories(model, on_gpu);
+        putchar('\n');
+        view_rank_memories(arena, on_gpu ? "cuda" : "cpu", ranks);
+        json_decref(ranks);
+    }
 }
 
 static const char *instruction_set_names(const Compilation *compilation) {
@@ -56,9 +85,9 @@ void command_check(Arena *arena, const BuildOptions *options) {
     Compilation compilation = compilation_start(arena, options);
     compilation_plan(&compilation, NULL, NULL);
     const ModelSource *source = &compilation.source;
-    const Packing *packing = source->ranks.items->packing;
+    const WeightStore *store = source->store;
     uint64_t stored =
-        (options->synthetic ? 0 : packing->matrix_bytes) + packing->constant_bytes + compilation.tokenizer_size;
+        (options->synthetic ? 0 : store->matrix_bytes) + store->constant_bytes + compilation.tokenizer_size;
     printf("family       %s\n", source->facts.family);
     printf("layers       %d: %s\n", source->facts.layers, graph_schedule(compilation.graph));
     printf("parameters   %" PRIu64 "\n", source->facts.parameters);
@@ -71,9 +100,10 @@ void command_check(Arena *arena, const BuildOptions *options) {
     printf("targets      %s\n", compilation_target_names(&compilation));
     printf("cpu_isa      %s\n", instruction_set_names(&compilation));
     printf("file         %s, and the code\n", size_text(arena, stored));
-    print_memory(&compilation, "cpu", source->ranks.items->cpu, packing->matrix_bytes);
-    if (source->ranks.items->cuda)
-        print_memory(&compilation, "cuda", source->ranks.items->cuda, packing->device_matrix_bytes);
+    print_memory(arena, source, false);
+    if (source->targets.count) print_memory(arena, source, true);
+    print_fits(&compilation);
+    if (source->ranks.count > 1) print_ranks(arena, source);
     compilation_end(&compilation);
 }
 
@@ -100,6 +130,11 @@ static void print_choices(const Compilation *compilation) {
     if (flags.kv_cache) printf("kv_cache: %s\n", flags.kv_cache);
     if (compilation->options->cpu_isa) printf("cpu_isa: [%s]\n", instruction_set_names(compilation));
     if (compilation->options->gemm) printf("gemm: %s\n", compilation->options->gemm);
+    Parallelism degrees = compilation->source.parallelism;
+    if (compilation->options->parallel)
+        printf("parallel: {tensor: %d, pipeline: %d, experts: %d}\n", degrees.tensor, degrees.pipeline,
+               degrees.experts);
+    if (compilation->options->mpi) puts("mpi: true");
     if (compilation->options->tuning) print_quoted("tuning", compilation->options->tuning), putchar('\n');
     puts(lora->adapters.count ? "lora:\n  adapters:"
                               : "# lora: {adapters: {NAME: FOLDER}} # to choose from when the model runs");

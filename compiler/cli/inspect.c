@@ -26,6 +26,8 @@ const char *inspect_check_flags(Arena *arena, const BuildOptions *options, const
         return arena_format(arena, "--show takes source, ptx, cubin or sass, not '%s'", inspect->show);
     if ((inspect->json || inspect->html) && (inspect->show || inspect->kernel || inspect->device))
         return "--json and --html hold the whole report, so they take no --show, --kernel or --device";
+    if (inspect->rank >= 0 && (inspect->json || inspect->html || inspect->show))
+        return "--json, --html and --show are the same for all ranks, so they take no --rank";
     if (viewer_for(inspect->show) == view_cubin && inspect->kernel)
         return "a cubin holds all of a target's kernels, so --show cubin takes no --kernel";
     PrecisionFlags numbers = options->precision;
@@ -72,6 +74,7 @@ void command_inspect(Arena *arena, const BuildOptions *options, const InspectOpt
     if (inspect->html) write_page(&inspection, inspect->html);
     if (inspect->json) puts(json_text(arena, inspection.report, JSON_COMPACT));
     if (!inspect->html && !inspect->json)
-        viewer_for(inspect->show)(&inspection, inspection_select(&inspection, inspect->device, inspect->kernel));
+        viewer_for(inspect->show)(&inspection,
+                                  inspection_select(&inspection, inspect->device, inspect->kernel, inspect->rank));
     inspection_close(&inspection);
 }

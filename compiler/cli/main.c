@@ -82,6 +82,8 @@ static Usage list_flags(Arena *arena, CommandLine *line) {
         {INSPECT, "--kernel", NULL, "NAME", "only this kernel", .text = &line->inspect.kernel},
         {INSPECT, "--device", NULL, "D", "only cpu, cuda, or one GPU target", .choices = "cpu cuda",
          .text = &line->inspect.device},
+        {INSPECT, "--rank", NULL, "N", "the steps and kernels of this rank's pipeline stage (default: 0)",
+         .integer = &line->inspect.rank, .least = 0, .most = MAX_RANKS - 1},
         {TUNE, "--device", NULL, "D", "auto, cpu, cuda or cuda:N (default: auto)", .choices = "auto cpu cuda",
          .text = &line->tune.device},
         {TUNE, "--knobs", NULL, "LIST", "only these, such as tile_rows,stages (default: all)", .text = &line->tune.knobs},
@@ -165,7 +167,7 @@ static void run_command(Arena *arena, const Command *command, const CommandLine 
 }
 
 static int run(Arena *arena, int count, char **words) {
-    CommandLine line = {0};
+    CommandLine line = {.inspect.rank = -1};
     Words *lists[] = {&line.operands, &line.targets, &line.instruction_sets, &line.adapters, &line.degrees};
     for (size_t i = 0; i < COUNT_OF(lists); i++) lists[i]->items = NEW_ARRAY(arena, const char *, count + 2);
     Usage usage = list_flags(arena, &line);

@@ -88,6 +88,7 @@ void command_tune(Arena *arena, const BuildOptions *given, const TuneOptions *tu
     workspace_adopt(file.temporary_path);
 
     compilation_plan(&compilation, NULL, NULL);
+    compilation.spec->uses_mpi = compilation.source.uses_mpi = false; // a trial's ranks are threads
     inputs_protect(options.output);
     testbed.compilation = &compilation;
     bool chosen[KNOB_COUNT];

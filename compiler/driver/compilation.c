@@ -108,7 +108,7 @@ void compilation_write_kernels(Compilation *compilation) {
     }
 }
 
-// From the graph as it was written to each rank's kernels.
+// From the graph as it was written to each rank's graph and weights.
 static void plan_ranks(Compilation *compilation, StageSink *sink, void *context) {
     ModelSource *source = &compilation->source;
     GraphList graphs = passes_run(compilation->graph, source->parallelism, compilation->options->fuse, sink, context);
@@ -117,7 +117,19 @@ static void plan_ranks(Compilation *compilation, StageSink *sink, void *context)
     source->store = packing_plan(graphs, compilation->spec->narrow_f32 == DTYPE_F16);
     for (const Packing *packing = source->store->ranks; packing < source->store->ranks + graphs.count; packing++)
         PUSH(compilation->arena, source->ranks, {packing, .lora = lora_plan(compilation->lora, packing)});
-    compilation_write_kernels(compilation);
+}
+
+ModelSource compilation_try_parallelism(Arena *arena, const Compilation *compilation, Parallelism parallelism) {
+    Compilation trial = *compilation;
+    Graph written = *compilation->written;
+    trial.arena = written.arena = arena;
+    trial.graph = graph_snapshot(&written);
+    trial.code_options.tuning = NEW(arena, Tuning, .arena = arena);
+    trial.source = (ModelSource){compilation->source.facts, .parallelism = parallelism, .targets = trial.targets.gpus};
+    plan_ranks(&trial, NULL, NULL);
+    const DeviceCode *cuda = cuda_code(trial.source.store, trial.code_options);
+    for (int rank = 0; rank < trial.source.ranks.count; rank++) trial.source.ranks.items[rank].cuda = &cuda[rank];
+    return trial.source;
 }
 
 static Checkpoint *open_checkpoint(Arena *arena, const BuildOptions *options, Spec *spec) {
@@ -168,6 +180,7 @@ void compilation_plan(Compilation *compilation, StageSink *sink, void *context) 
         .targets = compilation->targets.gpus,
     };
     plan_ranks(compilation, sink, context);
+    compilation_write_kernels(compilation);
     lora_check_built_ins(compilation->lora, compilation->source.ranks.items->lora);
     tuning_warn_of_unused(compilation->tuning);
 }

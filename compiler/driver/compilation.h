@@ -35,6 +35,9 @@ void compilation_plan(Compilation *compilation, StageSink *sink, void *context);
 // Writes the kernels of `source` again, after a change to the tuning.
 void compilation_write_kernels(Compilation *compilation);
 
+// What `source` would be with other ranks. It has only the GPU's code, untuned, and lies in `arena`.
+ModelSource compilation_try_parallelism(Arena *arena, const Compilation *compilation, Parallelism parallelism);
+
 // Refuses to replace what by its name belongs to some model. What this one reads is known only after compilation_plan,
 // to inputs_protect.
 void compilation_check_output(const char *output);

@@ -88,7 +88,9 @@ static void count_kernel(Tally *tally, const Kernel *kernel) {
 }
 
 Cost cost_of_launch(const Program *program, const Packing *packing, KernelList kernels) {
-    Tally tally = {program, packing, kernels.items[0]->launch, .on_gpu = program->target.kind == TARGET_CUDA};
+    const Kernel *first = kernels.items[0];
+    if (first->kind == KERNEL_COLLECTIVE) return (Cost){.row_bytes = sizeof(float) * first->anchor->width};
+    Tally tally = {program, packing, first->launch, .on_gpu = program->target.kind == TARGET_CUDA};
     FOR_EACH (kernel, kernels) count_kernel(&tally, kernel);
     return tally.cost;
 }
@@ -120,12 +122,12 @@ Work cost_work(Cost cost, int sequences, int rows, int depth) {
 // Cards
 
 static const Card cards[] = {
-    {80, "A100 SXM 80 GB", 2039e9, 312e12, 19.5e12, 108, 64, 32, 164 << 10},
-    {86, "GeForce RTX 3090", 936e9, 71e12, 35.6e12, 82, 48, 16, 100 << 10},
-    {89, "GeForce RTX 4090", 1008e9, 165.2e12, 82.6e12, 128, 48, 24, 100 << 10},
-    {90, "H100 SXM", 3350e9, 989e12, 67e12, 132, 64, 32, 228 << 10},
-    {100, "B200 (HGX)", 7700e9, 2250e12, 75e12, 148, 64, 32, 228 << 10},
-    {120, "GeForce RTX 5090", 1792e9, 209.5e12, 104.8e12, 170, 48, 24, 100 << 10},
+    {80, "A100 SXM 80 GB", 80e9, 2039e9, 312e12, 19.5e12, 108, 64, 32, 164 << 10},
+    {86, "GeForce RTX 3090", 24e9, 936e9, 71e12, 35.6e12, 82, 48, 16, 100 << 10},
+    {89, "GeForce RTX 4090", 24e9, 1008e9, 165.2e12, 82.6e12, 128, 48, 24, 100 << 10},
+    {90, "H100 SXM", 80e9, 3350e9, 989e12, 67e12, 132, 64, 32, 228 << 10},
+    {100, "B200 (HGX)", 180e9, 7700e9, 2250e12, 75e12, 148, 64, 32, 228 << 10},
+    {120, "GeForce RTX 5090", 32e9, 1792e9, 209.5e12, 104.8e12, 170, 48, 24, 100 << 10},
 };
 
 const Card *card_for(CudaTarget target) {

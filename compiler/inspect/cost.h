@@ -36,6 +36,7 @@ Work cost_work(Cost cost, int sequences, int rows, int depth);
 typedef struct Card {
     int capability;
     const char *name;
+    uint64_t memory_bytes; // the data sheet's GB as 10^9 bytes, so that the rest of its GiB is left for the driver
     double bytes_per_s, matrix_flops_per_s, float32_flops_per_s;
     int multiprocessors;
     int warps, blocks, shared_bytes; // the most that each of those holds

@@ -107,15 +107,41 @@ static Selection select_device(const Inspection *inspection, const char *name) {
     fatal("this model has no kernels for '%s'; --device takes %s", name, text_join(inspection->arena, known, ", "));
 }
 
-Selection inspection_select(const Inspection *inspection, const char *device_name, const char *kernel) {
+static Selection select_kernel(const Inspection *inspection, const char *device_name, const char *kernel) {
     Selection selection = device_name ? select_device(inspection, device_name) : (Selection){0};
     if (!kernel) return selection;
     StringList known = {0};
     FOR_EACH_ITEM (device, json_object_get(inspection->report, "devices")) {
         if (selection.device && selection.device != device) continue;
         const json_t *kernels = json_object_get(device, "kernels");
-        if (json_item_with(kernels, "name", kernel)) return (Selection){device, selection.target, kernel};
+        if (json_item_with(kernels, "name", kernel)) return (Selection){device, selection.target, .kernel = kernel};
         add_names(inspection->arena, &known, kernels);
     }
     fatal("there is no kernel '%s'%s", kernel, text_suggest(inspection->arena, kernel, known));
+}
+
+const json_t *inspection_schedule(const json_t *device, int rank) {
+    const json_t *ranks = json_object_get(device, "ranks");
+    json_int_t first = json_integer_value(json_object_get(json_array_get(ranks, rank), "described_by"));
+    return first ? json_array_get(ranks, first) : device;
+}
+
+bool inspection_rank_launches(const json_t *device, int rank, const char *kernel) {
+    const json_t *schedule = inspection_schedule(device, rank);
+    FOR_EACH_ITEM (program, json_object_get(schedule, "programs"))
+        if (json_item_with(json_object_get(program, "launches"), "kernel", kernel)) return true;
+    return schedule == device && text_equal(kernel, SAMPLE_KERNEL);
+}
+
+Selection inspection_select(const Inspection *inspection, const char *device_name, const char *kernel, int rank) {
+    const json_t *parallel = json_object_get(inspection->report, "parallel");
+    int ranks = max_of(json_array_size(json_object_get(parallel, "ranks")), 1);
+    if (rank >= ranks) fatal("there is no rank %d: the model has %d, numbered from 0", rank, ranks);
+    Selection selection = select_kernel(inspection, device_name, kernel);
+    selection.rank = max_of(rank, 0);
+    if (!kernel || !parallel) return selection;
+    for (int end = rank < 0 ? ranks : rank + 1; selection.rank < end; selection.rank++)
+        if (inspection_rank_launches(selection.device, selection.rank, kernel)) return selection;
+    fatal("the pipeline stage of rank %d has no kernel '%s'; leave out --rank to find one that has", selection.rank - 1,
+          kernel);
 }

@@ -27,13 +27,24 @@ typedef struct Selection {
     const json_t *device; // NULL for all
     const char *target;   // NULL for all of the device's
     const char *kernel;   // NULL for all
+    int rank;
 } Selection;
 
-// Either name may be NULL. A kernel's name settles the device: the first that has it.
-Selection inspection_select(const Inspection *inspection, const char *device_name, const char *kernel);
+// Either name may be NULL, and `rank` negative. A kernel's name then settles the device and the rank: the first that
+// have it.
+Selection inspection_select(const Inspection *inspection, const char *device_name, const char *kernel, int rank);
+
+// What holds the `steps` and `programs` that stand for a rank's.
+const json_t *inspection_schedule(const json_t *device, int rank);
+
+bool inspection_rank_launches(const json_t *device, int rank, const char *kernel);
 
 // view_text.c
 void view_text(const Inspection *inspection, Selection selection);
+
+// view_ranks.c: the report's `parallel`, and a device's `ranks`
+void view_collectives(Arena *arena, const json_t *parallel);
+void view_rank_memories(Arena *arena, const char *device, const json_t *ranks);
 
 // view_code.c. Without a device or a target, each takes the first.
 void view_source(const Inspection *inspection, Selection selection);

@@ -17,16 +17,36 @@ static json_t *report_card(const Card *card) {
                      card->multiprocessors);
 }
 
-static json_t *report_device(Reporter *reporter, const DeviceCode *code) {
-    bool gpu = is_for_gpu(reporter, code);
-    json_t *targets = json_array();
-    FOR_EACH (target, reporter->model->targets)
+// The ranks of a group differ in little but their weights, so only its first has programs and steps in the report.
+// Those of rank 0 are the device's own.
+static json_t *report_ranks(Reporter *reporter, bool gpu, json_t *kernels) {
+    const ModelSource *model = reporter->model;
+    json_t *ranks = report_rank_memories(model, gpu);
+    FOR_EACH (rank, model->ranks) {
+        json_t *entry = json_array_get(ranks, rank_index);
+        int first = rank_index - rank_index % group_ranks(model->parallelism);
+        json_object_set_new(entry, "described_by", json_integer(first));
+        if (!first || first != rank_index) continue;
+        json_object_set_new(entry, "steps", report_steps(reporter, gpu ? rank.cuda : rank.cpu));
+        json_object_set_new(entry, "programs", report_programs(reporter, gpu ? rank.cuda : rank.cpu, kernels));
+    }
+    return ranks;
+}
+
+static json_t *report_device(Reporter *reporter, bool gpu) {
+    const ModelSource *model = reporter->model;
+    const DeviceCode *code = gpu ? model->ranks.items->cuda : model->ranks.items->cpu;
+    json_t *targets = json_array(), *kernels = json_array();
+    FOR_EACH (target, model->targets)
         if (gpu)
             json_array_append_new(targets, json_make("{ss sb so}", "name", target.name, "has_cubin", target.has_cubin,
                                                      "card", report_card(card_for(target))));
-    json_t *device = json_make("{ss so so so}", "name", gpu ? "cuda" : "cpu", "targets", targets, "memory",
-                               report_memory(reporter, code), "steps", report_steps(reporter, code));
-    report_kernels(reporter, code, device);
+    json_t *device = json_make("{ss so so so so}", "name", gpu ? "cuda" : "cpu", "targets", targets, "memory",
+                               report_memory(model, model->ranks.items, gpu), "steps", report_steps(reporter, code),
+                               "kernels", kernels);
+    json_object_set_new(device, "programs", report_programs(reporter, code, kernels));
+    if (model->ranks.count > 1) json_object_set_new(device, "ranks", report_ranks(reporter, gpu, kernels));
+    json_array_append_new(kernels, report_sampling(reporter, code));
     return device;
 }
 
@@ -40,11 +60,12 @@ const char *report_write(const Graph *written, const ModelSource *model, const C
                          .line_indices = json_object(),
                          .places = NEW_ARRAY(arena, int, written->nodes.count)};
     json_t *devices = json_array();
-    json_t *report = json_make("{si ss so so so}", "version", REPORT_VERSION, "ingot", INGOT_VERSION, "model",
-                               report_model(&reporter), "devices", devices, "lines", reporter.lines);
+    json_t *report = json_make("{si ss so so* so so}", "version", REPORT_VERSION, "ingot", INGOT_VERSION, "model",
+                               report_model(&reporter), "parallel", report_parallel(model), "devices", devices, "lines",
+                               reporter.lines);
     report_layers(&reporter, report);
-    if (model->ranks.items->cuda) json_array_append_new(devices, report_device(&reporter, model->ranks.items->cuda));
-    json_array_append_new(devices, report_device(&reporter, model->ranks.items->cpu));
+    if (model->targets.count) json_array_append_new(devices, report_device(&reporter, true));
+    json_array_append_new(devices, report_device(&reporter, false));
     const char *text = json_text(arena, report, JSON_COMPACT);
     json_decref(report);
     json_decref(reporter.line_indices);

@@ -12,9 +12,14 @@ typedef struct Site {
     json_t *entry; // of its kernel
 } Site;
 
+const char *launch_name(const DeviceCode *code, const EmittedLaunch *launch) {
+    if (!launch_is_collective(launch)) return code->source->kernels.items[launch->emitted].name;
+    return arena_format(code->source->text.arena, "%s_%d", launch_anchor(launch)->op->name,
+                        launch_anchor(launch)->width);
+}
+
 static const char *name_of(const Site *site, const Kernel *kernel) {
-    if (kernel->kind == KERNEL_COLLECTIVE) return kernel_kind_name(kernel);
-    return site->code->source->kernels.items[site->emitted->launches.items[kernel->launch].emitted].name;
+    return launch_name(site->code, &site->emitted->launches.items[kernel->launch]);
 }
 
 // What all launches of a kernel have in common
@@ -36,8 +41,7 @@ static json_t *report_cost(Cost cost) {
 static json_t *new_entry(const Reporter *reporter, const DeviceCode *code, const char *name, const char *kind,
                          Cost cost) {
     return json_make("{ss ss s[] s[] s[] so so*}", "name", name, "kind", kind, "fusions", "callers", "apart", "cost",
-                     report_cost(cost), "resources",
-                     is_for_gpu(reporter, code) ? report_resources(reporter, name) : NULL);
+                     report_cost(cost), "resources", is_for_gpu(code) ? report_resources(reporter, name) : NULL);
 }
 
 static int count_lines(const char *begin, const char *end) {
@@ -50,8 +54,8 @@ static json_t *report_source(const Site *site, const EmittedKernel *kernel) {
     const char *whole = site->code->source->text.chars;
     const char *own = text_replace(site->reporter->arena, kernel->text, "$", kernel->name);
     int before = count_lines(whole, strstr(whole, own));
-    return json_make("{ss si si}", "file", is_for_gpu(site->reporter, site->code) ? CUDA_SOURCE : CPU_SOURCE,
-                     "first_line", before + 1, "last_line", before + count_lines(own, own + strlen(own)));
+    return json_make("{ss si si}", "file", is_for_gpu(site->code) ? CUDA_SOURCE : CPU_SOURCE, "first_line", before + 1,
+                     "last_line", before + count_lines(own, own + strlen(own)));
 }
 
 // Some kernels are in no typical step.
@@ -63,23 +67,27 @@ static json_t *report_full_launch(const Site *site, const EmittedKernel *kernel)
     return launch;
 }
 
-static json_t *kernel_entry(const Site *site, const EmittedKernel *kernel) {
+// A collective is the runtime's work, and has no source.
+static json_t *kernel_entry(const Site *site, const EmittedLaunch *launch) {
     const Reporter *reporter = site->reporter;
-    Cost cost = cost_of_launch(site->emitted->program, reporter->model->ranks.items->packing, site->kernels);
-    json_t *entry = new_entry(reporter, site->code, kernel->name, kernel_kind_name(site->kernels.items[0]), cost);
+    const Program *program = site->emitted->program;
+    json_t *entry =
+        new_entry(reporter, site->code, launch_name(site->code, launch), kernel_kind_name(site->kernels.items[0]),
+                  cost_of_launch(program, packing_of(reporter, program), site->kernels));
+    if (launch_is_collective(launch)) return entry;
+    const EmittedKernel *kernel = &site->code->source->kernels.items[launch->emitted];
     json_object_set_new(entry, "source", report_source(site, kernel));
-    json_object_set_new(
-        entry, "template",
-        json_sprintf("templates/%s/%s", is_for_gpu(reporter, site->code) ? "cuda" : "cpu", kernel->header));
-    if (is_for_gpu(reporter, site->code)) json_object_set_new(entry, "full_launch", report_full_launch(site, kernel));
+    json_object_set_new(entry, "template",
+                        json_sprintf("templates/%s/%s", is_for_gpu(site->code) ? "cuda" : "cpu", kernel->header));
+    if (is_for_gpu(site->code)) json_object_set_new(entry, "full_launch", report_full_launch(site, kernel));
     return entry;
 }
 
 // It is the runtime's, and no program lists it.
-static json_t *sampling_entry(const Reporter *reporter, const DeviceCode *code) {
+json_t *report_sampling(const Reporter *reporter, const DeviceCode *code) {
     json_t *entry =
         new_entry(reporter, code, SAMPLE_KERNEL, "sample", cost_of_sampling(reporter->model->facts.vocabulary));
-    if (is_for_gpu(reporter, code)) json_object_set_new(entry, "template", json_string("templates/cuda/sample.cuh"));
+    if (is_for_gpu(code)) json_object_set_new(entry, "template", json_string("templates/cuda/sample.cuh"));
     return entry;
 }
 
@@ -139,6 +147,12 @@ static void add_read(json_t *reads, const Kernel *kernel, const Kernel *maker) {
     if (maker && maker->launch < kernel->launch) json_append_once(reads, json_integer(maker->launch));
 }
 
+static json_t *report_peer(const DeviceCode *code, const EmittedLaunch *launch) {
+    if (!launch_is_collective(launch)) return NULL;
+    CollectivePlan collective = code->collectives.items[launch->emitted];
+    return collective.kind == COLLECTIVE_ALL_REDUCE ? NULL : json_integer(collective.peer);
+}
+
 static json_t *report_launch(const Site *site, const Kernel **first_readers) {
     const Reporter *reporter = site->reporter;
     const Program *program = site->emitted->program;
@@ -157,25 +171,22 @@ static json_t *report_launch(const Site *site, const Kernel **first_readers) {
         add_read(reads, kernel, kernel->shrink);
         add_neighbours(site, kernel, first_readers);
     }
-    return json_make("{ss si so ss so so}", "kernel", name_of(site, site->kernels.items[0]), "fusion", add_fusion(site),
-                     "layer", anchor->layer < 0 ? json_null() : json_integer(anchor->layer), "stage",
-                     anchor->stage == STAGE_BODY ? "body" : "head", "reads", reads, "covers", covers);
+    return json_make("{ss si so ss so so so*}", "kernel", name_of(site, site->kernels.items[0]), "fusion",
+                     add_fusion(site), "layer", anchor->layer < 0 ? json_null() : json_integer(anchor->layer), "stage",
+                     anchor->stage == STAGE_BODY ? "body" : "head", "reads", reads, "covers", covers, "peer",
+                     report_peer(site->code, &site->emitted->launches.items[site->kernels.items[0]->launch]));
 }
 
-void report_kernels(Reporter *reporter, const DeviceCode *code, json_t *device) {
-    json_t *kernels = json_array(), *programs = json_array();
-    json_t **entries = NEW_ARRAY(reporter->arena, json_t *, code->source->kernels.count);
+json_t *report_programs(Reporter *reporter, const DeviceCode *code, json_t *kernels) {
+    json_t *programs = json_array();
     FOR_EACH (emitted, code->programs) {
         const Program *program = emitted.program;
         const Kernel **first_readers = NEW_ARRAY(reporter->arena, const Kernel *, program->graph->nodes.count);
         json_t *launches = json_array();
         FOR_EACH (launch, emitted.launches) {
-            Site site = {reporter, code, &emitted, .kernels = launch.kernels};
-            if (launch_is_collective(&launch)) continue;
-            if (!entries[launch.emitted])
-                json_array_append_new(kernels, entries[launch.emitted] =
-                                                   kernel_entry(&site, &code->source->kernels.items[launch.emitted]));
-            site.entry = entries[launch.emitted];
+            Site site = {reporter, code, &emitted, launch.kernels,
+                         (json_t *)json_item_with(kernels, "name", launch_name(code, &launch))};
+            if (!site.entry) json_array_append_new(kernels, site.entry = kernel_entry(&site, &launch));
             json_array_append_new(launches, report_launch(&site, first_readers));
         }
         json_array_append_new(programs, json_make("{ss si sI so so}", "name", program->entry.name, "max_rows",
@@ -183,7 +194,5 @@ void report_kernels(Reporter *reporter, const DeviceCode *code, json_t *device) 
                                                   (json_int_t)scratch_bytes(program->scratch, USUAL_STEP_ROWS),
                                                   "launches", launches, "buffers", report_buffers(reporter, program)));
     }
-    json_array_append_new(kernels, sampling_entry(reporter, code));
-    json_object_set_new(device, "kernels", kernels);
-    json_object_set_new(device, "programs", programs);
+    return programs;
 }

@@ -1,21 +1,14 @@
 // The memory plan: what a device holds, and where in its scratch each value lies, for how long.
+#include "compiler/inspect/footprint.h"
 #include "compiler/inspect/reporter.h"
 #include "runtime/base/numbers.h"
 
-json_t *report_memory(const Reporter *reporter, const DeviceCode *code) {
-    const ModelSource *model = reporter->model;
-    const Packing *packing = model->ranks.items->packing;
-    const Program *any = code->programs.items[0].program;
-    json_int_t matrices = is_for_gpu(reporter, code) ? packing->device_matrix_bytes : packing->matrix_bytes;
-    int rows = device_code_usual_rows(code);
-    json_int_t scratch = scratch_bytes(code->scratch, rows), cache = 0, token = 0;
-    FOR_EACH (pool, any->pools) {
-        cache += pool.page_bytes * pool_sequence_pages(pool, model->facts.context, rows);
-        token += pool.page_bytes / PAGE_TOKENS;
-    }
-    return json_make("{sI sI sI sI sI sI}", "matrix_bytes", matrices, "constant_bytes",
-                     (json_int_t)packing->constant_bytes, "scratch_bytes", scratch, "slot_bytes",
-                     (json_int_t)any->slot_bytes, "cache_bytes", cache, "cache_bytes_per_token", token);
+json_t *report_memory(const ModelSource *model, const RankSource *rank, bool on_gpu) {
+    Footprint held = footprint_of(model, rank, on_gpu);
+    return json_make("{sI sI sI sI sI sI}", "matrix_bytes", (json_int_t)held.matrix_bytes, "constant_bytes",
+                     (json_int_t)held.constant_bytes, "scratch_bytes", (json_int_t)held.scratch_bytes, "slot_bytes",
+                     (json_int_t)held.slot_bytes, "cache_bytes", (json_int_t)held.cache_bytes, "cache_bytes_per_token",
+                     (json_int_t)held.token_bytes);
 }
 
 // Buffers that grow with the budget are shown for the usual one, after the others.

@@ -6,6 +6,7 @@
 #include <utf8proc.h>
 
 #include "compiler/base/diagnostic.h"
+#include "compiler/base/text.h"
 
 static bool is_harmless(int32_t code_point) {
     utf8proc_category_t category = utf8proc_category(code_point);
@@ -38,4 +39,12 @@ void terminal_line(const char *format, ...) {
 
 void terminal_code(const char *code, size_t size) {
     print_escaped(code, size, true);
+}
+
+const char *terminal_scaled(Arena *arena, double value, const char *unit) {
+    static const char *const prefixes[] = {"n", "u", "m", "", "k", "M", "G", "T", "P"};
+    int prefix = 3, least = text_equal(unit, "s") ? 0 : 3;
+    for (; value >= 999.5 && prefix < 8; prefix++) value /= 1000;
+    for (; value > 0 && value < 0.9995 && prefix > least; prefix--) value *= 1000;
+    return arena_format(arena, "%.3g %s%s", value, prefixes[prefix], unit);
 }

@@ -13,7 +13,8 @@ static const char *page_file(Arena *arena, const char *name) {
 }
 
 const char *view_page(const Inspection *inspection) {
-    static const char *const scripts[] = {"elements.js", "model.js", "graphs.js", "kernel.js", "charts.js", "page.js"};
+    static const char *const scripts[] = {"elements.js", "model.js", "graphs.js", "kernel.js",
+                                          "charts.js",   "ranks.js", "page.js"};
     Arena *arena = inspection->arena;
     const char *page = page_file(arena, "page.html");
     page = text_replace(arena, page, "<link rel=\"stylesheet\" href=\"page.css\">",

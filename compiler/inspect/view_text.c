@@ -6,21 +6,12 @@
 
 typedef struct View {
     Arena *arena;
-    const json_t *lines, *device;
+    const json_t *lines, *device, *steps;
     Selection selection;
 } View;
 
-// Such as "18.5 GB" or "3.2 us".
-static const char *scaled(const View *view, double value, const char *unit) {
-    static const char *const prefixes[] = {"n", "u", "m", "", "k", "M", "G", "T", "P"};
-    int prefix = 3, least = text_equal(unit, "s") ? 0 : 3;
-    for (; value >= 999.5 && prefix < 8; prefix++) value /= 1000;
-    for (; value > 0 && value < 0.9995 && prefix > least; prefix--) value *= 1000;
-    return TEXT("%.3g %s%s", value, prefixes[prefix], unit);
-}
-
 static const char *bytes_at(const View *view, const json_t *object, const char *key) {
-    return scaled(view, number_at(object, key), "B");
+    return terminal_scaled(view->arena, number_at(object, key), "B");
 }
 
 static bool is_selected(const char *wanted, const json_t *named) {
@@ -43,12 +34,12 @@ typedef struct TableRow {
 } TableRow;
 
 static void print_row(const View *view, int name_width, double tokens, TableRow row) {
-    const char *bound = row.seconds ? TEXT("  %10s", scaled(view, row.seconds, "s")) : "";
+    const char *bound = row.seconds ? TEXT("  %10s", terminal_scaled(view->arena, row.seconds, "s")) : "";
     if (*row.limit)
         bound = TEXT("%s  %-*s%s", bound, *row.occupancy ? (int)strlen("arithmetic") : 0, row.limit, row.occupancy);
     terminal_line("  %-*s  %4s  %8.0f  %13s  %13s  %10.2f%s", name_width, row.name, row.rows, row.launches,
-                  scaled(view, row.bytes / tokens, "B"), scaled(view, row.flops / tokens, "flop"),
-                  row.flops / row.bytes, bound);
+                  terminal_scaled(view->arena, row.bytes / tokens, "B"),
+                  terminal_scaled(view->arena, row.flops / tokens, "flop"), row.flops / row.bytes, bound);
 }
 
 static const json_t *of_target(const json_t *object, const char *key, const json_t *target) {
@@ -85,22 +76,35 @@ static void print_step(const View *view, const json_t *step) {
     putchar('\n');
 }
 
-static void print_overview(const View *view) {
-    const json_t *memory = json_object_get(view->device, "memory"), *target = roofline_target(view);
-    const json_t *card = json_object_get(target, "card");
+static void print_memory(const View *view) {
+    const json_t *memory = json_object_get(view->device, "memory");
     const char *name = string_at(view->device, "name");
     terminal_line("%s memory: matrices %s, vectors %s, scratch %s", name, bytes_at(view, memory, "matrix_bytes"),
                   bytes_at(view, memory, "constant_bytes"), bytes_at(view, memory, "scratch_bytes"));
     terminal_line("%s memory for each sequence: state %s, cache %s a token and %s at the full context", name,
                   bytes_at(view, memory, "slot_bytes"), bytes_at(view, memory, "cache_bytes_per_token"),
                   bytes_at(view, memory, "cache_bytes"));
+}
+
+static void print_ranks(const View *view, const json_t *ranks) {
+    view_rank_memories(view->arena, string_at(view->device, "name"), ranks);
+    terminal_line(
+        "The steps and kernels below are those of rank %.0f, the first of its pipeline stage; --rank chooses the stage",
+        number_at(json_array_get(ranks, view->selection.rank), "described_by"));
+}
+
+static void print_overview(const View *view) {
+    const json_t *ranks = json_object_get(view->device, "ranks"), *target = roofline_target(view);
+    const json_t *card = json_object_get(target, "card");
+    if (ranks) print_ranks(view, ranks);
+    else print_memory(view);
     if (card)
         terminal_line("Least times are computed, not measured: %s stands for the data sheet of the %s, %s and %s",
                       string_at(target, "name"), string_at(card, "name"),
-                      scaled(view, number_at(card, "bytes_per_s"), "B/s"),
-                      scaled(view, number_at(card, "matrix_flops_per_s"), "flop/s"));
+                      terminal_scaled(view->arena, number_at(card, "bytes_per_s"), "B/s"),
+                      terminal_scaled(view->arena, number_at(card, "matrix_flops_per_s"), "flop/s"));
     putchar('\n');
-    FOR_EACH_ITEM (step, json_object_get(view->device, "steps")) print_step(view, step);
+    FOR_EACH_ITEM (step, view->steps) print_step(view, step);
 }
 
 // Kernels
@@ -187,15 +191,15 @@ static void add_launch(const View *view, const json_t *launch, StringList *shape
 
 static void print_launches(const View *view, const json_t *kernel) {
     StringList shapes = {0}, occupancies = {0}, work = {0};
-    FOR_EACH_ITEM (step, json_object_get(view->device, "steps")) {
+    FOR_EACH_ITEM (step, view->steps) {
         FOR_EACH_ITEM (group, json_object_get(step, "kernels")) {
             if (!is_selected(string_at(kernel, "name"), group)) continue;
             double rows = number_at(group, "rows"), all_rows = rows * number_at(group, "launches");
             add_launch(view, group, &shapes, &occupancies);
             PUSH(view->arena, work,
                  TEXT("%s, %.0f row%s: %s and %s in each launch (computed)", string_at(step, "name"), rows,
-                      rows == 1 ? "" : "s", scaled(view, number_at(group, "bytes") / all_rows, "B"),
-                      scaled(view, number_at(group, "flops") / all_rows, "flop")));
+                      rows == 1 ? "" : "s", terminal_scaled(view->arena, number_at(group, "bytes") / all_rows, "B"),
+                      terminal_scaled(view->arena, number_at(group, "flops") / all_rows, "flop")));
         }
     }
     add_launch(view, json_object_get(kernel, "full_launch"), &shapes, &occupancies);
@@ -230,6 +234,7 @@ static void print_kernel(const View *view, const json_t *kernel) {
 
 void view_text(const Inspection *inspection, Selection selection) {
     const json_t *report = inspection->report, *model = json_object_get(report, "model");
+    const json_t *parallel = json_object_get(report, "parallel");
     if (!selection.kernel) {
         terminal_line("%s: %s, %.0f parameters, context %.0f", string_at(model, "name"), string_at(model, "family"),
                       number_at(model, "parameters"), number_at(model, "context"));
@@ -239,11 +244,15 @@ void view_text(const Inspection *inspection, Selection selection) {
                       string_at(model, "activations"), string_at(model, "kv_cache"));
         putchar('\n');
     }
+    if (parallel && !selection.kernel) view_collectives(inspection->arena, parallel), putchar('\n');
     FOR_EACH_ITEM (device, json_object_get(report, "devices")) {
         if (selection.device && selection.device != device) continue;
-        View view = {inspection->arena, json_object_get(report, "lines"), device, selection};
+        View view = {inspection->arena, json_object_get(report, "lines"), device,
+                     json_object_get(inspection_schedule(device, selection.rank), "steps"), selection};
         if (!selection.kernel) print_overview(&view);
         FOR_EACH_ITEM (kernel, json_object_get(device, "kernels"))
-            if (is_selected(selection.kernel, kernel)) print_kernel(&view, kernel);
+            if (is_selected(selection.kernel, kernel) &&
+                (!parallel || inspection_rank_launches(device, selection.rank, string_at(kernel, "name"))))
+                print_kernel(&view, kernel);
     }
 }

@@ -41,7 +41,7 @@ void graph_rewrite(Graph *graph, Rewrite *rewrite, void *context) {
     graph_prune(graph);
 }
 
-const Graph *graph_snapshot(Graph *graph) {
+Graph *graph_snapshot(Graph *graph) {
     graph_prune(graph);
     Arena *arena = graph->arena;
     Graph *snapshot = NEW(arena, Graph, arena, .layers = graph->layers);

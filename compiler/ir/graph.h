@@ -78,7 +78,7 @@ typedef Node *Rewrite(Graph *graph, Node *node, void *context);
 void graph_rewrite(Graph *graph, Rewrite *rewrite, void *context);
 
 // Prunes the graph, and returns a copy that passes leave alone.
-const Graph *graph_snapshot(Graph *graph);
+Graph *graph_snapshot(Graph *graph);
 
 // Drops what neither the outputs nor other ranks need, and numbers the rest.
 void graph_prune(Graph *graph);

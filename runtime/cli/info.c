@@ -89,24 +89,86 @@ static void add_adapters(Report *report, const LoraPlan *lora, const Options *op
     add_number(report, "adapter_added_tokens", lora->added_tokens);
 }
 
-static void add_device(Report *report, const char *device, const DevicePlan *plan) {
+typedef struct Fact {
+    const char *name; // NULL after the last of a list
+    uint64_t number;
+} Fact;
+
+static uint64_t usual_scratch_bytes(const DevicePlan *plan) {
+    return plan->scratch_bytes + plan->scratch_row_bytes * USUAL_STEP_ROWS;
+}
+
+static uint64_t token_bytes(const DevicePlan *plan) {
     uint64_t page_bytes = 0;
     for (int pool = 0; pool < plan->pool_count; pool++) page_bytes += plan->pools[pool].page_bytes;
-    const struct {
-        const char *name;
-        uint64_t number;
-    } facts[] = {
+    return page_bytes / PAGE_TOKENS;
+}
+
+static void add_device(Report *report, const char *device, const DevicePlan *plan) {
+    const Fact facts[] = {
         {"kernels", plan->kernel_count},
         {"launches_per_decode_step", plan->programs[0].stage_starts[STAGE_COUNT]},
-        {"scratch_bytes", plan->scratch_bytes + plan->scratch_row_bytes * USUAL_STEP_ROWS},
+        {"scratch_bytes", usual_scratch_bytes(plan)},
         {"max_step_tokens", device_max_rows(plan)},
-        {"bytes_per_token", page_bytes / PAGE_TOKENS},
+        {"bytes_per_token", token_bytes(plan)},
         {"bytes_per_sequence", plan->slot_bytes},
     };
     for (size_t i = 0; i < sizeof facts / sizeof *facts; i++) {
         char key[64];
         snprintf(key, sizeof key, "%s_%s", device, facts[i].name);
         add_number(report, key, facts[i].number);
+    }
+}
+
+typedef struct RankFacts {
+    Fact items[18];
+} RankFacts;
+
+// The collectives are those of a step that decodes one token, and the same on every device.
+static RankFacts rank_facts(const ModelPlan *plan) {
+    const DevicePlan *cpu = &plan->cpu.device, *cuda = plan->cuda ? &plan->cuda->device : cpu;
+    uint64_t counts[COLLECTIVE_KINDS] = {0}, bytes[COLLECTIVE_KINDS] = {0};
+    const ProgramPlan *decode = cpu->programs;
+    for (int i = 0; i < decode->stage_starts[STAGE_COUNT]; i++) {
+        if (decode->launches[i].kind != LAUNCH_COLLECTIVE) continue;
+        CollectivePlan collective = cpu->collectives[decode->launches[i].index];
+        counts[collective.kind]++, bytes[collective.kind] += collective.width * sizeof(float);
+    }
+    return (RankFacts){{
+        {"rank_first_layer", plan->first_layer},
+        {"rank_layers", plan->layer_count},
+        {"rank_all_reduces", counts[COLLECTIVE_ALL_REDUCE]},
+        {"rank_all_reduce_bytes", bytes[COLLECTIVE_ALL_REDUCE]},
+        {"rank_sends", counts[COLLECTIVE_SEND]},
+        {"rank_send_bytes", bytes[COLLECTIVE_SEND]},
+        {"rank_receives", counts[COLLECTIVE_RECEIVE]},
+        {"rank_receive_bytes", bytes[COLLECTIVE_RECEIVE]},
+        {"rank_cpu_matrix_bytes", plan->own_matrix_bytes},
+        {"rank_cpu_scratch_bytes", usual_scratch_bytes(cpu)},
+        {"rank_cpu_bytes_per_token", token_bytes(cpu)},
+        {"rank_cpu_bytes_per_sequence", cpu->slot_bytes},
+        {plan->cuda ? "rank_cuda_matrix_bytes" : NULL, plan->cuda ? plan->cuda->matrix_bytes : 0},
+        {"rank_cuda_scratch_bytes", usual_scratch_bytes(cuda)},
+        {"rank_cuda_bytes_per_token", token_bytes(cuda)},
+        {"rank_cuda_bytes_per_sequence", cuda->slot_bytes},
+    }};
+}
+
+// Each fact of the ranks is a list, with a number for every rank.
+static void add_ranks(Report *report, const ParallelPlan *parallel) {
+    int ranks = rank_count(parallel->degrees);
+    add_number(report, "ranks", ranks);
+    add_number(report, "parallel_tensor", parallel->degrees.tensor);
+    add_number(report, "parallel_pipeline", parallel->degrees.pipeline);
+    add_number(report, "parallel_experts", parallel->degrees.experts);
+    add_switch(report, "mpi", parallel->mpi != NULL);
+    RankFacts facts[MAX_RANKS] = {0};
+    for (int rank = 0; rank < ranks; rank++) facts[rank] = rank_facts(parallel->ranks[rank]);
+    for (int i = 0; facts[0].items[i].name; i++) {
+        begin_fact(report, facts[0].items[i].name);
+        if (report->json) putchar('[');
+        for (int rank = 0; rank < ranks; rank++) printf("%s%" PRIu64, rank ? ", " : "", facts[rank].items[i].number);
+        if (report->json) putchar(']');
     }
 }
 
@@ -140,6 +202,7 @@ bool command_info(Model *model, const Options *options, Error *error) {
     add_adapters(&report, plan->lora, options);
     add_device(&report, "cpu", &plan->cpu.device);
     if (plan->cuda) add_device(&report, "cuda", &plan->cuda->device);
+    if (plan->parallel) add_ranks(&report, plan->parallel);
     puts(report.json ? "\n}" : "");
     return true;
 }

@@ -4,6 +4,8 @@
 // logits are on rank 0, which draws the tokens. A step goes from each rank to the one a group below it.
 #pragma once
 
+#include <stdbool.h>
+
 enum { MAX_RANKS = 128 };
 
 // Each is at least 1. A group's experts form `experts` ranges, each of which `tensor` ranks divide. Its other matrices
@@ -18,6 +20,14 @@ static inline int group_ranks(Parallelism parallelism) {
 
 static inline int rank_count(Parallelism parallelism) {
     return group_ranks(parallelism) * parallelism.pipeline;
+}
+
+// What to advise next for a model that does not fit. False if that is too many ranks.
+static inline bool parallelism_double(Parallelism *parallelism, int layers) {
+    enum { MACHINE_GPUS = 8 }; // a group's all-reduces should stay within one machine
+    if (2 * group_ranks(*parallelism) <= MACHINE_GPUS || 2 * parallelism->pipeline > layers) parallelism->tensor *= 2;
+    else parallelism->pipeline *= 2;
+    return rank_count(*parallelism) <= MAX_RANKS;
 }
 
 typedef enum CollectiveKind {

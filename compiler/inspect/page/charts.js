@@ -75,7 +75,7 @@ function drawRoofline() {
 // Memory
 
 function drawMemory() {
-  const {memory} = view.device;
+  const {memory} = view.device.ranks?.[view.rank] ?? view.device;
   const parts = [
     ["matrices", memory.matrix_bytes], ["vectors", memory.constant_bytes], ["scratch", memory.scratch_bytes],
     ["state", memory.slot_bytes], [`cache (${scaled(memory.cache_bytes_per_token, "B")} a token)`, memory.cache_bytes],
@@ -116,7 +116,7 @@ function scratchPicture(width, {launches, buffers}, [from, to], [low, high], mar
 }
 
 function drawScratch() {
-  const program = named(view.device.programs, view.step.body), {launches, buffers} = program;
+  const program = named(scheduleOf(view.device).programs, view.step.body), {launches, buffers} = program;
   const every = Math.ceil(report.layers.length / 20);
   const markLayer = ({layer}, index, left, right, height) => [
     layer === view.layer && svg("rect", {class: "band", x: left, width: right - left, y: 0, height}),
@@ -131,13 +131,14 @@ function drawScratch() {
 
 // The launches of the chosen layer, and the addresses that they write.
 function drawCloseup() {
-  const program = named(view.device.programs, view.step.body), {launches, buffers} = program;
+  const program = named(scheduleOf(view.device).programs, view.step.body), {launches, buffers} = program;
   const {layer} = view, written = buffers.filter(({first}) => launches[first].layer === layer);
   const from = launches.findIndex((launch) => launch.layer === layer);
   const to = launches.findLastIndex((launch) => launch.layer === layer);
   const low = Math.min(...written.map(({offset}) => offset)), high = most(written, ({offset, bytes}) => offset + bytes);
   const markKernel = ({kernel}, index, left, right, height) =>
-    right - left > 3 * CHARACTER_WIDTH && label((left + right) / 2, height - 8, "middle", kernel.split("_")[0]);
+    right - left > 3 * CHARACTER_WIDTH &&
+    label((left + right) / 2, height - 8, "middle", kernel.match(/^k\d+/)?.[0] ?? "⇄");
   show("closeup-title", layer === null ? "" : `Layer ${layer}, enlarged`);
   show("closeup", layer !== null && written.length > 0 &&
     scratchPicture(500, program, [from, to], [low, high], markKernel));

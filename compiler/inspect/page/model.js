@@ -9,21 +9,28 @@ const named = (items, name) => items.find((item) => item.name === name);
 
 const view = {
   device: report.devices[0],
+  rank: 0,
   step: null,
   target: null,   // none for the CPU
   launches: [],   // of the step, in order
   colours: null,  // by the name of a kernel of the step
-  layer: report.layers.length ? 0 : null, // null for what lies outside the layers
+  layer: null,    // null for what lies outside the layers
   launch: null,   // one of the layer's
   file: null,     // a source to show in place of the kernel's own
 };
+
+// What holds the steps and programs that stand for the chosen rank's.
+function scheduleOf(device) {
+  const first = device.ranks?.[view.rank].described_by;
+  return first ? device.ranks[first] : device;
+}
 
 // A step takes each stage from a program of its own, leaves out the kernels for spans that it lacks, and ends with
 // sampling. An older report's steps have one sequence, and do not say so.
 function launchesOf(device, step) {
   const launches = [], outputs = step.sequences ?? 1;
   for (const stage of ["body", "head"]) {
-    const program = named(device.programs, step[stage]), rows = stage === "body" ? step.tokens : outputs;
+    const program = named(scheduleOf(device).programs, step[stage]), rows = stage === "body" ? step.tokens : outputs;
     program.launches.forEach((launch, index) => {
       if (launch.stage === stage) launches.push({...launch, program, index, rows});
     });
@@ -79,10 +86,28 @@ function chooseLaunchThat(matches) {
 function chooseStep(device, stepName) {
   if (!device.targets.includes(view.target)) view.target = device.targets.find((target) => target.has_cubin) ?? null;
   view.device = device;
-  view.step = named(device.steps, stepName) ?? device.steps[0];
+  view.step = named(scheduleOf(device).steps, stepName) ?? scheduleOf(device).steps[0];
   view.launches = launchesOf(device, view.step);
   view.colours = coloursOf(view.launches);
   chooseLayer(view.layer);
+}
+
+const runsLayer = ({first_layer, layers}, layer) =>
+  layer !== null && layer >= first_layer && layer < first_layer + layers;
+
+// The chosen layer stays if the rank runs it.
+function chooseRank(rank) {
+  const own = report.parallel?.ranks[rank] ?? {first_layer: 0, layers: report.layers.length};
+  if (!runsLayer(own, view.layer)) view.layer = own.layers ? own.first_layer : null;
+  view.rank = rank;
+  chooseStep(view.device, view.step?.name);
+}
+
+function chooseLayerOfAnyRank(layer) {
+  const runs = (rank) => runsLayer(rank, layer);
+  const ranks = report.parallel?.ranks;
+  if (ranks && layer !== null && !runs(ranks[view.rank])) chooseRank(ranks.findIndex(runs));
+  chooseLayer(layer);
 }
 
 // "in_proj", or for a module that is only a number "adapters.*.0".

@@ -22,7 +22,7 @@ function drawChoices() {
   show("choices",
     choice("target", assembled, view.target, (target) => (view.target = target)),
     choice("device", report.devices, view.device, (device) => chooseStep(device, view.step.name)),
-    choice("step", view.device.steps, view.step, (step) => chooseStep(view.device, step.name)));
+    choice("step", scheduleOf(view.device).steps, view.step, (step) => chooseStep(view.device, step.name)));
 }
 
 function drawTotals() {
@@ -45,7 +45,7 @@ function drawStrip() {
   const largest = most(cells, ({bytes}) => bytes);
   show("strip", cells.map(({layer, type, colour, bytes}) => html("button", {
     id: `layer-${layer ?? "outside"}`, class: colour, title: `${type}: ${scaled(bytes, "B")}`,
-    "aria-pressed": layer === view.layer, onclick: () => update(() => chooseLayer(layer)),
+    "aria-pressed": layer === view.layer, onclick: () => update(() => chooseLayerOfAnyRank(layer)),
   }, html("i", {style: {height: `${BAR_PIXELS * bytes / largest}px`}}), layer ?? "rest")));
   show("strip-legend", types.map((type, index) => html("span", {}, swatch(colourAt(index)),
     `${type} × ${report.layers.filter((layer) => layer.type === type).length}`)),
@@ -73,8 +73,8 @@ function drawTable() {
   show("kernels", html("tr", {}, heads.map((head) => html("th", {}, head))), kernels.map(row));
 }
 
-const PARTS = [drawChoices, drawTotals, drawStrip, drawLayer, drawKernel, drawTable, drawRoofline, drawMemory,
-  drawScratch, drawCloseup];
+const PARTS = [drawChoices, drawRanks, drawTotals, drawStrip, drawLayer, drawKernel, drawTable, drawRoofline,
+  drawMemory, drawScratch, drawCloseup];
 
 function update(change) {
   const focused = document.activeElement?.id;
@@ -84,4 +84,4 @@ function update(change) {
 }
 
 drawHeader();
-update(() => chooseStep(view.device, "decode"));
+update(() => chooseRank(0));

@@ -3,8 +3,6 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { MACHINE_GPUS = 8 }; // a group's all-reduces should stay within one machine
-
 // Ranks do not divide the embedding. It has a row for each token.
 static uint64_t embedding_bytes(const ModelPlan *plan) {
     for (const MatrixPlan *matrix = plan->matrices; matrix < plan->matrices + plan->matrix_count; matrix++)
@@ -23,9 +21,7 @@ void advise_parallelism(const ModelPlan *plan, uint64_t other_bytes, uint64_t fr
     Parallelism degrees = plan->parallel ? plan->parallel->degrees : (Parallelism){1, 1, 1};
     uint64_t whole = embedding_bytes(plan), divided = plan->cuda->matrix_bytes - whole;
     do {
-        if (2 * group_ranks(degrees) <= MACHINE_GPUS || 2 * degrees.pipeline > plan->layers) degrees.tensor *= 2;
-        else degrees.pipeline *= 2;
-        if (rank_count(degrees) > MAX_RANKS) return;
+        if (!parallelism_double(&degrees, plan->layers)) return;
         divided /= 2;
     } while (other_bytes + whole + divided > free_bytes / 8 * 7);
     append(error, "; build it with --parallel tensor=", degrees.tensor);
