@@ -22,7 +22,8 @@ def dumps_of(ingot, tmp_path_factory):
         flags = "--synthetic-weights", "--target", "sm_90a", "--emit", folder, "-o", folder / "model"
         done = subprocess.run([ingot, "build", source, *flags], env=environment, capture_output=True, text=True)
         assert re.fullmatch(r"ingot: error: .*(NVRTC|C compiler).*\s*", done.stderr), done.stderr
-        paths = {"graph.ir": max(folder.glob("*.ir"))} | {path.name: path for path in folder.glob("*.plan")}
+        plans = [path for path in folder.glob("*.plan") if "-rank" not in path.name or "decode-rank1" in path.name]
+        paths = {"graph.ir": max(folder.glob("*.ir"))} | {path.name: path for path in plans}
         return {name: SOURCE_LINE.sub("", path.read_text()) for name, path in paths.items()}
 
     return emit
