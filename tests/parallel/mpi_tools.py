@@ -51,12 +51,24 @@ def is_alive(pid):
 
 
 class Ranks:
-    """Two ranks that serve on a free port of loopback. Leaving the `with` kills what is left of them."""
+    """They serve on a free port of loopback. Leaving the `with` kills what is left of them."""
 
-    def __init__(self, executable, *mpirun_flags, env=None):
-        self.folder = tempfile.TemporaryDirectory()
+    def __init__(self, executable, *mpirun_flags, count=2, env=None):
+        self.folder, self.count = tempfile.TemporaryDirectory(), count
         noting_pid = ["sh", "-c", 'echo $$ >"$0/$OMPI_COMM_WORLD_RANK" && exec "$@"', self.folder.name]
-        command = ["mpirun", "-n", 2, *mpirun_flags, *noting_pid, executable, "serve", "--port", 0, "--device", "cpu"]
+        command = [
+            "mpirun",
+            "-n",
+            count,
+            *mpirun_flags,
+            *noting_pid,
+            executable,
+            "serve",
+            "--port",
+            0,
+            "--device",
+            "cpu",
+        ]
         self.process = subprocess.Popen(
             [*map(str, command), "--threads", "1"],
             stdin=subprocess.DEVNULL,
@@ -81,7 +93,7 @@ class Ranks:
             on_failure.push(self)
             port = self.ports.get(timeout=PATIENCE)
             assert port, self.log
-            self.pids = [int(Path(self.folder.name, rank).read_text()) for rank in "01"]
+            self.pids = [int(Path(self.folder.name, str(rank)).read_text()) for rank in range(self.count)]
             self.http = openai.DefaultHttpxClient(trust_env=False, timeout=PATIENCE)
             self.url = f"http://127.0.0.1:{port}"
             self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key="none", max_retries=0, http_client=self.http)
@@ -104,7 +116,7 @@ class Ranks:
         return self.client.completions.create(model=self.name, prompt=prompt, temperature=0, **fields)
 
     def status(self):
-        """mpirun's, once it and both ranks have ended."""
+        """mpirun's, once it and all ranks have ended."""
         status = self.process.wait(PATIENCE)
         self.reader.join(PATIENCE)
         wait_until(lambda: not any(map(is_alive, self.pids)))
@@ -134,4 +146,4 @@ class Ranks:
         status = self.status()
         assert isinstance(plain, openai.InternalServerError) and plain.status_code == 500, f"{plain}\n{self.log}"
         assert re.search(cause, plain.message) and re.search(cause, streamed.message), (plain, streamed)
-        assert status != 0 and re.search(cause, errors(self.log)[0]), self.log
+        assert status != 0 and any(re.search(cause, error) for error in errors(self.log)), self.log

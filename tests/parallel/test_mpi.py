@@ -212,6 +212,16 @@ def test_clients_hear_of_a_lost_rank(parrot, fault, over):
         ranks.assert_fails_answers(lambda: os.kill(ranks.pids[1], signal.Signals[fault]), cause)
 
 
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("fault", ["SIGKILL", "SIGSTOP"])
+@pytest.mark.parametrize("over", ["memory", "tcp"])
+def test_the_lost_one_of_three_ranks_is_named(build_for_mpi, fault, over, tmp_path):
+    parrot = build_for_mpi(write_parrot(tmp_path), "--parallel", "tensor=3", "--mpi")
+    cause = LOST.format(2) + ("|heard nothing from ranks 1, 2" if (fault, over) == ("SIGKILL", "tcp") else "")
+    with Ranks(parrot, count=3, env=QUICK_TIMEOUT | (OVER_TCP if over == "tcp" else {})) as ranks:
+        ranks.assert_fails_answers(lambda: os.kill(ranks.pids[2], signal.Signals[fault]), cause)
+
+
 @pytest.mark.exhaustive(when=lambda rank, fault: (rank, fault) != (0, "SIGKILL"))
 @pytest.mark.parametrize("fault", ["SIGKILL", "SIGSTOP"])
 @pytest.mark.parametrize("rank", [0, 1])

@@ -50,7 +50,7 @@ static bool start_threads(MpiJob *job, const Mpi *mpi, Error *error) {
     return job->watchdog != NULL;
 }
 
-// MPI's threads and the watchdog take no signal of the command's. Some launchers pass SIGINT on to every rank, and what
+// The threads that start here take no signal of the command's. Some launchers pass SIGINT on to every rank, and what
 // it means is for rank 0 to say.
 static bool start(MpiJob *job, const Mpi *mpi, Error *error) {
     sigset_t blocked, before;

@@ -41,7 +41,7 @@ struct Link {
     pthread_mutex_t turnstile, lock; // for MPI and all below
     Outgoing *outgoing;              // those on their way come first; the others keep their buffers
     int sending, capacity;
-    bool rests_long; // the watchdog does
+    bool rests_long; // the heartbeats' thread does
 };
 
 Link *link_open(const Mpi *mpi, int rank, Error *error) {
@@ -96,7 +96,6 @@ void link_fail(Link *link, const Error *cause) {
     }
     link->cause = *cause;
     link->has_failed = true;
-    link_wake(link);
 }
 
 bool link_check(Link *link, Error *error) {
@@ -207,7 +206,7 @@ bool link_receive(Link *link, int tag, int peer, ByteView *message, Error *error
     return false;
 }
 
-// The watchdog's
+// For the heartbeats
 
 bool link_poll(Link *link, int tag, void *to, int most_bytes) {
     Error error;

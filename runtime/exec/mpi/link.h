@@ -1,7 +1,7 @@
-// Messages between MPI's processes, for two threads: the one that works, and the watchdog.
+// Messages between MPI's processes, for two threads: the one that works, and that of the heartbeats.
 //
-// No call into MPI blocks, so a wait ends when the link fails, and a long one leaves the core idle. MPI sees only the
-// link's own buffers, since it may go on using one after a wait has been given up.
+// It makes none of MPI's blocking calls, so a wait ends when the link fails, and a long one leaves the core idle. MPI
+// sees only the link's own buffers, since it may go on using one after a wait has been given up.
 #pragma once
 
 #include "runtime/base/bytes.h"
@@ -36,7 +36,7 @@ bool link_await_sends(Link *link, Error *error);
 // `message` lasts until the next call.
 bool link_receive(Link *link, int tag, int peer, ByteView *message, Error *error);
 
-// For the watchdog
+// For the heartbeats
 
 // Whether a message from any peer has arrived in `to`, which must be the same until one has.
 bool link_poll(Link *link, int tag, void *to, int most_bytes);

@@ -13,7 +13,8 @@ enum { KEEP_ALIVE_SECONDS = 10 };
 typedef struct Completion {
     Job job;
     Work work; // it has `params` and `is_valid` and `refusal` until it is finished
-    Exchange *exchange;
+    Server *server;
+    Exchange *exchange; // NULL once it is abandoned
     CompletionParams params;
     bool is_valid;
     Refusal refusal;
@@ -50,7 +51,7 @@ static void fail(Completion *completion, int status, const char *message) {
 
 static void cancel(Job *job, const char *reason) {
     Completion *completion = (Completion *)job;
-    Server *server = completion->exchange->server;
+    Server *server = completion->server;
     fail(completion, 503, reason);
     if (workers_withdraw(server->workers, &completion->work))
         server->generations--, refuse(completion, &completion->failure);
@@ -58,34 +59,57 @@ static void cancel(Job *job, const char *reason) {
 
 // Responses
 
-static void respond(Completion *completion) {
+static void end_exchange(Completion *completion) {
     Exchange *exchange = completion->exchange;
     Response *response = &completion->response;
     const ResponseWriter *writer = completion->params.api->writer;
-    TokenUsage usage = response_usage(response);
-    AccessRecord *record = &exchange->record;
-    record->prompt_tokens = usage.prompt_tokens, record->cached_tokens = usage.cached_tokens;
-    record->new_tokens = usage.new_tokens;
     if (!completion->failure.status) writer->end(response);
     if (response->text.failed) fail(completion, 503, "out of memory");
     if (completion->failure.status && !exchange->is_streaming) {
-        refuse(completion, &completion->failure);
+        exchange_refuse(exchange, &completion->failure);
         return;
     }
     if (completion->failure.status) {
         json_writer_free(&response->text);
         writer->fail(response, &completion->failure);
-        if (record->status == 200) record->status = completion->failure.status;
+        if (exchange->record.status == 200) exchange->record.status = completion->failure.status;
     }
     if (completion->params.streams) exchange_send_events(exchange, &response->text);
     if (exchange->is_streaming) exchange_end_stream(exchange);
     else if (completion->params.streams) exchange_fail(exchange, 503, "out of memory");
     else exchange_send(exchange, 200, &response->text);
+}
+
+static void respond(Completion *completion) {
+    Server *server = completion->server;
+    if (completion->exchange) {
+        TokenUsage usage = response_usage(&completion->response);
+        AccessRecord *record = &completion->exchange->record;
+        record->prompt_tokens = usage.prompt_tokens, record->cached_tokens = usage.cached_tokens;
+        record->new_tokens = usage.new_tokens;
+        end_exchange(completion);
+    } else {
+        server->abandoned--;
+        server_check_drained(server);
+    }
     free_completion(completion);
 }
 
+// The runner still has the tasks, so the completion lasts until their last deltas.
+static void abandon(Job *job, const char *cause) {
+    Completion *completion = (Completion *)job;
+    fail(completion, 500, cause);
+    if (!completion->unfinished) {
+        cancel(job, cause);
+        return;
+    }
+    completion->server->abandoned++;
+    end_exchange(completion);
+    completion->exchange = NULL;
+}
+
 static bool time_silence(Completion *completion) {
-    int seconds = min_of(KEEP_ALIVE_SECONDS, completion->exchange->server->settings->timeout_seconds);
+    int seconds = min_of(KEEP_ALIVE_SECONDS, completion->server->settings->timeout_seconds);
     return evtimer_add(completion->silence, &(struct timeval){.tv_sec = seconds}) == 0;
 }
 
@@ -120,7 +144,7 @@ static void on_delta(Job *job, const Delta *delta) {
     if (delta->is_last && delta->generation->finish == FINISH_FAILED)
         fail(completion, 500, delta->generation->error.message);
     if (!completion->failure.status) advance(completion, delta);
-    completion->exchange->server->generations -= delta->is_last;
+    completion->server->generations -= delta->is_last;
     if (delta->is_last && !--completion->unfinished) respond(completion);
 }
 
@@ -136,8 +160,7 @@ static bool make_tasks(Completion *completion, Refusal *refusal) {
     int count = params->request_count * params->answers;
     if (!server_check_queue(completion->exchange, count, refusal)) return false;
     Task *tasks = completion->tasks = calloc(count, sizeof *tasks);
-    completion->response =
-        (Response){params, tasks, count, server_random(completion->exchange->server), .created = time(NULL)};
+    completion->response = (Response){params, tasks, count, server_random(completion->server), .created = time(NULL)};
     if (!tasks || !params->api->writer->open(&completion->response))
         return completion->response.count = 0, refusal_out_of_memory(refusal), false;
     for (int i = 0; i < count; i++)
@@ -165,7 +188,7 @@ static void generate(Completion *completion) {
 
 static void start(Work *work) {
     Completion *completion = CONTAINER_OF(work, Completion, work);
-    completion->exchange->server->generations--;
+    completion->server->generations--;
     if (completion->failure.status) refuse(completion, &completion->failure);
     else if (completion->is_valid && !completion->params.api->writer)
         exchange_send(completion->exchange, 200, &completion->params.response), free_completion(completion);
@@ -181,8 +204,9 @@ void serve_api(Exchange *exchange) {
         return;
     }
     *completion =
-        (Completion){{on_delta, cancel},
+        (Completion){{on_delta, cancel, abandon},
                      {read_params, start, exchange->client, .is_large = exchange->request.body.size > SMALL_BODY_BYTES},
+                     server,
                      exchange,
                      .params = {exchange->api, server->catalog, exchange->client, .seed = server_random(server)}};
     exchange->job = &completion->job;

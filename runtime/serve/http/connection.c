@@ -388,6 +388,14 @@ void connections_cancel_jobs(Server *server, const char *reason) {
     for (Connection *each = server->connections, *next; each; each = next) next = each->next, cancel_job(each, reason);
 }
 
+void connections_abandon_jobs(Server *server, const char *cause) {
+    for (Connection *each = server->connections, *next; each; each = next) {
+        Job *job = each->exchange.job;
+        next = each->next;
+        if (job && job->abandon) job->abandon(job, cause);
+    }
+}
+
 void connections_close(Server *server) {
     for (Connection *each = server->connections, *next; each; each = next) next = each->next, destroy(each);
 }

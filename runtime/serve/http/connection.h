@@ -18,6 +18,7 @@ void connections_keep_to_memory(Server *server);
 bool connections_have_job_of(const Exchange *exchange);
 
 void connections_cancel_jobs(Server *server, const char *reason);
+void connections_abandon_jobs(Server *server, const char *cause);
 
 // None may have a job.
 void connections_close(Server *server);

@@ -25,6 +25,7 @@ typedef struct Server {
     struct event *memory_check;
     int exchanges;                        // that have arrived whole or been refused, and not ended
     int generations;                      // under way; a request that is still with the workers counts as one
+    int abandoned;                        // jobs that have ended their exchange, and still have generations
     unsigned long long random_key, drawn; // for seeds and ids
     Metrics metrics;
 } Server;
@@ -33,6 +34,8 @@ typedef struct Server {
 typedef struct Job {
     void (*take)(struct Job *job, const Delta *delta);
     void (*cancel)(struct Job *job, const char *reason); // may end the exchange at once; NULL if it cannot be cancelled
+    void (*abandon)(struct Job *job,
+                    const char *cause); // answers with a 500, without waiting for the runner; may be NULL
 } Job;
 
 typedef struct Exchange {
@@ -54,7 +57,7 @@ unsigned long long server_random(Server *server);
 // Refuses what would put more generations under way than the server takes.
 bool server_check_queue(const Exchange *exchange, int more, Refusal *refusal);
 
-// Ends the event loop if it is draining and no exchange is left.
+// Ends the event loop if it is draining and no exchange or job is left.
 void server_check_drained(Server *server);
 
 // exchange.c. All but the last end the exchange, which must not be used afterwards. They take over their JSON.

@@ -36,7 +36,7 @@ bool server_check_queue(const Exchange *exchange, int more, Refusal *refusal) {
 // Draining
 
 void server_check_drained(Server *server) {
-    if (!server->listener && !server->exchanges) event_base_loopbreak(server->events);
+    if (!server->listener && !server->exchanges && !server->abandoned) event_base_loopbreak(server->events);
 }
 
 static void drain(Server *server) {
@@ -71,12 +71,15 @@ static void on_deltas(evutil_socket_t descriptor, short what, void *context) {
     if (server->listener && runner_status(server->runner).failed) drain(server);
 }
 
-// With no step under way, the runner would not hear that another rank has failed.
+// The runner may be idle when a rank fails, or in a step that outlasts the time that the launcher leaves this one.
 static void on_rank_check(evutil_socket_t none, short what, void *context) {
     (void)none, (void)what;
     Server *server = context;
     Transport *transport = server->catalog->model->transport;
-    if (server->listener && !transport->check(transport, &(Error){0})) drain(server);
+    Error cause;
+    if (transport->check(transport, &cause)) return;
+    connections_abandon_jobs(server, cause.message);
+    drain(server);
 }
 
 static void on_work_done(evutil_socket_t descriptor, short what, void *context) {
