@@ -9,14 +9,14 @@
 enum { RANKS = 4, GROUP = 2, CONTEXT = 2048, VOCABULARY = 10, WIDTH = 2 };
 
 typedef struct Card {
-    bool is_missing, fails_to_load, is_full, fails_to_step, is_slow;
     uint64_t free_bytes;
-    int threads, sessions, blocks;
-    int last_page;       // of the first row of the last step, by the card's own page table
-    char adapter;        // the first byte of that row's block
-    float embedding;     // the last that was written
     uint64_t copy_bytes; // of all copies of state
+    int threads, sessions, blocks;
     atomic_int steps;
+    float embedding; // the last that was written
+    int last_page;   // of the first row of the last step, by the card's own page table
+    char adapter;    // the first byte of that row's block
+    bool is_missing, fails_to_load, is_full, fails_to_step, is_slow;
 } Card;
 
 static Card cards[RANKS];
@@ -144,11 +144,14 @@ static const Backend card_backend = {.find = find,
 
 // Rank r has slots of 100 r bytes and pages of r bytes, so rank 0 has no state.
 static const ProgramPlan program = {.max_rows = CPU_STEP_ROWS};
-static CudaPlan card_plans[RANKS];
-static ModelPlan plans[RANKS];
-static const ParallelPlan parallel = {{GROUP, RANKS / GROUP, 1},
-                                      (const ModelPlan *const[]){plans, plans + 1, plans + 2, plans + 3},
-                                      .backend = &parallel_backend};
+static struct {
+    ModelPlan model;
+    CudaPlan card;
+} plans[RANKS];
+static const ParallelPlan parallel = {
+    {GROUP, RANKS / GROUP, 1},
+    (const ModelPlan *const[]){&plans[0].model, &plans[1].model, &plans[2].model, &plans[3].model},
+    .backend = &parallel_backend};
 static Model model;
 static Error error;
 static const SessionLimits limits = {2, CONTEXT, .outputs = 1};
@@ -158,18 +161,18 @@ static int set_up(void **state) {
     (void)state;
     for (uint64_t rank = 0; rank < RANKS; rank++) {
         cards[rank] = (Card){.free_bytes = 1 << 20};
-        card_plans[rank] = (CudaPlan){
+        plans[rank].card = (CudaPlan){
             {.slot_bytes = 100 * rank, .pool_count = 1, .pools = {{0, rank}}, .program_count = 1, .programs = &program},
             .backend = &card_backend};
-        plans[rank] = (ModelPlan){.vocabulary = VOCABULARY,
-                                  .context = CONTEXT,
-                                  .synthetic = true,
-                                  .embedding_width = WIDTH,
-                                  .rank = (int)rank,
-                                  .parallel = &parallel,
-                                  .cuda = &card_plans[rank]};
+        plans[rank].model = (ModelPlan){.vocabulary = VOCABULARY,
+                                        .context = CONTEXT,
+                                        .synthetic = true,
+                                        .embedding_width = WIDTH,
+                                        .rank = (int)rank,
+                                        .parallel = &parallel,
+                                        .cuda = &plans[rank].card};
     }
-    model = (Model){plans, .context = CONTEXT};
+    model = (Model){&plans[0].model, .context = CONTEXT};
     return 0;
 }
 
@@ -277,7 +280,7 @@ TEST(after_a_rank_has_failed_every_step_does) {
 TEST(the_last_stage_runs_a_step_and_the_copies_behind_it_when_it_is_drawn) {
     Session *session = open_loaded();
     int sequence = session_start(session, NULL), fork;
-    card_plans[0].device.slot_bytes = 1;
+    plans[0].card.device.slot_bytes = 1;
     assert_true(session_submit(session, &(Feed){sequence, tokens, 1, .outputs = 1}, 1, &error));
     assert_true(session_fork(session, sequence, 1, &fork, &error));
     session_end(session, sequence);

@@ -5,6 +5,7 @@
 
 #include "runtime/exec/backend.h"
 
+// Those after RANK_LOAD need a loaded model, and those after RANK_CLOSE an open session.
 typedef enum RankCommandKind {
     RANK_FIND_GPU, // may be refused, as may RANK_KEEP and RANK_OPEN
     RANK_LOAD,     // the payload is the instruction set's name with its zero byte, or nothing

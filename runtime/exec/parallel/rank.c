@@ -143,13 +143,15 @@ static const uint8_t *take(void *to, const uint8_t *from, size_t size) {
     return from + size;
 }
 
-static void resolve_adapters(Rank *rank, Step *step) {
+static bool resolve_adapters(Rank *rank, Step *step, Error *error) {
     for (const Span *span = step->spans; span < step->spans + step->span_count; span++) {
         Row *rows = step->rows + span->first_row;
         if (!rows->adapter) continue;
-        const char *address = (*find_block(rank, (uintptr_t)rows->adapter))->address;
-        for (int i = 0; i < span->rows; i++) rows[i].adapter = address;
+        const KeptBlock *block = *find_block(rank, (uintptr_t)rows->adapter);
+        if (!block) return FAIL(error, "a step names an adapter that is not loaded");
+        for (int i = 0; i < span->rows; i++) rows[i].adapter = block->address;
     }
+    return true;
 }
 
 // A follower has nothing else to do, so it waits for its GPU and reports a fault at once.
@@ -162,9 +164,8 @@ static bool run_step(Rank *rank, RankSession *session, StepCounts counts, const 
     payload = take(step->spans, payload, counts.spans * sizeof(Span));
     const PageEntry *entries = (const PageEntry *)payload;
     for (int i = 0; i < counts.entries; i++) session->buffers.page_table[entries[i].index] = entries[i].page;
-    resolve_adapters(rank, step);
     StepExtras extras = {&(CarriedToken){0}, entries, .entry_count = counts.entries};
-    return rank->model.backend->submit(session->device, extras, error) &&
+    return resolve_adapters(rank, step, error) && rank->model.backend->submit(session->device, extras, error) &&
            (rank->model.plan->rank == 0 || wait_for_device(rank, session, error));
 }
 
@@ -173,6 +174,8 @@ static bool run_step(Rank *rank, RankSession *session, StepCounts counts, const 
 static bool run(Rank *rank, const RankCommand *command, ByteView payload, RankReply *reply, Error *error) {
     Model *model = &rank->model;
     RankSession *session = rank_session(rank, command->id);
+    if (command->kind > RANK_LOAD && (!model->backend || !model->device_plan)) return FAIL(error, "no model is loaded");
+    if (command->kind > RANK_CLOSE && !session) return FAIL(error, "a command names a session that is not open");
     switch (command->kind) {
     case RANK_FIND_GPU: return model_find_gpu(model, &reply->refusal), true;
     case RANK_LOAD: return load(model, command->choice, payload, reply, error);

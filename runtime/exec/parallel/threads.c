@@ -36,7 +36,7 @@ typedef struct End {
     atomic_bool is_asleep;
 
     // Pieces take the two buffers in turn. A peer that has offered piece n + 1 has finished reading piece n.
-    _Alignas(CACHE_LINE) Counter offered;
+    Counter offered;
     _Alignas(CACHE_LINE) Floats pieces[2][PIECE_FLOATS / LANES];
 } End;
 
