@@ -7,6 +7,7 @@ import struct
 from functools import partial
 from pathlib import Path
 
+from .ranks import LACKS
 from .report import Failure
 from .runner import Skip, Step, Task, Use
 from .shapes import Model
@@ -48,6 +49,8 @@ def call_on_gpu(task: Task, *command: object) -> str:
             raise Skip("no cuBLAS") from failure
         if "the GPU needs" in task.errors:
             raise Skip("the card has no room") from failure
+        if lack := next((lack for words, lack in LACKS.items() if words in task.errors), None):
+            raise Skip(lack) from failure
         raise
 
 

@@ -28,7 +28,8 @@ def main() -> None:
     major, minor = (ask("cuDeviceGetAttribute", which, device) for which in (ATTRIBUTE_MAJOR, ATTRIBUTE_MINOR))
     version = ask("cuDriverGetVersion")
     cuda = f"{version // 1000}.{version % 1000 // 10}"
-    print(json.dumps({"name": name.value.decode(), "capability": 10 * major + minor, "cuda": cuda}))
+    facts = {"name": name.value.decode(), "capability": 10 * major + minor, "cuda": cuda}
+    print(json.dumps(facts | {"cards": ask("cuDeviceGetCount")}))
 
 
 if __name__ == "__main__":

@@ -105,6 +105,7 @@ class Load(NamedTuple):
 @dataclass(frozen=True)
 class Shapes:
     comparisons: dict[str, tuple[Model, Batch]]
+    divided: tuple[Model, Batch]  # for ranks
     bits: dict[str, Model]
     bits_batch: Batch
     bits_steps: tuple[tuple[int, int], ...]  # sequences, and the tokens of each
@@ -132,6 +133,11 @@ def with_int4(model: Model) -> Model:
 
 def with_cublas(model: Model) -> Model:
     return variant(model, "cublas", "--gemm cublas")
+
+
+def with_ranks(model: Model, degrees: str, mpi: bool = False) -> Model:
+    name = degrees.replace("=", "-").replace(",", "-") + "-mpi" * mpi
+    return variant(model, name, f"--parallel {degrees}" + " --mpi" * mpi)
 
 
 def benchmarks(model: Model, *names: str) -> dict[str, tuple[Model, Bench]]:
@@ -184,6 +190,7 @@ FULL = Shapes(
         "cublas": (with_cublas(LAYERS), Batch((600,) + (4,) * 10, 2)),
         **{name: (OtherLayers(name, 0, 0, 8192, flags=REFERENCE), Batch((300, 290), 286)) for name in OTHER_LAYERS},
     },
+    divided=(LAYERS, Batch((90, 84, 9), 80)),  # a prefill that is reduced, then steps that are gathered and captured
     bits={
         "dense": DENSE_LAYERS,
         "dense-int4": with_int4(DENSE_LAYERS),
@@ -232,6 +239,10 @@ REHEARSAL = Shapes(
         "batch-8": (SMALL, Batch((3,) * 8, 2)),
         "long": (SMALL, Batch((70,), 68)),
     },
+    divided=(
+        Model("divided", 128, 128, 64, layers=1, attention_layers=(0,), context=24, flags=REFERENCE),
+        Batch((5,), 2),
+    ),
     bits={"hybrid": SMALL},
     bits_batch=Batch((3, 2), ALL_TOKENS),
     bits_steps=((2, 1),),

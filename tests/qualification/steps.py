@@ -15,14 +15,16 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from . import ranks
 from .builds import Builds, call_on_gpu
 from .machine import version
 from .report import Failure
 from .runner import CORES_PER_STEP, Skip, Step, Task, Use, gist
-from .shapes import FULL, REHEARSAL, Batch, Model
+from .shapes import FULL, REHEARSAL, Batch, Model, with_ranks
 from .timings import Timings
 
 FIRST_CASE = "bamba"  # it has both kinds of layer, and its sizes are no multiples of a tile
+ROUTED_CASE = "qwen3-moe"
 SHORT_SPAN_ROWS = 8  # a longer span may round otherwise
 CLEAN_SUMMARY = re.compile(r"ERROR SUMMARY: 0 errors|RACECHECK SUMMARY: 0 hazards")
 
@@ -38,6 +40,13 @@ def find_sanitizer() -> str | None:
     toolkits = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
     folders = os.get_exec_path() + [f"{toolkit}/bin" for toolkit in toolkits if toolkit]
     return shutil.which("compute-sanitizer", path=os.pathsep.join(folders))
+
+
+def skipped_step(name: str, reason: str) -> Step:
+    def skip(_: Task) -> str:
+        raise Skip(reason)
+
+    return Step(name, 1, skip)
 
 
 class Qualification:
@@ -70,18 +79,22 @@ class Qualification:
         task.facts["error"] = float(output.split()[2])
         return f"error {task.facts['error']:.1e} with the kernels for {target}"
 
-    def refer(self, name: str, task: Task) -> str:
-        model, batch = self.shapes.comparisons[name]
+    def conform_on_ranks(self, case: str, degrees: str, task: Task) -> str:
+        flags = ["--ingot", self.ingot, "--target", self.target, "--cases", self.cases, "--parallel", degrees]
+        output = task.call(*ranks.with_copies([sys.executable, self.check, case, *flags]))
+        task.facts["error"] = float(output.split()[2])
+        return f"error {task.facts['error']:.1e} in the case {case} with {degrees}"
+
+    def refer(self, name: str, model: Model, batch: Batch, task: Task) -> str:
         command, self.references[name] = self.logits(model.name, batch, model.vocabulary, "cpu")
         task.call(*command, "--threads", CORES_PER_STEP)
         return f"{sum(batch.lengths)} rows of logits on the CPU"
 
-    def compare(self, name: str, task: Task) -> str:
-        model, batch = self.shapes.comparisons[name]
+    def compare(self, name: str, model: Model, batch: Batch, start: ranks.Start, task: Task) -> str:
         results = []
         for _ in range(2):
             command, outputs = self.logits(model.name, batch, model.vocabulary, "cuda")
-            call_on_gpu(task, *command)
+            call_on_gpu(task, *start(command))
             results.append(outputs)
         gpu, again, cpu = *results, self.references[name]
         try:
@@ -156,10 +169,41 @@ class Qualification:
             return []
         return [Step("conformance/fallback", 180, partial(self.conform, FIRST_CASE, "sm_80"))]
 
+    def reference_step(self, name: str, model: Model, batch: Batch) -> Step:
+        refer = partial(self.refer, name, model, batch)
+        return Step(f"reference/{name}", 180, refer, needs=(self.builds.model_step(model),), uses=Use.CORES)
+
     def compare_step(self, name: str) -> Step:
-        build = self.builds.model_step(self.shapes.comparisons[name][0])
-        reference = Step(f"reference/{name}", 180, partial(self.refer, name), needs=(build,), uses=Use.CORES)
-        return Step(f"compare/{name}", 60, partial(self.compare, name), needs=(build, reference))
+        model, batch = self.shapes.comparisons[name]
+        needs = self.builds.model_step(model), self.reference_step(name, model, batch)
+        return Step(f"compare/{name}", 60, partial(self.compare, name, model, batch, ranks.plainly), needs=needs)
+
+    def ranks_step(self, name: str, degrees: str, start: ranks.Start, mpi: bool = False) -> Step:
+        """The reference has the same ranks, as threads, since synthetic weights depend on how they are cut."""
+        whole, batch = self.shapes.divided
+        threads, model = with_ranks(whole, degrees), with_ranks(whole, degrees, mpi)
+        needs = self.builds.model_step(model), self.reference_step(threads.name, threads, batch)
+        return Step(f"parallel/{name}", 60, partial(self.compare, threads.name, model, batch, start), needs=needs)
+
+    def parallel_steps(self) -> list[Step]:
+        cards, has_mpi = self.machine["cards"], shutil.which("mpicc") and shutil.which("mpiexec")
+        steps = [
+            self.ranks_step("tensor", "tensor=2", ranks.with_copies),
+            self.ranks_step("nccl", ranks.over_cards(cards), ranks.with_nccl)
+            if cards > 1
+            else skipped_step("parallel/nccl", "this machine has one card"),
+            self.ranks_step("nccl-threads", "tensor=2", ranks.with_nccl_on_one_card),
+        ]
+        if self.rehearsal:
+            return steps
+        return [
+            *steps,
+            self.ranks_step("nccl-processes", "tensor=2", ranks.as_two_machines, mpi=True)
+            if has_mpi
+            else skipped_step("parallel/nccl-processes", "no mpicc and mpiexec"),
+            self.ranks_step("pipeline", "tensor=2,pipeline=2", ranks.with_copies),
+            Step("parallel/experts", 180, partial(self.conform_on_ranks, ROUTED_CASE, "tensor=2,experts=2")),
+        ]
 
     def bits_step(self, name: str) -> Step:
         model = self.shapes.bits[name]
@@ -179,6 +223,7 @@ class Qualification:
             *self.fallback_steps(),
             *map(self.bits_step, self.shapes.bits),
             *map(self.compare_step, self.shapes.comparisons),
+            *self.parallel_steps(),
             *timings.other_steps(),
             *(self.case_step(case) for case in cases if case != FIRST_CASE),
             *map(self.sanitize_step, ("racecheck", "initcheck", "synccheck")),

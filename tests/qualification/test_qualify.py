@@ -192,7 +192,8 @@ def test_a_floor_counts_the_experts_that_rows_touch(ingot, tmp_path):
 
 def test_a_rehearsal_passes(rehearsal):
     sanitizer = rehearsal.sanitizer('[ "$2" != memcheck ] || { shift 6; "$@"; } && echo "ERROR SUMMARY: 0 errors"')
-    assert rehearsal.run(*sanitizer) == 0
+    assert rehearsal.run(*sanitizer, INGOT_SIM_DEVICES="2", INGOT_SIM_NCCL_VERSION="23000") == 0
+    assert {"parallel/tensor", "parallel/nccl", "parallel/nccl-threads"} <= set(rehearsal.named("passed"))
     assert {"conformance/bamba", "compare/long", "bits/hybrid", *BENCH_STEPS, *SANITIZER_STEPS} <= set(
         rehearsal.named("passed")
     )
@@ -230,7 +231,7 @@ def test_all_that_a_machine_lacks_is_named_at_once(rehearsal, tmp_path):
 
 
 def test_the_most_valuable_steps_come_first(unpacked, tmp_path):
-    bundle, machine = unpacked / "ingot-qualify", {"target": "sm_90a", "cuda": "13.0", "nvrtc": "13.0"}
+    bundle, machine = unpacked / "ingot-qualify", {"target": "sm_90a", "cuda": "13.0", "nvrtc": "13.0", "cards": 1}
     cases, options = bundle / "conformance/cases", Namespace(rehearse=False, sanitizer="sanitizer")
     steps = Qualification(bundle, cases, tmp_path, options, machine).steps()
     assert [(step.name, [need.name for need in step.needs]) for step in steps[:2]] == [
@@ -241,7 +242,7 @@ def test_the_most_valuable_steps_come_first(unpacked, tmp_path):
     assert len(set(names)) == len(names)
     assert {f"conformance/{case.name}" for case in cases.iterdir()} < set(names)
     assert {name for step in steps for name in step.follows} < set(names)
-    checks = "conformance", "sanitize", "compare", "bits"
+    checks = "conformance", "sanitize", "compare", "bits", "parallel"
     assert all(step.timed != step.name.startswith(checks) for step in steps)
 
 
@@ -357,6 +358,11 @@ def test_a_misspelled_step_is_no_success(rehearsal):
     assert rehearsal.run("--only", "sanitise", fault="none") == 1
 
 
+def test_one_card_skips_the_step_that_needs_several(rehearsal):
+    assert rehearsal.run("--only", "parallel", fault="none") == 0
+    assert rehearsal.named("skipped") == {"parallel/nccl": "this machine has one card"}
+
+
 def test_a_missing_sanitizer_is_a_skip(rehearsal):
     assert rehearsal.run("--only", "sanitize", "bench", fault="none") == 0
     assert sorted(rehearsal.named("skipped")) == sorted(SANITIZER_STEPS)
@@ -371,6 +377,7 @@ def test_a_missing_sanitizer_is_a_skip(rehearsal):
         ("wrong", "compare/long", "against the CPU"),
         ("nan", "compare/long", "not finite"),
         ("race", "compare/long", "different bits"),
+        ("wrong", "parallel/tensor", "against the CPU"),
         ("race", "bits/hybrid", "different bits"),
         ("garbage", "bench/small/batch-1", "JSONDecodeError"),
         ("build", "build/small", "planted"),
