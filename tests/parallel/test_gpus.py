@@ -18,7 +18,9 @@ OTHERS = [pytest.param(degrees, marks=pytest.mark.exhaustive) for degrees in ("t
 
 @pytest.fixture
 def divided(build):
-    return lambda degrees=BOTH, *flags: build(CASE.checkpoint, "--parallel", degrees, *flags, gpus="sm_90a", sets=BEST_SET)
+    return lambda degrees=BOTH, *flags: build(
+        CASE.checkpoint, "--parallel", degrees, *flags, gpus="sm_90a", sets=BEST_SET
+    )
 
 
 @pytest.fixture
@@ -102,7 +104,7 @@ def test_what_ranks_lack_is_named_at_the_start(divided, cards, tmp_path, variabl
 def test_an_error_of_nccl_in_a_step_ends_all_ranks(divided, cards, tmp_path, rank, operation):
     failing = cards.with_variables(INGOT_SIM_NCCL_FAIL=f"{rank}:{operation}")
     result = run_logits(divided(), failing, tmp_path).failed(f"rank {rank}: ", "INGOT_SIM_NCCL_FAIL")
-    assert len(result.err.splitlines()) == 1
+    assert result.err.count("error: ") == 1 and "ingot-sim" not in result.err
     assert not (tmp_path / "logits.npy").exists()
 
 
