@@ -121,7 +121,7 @@ def test_a_rank_uploads_only_its_own_blocks(build, cards, tmp_path):
     model = build(reference.write_checkpoint(tmp_path), "--parallel", "tensor=2", gpus="sm_90a", sets=BEST_SET)
     assert_conforms(model.logits(cards, tokens, "--threads", 4), reference.logits)
     stored = json.loads(model.call(cards, "info", "--json").stdout)["weight_bytes"]
-    model.logits(cards.with_variables(INGOT_SIM_ONLY="none"), tokens)
+    model.call(cards.with_variables(INGOT_SIM_ONLY="none"), "bench", "--prompt-tokens", 0, "--new-tokens", 0)
     assert stored < read_counters(tmp_path)["bytes_from_host"] < 1.3 * stored
 
 
@@ -138,4 +138,4 @@ def test_weights_that_do_not_fit_get_a_division_that_does(build, cards, tmp_path
 
     for flags in [], ["--parallel", "tensor=2"]:
         assert re.findall(r"--parallel (\S+)", load(*flags).failed("MB for the weights").err) == ["tensor=4"]
-    load("--parallel", "tensor=4").succeeded()
+    assert "running on 4 ranks" in load("--parallel", "tensor=4").err
