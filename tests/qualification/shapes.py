@@ -240,7 +240,7 @@ REHEARSAL = Shapes(
         "long": (SMALL, Batch((70,), 68)),
     },
     divided=(
-        Model("divided", 128, 128, 64, layers=1, attention_layers=(0,), context=24, flags=REFERENCE),
+        Model("divided", 128, 128, 64, attention_layers=(0, 1), context=24, flags=REFERENCE),
         Batch((5,), 2),
     ),
     bits={"hybrid": SMALL},
