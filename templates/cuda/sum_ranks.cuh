@@ -13,6 +13,7 @@ extern "C" __global__ void __launch_bounds__(SERVICE_THREADS) sum_ranks(SumArgum
     int i = blockIdx.x * SERVICE_THREADS + threadIdx.x;
     if (i >= a.count || i >= (*a.stage_rows - a.first_row) * a.width) return;
     float sum = 0;
+#pragma unroll 1
     for (int first = 0; first < a.ranks; first += SUMMED_AT_ONCE) {
         float parts[SUMMED_AT_ONCE];
 #pragma unroll

@@ -10,7 +10,7 @@
 #include "runtime/exec/cuda/exchange.h"
 #include "runtime/exec/cuda/nccl.h"
 
-enum { POLL_NANOSECONDS = 20000000, EAGER_POLLS = 1000 };
+enum { POLL_NANOSECONDS = 20000000, NEWS_NANOSECONDS = 500000000, EAGER_POLLS = 1000 };
 
 typedef struct NcclExchange {
     Exchange base;
@@ -126,11 +126,16 @@ static bool sleep_unless_closed(NcclExchange *self) {
     return is_watched;
 }
 
-// The transport fails before the abort begins, so no rank takes what an aborted kernel left for a result.
+// An aborted kernel may pass on values that it never received. So rank 0, which would draw from them, must know of the
+// failure first. A thread does at once, and a process is given time.
 static void *watch(void *context) {
     NcclExchange *self = context;
-    while (sleep_unless_closed(self))
-        if (!check(&self->base, &(Error){0})) return abort_communicators(self), NULL;
+    do {
+        if (!sleep_unless_closed(self)) return NULL;
+    } while (check(&self->base, &(Error){0}));
+    if (self->transport->rank && !self->transport->shares_memory)
+        nanosleep(&(struct timespec){.tv_nsec = NEWS_NANOSECONDS}, NULL);
+    abort_communicators(self);
     return NULL;
 }
 
