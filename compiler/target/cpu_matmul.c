@@ -14,14 +14,16 @@ static const char *multiplier_name(Arena *arena, Layout layout) {
 const char *cpu_multipliers(Arena *arena, const WeightStore *store) {
     Text text = text_new(arena);
     StringList defined = {0};
-    FOR_EACH (matrix, store->matrices) {
-        Layout layout = matrix->plan.layout;
-        const char *name = multiplier_name(arena, layout);
-        if (text_is_among(name, defined)) continue;
-        PUSH(arena, defined, name);
-        text_add(&text, "DEFINE_MULTIPLIER(%s, %s, %s, %s);\n\n", name, format_name(layout.format),
-                 format_name(layout.scale_format), layout.zeros ? "true" : "false");
-    }
+    for (const Packing *rank = store->ranks; rank < store->ranks + store->rank_count; rank++)
+        FOR_EACH (node, rank->graph->nodes) {
+            if (node->op != &op_linear) continue;
+            Layout layout = node->weight->layout;
+            const char *name = multiplier_name(arena, layout);
+            if (text_is_among(name, defined)) continue;
+            PUSH(arena, defined, name);
+            text_add(&text, "DEFINE_MULTIPLIER(%s, %s, %s, %s);\n\n", name, format_name(layout.format),
+                     format_name(layout.scale_format), layout.zeros ? "true" : "false");
+        }
     return text.chars;
 }
 
