@@ -28,7 +28,7 @@ def build_for_mpi(build):
     folders = run("mpicc", "--showme:incdirs").out.split() if shutil.which("mpicc") else []
     if not shutil.which("mpirun") or not any(os.path.exists(f"{folder}/mpi.h") for folder in folders):
         pytest.skip("needs Open MPI")
-    return lambda source, *flags, sets=BEST_SET: build(source, *flags, sets=sets).path
+    return lambda source, *flags, sets=BEST_SET, gpus=None: build(source, *flags, sets=sets, gpus=gpus).path
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +74,18 @@ def test_processes_get_the_bits_of_threads(build, build_for_mpi, degrees, ranks,
     want = build(*source, sets=BEST_SET).logits(cpu(), ids, *flags)
     got = logits_under_mpi(build_for_mpi(*source, "--mpi"), ranks, tokens, tmp_path, *flags, env=OVER_TCP)
     np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.exhaustive(when=lambda degrees: degrees == "tensor=2")
+@pytest.mark.parametrize("degrees, ranks", [("tensor=2", 2), ("tensor=2,pipeline=2", 4)])
+def test_processes_on_simulated_gpus_conform(build_for_mpi, simulator, degrees, ranks, tmp_path):
+    """MPI carries NCCL's ids, and each process takes a GPU of its own."""
+    cards = simulator(INGOT_SIM_DEVICES=str(ranks))
+    executable = build_for_mpi(CASES / "llama/model", "--parallel", degrees, "--mpi", gpus="sm_90a")
+    tokens, want = CASES / "llama/base.tokens", np.load(CASES / "llama/base.npy")
+    flags = "--device", "cuda", "--prefill", len(tokens.read_text().split()) - 5
+    got = logits_under_mpi(executable, ranks, tokens, tmp_path, *flags, env=cards)[-len(want) :]
+    assert (np.linalg.norm(got - want, axis=1) / np.linalg.norm(want, axis=1)).max() < 0.03
 
 
 # Building
