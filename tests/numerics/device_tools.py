@@ -57,7 +57,7 @@ def build(ingot, build_folder, quick, quick_malloc, compiled_models, tmp_path_fa
 
 @pytest.fixture(scope="session")
 def card(simulator):
-    return lambda name="sm_90a": Device(name, "cuda", simulator(name))
+    return lambda name="sm_90a", **variables: Device(name, "cuda", simulator(name, **variables))
 
 
 @pytest.fixture

@@ -25,7 +25,7 @@ def divided(build):
 
 @pytest.fixture
 def cards(card, tmp_path):
-    return card().with_variables(INGOT_SIM_DEVICES=4, INGOT_SIM_COUNTERS=tmp_path / "counters.json")
+    return card(INGOT_SIM_DEVICES="4").with_variables(INGOT_SIM_COUNTERS=tmp_path / "counters.json")
 
 
 def read_counters(tmp_path):

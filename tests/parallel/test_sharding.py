@@ -53,7 +53,7 @@ def test_conformance_in_the_simulator(build, card, build_folder, name, parallel)
     if not (build_folder / "sim/libnccl.so.2").exists():
         pytest.skip("needs nccl.h")
     for case, executable, flags in runs_of(build, name, parallel, gpus="sm_90a"):
-        for logits in three_ways(executable, card().with_variables(INGOT_SIM_DEVICES=4), case, *flags):
+        for logits in three_ways(executable, card(INGOT_SIM_DEVICES="4"), case, *flags):
             assert_conforms(logits, case.logits, case.tolerance, case.reach)
 
 
