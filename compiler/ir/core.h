@@ -34,9 +34,9 @@ extern const OpDef op_output; // the logits, or the hidden state
 
 // Collectives
 
-typedef struct Transfer {
+typedef struct Peer {
     int distance; // from this rank to its peer
-} Transfer;
+} Peer;
 
 extern const OpDef op_all_reduce, op_send, op_receive;
 

@@ -7,7 +7,7 @@ static CollectivePlan plan_all_reduce(const Node *node, int rank) {
 
 static CollectivePlan plan_transfer(const Node *node, int rank) {
     return (CollectivePlan){node->op == &op_send ? COLLECTIVE_SEND : COLLECTIVE_RECEIVE, node->width,
-                            rank + ATTRIBUTES(Transfer, node)->distance};
+                            rank + ATTRIBUTES(Peer, node)->distance};
 }
 
 #define TAKES_A_BUFFER                                                                                                 \
@@ -15,8 +15,8 @@ static CollectivePlan plan_transfer(const Node *node, int rank) {
 
 const OpDef op_all_reduce = {"all_reduce", TAKES_A_BUFFER, .collective = plan_all_reduce};
 
-const OpDef op_send = {"send", TAKES_A_BUFFER, ATTRIBUTES_OF(Transfer, ATTRIBUTE(Transfer, distance)),
+const OpDef op_send = {"send", TAKES_A_BUFFER, ATTRIBUTES_OF(Peer, ATTRIBUTE(Peer, distance)),
                        .collective = plan_transfer};
 
-const OpDef op_receive = {"receive", ATTRIBUTES_OF(Transfer, ATTRIBUTE(Transfer, distance)), .shape = shape_given,
+const OpDef op_receive = {"receive", ATTRIBUTES_OF(Peer, ATTRIBUTE(Peer, distance)), .shape = shape_given,
                           .collective = plan_transfer};

@@ -125,7 +125,7 @@ static const Source *find_sources(const Cut *cut, int first, const Source *next)
 }
 
 static Node *add_transfer(Graph *graph, const Node *value, const OpDef *op, int distance, NodeList inputs, int layer) {
-    Node *node = graph_derive(graph, value, op, value->width, &(Transfer){distance}, inputs);
+    Node *node = graph_derive(graph, value, op, value->width, &(Peer){distance}, inputs);
     node->layer = layer;
     return node;
 }
@@ -154,6 +154,8 @@ static Graph *cut_stage(const Cut *cut, int first, int end, const Source *source
     graph->output = copies[whole->output->id];
     graph->hidden = whole->hidden ? copies[whole->hidden->id] : NULL;
     graph_prune(graph);
+    if (!graph->nodes.count)
+        fatal("the logits do not depend on the first %d layers, which leaves a pipeline stage with no work", end);
     return graph;
 }
 

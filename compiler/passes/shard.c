@@ -193,14 +193,14 @@ static Node *gather(Builder *builder, const Node *node, const Division *division
     Node *own = made_of(builder, node, division), *parts[MAX_RANKS] = {own}, *whole = NULL;
     if (builder->rank) {
         if (!division_repeats(division, builder->rank))
-            add_node(builder, &op_send, 0, &(Transfer){-builder->rank}, INPUTS(as_buffer(builder, own)));
+            add_node(builder, &op_send, 0, &(Peer){-builder->rank}, INPUTS(as_buffer(builder, own)));
         return NULL;
     }
     parts[0] = as_buffer(builder, own);
     for (int rank = 1; rank < builder->ranks; rank++)
         if (!division_repeats(division, rank))
             parts[rank] =
-                add_node(builder, &op_receive, part_size(division->parts[rank]), &(Transfer){rank}, (NodeList){0});
+                add_node(builder, &op_receive, part_size(division->parts[rank]), &(Peer){rank}, (NodeList){0});
     for (int rank = 0; rank < builder->ranks; rank++) {
         if (!parts[rank]) continue;
         Node *padded = add_padded(builder, parts[rank], division->parts[rank].begin, node->width);
