@@ -70,10 +70,11 @@ static Node *made_of(const Builder *builder, const Node *node, const Division *d
 
 // `divisions` says how it takes each input.
 static Node *add_copy(Builder *builder, const Node *node, Division *const divisions[MAX_INPUTS]) {
+    if (node->op == &op_slice)
+        return add_slice(builder, made_of(builder, node_input(node, 0), divisions[0]),
+                         ATTRIBUTES(Columns, node)->offset, node->width);
     NodeList inputs = {0};
     FOR_EACH (input, node->inputs) PUSH(builder->graph->arena, inputs, made_of(builder, input, divisions[input_index]));
-    if (node->op == &op_slice)
-        return add_slice(builder, inputs.items[0], ATTRIBUTES(Columns, node)->offset, node->width);
     return graph_derive(builder->graph, node, node->op, node->width, node->attributes, inputs);
 }
 

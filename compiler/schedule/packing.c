@@ -58,10 +58,10 @@ static bool is_plain(const Matrix *matrix) {
 // The panel of `whole` at which `part` starts, as a tied head's parts do in the embedding; -1 if it is not in there.
 static int find_within(const Matrix *whole, const Matrix *part) {
     if (same_matrix(whole, part)) return 0;
+    if (!is_plain(whole) || !is_plain(part)) return -1;
     const PackedSegment *all = whole->segments.items, *some = part->segments.items;
     int first = some->first_rows[0] - all->first_rows[0], end = first + some->width;
-    bool is_within = is_plain(whole) && is_plain(part) && weight_same_rows(all->weights[0], some->weights[0]) &&
-                     first >= 0 && first % PANEL_ROWS == 0 &&
+    bool is_within = weight_same_rows(all->weights[0], some->weights[0]) && first >= 0 && first % PANEL_ROWS == 0 &&
                      (end == all->width || (end < all->width && end % PANEL_ROWS == 0));
     return is_within ? first / PANEL_ROWS : -1;
 }
@@ -71,9 +71,9 @@ static uint64_t aligned_bytes(const Matrix *matrix, uint64_t each_panel) {
 }
 
 // Returns the stored matrix that has it.
-static const Matrix *store_matrix(const Packer *packer, const Matrix *matrix) {
+static const Matrix *store_matrix(const Packer *packer, const Matrix *matrix, const Weight *first) {
     WeightStore *store = packer->store;
-    Bucket *bucket = &store->buckets[weight_hash(matrix->segments.items->weights[0]) % store->bucket_count];
+    Bucket *bucket = &store->buckets[weight_hash(first) % store->bucket_count];
     FOR_EACH (earlier, bucket->matrices)
         if (find_within(earlier, matrix) >= 0) return earlier;
     Matrix *stored = arena_copy(packer->arena, matrix, sizeof *matrix);
@@ -88,7 +88,8 @@ static const Matrix *store_matrix(const Packer *packer, const Matrix *matrix) {
 static const Matrix *add_matrix(const Packer *packer, SegmentList segments) {
     Packing *packing = packer->packing;
     Matrix matrix = describe_matrix(packer->arena, segments);
-    const Matrix *stored = store_matrix(packer, &matrix), *owned = packer->owned[stored->index];
+    const Matrix *stored = store_matrix(packer, &matrix, segments.items->parts[0]->weight),
+                 *owned = packer->owned[stored->index];
     int panel = owned ? find_within(owned, &matrix) : -1;
     if (!panel && owned->plan.rows == matrix.plan.rows) return owned;
 
