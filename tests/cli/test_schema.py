@@ -78,7 +78,7 @@ def test_the_specs_of_the_manual():
         "quant: {keep: up_proj, rules: }\nactivations: Float\nkv_cache: auto",
         "quant: fp8-tensor\nactivations: fp8\nkv_cache: FP8",
         *[f"parallel: {degrees}" for degrees in ["{tensor: 2}", "{tensor: '2', pipeline: 2, experts: 1}", "{}", ""]],
-        "parallel: {tensor: 2}\nmpi: true",
+        "mpi: false",
         "mpi: 'False'",
         "extends: Llama",
         "extends: llama\nschedule: decoder * 2\nshared: '[]'",
