@@ -16,7 +16,8 @@ from cli_tools import CASES, run
 from executables import BEST_SET, cpu
 from huggingface_hub import hf_hub_download
 from model_tools import write_parrot
-from mpi_tools import OVER_TCP, VARIABLES, Ranks, errors, mpirun, process_status
+from mpi_tools import OVER_TCP, VARIABLES, Ranks, errors, is_alive, mpirun, process_status
+from serve_tools import wait_until
 
 TWO_RANKS = "--parallel", "tensor=2", "--mpi"
 QUICK_TIMEOUT = {"INGOT_RANK_TIMEOUT": "2"}
@@ -263,7 +264,7 @@ def test_ranks_in_network_namespaces_of_their_own(build_for_mpi, fault, tmp_path
         pytest.skip(f"cannot download SmolLM2-360M-Instruct: {error}")
     executable = build_for_mpi(os.path.dirname(paths[0]), *TWO_RANKS)
     inside = sys.executable, __file__, executable, fault, tmp_path / "remote-shell"
-    run(*UNSHARE, *inside, env={"PYTHONPATH": os.pathsep.join(sys.path)}).succeeded()
+    print(run(*UNSHARE, *inside, env={"PYTHONPATH": os.pathsep.join(sys.path)}).succeeded().out)
 
 
 def serve_across_namespaces(executable, fault, shell):
@@ -291,14 +292,20 @@ def serve_across_namespaces(executable, fault, shell):
             if fault == "kill 1":
                 ranks.assert_fails_answers(lambda: os.kill(ranks.pids[1], signal.SIGKILL), LOST.format(1), counting)
             elif fault == "cut":
-                cut = f"{far} ip link set wire down".split()
-                ranks.assert_fails_answers(lambda: run(*cut).succeeded(), LOST.format(1), counting)
+
+                def cut():
+                    """mpirun itself waits for its daemon beyond the cut, so that is mended once the ranks have ended."""
+                    run(*f"{far} ip link set wire down".split()).succeeded()
+                    wait_until(lambda: not any(map(is_alive, ranks.pids)))
+                    run(*f"{far} ip link set wire up".split()).succeeded()
+
+                ranks.assert_fails_answers(cut, LOST.format(1), counting)
             else:
                 with pytest.raises(openai.APIConnectionError), ranks.complete(**counting, stream=True) as stream:
                     next(stream)
                     os.kill(ranks.pids[0], signal.SIGKILL)
                     list(stream)
-                assert ranks.status() != 0 and re.search(r"rank 0 .*on (node )?near", ranks.log), ranks.log
+                assert ranks.status() != 0 and re.search(LOST.format(0), ranks.log), ranks.log
             print(ranks.log)
 
 
