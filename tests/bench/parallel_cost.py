@@ -17,6 +17,7 @@ import subprocess
 import sys
 import tempfile
 import urllib.request
+from collections.abc import Sequence
 from pathlib import Path
 
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
@@ -122,7 +123,7 @@ def main() -> None:
             files = "-o", program, "--emit", program.with_suffix(".emitted")
             output(options.ingot, "build", options.source, "--target", "cpu", *files, *flags)
         bench = "bench", "--json", "--device", "cpu"
-        commands = {
+        commands: dict[str, Sequence[object]] = {
             "one thread": ["taskset", "-c", cores[0], whole, *bench],
             "two threads": ["taskset", "-c", f"{cores[0]},{cores[1]}", whole, *bench],
             "two ranks": under_mpirun(cores, divided, *bench),

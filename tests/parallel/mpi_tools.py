@@ -53,24 +53,12 @@ def is_alive(pid):
 class Ranks:
     """They serve on a free port of loopback. Leaving the `with` kills what is left of them."""
 
-    def __init__(self, executable, *mpirun_flags, count=2, env=None):
+    def __init__(self, executable, *mpirun_flags, count=2, device="cpu", env=None):
         self.folder, self.count = tempfile.TemporaryDirectory(), count
         noting_pid = ["sh", "-c", 'echo $$ >"$0/$OMPI_COMM_WORLD_RANK" && exec "$@"', self.folder.name]
-        command = [
-            "mpirun",
-            "-n",
-            count,
-            *mpirun_flags,
-            *noting_pid,
-            executable,
-            "serve",
-            "--port",
-            0,
-            "--device",
-            "cpu",
-        ]
+        serving = [executable, "serve", "--port", "0", "--device", device, "--threads", "1"]
         self.process = subprocess.Popen(
-            [*map(str, command), "--threads", "1"],
+            ["mpirun", "-n", str(count), *mpirun_flags, *noting_pid, *serving],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -244,6 +244,17 @@ def test_an_idle_server_ends_with_either_rank(parrot, rank, fault):
         assert ranks.status() != 0 and re.match(LOST.format(rank), errors(ranks.log)[0]), ranks.log
 
 
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("fault", ["SIGKILL", "SIGSTOP"])
+def test_gpu_ranks_serve_until_one_is_lost(build_for_mpi, simulator, fault, tmp_path):
+    cards = simulator(INGOT_SIM_DEVICES="2")
+    parrot = build_for_mpi(write_parrot(tmp_path), *TWO_RANKS, "--context", "8192", gpus="sm_90a")
+    with Ranks(parrot, device="cuda", env=cards | QUICK_TIMEOUT) as ranks:
+        assert ranks.complete("[hello]").choices[0].text == "Hello, world!"
+        endless = dict(prompt="[ever]", max_tokens=8000)
+        ranks.assert_fails_answers(lambda: os.kill(ranks.pids[1], signal.Signals[fault]), LOST.format(1), endless)
+
+
 # Two machines
 
 NEAR, FAR = "10.0.0.1", "10.0.0.2"
@@ -294,7 +305,7 @@ def serve_across_namespaces(executable, fault, shell):
             elif fault == "cut":
 
                 def cut():
-                    """mpirun itself waits for its daemon beyond the cut, so that is mended once the ranks have ended."""
+                    """mpirun waits for its daemon beyond the cut, so that is mended once the ranks have ended."""
                     run(*f"{far} ip link set wire down".split()).succeeded()
                     wait_until(lambda: not any(map(is_alive, ranks.pids)))
                     run(*f"{far} ip link set wire up".split()).succeeded()

@@ -16,8 +16,9 @@
 enum { MOST_KEPT_BYTES = 64 << 20 };               // of a buffer for sending
 enum { FINALIZE_SECONDS = 30, ABORT_SECONDS = 3 }; // after which SIGALRM ends a process that MPI has not let go
 
-// A wait spins at first. Then it sleeps for a part of the time that it has taken so far, which bounds the delay.
-static const double SPIN_SECONDS = 2e-3, NAP_SHARE = 1.0 / 16, LONGEST_NAP_SECONDS = 4e-3;
+// A wait spins at first, and then yields, in case its peer needs this core. Later it sleeps for a part of the time that
+// it has taken so far, which bounds the delay.
+static const double SPIN_SECONDS = 2e-4, YIELD_SECONDS = 2e-3, NAP_SHARE = 1.0 / 16, LONGEST_NAP_SECONDS = 4e-3;
 
 typedef struct Outgoing {
     ByteBuffer copy;
@@ -111,6 +112,14 @@ static bool fail_here(Link *link, Error *cause) {
     return false;
 }
 
+// Between two looks of a wait. A message that is under way moves only while MPI is called, so it allows no sleep.
+static void pause_since(double start, bool may_sleep) {
+    double waited = clock_seconds() - start;
+    if (waited < SPIN_SECONDS) __builtin_ia32_pause();
+    else if (waited < YIELD_SECONDS || !may_sleep) sched_yield();
+    else nanosleep(&(struct timespec){.tv_nsec = 1e9 * fmin(waited * NAP_SHARE, LONGEST_NAP_SECONDS)}, NULL);
+}
+
 // Sending
 
 // Returns whether it is still on its way. If not, another takes its place.
@@ -154,7 +163,7 @@ void link_send(Link *link, int tag, int peer, ByteView message, Sender sender) {
 }
 
 bool link_await_sends(Link *link, Error *error) {
-    for (; link_check(link, error); sched_yield()) {
+    for (double start = clock_seconds(); link_check(link, error); pause_since(start, false)) {
         bool is_waiting = false;
         lock(link);
         for (int i = link->sending; i-- > 0;)
@@ -175,11 +184,6 @@ bool link_is_sending(Link *link, int tag) {
 
 // Receiving
 
-static void pause_after(double waited_seconds) {
-    if (waited_seconds < SPIN_SECONDS) sched_yield();
-    else nanosleep(&(struct timespec){.tv_nsec = 1e9 * fmin(waited_seconds * NAP_SHARE, LONGEST_NAP_SECONDS)}, NULL);
-}
-
 // If the message has begun to arrive.
 static bool start_receive(Link *link, int tag, int peer, MpiRequest *request, int *size, Error *error) {
     if (!link->mpi->probe(peer, tag, size, error)) return false;
@@ -189,7 +193,6 @@ static bool start_receive(Link *link, int tag, int peer, MpiRequest *request, in
     return link->mpi->receive(link->inbox.bytes, *size, peer, tag, request, error);
 }
 
-// The rest of a message that has begun to arrive moves only while MPI is called, so that wait spins.
 bool link_receive(Link *link, int tag, int peer, ByteView *message, Error *error) {
     MpiRequest request;
     int size = NO_MESSAGE;
@@ -201,7 +204,7 @@ bool link_receive(Link *link, int tag, int peer, ByteView *message, Error *error
         unlock(link);
         if (!ok) fail_here(link, error);
         else if (is_done) return *message = bytes_view(&link->inbox), true;
-        else pause_after(size == NO_MESSAGE ? clock_seconds() - start : 0);
+        else pause_since(start, size == NO_MESSAGE);
     }
     return false;
 }
