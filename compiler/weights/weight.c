@@ -52,7 +52,7 @@ static void place_columns(Arena *arena, Weight *weight) {
 // Kernels want groups that are adjacent, of one size, and whole chunks. So the columns are sorted by group, each group
 // is padded to chunks, and one that is larger than others is cut into several with the same scale.
 void weight_sort_groups(Arena *arena, Weight *weights, int count) {
-    int columns = 0, piece = 0;
+    int columns = COLUMN_UNIT, piece = 0;
     for (Weight *weight = weights; weight < weights + count; weight++) {
         if (weight > weights && same_groups(weight, weight - 1)) continue;
         const int *starts = group_starts(arena, weight), end = starts[weight->groups];

@@ -42,7 +42,7 @@ static void assert_columns_of(const Weight *whole, const Weight *part, int first
 }
 
 TEST(any_cut_keeps_the_values) {
-    static const Quantization formats[] = {{F32},        {INT4, 1, 32}, {INT4, 1, 20}, {INT8, 1, 128},
+    static const Quantization formats[] = {{0},          {INT4, 1, 32}, {INT4, 1, 20}, {INT8, 1, 128},
                                            {INT8, 1, 0}, {E4M3, 1, 0},  {E4M3, 1, 64}, {E2M1, 1, 32}};
     static const int cuts[][2] = {{0, 128}, {128, 104}, {160, 32}, {37, 101}, {231, 1}};
     for (size_t i = 0; i < 3 * COUNT_OF(formats); i++) {
@@ -100,7 +100,7 @@ TEST(experts_with_their_own_orders_get_one_layout) {
 }
 
 TEST(parts_are_the_same_if_they_have_the_same_columns_and_members) {
-    const Weight *plain = new_weight(DTYPE_BF16, (Quantization){F32}, false, NULL);
+    const Weight *plain = new_weight(DTYPE_BF16, (Quantization){0}, false, NULL);
     const Weight *wholes[] = {members_of_rows(&arena, plain, 4),
                               members_backwards(&(Checkpoint){.arena = &arena}, plain, 4, 0, ROWS / 4)};
     for (size_t i = 0; i < COUNT_OF(wholes); i++) {
