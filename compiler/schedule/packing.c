@@ -49,17 +49,17 @@ static Matrix describe_matrix(Arena *arena, SegmentList segments) {
     return matrix;
 }
 
-// A weight's rows in order.
-static bool is_plain(const Matrix *matrix) {
-    return matrix->segments.count == 1 && matrix->segments.items->pairing == PAIRING_NONE &&
-           !matrix->segments.items->weights[0]->members.count;
+// Its only segment, if that is a weight's rows in order; otherwise NULL.
+static const PackedSegment *plain_rows(const Matrix *matrix) {
+    const PackedSegment *segment = matrix->segments.count == 1 ? matrix->segments.items : NULL;
+    return segment && segment->pairing == PAIRING_NONE && !segment->weights[0]->members.count ? segment : NULL;
 }
 
 // The panel of `whole` at which `part` starts, as a tied head's parts do in the embedding; -1 if it is not in there.
 static int find_within(const Matrix *whole, const Matrix *part) {
     if (same_matrix(whole, part)) return 0;
-    if (!is_plain(whole) || !is_plain(part)) return -1;
-    const PackedSegment *all = whole->segments.items, *some = part->segments.items;
+    const PackedSegment *all = plain_rows(whole), *some = plain_rows(part);
+    if (!all || !some) return -1;
     int first = some->first_rows[0] - all->first_rows[0], end = first + some->width;
     bool is_within = weight_same_rows(all->weights[0], some->weights[0]) && first >= 0 && first % PANEL_ROWS == 0 &&
                      (end == all->width || (end < all->width && end % PANEL_ROWS == 0));
