@@ -1,6 +1,7 @@
 #include "runtime/exec/mpi/calls.h"
 
 #include <mpi.h>
+#include <stddef.h>
 
 #include "runtime/exec/mpi/job.h"
 
