@@ -155,6 +155,15 @@ def test_a_followers_own_error_is_reported_once(parrot, tmp_path):
 
 
 @pytest.mark.exhaustive
+def test_a_rank_that_is_never_heard_is_named(parrot, tmp_path):
+    source, mute = tmp_path / "mute.c", tmp_path / "mute"
+    source.write_text("#include <mpi.h>\n#include <unistd.h>\nint main(void) { MPI_Init(0, 0); pause(); }")
+    run("mpicc", source, "-o", mute).succeeded()
+    done = mpirun("-n", 1, parrot, "[hello]", ":", "-n", 1, mute, env={"INGOT_RANK_TIMEOUT": "1"})
+    done.failed("rank 1 cannot be reached from rank 0")
+
+
+@pytest.mark.exhaustive
 def test_a_bad_timeout_is_refused(parrot):
     mpirun("-n", 2, parrot, "[hello]", env={"INGOT_RANK_TIMEOUT": "soon"}).failed("INGOT_RANK_TIMEOUT", "'soon'")
 
