@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from conformance_cases import Case
 from executables import BEST_SET
 from layer_reference import SPECS, Reference
 from measures import assert_conforms, assert_same_bits
+from mpi_tools import errors, mpirun
 
 CASE = Case("llama")
 BOTH = "tensor=2,pipeline=2"  # so each rank has two communicators
@@ -30,6 +32,13 @@ def cards(card, tmp_path):
 
 def read_counters(tmp_path):
     return json.loads((tmp_path / "counters.json").read_text())
+
+
+def write_llama(folder, mlp_width):
+    sizes = dict(vocab_size=64, hidden_size=512, intermediate_size=mlp_width, max_position_embeddings=64)
+    config = dict(model_type="llama", num_hidden_layers=2, num_attention_heads=4)
+    (folder / "config.json").write_text(json.dumps(config | sizes))
+    return folder
 
 
 def run_logits(model, device, tmp_path, *flags):
@@ -53,13 +62,22 @@ def test_large_steps_reduce_and_small_ones_gather_within_graphs(divided, cards, 
     assert calls == {"ncclAllReduce": (2, 0), "ncclAllGather": (20, 18), "ncclSend": (11, 9)}
 
 
-@pytest.mark.parametrize("degrees", [BOTH, OTHERS[0]])
-def test_a_sequence_gets_the_same_bits_alone_and_in_a_batch(divided, cards, degrees):
+def test_a_sequence_gets_the_same_bits_alone_and_in_a_batch(divided, cards):
     """The batch's steps have 13, 7 and 1 rows, so the first two do not fill their buckets."""
     sequences = [CASE.tokens[:13], CASE.tokens[20:27], CASE.tokens[40:41]]
-    alone = divided(degrees).batch_logits(cards, sequences, "--batch", 1, "--prefill", 0)
-    together = divided(degrees).batch_logits(cards, sequences, "--chunk", 6)
+    alone = divided().batch_logits(cards, sequences, "--batch", 1, "--prefill", 0)
+    together = divided().batch_logits(cards, sequences, "--chunk", 6)
     assert_same_bits(np.concatenate(together), np.concatenate(alone))
+
+
+@pytest.mark.exhaustive
+def test_four_ranks_add_in_one_order_in_any_batch(build, cards, tmp_path):
+    """Another order changes about one 16-bit operand in 100,000, so it takes this many to show."""
+    source = write_llama(tmp_path, mlp_width=256)
+    model = build(source, "--synthetic-weights", "--parallel", "tensor=4", gpus="sm_90a", sets=BEST_SET)
+    sequences = np.random.default_rng(0).integers(64, size=(8, 48)).tolist()
+    large, small = (model.batch_logits(cards, sequences, "--chunk", tokens) for tokens in (8, 3))
+    assert_same_bits(np.concatenate(large), np.concatenate(small))
 
 
 @pytest.mark.parametrize("degrees", [BOTH, *OTHERS])
@@ -128,14 +146,38 @@ def test_a_rank_uploads_only_its_own_blocks(build, cards, tmp_path):
 @pytest.mark.exhaustive
 def test_weights_that_do_not_fit_get_a_division_that_does(build, cards, tmp_path):
     """They are drawn, so they need no staging."""
-    config = dict(model_type="llama", vocab_size=64, hidden_size=512, intermediate_size=4096, num_hidden_layers=2)
-    (tmp_path / "config.json").write_text(json.dumps(config | dict(num_attention_heads=4, max_position_embeddings=64)))
+    source = write_llama(tmp_path, mlp_width=4096)
     small = cards.with_variables(INGOT_SIM_MEMORY_BYTES=12_000_000)  # the matrices take 29 MB
 
     def load(*flags):
-        model = build(tmp_path, "--synthetic-weights", *flags, gpus="sm_90a", sets=BEST_SET)
+        model = build(source, "--synthetic-weights", *flags, gpus="sm_90a", sets=BEST_SET)
         return run_logits(model, small, tmp_path, "--device", "cuda")
 
     for flags in [], ["--parallel", "tensor=2"]:
         assert re.findall(r"--parallel (\S+)", load(*flags).failed("MB for the weights").err) == ["tensor=4"]
     assert "running on 4 ranks" in load("--parallel", "tensor=4").err
+
+
+@pytest.mark.exhaustive
+@pytest.mark.skipif(not shutil.which("mpirun") or not shutil.which("mpicc"), reason="needs Open MPI")
+@pytest.mark.parametrize(
+    ("variables", "refusal"),
+    [
+        ("INGOT_SIM_DEVICES=2", None),
+        ("INGOT_SIM_DEVICES=1 CUDA_VISIBLE_DEVICES={rank} NCCL_HOSTID=card-{rank}", None),
+        ("-u CUDA_VISIBLE_DEVICES INGOT_SIM_DEVICES=1", "the 2 ranks on this machine need GPUs 0 to 1"),
+        ("INGOT_SIM_DEVICES=2 INGOT_SHARE_GPU=1", "INGOT_SHARE_GPU=1 needs ranks that are threads"),
+        ("INGOT_SIM_DEVICES=2 INGOT_SIM_NCCL_FAIL=1:20", "INGOT_SIM_NCCL_FAIL made this rank fail"),
+    ],
+)
+def test_ranks_that_are_processes(divided, cards, tmp_path, variables, refusal):
+    """The simulator ignores CUDA_VISIBLE_DEVICES, so there it takes two hosts for GPU 0 to be two cards."""
+    files = "--tokens", CASE.folder / "base.tokens", "--output", tmp_path / "logits.npy"
+    command = divided("tensor=2", "--mpi").path, "logits", *files, "--prefill", 70
+    first, second = (["-n", 1, "env", *variables.format(rank=rank).split(), *command] for rank in range(2))
+    result = mpirun(*first, ":", *second, env=cards.environment)
+    if refusal:
+        assert result.status != 0 and [refusal in error for error in errors(result.err)] == [True], result.err
+    else:
+        result.succeeded()
+        assert_conforms(np.load(tmp_path / "logits.npy")[-len(CASE.logits) :], CASE.logits, CASE.tolerance)

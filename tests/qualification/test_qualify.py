@@ -24,7 +24,7 @@ from qualification.builds import Builds
 from qualification.floors import Costs, Rates, Span
 from qualification.report import Report
 from qualification.runner import Runner, Step, Use
-from qualification.shapes import EIGHT_B, FULL, NINE_B, THIRTY_B
+from qualification.shapes import EIGHT_B, FULL, NINE_B, THIRTY_B, with_ranks
 from qualification.steps import Qualification
 
 pytestmark = pytest.mark.wide
@@ -439,6 +439,7 @@ def test_a_step_that_hangs_and_ignores_signals_does_not_stop_the_next(tmp_path):
 
 
 ONLY_ON_A_CARD = {*(model for model, _ in [*FULL.comparisons.values(), *FULL.benchmarks.values()]), *FULL.bits.values()}
+ONLY_ON_A_CARD.add(with_ranks(FULL.divided[0], "tensor=2,pipeline=2"))
 
 
 @pytest.mark.parametrize("model", sorted(ONLY_ON_A_CARD, key=lambda model: model.name), ids=lambda model: model.name)
