@@ -48,6 +48,7 @@ def run(bundle: Path, report_folder: Path, options: Namespace) -> int:
     report = Report(report_folder, heading, facts, read_earlier(options.resume, facts) if options.resume else None)
 
     os.environ["INGOT_CPU_ISA"] = "portable"  # the quickest to compile; a build whose CPU code runs says otherwise
+    os.environ.setdefault("INGOT_SIM_NCCL_VERSION", "23000")  # the first to allow two ranks on one card
     with tempfile.TemporaryDirectory(prefix="ingot-qualify-", ignore_cleanup_errors=True) as scratch:
         runner = Runner(report, Path(scratch), options.deadline)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

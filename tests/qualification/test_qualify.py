@@ -192,7 +192,7 @@ def test_a_floor_counts_the_experts_that_rows_touch(ingot, tmp_path):
 
 def test_a_rehearsal_passes(rehearsal):
     sanitizer = rehearsal.sanitizer('[ "$2" != memcheck ] || { shift 6; "$@"; } && echo "ERROR SUMMARY: 0 errors"')
-    assert rehearsal.run(*sanitizer, INGOT_SIM_DEVICES="2", INGOT_SIM_NCCL_VERSION="23000") == 0
+    assert rehearsal.run(*sanitizer, INGOT_SIM_DEVICES="2") == 0
     assert {"parallel/tensor", "parallel/nccl", "parallel/nccl-threads"} <= set(rehearsal.named("passed"))
     assert {"conformance/bamba", "compare/long", "bits/hybrid", *BENCH_STEPS, *SANITIZER_STEPS} <= set(
         rehearsal.named("passed")
