@@ -10,7 +10,8 @@
 #include "runtime/exec/cuda/exchange.h"
 #include "runtime/exec/cuda/nccl.h"
 
-enum { POLL_NANOSECONDS = 20000000, NEWS_NANOSECONDS = 500000000, EAGER_POLLS = 1000 };
+enum { POLL_NANOSECONDS = 20000000, NEWS_NANOSECONDS = 500000000 };      // the watchdog's
+enum { EAGER_POLLS = 1000, NAP_NANOSECONDS = 100000, LAST_NAPS = 1000 }; // of the wait for a call
 
 typedef struct NcclExchange {
     Exchange base;
@@ -32,20 +33,26 @@ typedef struct NcclExchange {
 } NcclExchange;
 
 // A call on a non-blocking communicator goes on in another thread. Until it is done, neither the communicator nor the
-// stream may be used ("Nonblocking Group Operation"). Most take microseconds, but one that connects waits for its
-// peers.
-static bool settle(const NcclExchange *self, const char *what, Error *error) {
-    for (int i = 0, polls = 0; i < self->count; polls++) {
+// stream may be used ("Nonblocking Group Operation"). Most take microseconds, so they are seen to their end even after
+// a failure. One that connects waits for its peers, and is then left to the abort, with nothing on the stream.
+static bool wait_for_call(const NcclExchange *self, Communicator communicator, const char *what, Error *error) {
+    for (int polls = 0, naps_since_failure = 0; naps_since_failure < LAST_NAPS; polls++) {
         unsigned status;
-        if (!self->transport->check(self->transport, error) ||
-            !NCCL(&self->nccl, error, CommGetAsyncError, self->communicators[i], &status) ||
-            !nccl_check(&self->nccl, status, what, error))
-            return false;
-        if (status != CALL_IN_PROGRESS) i++;
-        else if (polls < EAGER_POLLS) sched_yield();
-        else nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
+        if (!NCCL(&self->nccl, error, CommGetAsyncError, communicator, &status)) return false;
+        if (status != CALL_IN_PROGRESS) return nccl_check(&self->nccl, status, what, error);
+        if (polls < EAGER_POLLS) sched_yield();
+        else {
+            nanosleep(&(struct timespec){.tv_nsec = NAP_NANOSECONDS}, NULL);
+            naps_since_failure += !self->transport->check(self->transport, error);
+        }
     }
-    return true;
+    return false;
+}
+
+static bool settle(const NcclExchange *self, const char *what, Error *error) {
+    for (int i = 0; i < self->count; i++)
+        if (!wait_for_call(self, self->communicators[i], what, error)) exchange_fail(self->transport, error);
+    return self->transport->check(self->transport, error);
 }
 
 static bool begin_calls(NcclExchange *self, Error *error) {
