@@ -53,10 +53,10 @@ def is_alive(pid):
 class Ranks:
     """They serve on a free port of loopback. Leaving the `with` kills what is left of them."""
 
-    def __init__(self, executable, *mpirun_flags, count=2, device="cpu", env=None):
+    def __init__(self, executable, *mpirun_flags, count=2, device="cpu", env=None, flags=()):
         self.folder, self.count = tempfile.TemporaryDirectory(), count
         noting_pid = ["sh", "-c", 'echo $$ >"$0/$OMPI_COMM_WORLD_RANK" && exec "$@"', self.folder.name]
-        serving = [executable, "serve", "--port", "0", "--device", device, "--threads", "1"]
+        serving = [executable, "serve", "--port", "0", "--device", device, "--threads", "1", *flags]
         self.process = subprocess.Popen(
             ["mpirun", "-n", str(count), *mpirun_flags, *noting_pid, *serving],
             stdin=subprocess.DEVNULL,

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from cli_tools import run
 from conformance_cases import Case
-from executables import BEST_SET
+from executables import BEST_SET, Executable, cpu
 from layer_reference import SPECS, Reference
 from measures import assert_conforms, assert_same_bits
 from mpi_tools import errors, mpirun
@@ -181,3 +181,16 @@ def test_ranks_that_are_processes(divided, cards, tmp_path, variables, refusal):
     else:
         result.succeeded()
         assert_conforms(np.load(tmp_path / "logits.npy")[-len(CASE.logits) :], CASE.logits, CASE.tolerance)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("is_tied", [True, False])
+def test_synthetic_weights_are_drawn_on_every_rank(build, cards, tmp_path, is_tied):
+    """`verify` compares the GPUs' with the CPU's."""
+    config = json.loads((CASE.checkpoint / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | dict(tie_word_embeddings=is_tied)))
+    model = Executable(build(tmp_path, "--synthetic-weights", "--parallel", BOTH, gpus="sm_90a", sets=BEST_SET).path)
+    assert model.call(cards, "verify").stdout.endswith(b"\npass\n")
+    words = "bench", "--json", "--bandwidth", "--prompt-tokens", 5, "--new-tokens", 2, "--batch", 3
+    for device in cards, cpu():
+        assert json.loads(model.call(device, *words).stdout)["decode_tokens_per_s"] > 0

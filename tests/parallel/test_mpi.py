@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import openai
@@ -15,9 +16,9 @@ import pytest
 from cli_tools import CASES, run
 from executables import BEST_SET, cpu
 from huggingface_hub import hf_hub_download
-from model_tools import write_parrot
+from model_tools import write_other_adapter, write_parrot, write_tales
 from mpi_tools import OVER_TCP, VARIABLES, Ranks, errors, is_alive, mpirun, process_status
-from serve_tools import wait_until
+from serve_tools import Server, cached, exact, wait_until
 
 TWO_RANKS = "--parallel", "tensor=2", "--mpi"
 QUICK_TIMEOUT = {"INGOT_RANK_TIMEOUT": "2"}
@@ -87,6 +88,49 @@ def test_processes_on_simulated_gpus_conform(build_for_mpi, simulator, degrees, 
     flags = "--device", "cuda", "--prefill", len(tokens.read_text().split()) - 5
     got = logits_under_mpi(executable, ranks, tokens, tmp_path, *flags, env=cards)[-len(want) :]
     assert (np.linalg.norm(got - want, axis=1) / np.linalg.norm(want, axis=1)).max() < 0.03
+
+
+@pytest.fixture(scope="module")
+def tales(tmp_path_factory):
+    return write_tales(tmp_path_factory.mktemp("tales")), "--precise"
+
+
+@pytest.fixture(scope="module")
+def tales_in_stages(build_for_mpi, tales):
+    return build_for_mpi(*tales, "--parallel", "pipeline=2", "--mpi", "--external-weights", sets=["portable"])
+
+
+@pytest.mark.exhaustive
+def test_a_pipeline_serves_adapters_that_come_and_go(build, tales, tales_in_stages, tmp_path):
+    other = write_other_adapter(tmp_path / "other")
+    with (
+        Ranks(tales_in_stages, flags=["--manage-adapters"]) as ranks,
+        Server(build(*tales, sets=["portable"]), "--adapter", f"other={other}", device=cpu("portable")) as alone,
+    ):
+
+        def ask(client, index):
+            name = (ranks.name, "bible", "other")[index % 3]
+            fields = dict(prompt=[*range(1, 131), index + 1], max_tokens=6, logprobs=0, temperature=0)
+            return client.completions.create(model=name, **fields)
+
+        def manage(action, **body):
+            ranks.http.post(f"{ranks.url}/v1/{action}_lora_adapter", json=body).raise_for_status()
+
+        want = [exact(ask(alone.client, index)) for index in range(6)]
+        for _ in range(2):
+            manage("load", lora_name="other", lora_path=str(other))
+            with ThreadPoolExecutor(6) as pool:
+                answers = list(pool.map(lambda index: ask(ranks.client, index), range(6)))
+            assert list(map(exact, answers)) == want
+            manage("unload", lora_name="other")
+        assert cached(answers[0]) > 0
+        os.kill(ranks.pids[0], signal.SIGTERM)
+        assert ranks.status() == 0
+
+
+@pytest.mark.exhaustive
+def test_a_pipeline_is_verified_with_an_adapter(tales_in_stages):
+    assert mpirun("-n", 2, tales_in_stages, "verify", "--adapter", "bible").succeeded().out.endswith("\npass\n")
 
 
 # Building

@@ -165,3 +165,19 @@ def test_gpus_fork_and_decode_with_steps_in_flight(tiny, simulator):
             )
         assert cached(answer) > 0
         assert server.metric("steps_in_flight_total") > server.metric("steps_total")
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("degrees", "ranks"), [("tensor=2,pipeline=2", 4), ("pipeline=5", 5)])
+def test_gpus_reuse_the_prefixes_of_a_hybrid(build, card, tmp_path, degrees, ranks):
+    """Of five stages, two have an MLP alone, and so no state."""
+    source = write_tiny("nemotron-h-legacy")(tmp_path), "--synthetic-weights", "--parallel", degrees
+    divided = Executable(build(*source, gpus="sm_90a", sets=BEST_SET).path)
+    start, forced = list(range(1, 71)), dict(logit_bias={77: 100}, logprobs=0, max_tokens=3)
+    with Server(divided, *ALONE) as alone:
+        for device in card(INGOT_SIM_DEVICES=str(ranks)), cpu():
+            with Server(divided, "--batch", 4, device=device) as server:
+                for prompts in [start], [start + [i] for i in range(1, 4)]:
+                    answer, expected = (each.complete(prompts, **forced) for each in (server, alone))
+                    np.testing.assert_allclose(*([row for _, row in exact(x)] for x in (answer, expected)), atol=0.1)
+                assert cached(answer) >= 3 * 69

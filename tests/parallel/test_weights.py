@@ -7,7 +7,7 @@ import pytest
 import yaml
 from cli_tools import CASES, run, sections
 from executables import BEST_SET, cpu
-from measures import assert_within, row_errors
+from measures import assert_conforms, assert_within, row_errors
 from safetensors.numpy import save_file
 
 VOCABULARY, HIDDEN, HEADS, KEY_HEADS, HEAD_DIM, INNER, ADDED = 131, 64, 6, 3, 24, 420, 5
@@ -113,6 +113,26 @@ def test_an_adapter_is_loaded_over_quantized_parts(build, folder, parallel, adap
     base = assert_as_on_one_rank(build, spec, parallel)
     adapted = assert_as_on_one_rank(build, spec, parallel, "--adapter", folder / adapter)
     assert row_errors(adapted[:, :VOCABULARY], base).min() > 0.01
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("adapter", ["dora", "biases", "saved"])
+def test_gpus_take_their_parts_of_an_adapter(build, card, folder, adapter):
+    spec = write_spec(folder, "plain", lora=dict(targets="*", saved="*", max_rank=4, added_tokens=ADDED))
+    flags = TOKENS, "--prefill", 17, "--adapter", folder / adapter
+    divided = build(spec, "--parallel", "tensor=2,pipeline=2", gpus="sm_90a", sets=BEST_SET)
+    want = build(spec, "--precise", sets=BEST_SET).logits(cpu(), *flags)
+    assert_conforms(divided.logits(card(INGOT_SIM_DEVICES="4"), *flags), want)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("layer", [0, 1])
+def test_a_stage_may_have_nothing_to_adapt(build, folder, tmp_path, layer):
+    module = f"model.layers.{layer}.mlp.down_proj"
+    write_adapter(tmp_path / "it", {module: LINEAR[module]}, {})
+    spec = write_spec(folder, f"layer-{layer}", lora=dict(adapters=dict(it=str(tmp_path / "it"))))
+    base = assert_as_on_one_rank(build, spec, "pipeline=2", "--adapter", "none")
+    assert row_errors(assert_as_on_one_rank(build, spec, "pipeline=2", "--adapter", "it"), base).min() > 0.01
 
 
 @pytest.mark.exhaustive
