@@ -18,11 +18,11 @@ struct WeightWatch {
     const uint64_t *checksums;
     size_t block_count;
     int threads;
-    const ModelPlan *plan; // unless NULL, only the blocks of its matrices count
 
     pthread_mutex_t lock; // for all below
     FileStamp checked;    // from before the last check
     Error failure;        // empty until there is one
+    bool is_left_out[];   // by block
 };
 
 // Returns a stamp that any write from now on will change. A write stamps the file before it copies its bytes, and by a
@@ -44,7 +44,7 @@ WeightWatch *weight_watch_open(const Image *executable, const Image *weights, in
     size_t block_count = divide_up(matrices.size, IMAGE_BLOCK_BYTES);
     if (blocks.size != block_count * sizeof(uint64_t))
         return error_set(error, "this executable is damaged: its weights do not belong to its checksums"), NULL;
-    WeightWatch *watch = malloc(sizeof *watch);
+    WeightWatch *watch = calloc(1, sizeof *watch + block_count * sizeof(bool));
     if (!watch) return error_set(error, "out of memory"), NULL;
     *watch = (WeightWatch){weights,
                            matrices,
@@ -57,8 +57,18 @@ WeightWatch *weight_watch_open(const Image *executable, const Image *weights, in
     return watch;
 }
 
+static size_t first_block(const MatrixPlan *matrix) {
+    return matrix->offset / IMAGE_BLOCK_BYTES;
+}
+
+static size_t end_block(const MatrixPlan *matrix) {
+    return divide_up(matrix->offset + matrix_image_bytes(matrix), IMAGE_BLOCK_BYTES);
+}
+
 void weight_watch_narrow(WeightWatch *watch, const ModelPlan *plan) {
-    watch->plan = plan;
+    for (size_t block = 0; block < watch->block_count; block++) watch->is_left_out[block] = true;
+    for (const MatrixPlan *matrix = plan->matrices; matrix < plan->matrices + plan->matrix_count; matrix++)
+        for (size_t block = first_block(matrix); block < end_block(matrix); block++) watch->is_left_out[block] = false;
 }
 
 void weight_watch_close(WeightWatch *watch) {
@@ -82,14 +92,8 @@ static bool is_block_whole(const WeightWatch *watch, size_t block, const void *b
     return XXH3_64bits(bytes, block_bytes(watch, block)) == watch->checksums[block];
 }
 
-static bool is_watched(const WeightWatch *watch, size_t block) {
-    const ModelPlan *plan = watch->plan;
-    uint64_t begin = block * IMAGE_BLOCK_BYTES, end = begin + IMAGE_BLOCK_BYTES;
-    for (int i = 0; plan && i < plan->matrix_count; i++) {
-        const MatrixPlan *matrix = &plan->matrices[i];
-        if (matrix->offset < end && matrix->offset + matrix_image_bytes(matrix) > begin) return true;
-    }
-    return !plan;
+static bool is_mapped_block_whole(const WeightWatch *watch, size_t block) {
+    return is_block_whole(watch, block, watch->matrices.bytes + block * IMAGE_BLOCK_BYTES);
 }
 
 static void check_blocks(Worker *worker, void *context) {
@@ -97,9 +101,7 @@ static void check_blocks(Worker *worker, void *context) {
     Check *check = context;
     const WeightWatch *watch = check->watch;
     for (size_t block; !check->found_damage && (block = check->next_block++) < watch->block_count;)
-        if (is_watched(watch, block) &&
-            !is_block_whole(watch, block, watch->matrices.bytes + block * IMAGE_BLOCK_BYTES))
-            check->found_damage = true;
+        if (!watch->is_left_out[block] && !is_mapped_block_whole(watch, block)) check->found_damage = true;
 }
 
 // False if it could not be done.
@@ -115,6 +117,18 @@ bool weight_watch_check(WeightWatch *watch, Error *error) {
     Check check = {.watch = watch};
     return !watch || (run_check(&check, error) &&
                       (!check.found_damage || image_fail_as_damaged(watch->image, SECTION_MATRICES, error)));
+}
+
+bool weight_watch_include(WeightWatch *watch, const MatrixPlan *matrix, Error *error) {
+    if (!watch) return true;
+    bool is_whole = true;
+    for (size_t block = first_block(matrix); is_whole && block < end_block(matrix); block++) {
+        pthread_mutex_lock(&watch->lock); // for one block, so that steps go on
+        is_whole = !watch->is_left_out[block] || is_mapped_block_whole(watch, block);
+        if (is_whole) watch->is_left_out[block] = false;
+        pthread_mutex_unlock(&watch->lock);
+    }
+    return is_whole || image_fail_as_damaged(watch->image, SECTION_MATRICES, error);
 }
 
 // Not through the mapping, whose page faults would cost more than the copy.

@@ -17,6 +17,10 @@ void weight_watch_close(WeightWatch *watch);
 // Before any check, for one of several ranks: blocks that hold nothing of its plan's matrices are never read.
 void weight_watch_narrow(WeightWatch *watch, const ModelPlan *plan);
 
+// Before reading what may be another rank's matrix: checks its blocks that were left out, and watches them from then
+// on.
+bool weight_watch_include(WeightWatch *watch, const MatrixPlan *matrix, Error *error);
+
 // The first check is the caller's, in one of two ways: of all the matrices where they are mapped, or by reading each of
 // their blocks of IMAGE_BLOCK_BYTES into a buffer. The last block may be shorter.
 bool weight_watch_check(WeightWatch *watch, Error *error);

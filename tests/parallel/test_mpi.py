@@ -13,11 +13,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import openai
 import pytest
-from cli_tools import CASES, run
+from cli_tools import CASES, run, sections
 from executables import BEST_SET, cpu
 from huggingface_hub import hf_hub_download
 from model_tools import write_other_adapter, write_parrot, write_tales
 from mpi_tools import OVER_TCP, VARIABLES, Ranks, errors, is_alive, mpirun, process_status
+from safetensors.numpy import save_file
 from serve_tools import Server, cached, exact, wait_until
 
 TWO_RANKS = "--parallel", "tensor=2", "--mpi"
@@ -186,6 +187,46 @@ def test_ranks_with_different_files_are_refused(build_for_mpi, parrot):
     other = build_for_mpi(*case_flags("bamba")[1], *TWO_RANKS)
     done = mpirun("-n", 1, parrot, "[hello]", ":", "-n", 1, other, "[hello]")
     assert not done.failed("rank 1 on ", "has a different file from rank 0").out
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("kind", ["dora", "saved"])
+def test_rank_0_checks_what_it_reads_of_another_ranks_weights(build_for_mpi, kind, tmp_path):
+    """Only its copy of the file is damaged, in a block that no step of its own reads."""
+    shapes = {"embed": (32, 64)} | {f"layers.{i}.up": (16384, 64) for i in range(2)}
+    shapes |= {f"layers.{i}.down": (64, 16384) for i in range(2)}
+    tensors = {f"{name}.weight": np.full(shape, 0.01, np.float32) for name, shape in shapes.items()}
+    save_file(tensors, tmp_path / "model.safetensors")
+    (tmp_path / "config.json").write_text("{}")
+    (tmp_path / "spec.yaml").write_text(
+        """\
+layers:
+  block(x): x + linear(silu(linear(x, "up", 16384)), "down", 64)
+model: linear(stack([block] * 2, "layers", embedding("embed", 32, 64)), "head", 32, tied_to="embed")
+lora: {targets: [up], saved: [up], max_rank: 4}
+context: 64
+checkpoint: .
+"""
+    )
+    shapes, config = {"weight": (16384, 64)}, dict(target_modules=[], modules_to_save=["layers.0.up"])
+    if kind == "dora":
+        shapes = {"lora_A.weight": (4, 64), "lora_B.weight": (16384, 4), "lora_magnitude_vector": (16384,)}
+        config = dict(target_modules=["layers.0.up"], use_dora=True)
+    (adapter := tmp_path / "adapter").mkdir()
+    tensors = {f"base_model.model.layers.0.up.{name}": np.ones(shape, np.float32) for name, shape in shapes.items()}
+    save_file(tensors, adapter / "adapter_model.safetensors")
+    (adapter / "adapter_config.json").write_text(json.dumps(dict(peft_type="LORA", r=4, lora_alpha=4, **config)))
+
+    sound = build_for_mpi(tmp_path / "spec.yaml", "--precise", "--parallel", "pipeline=2", "--mpi")
+    file = bytearray(sound.read_bytes())
+    file[file.index(sections(bytes(file))[b"matrices"]) + (3 << 20)] ^= 1
+    (damaged := tmp_path / "model").write_bytes(file)
+    damaged.chmod(0o755)
+    (tmp_path / "tokens").write_text("1 2 3")
+    words = "logits", "--tokens", tmp_path / "tokens", "--output", tmp_path / "logits.npy"
+    mpirun("-n", 1, damaged, *words, ":", "-n", 1, sound).succeeded()
+    mpirun("-n", 1, sound, *words, "--adapter", adapter, ":", "-n", 1, sound).succeeded()
+    mpirun("-n", 1, damaged, *words, "--adapter", adapter, ":", "-n", 1, sound).failed("is damaged")
 
 
 @pytest.mark.exhaustive

@@ -102,6 +102,23 @@ TEST(a_rank_checks_only_the_blocks_of_its_matrices) {
     }
 }
 
+TEST(a_matrix_that_a_rank_includes_is_checked_and_then_watched) {
+    Layout layout = {BF16, .columns = IMAGE_BLOCK_BYTES / PANEL_ROWS / 2};
+    MatrixPlan damaged = {.rows = PANEL_ROWS, .layout = layout}, sound = damaged;
+    sound.offset = IMAGE_BLOCK_BYTES;
+    Watched w = {.file = sample_file()};
+    put(&w, IMAGE_BLOCK_BYTES - 1, 6);
+    open_watch(&w);
+    weight_watch_narrow(w.watch, &(ModelPlan){.matrices = &sound});
+    assert_false(weight_watch_include(w.watch, &damaged, &w.error));
+    assert_contains(w.error.message, "is damaged: section 'matrices'");
+    assert_true(weight_watch_include(w.watch, &sound, &w.error));
+    assert_true(weight_watch_check(w.watch, &w.error));
+    put(&w, IMAGE_BLOCK_BYTES, 6);
+    assert_false(weight_watch_check(w.watch, &w.error));
+    close_all(&w);
+}
+
 // The last access is moved out of the tick of the writes, in which the test's own may lie.
 static void write_and_undo(const Watched *w) {
     put(w, 100, 6), put(w, 100, 7);
@@ -181,6 +198,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(both_ends_of_every_block_are_checked),
         cmocka_unit_test(a_rank_checks_only_the_blocks_of_its_matrices),
+        cmocka_unit_test(a_matrix_that_a_rank_includes_is_checked_and_then_watched),
         cmocka_unit_test(a_write_that_is_undone_counts_only_while_the_weights_are_read),
         cmocka_unit_test(a_touch_or_a_new_mode_within_a_step_does_no_harm),
         cmocka_unit_test(a_touch_hides_no_write),

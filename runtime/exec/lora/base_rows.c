@@ -14,6 +14,10 @@ BaseMatrix base_matrix_of(const Model *model, const ModelPlan *plan, const SiteP
                         module->kind == MODULE_EMBEDDING, site->columns};
 }
 
+bool base_check(const Model *model, const ModelPlan *plan, const SitePlan *site, Error *error) {
+    return weight_watch_include(model->watch, &plan->matrices[site->matrix], error);
+}
+
 static void read_floats(Layout layout, const uint8_t *panel, int row, float *values, uint8_t *workspace) {
     int lane_bytes = layout.format == F16 ? 2 : 4, size = format_bytes(layout.format);
     for (int done = 0; done < layout.columns * size; done += lane_bytes) {

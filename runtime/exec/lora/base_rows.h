@@ -16,6 +16,9 @@ typedef struct BaseMatrix {
 // The site is one of `plan`, which may be any rank's.
 BaseMatrix base_matrix_of(const Model *model, const ModelPlan *plan, const SitePlan *site, int member);
 
+// Must succeed before a site's rows are read, since loading has checked only rank 0's weights.
+bool base_check(const Model *model, const ModelPlan *plan, const SitePlan *site, Error *error);
+
 // `values` gets the row's `width` columns, and must have room for twice the layout's.
 void base_read_row(const BaseMatrix *base, int packed_row, float *values);
 

@@ -223,7 +223,17 @@ static bool fill_update(SiteWork *work, const PartPlan *parts, int count, int me
            (!has_gains || add_gains(work, count));
 }
 
+// To compare replaced rows, or for DoRA.
+static bool reads_base(const Packer *packer, const SitePlan *site) {
+    for (int i = 0; i < site->part_count; i++) {
+        const Change *change = &packer->changes[packer->plan->parts[site->first_part + i].module];
+        if (change->values || change->tokens || change_has_gains(change)) return true;
+    }
+    return false;
+}
+
 static bool pack_matrix(Packer *packer, const SitePlan *site, int member, Update *update) {
+    if (reads_base(packer, site) && !base_check(packer->model, packer->model->plan, site, packer->error)) return false;
     SiteWork work = {packer, base_matrix_of(packer->model, packer->model->plan, site, member),
                      .rows = packer->model->plan->matrices[site->matrix].rows / site->members};
     work.columns = round_up(work.base.width, COLUMN_UNIT);

@@ -53,6 +53,7 @@ static bool measure_rank(const Measurer *measurer, const ModelPlan *plan) {
     for (const SitePlan *site = lora->sites; site < lora->sites + lora->site_count; site++) {
         for (int i = site->first_part; i < site->first_part + site->part_count; i++) {
             if (lora->parts[i].module != module) continue;
+            if (!base_check(measurer->model, plan, site, measurer->error)) return false;
             size_t floats = 2 * (size_t)plan->matrices[site->matrix].layout.columns;
             PartWork work = {measurer, plan, site, &lora->parts[i], malloc(measurer->threads * floats * sizeof(float)),
                              floats};
