@@ -57,14 +57,15 @@ UNARY(sigmoid);
 UNARY(silu);
 UNARY(softplus);
 
-// a * b + c, of the width of c. As one operation it can join the loop that makes c, which a product of its own could
-// not.
+// Two that add something to c, and have its width. As one operation each can join the loop that makes c, which a term
+// of its own could not.
 
 static const char *shape_of_addend(Arena *arena, Node *node) {
     node->width = width_of(node, 2);
     return shape_given(arena, node);
 }
 
+// a * b + c
 static const char *compute_multiply_add(Scope *scope, const Node *node) {
     const char *a = scope_operand(scope, node, 0), *b = scope_operand(scope, node, 1),
                *c = scope_operand(scope, node, 2);
@@ -77,4 +78,20 @@ const OpDef op_multiply_add = {
     .shape = shape_of_addend,
     .cost = cost,
     .compute = compute_multiply_add,
+};
+
+// a + c if the flag is not 0, and otherwise c, even where a is infinite.
+static const char *compute_add_if(Scope *scope, const Node *node) {
+    const char *a = scope_operand(scope, node, 0), *flag = scope_operand(scope, node, 1),
+               *c = scope_operand(scope, node, 2);
+    return scope_declare(scope, "add",
+                         arena_format(scope->writer->arena, "first_lane(%s) != 0 ? %s + %s : %s", flag, a, c, c));
+}
+
+const OpDef op_add_if = {
+    "add_if",
+    .inputs = {INPUT(a, ANY), INPUT(flag, ANY), INPUT(c, ANY)},
+    .shape = shape_of_addend,
+    .cost = cost,
+    .compute = compute_add_if,
 };

@@ -9,7 +9,7 @@
     X(slice) X(pad) X(select) X(cast) X(output) \
     X(add) X(subtract) X(multiply) X(divide) X(min) X(max) \
     X(floor) X(exp) X(log) X(sqrt) X(sin) X(cos) X(tanh) X(erf) X(sigmoid) X(silu) X(softplus) \
-    X(multiply_add) \
+    X(multiply_add) X(add_if) \
     X(all_reduce) X(send) X(receive) \
     X(keys) X(values) X(entries) \
     X(normalize) X(mean) X(largest) \

@@ -184,7 +184,7 @@ static bool reader_takes_addend(const Builder *builder, const Node *node) {
 static Node *add_to_addend(Builder *builder, const Node *sum) {
     const Made *first = &builder->made[node_input(sum, 0)->id], *second = &builder->made[node_input(sum, 1)->id];
     const Made *addend = first->is_addend ? first : second, *other = first->is_addend ? second : first;
-    return APPLY(op_multiply_add, other->whole, add_flag(builder, !builder->rank), addend->whole);
+    return APPLY(op_add_if, other->whole, add_flag(builder, !builder->rank), addend->whole);
 }
 
 // Outputs
