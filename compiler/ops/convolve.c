@@ -22,6 +22,11 @@ static OpCost cost(const Node *node) {
     return (OpCost){.row_flops = 2 * (int64_t)node->width * taps_of(node)};
 }
 
+// Earlier tokens may have chosen experts that the rank lacks.
+static bool shard(Arena *arena, Node *node, Part part, Part *inputs) {
+    return !part.chooser && shard_by_column(arena, node, part, inputs);
+}
+
 static const char *compute(Scope *scope, const Node *node) {
     KernelWriter *writer = scope->writer;
     const char *x = scope_operand(scope, node, X), *slots = writer_slots(writer, node, "a->"),
@@ -60,7 +65,7 @@ const OpDef op_convolve = {
     .reads = reads,
     .state = state,
     .cost = cost,
-    .shard = shard_by_column,
+    .shard = shard,
     .compute = compute,
     .lower = {lower_cpu, lower_cuda},
 };
