@@ -169,8 +169,8 @@ static Division *cut_input(Planner *planner, const Node *node, int width, int un
 }
 
 // Kernels are quickest on rows of a multiple of 16 bytes. Failing that, the finest cut is the most even.
-static Division *cut_columns(Planner *planner, const Node *product) {
-    int width = product->weight->columns, least = weight_column_unit(product->weight);
+static Division *cut_at_multiples(Planner *planner, const Node *product, int least) {
+    int width = product->weight->columns;
     int count = node_chooser(product) ? planner->parallelism.tensor : planner->ranks;
     int even = width % (8 * count) ? 0 : width / count, coarse = round_up(COLUMN_UNIT, least);
     Division *division = even && even % least == 0 ? cut_input(planner, product, width, even) : NULL;
@@ -180,14 +180,35 @@ static Division *cut_columns(Planner *planner, const Node *product) {
     return division;
 }
 
+static int widest_part(const Planner *planner, const Node *product, const Division *division) {
+    if (!division) return product->weight->columns;
+    int widest = 0;
+    for (int rank = 0; rank < planner->ranks; rank++) widest = max_of(widest, part_size(division->parts[rank]));
+    return widest;
+}
+
+// A cut within a group of scales costs padding, so it must save a whole group. It does where heads end elsewhere.
+static Division *cut_columns(Planner *planner, const Node *product) {
+    int group = weight_column_unit(product->weight);
+    Division *between = cut_at_multiples(planner, product, group);
+    Division *within = group > 1 ? cut_at_multiples(planner, product, 1) : NULL;
+    return widest_part(planner, product, within) + group <= widest_part(planner, product, between) ? within : between;
+}
+
 // The norm over all ranks whose result reaches a product through nothing but factors, or NULL. An adapter's bias would
-// be scaled with the sums.
+// be scaled with the sums, and a calibrated scale for the input fits only the whole's norm. Without eps, a part of
+// zeros has no norm of its own.
 static const Node *defer_norm(const Planner *planner, const Node *product) {
-    if (node_members(product) || weight_is_adaptable(product->weight)) return NULL;
+    if (node_members(product) || weight_is_adaptable(product->weight) || product->weight->rounding == ROUND_STATIC)
+        return NULL;
     const Node *node = node_input(product, 0);
     for (Division *division = planner->nodes[product->id].input; division && planner->nodes[node->id].reads == 1;
          division = division->inputs[0], node = node_input(node, 0)) {
-        if (division->spans_ranks) return (division->is_deferred = node->op->reduction(node).groups == 1) ? node : NULL;
+        if (division->spans_ranks) {
+            Reduction norm = node->op->reduction(node);
+            division->is_deferred = norm.groups == 1 && norm.eps > 0;
+            return division->is_deferred ? node : NULL;
+        }
         if (node->op != &op_cast && node->op->linearity != LINEAR_IN_EITHER) break;
     }
     return NULL;
