@@ -104,7 +104,7 @@ def test_a_profile_has_the_collectives(divided, cards):
         ({"INGOT_SIM_DEVICES": 3}, "the 4 ranks on this machine need GPUs 0 to 3, but the NVIDIA driver finds 3"),
         ({"INGOT_NCCL": "/no/libnccl.so.2"}, "ranks on GPUs need NCCL: INGOT_NCCL: /no/libnccl.so.2"),
         ({"INGOT_NCCL": "libm.so.6"}, "the library that was loaded as NCCL has no nccl"),
-        ({"INGOT_SIM_NCCL_VERSION": 22105}, "NCCL is version 2.21, but ranks on GPUs need 2.22 or later"),
+        ({"INGOT_SIM_NCCL_VERSION": 22501}, "NCCL is version 2.25, but ranks on GPUs need 2.26 or later"),
         ({"INGOT_SIM_NCCL_VERSION": 2708}, "NCCL is version 2.7,"),
         ({"INGOT_SIM_NCCL_FAIL": "2:0"}, "rank 2: ncclCommInitRankConfig failed"),
         ({"INGOT_SIM_MEMORY_BYTES": 50_000}, "MB for the weights"),

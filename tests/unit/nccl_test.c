@@ -27,7 +27,7 @@ static void functions_have_the_headers_types(void **state) {
 
 static void constants_have_the_headers_values(void **state) {
     (void)state;
-    assert_int_equal(LEAST_NCCL, NCCL_VERSION(2, 22, 0));
+    assert_int_equal(LEAST_NCCL, NCCL_VERSION(2, 26, 0));
     assert_int_equal(CALL_IN_PROGRESS, ncclInProgress);
     assert_int_equal(ELEMENTS_F32, ncclFloat32);
     assert_int_equal(REDUCE_BY_SUM, ncclSum);

@@ -5,9 +5,11 @@
 
 typedef struct ncclComm *Communicator;
 
+// 10000 * major + 100 * minor. Before it, a non-blocking call stays in its thread's state until the next call on the
+// same communicator, so one thread cannot use two in turn. Since then ncclCommGetAsyncError clears that state.
+enum { LEAST_NCCL = 22600 };
+
 enum {
-    LEAST_NCCL =
-        22200, // 10000 * major + 100 * minor. From this one on, a group can abort several communicators at once
     CALL_IN_PROGRESS = 7,
     ELEMENTS_F32 = 7,
     REDUCE_BY_SUM = 0,
