@@ -73,7 +73,7 @@ static bool join_ranks(Gpu *gpu, Model *model, DeviceChoice choice, Error *error
 }
 
 static bool load(Gpu *gpu, Model *model, DeviceChoice choice, Error *error) {
-    return join_ranks(gpu, model, choice, error) || exchange_fail(model->transport, error);
+    return join_ranks(gpu, model, choice, error) || transport_fail(model->transport, error);
 }
 
 static void unload(Gpu *gpu) {

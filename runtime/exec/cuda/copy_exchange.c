@@ -44,7 +44,7 @@ static bool all_gather(Exchange *exchange, DevicePointer input, DevicePointer re
     for (int peer = first; ok && peer < end; peer++, result += count * sizeof(float))
         ok = peer == own ? copy(self, result, input, count, error) : take(self, peer, result, count, error);
     for (int peer = first; ok && peer < end; peer++) ok = peer == own || wait_until_taken(self, peer, error);
-    return ok || exchange_fail(self->transport, error);
+    return ok || transport_fail(self->transport, error);
 }
 
 static bool transfer(Exchange *exchange, CollectiveKind kind, const Transfer *transfers, int count, Error *error) {
@@ -54,7 +54,7 @@ static bool transfer(Exchange *exchange, CollectiveKind kind, const Transfer *tr
         ok = kind == COLLECTIVE_SEND
                  ? offer(self, each->peer, each->values, error) && wait_until_taken(self, each->peer, error)
                  : take(self, each->peer, each->values, each->count, error);
-    return ok || exchange_fail(self->transport, error);
+    return ok || transport_fail(self->transport, error);
 }
 
 static bool check(Exchange *exchange, Error *error) {

@@ -31,13 +31,3 @@ struct Exchange {
 // All ranks call one of these together.
 Exchange *nccl_exchange_open(const Gpu *gpu, Transport *transport, int group_size, Error *error);
 Exchange *copy_exchange_open(const Gpu *gpu, Transport *transport, int group_size, Error *error);
-
-// Ends all ranks' work because of `error`, and replaces that with the first cause of all. Returns false.
-static inline bool exchange_fail(Transport *transport, Error *error) {
-    if (transport->check(transport, error)) {
-        error_prefix(error, "rank %d", transport->rank);
-        transport->abort(transport, error);
-        transport->check(transport, error);
-    }
-    return false;
-}

@@ -51,7 +51,7 @@ static bool wait_for_call(const NcclExchange *self, Communicator communicator, c
 
 static bool settle(const NcclExchange *self, const char *what, Error *error) {
     for (int i = 0; i < self->count; i++)
-        if (!wait_for_call(self, self->communicators[i], what, error)) exchange_fail(self->transport, error);
+        if (!wait_for_call(self, self->communicators[i], what, error)) transport_fail(self->transport, error);
     return self->transport->check(self->transport, error);
 }
 
@@ -61,7 +61,7 @@ static bool begin_calls(NcclExchange *self, Error *error) {
 }
 
 static bool end_calls(NcclExchange *self, bool ok, const char *what, Error *error) {
-    ok = (ok && settle(self, what, error)) || exchange_fail(self->transport, error);
+    ok = (ok && settle(self, what, error)) || transport_fail(self->transport, error);
     pthread_mutex_unlock(&self->lock);
     return ok;
 }
@@ -161,7 +161,7 @@ static bool destroy_last(NcclExchange *self, Error *error) {
     Communicator last = self->communicators[self->count - 1];
     if (!self->transport->check(self->transport, error) || !NCCL(&self->nccl, error, CommFinalize, last) ||
         !settle(self, "ncclCommFinalize", error))
-        return exchange_fail(self->transport, error);
+        return transport_fail(self->transport, error);
     self->count--;
     self->nccl.CommDestroy(last);
     return true;
@@ -219,7 +219,7 @@ Exchange *nccl_exchange_open(const Gpu *gpu, Transport *transport, int group_siz
     if (nccl_load(&self->nccl, gpu->driver.version, error) && add_communicator(self, transport->rank_count, error) &&
         (!has_groups || add_communicator(self, group_size, error)) && start_watchdog(self, error))
         return &self->base;
-    exchange_fail(transport, error);
+    transport_fail(transport, error);
     close_exchange(&self->base);
     return NULL;
 }

@@ -123,7 +123,7 @@ static int count_refusals(const Leader *leader, Error *error) {
     int count = 0;
     for (int rank = 0; rank < leader->count; rank++) {
         const Error *refusal = &leader->members[rank].reply.refusal;
-        if (*refusal->message && !count++) *error = *refusal, rank_blame(rank, error);
+        if (*refusal->message && !count++) *error = *refusal, blame_rank(rank, error);
     }
     return count;
 }

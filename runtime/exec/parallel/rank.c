@@ -17,16 +17,8 @@ Rank rank_of(const Model *opened, Transport *transport) {
                             opened->external, opened->matrices, .transport = transport}};
 }
 
-void rank_blame(int rank, Error *error) {
-    if (strncmp(error->message, "rank ", strlen("rank ")) != 0) error_prefix(error, "rank %d", rank);
-}
-
 bool rank_fail(const Rank *rank, Error *error) {
-    Transport *transport = rank->model.transport;
-    rank_blame(transport->rank, error);
-    transport->abort(transport, error);
-    transport->check(transport, error);
-    return false;
+    return transport_fail(rank->model.transport, error);
 }
 
 // The model

@@ -31,10 +31,7 @@ bool rank_execute(Rank *rank, ByteView message, RankReply *reply, Error *error);
 // Waits for the rank's device, whose sessions share a stream. A failure is as rank_fail.
 bool rank_drain(const Rank *rank, Error *error);
 
-// Puts the rank before the message, unless that begins with one.
-void rank_blame(int rank, Error *error);
-
-// Aborts the transport, and replaces `error` by the first cause of all, which names its rank. Returns false.
+// As transport_fail.
 bool rank_fail(const Rank *rank, Error *error);
 
 RankSession *rank_session(const Rank *rank, uintptr_t id); // NULL if it has none such

@@ -5,6 +5,8 @@
 // fails, also one that is waiting.
 #pragma once
 
+#include <string.h>
+
 #include "runtime/base/bytes.h"
 #include "runtime/base/error.h"
 
@@ -38,3 +40,16 @@ struct Transport {
     // Fails once that has happened. For a rank that waits for something else, such as its GPU.
     bool (*check)(Transport *transport, Error *error);
 };
+
+// Puts the rank before the message, unless that begins with one.
+static inline void blame_rank(int rank, Error *error) {
+    if (strncmp(error->message, "rank ", strlen("rank ")) != 0) error_prefix(error, "rank %d", rank);
+}
+
+// Aborts because of `error`, and replaces that by the first cause of all, which names its rank. Returns false.
+static inline bool transport_fail(Transport *transport, Error *error) {
+    blame_rank(transport->rank, error);
+    transport->abort(transport, error);
+    transport->check(transport, error);
+    return false;
+}
