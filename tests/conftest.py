@@ -94,6 +94,7 @@ def simulator(build_folder):
         if int(variables.get("INGOT_SIM_DEVICES", 1)) > 1 and not (folder / "libnccl.so.2").exists():
             pytest.skip("needs nccl.h")
         few = {"INGOT_SIM_MULTIPROCESSORS": "4"}  # so that persistent blocks take several tasks, and few are idle
-        return os.environ | {"LD_LIBRARY_PATH": str(folder), "INGOT_SIM_ARCH": card} | few | variables
+        patient = {"INGOT_STEP_TIMEOUT": "inf"}  # the simulator is slow, and has a timeout of its own
+        return os.environ | {"LD_LIBRARY_PATH": str(folder), "INGOT_SIM_ARCH": card} | few | patient | variables
 
     return environment

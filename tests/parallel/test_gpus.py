@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 import shutil
 
 import numpy as np
@@ -11,6 +12,8 @@ from conformance_cases import Case
 from executables import BEST_SET, Executable, cpu
 from layer_reference import SPECS, Reference
 from measures import assert_conforms, assert_same_bits
+from model_tools import write_parrot
+from serve_tools import Server
 from mpi_tools import errors, mpirun
 
 CASE = Case("llama")
@@ -108,6 +111,7 @@ def test_a_profile_has_the_collectives(divided, cards):
         ({"INGOT_SIM_NCCL_VERSION": 2708}, "NCCL is version 2.7,"),
         ({"INGOT_SIM_NCCL_FAIL": "2:0"}, "rank 2: ncclCommInitRankConfig failed"),
         ({"INGOT_SIM_MEMORY_BYTES": 50_000}, "MB for the weights"),
+        ({"INGOT_STEP_TIMEOUT": "soon"}, "INGOT_STEP_TIMEOUT takes seconds, at least 1, not 'soon'"),
         ({"INGOT_SHARE_GPU": "yes"}, "INGOT_SHARE_GPU takes 0, 1 or nccl, not 'yes'"),
         ({"INGOT_SHARE_GPU": "nccl"}, "ncclCommInitRankConfig failed"),
     ],
@@ -124,6 +128,24 @@ def test_an_error_of_nccl_in_a_step_ends_all_ranks(divided, cards, tmp_path, ran
     result = run_logits(divided(), failing, tmp_path).failed(f"rank {rank}: ", "INGOT_SIM_NCCL_FAIL")
     assert result.err.count("error: ") == 1 and "ingot-sim" not in result.err
     assert not (tmp_path / "logits.npy").exists()
+
+
+@pytest.mark.exhaustive(when=lambda rank, operation: (rank, operation) != (3, 12))
+@pytest.mark.parametrize(("rank", "operation"), [(0, 2), (0, 12), (3, 2), (3, 12)])
+def test_a_step_that_never_ends_ends_all_ranks(divided, cards, tmp_path, rank, operation):
+    stuck = cards.with_variables(INGOT_SIM_NCCL_HANG=f"{rank}:{operation}", INGOT_STEP_TIMEOUT=1, INGOT_SIM_TIMEOUT=30)
+    result = run_logits(divided(), stuck, tmp_path).failed("a step has not ended after 1 s", "INGOT_STEP_TIMEOUT")
+    assert result.err.count("error: ") == 1 and "ingot-sim" not in result.err
+    assert not (tmp_path / "logits.npy").exists()
+
+
+@pytest.mark.exhaustive
+def test_an_idle_server_is_in_no_step(build, cards, tmp_path):
+    model = build(write_parrot(tmp_path), "--parallel", "tensor=2", "--context", 64, gpus="sm_90a", sets=BEST_SET)
+    with Server(model, device=cards.with_variables(INGOT_STEP_TIMEOUT=3)) as server:
+        assert server.text("[hello]") == "Hello, world!"
+        time.sleep(4)
+        assert server.text("[hello]") == "Hello, world!"
 
 
 @pytest.mark.exhaustive
@@ -194,3 +216,10 @@ def test_synthetic_weights_are_drawn_on_every_rank(build, cards, tmp_path, is_ti
     words = "bench", "--json", "--bandwidth", "--prompt-tokens", 5, "--new-tokens", 2, "--batch", 3
     for device in cards, cpu():
         assert json.loads(model.call(device, *words).stdout)["decode_tokens_per_s"] > 0
+
+
+def test_one_rank_links_nothing_of_several(build, divided, cards):
+    texts = b"ncclAllGather", b"INGOT_SHARE_GPU", b"a command names a session", b"cannot start a thread for rank"
+    one, four = build(CASE.checkpoint, gpus="sm_90a", sets=BEST_SET).path.read_bytes(), divided().path.read_bytes()
+    assert [(text in one, text in four) for text in texts] == [(False, True)] * len(texts)
+    assert b"INGOT_RANK_TIMEOUT" not in one + four

@@ -159,6 +159,13 @@ static bool load_step(GpuSession *session, StepExtras extras, Error *error) {
     return gpu_launch(session->gpu, session->gpu->load_step, config, false, &arguments, error);
 }
 
+// `checked` must follow.
+static bool begin_wait(const GpuSession *session, Error *error) {
+    const Gpu *gpu = session->gpu;
+    return (!gpu->collectives || gpu->collectives->begin_wait(gpu, error)) &&
+           CUDA(session->driver, error, CtxSetCurrent, gpu->context);
+}
+
 // A call may have failed because another rank has, and a wait may have ended only because of that.
 static bool checked(const GpuSession *session, bool ok, Error *error) {
     const Gpu *gpu = session->gpu;
@@ -167,12 +174,11 @@ static bool checked(const GpuSession *session, bool ok, Error *error) {
 
 static bool submit(void *context, StepExtras extras, Error *error) {
     GpuSession *session = context;
-    if (!checked(session, true, error)) return false;
-    bool ok = CUDA(session->driver, error, CtxSetCurrent, session->gpu->context) && load_step(session, extras, error) &&
+    bool ok = begin_wait(session, error) && load_step(session, extras, error) &&
               (!session->stopwatch || stopwatch_start(session->stopwatch, error)) &&
               launcher_run(session->launcher, session->buffers.step, session->stopwatch, error) &&
               (session->sampler || CUDA(session->driver, error, EventRecord, session->drawn, session->stream));
-    return ok || checked(session, false, error);
+    return checked(session, ok, error);
 }
 
 static bool launch_draws(const GpuSession *session, const Draw *draws, Error *error) {
@@ -182,8 +188,7 @@ static bool launch_draws(const GpuSession *session, const Draw *draws, Error *er
 
 static bool wait_for_draw(void *context, Error *error) {
     const GpuSession *session = context;
-    bool ok = CUDA(session->driver, error, CtxSetCurrent, session->gpu->context) &&
-              CUDA(session->driver, error, EventSynchronize, session->drawn);
+    bool ok = begin_wait(session, error) && CUDA(session->driver, error, EventSynchronize, session->drawn);
     return checked(session, ok, error);
 }
 
@@ -209,7 +214,7 @@ static bool profile(void *context, KernelTime *times, Error *error) {
 
 static bool read_region(void *context, Region region, void *to, uint64_t bytes, Error *error) {
     const GpuSession *session = context;
-    bool ok = CUDA(session->driver, error, CtxSetCurrent, session->gpu->context) &&
+    bool ok = begin_wait(session, error) &&
               (!bytes ||
                CUDA(session->driver, error, MemcpyDtoHAsync, to, session->regions[region], bytes, session->stream)) &&
               CUDA(session->driver, error, StreamSynchronize, session->stream);

@@ -145,6 +145,13 @@ static bool check(const Gpu *gpu, Error *error) {
     return gpu->rank->exchange->check(gpu->rank->exchange, error);
 }
 
+static bool begin_wait(const Gpu *gpu, Error *error) {
+    Exchange *exchange = gpu->rank->exchange;
+    if (!check(gpu, error)) return false;
+    if (exchange->begin_wait) exchange->begin_wait(exchange);
+    return true;
+}
+
 // Each rank reports to rank 0, which then answers all.
 static bool barrier(Transport *transport, Error *error) {
     ByteView nothing = BYTES_OF("");
@@ -166,4 +173,4 @@ static bool meet(const Gpu *gpu, Error *error) {
            (CUDA(&gpu->driver, error, StreamSynchronize, gpu->stream) && barrier(transport, error));
 }
 
-const GpuCollectives gpu_collectives = {load, unload, launch, check, meet};
+const GpuCollectives gpu_collectives = {load, unload, launch, begin_wait, check, meet};

@@ -22,7 +22,9 @@ typedef struct GpuCollectives {
 
     bool (*launch)(const Gpu *gpu, const CollectiveLaunches *launches, Error *error);
 
-    // Follows every wait for the GPU. When a rank fails, waits end, and their results are void.
+    // Around whatever may wait for the GPU. When a rank fails or a step is stuck, waits end, and their results are
+    // void.
+    bool (*begin_wait)(const Gpu *gpu, Error *error);
     bool (*check)(const Gpu *gpu, Error *error);
 
     // Returns once no rank of this process has work on its GPU. All ranks call it at the same point.

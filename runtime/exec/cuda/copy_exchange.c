@@ -69,6 +69,6 @@ static void close_exchange(Exchange *exchange) {
 Exchange *copy_exchange_open(const Gpu *gpu, Transport *transport, int group_size, Error *error) {
     CopyExchange *self = malloc(sizeof *self);
     if (!self) return error_set(error, "out of memory"), NULL;
-    *self = (CopyExchange){{all_gather, NULL, transfer, check, close_exchange}, gpu, transport, group_size};
+    *self = (CopyExchange){{all_gather, NULL, transfer, NULL, check, close_exchange}, gpu, transport, group_size};
     return &self->base;
 }

@@ -21,6 +21,9 @@ struct Exchange {
     // Sends, or receives, which may run at once.
     bool (*transfer)(Exchange *exchange, CollectiveKind kind, const Transfer *transfers, int count, Error *error);
 
+    // From here to the next `check`, too long a time is a failure. NULL if no wait can be ended.
+    void (*begin_wait)(Exchange *exchange);
+
     // Fails if what the stream has finished may be wrong, because this rank or another has failed.
     bool (*check)(Exchange *exchange, Error *error);
 

@@ -2,6 +2,8 @@
 //
 // A collective whose peer has failed never ends, and then any call of the driver may block: a wait, a launch, a free.
 // So a watchdog thread polls for failures and aborts the communicators, which ends their kernels and those calls.
+//
+// A kernel or a link may also be stuck with no error. Every rank's work leads to rank 0, so that one limits its waits.
 #include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -12,6 +14,9 @@
 
 enum { POLL_NANOSECONDS = 20000000, NEWS_NANOSECONDS = 500000000 };      // the watchdog's
 enum { EAGER_POLLS = 1000, NAP_NANOSECONDS = 100000, LAST_NAPS = 1000 }; // of the wait for a call
+
+// It must allow for a long prefill on a slow card, and for what libraries load in a first step.
+enum { USUAL_STEP_TIMEOUT_SECONDS = 60 };
 
 typedef struct NcclExchange {
     Exchange base;
@@ -30,12 +35,24 @@ typedef struct NcclExchange {
     pthread_cond_t closing;
     pthread_t watchdog;
     bool is_watched;
+
+    bool is_waiting; // rank 0 is, for its GPU
+    double waited_seconds, timeout_seconds;
 } NcclExchange;
+
+// Under the lock. Only sleeps count, and not the clock, so a process that was suspended has not waited.
+static void count_sleep(NcclExchange *self, int nanoseconds) {
+    if (!self->is_waiting || (self->waited_seconds += nanoseconds / 1e9) < self->timeout_seconds) return;
+    Error cause;
+    error_set(&cause, "a step has not ended after %g s: a GPU or a link is stuck, or INGOT_STEP_TIMEOUT is too short",
+              self->timeout_seconds);
+    transport_fail(self->transport, &cause);
+}
 
 // A call on a non-blocking communicator goes on in another thread. Until it is done, neither the communicator nor the
 // stream may be used ("Nonblocking Group Operation"). Most take microseconds, so they are seen to their end even after
 // a failure. One that connects waits for its peers, and is then left to the abort, with nothing on the stream.
-static bool wait_for_call(const NcclExchange *self, Communicator communicator, const char *what, Error *error) {
+static bool wait_for_call(NcclExchange *self, Communicator communicator, const char *what, Error *error) {
     for (int polls = 0, naps_since_failure = 0; naps_since_failure < LAST_NAPS; polls++) {
         unsigned status;
         if (!NCCL(&self->nccl, error, CommGetAsyncError, communicator, &status)) return false;
@@ -43,13 +60,14 @@ static bool wait_for_call(const NcclExchange *self, Communicator communicator, c
         if (polls < EAGER_POLLS) sched_yield();
         else {
             nanosleep(&(struct timespec){.tv_nsec = NAP_NANOSECONDS}, NULL);
+            count_sleep(self, NAP_NANOSECONDS);
             naps_since_failure += !self->transport->check(self->transport, error);
         }
     }
     return false;
 }
 
-static bool settle(const NcclExchange *self, const char *what, Error *error) {
+static bool settle(NcclExchange *self, const char *what, Error *error) {
     for (int i = 0; i < self->count; i++)
         if (!wait_for_call(self, self->communicators[i], what, error)) transport_fail(self->transport, error);
     return self->transport->check(self->transport, error);
@@ -106,9 +124,26 @@ static bool transfer(Exchange *exchange, CollectiveKind kind, const Transfer *tr
 
 // Failures
 
+static bool poll_errors(NcclExchange *self, Error *error) {
+    return end_calls(self, begin_calls(self, error), "a collective of NCCL's", error);
+}
+
+static void set_waiting(NcclExchange *self, bool is_waiting) {
+    pthread_mutex_lock(&self->lock);
+    self->is_waiting = is_waiting, self->waited_seconds = 0;
+    pthread_mutex_unlock(&self->lock);
+}
+
+// Other ranks may wait for as long as rank 0 likes.
+static void begin_wait(Exchange *exchange) {
+    NcclExchange *self = (NcclExchange *)exchange;
+    set_waiting(self, self->transport->rank == 0);
+}
+
 static bool check(Exchange *exchange, Error *error) {
     NcclExchange *self = (NcclExchange *)exchange;
-    return end_calls(self, begin_calls(self, error), "a collective of NCCL's", error);
+    set_waiting(self, false);
+    return poll_errors(self, error);
 }
 
 // An abort first ends the communicator's kernels, and then waits for the stream and until the graphs that hold it are
@@ -128,6 +163,7 @@ static bool sleep_unless_closed(NcclExchange *self) {
     until.tv_nsec = (until.tv_nsec + POLL_NANOSECONDS) % 1000000000;
     pthread_mutex_lock(&self->lock);
     if (self->is_watched) pthread_cond_timedwait(&self->closing, &self->lock, &until);
+    count_sleep(self, POLL_NANOSECONDS);
     bool is_watched = self->is_watched;
     pthread_mutex_unlock(&self->lock);
     return is_watched;
@@ -139,7 +175,7 @@ static void *watch(void *context) {
     NcclExchange *self = context;
     do {
         if (!sleep_unless_closed(self)) return NULL;
-    } while (check(&self->base, &(Error){0}));
+    } while (poll_errors(self, &(Error){0}));
     if (self->transport->rank && !self->transport->shares_memory)
         nanosleep(&(struct timespec){.tv_nsec = NEWS_NANOSECONDS}, NULL);
     abort_communicators(self);
@@ -210,13 +246,15 @@ static bool start_watchdog(NcclExchange *self, Error *error) {
 Exchange *nccl_exchange_open(const Gpu *gpu, Transport *transport, int group_size, Error *error) {
     NcclExchange *self = malloc(sizeof *self);
     if (!self) return error_set(error, "out of memory"), NULL;
-    *self = (NcclExchange){{all_gather, all_reduce, transfer, check, close_exchange},
+    *self = (NcclExchange){{all_gather, all_reduce, transfer, begin_wait, check, close_exchange},
                            .gpu = gpu,
                            .transport = transport,
                            .lock = PTHREAD_MUTEX_INITIALIZER,
-                           .closing = PTHREAD_COND_INITIALIZER};
+                           .closing = PTHREAD_COND_INITIALIZER,
+                           .timeout_seconds = USUAL_STEP_TIMEOUT_SECONDS};
     bool has_groups = group_size > 1 && group_size < transport->rank_count;
-    if (nccl_load(&self->nccl, gpu->driver.version, error) && add_communicator(self, transport->rank_count, error) &&
+    if (read_timeout_variable("INGOT_STEP_TIMEOUT", &self->timeout_seconds, error) &&
+        nccl_load(&self->nccl, gpu->driver.version, error) && add_communicator(self, transport->rank_count, error) &&
         (!has_groups || add_communicator(self, group_size, error)) && start_watchdog(self, error))
         return &self->base;
     transport_fail(transport, error);

@@ -10,6 +10,7 @@
 
 #include "runtime/base/clock.h"
 #include "runtime/exec/mpi/heartbeats.h"
+#include "runtime/exec/parallel/transport.h"
 
 enum { REST_MICROSECONDS = 25000, LEAVING_REST_MICROSECONDS = 1000 };
 enum { USUAL_TIMEOUT_SECONDS = 5, FIRST_TIMEOUTS = 3 }; // a rank's first heartbeat may take so many timeouts
@@ -44,13 +45,7 @@ struct Watchdog {
 
 bool watchdog_read_timeout(double *seconds, Error *error) {
     *seconds = USUAL_TIMEOUT_SECONDS;
-    const char *text = getenv("INGOT_RANK_TIMEOUT");
-    if (!text || !*text) return true;
-    char *end;
-    double given = strtod(text, &end);
-    if (*end || !(given >= 1)) return FAIL(error, "INGOT_RANK_TIMEOUT takes seconds, at least 1, not '%s'", text);
-    *seconds = given;
-    return true;
+    return read_timeout_variable("INGOT_RANK_TIMEOUT", seconds, error);
 }
 
 static void blame(Watchdog *watchdog, int rank, const char *fault) {

@@ -5,6 +5,7 @@
 // fails, also one that is waiting.
 #pragma once
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "runtime/base/bytes.h"
@@ -52,4 +53,15 @@ static inline bool transport_fail(Transport *transport, Error *error) {
     transport->abort(transport, error);
     transport->check(transport, error);
     return false;
+}
+
+// How long ranks wait for each other. `*seconds` keeps its value unless the variable has a valid one, which may be inf.
+static inline bool read_timeout_variable(const char *name, double *seconds, Error *error) {
+    const char *text = getenv(name);
+    if (!text || !*text) return true;
+    char *end;
+    double given = strtod(text, &end);
+    if (*end || !(given >= 1)) return FAIL(error, "%s takes seconds, at least 1, not '%s'", name, text);
+    *seconds = given;
+    return true;
 }
