@@ -1,9 +1,10 @@
 import pytest
 
-pytest.register_assert_rewrite("cli_tools")
+pytest.register_assert_rewrite("cli_tools", "mpi_tools")
 
 from cli_tools import Compiler  # noqa: E402
 from device_tools import build, card, device  # noqa: E402, F401
+from mpi_tools import build_for_mpi  # noqa: E402, F401
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import contextlib
 import os
 import queue
 import re
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -13,6 +14,7 @@ from pathlib import Path
 import openai
 import pytest
 from cli_tools import run
+from executables import BEST_SET
 from serve_tools import ENDLESS, PATIENCE, wait_until
 
 # As root too, on however few cores, and with no network but loopback.
@@ -28,6 +30,14 @@ VARIABLES = {
 }
 OVER_TCP = {"OMPI_MCA_btl": "self,tcp"}
 AT_ONCE = {"OMPI_MCA_odls_base_sigkill_timeout": "0"}  # spares two seconds after a status that is not 0
+
+
+@pytest.fixture(scope="module")
+def build_for_mpi(build):
+    folders = run("mpicc", "--showme:incdirs").out.split() if shutil.which("mpicc") else []
+    if not shutil.which("mpirun") or not any(os.path.exists(f"{folder}/mpi.h") for folder in folders):
+        pytest.skip("needs Open MPI")
+    return lambda source, *flags, sets=BEST_SET, gpus=None: build(source, *flags, sets=sets, gpus=gpus).path
 
 
 def mpirun(*words, env=None, **options):

@@ -2,8 +2,8 @@
 
 import json
 import re
-import time
 import shutil
+import time
 
 import numpy as np
 import pytest
@@ -13,8 +13,8 @@ from executables import BEST_SET, Executable, cpu
 from layer_reference import SPECS, Reference
 from measures import assert_conforms, assert_same_bits
 from model_tools import write_parrot
-from serve_tools import Server
 from mpi_tools import errors, mpirun
+from serve_tools import Server
 
 CASE = Case("llama")
 BOTH = "tensor=2,pipeline=2"  # so each rank has two communicators

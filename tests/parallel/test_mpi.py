@@ -27,14 +27,6 @@ LOST = r"rank {} on \S+ has died, hung or been cut off"
 
 
 @pytest.fixture(scope="module")
-def build_for_mpi(build):
-    folders = run("mpicc", "--showme:incdirs").out.split() if shutil.which("mpicc") else []
-    if not shutil.which("mpirun") or not any(os.path.exists(f"{folder}/mpi.h") for folder in folders):
-        pytest.skip("needs Open MPI")
-    return lambda source, *flags, sets=BEST_SET, gpus=None: build(source, *flags, sets=sets, gpus=gpus).path
-
-
-@pytest.fixture(scope="module")
 def parrot(build_for_mpi, tmp_path_factory):
     return build_for_mpi(write_parrot(tmp_path_factory.mktemp("parrot")), *TWO_RANKS)
 
@@ -347,6 +339,16 @@ def test_gpu_ranks_serve_until_one_is_lost(build_for_mpi, simulator, fault, tmp_
         assert ranks.complete("[hello]").choices[0].text == "Hello, world!"
         endless = dict(prompt="[ever]", max_tokens=8000)
         ranks.assert_fails_answers(lambda: os.kill(ranks.pids[1], signal.Signals[fault]), LOST.format(1), endless)
+
+
+@pytest.mark.exhaustive
+def test_clients_hear_of_a_step_that_never_ends(build_for_mpi, simulator, tmp_path):
+    cards = simulator(INGOT_SIM_DEVICES="2", INGOT_SIM_NCCL_HANG="1:12", INGOT_STEP_TIMEOUT="2")
+    parrot = build_for_mpi(write_parrot(tmp_path), *TWO_RANKS, "--context", "8192", gpus="sm_90a")
+    with Ranks(parrot, device="cuda", env=cards) as ranks:
+        with pytest.raises(openai.InternalServerError, match="a step has not ended"):
+            ranks.complete("[ever]", max_tokens=100)
+        assert ranks.status() != 0
 
 
 # Two machines

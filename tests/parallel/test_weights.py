@@ -8,6 +8,7 @@ import yaml
 from cli_tools import CASES, run, sections
 from executables import BEST_SET, cpu
 from measures import assert_conforms, assert_within, row_errors
+from mpi_tools import mpirun
 from safetensors.numpy import save_file
 
 VOCABULARY, HIDDEN, HEADS, KEY_HEADS, HEAD_DIM, INNER, ADDED = 131, 64, 6, 3, 24, 420, 5
@@ -42,14 +43,15 @@ def drawn(shapes, seed):
     return {name: 1 + x / 4 if x.ndim == 1 else x / x.shape[1] ** 0.5 for name, x in values.items()}
 
 
-def write_base(folder):
-    shapes = LINEAR | ENDS | dict.fromkeys([*NORMS, "model.norm"], (HIDDEN,))
+def write_base(folder, inner=INNER):
+    shapes = {module: tuple(inner if size == INNER else size for size in shape) for module, shape in LINEAR.items()}
+    shapes |= ENDS | dict.fromkeys([*NORMS, "model.norm"], (HIDDEN,))
     tensors = {f"{module}.weight": shape for module, shape in shapes.items()}
     tensors |= {f"{module}.bias": shape[:1] for module, shape in LINEAR.items() if "self_attn" in module}
     save_file(drawn(tensors, 0), folder / "model.safetensors")
     config = json.loads((CASES / "llama/model/config.json").read_text())
     config |= dict(num_attention_heads=HEADS, num_key_value_heads=KEY_HEADS, head_dim=HEAD_DIM, attention_bias=True)
-    config |= dict(intermediate_size=INNER, tie_word_embeddings=False)
+    config |= dict(intermediate_size=inner, tie_word_embeddings=False)
     (folder / "config.json").write_text(json.dumps(config))
 
 
@@ -160,3 +162,22 @@ def test_the_file_grows_only_by_padding(compiler, folder, quant, parallel):
         return len(sections(compiler.output.read_bytes())[b"matrices"])
 
     assert 1 <= matrix_bytes("--parallel", parallel) / matrix_bytes() < 1.25
+
+
+@pytest.mark.exhaustive
+def test_dora_checks_what_rank_0_reads_of_other_ranks_weights(build_for_mpi, tmp_path):
+    """Each rank has a copy of the file, as on two machines. The first layer is not rank 0's, and has whole blocks."""
+    inner, module = 1 << 15, "model.layers.0.mlp.down_proj"
+    write_base(tmp_path, inner)
+    magnitudes = {f"{module}.lora_magnitude_vector": (HIDDEN,)}
+    write_adapter(tmp_path / "dora", {module: (HIDDEN, inner)}, magnitudes, use_dora=True)
+    spec = write_spec(tmp_path, "wide", lora=dict(targets=["down_proj"], max_rank=4))
+    whole, copy = build_for_mpi(spec, "--parallel", "pipeline=2", "--mpi"), tmp_path / "model"
+    image = bytearray(whole.read_bytes())
+    matrices = sections(image)[b"matrices"]
+    image[image.index(matrices) + len(matrices) * 5 // 12] ^= 1
+    copy.write_bytes(image), copy.chmod(0o755)
+    (tmp_path / "tokens").write_text("1 2 3")
+    words = "logits", "--tokens", tmp_path / "tokens", "--output", tmp_path / "logits.npy"
+    mpirun("-n", 1, copy, *words, ":", "-n", 1, whole, *words).succeeded()
+    mpirun("-n", 1, copy, *words, "--adapter", tmp_path / "dora", ":", "-n", 1, whole, *words).failed("is damaged")
