@@ -13,7 +13,7 @@
 #include "templates/layout.h"
 #include "templates/step.h"
 
-enum { RANK_UNIT = 16, STRIP_ROWS = PANEL_PAIRS, MAX_RANK = 256 };
+enum { RANK_UNIT = 16, STRIP_ROWS = PANEL_PAIRS, MAX_LORA_RANK = 256 };
 
 // The `up` of one side of a panel, which belongs to one module.
 typedef struct Strip {

@@ -56,7 +56,7 @@ void lora_spec_read(Arena *arena, LoraSpec *lora, const Yaml *key, const char *s
         const char *name = part->scalar.text;
         if (text_equal(name, "targets")) lora->targets = yaml_tree_scalars(arena, part->value, "a pattern");
         else if (text_equal(name, "saved")) lora->saved = yaml_tree_scalars(arena, part->value, "a pattern");
-        else if (text_equal(name, "max_rank")) lora->max_rank = read_count(part, 1, MAX_RANK);
+        else if (text_equal(name, "max_rank")) lora->max_rank = read_count(part, 1, MAX_LORA_RANK);
         else if (text_equal(name, "slots")) lora->slots = read_count(part, 1, MAX_ADAPTER_SLOTS);
         else if (text_equal(name, "added_tokens")) lora->added_tokens = read_count(part, 0, MAX_ADDED_TOKENS);
         else if (text_equal(name, "adapters")) read_adapters(arena, lora, part->value, spec_path);

@@ -333,7 +333,7 @@ void change_add_low_rank(const Change *change, int row, float *values) {
     const PeftModule *own = change->low_rank;
     if (!own) return;
     const Factor down = change->down;
-    float up[MAX_RANK];
+    float up[MAX_LORA_RANK];
     for (int rank = 0; rank < own->rank; rank++) up[rank] = factor_at(change->up, row, rank);
     int column = 0;
     for (; down.column_stride == 1 && column + RUN <= change->columns; column += RUN) {

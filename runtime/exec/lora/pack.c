@@ -140,7 +140,7 @@ static bool add_strip(SiteWork *work, int index) {
     const RowSource *row_sources = work->row_sources + index * STRIP_ROWS;
     const PeftModule *own = row_sources->change ? row_sources->change->low_rank : NULL; // padding comes last
     if (!own) return true;
-    float up[MAX_RANK * STRIP_ROWS];
+    float up[MAX_LORA_RANK * STRIP_ROWS];
     for (int i = 0; i < own->rank * STRIP_ROWS; i++)
         up[i] = row_sources[i % STRIP_ROWS].change
                     ? factor_at(row_sources->change->up, row_sources[i % STRIP_ROWS].row, i / STRIP_ROWS)

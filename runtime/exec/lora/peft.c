@@ -198,8 +198,9 @@ static bool read_low_rank(const Peft *peft, PeftModule *module, Error *error) {
         return false;
     if (exclusion && !(peft->ties && is_tied_to_a_target(peft, module)))
         return FAIL(error, "nothing uses tensor '%s', since '%s' leaves its module out", a->name, exclusion);
-    if (module->rank < 1 || module->rank > MAX_RANK)
-        return FAIL(error, "'%s' has rank %d; ingot takes ranks from 1 to %d", module->name, module->rank, MAX_RANK);
+    if (module->rank < 1 || module->rank > MAX_LORA_RANK)
+        return FAIL(error, "'%s' has rank %d; ingot takes ranks from 1 to %d", module->name, module->rank,
+                    MAX_LORA_RANK);
     if (a->shape.rank > 2)
         return FAIL(error, "tensor '%s' is %s, as for a convolution, and ingot has no LoRA on those", a->name,
                     shape_describe(a->shape).text);

@@ -16,13 +16,13 @@
 enum { STEPS_BETWEEN_REPLIES = 2 * MAX_RANKS };
 
 // Rank 0's record of a rank.
-typedef struct Member {
+typedef struct RankRecord {
     RankReply reply;     // to the last command that wanted one
     uint64_t free_bytes; // when it was last asked
     const Model *opened; // this and the next two are for a follower that is a thread
     Transport *transport;
     pthread_t thread;
-} Member;
+} RankRecord;
 
 typedef struct Leader {
     Backend backend;           // without what the ranks' kind of device lacks
@@ -39,7 +39,7 @@ typedef struct Leader {
     uintptr_t last_id;
     uint64_t steps, least_free_bytes;
     int owed_replies; // by each follower
-    Member members[];
+    RankRecord records[];
 } Leader;
 
 typedef struct ParallelSession {
@@ -72,7 +72,7 @@ static bool run_own(Leader *leader, Error *error) {
     ByteView message = bytes_view(&leader->message);
     if (leader->backlog.steps || (has_stages(leader) && message_is_step(message)))
         return backlog_add(&leader->backlog, &leader->own, message, error);
-    return rank_execute(&leader->own, message, &leader->members->reply, error);
+    return rank_execute(&leader->own, message, &leader->records->reply, error);
 }
 
 // Gives a rank the message. Rank 0 must be the last, since it may wait for the others.
@@ -94,7 +94,7 @@ static bool take_replies(Leader *leader, Error *error) {
     Transport *transport = leader->transport;
     for (; leader->owed_replies; leader->owed_replies--)
         for (int rank = 1; rank < leader->count; rank++)
-            if (!transport->receive(transport, CHANNEL_COMMANDS, rank, &leader->members[rank].reply, sizeof(RankReply),
+            if (!transport->receive(transport, CHANNEL_COMMANDS, rank, &leader->records[rank].reply, sizeof(RankReply),
                                     error))
                 return fail(leader, error);
     return true;
@@ -122,7 +122,7 @@ static bool ask(Leader *leader, RankCommand command, const ByteView *payloads, E
 static int count_refusals(const Leader *leader, Error *error) {
     int count = 0;
     for (int rank = 0; rank < leader->count; rank++) {
-        const Error *refusal = &leader->members[rank].reply.refusal;
+        const Error *refusal = &leader->records[rank].reply.refusal;
         if (*refusal->message && !count++) *error = *refusal, blame_rank(rank, error);
     }
     return count;
@@ -151,17 +151,17 @@ static bool unlock(Leader *leader, bool result) {
 // Loading
 
 static void *follow(void *context) {
-    const Member *member = context;
-    parallel_follow(member->opened, member->transport, &(Error){0}); // rank 0 has the cause from the transport
+    const RankRecord *record = context;
+    parallel_follow(record->opened, record->transport, &(Error){0}); // rank 0 has the cause from the transport
     return NULL;
 }
 
 static bool start_threads(Leader *leader, Error *error) {
     while (leader->started_threads < leader->count - 1) {
         int rank = leader->started_threads + 1;
-        Member *member = &leader->members[rank];
-        member->opened = &leader->opened, member->transport = thread_transport_of(leader->threads, rank);
-        int problem = pthread_create(&member->thread, NULL, follow, member);
+        RankRecord *record = &leader->records[rank];
+        record->opened = &leader->opened, record->transport = thread_transport_of(leader->threads, rank);
+        int problem = pthread_create(&record->thread, NULL, follow, record);
         if (problem) return FAIL(error, "cannot start a thread for rank %d: %s", rank, strerror(problem));
         leader->started_threads++;
     }
@@ -174,7 +174,7 @@ static void unload(Model *model) {
     if (leader->own.model.backend) ask(leader, (RankCommand){.kind = RANK_UNLOAD}, NULL, &(Error){0});
     rank_unload(&leader->own);
     if (leader->threads) parallel_dismiss(leader->transport), model->transport = NULL;
-    for (int rank = 1; rank <= leader->started_threads; rank++) pthread_join(leader->members[rank].thread, NULL);
+    for (int rank = 1; rank <= leader->started_threads; rank++) pthread_join(leader->records[rank].thread, NULL);
     thread_transports_close(leader->threads);
     pthread_mutex_destroy(&leader->lock);
     free(leader->backlog.messages.bytes);
@@ -190,7 +190,7 @@ static bool choose_device(Leader *leader, DeviceChoice *choice, Error *why_no_gp
     if (without && without < leader->count)
         return error_prefix(error, "only %d of %d ranks have a GPU", leader->count - without, leader->count), false;
     choice->kind = without ? DEVICE_CPU : DEVICE_CUDA;
-    if (without) *why_no_gpu = leader->members->reply.refusal;
+    if (without) *why_no_gpu = leader->records->reply.refusal;
     return true;
 }
 
@@ -220,10 +220,10 @@ static void describe(Leader *leader, Model *model) {
     }
     model->backend = &leader->backend, model->device_plan = &leader->device_plan;
     for (int rank = 0; rank < leader->count; rank++)
-        model->upload_seconds = fmax(model->upload_seconds, leader->members[rank].reply.upload_seconds);
+        model->upload_seconds = fmax(model->upload_seconds, leader->records[rank].reply.upload_seconds);
 
-    const char *first = leader->members->reply.device_name,
-               *last = leader->members[leader->count - 1].reply.device_name;
+    const char *first = leader->records->reply.device_name,
+               *last = leader->records[leader->count - 1].reply.device_name;
     bool is_same = strcmp(first, last) == 0;
     snprintf(model->device_name, sizeof model->device_name, "%d %sranks, %s %.100s%s%.100s", leader->count,
              leader->threads ? "" : "MPI ", is_same ? "each on" : "from", first, is_same ? "" : " to ",
@@ -234,7 +234,7 @@ static bool load(Model *model, DeviceChoice choice, Error *error) {
     const ParallelPlan *plan = model->plan->parallel;
     int count = rank_count(plan->degrees);
     if (plan->mpi && !model->transport) return FAIL(error, "the MPI ranks have not been started");
-    Leader *leader = model->device = calloc(1, sizeof *leader + count * sizeof(Member));
+    Leader *leader = model->device = calloc(1, sizeof *leader + count * sizeof(RankRecord));
     if (!leader) return FAIL(error, "out of memory");
     if (!plan->mpi) {
         leader->threads = thread_transports_open(plan->degrees, cores_available(), error);
@@ -270,9 +270,9 @@ static bool free_bytes(const Model *model, uint64_t *bytes, Error *error) {
     Leader *leader = lock(model->device);
     if (!ask(leader, (RankCommand){.kind = RANK_FREE_BYTES}, NULL, error)) return unlock(leader, false);
     *bytes = INT64_MAX;
-    for (Member *member = leader->members; member < leader->members + leader->count; member++) {
-        member->free_bytes = member->reply.bytes;
-        *bytes = min_of(*bytes, member->free_bytes);
+    for (RankRecord *record = leader->records; record < leader->records + leader->count; record++) {
+        record->free_bytes = record->reply.bytes;
+        *bytes = min_of(*bytes, record->free_bytes);
     }
     leader->least_free_bytes = *bytes;
     return unlock(leader, true);
@@ -287,7 +287,7 @@ static uint64_t device_bytes(const Model *model, const SessionSizes *sizes) {
     for (int rank = 0; rank < leader->count; rank++) {
         of_rank.plan = model->plan->parallel->ranks[rank], of_rank.device_plan = device_plan_of(leader, rank);
         SessionSizes own = session_sizes(&of_rank, sizes->limits);
-        int64_t spare = leader->members[rank].free_bytes - leader->least_free_bytes;
+        int64_t spare = leader->records[rank].free_bytes - leader->least_free_bytes;
         most = max_of(most, (int64_t)of_rank.backend->session_bytes(&of_rank, &own) - spare);
     }
     unlock(leader, true);
@@ -355,7 +355,7 @@ static bool read_weights(void *context, uint64_t *bytes, Error *error) {
     Leader *leader = lock(session->leader);
     bool ok = ask(leader, (RankCommand){RANK_READ_WEIGHTS, .id = session->id}, NULL, error);
     *bytes = 0;
-    for (int rank = 0; rank < leader->count; rank++) *bytes += leader->members[rank].reply.bytes;
+    for (int rank = 0; rank < leader->count; rank++) *bytes += leader->records[rank].reply.bytes;
     return unlock(leader, ok);
 }
 
