@@ -72,6 +72,7 @@ struct Gemm {
             parts[block][split] =
                 load_partial(&partials[smaller(split, from.splits - 1)][octet][block % 2][threadIdx.x % WARP]);
         }
+        __syncwarp(); // the assembler then puts no load off behind a sum
 #pragma unroll
         for (int block = 0; block < BLOCKS; block++) {
             float(&total)[4] = totals[block];
