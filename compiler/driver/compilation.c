@@ -181,7 +181,7 @@ void compilation_plan(Compilation *compilation, StageSink *sink, void *context) 
     };
     plan_ranks(compilation, sink, context);
     compilation_write_kernels(compilation);
-    lora_check_built_ins(compilation->lora, compilation->source.ranks.items->lora);
+    lora_check_built_ins(compilation->lora, lora_plan(compilation->lora, compilation->source.store->ranks));
     tuning_warn_of_unused(compilation->tuning);
 }
 

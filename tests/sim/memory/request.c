@@ -7,11 +7,11 @@
 
 static const Space windowed_spaces[] = {SHARED, LOCAL, PARAMETER};
 
-enum { WINDOW_BYTES = 1 << 24 };
+enum { WINDOW_BYTES = 1 << 24, WINDOW_TAG = FIRST_DEVICE_TAG + MAX_DEVICES }; // the tag is no device's
 
 // The low half is not zero, so that a generic address cut to 32 bits is not a valid shared one.
 u64 window_of(Space space) {
-    return space == GLOBAL || space == CONSTANT ? 0 : 0xe000000040000000 + ((u64)space << 32);
+    return space == GLOBAL || space == CONSTANT ? 0 : ((u64)WINDOW_TAG << 56) + 0x40000000 + ((u64)space << 32);
 }
 
 void request_begin(Request *request, const Warp *warp, const Register *base, s64 offset, Space space, Mask lanes,
