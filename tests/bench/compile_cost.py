@@ -94,7 +94,7 @@ def measure(ingot: str, config: Path, target: str) -> Cost:
         )
         if not filecmp.cmp(folder / "first", folder / "again", shallow=False):
             raise BuildError("the build from the cache has other bytes")
-        log, plan = (folder / f"{target}.log").read_text(), (folder / "cuda-decode.plan").read_text()
+        log, plan = (folder / f"{target}.log").read_text(), min(folder.glob("cuda-decode*.plan")).read_text()
     registers = [int(count) for count in re.findall(r"Used (\d+) registers", log)]
     spilled = sum(int(count) for count in re.findall(r"(\d+) bytes spill stores", log))
     launches = Counter(re.findall(r"^launch .*, layer (\d+)$", plan, re.MULTILINE))
