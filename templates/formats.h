@@ -5,7 +5,7 @@
 
 // From E4M3 on, a value is a code that needs a scale. Integer codes are unsigned, and count from a zero point. E8M0 is
 // only for scales: MXFP4 is E2M1 under one of those for each 32 columns.
-typedef enum Format { F32, F16, BF16, E4M3, INT8, INT4, E2M1, E8M0 } Format;
+typedef enum Format { F32, F16, BF16, E4M3, E2M1, E8M0, INT2, INT3, INT4, INT5, INT6, INT7, INT8 } Format;
 
 enum { MXFP4_GROUP = 32 };
 
@@ -14,20 +14,32 @@ CONSTEXPR bool format_is_quantized(Format format) {
 }
 
 CONSTEXPR bool format_is_integer(Format format) {
-    return format == INT8 || format == INT4;
+    return format >= INT2;
+}
+
+CONSTEXPR Format integer_format(int bits) {
+    return (Format)(INT2 + bits - 2);
 }
 
 CONSTEXPR int format_bits(Format format) {
-    return format == F32 ? 32 : format <= BF16 ? 16 : format == INT4 || format == E2M1 ? 4 : 8;
+    if (format_is_integer(format)) return format - INT2 + 2;
+    return format == F32 ? 32 : format <= BF16 ? 16 : format == E2M1 ? 4 : 8;
 }
 
 CONSTEXPR int format_bytes(Format format) {
     return format_bits(format) / 8;
 }
 
-// The code for 0, where there are no zero points.
+// The code in the middle of the range.
 CONSTEXPR int format_zero(Format format) {
     return format_is_integer(format) ? 1 << (format_bits(format) - 1) : 0;
+}
+
+// Under the wider exponent the value is 2^112 too small, subnormals included.
+INLINE float f16_value(unsigned half) {
+    unsigned magnitude = bits_of_float(float_of_bits((half & 0x7fff) << 13) * 0x1p112f);
+    if ((half & 0x7c00) == 0x7c00) magnitude |= 0x7f800000;
+    return float_of_bits(magnitude | (half & 0x8000) << 16);
 }
 
 // E4M3 has a sign, four bits of exponent with a bias of 7, and three of fraction. It has no infinity.
@@ -51,9 +63,12 @@ INLINE float e8m0_value(unsigned code) {
     return float_of_bits(code ? code << 23 : 1 << 22);
 }
 
-// What a code stands for before its scale. Only integers have a `zero`.
-INLINE float code_value(Format format, int code, int zero) {
-    return format == E4M3 ? e4m3_value(code) : format == E2M1 ? e2m1_value(code) : (float)(code - zero);
+// What the bits of a finite number stand for. Only integers have a `zero`.
+INLINE float format_value(Format format, unsigned bits, int zero) {
+    if (format_is_integer(format)) return (float)((int)bits - zero);
+    if (format == F32 || format == BF16) return float_of_bits(format == F32 ? bits : bits << 16);
+    if (format == F16) return f16_value(bits);
+    return format == E4M3 ? e4m3_value(bits) : format == E2M1 ? e2m1_value(bits) : e8m0_value(bits);
 }
 
 // Saturates, and rounds to nearest with ties to even: adding 2^20 times the value's leading power of two leaves the

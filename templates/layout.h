@@ -7,48 +7,121 @@
 // Floats. In the image, and so on the CPU, a panel is [columns / depth][32 rows][depth]. The depth is 2 for bf16, where
 // a 32-bit lane then holds two columns of one row, and otherwise 1. On a GPU the same rows are stored row-major.
 //
-// Codes. A weight is (code - zero) * scale, with a scale and a zero for each row and group of columns. A panel is its
-// groups in turn, and a group is a header and then chunks of 32 columns:
+// Codes. A weight is value(code) * scale + offset. Each row has a scale, and perhaps an offset, for each group of
+// columns. Where those are small numbers themselves, a superblock of groups has a float that multiplies its scales, and
+// one for its offsets. A panel has the codes in chunks of 32 columns, and a header before the chunks that it describes:
 //
-//     scales[32]  zeros[32], a byte each, if there are any  chunk  chunk ...
+//     [superblock]  header  chunk  chunk ...  header  chunk  chunk ...  [superblock]  header ...
+//
+//     superblock    scales[32]  [offsets[32]]
+//     header        for each of its groups:  scales[32]  [offsets[32]]  [zeros[32], a byte each]
+//
+// Numbers of under 8 bits lie in planes of 4, 2 and 1 bits, the widest first and with the lowest bits.
 //
 // A GPU has the same headers and chunks in the same places; only the order of the codes within a chunk differs.
 #pragma once
 
 #include "templates/formats.h"
 
-enum { PANEL_ROWS = 32, PANEL_PAIRS = 16, CHUNK_COLUMNS = 32, COLUMN_UNIT = 64 };
+enum { PANEL_ROWS = 32, PANEL_PAIRS = 16, CHUNK_COLUMNS = 32, COLUMN_UNIT = 64, LEAST_GROUP = 16 };
 
 enum { ROUNDED_UNIT_BYTES = COLUMN_UNIT + 16 }; // on a GPU, that many columns of input in FP8, and their scales
+
+// The values of codes 0 to 7 and 8 to 15, a signed byte each. All are 0 where there is no table.
+typedef struct CodeTable {
+    unsigned long long low, high;
+} CodeTable;
 
 // The one description of a packed matrix.
 typedef struct Layout {
     Format format;
-    int columns; // padded
-    int group;   // the columns under one header: whole chunks, and perhaps fewer in the last. 0 for floats
-    Format scale_format;
-    bool zeros; // without them, the zero is format_zero
+    int columns;         // padded
+    int group;           // LEAST_GROUP columns or whole chunks, and perhaps fewer in the last. 0 for floats
+    Format scale_format; // of offsets too. Under superblocks it is E4M3 or an integer
+    bool zeros;          // without them, the zero is layout_zero
+    bool offsets;        // never beside zeros
+    int superblock;      // whole units, and perhaps fewer in the last; 0 for none. Its groups have 16 or 32 columns
+    Format superblock_format;
+    CodeTable table; // for integer codes of up to 4 bits, without zeros
 } Layout;
 
+CONSTEXPR bool has_table(Layout layout) {
+    return layout.table.low != 0;
+}
+
+// The code for 0, where there are no zero points and no table. With offsets, integers count from 0.
+CONSTEXPR int layout_zero(Layout layout) {
+    return layout.offsets ? 0 : format_zero(layout.format);
+}
+
+// The same for scales and offsets that are integers.
+CONSTEXPR int scale_zero(Layout layout) {
+    return layout.offsets ? 0 : format_zero(layout.scale_format);
+}
+
+CONSTEXPR int table_value(CodeTable table, int code) {
+    return (signed char)((code < 8 ? table.low : table.high) >> code % 8 * 8);
+}
+
+// What a code stands for before its scale.
+INLINE float code_value(Layout layout, int code, int zero) {
+    return has_table(layout) ? (float)table_value(layout.table, code) : format_value(layout.format, code, zero);
+}
+
+// Sizes
+
+// One number for each row of a panel.
+CONSTEXPR int field_bytes(Format format) {
+    return PANEL_ROWS * format_bits(format) / 8;
+}
+
+CONSTEXPR int superblock_header_bytes(Layout layout) {
+    return layout.superblock ? field_bytes(layout.superblock_format) * (1 + layout.offsets) : 0;
+}
+
+// One group's part of a header.
+CONSTEXPR int group_header_bytes(Layout layout) {
+    return field_bytes(layout.scale_format) * (1 + layout.offsets) + PANEL_ROWS * layout.zeros;
+}
+
+// The columns under one header. Under superblocks that is a unit, which keeps the chunks aligned to 16 bytes.
+CONSTEXPR int header_columns(Layout layout) {
+    return layout.superblock ? COLUMN_UNIT : layout.group < CHUNK_COLUMNS ? CHUNK_COLUMNS : layout.group;
+}
+
 CONSTEXPR int header_bytes(Layout layout) {
-    return format_is_quantized(layout.format) ? PANEL_ROWS * (format_bytes(layout.scale_format) + layout.zeros) : 0;
+    return format_is_quantized(layout.format) ? header_columns(layout) / layout.group * group_header_bytes(layout) : 0;
 }
 
 CONSTEXPR int chunk_bytes(Layout layout) {
-    return PANEL_ROWS * CHUNK_COLUMNS * format_bits(layout.format) / 8;
+    return CHUNK_COLUMNS * field_bytes(layout.format);
 }
 
-CONSTEXPR int group_bytes(Layout layout) {
-    return header_bytes(layout) + layout.group / CHUNK_COLUMNS * chunk_bytes(layout);
+// A header and its chunks.
+CONSTEXPR int header_stride(Layout layout) {
+    return header_bytes(layout) + header_columns(layout) / CHUNK_COLUMNS * chunk_bytes(layout);
 }
 
-// Where in its panel the header, and the chunk, of a column start.
+// Places. Each is where in its panel the superblock, the header, the group's part of that, or the chunk of a column
+// starts.
+
 CONSTEXPR int header_offset(Layout layout, int column) {
-    return column / layout.group * group_bytes(layout);
+    int superblocks = layout.superblock ? column / layout.superblock + 1 : 0;
+    return superblocks * superblock_header_bytes(layout) + column / header_columns(layout) * header_stride(layout);
+}
+
+CONSTEXPR int superblock_offset(Layout layout, int column) {
+    return header_offset(layout, column / layout.superblock * layout.superblock) - superblock_header_bytes(layout);
+}
+
+CONSTEXPR int group_offset(Layout layout, int column) {
+    return header_offset(layout, column) + column % header_columns(layout) / layout.group * group_header_bytes(layout);
 }
 
 CONSTEXPR int chunk_offset(Layout layout, int column) {
-    return (layout.group ? column / layout.group + 1 : 0) * header_bytes(layout) +
+    int superblocks = layout.superblock ? column / layout.superblock + 1 : 0;
+    return superblocks * superblock_header_bytes(layout) +
+           (layout.group ? column / header_columns(layout) + 1 : 0) * header_bytes(layout) +
            column / CHUNK_COLUMNS * chunk_bytes(layout);
 }
 
@@ -60,28 +133,32 @@ CONSTEXPR long long device_panel_bytes(Layout layout) {
     return layout.group ? panel_bytes(layout) : 2LL * PANEL_ROWS * layout.columns;
 }
 
-// Where in its chunk a code lies, in bits. In the image a 32-bit lane holds four columns of one row, a byte each, which
-// is what integer dot products take; the upper halves of the bytes hold four more columns of 4-bit codes.
-CONSTEXPR int image_code_bit(Format format, int row, int column) {
-    int per_word = 32 / format_bits(format);
-    return (column / per_word * PANEL_ROWS + row) * 32 + column % 4 * 8 + column % per_word / 4 * 4;
+// Planes. A number of 5 bits has those of widths 4 and 1, and one of 8 has just that of 8.
+
+// The lowest of a number's bits that a plane holds. The planes before it take so many bits of each number.
+CONSTEXPR int plane_shift(Format format, int plane) {
+    return format_bits(format) & -2 * plane;
 }
 
-// On a GPU a chunk is slabs of [32 lanes][4 words]. Lane 4g + t has a word for each of the rows g, g + 8, g + 16 and
-// g + 24, and pair p of a word is the columns 8p + 2t and 8p + 2t + 1, sixteen bits apart. So one shift and one mask
-// give a register of a tensor-core fragment.
-CONSTEXPR int device_code_bit(Format format, int row, int column) {
-    int slab_columns = 128 / format_bits(format), lane = row % 8 * 4 + column % 8 / 2;
-    return ((column / slab_columns * 32 + lane) * 4 + row / 8) * 32 + column % 2 * 16 +
-           column % slab_columns / 8 * format_bits(format);
+// Where a row's bits lie in a plane of a header's field. Rows 8 apart share a byte, as they share a GPU's lane.
+CONSTEXPR int field_bit(int plane, int row) {
+    return row % (4 * plane) * 8 + row / (4 * plane) * plane;
 }
 
-// A weight of a panel before its scale, given the place of its code in the chunk.
-INLINE float unscaled_weight(Layout layout, const unsigned char *panel, int row, int column, int code_bit) {
-    int code =
-        panel[chunk_offset(layout, column) + code_bit / 8] >> code_bit % 8 & ((1 << format_bits(layout.format)) - 1);
-    const unsigned char *zeros = panel + header_offset(layout, column) + PANEL_ROWS * format_bytes(layout.scale_format);
-    return code_value(layout.format, code, layout.zeros ? zeros[row] : format_zero(layout.format));
+// Where a code's bits lie in a plane of its chunk. In the image a 32-bit lane holds four columns of one row, a byte
+// each, which is what integer dot products take. Under 8 bits, the next four columns are higher in the same bytes.
+CONSTEXPR int image_code_bit(int plane, int row, int column) {
+    int per_word = 32 / plane;
+    return (column / per_word * PANEL_ROWS + row) * 32 + column % 4 * 8 + column % per_word / 4 * plane;
+}
+
+// On a GPU a plane is slabs of [32 lanes][up to 4 words]. Lane 4g + t has the rows g, g + 8, g + 16 and g + 24 in turn,
+// and pair p of a row is the columns 8p + 2t and 8p + 2t + 1, sixteen bits apart. So one shift and one mask give a
+// register of a tensor-core fragment.
+CONSTEXPR int device_code_bit(int plane, int row, int column) {
+    int words = plane < 4 ? plane : 4, slab_columns = plane == 8 ? 16 : 32, lane = row % 8 * 4 + column % 8 / 2;
+    int low = (row / 8 * slab_columns + column % slab_columns) / 8 * plane; // among the lower halves of its words
+    return ((column / slab_columns * 32 + lane) * words + low / 16) * 32 + column % 2 * 16 + low % 16;
 }
 
 // What a product's kernel needs of its matrix. A grouped product has one of each for every member, one after another.

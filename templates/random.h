@@ -33,16 +33,35 @@ INLINE float synthetic_weight(unsigned long long octet, int i, float scale) {
     return ((float)(int)(octet >> 8 * i & 255) - 127.5f) * scale;
 }
 
-// A synthetic matrix of codes is drawn as the words that an image would hold. Scales that have a sign get
-// either, so that the weights are 0 on average.
+// A word of floats or exponents that are `value`, which they hold exactly, but for their signs.
+INLINE unsigned synthetic_floats(Format format, float value, unsigned signs) {
+    unsigned single = bits_of_float(value);
+    if (format == E8M0) return (single >> 23) * 0x01010101u;
+    if (format == F32) return single ^ (signs & 0x80000000);
+    unsigned half = format == BF16     ? single >> 16
+                    : value < 0x1p-14f ? (unsigned)(value * 0x1p24f)
+                                       : (single >> 13) - (112 << 10);
+    return half * 0x10001u ^ (signs & 0x80008000);
+}
+
+// A synthetic matrix of codes is drawn as the words that an image would hold. Scales that have a sign get either, and
+// an offset has the other, so that the weights are 0 on average.
 INLINE unsigned synthetic_word(Layout layout, float scale, int matrix, int panel, int word) {
     unsigned drawn = (unsigned)synthetic_octet(matrix, panel, word);
-    int byte = 4 * word % group_bytes(layout);
-    if (byte >= header_bytes(layout)) return layout.format == E4M3 ? (drawn & 0x9f9f9f9f) | 0x20202020 : drawn;
-    if (byte >= PANEL_ROWS * format_bytes(layout.scale_format))
-        return (drawn & 0x01010101) + (format_zero(layout.format) - 1) * 0x01010101u;
-    float smaller_codes = layout.format == INT8 ? 1 : layout.format == E4M3 ? 64 : 16;
-    unsigned single = bits_of_float(scale * smaller_codes);
-    if (layout.scale_format == E8M0) return (single >> 23) * 0x01010101u;
-    return layout.scale_format == F32 ? single | (drawn & 0x80000000) : single | single >> 16 | (drawn & 0x80008000);
+    int byte = 4 * word, outer = superblock_header_bytes(layout);
+    if (outer) byte %= superblock_offset(layout, layout.superblock);
+    Format floats = outer ? layout.superblock_format : layout.scale_format;
+    if (byte >= outer) {
+        byte = (byte - outer) % header_stride(layout);
+        if (byte >= header_bytes(layout)) return layout.format == E4M3 ? (drawn & 0x9f9f9f9f) | 0x20202020 : drawn;
+        if (outer) return layout.scale_format == E4M3 ? (drawn & 0x07070707) | 0x30303030 : drawn;
+        byte %= group_header_bytes(layout);
+    }
+    bool is_second = byte >= field_bytes(floats);
+    if (is_second && layout.zeros) return (drawn & 0x01010101) + (format_zero(layout.format) - 1) * 0x01010101u;
+    scale *= has_table(layout) ? 1 : layout.format == E4M3 ? 64 : 256 >> format_bits(layout.format);
+    if (format_is_integer(layout.scale_format)) scale /= (float)format_zero(layout.scale_format);
+    if (!is_second) return synthetic_floats(floats, scale, drawn);
+    unsigned signs = ~(unsigned)synthetic_octet(matrix, panel, word - field_bytes(floats) / 4);
+    return synthetic_floats(floats, scale * ((float)format_zero(layout.format) - 0.5f), signs);
 }

@@ -194,12 +194,6 @@ static void announce(const Compilation *build, size_t file_size) {
          compilation_target_names(build), build->tokenizer ? "" : "; no tokenizer");
 }
 
-// Tensors are read from their mapped files all through a build, so a write to one meanwhile would mix two checkpoints.
-static void refuse_changed_tensors(const Compilation *build) {
-    FOR_EACH (file, build->checkpoint->files)
-        if (safetensors_has_changed(&file)) fatal("%s changed while it was being read; build again", file.path);
-}
-
 void build_output(Arena *arena, const BuildOptions *options) {
     const char *workspace = workspace_open(arena);
     Compilation build = compilation_start(arena, options);
@@ -219,7 +213,7 @@ void build_output(Arena *arena, const BuildOptions *options) {
     build_add_executable(&build, workspace, writer, apart ? &checksums.whole : NULL);
     if (!apart && !options->synthetic) checksums = matrix_section_write(writer, build.source.store, arena);
     matrix_section_write_checksums(writer, &checksums);
-    refuse_changed_tensors(&build);
+    checkpoint_refuse_changes(build.checkpoint);
     size_t size = image_writer_finish(writer) + (apart ? image_writer_finish(apart) : 0);
     if (header) write_header(arena, header);
     if (apart) image_writer_commit(apart);

@@ -7,29 +7,10 @@
 
 #include "compiler/chat/generation_config.h"
 #include "compiler/driver/source.h"
+#include "compiler/driver/text_sections.h"
 #include "compiler/front/build.h"
 #include "compiler/target/lora_sites.h"
 #include "runtime/base/numbers.h"
-#include "runtime/text/build/tokenizer_tables.h"
-
-static void warn_of_unknown_settings(const char *folder) {
-    Error warning;
-    if (!tokenizer_settings_are_known(folder, &warning)) note("warning: %s", warning.message);
-}
-
-static void read_tokenizer(Compilation *compilation) {
-    Error error;
-    const BuiltInAdapter *merged = compilation->lora->merged;
-    const char *folder = merged && merged->tokenizer ? merged->folder : compilation->checkpoint->folder;
-    const char *model_type = checkpoint_model_type(compilation->checkpoint);
-    if (folder &&
-        !tokenizer_tables_build(folder, model_type, &compilation->tokenizer, &compilation->tokenizer_size, &error))
-        fatal("%s", error.message);
-    if (compilation->tokenizer) warn_of_unknown_settings(folder);
-    if (merged && !merged->tokenizer) warn_of_unknown_settings(merged->folder);
-    FOR_EACH (adapter, compilation->lora->adapters) warn_of_unknown_settings(adapter->folder);
-    lora_check_tokenizer(compilation->lora, compilation->tokenizer, compilation->tokenizer_size);
-}
 
 // "OWNER/NAME" for ".../models--OWNER--NAME/snapshots/COMMIT" and what lies in that; NULL for any other path.
 static const char *cached_repository(Arena *arena, const char *path) {
@@ -160,8 +141,7 @@ void compilation_plan(Compilation *compilation, StageSink *sink, void *context) 
     GenerationConfig generation = generation_config_read(checkpoint);
     checkpoint_check_all_used(checkpoint);
     checkpoint_note_towers(checkpoint);
-    read_tokenizer(compilation);
-    compilation->chat = chat_gather(arena, &spec->chat, checkpoint->folder, compilation->lora);
+    text_sections_gather(compilation);
 
     Graph *graph = compilation->graph = model.graph;
     compilation->written = graph_snapshot(graph);
@@ -186,7 +166,7 @@ void compilation_plan(Compilation *compilation, StageSink *sink, void *context) 
 }
 
 void compilation_check_output(const char *output) {
-    static const char *const endings[] = {".safetensors", ".json", ".yaml", ".yml"};
+    static const char *const endings[] = {".safetensors", ".gguf", ".json", ".yaml", ".yml"};
     const char *ending = file_exists(output) ? strrchr(output, '.') : NULL;
     for (size_t i = 0; ending && i < COUNT_OF(endings); i++)
         if (strcasecmp(ending, endings[i]) == 0)

@@ -5,7 +5,6 @@
 
 #include "compiler/base/progress.h"
 #include "compiler/weights/panel.h"
-#include "compiler/weights/prequantized.h"
 #include "compiler/weights/quantize.h"
 #include "runtime/base/cores.h"
 #include "runtime/base/numbers.h"
@@ -13,7 +12,7 @@
 #include "runtime/exec/lora/change.h"
 
 enum { BATCH_BYTES = 8 << 20 }; // of panels that are filled before any is written
-enum { LEAST_PANEL_BYTES = PANEL_ROWS * COLUMN_UNIT / 2 };
+enum { LEAST_PANEL_BYTES = PANEL_ROWS * COLUMN_UNIT / 4 };
 
 // One member of a grouped weight, as a weight of its own.
 typedef struct MemberCopy {
@@ -73,7 +72,7 @@ static void measure_rows(Worker *worker, void *context) {
 static float *measure_blocks(const Writer *writer, const Weight *weight, WeightStats stats) {
     int rows = panel_filled_rows(weight),
         block_rows = weight->quantization.block_rows ? weight->quantization.block_rows : rows;
-    if (weight->prequantized || weight->layout.format != E4M3 || block_rows == 1) return NULL;
+    if (weight->codes || weight->layout.format != E4M3 || block_rows == 1) return NULL;
     int count = divide_up(rows, block_rows) * weight->groups;
     BlockMaxima maxima = {weight, stats, block_rows,
                           calloc((size_t)writer->threads * (count + weight->groups), sizeof(float)), count};
@@ -132,7 +131,7 @@ static void refuse_non_finite(const Writer *writer, NonFinite bad) {
 // After a batch. Only a table has shards, and its panels have its rows in order.
 static void release(const Writer *writer, const Weight *weight) {
     if (weight->members.backwards) weight = weight->members.backwards;
-    if (weight->prequantized) prequantized_release(weight);
+    if (weight->codes) weight->codes->release(weight);
     else if (!weight->shards.count) checkpoint_release(weight->tensor);
     int first = writer->first * PANEL_ROWS, end = first + writer->count * PANEL_ROWS;
     FOR_EACH (shard, weight->shards)
@@ -217,7 +216,7 @@ static void write_matrix(Writer *writer, const Matrix *matrix, ByteSink *sink, v
 
 static bool is_quantized_here(const Matrix *matrix) {
     FOR_EACH (segment, matrix->segments)
-        if (format_is_quantized(matrix->plan.layout.format) && !segment.weights[0]->prequantized) return true;
+        if (format_is_quantized(matrix->plan.layout.format) && !segment.weights[0]->codes) return true;
     return false;
 }
 

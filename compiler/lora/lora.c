@@ -200,7 +200,7 @@ static const char *merged_storage(Arena *arena, const char *storage, const Chang
 }
 
 static void merge_into(Lora *lora, Weight *weight, const Change *change) {
-    if (weight->prequantized)
+    if (weight->codes)
         fatal_at(lora->spec->lora.merge->location,
                  "'%s' is stored quantized, and merging would change its values; leave out 'merge', "
                  "or start from the unquantized checkpoint",

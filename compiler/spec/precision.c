@@ -1,59 +1,26 @@
 #include "compiler/spec/precision.h"
 
-#include <ctype.h>
-#include <stdlib.h>
 #include <strings.h>
 
 #include "compiler/base/text.h"
 #include "runtime/base/numbers.h"
 
-enum { FP8_BLOCK = 128, MAX_GROUP = 1 << 21 };
-
-static const struct {
-    const char *name;
-    Quantization quantization;
-} named_formats[] = {
-    {"none", {F32, 0, 0}},
-    {"int4-channel", {INT4, 1, 0}},
-    {"int8-channel", {INT8, 1, 0}},
-    {"fp8-tensor", {E4M3, 0, 0}},
-    {"fp8-channel", {E4M3, 1, 0}},
-    {"fp8-block", {E4M3, FP8_BLOCK, FP8_BLOCK}},
-    {"mxfp4", {E2M1, 1, MXFP4_GROUP}},
-};
-
 const char *const activations_names[] = {"auto", "float", "fp8"};
 
-const char *quantization_name(Arena *arena, Quantization quantization) {
-    for (size_t i = 0; i < COUNT_OF(named_formats); i++)
-        if (memcmp(&named_formats[i].quantization, &quantization, sizeof quantization) == 0)
-            return named_formats[i].name;
-    const char *codes = quantization.format == E4M3 ? "fp8" : quantization.format == INT8 ? "int8" : "int4";
-    if (!quantization.block_rows) return arena_format(arena, "%s-tensor", codes);
-    if (quantization.block_rows == 1) return arena_format(arena, "%s-g%d", codes, quantization.group);
-    return arena_format(arena, "%s-%dx%d", codes, quantization.block_rows, quantization.group);
+const char *rule_format_name(Arena *arena, const QuantRule *rule) {
+    return rule->auto_bits > 0 ? arena_format(arena, "auto-%g", rule->auto_bits) : quantization_name(arena, rule->to);
 }
 
 // Each parser returns what is wrong, or NULL.
 
 static const char *parse_format(Arena *arena, const char *text, Quantization *quantization) {
-    const char *name = text_replace(arena, text, "_", "-");
-    if (strcasecmp(name, "null") == 0 || text_equal(name, "~")) name = "none";
-    for (size_t i = 0; i < COUNT_OF(named_formats); i++)
-        if (strcasecmp(name, named_formats[i].name) == 0) return *quantization = named_formats[i].quantization, NULL;
-    size_t stem = strlen("int4-g");
-    bool four = strncasecmp(name, "int4-g", stem) == 0;
-    if ((four || strncasecmp(name, "int8-g", stem) == 0) && isdigit((unsigned char)name[stem])) {
-        char *end;
-        long group = strtol(name + stem, &end, 10);
-        if (!*end && group >= 1 && group <= MAX_GROUP)
-            return *quantization = (Quantization){four ? INT4 : INT8, 1, (int)group}, NULL;
-    }
-    return arena_format(
-        arena,
-        "unknown format '%s'; ingot quantizes to int4-gN and int8-gN (such as int4-g128), int4-channel, "
-        "int8-channel, fp8-tensor, fp8-channel, fp8-block and mxfp4; none keeps the checkpoint's floats",
-        text);
+    bool is_null = strcasecmp(text, "null") == 0 || text_equal(text, "~");
+    if (quantization_parse(arena, is_null ? "none" : text, quantization)) return NULL;
+    return arena_format(arena,
+                        "unknown format '%s'; ingot quantizes to intB-gN and intB-channel with B from 2 to 8 (such as "
+                        "int4-g128), fp8-tensor, fp8-channel, fp8-block, mxfp4, nvfp4, and GGUF's types such as q4_k; "
+                        "none keeps the checkpoint's floats",
+                        text);
 }
 
 static const char *parse_activations(Arena *arena, const char *text, Activations *activations) {
@@ -94,7 +61,7 @@ static void read_quant_key(Arena *arena, Precision *precision, const Yaml *key) 
         YamlList patterns = yaml_tree_keys(key->value, "rules");
         FOR_EACH (pattern, patterns)
             PUSH(arena, precision->rules,
-                 {pattern->scalar.text, read_rule(arena, pattern->value).to, pattern->location});
+                 {pattern->scalar.text, read_rule(arena, pattern->value).to, .location = pattern->location});
     } else {
         fatal_at(key->location, "unknown key '%s'; quant has format, head, keep and rules", name);
     }

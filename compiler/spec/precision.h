@@ -1,23 +1,21 @@
 // What a spec, or the flags in its place, ask of numbers: `quant`, `activations` and `kv_cache`.
 #pragma once
 
+#include "compiler/spec/quantization.h"
 #include "compiler/spec/yaml_tree.h"
-#include "templates/formats.h"
-
-// Codes, and which of them share a scale. F32, the zero value, is for a matrix that is not quantized.
-typedef struct Quantization {
-    Format format;
-    int block_rows, group; // so many rows by so many columns; 0 for all
-} Quantization;
-
-// Such as "int4-g128" or "fp8-block".
-const char *quantization_name(Arena *arena, Quantization quantization);
 
 typedef struct QuantRule {
     const char *pattern;
     Quantization to;
     Location location;
+    float auto_bits; // of auto-BITS, which leaves `to` unquantized; else 0
 } QuantRule;
+
+static inline bool rule_quantizes(const QuantRule *rule) {
+    return rule->auto_bits > 0 || format_is_quantized(rule->to.format);
+}
+
+const char *rule_format_name(Arena *arena, const QuantRule *rule);
 
 typedef enum Activations { ACTIVATIONS_AUTO, ACTIVATIONS_FLOAT, ACTIVATIONS_FP8 } Activations;
 

@@ -9,7 +9,8 @@ const char *float_literal(Arena *arena, float value) {
 }
 
 const char *format_name(Format format) {
-    static const char *const names[] = {"F32", "F16", "BF16", "E4M3", "INT8", "INT4", "E2M1", "E8M0"};
+    static const char *const names[] = {"F32",  "F16",  "BF16", "E4M3", "E2M1", "E8M0", "INT2",
+                                        "INT3", "INT4", "INT5", "INT6", "INT7", "INT8"};
     return names[format];
 }
 
@@ -19,6 +20,8 @@ const char *rounding_name(Rounding rounding) {
 }
 
 const char *layout_literal(Arena *arena, Layout layout) {
-    return arena_format(arena, "{%s, %d, %d, %s, %s}", format_name(layout.format), layout.columns, layout.group,
-                        format_name(layout.scale_format), layout.zeros ? "true" : "false");
+    return arena_format(arena, "{%s, %d, %d, %s, %s, %s, %d, %s, {%#llx, %#llx}}", format_name(layout.format),
+                        layout.columns, layout.group, format_name(layout.scale_format), layout.zeros ? "true" : "false",
+                        layout.offsets ? "true" : "false", layout.superblock, format_name(layout.superblock_format),
+                        layout.table.low, layout.table.high);
 }

@@ -7,7 +7,7 @@
 // A float literal with exactly this value.
 const char *float_literal(Arena *arena, float value);
 
-// As the templates call them: "BF16", "ROUND_STATIC", and an initializer such as "{INT4, 4096, 128, F16, false}".
+// As the templates call them: "BF16", "ROUND_STATIC", and a Layout's initializer.
 const char *format_name(Format format);
 const char *rounding_name(Rounding rounding);
 const char *layout_literal(Arena *arena, Layout layout);

@@ -470,6 +470,11 @@ void checkpoint_check_all_used(const Checkpoint *checkpoint) {
     warn_of_unknown_keys(checkpoint, checkpoint->side_config.path);
 }
 
+void checkpoint_refuse_changes(const Checkpoint *checkpoint) {
+    FOR_EACH (file, checkpoint->files)
+        if (safetensors_has_changed(&file)) fatal("%s changed while it was being read; build again", file.path);
+}
+
 void checkpoint_note_towers(const Checkpoint *checkpoint) {
     int count = 0;
     FOR_EACH (stored, checkpoint->tensors)

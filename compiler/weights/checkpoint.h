@@ -1,6 +1,7 @@
 // A checkpoint folder: its configuration and its tensors, and which of those the model has used.
 #pragma once
 
+#include "compiler/gguf/file.h"
 #include "compiler/spec/spec.h"
 #include "runtime/exec/safetensors.h"
 
@@ -37,6 +38,7 @@ typedef struct Checkpoint {
     Arena *arena;
     const Spec *spec;   // for spellings and for what to ignore
     const char *folder; // NULL when there is only a configuration
+    const Gguf *gguf;   // NULL unless the checkpoint is one, and then there is no folder
     const char *config_path;
     json_t *config, *stored_config; // with and without a spec's defaults and values
     json_t *section_config;         // the mapping that checkpoint_lift_section took apart, or NULL
@@ -124,6 +126,9 @@ float *checkpoint_indices(Checkpoint *checkpoint, Location location, const char 
 // Refuses a key of the spec's `config` that nothing has read, and a tensor that nothing has used or ignores. Warns
 // of the unknown keys that are still unread.
 void checkpoint_check_all_used(const Checkpoint *checkpoint);
+
+// Tensors are read from their mapped files all through a build, so a write to one meanwhile would mix two checkpoints.
+void checkpoint_refuse_changes(const Checkpoint *checkpoint);
 
 // Says so if the checkpoint has towers.
 void checkpoint_note_towers(const Checkpoint *checkpoint);

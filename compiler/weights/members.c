@@ -56,13 +56,13 @@ const Weight *members_of_rows(Arena *arena, const Weight *whole, int heads) {
 
 const Weight *members_backwards(const Checkpoint *checkpoint, const Weight *whole, int heads, int first, int rows) {
     Arena *arena = checkpoint->arena;
-    bool inexact = whole->prequantized || whole->merged;
+    bool inexact = whole->codes || whole->merged;
     Weight *weight =
         NEW(arena, Weight, whole->module, arena_format(arena, "%s, backwards from %d", whole->storage, first),
             .rows = whole->columns, .columns = rows, .order.transposed = true,
             .dtype = inexact && checkpoint->spec->precision.precise ? DTYPE_F32 : whole->dtype,
             .model_rows = whole->columns, .lora = whole->lora,
             .members = {heads, .row_stride = whole->rows / heads, .backwards = whole, first});
-    weight_lay_out(arena, weight, F32, false, NULL);
+    weight_lay_out(arena, weight, false, NULL);
     return weight;
 }

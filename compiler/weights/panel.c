@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#include "compiler/weights/prequantized.h"
 #include "compiler/weights/quantize.h"
 #include "runtime/base/numbers.h"
 #include "runtime/exec/lora/change.h"
@@ -15,16 +14,13 @@ typedef struct Workspace {
 } Workspace;
 
 size_t panel_workspace_bytes(int columns) {
-    return round_up(columns, COLUMN_UNIT) * (4 * sizeof(float) + 2);
+    return round_up(columns, COLUMN_UNIT) * 3 * sizeof(float) + code_row_bytes(columns);
 }
 
 static Workspace divide_workspace(void *workspace, int columns) {
     float *words = workspace;
-    uint8_t *bytes = (uint8_t *)(words + 4 * columns);
-    return (Workspace){words,
-                       words + columns,
-                       (uint8_t *)(words + 2 * columns),
-                       {bytes, (uint32_t *)words + 3 * columns, bytes + columns}};
+    return (Workspace){words, words + columns, (uint8_t *)(words + 2 * columns),
+                       code_row_in(words + 3 * columns, columns)};
 }
 
 // Floats
@@ -68,7 +64,7 @@ const float *panel_read_row(const Weight *weight, WeightStats stats, int row, vo
     Workspace parts = divide_workspace(workspace, weight->stored_columns);
     const Change *change = weight->merged;
     IndexRange columns = weight_needed_columns(weight);
-    if (weight->prequantized) prequantized_widen_row(weight, row, parts.row, parts.floats);
+    if (weight->codes) weight->codes->read_row(weight, row, parts.row), code_row_widen(weight, parts.row, parts.floats);
     else if (!change || !change_replace_row(change, row, parts.floats))
         dtype_read_many(weight->dtype,
                         read_floats(weight, row, parts) + (size_t)columns.begin * dtype_bytes(weight->dtype),
@@ -82,46 +78,17 @@ const float *panel_read_row(const Weight *weight, WeightStats stats, int row, vo
     return parts.floats;
 }
 
-// Codes
-
-static void pack_header(const Weight *weight, CodeRow row, int index, int panel_row, uint8_t *header) {
-    int group = weight->group_order ? weight->group_order[index] : index,
-        size = format_bytes(weight->layout.scale_format);
-    if (group < 0 || group >= weight->groups) return;
-    memcpy(header + panel_row * size, &row.scales[group], size);
-    if (weight->layout.zeros) header[PANEL_ROWS * size + panel_row] = row.zeros[group];
-}
-
-// Padding has the code 0, which need not stand for 0: the input is 0 there.
-static void pack_codes(const Weight *weight, CodeRow row, int panel_row, uint8_t *panel) {
-    const Layout layout = weight->layout;
-    const uint8_t *codes = row.codes + weight->first_column;
-    for (int first = 0; first < layout.columns; first += CHUNK_COLUMNS) {
-        if (first % layout.group == 0)
-            pack_header(weight, row, first / layout.group, panel_row, panel + header_offset(layout, first));
-        uint32_t words[CHUNK_COLUMNS / 4] = {0}; // four columns each
-        if (!weight->column_order)
-            memcpy(words, codes + first, max_of(0, min_of(CHUNK_COLUMNS, weight->columns - first)));
-        for (int i = 0; weight->column_order && i < CHUNK_COLUMNS; i++)
-            if (weight->column_order[first + i] >= 0)
-                words[i / 4] |= (uint32_t)codes[weight->column_order[first + i]] << i % 4 * 8;
-        uint8_t *chunk = panel + chunk_offset(layout, first);
-        for (int i = 0; i < CHUNK_COLUMNS; i += 32 / format_bits(layout.format)) {
-            uint32_t word = format_bits(layout.format) == 4 ? words[i / 4] | words[i / 4 + 1] << 4 : words[i / 4];
-            memcpy(chunk + image_code_bit(layout.format, panel_row, i) / 8, &word, sizeof word);
-        }
-    }
-}
+// Panels
 
 static NonFinite fill_row(const Weight *weight, WeightStats stats, int row, int panel_row, uint8_t *panel,
                           void *memory) {
     Workspace workspace = divide_workspace(memory, weight->stored_columns);
     IndexRange columns = weight_needed_columns(weight);
-    if (weight->prequantized) {
-        prequantized_read_row(weight, row, workspace.row);
-        for (int column = columns.begin; weight->layout.format == E4M3 && column < columns.end; column++)
-            if ((workspace.row.codes[column] & 0x7f) == 0x7f) return (NonFinite){weight, row, column, NAN};
-        pack_codes(weight, workspace.row, panel_row, panel);
+    if (weight->codes) {
+        weight->codes->read_row(weight, row, workspace.row);
+        int column = code_row_find_non_finite(weight, workspace.row);
+        if (column >= 0) return (NonFinite){weight, row, column, NAN};
+        code_row_pack(weight, workspace.row, panel_row, panel);
         return (NonFinite){0};
     }
     bool quantizes = format_is_quantized(weight->layout.format);
@@ -141,7 +108,7 @@ static NonFinite fill_row(const Weight *weight, WeightStats stats, int row, int 
     if (stats.block_largest) largest = stats.block_largest + (block_rows ? row / block_rows : 0) * weight->groups;
     else if (weight->layout.format == E4M3) quantize_find_largest(weight, values, workspace.largest);
     quantize_row(weight, values, largest, workspace.row);
-    pack_codes(weight, workspace.row, panel_row, panel);
+    code_row_pack(weight, workspace.row, panel_row, panel);
     return (NonFinite){0};
 }
 

@@ -3,6 +3,8 @@
 #include "runtime/base/numbers.h"
 
 int weight_column_unit(const Weight *weight) {
+    int superblock = weight->quantization.superblock;
+    if (superblock && superblock < weight->stored_columns) return superblock;
     return weight->groups > 1 && !weight->group_of ? weight->quantization.group : 1;
 }
 

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "compiler/base/text.h"
+#include "compiler/weights/code_row.h"
 #include "runtime/base/numbers.h"
 
 // How an index moves through a tensor's fields: 2^shift adjacent ones, which fill a word, and then `stride` fields on.
@@ -23,6 +24,7 @@ typedef struct Table {
 } Table;
 
 typedef struct Prequantized {
+    CodeSource source;
     Table codes, scales, zeros;
 } Prequantized;
 
@@ -57,7 +59,7 @@ static Format scale_format(const Table *scales) {
     return scales->bits != 8 ? (Format)scales->tensor->dtype : scales->keeps_exponents ? E8M0 : BF16;
 }
 
-static float scale_value(Format format, uint32_t bits) {
+static float stored_scale(Format format, uint32_t bits) {
     if (format == E8M0) return bits == 255 ? NAN : e8m0_value(bits);
     return dtype_read((DType)format, &bits, 0);
 }
@@ -66,8 +68,8 @@ static int block_of(const Weight *weight, int row) {
     return weight->quantization.block_rows ? row / weight->quantization.block_rows : 0;
 }
 
-void prequantized_read_row(const Weight *weight, int row, CodeRow to) {
-    Prequantized prequantized = *weight->prequantized;
+static void read_row(const Weight *weight, int row, CodeRow to) {
+    Prequantized prequantized = *(const Prequantized *)weight->codes;
     Shard shard = weight_shard(weight, row);
     prequantized.codes.tensor = shard.tensor;
     int64_t start = row_start(&prequantized.codes, row - shard.first_row);
@@ -83,23 +85,9 @@ void prequantized_read_row(const Weight *weight, int row, CodeRow to) {
     }
 }
 
-void prequantized_widen_row(const Weight *weight, int row, CodeRow workspace, float *values) {
-    const Layout layout = weight->layout;
-    const int32_t *group_of = weight->group_of;
-    prequantized_read_row(weight, row, workspace);
-    IndexRange columns = weight_needed_columns(weight);
-    for (int column = columns.begin; column < columns.end; column++) {
-        int group = group_of ? group_of[column] : weight->groups > 1 ? column / weight->quantization.group : 0;
-        int code = workspace.codes[column], zero = layout.zeros ? workspace.zeros[group] : format_zero(layout.format);
-        values[column] =
-            layout.format == E4M3 && (code & 0x7f) == 0x7f
-                ? NAN
-                : code_value(layout.format, code, zero) * scale_value(layout.scale_format, workspace.scales[group]);
-    }
-}
-
-void prequantized_release(const Weight *weight) {
-    const Table *tables[] = {&weight->prequantized->codes, &weight->prequantized->scales, &weight->prequantized->zeros};
+static void release(const Weight *weight) {
+    const Prequantized *prequantized = (const Prequantized *)weight->codes;
+    const Table *tables[] = {&prequantized->codes, &prequantized->scales, &prequantized->zeros};
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         if (tables[i]->tensor) checkpoint_release(tables[i]->tensor);
 }
@@ -206,7 +194,7 @@ static Table scale_table(const ModuleReader *reader, const Tensor *tensor, bool 
     scales.keeps_exponents = reader->scheme.quantization.format == E2M1;
     if (exponents && !memchr(tensor->bytes, UINT8_MAX, tensor->size)) return scales; // there may be billions
     for (int64_t i = 0; i < (int64_t)reader->blocks * reader->groups; i++) {
-        float scale = scale_value(scale_format(&scales), scale_bits(&scales, i));
+        float scale = stored_scale(scale_format(&scales), scale_bits(&scales, i));
         if (!isfinite(scale))
             fatal("tensor '%s' holds %g at [%lld], but a scale must be finite; the checkpoint is damaged", tensor->name,
                   scale, (long long)i);
@@ -430,13 +418,14 @@ bool prequantized_open(Checkpoint *checkpoint, const QuantConfig *config, Weight
     if (!codes) return false;
 
     weight->tensor = codes;
-    weight->prequantized = arena_copy(reader.arena, &reader.prequantized, sizeof reader.prequantized);
+    reader.prequantized.source = (CodeSource){read_row, release};
+    weight->codes = arena_copy(reader.arena, &reader.prequantized, sizeof reader.prequantized);
     weight->quantization = reader.scheme.quantization;
     weight->order.transposed = false;
-    weight_lay_out(reader.arena, weight, scale_format(&reader.prequantized.scales), reader.scheme.zeros,
-                   reader.group_of);
+    weight->quantization.scale_format = scale_format(&reader.prequantized.scales);
+    weight_lay_out(reader.arena, weight, reader.scheme.zeros, reader.group_of);
     read_input_scale(&reader);
-    prequantized_release(weight);
+    release(weight);
     return true;
 }
 

@@ -12,15 +12,6 @@ bool prequantized_open(Checkpoint *checkpoint, const QuantConfig *config, Weight
 const char *prequantized_stack_name(Checkpoint *checkpoint, const char *parameter, const char *tensor);
 bool prequantized_has_stack(Checkpoint *checkpoint, const char *parameter);
 
-// `row` counts as the checkpoint does.
-void prequantized_read_row(const Weight *weight, int row, CodeRow to);
-
-// The same as the floats that it stands for, by way of `workspace`.
-void prequantized_widen_row(const Weight *weight, int row, CodeRow workspace, float *values);
-
-// Lets the system drop the pages that reading the weight brought in.
-void prequantized_release(const Weight *weight);
-
 // The scales of an FP8 cache, for the "k" or "v" of the attention in `module`: one for each head, or NULL if the
 // checkpoint has none or the cache is not FP8. They count as used either way.
 const float *prequantized_cache_scales(Checkpoint *checkpoint, const char *module, const char *which, int heads);

@@ -177,7 +177,7 @@ static void read_gptq(QuantConfig *config, Section section) {
         CHOICE(section, either(section, "checkpoint_format", "format"), "gptq", "gptq", "gptq_v2") == 0;
     CHOICE(section, "pack_dtype", "int32", "int32");
     config->head = get_boolean(section, "lm_head", false);
-    Scheme usual = read_gptq_scheme(section, (Scheme){.quantization.block_rows = 1});
+    Scheme usual = read_gptq_scheme(section, (Scheme){.quantization = {.block_rows = 1, .scale_format = BF16}});
 
     Section dynamic = get_section(section, "dynamic");
     for (int excluding = 1; excluding >= 0; excluding--) { // exceptions first, as GPTQModel wrote the tensors
@@ -209,14 +209,15 @@ static void read_awq(QuantConfig *config, Section section) {
     if (get_integer_format(section, bits) != INT4) REFUSE(section, bits, "is 8; ingot reads AWQ of 4 bits");
     if (!get_boolean(section, "zero_point", true))
         REFUSE(section, "zero_point", "is false; ingot reads AWQ with zero points");
-    Quantization quantization = {INT4, 1, get_group(section, either(section, "group_size", "q_group_size"))};
+    Quantization quantization = {INT4, 1, get_group(section, either(section, "group_size", "q_group_size")),
+                                 .scale_format = BF16};
     read_exclusions(config, section, "modules_to_not_convert");
     PUSH(section.arena, config->rules, {MATCH_ALL, .scheme = {quantization, .zeros = true, .key = section.name}});
 }
 
 static void read_fp8(QuantConfig *config, Section section) {
     CHOICE(section, "fmt", "e4m3", "e4m3");
-    Scheme scheme = {{E4M3, 0, 0}, .fp8_input = ROUND_DYNAMIC, .key = section.name};
+    Scheme scheme = {{E4M3, .scale_format = F32}, .fp8_input = ROUND_DYNAMIC, .key = section.name};
     if (get(section, "weight_block_size")) get_block(section, "weight_block_size", &scheme.quantization);
     if (CHOICE(section, "scale_fmt", "float", "float", "ue8m0")) scheme.fp8_input = ROUND_POWER_OF_TWO;
     if (CHOICE(section, "activation_scheme", "dynamic", "dynamic", "static")) scheme.fp8_input = ROUND_STATIC;
@@ -232,12 +233,13 @@ static void read_modelopt(QuantConfig *config, Section section) {
     const char *key = either(section, "exclude_modules", "ignore");
     StringList excluded = get_texts(section, key);
     FOR_EACH (glob, excluded) PUSH(section.arena, config->rules, {MATCH_GLOB, glob, {.key = key_name(section, key)}});
-    Scheme scheme = {{E4M3, by_row, 0}, .fp8_input = by_row ? ROUND_DYNAMIC : ROUND_STATIC, .key = section.name};
+    Scheme scheme = {
+        {E4M3, by_row, .scale_format = F32}, .fp8_input = by_row ? ROUND_DYNAMIC : ROUND_STATIC, .key = section.name};
     PUSH(section.arena, config->rules, {MATCH_ALL, .scheme = scheme});
 }
 
 static SchemeRule experts_in_mxfp4(const char *key) {
-    return (SchemeRule){MATCH_PARTS, "experts", {{E2M1, 1, MXFP4_GROUP}, .key = key}};
+    return (SchemeRule){MATCH_PARTS, "experts", {{E2M1, 1, MXFP4_GROUP, .scale_format = E8M0}, .key = key}};
 }
 
 static void read_mxfp4(QuantConfig *config, Section section) {
@@ -259,6 +261,7 @@ static Scheme read_compressed_scheme(Section group) {
     Quantization *quantization = &scheme.quantization;
     if (CHOICE(weights, "type", "int", "int", "float") == 0) {
         quantization->format = get_integer_format(weights, "num_bits");
+        quantization->scale_format = BF16;
     } else {
         int bits = whole_number(weights, "num_bits", get(weights, "num_bits"));
         if (bits != 8)

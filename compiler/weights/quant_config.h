@@ -17,8 +17,8 @@ typedef enum QuantMethod {
 typedef enum WeightUse { USE_LAYER, USE_HEAD, USE_TOKENS, USE_POSITIONS, USE_HASHES } WeightUse;
 
 typedef struct Scheme {
-    Quantization quantization;
-    bool zeros; // it has zero points
+    Quantization quantization; // with the usual format of scales, which synthetic weights get
+    bool zeros;                // it has zero points
     enum { GROUPS_UNSTATED, GROUPS_IN_ORDER, GROUPS_REORDERED } order;
     Rounding fp8_input; // how FP8 activations are scaled, if a spec asks for them
     const char *key;    // where the configuration says so

@@ -1,7 +1,7 @@
 // Turns stored rows of floats into codes. Of a part, only the groups that it uses are read and written.
 #pragma once
 
-#include "compiler/weights/weight.h"
+#include "compiler/weights/code_row.h"
 
 // The greatest magnitude in each of the row's groups.
 void quantize_find_largest(const Weight *weight, const float *values, float *largest);

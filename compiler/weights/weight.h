@@ -39,19 +39,19 @@ typedef struct Weight {
     const char *storage; // equal for weights that are stored once, such as a tied head and its embedding
     int rows, columns;
     StoredOrder order;
-    DType dtype;                             // the floats that it is or stands for
-    const Tensor *tensor;                    // its floats or its codes; NULL if synthetic
-    const struct Prequantized *prequantized; // NULL unless the checkpoint has codes
-    LIST(Shard) shards;                      // if the rows lie in several tensors, of which `tensor` is the first
+    DType dtype;                    // the floats that it is or stands for
+    const Tensor *tensor;           // its floats or its codes; NULL if synthetic
+    const struct CodeSource *codes; // NULL if it is floats, or is quantized as it is packed
+    LIST(Shard) shards;             // if the rows lie in several tensors, of which `tensor` is the first
 
     int stored_columns, first_column; // a part (part.h) has only `columns` of the stored ones, from this
 
     Quantization quantization; // the checkpoint's, or what the build makes of floats
+    bool is_auto;              // calibration is to choose its format and its codes
     Layout layout;
     int groups;                  // the scales of a stored row
     const int32_t *group_of;     // each stored column's group, or NULL if they are in order
     const int32_t *column_order; // MatmulWeights' `order`
-    const int32_t *group_order;  // the row's scale for each header, or -1 for padding; NULL if they are in order
     Rounding rounding;
     float input_scale; // under ROUND_STATIC
 
@@ -74,26 +74,28 @@ static inline bool weight_is_adaptable(const Weight *weight) {
 // The tensor that has one of the weight's rows.
 Shard weight_shard(const Weight *weight, int row);
 
+// The group of the stored row that one of the weight's columns is in.
+int weight_group_of_column(const Weight *weight, int column);
+
+// Those of a stored row. A weight without superblocks has one.
+static inline int weight_superblock_groups(const Weight *weight) {
+    return weight->quantization.superblock ? weight->quantization.superblock / weight->quantization.group
+                                           : weight->groups;
+}
+
 // Of a stored row's columns or groups.
 typedef struct IndexRange {
     int begin, end;
 } IndexRange;
 
-// The groups among which are those of the weight's columns.
+// The groups among which are those of the weight's columns, in whole superblocks.
 IndexRange weight_used_groups(const Weight *weight);
 
 // The stored columns on which the weight's packed values depend.
 IndexRange weight_needed_columns(const Weight *weight);
 
-// One stored row of codes before packing. A part fills in only what it needs.
-typedef struct CodeRow {
-    uint8_t *codes;   // [stored_columns]
-    uint32_t *scales; // [groups], as the bits of the layout's scale_format
-    uint8_t *zeros;   // [groups], if the layout has them
-} CodeRow;
-
 // Sets the layout from the quantization. `group_of` has each column's group, or is NULL for groups in order.
-void weight_lay_out(Arena *arena, Weight *weight, Format scale_format, bool zeros, const int32_t *group_of);
+void weight_lay_out(Arena *arena, Weight *weight, bool zeros, const int32_t *group_of);
 
 // Gives `count` weights of codes, which have the same columns, one layout and each its orders of columns and groups.
 void weight_sort_groups(Arena *arena, Weight *weights, int count);

@@ -13,18 +13,18 @@ struct WeightReader {
 };
 
 static void refuse_quantizing_twice(const WeightReader *reader, const QuantRule *rule) {
-    if (!reader->config.quantizes || !format_is_quantized(rule->to.format)) return;
+    if (!reader->config.quantizes || !rule_quantizes(rule)) return;
     fatal_at(rule->location,
              "%s says that the checkpoint is quantized already, so it cannot become %s; leave out %s to keep its "
              "values, or start from the unquantized checkpoint",
-             reader->config.path, quantization_name(reader->arena, rule->to),
+             reader->config.path, rule_format_name(reader->arena, rule),
              rule->location.file ? "this format" : "--quant");
 }
 
 static void warn_of_padding(Arena *arena, const QuantRule *rule) {
-    if (rule->to.group % CHUNK_COLUMNS)
+    if (rule->to.group % CHUNK_COLUMNS && rule->to.group != LEAST_GROUP)
         note("warning: %s pads each group to a multiple of %d columns, which costs space and time",
-             quantization_name(arena, rule->to), CHUNK_COLUMNS);
+             quantization_name(arena, rule->to), rule->to.group < LEAST_GROUP ? LEAST_GROUP : CHUNK_COLUMNS);
 }
 
 WeightReader *weight_reader_new(Checkpoint *checkpoint) {
@@ -217,18 +217,14 @@ Weight *weight_reader_open(WeightReader *reader, WeightRequest request) {
     }
 
     const QuantRule *rule = rule_for(reader->precision, names, request);
-    if ((weight->prequantized || scheme) && format_is_quantized(rule->to.format))
+    if ((weight->codes || scheme) && rule_quantizes(rule))
         fatal_at(rule->location, "'%s' is quantized already, so it cannot become %s; leave out %s", request.module,
-                 quantization_name(arena, rule->to), rule->location.file ? "this format" : "--quant-head");
-    if (!weight->prequantized) {
+                 rule_format_name(arena, rule), rule->location.file ? "this format" : "--quant-head");
+    if (!weight->codes) {
         weight->quantization = scheme ? scheme->quantization : rule->to;
+        weight->is_auto = rule->auto_bits > 0;
         weight->rounding = ROUND_DYNAMIC;
-        Format format = weight->quantization.format;
-        weight_lay_out(arena, weight,
-                       format == E4M3   ? F32
-                       : format == E2M1 ? E8M0
-                                        : BF16,
-                       scheme && scheme->zeros, NULL);
+        weight_lay_out(arena, weight, scheme && scheme->zeros, NULL);
     }
     bool fp8 = weight->layout.format == E4M3 && request.use <= USE_HEAD;
     reader->has_fp8 |= fp8;

@@ -2,13 +2,6 @@
 
 #include "templates/cpu/vec.h"
 
-// Under the wider exponent the value is 2^112 too small, subnormals included.
-static inline float f16_value(uint32_t half) {
-    uint32_t magnitude = bits_of_float(float_of_bits((half & 0x7fff) << 13) * 0x1p112f);
-    if ((half & 0x7c00) == 0x7c00) magnitude |= 0x7f800000;
-    return float_of_bits(magnitude | (half & 0x8000) << 16);
-}
-
 void dtype_read_many(DType dtype, const void *values, size_t count, float *to) {
     if (dtype == DTYPE_F32) memcpy(to, values, count * sizeof *to);
     for (size_t i = 0; dtype != DTYPE_F32 && i < count; i++) {

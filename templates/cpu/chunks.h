@@ -138,7 +138,7 @@ INLINE void add_widened(Block block, Sums sums, const char *header, const char *
         fetch_ahead(block, chunk, PANEL_ROWS * 4);
 #pragma GCC unroll 1
         for (int i = 0; i < per_word; i++) {
-            int above = 32 - format_bits(format) - image_code_bit(format, 0, i);
+            int above = 32 - format_bits(format) - image_code_bit(format_bits(format), 0, i);
             UNROLLED for (int v = 0; v < block.vectors; v++) {
                 bits top = words_at(block, chunk, 0, v) << above;
                 if (format_is_integer(format))

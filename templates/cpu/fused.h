@@ -10,7 +10,7 @@
 #pragma once
 
 #include "templates/cpu/pointwise.h"
-#include "templates/layout.h"
+#include "templates/packed_weight.h"
 #include "templates/step.h"
 
 typedef float operand;
@@ -74,21 +74,18 @@ INLINE vec load_within(const float *row, int width, int column, int n, bool from
 
 // `places` has the packed column for each of the row's, or is null if they are in order.
 INLINE vec load_embedding(const char *matrix, Layout layout, const int *places, int token, int column, int n) {
-    const Format format = layout.group ? layout.scale_format : layout.format;
-    const int size = format_bytes(format), row = token % PANEL_ROWS;
+    const int size = format_bytes(layout.format), row = token % PANEL_ROWS;
     const unsigned char *panel = (const unsigned char *)matrix + token / PANEL_ROWS * panel_bytes(layout);
-    char gathered[sizeof(vec)] = {0}; // floats, or scales
-    vec unscaled = splat(1);
+    char floats[sizeof(vec)] = {0};
+    vec decoded = {0};
     for (int i = 0; i < n; i++) {
         int place = places ? places[column + i] : column + i;
-        long long offset = layout.group ? header_offset(layout, place) + row * size
-                                        : packed_index(row, place, layout.columns, format == BF16 ? 2 : 1) * size;
-        memcpy(gathered + i * size, panel + offset, size);
-        if (layout.group)
-            unscaled[i] =
-                unscaled_weight(layout, panel, row, place, image_code_bit(layout.format, row, place % CHUNK_COLUMNS));
+        if (layout.group) decoded[i] = read_weight(layout, panel, row, place, false);
+        else
+            memcpy(floats + i * size,
+                   panel + packed_index(row, place, layout.columns, layout.format == BF16 ? 2 : 1) * size, size);
     }
-    return load_as(format, gathered, LANES) * unscaled;
+    return layout.group ? decoded : load_as(layout.format, floats, LANES);
 }
 
 // A page of keys is [width][PAGE_TOKENS], so that a vector holds one dimension of many keys.

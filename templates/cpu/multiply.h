@@ -103,12 +103,13 @@ typedef struct Multiplier {
 #define DEFINE_MULTIPLIER(name, format, scale_format, zeros)                                                           \
     static __attribute__((noinline)) void name##_tile(int columns, int group, int rows, const char *panel,             \
                                                       const char *input, Lookahead *ahead, float *results) {           \
-        multiply_tile((Layout){format, columns, group, scale_format, zeros}, rows, panel, input, ahead, results);      \
+        multiply_tile((Layout){format, columns, group, scale_format, zeros, .table = {0}}, rows, panel, input, ahead,  \
+                      results);                                                                                        \
     }                                                                                                                  \
     static __attribute__((noinline)) void name##_row(int columns, int group, int panels, const char *panel,            \
                                                      size_t panel_stride, int prefetch_bytes, const char *input,       \
                                                      float *results) {                                                 \
-        multiply_row((Layout){format, columns, group, scale_format, zeros}, panels, panel, panel_stride,               \
+        multiply_row((Layout){format, columns, group, scale_format, zeros, .table = {0}}, panels, panel, panel_stride, \
                      prefetch_bytes, input, results);                                                                  \
     }                                                                                                                  \
     static const Multiplier name = {name##_tile, name##_row}

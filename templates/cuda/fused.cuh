@@ -6,7 +6,7 @@
 #pragma once
 
 #include "templates/cuda/moments.cuh"
-#include "templates/layout.h"
+#include "templates/packed_weight.h"
 #include "templates/step.h"
 
 #define INFINITY __int_as_float(0x7f800000)
@@ -58,9 +58,7 @@ INLINE vec load_embedding(const char *matrix, Layout layout, const int *places, 
         return load(reinterpret_cast<const operand *>(matrix) + static_cast<size_t>(token) * layout.columns + column);
     const unsigned char *panel =
         reinterpret_cast<const unsigned char *>(matrix) + token / PANEL_ROWS * panel_bytes(layout);
-    int row = token % PANEL_ROWS, place = places ? places[column] : column;
-    return load_as(layout.scale_format, panel + header_offset(layout, place), row) *
-           unscaled_weight(layout, panel, row, place, device_code_bit(layout.format, row, place % CHUNK_COLUMNS));
+    return read_weight(layout, panel, token % PANEL_ROWS, places ? places[column] : column, true);
 }
 
 // A column of a row of `width`, with zeros on both sides of it.

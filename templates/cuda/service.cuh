@@ -27,9 +27,9 @@ INLINE unsigned reorder_word(int index, Word word) {
 #pragma unroll
     for (int pair = 0; pair < 16 / BITS; pair++) {
         int column = index / (4 * WARP) * (128 / BITS) + 8 * pair + lane % 4 * 2,
-            bit = image_code_bit(FORMAT, row, column);
+            bit = image_code_bit(BITS, row, column);
         unsigned both = word(bit / 32) >> bit % 32; // the next column is a byte further on
-        reordered |= ((both & MASK) | (both >> 8 & MASK) << 16) << device_code_bit(FORMAT, row, column) % 32;
+        reordered |= ((both & MASK) | (both >> 8 & MASK) << 16) << device_code_bit(BITS, row, column) % 32;
     }
     return reordered;
 }

@@ -1,5 +1,7 @@
 #include "runtime/exec/lora/base_rows.h"
 
+#include "templates/packed_weight.h"
+
 BaseMatrix base_matrix_of(const Model *model, const ModelPlan *plan, const SitePlan *site, int member) {
     const LoraPlan *lora = plan->lora;
     const MatrixPlan *matrix = &plan->matrices[site->matrix];
@@ -28,26 +30,20 @@ static void read_floats(Layout layout, const uint8_t *panel, int row, float *val
     dtype_read_many((DType)layout.format, workspace, layout.columns, values);
 }
 
-// Inlined for each format, which leaves a shift and a mask for each code.
-INLINE void read_chunk(Format format, const uint8_t *chunk, int row, int zero, float scale, float *values) {
-    for (int column = 0; column < CHUNK_COLUMNS; column++) {
-        int bit = image_code_bit(format, row, column),
-            code = chunk[bit / 8] >> bit % 8 & ((1 << format_bits(format)) - 1);
-        values[column] = code_value(format, code, zero) * scale;
-    }
+// Inlined for the common formats, which leaves a shift and a mask for each code.
+INLINE void read_group(Layout layout, Format format, const uint8_t *panel, int row, int first, float *values) {
+    layout.format = format;
+    const uint8_t *chunk = panel + chunk_offset(layout, first);
+    Scaling scaling = read_scaling(layout, panel, row, first);
+    for (int column = first; column < first + LEAST_GROUP; column++)
+        values[column] = scaled_code(layout, scaling, read_code(format, chunk, row, column % CHUNK_COLUMNS, false));
 }
 
 static void read_codes(Layout layout, const uint8_t *panel, int row, float *values) {
-    for (int first = 0; first < layout.columns; first += CHUNK_COLUMNS) {
-        const uint8_t *header = panel + header_offset(layout, first), *chunk = panel + chunk_offset(layout, first);
-        float scale =
-            layout.scale_format == E8M0 ? e8m0_value(header[row]) : dtype_read((DType)layout.scale_format, header, row);
-        int zero =
-            layout.zeros ? header[PANEL_ROWS * format_bytes(layout.scale_format) + row] : format_zero(layout.format);
-        if (layout.format == INT4) read_chunk(INT4, chunk, row, zero, scale, values + first);
-        else if (layout.format == INT8) read_chunk(INT8, chunk, row, zero, scale, values + first);
-        else if (layout.format == E2M1) read_chunk(E2M1, chunk, row, zero, scale, values + first);
-        else read_chunk(E4M3, chunk, row, zero, scale, values + first);
+    for (int first = 0; first < layout.columns; first += LEAST_GROUP) {
+        if (layout.format == INT4) read_group(layout, INT4, panel, row, first, values);
+        else if (layout.format == INT8) read_group(layout, INT8, panel, row, first, values);
+        else read_group(layout, layout.format, panel, row, first, values);
     }
 }
 
