@@ -6,9 +6,15 @@
 
 // Layouts that differ only in their sizes share their loops.
 static const char *multiplier_name(Arena *arena, Layout layout) {
-    if (!format_is_quantized(layout.format)) return arena_format(arena, "multiply_%s", format_name(layout.format));
-    return arena_format(arena, "multiply_%s_%s%s", format_name(layout.format), format_name(layout.scale_format),
-                        layout.zeros ? "_zeros" : "");
+    Text name = text_new(arena);
+    text_add(&name, "multiply_%s", format_name(layout.format));
+    if (!format_is_quantized(layout.format)) return name.chars;
+    if (has_table(layout)) text_add(&name, "_table_%llx%llx", layout.table.high, layout.table.low);
+    if (layout.superblock || layout.group == LEAST_GROUP) text_add(&name, "_g%d", layout.group);
+    text_add(&name, "_%s%s%s", format_name(layout.scale_format), layout.zeros ? "_zeros" : "",
+             layout.offsets ? "_offsets" : "");
+    if (layout.superblock) text_add(&name, "_%s", format_name(layout.superblock_format));
+    return name.chars;
 }
 
 const char *cpu_multipliers(Arena *arena, const WeightStore *store) {
@@ -21,8 +27,7 @@ const char *cpu_multipliers(Arena *arena, const WeightStore *store) {
             const char *name = multiplier_name(arena, layout);
             if (text_is_among(name, defined)) continue;
             PUSH(arena, defined, name);
-            text_add(&text, "DEFINE_MULTIPLIER(%s, %s, %s, %s);\n\n", name, format_name(layout.format),
-                     format_name(layout.scale_format), layout.zeros ? "true" : "false");
+            text_add(&text, "DEFINE_MULTIPLIER(%s, %s);\n\n", name, layout_literal(arena, layout));
         }
     return text.chars;
 }

@@ -30,7 +30,7 @@ INLINE void amx_configure(void) {
 // Rows past `rows` get sums of whatever is staged there, up to a whole register's.
 INLINE void amx_multiply(Layout layout, int rows, const char *panel, const char *input, Lookahead *ahead,
                          float *results) {
-    const int piece = piece_bytes(BF16), stride = PANEL_ROWS * sizeof(float);
+    const int piece = piece_bytes(layout), stride = PANEL_ROWS * sizeof(float);
     AMX_ZERO(0);
     AMX_ZERO(1);
     AMX_ZERO(2);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "templates/cpu/staging.h"
+#include "templates/packed_weight.h"
 
 enum { PANEL_VECTORS = PANEL_ROWS / LANES, MOST_VECTORS = 8 };
 
@@ -21,7 +22,7 @@ typedef vec Sums[TALLEST_BLOCK][MOST_VECTORS];
 // Integers need two sets of sums. With sixteen registers it is better to leave the floats, which change once a chunk,
 // in memory than to halve the rows that share the unpacking of each word: a fifth quicker on Zen 3.
 INLINE bool keeps_sums_in_memory(Layout layout) {
-    return staged_format(layout.format) == INT8 && VECTOR_REGISTERS <= 16;
+    return staged_format(layout) == INT8 && VECTOR_REGISTERS <= 16;
 }
 
 INLINE bool is_short_of_registers(Block block) {
@@ -73,11 +74,11 @@ INLINE void add_float_pair(Block block, Sums sums, const char *weights, const ch
     const Format format = block.layout.format;
     vec w[MOST_VECTORS];
 #if HAS_BF16
-    if (staged_format(format) == BF16) {
+    if (staged_format(block.layout) == BF16) {
         UNROLLED for (int v = 0; v < block.vectors; v++) w[v] = (vec)words_at(block, weights, 0, v);
         UNROLLED for (int row = 0; row < block.height; row++) {
             int32_t pair;
-            memcpy(&pair, input + row * piece_bytes(format), sizeof pair);
+            memcpy(&pair, input + row * piece_bytes(block.layout), sizeof pair);
             UNROLLED for (int v = 0; v < block.vectors; v++) {
                 sums[row][v] = add_bf16_dots(sums[row][v], w[v], pair);
             }
@@ -107,7 +108,7 @@ INLINE void add_floats(Block block, Sums sums, const char *chunk, const char *in
 #endif
     for (int column = 0; column < CHUNK_COLUMNS; column += 2, chunk += pair_bytes) {
         fetch_ahead(block, chunk, pair_bytes);
-        add_float_pair(block, sums, chunk, input + column * format_bytes(staged_format(format)));
+        add_float_pair(block, sums, chunk, input + column * format_bytes(staged_format(block.layout)));
     }
 }
 
@@ -119,34 +120,67 @@ INLINE vec scales_at(Block block, const char *header, int v) {
 }
 
 INLINE mask zeros_at(Block block, const char *header, int v) {
-    if (!block.layout.zeros) return (mask){0} + format_zero(block.layout.format);
+    if (!block.layout.zeros) return (mask){0} + layout_zero(block.layout);
     const char *zeros = header + PANEL_ROWS * format_bytes(block.layout.scale_format);
     return extend_octets(lanes_at(block, zeros, v, 1), LANES) & 0xff;
 }
 
-// Widens each weight to the float32 that it stands for.
-INLINE void add_widened(Block block, Sums sums, const char *header, const char *chunk, const char *input) {
+// A field of a header, as the numbers that it stands for.
+INLINE vec field_at(Block block, Format format, const char *field, int v, int zero) {
+    if (!format_is_integer(format)) return load_as(format, lanes_at(block, field, v, format_bytes(format)), LANES);
+    vec values = {0};
+    for (int lane = 0; lane < LANES; lane++)
+        values[lane] = (int)read_field(format, (const unsigned char *)field + v / PANEL_VECTORS * block.panel_stride,
+                                       block.first_lane + v % PANEL_VECTORS * LANES + lane) -
+                       zero;
+    return values;
+}
+
+// Field 0 is the scales, and field 1 the offsets.
+INLINE vec scaling_at(Block block, const char *superblock, const char *header, int v, int field) {
+    const Format inner = block.layout.scale_format, outer = block.layout.superblock_format;
+    vec value = field_at(block, inner, header + field * field_bytes(inner), v, scale_zero(block.layout));
+    return block.layout.superblock ? value * field_at(block, outer, superblock + field * field_bytes(outer), v, 0)
+                                   : value;
+}
+
+INLINE vec values_at(Block block, const char *chunk, int column, int v, mask zeros) {
     const Format format = block.layout.format;
-    const int per_word = 32 / format_bits(format);
-    vec scales[MOST_VECTORS], w[MOST_VECTORS];
-    mask zeros[MOST_VECTORS];
-    UNROLLED for (int v = 0; v < block.vectors; v++) {
-        scales[v] = scales_at(block, header, v);
-        zeros[v] = zeros_at(block, header, v);
+    bits codes = {0};
+    UNROLLED for (int plane = 8; plane; plane /= 2) {
+        if (!(format_bits(format) & plane)) continue;
+        const int shift = plane_shift(format, plane), bit = image_code_bit(plane, 0, column);
+        bits word = words_at(block, chunk, shift + bit / 32 / PANEL_ROWS, v);
+        codes |= (word >> bit % 32 & ((1 << plane) - 1)) << shift;
     }
-    for (int word = 0; word < CHUNK_COLUMNS / per_word; word++, chunk += PANEL_ROWS * 4) {
-        fetch_ahead(block, chunk, PANEL_ROWS * 4);
+    if (!format_is_integer(format)) return format == E4M3 ? widen_e4m3(codes << 24) : widen_e2m1(codes << 28);
+    if (!has_table(block.layout)) return __builtin_convertvector((mask)codes - zeros, vec);
+    const CodeTable table = block.layout.table;
+    vec values = {0};
+    UNROLLED for (int lane = 0; lane < LANES; lane++) values[lane] = ((const signed char *)&table)[codes[lane]];
+    return values;
+}
+
+// Widens each weight to the float32 that it stands for.
+INLINE void add_widened(Block block, Sums sums, const char *superblock, const char *header, const char *chunk,
+                        const char *input) {
+    const int group = block.layout.group == LEAST_GROUP ? LEAST_GROUP : CHUNK_COLUMNS;
+    vec scales[MOST_VECTORS], offsets[MOST_VECTORS], w[MOST_VECTORS];
+    mask zeros[MOST_VECTORS];
+    fetch_ahead(block, chunk, chunk_bytes(block.layout));
+    for (int first = 0; first < CHUNK_COLUMNS; first += group, header += group_header_bytes(block.layout)) {
+        UNROLLED for (int v = 0; v < block.vectors; v++) {
+            scales[v] = scaling_at(block, superblock, header, v, 0);
+            if (block.layout.offsets) offsets[v] = scaling_at(block, superblock, header, v, 1);
+            zeros[v] = zeros_at(block, header, v);
+        }
 #pragma GCC unroll 1
-        for (int i = 0; i < per_word; i++) {
-            int above = 32 - format_bits(format) - image_code_bit(format_bits(format), 0, i);
+        for (int column = first; column < first + group; column++) {
             UNROLLED for (int v = 0; v < block.vectors; v++) {
-                bits top = words_at(block, chunk, 0, v) << above;
-                if (format_is_integer(format))
-                    w[v] = __builtin_convertvector((mask)(top >> (32 - format_bits(format))) - zeros[v], vec);
-                else w[v] = format == E4M3 ? widen_e4m3(top) : widen_e2m1(top);
-                w[v] *= scales[v];
+                w[v] = values_at(block, chunk, column, v, zeros[v]) * scales[v];
+                if (block.layout.offsets) w[v] += offsets[v];
             }
-            add_column(block, sums, w, input, word * per_word + i);
+            add_column(block, sums, w, input, column);
         }
     }
 }
@@ -176,7 +210,7 @@ INLINE void add_integers(Block block, Sums sums, const char *header, const char 
     const int steps = CHUNK_COLUMNS * input_code_bytes(format) / 4, steps_of_word = steps / format_bits(format);
     const IntegerPiece *pieces[TALLEST_BLOCK];
     UNROLLED for (int row = 0; row < block.height; row++) {
-        pieces[row] = (const IntegerPiece *)(input + row * piece_bytes(format));
+        pieces[row] = (const IntegerPiece *)(input + row * piece_bytes(block.layout));
     }
     mask dots[TALLEST_BLOCK][MOST_VECTORS];
     UNROLLED for (int v = 0; v < block.vectors && !INT8_DOT_SATURATES; v++) {
@@ -216,10 +250,11 @@ INLINE void add_integers(Block block, Sums sums, const char *header, const char 
 
 #endif
 
-INLINE void add_chunk(Block block, Sums sums, const char *header, const char *chunk, const char *input) {
+INLINE void add_chunk(Block block, Sums sums, const char *superblock, const char *header, const char *chunk,
+                      const char *input) {
     if (!format_is_quantized(block.layout.format)) add_floats(block, sums, chunk, input);
 #if HAS_INT8_DOT
-    else if (staged_format(block.layout.format) == INT8) add_integers(block, sums, header, chunk, input);
+    else if (staged_format(block.layout) == INT8) add_integers(block, sums, header, chunk, input);
 #endif
-    else add_widened(block, sums, header, chunk, input);
+    else add_widened(block, sums, superblock, header, chunk, input);
 }

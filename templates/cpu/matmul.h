@@ -80,7 +80,7 @@ INLINE int panel_tasks(const Matmul shape, int rows) {
 
 // Takes some rows of a staged batch, from a whole tile on, through a task's panels and the epilogue.
 INLINE void multiply_task(const Matmul shape, const void *arguments, Batch batch, Share rows, int panel) {
-    const Layout layout = shape.layout;
+    const Layout layout = shape.layout, sizes = layout;
     const size_t stride = panel_bytes(layout);
     const char *start = batch.weights.panels + panel * stride;
     const Site *site = batch.site;
@@ -88,8 +88,7 @@ INLINE void multiply_task(const Matmul shape, const void *arguments, Batch batch
     if (batch.count == 1) {
         const int length = panel_tasks(shape, 1), count = (shape.panels - panel + length - 1) / length;
         for (int i = 0; site && i < count; i++) fetch_up(site, 0, 1, panel + i * length);
-        shape.multiplier->row(layout.columns, layout.group, count, start, length * stride, shape.pace.prefetch_bytes,
-                              batch.staged, results);
+        shape.multiplier->row(&sizes, count, start, length * stride, shape.pace.prefetch_bytes, batch.staged, results);
         for (int i = 0; site && i < count; i++) expand(site, 0, 1, panel + i * length, results + i * PANEL_ROWS);
         finish(shape, arguments, batch, results, count, 0, 0, panel, length);
         return;
@@ -98,8 +97,7 @@ INLINE void multiply_task(const Matmul shape, const void *arguments, Batch batch
     if (site) fetch_up(site, rows.begin, rows.end - rows.begin, panel);
     for (int row = rows.begin; row < rows.end; row += tile_rows(layout)) {
         int count = smaller(tile_rows(layout), rows.end - row);
-        shape.multiplier->tile(layout.columns, layout.group, count, start, staged_row(layout, batch.staged, row),
-                               &ahead, results);
+        shape.multiplier->tile(&sizes, count, start, staged_row(layout, batch.staged, row), &ahead, results);
         if (site) expand(site, row, count, panel, results);
         finish(shape, arguments, batch, results, count, row, 1, panel, 0);
     }

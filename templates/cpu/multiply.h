@@ -24,15 +24,17 @@ INLINE void multiply(Block block, const char *weights, const char *input, Lookah
     UNROLLED for (int row = 0; row < block.height; row++) {
         UNROLLED for (int v = 0; v < block.vectors; v++) sums[row][v] = splat(0);
     }
-    const char *header = NULL;
-    for (int column = 0, next_group = 0; column < layout.columns; column += CHUNK_COLUMNS) {
-        if (format_is_quantized(layout.format) && column == next_group) {
+    const char *superblock = NULL, *header = NULL;
+    for (int column = 0, next_header = 0, next_superblock = 0; column < layout.columns; column += CHUNK_COLUMNS) {
+        if (layout.superblock && column == next_superblock)
+            superblock = weights, weights += superblock_header_bytes(layout), next_superblock += layout.superblock;
+        if (format_is_quantized(layout.format) && column == next_header) {
             fetch_ahead(block, weights, header_bytes(layout));
-            header = weights, weights += header_bytes(layout), next_group += layout.group;
-        }
+            header = weights, weights += header_bytes(layout), next_header += header_columns(layout);
+        } else if (layout.superblock) header += header_bytes(layout) / 2;
         if (ahead) fetch_some(ahead);
         if (is_short_of_registers(block)) __asm__ volatile("" : "+m"(sums));
-        add_chunk(block, sums, header, weights, input);
+        add_chunk(block, sums, superblock, header, weights, input);
         weights += chunk_bytes(layout), input += piece_stride(layout);
     }
     UNROLLED for (int row = 0; row < block.height; row++) {
@@ -43,7 +45,7 @@ INLINE void multiply(Block block, const char *weights, const char *input, Lookah
 }
 
 INLINE int tallest_block(Layout layout) {
-    return staged_format(layout.format) == INT8 && !keeps_sums_in_memory(layout) ? TALLEST_BLOCK / 2 : TALLEST_BLOCK;
+    return staged_format(layout) == INT8 && !keeps_sums_in_memory(layout) ? TALLEST_BLOCK / 2 : TALLEST_BLOCK;
 }
 
 // Spreads the panel at `next` over the chunks that `rows` rows take through the one before.
@@ -66,7 +68,7 @@ INLINE void multiply_tile(Layout layout, int rows, const char *panel, const char
         int left = rows - row;
         height = left >= tallest ? tallest : left >= 8 ? 8 : left >= 4 ? 4 : left >= 2 ? 2 : 1;
         for (int lane = 0; lane < PANEL_ROWS; lane += 2 * LANES) {
-            const char *x = input + row * piece_bytes(layout.format);
+            const char *x = input + row * piece_bytes(layout);
             float *y = results + row * PANEL_ROWS;
             if (height == tallest) multiply((Block){layout, tallest, 2, .first_lane = lane}, panel, x, &here, y);
             else if (height == 8 && tallest > 8)
@@ -92,24 +94,36 @@ INLINE void multiply_row(Layout layout, int panels, const char *panel, size_t pa
     }
 }
 
+// The layout that is like `kind` but for the sizes that a multiplier's loops take at run time.
+INLINE Layout with_sizes(Layout kind, const Layout *sizes) {
+    kind.columns = sizes->columns;
+    if (kind.superblock) {
+        kind.superblock = sizes->superblock;
+        if (!kind.superblock) __builtin_unreachable();
+    } else if (kind.group > LEAST_GROUP) {
+        kind.group = sizes->group;
+        if (kind.group < CHUNK_COLUMNS) __builtin_unreachable();
+    }
+    return kind;
+}
+
 // One copy of the loops for each kind of layout, shared by all of a model's products whatever their sizes.
 typedef struct Multiplier {
-    void (*tile)(int columns, int group, int rows, const char *panel, const char *input, Lookahead *ahead,
+    void (*tile)(const Layout *layout, int rows, const char *panel, const char *input, Lookahead *ahead,
                  float *results);
-    void (*row)(int columns, int group, int panels, const char *panel, size_t panel_stride, int prefetch_bytes,
+    void (*row)(const Layout *layout, int panels, const char *panel, size_t panel_stride, int prefetch_bytes,
                 const char *input, float *results);
 } Multiplier;
 
-#define DEFINE_MULTIPLIER(name, format, scale_format, zeros)                                                           \
-    static __attribute__((noinline)) void name##_tile(int columns, int group, int rows, const char *panel,             \
+#define DEFINE_MULTIPLIER(name, ...)                                                                                   \
+    static __attribute__((noinline)) void name##_tile(const Layout *layout, int rows, const char *panel,               \
                                                       const char *input, Lookahead *ahead, float *results) {           \
-        multiply_tile((Layout){format, columns, group, scale_format, zeros, .table = {0}}, rows, panel, input, ahead,  \
-                      results);                                                                                        \
+        multiply_tile(with_sizes((Layout)__VA_ARGS__, layout), rows, panel, input, ahead, results);                    \
     }                                                                                                                  \
-    static __attribute__((noinline)) void name##_row(int columns, int group, int panels, const char *panel,            \
+    static __attribute__((noinline)) void name##_row(const Layout *layout, int panels, const char *panel,              \
                                                      size_t panel_stride, int prefetch_bytes, const char *input,       \
                                                      float *results) {                                                 \
-        multiply_row((Layout){format, columns, group, scale_format, zeros, .table = {0}}, panels, panel, panel_stride, \
-                     prefetch_bytes, input, results);                                                                  \
+        multiply_row(with_sizes((Layout)__VA_ARGS__, layout), panels, panel, panel_stride, prefetch_bytes, input,      \
+                     results);                                                                                         \
     }                                                                                                                  \
     static const Multiplier name = {name##_tile, name##_row}

@@ -13,13 +13,15 @@ _Static_assert((int)AMX_TILE_ROWS <= (int)MAX_TILE_ROWS && AMX_TILE_ROWS / 2 <= 
 
 // AVX512_BF16 multiplies bf16 pairs at twice the rate of float32, if the input is rounded to bf16 as on a GPU. Integer
 // weights meet int8, where there are instructions for that, and so does E2M1, whose values are halves of integers.
-INLINE Format staged_format(Format weights) {
-    if (format_is_integer(weights) || weights == E2M1) return INTEGER_INPUT && HAS_INT8_DOT ? INT8 : F32;
+INLINE Format staged_format(Layout layout) {
+    const Format weights = layout.format;
+    if (layout.offsets || layout.superblock || has_table(layout) || layout.group == LEAST_GROUP) return F32;
+    if (weights == INT4 || weights == INT8 || weights == E2M1) return INTEGER_INPUT && HAS_INT8_DOT ? INT8 : F32;
     return HAS_BF16 && weights == BF16 && !PRECISE ? BF16 : F32;
 }
 
 INLINE bool takes_amx(Layout layout) {
-    return HAS_AMX && staged_format(layout.format) == BF16;
+    return HAS_AMX && staged_format(layout) == BF16;
 }
 
 INLINE int tile_rows(Layout layout) {
@@ -38,9 +40,9 @@ typedef struct IntegerPiece {
     char codes[];   // CHUNK_COLUMNS of them, from -127 to 127
 } IntegerPiece;
 
-INLINE int piece_bytes(Format weights) {
-    Format format = staged_format(weights);
-    if (format == INT8) return (int)sizeof(IntegerPiece) + CHUNK_COLUMNS * input_code_bytes(weights);
+INLINE int piece_bytes(Layout layout) {
+    Format format = staged_format(layout);
+    if (format == INT8) return (int)sizeof(IntegerPiece) + CHUNK_COLUMNS * input_code_bytes(layout.format);
     return CHUNK_COLUMNS * format_bytes(format);
 }
 
@@ -95,18 +97,18 @@ INLINE void round_to_e4m3(Layout layout, Rounding rounding, const float *static_
 
 // From one of a row's pieces to the next.
 INLINE int piece_stride(Layout layout) {
-    return tile_rows(layout) * piece_bytes(layout.format);
+    return tile_rows(layout) * piece_bytes(layout);
 }
 
 INLINE char *staged_row(Layout layout, char *staged, int row) {
     const int rows = tile_rows(layout);
     size_t piece = (size_t)(row / rows) * (layout.columns / CHUNK_COLUMNS) * rows + row % rows;
-    return staged + piece * piece_bytes(layout.format);
+    return staged + piece * piece_bytes(layout);
 }
 
 // `plain` holds a row in the order of the packed columns.
 INLINE void stage_pieces(Layout layout, const float *plain, char *to) {
-    const Format format = staged_format(layout.format);
+    const Format format = staged_format(layout);
     for (int first = 0; first < layout.columns; first += CHUNK_COLUMNS, to += piece_stride(layout)) {
         if (format == INT8) stage_integers(layout, plain + first, (IntegerPiece *)to);
         for (int i = 0; i < CHUNK_COLUMNS && format != INT8; i += LANES)

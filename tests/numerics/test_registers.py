@@ -22,7 +22,7 @@ def innermost_loops(assembly):
 def test_the_tallest_block_spills_nothing(weights):
     source = f"""
         #include "templates/cpu/multiply.h"
-        DEFINE_MULTIPLIER(multiplier, {weights}, F32, false);
+        DEFINE_MULTIPLIER(multiplier, {{.format = {weights}}});
         const Multiplier *kept = &multiplier;
     """
     command = ["cc", *FLAGS.split(), "-I", ROOT, "-x", "c", "-S", "-o", "-", "-"]

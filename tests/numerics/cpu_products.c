@@ -1,0 +1,158 @@
+// Holds the CPU's multipliers to float64 products of the weights that templates/packed_weight.h reads one by one.
+// test_cpu_products.py compiles this for each instruction set. It prints what fails.
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "templates/cpu/multiply.h"
+#include "templates/packed_weight.h"
+
+// The last superblock of 256 is short, and so is the last group of 128.
+enum { COLUMNS = 576, ROWS = 2 * TALLEST_BLOCK - 1, PANELS = 2 };
+
+#define WIDE_TABLE                                                                                                     \
+    { 0xf6eaddcfbfad9881, 0x7f59453526190d01 } // from -127 to 127
+#define NARROW_TABLE                                                                                                   \
+    { 0x1f140a02f9f0e1, 0 } // of three bits, whose last entry is 0
+
+// Each way to store codes, groups, scales and zeros is here at least once.
+#define LAYOUTS(X)                                                                                                     \
+    X(int4_zeros, INT4, COLUMNS, 128, F16, .zeros = true)                                                              \
+    X(int8_zeros, INT8, COLUMNS, 16, F32, .zeros = true)                                                               \
+    X(int8, INT8, COLUMNS, 32, .scale_format = BF16)                                                                   \
+    X(int7, INT7, COLUMNS, 32, F16, .offsets = true)                                                                   \
+    X(table3, INT3, COLUMNS, 64, BF16, .table = NARROW_TABLE)                                                          \
+    X(mxfp4, E2M1, COLUMNS, 32, .scale_format = E8M0)                                                                  \
+    X(nvfp4, E2M1, COLUMNS, 16, E4M3, .superblock = COLUMNS, F32)                                                      \
+    X(q2_k, INT2, COLUMNS, 16, INT4, .offsets = true, 256, F16)                                                        \
+    X(q3_k, INT3, COLUMNS, 16, INT6, .superblock = 256, F16)                                                           \
+    X(q5_k, INT5, COLUMNS, 32, INT6, .offsets = true, 256, F16)                                                        \
+    X(q6_k, INT6, COLUMNS, 16, INT8, .superblock = 256, F16)                                                           \
+    X(iq4_xs, INT4, COLUMNS, 32, INT6, .superblock = 256, F16, WIDE_TABLE)
+
+#define DEFINE(name, ...) DEFINE_MULTIPLIER(name, {__VA_ARGS__});
+LAYOUTS(DEFINE)
+
+typedef struct Case {
+    const char *name;
+    const Multiplier *multiplier;
+    Layout layout;
+} Case;
+
+enum { RANDOM = -1 };
+
+static _Alignas(CACHE_LINE) unsigned char panels[PANELS * PANEL_ROWS * COLUMNS * 2];
+static _Alignas(CACHE_LINE) char staged[2 * TALLEST_BLOCK * COLUMNS * sizeof(float)];
+static float inputs[ROWS][COLUMNS], results[PANELS][ROWS][PANEL_ROWS];
+
+static unsigned draw(void) {
+    static uint64_t state = 1;
+    return (state = state * 6364136223846793005u + 1442695040888963407u) >> 32;
+}
+
+// Any bits are a fine integer, but floats must be finite and of like sizes.
+static void draw_floats(Format format, unsigned char *field, int fields) {
+    for (int i = 0; i < fields * PANEL_ROWS && !format_is_integer(format); i++) {
+        unsigned number;
+        float magnitude;
+        do {
+            number = draw() >> (32 - format_bits(format));
+            magnitude = fabsf(format_value(format, number, 0));
+        } while (!(magnitude >= 0.25f && magnitude <= 4));
+        memcpy(field + i * format_bytes(format), &number, format_bytes(format));
+    }
+}
+
+// Every byte of codes is `fill`, and every other byte that is no float's is its opposite or the same, panel by panel.
+static void draw_panels(Layout layout, int fill) {
+    for (int index = 0; index < PANELS; index++) {
+        unsigned char *panel = panels + index * panel_bytes(layout);
+        for (int i = 0; i < panel_bytes(layout); i++) panel[i] = fill == RANDOM ? (int)draw() : index ? fill : ~fill;
+        for (int column = 0; column < COLUMNS; column += LEAST_GROUP) {
+            if (fill != RANDOM) memset(panel + chunk_offset(layout, column), fill, chunk_bytes(layout));
+            draw_floats(layout.scale_format, panel + group_offset(layout, column), 1 + layout.offsets);
+            if (layout.superblock)
+                draw_floats(layout.superblock_format, panel + superblock_offset(layout, column), 1 + layout.offsets);
+            unsigned char *zeros = panel + group_offset(layout, column) + field_bytes(layout.scale_format);
+            for (int row = 0; row < PANEL_ROWS && layout.zeros; row++) zeros[row] %= 1 << format_bits(layout.format);
+        }
+    }
+}
+
+// No instruction set has to round these. The first two rows have the greatest sums, and the last is not all numbers.
+static void draw_inputs(void) {
+    for (int row = 0; row < ROWS; row++)
+        for (int first = 0; first < COLUMNS; first += CHUNK_COLUMNS) {
+            float scale = (float)(1 << draw() % 4) / 64, *chunk = inputs[row] + first;
+            for (int i = 0; i < CHUNK_COLUMNS; i++)
+                chunk[i] = scale * (float)(row == 0 ? 127 : row == 1 ? -127 : (int)(draw() % 255) - 127);
+            if (row > 1) chunk[draw() % CHUNK_COLUMNS] = scale * 127;
+        }
+    inputs[ROWS - 1][draw() % COLUMNS] = NAN;
+}
+
+static bool is_near(Layout layout, const unsigned char *panel, int panel_row, const float *input, float result) {
+    double sum = 0, magnitudes = 0;
+    for (int column = 0; column < COLUMNS; column++) {
+        double weight = read_weight(layout, panel, panel_row, column, false);
+        sum += weight * input[column];
+        magnitudes +=
+            (fabs(weight) + fabsf(read_scaling(layout, panel, panel_row, column).offset)) * fabsf(input[column]);
+    }
+    return isnan(sum) ? isnan(result) : fabs(result - sum) <= 1e-5 * magnitudes;
+}
+
+static bool is_same(const float *a, const float *b) {
+    for (int i = 0; i < PANEL_ROWS; i++)
+        if (bits_of_float(a[i]) != bits_of_float(b[i]) && !(isnan(a[i]) && isnan(b[i]))) return false;
+    return true;
+}
+
+static void multiply_rows(Case test, int rows, int panel, float (*to)[PANEL_ROWS]) {
+    const char *start = (const char *)panels + panel * panel_bytes(test.layout);
+    Lookahead ahead = look_ahead(test.layout, rows, start);
+    for (int row = 0; row < rows; row += TALLEST_BLOCK)
+        test.multiplier->tile(&test.layout, smaller(TALLEST_BLOCK, rows - row), start,
+                              staged_row(test.layout, staged, row), &ahead, to[row]);
+}
+
+// What is wrong, or NULL.
+static const char *check(Case test, int fill) {
+    const Layout layout = test.layout;
+    float again[ROWS][PANEL_ROWS];
+    draw_panels(layout, fill);
+    draw_inputs();
+    for (int row = 0; row < ROWS; row++) stage_pieces(layout, inputs[row], staged_row(layout, staged, row));
+    for (int panel = 0; panel < PANELS; panel++) {
+        multiply_rows(test, ROWS, panel, results[panel]);
+        for (int row = 0; row < ROWS; row++)
+            for (int i = 0; i < PANEL_ROWS; i++)
+                if (!is_near(layout, panels + panel * panel_bytes(layout), i, inputs[row], results[panel][row][i]))
+                    return "a product is wrong";
+        for (int rows = 2; rows < ROWS; rows++) {
+            multiply_rows(test, rows, panel, again);
+            for (int row = 0; row < rows; row++)
+                if (!is_same(again[row], results[panel][row])) return "fewer rows get other bits";
+        }
+    }
+    for (int row = 0; row < ROWS; row++)
+        for (int streams = 1; streams <= MOST_STREAMS; streams++) {
+            test.multiplier->row(&layout, streams, (const char *)panels, panel_bytes(layout), 0,
+                                 staged_row(layout, staged, row), again[0]);
+            for (int panel = 0; panel < streams; panel++)
+                if (!is_same(again[panel], results[panel][row])) return "a single row gets other bits";
+        }
+    return NULL;
+}
+
+int main(void) {
+#define CASE(name, ...) {#name, &name, {__VA_ARGS__}},
+    const Case cases[] = {LAYOUTS(CASE)};
+    const int fills[] = {RANDOM, 0x00, 0xff, 0x77};
+    int status = EXIT_SUCCESS;
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+        for (size_t j = 0; j < sizeof fills / sizeof *fills; j++) {
+            const char *fault = check(cases[i], fills[j]);
+            if (fault) printf("%s, filled with %d: %s\n", cases[i].name, fills[j], fault), status = EXIT_FAILURE;
+        }
+    return status;
+}
