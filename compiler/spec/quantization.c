@@ -11,11 +11,23 @@ enum { FP8_BLOCK = 128, MAX_GROUP = 1 << 21 };
 
 static const int8_t iq4_values[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
 
+static const int8_t ingot2_values[4] = {-16, -5, 3, 13};
+static const int8_t ingot3_values[8] = {-16, -10, -6, -2, 1, 4, 8, 13};
+static const int8_t ingot4_values[16] = {-32, -26, -21, -16, -12, -9, -6, -3, 0, 3, 6, 9, 13, 17, 22, 28};
+
 // The first name of a format is the one that is shown.
 static const struct {
     const char *name;
     Quantization quantization;
 } named_formats[] = {
+    // The ladder
+    {"ingot2", {INT2, 1, 32, INT6, .superblock = WHOLE_ROW, BF16, ingot2_values}},
+    {"ingot3", {INT3, 1, 32, INT6, .superblock = WHOLE_ROW, BF16, ingot3_values}},
+    {"ingot4", {INT4, 1, 32, INT8, .superblock = WHOLE_ROW, BF16, ingot4_values}},
+    {"ingot5", {INT5, 1, 32, INT8, .superblock = WHOLE_ROW, BF16}},
+    {"ingot6", {INT6, 1, 32, INT8, .superblock = WHOLE_ROW, BF16}},
+    {"ingot8", {INT8, 1, 32, INT8, .superblock = WHOLE_ROW, BF16}},
+
     {"none", {F32, .group = 0}},
     {"fp8-tensor", {E4M3, 0, 0, .scale_format = F32}},
     {"fp8-channel", {E4M3, 1, 0, .scale_format = F32}},
@@ -37,6 +49,14 @@ static const struct {
     {"iq4_nl", {INT4, 1, 32, F16, .table = iq4_values}},
     {"iq4_xs", {INT4, 1, 32, INT6, .superblock = 256, F16, iq4_values}},
 };
+
+Quantization quantization_ladder(int step) {
+    return named_formats[step].quantization;
+}
+
+int64_t quantization_row_bits(Quantization quantization, int columns) {
+    return panel_bytes(quantization_layout(quantization, columns, false)) * 8 / PANEL_ROWS;
+}
 
 // A name for every float that a checkpoint may have its scales in.
 static bool same_but_for_floats(Quantization a, Quantization b) {

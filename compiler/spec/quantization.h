@@ -20,6 +20,13 @@ typedef struct Quantization {
     const int8_t *table; // a rising value for each code, or NULL
 } Quantization;
 
+// The formats that calibration chooses among, from the smallest to the largest.
+enum { LADDER_STEPS = 6 };
+Quantization quantization_ladder(int step);
+
+// What a row of so many columns takes in a panel, with its scales and its padding.
+int64_t quantization_row_bits(Quantization quantization, int columns);
+
 // Such as "int4-g128", "fp8-block" or "q4_k".
 const char *quantization_name(Arena *arena, Quantization quantization);
 
