@@ -13,17 +13,24 @@ typedef struct GgufPart {
 typedef struct Gguf {
     GgufPart *parts;
     int part_count;
-    json_t *metadata; // by whole keys, such as "llama.block_count"; its strings need not be UTF-8
+
+    // By whole keys, such as "llama.block_count". Its strings need not be UTF-8, and may hold zero bytes. Read floats
+    // with json_to_double, since they need not be finite.
+    json_t *metadata;
 
     // Shapes are outermost first, as in safetensors, and count elements. `type` is ggml's name, such as "Q4_K". A type
     // that ingot does not read is refused only when its tensor is used.
     Tensor *tensors;
     size_t count;
+    json_t *names; // a set, whose keys the tensors borrow
 } Gguf;
 
-// Whether the file starts as GGUF does.
+// Whether the file starts as GGUF does, or its name says that it should.
 bool gguf_is_at(const char *path);
 
 // `path` may be any part of a split file.
 bool gguf_open(Gguf *gguf, const char *path, Error *error);
 void gguf_close(Gguf *gguf);
+
+// The path of a part that may have been written to since it was opened, or NULL.
+const char *gguf_changed_part(const Gguf *gguf);
