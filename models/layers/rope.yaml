@@ -37,7 +37,7 @@ rope_angles(dims, settings=rope_settings(), theta=rope_theta_of(settings)): |
 rope_frequencies(dims, settings, theta): |
   scaling = choose("rope type", rope_type(settings), default=plain_scaling, linear=linear_scaling,
                    llama3=llama3_scaling, yarn=yarn_scaling, longrope=longrope_scaling,
-                   proportional=proportional_scaling)
+                   proportional=proportional_scaling, listed=listed_scaling)
   [theta ** (-2 * i / dims) * scaling(i, dims, settings, theta) for i in range(dims // 2)]
 
 rope_gain(settings): |
@@ -54,6 +54,11 @@ rotate(x, angles, head_dim, interleaved=false, last=false, gain=rope_gain(rope_s
 plain_scaling(i, dims, settings, theta): 1
 
 linear_scaling(i, dims, settings, theta): 1 / settings.factor
+
+# A divisor for each pair, which is how GGUF stores the types that it does not name.
+listed_scaling(i, dims, settings, theta): |
+  (1 / settings.divisors[i] if length(settings.divisors) == dims // 2
+   else refuse(["rope has ", length(settings.divisors), " divisors, but needs ", dims // 2]))
 
 # Stops all but the first pairs, whose frequencies stay those of the whole head.
 proportional_scaling(i, dims, settings, theta): |
