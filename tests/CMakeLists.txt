@@ -64,6 +64,8 @@ add_executable(grammar_driver grammar/driver.c)
 target_link_libraries(grammar_driver PRIVATE ingot_runtime)
 add_executable(reply_driver chat/reply_driver.c)
 target_link_libraries(reply_driver PRIVATE ingot_compiler)
+add_executable(tokenizer_driver gguf/tokenizer_driver.c)
+target_link_libraries(tokenizer_driver PRIVATE ingot_compiler)
 
 # So that the compiler's warnings and clang-tidy reach it.
 find_package(MPI QUIET COMPONENTS C)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "compiler/base/text.h"
+#include "compiler/gguf/tokenizer.h"
 #include "runtime/base/text_file.h"
 #include "runtime/base/utf8.h"
 #include "runtime/text/chat/files.h"
@@ -64,29 +65,39 @@ static void check_adapter(Arena *arena, const BuiltInAdapter *adapter, const jso
     }
 }
 
+static json_t *find_templates(Arena *arena, const Checkpoint *checkpoint, Error *error) {
+    if (checkpoint->gguf) return gguf_chat_templates(arena, checkpoint->gguf, error);
+    return checkpoint->folder ? chat_files_templates(checkpoint->folder, error) : json_object();
+}
+
 // A template that the spec replaces may be anything.
-static json_t *find_replaced(const char *folder) {
-    json_t *templates = folder ? chat_files_templates(folder, &(Error){0}) : NULL;
+static json_t *find_replaced(Arena *arena, const Checkpoint *checkpoint) {
+    json_t *templates = find_templates(arena, checkpoint, &(Error){0});
     json_t *source = json_object_get(json_object_get(templates, "default"), "source");
     source = utf8_scan(bytes_of(source)).status == UTF8_VALID ? json_incref(source) : NULL;
     json_decref(templates);
     return source;
 }
 
-static void read_templates(Arena *arena, ChatSections *chat, const char *folder, const json_t *merged) {
-    Error error;
+static void read_templates(Arena *arena, ChatSections *chat, const Checkpoint *checkpoint, const json_t *merged) {
+    Error error = {"out of memory"};
     json_t *templates = json_object_get(merged, "templates");
     if (json_object_size(templates)) json_incref(templates);
-    else if (!folder) return;
-    else if (!(templates = chat_files_templates(folder, &error))) fatal("%s" ADVICE, error.message);
+    else if (!(templates = find_templates(arena, checkpoint, &error))) fatal("%s" ADVICE, error.message);
     chat->template = template_among(arena, templates, "default", ADVICE);
     chat->tool_template = template_among(arena, templates, "tool_use", ADVICE);
     json_decref(templates);
 }
 
-static json_t *read_tokens(const char *folder, const json_t *merged) {
+static json_t *find_tokens(const ChatSpec *spec, const Checkpoint *checkpoint, Error *error) {
+    if (checkpoint->gguf && !spec->tokenizer_name) return gguf_special_tokens(checkpoint->gguf, spec->pre_tokenizer);
+    const char *folder = spec->tokenizer_name ? spec->tokenizer_folder : checkpoint->folder;
+    return folder ? chat_files_tokens(folder, error) : json_object();
+}
+
+static json_t *read_tokens(const ChatSpec *spec, const Checkpoint *checkpoint, const json_t *merged) {
     Error error = {"out of memory"};
-    json_t *tokens = folder ? chat_files_tokens(folder, &error) : json_object();
+    json_t *tokens = find_tokens(spec, checkpoint, &error);
     if (!tokens || (merged && json_object_update(tokens, json_object_get(merged, "tokens"))))
         fatal("%s", error.message);
     return tokens;
@@ -102,14 +113,14 @@ static const char *summarize(const ChatSections *chat, const json_t *replies) {
     return has_calls ? "a template, and a syntax for its tool calls" : "a template";
 }
 
-ChatSections chat_gather(Arena *arena, const ChatSpec *spec, const char *folder, const Lora *lora) {
+ChatSections chat_gather(Arena *arena, const ChatSpec *spec, const Checkpoint *checkpoint, const Lora *lora) {
     ChatSections chat = {0};
     const json_t *merged = lora->merged ? lora->merged->text : NULL;
-    json_t *replies = chat_spec_replies(arena, spec), *tokens = read_tokens(folder, merged);
-    json_t *replaced = spec->template_name ? find_replaced(folder) : NULL;
+    json_t *replies = chat_spec_replies(arena, spec), *tokens = read_tokens(spec, checkpoint, merged);
+    json_t *replaced = spec->template_name ? find_replaced(arena, checkpoint) : NULL;
     if (spec->template_name)
         chat.template = template_in_file(arena, spec->template_path, spec->template_name->location);
-    else read_templates(arena, &chat, folder, merged);
+    else read_templates(arena, &chat, checkpoint, merged);
     FOR_EACH (adapter, lora->adapters)
         check_adapter(arena, adapter, replaced, spec->template_name && !spec->template_path);
     chat.summary = summarize(&chat, replies);

@@ -3,6 +3,7 @@
 
 #include "compiler/lora/lora.h"
 #include "compiler/spec/chat_spec.h"
+#include "compiler/weights/checkpoint.h"
 #include "runtime/base/bytes.h"
 
 typedef struct ChatSections {
@@ -11,6 +12,6 @@ typedef struct ChatSections {
     const char *summary;              // for `ingot check`
 } ChatSections;
 
-// Compiles the templates, so that their mistakes are reported now. `folder` is the checkpoint's, and may be NULL.
+// Compiles the templates, so that their mistakes are reported now.
 // A merged adapter's templates and special tokens take the place of the checkpoint's.
-ChatSections chat_gather(Arena *arena, const ChatSpec *spec, const char *folder, const Lora *lora);
+ChatSections chat_gather(Arena *arena, const ChatSpec *spec, const Checkpoint *checkpoint, const Lora *lora);

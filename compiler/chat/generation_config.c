@@ -4,11 +4,12 @@
 #include <stdlib.h>
 
 #include "compiler/base/text.h"
+#include "compiler/gguf/tokenizer.h"
 
 typedef struct Reader {
     Arena *arena;
     Checkpoint *checkpoint;
-    json_t *file; // generation_config.json; NULL if there is none
+    json_t *file; // generation_config.json, or what a GGUF file has of it; NULL if there is none
     const char *path;
     StringList keys_read;
     LIST(SequenceBias) biases;
@@ -210,8 +211,9 @@ static void check_the_rest(Reader *reader, bool samples) {
 GenerationConfig generation_config_read(Checkpoint *checkpoint) {
     Arena *arena = checkpoint->arena;
     const char *path = checkpoint->folder ? arena_format(arena, "%s/generation_config.json", checkpoint->folder) : NULL;
-    json_t *file = path && file_exists(path) ? checkpoint_read_object(path) : NULL;
-    Reader reader = {arena, checkpoint, file, .path = file ? path : checkpoint->config_path};
+    Reader reader = {arena, checkpoint, .path = checkpoint->config_path};
+    if (checkpoint->gguf) reader.file = gguf_generation_config(checkpoint->gguf, checkpoint->spec->chat.pre_tokenizer);
+    else if (path && file_exists(path)) reader.file = checkpoint_read_object(reader.path = path);
     GenerationConfig config = {.end_tokens = read_end_tokens(&reader)};
     GenerationSettings *settings = &config.defaults;
     read_sampling(&reader, settings);
@@ -224,6 +226,6 @@ GenerationConfig generation_config_read(Checkpoint *checkpoint) {
     read_lengths(&reader, settings);
     read_stops(&reader, settings);
     check_the_rest(&reader, settings->states_sampling && settings->sampling.temperature > 0);
-    json_decref(file);
+    json_decref(reader.file);
     return config;
 }

@@ -6,10 +6,22 @@
 #include "compiler/spec/spec.h"
 #include "runtime/text/chat/syntax.h"
 
+static const char *locate_unless_none(Arena *arena, const char *spec_path, const char *name) {
+    return strcasecmp(name, "none") == 0 ? NULL : spec_locate(arena, spec_path, name);
+}
+
+void chat_spec_read_tokenizer(Arena *arena, ChatSpec *chat, const Yaml *value, const char *spec_path) {
+    chat->tokenizer_name = value;
+    chat->tokenizer_folder = locate_unless_none(arena, spec_path, yaml_tree_text(value, "tokenizer"));
+}
+
+void chat_spec_read_pre_tokenizer(ChatSpec *chat, const Yaml *value) {
+    chat->pre_tokenizer = yaml_tree_text(value, "pre_tokenizer");
+}
+
 void chat_spec_read_template(Arena *arena, ChatSpec *chat, const Yaml *value, const char *spec_path) {
-    const char *name = yaml_tree_text(value, "chat_template");
     chat->template_name = value;
-    chat->template_path = strcasecmp(name, "none") == 0 ? NULL : spec_locate(arena, spec_path, name);
+    chat->template_path = locate_unless_none(arena, spec_path, yaml_tree_text(value, "chat_template"));
 }
 
 static json_t *read_texts(Arena *arena, Yaml *value, const char *what) {

@@ -174,7 +174,7 @@ int main(int argc, char **argv) {
     Arena arena = {0};
     Driver driver = {.error = {"expected a folder with a tokenizer.json"}};
     Spec *spec = argc > 2 ? spec_read(&arena, argv[2]) : spec_new(&arena);
-    driver.settings = chat_gather(&arena, &spec->chat, NULL, &(Lora){0}).settings;
+    driver.settings = chat_gather(&arena, &spec->chat, &(Checkpoint){0}, &(Lora){0}).settings;
     void *tables = NULL;
     size_t size;
     if (argc > 1 && tokenizer_tables_build(argv[1], "", &tables, &size, &driver.error) && tables)

@@ -24,7 +24,7 @@ static int set_up(void **state __attribute__((unused))) {
                                                     "<|tool_call>",
                                                     "List of tools: "};
     Arena arena = {0};
-    const char *settings = chat_gather(&arena, &spec_new(&arena)->chat, NULL, &(Lora){0}).settings;
+    const char *settings = chat_gather(&arena, &spec_new(&arena)->chat, &(Checkpoint){0}, &(Lora){0}).settings;
     for (int i = 0; i < SYNTAXES; i++) assert_non_null(formats[i] = format_from(settings, templates[i]));
     arena_free(&arena);
     return 0;

@@ -46,6 +46,7 @@ static const char other_known_keys[] =
 bool config_parse_object(const char *folder, const char *name, json_t **object, Error *error) {
     char path[PATH_MAX];
     *object = NULL;
+    if (!folder) return true;
     if (snprintf(path, sizeof path, "%s/%s", folder, name) >= PATH_MAX)
         return FAIL(error, "the path of %s is too long", name);
     if (!file_exists(path)) return true;
@@ -57,7 +58,7 @@ bool config_parse_object(const char *folder, const char *name, json_t **object, 
 }
 
 bool config_locate(const TokenizerConfig *config, const char *name, Error *error) {
-    error_prefix(error, "%s/%s", config->folder, name);
+    if (config->folder) error_prefix(error, "%s/%s", config->folder, name);
     return false;
 }
 
@@ -121,6 +122,11 @@ bool config_open(TokenizerConfig *config, const char *folder, const char *model_
     if (!config->keys) return FAIL(error, "out of memory");
     return find_class(config, model_type, error) && merge_map(config, error) &&
            (check_flags(config->keys, error) || config_locate(config, TOKENIZER_CONFIG, error));
+}
+
+bool config_open_keys(TokenizerConfig *config, json_t *keys, Error *error) {
+    *config = (TokenizerConfig){.keys = json_incref(keys)};
+    return find_class(config, "", error) && check_flags(keys, error);
 }
 
 void config_close(TokenizerConfig *config) {

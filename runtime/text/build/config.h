@@ -16,16 +16,17 @@ enum {
 };
 
 typedef struct TokenizerConfig {
-    const char *folder;
-    json_t *keys; // of tokenizer_config.json, with special_tokens_map.json's where that counts
-    json_t *type; // its class's entry, with the default tokens; NULL if the class is unknown
+    const char *folder; // NULL if there are no files
+    json_t *keys;       // of tokenizer_config.json, with special_tokens_map.json's where that counts
+    json_t *type;       // its class's entry, with the default tokens; NULL if the class is unknown
     unsigned heeds;
 } TokenizerConfig;
 
 // ---- config.c ----
 
-// Needs config_close even if it fails. `model_type` may be "".
+// Each needs config_close even if it fails. `model_type` may be "".
 bool config_open(TokenizerConfig *config, const char *folder, const char *model_type, Error *error);
+bool config_open_keys(TokenizerConfig *config, json_t *keys, Error *error); // those of no file
 void config_close(TokenizerConfig *config);
 
 // Gives NULL, and no error, for a file that is not there. The caller owns the result.

@@ -47,17 +47,10 @@ static bool build(TableBuilder *builder, const TokenizerConfig *config, json_t *
            config_set_ends(config, builder);
 }
 
-bool tokenizer_tables_build(const char *folder, const char *model_type, void **tables, size_t *size, Error *error) {
-    *tables = NULL;
-    *size = 0;
-    json_t *document;
-    if (!config_parse_object(folder, "tokenizer.json", &document, error)) return false;
-    if (!document) return true;
-
-    TokenizerConfig config;
+static bool compile(const TokenizerConfig *config, json_t *document, void **tables, size_t *size, Error *error) {
     TableBuilder builder = {
         .header.magic = TOKENIZER_MAGIC, .added_ids = json_object(), .stated_ids = json_object(), .error = error};
-    bool built = config_open(&config, folder, model_type, error) && build(&builder, &config, document);
+    bool built = build(&builder, config, document);
     if (built) {
         *tables = table_builder_view(&builder);
         *size = builder.block.size;
@@ -68,7 +61,26 @@ bool tokenizer_tables_build(const char *folder, const char *model_type, void **t
     free(builder.spelling_bytes.bytes);
     json_decref(builder.added_ids);
     json_decref(builder.stated_ids);
+    return built;
+}
+
+bool tokenizer_tables_build(const char *folder, const char *model_type, void **tables, size_t *size, Error *error) {
+    *tables = NULL;
+    *size = 0;
+    json_t *document;
+    if (!config_parse_object(folder, "tokenizer.json", &document, error)) return false;
+    if (!document) return true;
+
+    TokenizerConfig config;
+    bool built = config_open(&config, folder, model_type, error) && compile(&config, document, tables, size, error);
     json_decref(document);
+    config_close(&config);
+    return built;
+}
+
+bool tokenizer_tables_from_json(json_t *document, json_t *settings, void **tables, size_t *size, Error *error) {
+    TokenizerConfig config;
+    bool built = config_open_keys(&config, settings, error) && compile(&config, document, tables, size, error);
     config_close(&config);
     return built;
 }
