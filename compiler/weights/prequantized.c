@@ -4,90 +4,41 @@
 
 #include "compiler/base/text.h"
 #include "compiler/weights/code_row.h"
+#include "compiler/weights/field_table.h"
 #include "runtime/base/numbers.h"
-
-// How an index moves through a tensor's fields: 2^shift adjacent ones, which fill a word, and then `stride` fields on.
-typedef struct Axis {
-    int shift;
-    int64_t stride;
-} Axis;
-
-// A tensor as [rows][columns or groups] of fields, however its method packs them. Fields are little-endian.
-typedef struct Table {
-    const Tensor *tensor;
-    int bits;
-    Axis rows, columns;
-    bool keeps_exponents; // scales that are only exponents stay so
-    bool shuffled;        // AWQ: a word holds its rows in the order 0, 2, 4, 6, 1, 3, 5, 7
-    uint32_t word_bias;   // GPTQ's first version: added to each whole word, carries and all
-    int bias;             // added to each field, modulo 256: this makes signed bytes unsigned
-} Table;
 
 typedef struct Prequantized {
     CodeSource source;
-    Table codes, scales, zeros;
+    FieldTable codes, scales, zeros;
+    float tensor_scale; // NVFP4's
 } Prequantized;
 
-// Fields
+// Rows
 
-static int64_t along(Axis axis, int index) {
-    return (index >> axis.shift) * axis.stride + (index & ((1 << axis.shift) - 1));
-}
-
-static int64_t row_start(const Table *table, int row) {
-    return along(table->rows, table->shuffled ? (row & ~7) | (row & 1) << 2 | (row & 7) >> 1 : row);
-}
-
-static inline uint8_t small_field(const Table *table, int64_t index) {
-    int64_t bit = index * table->bits;
-    uint32_t word = table->tensor->bytes[bit / 8];
-    if (table->word_bias) {
-        memcpy(&word, table->tensor->bytes + bit / 32 * 4, sizeof word);
-        word = (word + table->word_bias) >> (bit % 32 & ~7);
-    }
-    return (word >> bit % 8 & ((1 << table->bits) - 1)) + table->bias;
-}
-
-// The bits of a scale. One that is only an exponent becomes a bf16, unless it is kept.
-static uint32_t scale_bits(const Table *scales, int64_t index) {
-    uint32_t bits = 0;
-    memcpy(&bits, scales->tensor->bytes + index * (scales->bits / 8), scales->bits / 8);
-    return scales->bits != 8 || scales->keeps_exponents ? bits : bits == 0 ? 0x0040 : bits == 255 ? 0x7fc0 : bits << 7;
-}
-
-static Format scale_format(const Table *scales) {
-    return scales->bits != 8 ? (Format)scales->tensor->dtype : scales->keeps_exponents ? E8M0 : BF16;
-}
-
-static float stored_scale(Format format, uint32_t bits) {
-    if (format == E8M0) return bits == 255 ? NAN : e8m0_value(bits);
-    return dtype_read((DType)format, &bits, 0);
-}
-
-static int block_of(const Weight *weight, int row) {
-    return weight->quantization.block_rows ? row / weight->quantization.block_rows : 0;
+// The bits of a scale. One that is only an exponent becomes a bf16, unless it is to stay a byte.
+static uint32_t scale_bits(const FieldTable *scales, Format format, int block, int group) {
+    uint32_t bits = field_table_read(scales, block, group);
+    return scales->bits == format_bits(format) ? bits : bits == 0 ? 0x0040 : bits == 255 ? 0x7fc0 : bits << 7;
 }
 
 static void read_row(const Weight *weight, int row, CodeRow to) {
     Prequantized prequantized = *(const Prequantized *)weight->codes;
     Shard shard = weight_shard(weight, row);
     prequantized.codes.tensor = shard.tensor;
-    int64_t start = row_start(&prequantized.codes, row - shard.first_row);
     IndexRange columns = weight_needed_columns(weight), groups = weight_used_groups(weight);
     for (int column = columns.begin; column < columns.end; column++)
-        to.codes[column] = small_field(&prequantized.codes, start + along(prequantized.codes.columns, column));
-    for (int group = groups.begin, block = block_of(weight, row); group < groups.end; group++) {
-        to.scales[group] = scale_bits(&prequantized.scales, row_start(&prequantized.scales, block) +
-                                                                along(prequantized.scales.columns, group));
-        if (weight->layout.zeros)
-            to.zeros[group] = small_field(&prequantized.zeros, row_start(&prequantized.zeros, block) +
-                                                                   along(prequantized.zeros.columns, group));
+        to.codes[column] = field_table_read(&prequantized.codes, row - shard.first_row, column);
+    int block = weight->quantization.block_rows ? row / weight->quantization.block_rows : 0;
+    for (int group = groups.begin; group < groups.end; group++) {
+        to.scales[group] = scale_bits(&prequantized.scales, weight->layout.scale_format, block, group);
+        if (weight->layout.zeros) to.zeros[group] = field_table_read(&prequantized.zeros, block, group);
     }
+    to.superblock_scales[0] = bits_of_float(prequantized.tensor_scale);
 }
 
 static void release(const Weight *weight) {
     const Prequantized *prequantized = (const Prequantized *)weight->codes;
-    const Table *tables[] = {&prequantized->codes, &prequantized->scales, &prequantized->zeros};
+    const FieldTable *tables[] = {&prequantized->codes, &prequantized->scales, &prequantized->zeros};
     for (size_t i = 0; i < COUNT_OF(tables); i++)
         if (tables[i]->tensor) checkpoint_release(tables[i]->tensor);
 }
@@ -105,7 +56,7 @@ typedef struct ModuleReader {
     Weight *weight;
     Scheme scheme;
     int blocks, groups; // of scales, down and across
-    int bits, per_word;
+    int bits;
     Prequantized prequantized;
     const Tensor *group_index; // NULL if the groups are in order
     const int32_t *group_of;   // its values, as a Weight has them
@@ -168,38 +119,63 @@ static const Tensor *expect(const ModuleReader *reader, const Tensor *tensor, co
     return tensor;
 }
 
-static Table plain_table(const Tensor *tensor, int bits, int rows, int columns, bool transposed) {
-    return (Table){tensor, bits, {0, transposed ? 1 : columns}, .columns = {0, transposed ? rows : 1}};
+// One element for each field.
+static FieldTable plain_table(const Tensor *tensor, int bits, int rows, int columns, bool transposed) {
+    return field_table(tensor, bits, bits / 8, rows, columns, !transposed);
 }
 
 // An I32 tensor whose words each hold fields of adjacent rows, or of adjacent columns.
-static Table packed_table(const ModuleReader *reader, const Tensor *tensor, int rows, int columns, bool packs_rows,
-                          bool transposed) {
-    int per_word = reader->per_word, shift = __builtin_ctz(per_word);
-    if (packs_rows) rows = divide_up(rows, per_word);
-    else columns = divide_up(columns, per_word);
-    expect(reader, tensor, "I32", transposed ? columns : rows, transposed ? rows : columns);
-    Table words = plain_table(tensor, reader->bits, rows, columns, transposed);
-    words.rows = (Axis){packs_rows ? shift : 0, words.rows.stride * per_word};
-    words.columns = (Axis){packs_rows ? 0 : shift, words.columns.stride * per_word};
-    return words;
+static FieldTable packed_table(const ModuleReader *reader, const Tensor *tensor, int rows, int columns, bool packs_rows,
+                               bool transposed) {
+    int lines = packs_rows ? columns : rows,
+        words = (int)divide_up((int64_t)(packs_rows ? rows : columns) * reader->bits, 32);
+    bool by_line = packs_rows == transposed;
+    expect(reader, tensor, "I32", by_line ? lines : words, by_line ? words : lines);
+    FieldTable table = field_table(tensor, reader->bits, sizeof(int32_t), lines, words, by_line);
+    table.packs_rows = packs_rows;
+    return table;
 }
 
-static Table scale_table(const ModuleReader *reader, const Tensor *tensor, bool transposed) {
-    bool exponents = text_equal(tensor->type, "F8_E8M0") || text_equal(tensor->type, "U8");
-    expect(reader, tensor, tensor->is_float || exponents ? tensor->type : "a float",
-           transposed ? reader->groups : reader->blocks, transposed ? reader->blocks : reader->groups);
-    Table scales =
-        plain_table(tensor, exponents ? 8 : 8 * dtype_bytes(tensor->dtype), reader->blocks, reader->groups, transposed);
-    scales.keeps_exponents = reader->scheme.quantization.format == E2M1;
-    if (exponents && !memchr(tensor->bytes, UINT8_MAX, tensor->size)) return scales; // there may be billions
-    for (int64_t i = 0; i < (int64_t)reader->blocks * reader->groups; i++) {
-        float scale = stored_scale(scale_format(&scales), scale_bits(&scales, i));
-        if (!isfinite(scale))
-            fatal("tensor '%s' holds %g at [%lld], but a scale must be finite; the checkpoint is damaged", tensor->name,
-                  scale, (long long)i);
+// `count` scales, from a tensor that has as many or just one.
+static const float *read_positive(Arena *arena, const Tensor *tensor, int count) {
+    bool single = has_shape(tensor, 1, 1);
+    if (!tensor->is_float || !(single || has_shape(tensor, count, 1)))
+        fatal("tensor '%s' is %s %s, but should be one float%s", tensor->name, tensor->type,
+              shape_text(arena, tensor->shape), count > 1 ? arena_format(arena, " or %d", count) : "");
+    float *scales = NEW_ARRAY(arena, float, count);
+    for (int i = 0; i < count; i++) {
+        scales[i] = dtype_read(tensor->dtype, tensor->bytes, single ? 0 : i);
+        if (!(isfinite(scales[i]) && scales[i] > 0))
+            fatal("tensor '%s' holds %g, but a scale must be finite and positive; the checkpoint is damaged",
+                  tensor->name, scales[i]);
     }
     return scales;
+}
+
+// Also settles the scales' format, unless it is NVFP4's.
+static void open_scales(ModuleReader *reader, const Tensor *tensor, bool transposed) {
+    Quantization *quantization = &reader->scheme.quantization;
+    bool exponents = text_equal(tensor->type, "F8_E8M0") || text_equal(tensor->type, "U8");
+    expect(reader, tensor,
+           quantization->superblock        ? "F8_E4M3"
+           : tensor->is_float || exponents ? tensor->type
+                                           : "a float",
+           transposed ? reader->groups : reader->blocks, transposed ? reader->blocks : reader->groups);
+    if (tensor->is_float) quantization->scale_format = (Format)tensor->dtype;
+    else if (exponents) quantization->scale_format = quantization->format == E2M1 ? E8M0 : BF16;
+    reader->prequantized.scales = plain_table(tensor, tensor->is_float ? 8 * dtype_bytes(tensor->dtype) : 8,
+                                              reader->blocks, reader->groups, transposed);
+
+    // There may be billions of those that are bytes.
+    const uint8_t *nan = tensor->is_float ? NULL : memchr(tensor->bytes, UINT8_MAX, tensor->size);
+    if (!nan && quantization->superblock) nan = memchr(tensor->bytes, INT8_MAX, tensor->size);
+    int64_t index = nan ? nan - tensor->bytes : 0, count = (int64_t)reader->blocks * reader->groups;
+    float scale = nan ? NAN : 0;
+    while (tensor->is_float && index < count && isfinite(scale = dtype_read(tensor->dtype, tensor->bytes, index)))
+        index++;
+    if (!isfinite(scale))
+        fatal("tensor '%s' holds %g at [%lld], but a scale must be finite; the checkpoint is damaged", tensor->name,
+              scale, (long long)index);
 }
 
 static const Tensor *take_weight_scale(const ModuleReader *reader) {
@@ -210,30 +186,52 @@ static const Tensor *take_weight_scale(const ModuleReader *reader) {
 
 // Methods
 
+// GPTQ's first version stores zero points less one. GPTQModel takes the ones off whole words, so a zero point of 0
+// borrows from its neighbour. With 3 bits it once took off the wrong pattern, and now takes one off each field.
+static void undo_subtraction(const QuantConfig *config, FieldTable *zeros) {
+    static const uint32_t wrong_pattern[] = {0x24924924, 0x92492492, 0x49249249};
+    if (zeros->bits == 3 && !config->early_gptqmodel) zeros->bias = 1;
+    for (int i = 0; i < 3 && !zeros->bias; i++)
+        zeros->word_biases[i] = zeros->bits == 3 ? wrong_pattern[i] : UINT32_MAX / ((1u << zeros->bits) - 1);
+}
+
 static void open_gptq_or_awq(ModuleReader *reader, const Tensor *codes) {
     const Weight *weight = reader->weight;
     Prequantized *prequantized = &reader->prequantized;
     bool awq = reader->config->method == METHOD_AWQ;
     prequantized->codes = packed_table(reader, codes, weight->rows, weight->columns, awq, true);
-    prequantized->scales = scale_table(reader, require(reader, take(reader, "scales"), "scales"), true);
+    open_scales(reader, require(reader, take(reader, "scales"), "scales"), true);
     prequantized->zeros = packed_table(reader, require(reader, take(reader, "qzeros"), "qzeros"), weight->rows,
                                        reader->groups, true, true);
     prequantized->codes.shuffled = prequantized->zeros.shuffled = awq;
-    if (reader->config->zeros_less_one) prequantized->zeros.word_bias = reader->bits == 4 ? 0x11111111 : 0x01010101;
+    if (reader->config->zeros_less_one) undo_subtraction(reader->config, &prequantized->zeros);
     if (!awq) reader->group_index = take(reader, "g_idx");
 }
 
-// Two codes to a byte, as [rows][columns / 2] or [rows][groups][16].
-static void open_mxfp4(ModuleReader *reader, const Tensor *codes) {
+// compressed-tensors stores the reciprocal of ModelOpt's.
+static float read_tensor_scale(const ModuleReader *reader) {
+    bool divides = reader->config->method == METHOD_COMPRESSED;
+    const char *name = divides ? "weight_global_scale" : "weight_scale_2";
+    const Tensor *tensor = require(reader, take(reader, name), name);
+    float stored = *read_positive(reader->arena, tensor, 1), scale = divides ? 1 / stored : stored;
+    if (!isfinite(scale * E4M3_LARGEST * e2m1_value(7)))
+        fatal("tensor '%s' holds %g, under which the weights are not finite; the checkpoint is damaged", tensor->name,
+              stored);
+    return scale;
+}
+
+// MXFP4 and NVFP4. Two codes to a byte, as [rows][columns / 2] or [rows][groups][16].
+static void open_fp4(ModuleReader *reader, const Tensor *codes) {
     const Weight *weight = reader->weight;
     Tensor *flat = arena_copy(reader->arena, codes, sizeof *codes);
     if (flat->shape.rank == 3 && flat->shape.sizes[2] == MXFP4_GROUP / 2)
         flat->shape = (Shape){2, {codes->shape.sizes[0], codes->shape.sizes[1] * codes->shape.sizes[2]}};
     int row_bytes = divide_up(weight->columns, 2);
     expect(reader, flat, text_equal(codes->type, "I8") ? "I8" : "U8", weight->rows, row_bytes);
-    reader->prequantized.codes = plain_table(flat, reader->bits, weight->rows, 2 * row_bytes, false);
+    reader->prequantized.codes = field_table(flat, reader->bits, 1, weight->rows, row_bytes, true);
     const Tensor *scales = take(reader, "scales");
-    reader->prequantized.scales = scale_table(reader, scales ? scales : take_weight_scale(reader), false);
+    open_scales(reader, scales ? scales : take_weight_scale(reader), false);
+    if (reader->scheme.quantization.superblock) reader->prequantized.tensor_scale = read_tensor_scale(reader);
 }
 
 // compressed-tensors and FP8. Integers that are not packed into words are signed bytes, whatever their range.
@@ -262,7 +260,7 @@ static void open_with_weight_scale(ModuleReader *reader, const Tensor *codes, bo
     const Tensor *scales = take_weight_scale(reader), *zeros = take(reader, "weight_zero_point");
     if (reader->config->method == METHOD_FP8 && !quantization->block_rows && has_shape(scales, weight->rows, 1))
         quantization->block_rows = 1, reader->blocks = weight->rows; // this method has no key that says so
-    prequantized->scales = scale_table(reader, scales, false);
+    open_scales(reader, scales, false);
 
     if (reader->scheme.zeros) require(reader, zeros, "weight_zero_point");
     if (zeros && packed && text_equal(zeros->type, "I32")) {
@@ -278,21 +276,22 @@ static void open_with_weight_scale(ModuleReader *reader, const Tensor *codes, bo
 // Checks
 
 static void check_zeros(const ModuleReader *reader) {
-    const Table *zeros = &reader->prequantized.zeros;
+    const FieldTable *zeros = &reader->prequantized.zeros;
     Format format = reader->scheme.quantization.format;
+    bool less_one = reader->config->zeros_less_one;
     for (int group = 0; zeros->tensor && group < reader->groups; group++) {
         for (int block = 0; block < reader->blocks; block++) {
-            int zero = small_field(zeros, row_start(zeros, block) + along(zeros->columns, group));
+            int zero = (int)field_table_read(zeros, block, group);
             if (reader->scheme.zeros ? zero < 2 * format_zero(format) : zero == format_zero(format)) continue;
             bool other_version =
-                reader->config->method == METHOD_GPTQ && zero == format_zero(format) + (zeros->word_bias ? 1 : -1);
+                reader->config->method == METHOD_GPTQ && zero == format_zero(format) + (less_one ? 1 : -1);
             CONTRADICT(reader, "tensor '%s' has a zero point of %d%s%s", zeros->tensor->name, zero,
                        reader->scheme.zeros
                            ? ""
                            : arena_format(reader->arena, " where symmetric codes have %d", format_zero(format)),
-                       !other_version     ? ""
-                       : zeros->word_bias ? " (checkpoint_format gptq_v2 would fit)"
-                                          : " (checkpoint_format gptq would fit)");
+                       !other_version ? ""
+                       : less_one     ? " (checkpoint_format gptq_v2 would fit)"
+                                      : " (checkpoint_format gptq would fit)");
         }
     }
 }
@@ -320,27 +319,12 @@ static const int32_t *read_group_index(const ModuleReader *reader) {
     return moved ? arena_copy(reader->arena, tensor->bytes, tensor->size) : NULL;
 }
 
-// `count` scales, from a tensor that has as many or just one.
-static const float *read_positive(Arena *arena, const Tensor *tensor, int count) {
-    bool single = has_shape(tensor, 1, 1);
-    if (!tensor->is_float || !(single || has_shape(tensor, count, 1)))
-        fatal("tensor '%s' is %s %s, but should be one float%s", tensor->name, tensor->type,
-              shape_text(arena, tensor->shape), count > 1 ? arena_format(arena, " or %d", count) : "");
-    float *scales = NEW_ARRAY(arena, float, count);
-    for (int i = 0; i < count; i++) {
-        scales[i] = dtype_read(tensor->dtype, tensor->bytes, single ? 0 : i);
-        if (!(isfinite(scales[i]) && scales[i] > 0))
-            fatal("tensor '%s' holds %g, but a scale must be finite and positive; the checkpoint is damaged",
-                  tensor->name, scales[i]);
-    }
-    return scales;
-}
-
 // Only FP8 products use a stored scale for their input. The others' means nothing here.
 static void read_input_scale(const ModuleReader *reader) {
     const Tensor *scale = take(reader, "input_scale");
     if (!scale) scale = take(reader, "activation_scale");
     take(reader, "input_zero_point");
+    take(reader, "input_global_scale");
     Weight *weight = reader->weight;
     if (weight->quantization.format != E4M3) return;
     weight->rounding = reader->scheme.fp8_input;
@@ -372,7 +356,6 @@ static void start(ModuleReader *reader, const Tensor *codes, WeightUse use) {
     reader->blocks = quantization.block_rows ? divide_up(reader->weight->rows, quantization.block_rows) : 1;
     reader->groups = quantization.group ? divide_up(reader->weight->columns, quantization.group) : 1;
     reader->bits = format_bits(quantization.format);
-    reader->per_word = 32 / reader->bits;
 }
 
 // Returns the module's codes, or NULL if it has none.
@@ -385,7 +368,7 @@ static const Tensor *open_as_configured(ModuleReader *reader, WeightUse use) {
     if ((reader->config->method == METHOD_GPTQ || reader->config->method == METHOD_AWQ) != (words != NULL))
         CONTRADICT(reader, "tensor '%s' (%s) belongs to another quant_method", codes->name, codes->type);
     if (words) open_gptq_or_awq(reader, codes);
-    else if (reader->scheme.quantization.format == E2M1) open_mxfp4(reader, codes);
+    else if (reader->scheme.quantization.format == E2M1) open_fp4(reader, codes);
     else open_with_weight_scale(reader, codes, packed != NULL);
     check_zeros(reader);
     reader->group_of = read_group_index(reader);
@@ -404,7 +387,7 @@ static const Tensor *open_with_one_scale(ModuleReader *reader) {
         return NULL;
     if (!scale) checkpoint_report_missing(reader->checkpoint, reader->location, scale_name, (Shape){1, {1}});
     read_positive(reader->arena, checkpoint_take(reader->checkpoint, scale_name), 1);
-    reader->scheme.quantization.format = E4M3;
+    reader->scheme.quantization = (Quantization){E4M3, .scale_format = (Format)scale->dtype};
     reader->prequantized.codes = plain_table(codes, 8, weight->rows, weight->columns, false);
     reader->prequantized.scales = plain_table(scale, 8 * dtype_bytes(scale->dtype), 1, 1, false);
     return codes;
@@ -422,7 +405,6 @@ bool prequantized_open(Checkpoint *checkpoint, const QuantConfig *config, Weight
     weight->codes = arena_copy(reader.arena, &reader.prequantized, sizeof reader.prequantized);
     weight->quantization = reader.scheme.quantization;
     weight->order.transposed = false;
-    weight->quantization.scale_format = scale_format(&reader.prequantized.scales);
     weight_lay_out(reader.arena, weight, reader.scheme.zeros, reader.group_of);
     read_input_scale(&reader);
     release(weight);

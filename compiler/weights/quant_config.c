@@ -14,7 +14,7 @@
 // A JSON object, with what an error needs to name its keys.
 typedef struct Section {
     Arena *arena;
-    Checkpoint *checkpoint;
+    Checkpoint *checkpoint; // NULL if the keys need not be marked as read
     const char *path, *name;
     json_t *object;
 } Section;
@@ -26,12 +26,16 @@ static const char *key_name(Section section, const char *key) {
     return arena_format(section.arena, "%s%s%s", section.name, *section.name ? "." : "", key);
 }
 
-// NULL if it is missing or null. Marks the key as read.
-static json_t *get(Section section, const char *key) {
+static void mark_read(Section section, const char *key) {
     const SideConfig *side = &section.checkpoint->side_config;
     const char *name = key_name(section, key);
     checkpoint_mark_read(section.checkpoint,
                          section.path == side->path ? arena_format(section.arena, "%s.%s", side->name, name) : name);
+}
+
+// NULL if it is missing or null. Marks the key as read.
+static json_t *get(Section section, const char *key) {
+    if (section.checkpoint) mark_read(section, key);
     json_t *value = json_object_get(section.object, key);
     return json_is_null(value) ? NULL : value;
 }
@@ -90,10 +94,18 @@ static int get_choice(Section section, const char *key, const char *otherwise, c
 #define CHOICE(section, key, otherwise, ...)                                                                           \
     get_choice(section, key, otherwise, (const char *const[]){__VA_ARGS__, NULL})
 
-static Format get_integer_format(Section section, const char *key) {
-    int bits = whole_number(section, key, get(section, key));
-    if (bits != 4 && bits != 8) REFUSE(section, key, "is %d; ingot reads integers of 4 and 8 bits", bits);
-    return bits == 4 ? INT4 : INT8;
+static int get_number(Section section, const char *key, int otherwise) {
+    return get(section, key) ? whole_number(section, key, get(section, key)) : otherwise;
+}
+
+static int get_bits(Section section, const char *key) {
+    return whole_number(section, key, get(section, key));
+}
+
+static Quantization named_format(Section section, const char *name) {
+    Quantization quantization = {0};
+    quantization_parse(section.arena, name, &quantization);
+    return quantization;
 }
 
 // 0 for a whole row.
@@ -141,6 +153,23 @@ static bool names_modules(const SchemeRule *rule) {
     return rule->kind != MATCH_ALL && rule->kind != MATCH_CLASS;
 }
 
+static int compare_rules(const void *a, const void *b) {
+    return strcmp(((const SchemeRule *)a)->text, ((const SchemeRule *)b)->text);
+}
+
+static const Scheme *listed_scheme(const QuantConfig *config, const char *module) {
+    const SchemeRule *found = NULL;
+    for (size_t length = config->listed.count ? strlen(module) : 0; length && !found; length--) {
+        if (module[length] && module[length] != '.') continue;
+        char *start = strndup(module, length);
+        if (!start) fatal("out of memory");
+        found = bsearch(&(SchemeRule){.text = start}, config->listed.items, config->listed.count, sizeof *found,
+                        compare_rules);
+        free(start);
+    }
+    return found ? &found->scheme : NULL;
+}
+
 const Scheme *quant_config_scheme(const QuantConfig *config, StringList names, WeightUse use, bool has_codes) {
     const Scheme *general = NULL;
     FOR_EACH (name, names) {
@@ -151,6 +180,8 @@ const Scheme *quant_config_scheme(const QuantConfig *config, StringList names, W
             if (!general) general = &rule->scheme;
             break;
         }
+        const Scheme *listed = listed_scheme(config, name);
+        if (listed) return listed;
     }
     return general;
 }
@@ -160,7 +191,10 @@ const Scheme *quant_config_scheme(const QuantConfig *config, StringList names, W
 // What `section` gives replaces what `scheme` has.
 static Scheme read_gptq_scheme(Section section, Scheme scheme) {
     bool first = !format_is_quantized(scheme.quantization.format);
-    if (first || get(section, "bits")) scheme.quantization.format = get_integer_format(section, "bits");
+    int bits = first || get(section, "bits") ? get_bits(section, "bits") : format_bits(scheme.quantization.format);
+    if ((bits < 2 || bits > 4) && bits != 8)
+        REFUSE(section, "bits", "is %d; ingot reads GPTQ of 2, 3, 4 and 8 bits", bits);
+    scheme.quantization.format = integer_format(bits);
     if (first || get(section, "group_size")) scheme.quantization.group = get_group(section, "group_size");
     scheme.zeros = !get_boolean(section, "sym", !scheme.zeros);
     if (get(section, "desc_act"))
@@ -169,12 +203,23 @@ static Scheme read_gptq_scheme(Section section, Scheme scheme) {
     return scheme;
 }
 
+// `meta.quantizer` has one or more of "NAME:VERSION". The rest of `meta` does not matter.
+static bool is_by_early_gptqmodel(Section section) {
+    static const char name[] = "gptqmodel:";
+    section.checkpoint = NULL;
+    StringList quantizers = get_texts(get_section(section, "meta"), "quantizer");
+    FOR_EACH (quantizer, quantizers)
+        if (text_starts_with(quantizer, name) && strverscmp(quantizer + strlen(name), "6.1") < 0) return true;
+    return false;
+}
+
 static void read_gptq(QuantConfig *config, Section section) {
     Arena *arena = section.arena;
     if (get_boolean(section, "is_marlin_format", false))
         REFUSE(section, "is_marlin_format", "is true; ingot reads the formats gptq and gptq_v2");
     config->zeros_less_one =
         CHOICE(section, either(section, "checkpoint_format", "format"), "gptq", "gptq", "gptq_v2") == 0;
+    config->early_gptqmodel = is_by_early_gptqmodel(section);
     CHOICE(section, "pack_dtype", "int32", "int32");
     config->head = get_boolean(section, "lm_head", false);
     Scheme usual = read_gptq_scheme(section, (Scheme){.quantization = {.block_rows = 1, .scale_format = BF16}});
@@ -206,7 +251,8 @@ static void read_awq(QuantConfig *config, Section section) {
     if (text_equal(get_text(section, "backend", ""), "llm-awq"))
         REFUSE(section, "backend", "is 'llm-awq'; ingot reads AutoAWQ's layout");
     const char *bits = either(section, "bits", "w_bit");
-    if (get_integer_format(section, bits) != INT4) REFUSE(section, bits, "is 8; ingot reads AWQ of 4 bits");
+    if (get_bits(section, bits) != 4)
+        REFUSE(section, bits, "is %d; ingot reads AWQ of 4 bits", get_bits(section, bits));
     if (!get_boolean(section, "zero_point", true))
         REFUSE(section, "zero_point", "is false; ingot reads AWQ with zero points");
     Quantization quantization = {INT4, 1, get_group(section, either(section, "group_size", "q_group_size")),
@@ -226,16 +272,46 @@ static void read_fp8(QuantConfig *config, Section section) {
     PUSH(section.arena, config->rules, {MATCH_ALL, .scheme = scheme});
 }
 
-// NVIDIA's Model Optimizer. Its own file has the settings one level down.
+// NVIDIA's Model Optimizer. Its names differ also by how they round activations.
+static Scheme read_modelopt_scheme(Section section) {
+    static const char *const algorithms[] = {"FP8", "FP8_PER_CHANNEL_PER_TOKEN", "FP8_PB_WO", "NVFP4", "W4A16_NVFP4",
+                                             NULL};
+    static const char *const formats[] = {"fp8-tensor", "fp8-channel", "fp8-block", "nvfp4", "nvfp4"};
+    int algorithm = get_choice(section, "quant_algo", NULL, algorithms);
+    Quantization quantization = named_format(section, formats[algorithm]);
+    int group = get_number(section, "group_size", quantization.group);
+    if (quantization.group && group != quantization.group)
+        REFUSE(section, "group_size", "is %d; ingot reads %s with %d", group, algorithms[algorithm],
+               quantization.group);
+    return (Scheme){quantization, .fp8_input = algorithm ? ROUND_DYNAMIC : ROUND_STATIC, .key = section.name};
+}
+
+// There may be one for each expert.
+static void read_modelopt_layers(QuantConfig *config, Section layers) {
+    layers.checkpoint = NULL;
+    const char *module;
+    json_t *value;
+    json_object_foreach (layers.object, module, value)
+        PUSH(layers.arena, config->listed,
+             {MATCH_NAME, arena_format(layers.arena, "%s", module), read_modelopt_scheme(get_section(layers, module))});
+    qsort(config->listed.items, config->listed.count, sizeof *config->listed.items, compare_rules);
+}
+
+// Its own file has the settings one level down.
 static void read_modelopt(QuantConfig *config, Section section) {
     if (get(section, "quantization")) section = get_section(section, "quantization");
-    bool by_row = CHOICE(section, "quant_algo", NULL, "FP8", "FP8_PER_CHANNEL_PER_TOKEN");
     const char *key = either(section, "exclude_modules", "ignore");
     StringList excluded = get_texts(section, key);
     FOR_EACH (glob, excluded) PUSH(section.arena, config->rules, {MATCH_GLOB, glob, {.key = key_name(section, key)}});
-    Scheme scheme = {
-        {E4M3, by_row, .scale_format = F32}, .fp8_input = by_row ? ROUND_DYNAMIC : ROUND_STATIC, .key = section.name};
-    PUSH(section.arena, config->rules, {MATCH_ALL, .scheme = scheme});
+    if (strcasecmp(get_text(section, "quant_algo", ""), "MIXED_PRECISION") != 0) {
+        PUSH(section.arena, config->rules, {MATCH_ALL, .scheme = read_modelopt_scheme(section)});
+        return;
+    }
+    Section layers = get_section(section, "quantized_layers");
+    if (!json_object_size(layers.object))
+        REFUSE(section, "quantized_layers", "must give the modules of MIXED_PRECISION");
+    read_modelopt_layers(config, layers);
+    PUSH(section.arena, config->rules, {MATCH_ALL, .scheme.key = layers.name});
 }
 
 static SchemeRule experts_in_mxfp4(const char *key) {
@@ -249,36 +325,51 @@ static void read_mxfp4(QuantConfig *config, Section section) {
 
 static void check_compressed_format(Section section) {
     CHOICE(section, "format", "dense", "pack-quantized", "int-quantized", "float-quantized", "naive-quantized",
-           "mixed-precision", "dense");
+           "nvfp4-pack-quantized", "mxfp4-pack-quantized", "mxfp8-quantized", "mixed-precision", "dense");
 }
 
-static Scheme read_compressed_scheme(Section group) {
+// NVFP4 and MXFP4 differ in their groups.
+static Quantization read_compressed_fp4(Section weights) {
+    bool has_tensor_scale = CHOICE(weights, "strategy", "group", "group", "tensor_group");
+    Quantization quantization = named_format(weights, has_tensor_scale ? "nvfp4" : "mxfp4");
+    if (get_group(weights, "group_size") != quantization.group)
+        REFUSE(weights, "group_size",
+               "is %d; ingot reads floats of 4 bits as NVFP4 (the strategy tensor_group, with 16) and MXFP4 (group, "
+               "with 32)",
+               get_group(weights, "group_size"));
+    return quantization;
+}
+
+static Quantization read_compressed_quantization(Section weights, bool has_zeros) {
     enum { TENSOR, CHANNEL, GROUP, BLOCK };
-    check_compressed_format(group);
-    Section weights = get_section(group, "weights"), inputs = get_section(group, "input_activations");
-    Scheme scheme = {
-        .zeros = !get_boolean(weights, "symmetric", true), .fp8_input = ROUND_DYNAMIC, .key = weights.name};
-    Quantization *quantization = &scheme.quantization;
-    if (CHOICE(weights, "type", "int", "int", "float") == 0) {
-        quantization->format = get_integer_format(weights, "num_bits");
-        quantization->scale_format = BF16;
-    } else {
-        int bits = whole_number(weights, "num_bits", get(weights, "num_bits"));
-        if (bits != 8)
-            REFUSE(weights, "num_bits", "is %d; ingot reads floats of 8 bits, and integers of 4 and 8", bits);
-        if (scheme.zeros) REFUSE(weights, "symmetric", "is false; ingot reads FP8 without zero points");
-        quantization->format = E4M3;
-    }
+    bool floats = CHOICE(weights, "type", "int", "int", "float");
+    int bits = get_bits(weights, "num_bits");
+    if (floats ? bits != 4 && bits != 8 : bits < 2 || bits > 8)
+        REFUSE(weights, "num_bits", "is %d; ingot reads floats of 4 and 8 bits, and integers of 2 to 8", bits);
+    if (floats && has_zeros) REFUSE(weights, "symmetric", "is false; ingot reads floats without zero points");
+    if (floats && bits == 4) return read_compressed_fp4(weights);
+    Quantization quantization = {floats ? E4M3 : integer_format(bits), .scale_format = floats ? F32 : BF16};
     const char *implied = !get(weights, "group_size")        ? "tensor"
                           : get_group(weights, "group_size") ? "group"
                                                              : "channel";
     int strategy = CHOICE(weights, "strategy", implied, "tensor", "channel", "group", "block");
-    quantization->block_rows = strategy == CHANNEL || strategy == GROUP;
-    if (strategy == GROUP) quantization->group = get_group(weights, "group_size");
-    if (strategy == BLOCK) get_block(weights, "block_structure", quantization);
+    quantization.block_rows = strategy == CHANNEL || strategy == GROUP;
+    if (strategy == GROUP) quantization.group = get_group(weights, "group_size");
+    if (strategy == BLOCK) get_block(weights, "block_structure", &quantization);
+    return quantization;
+}
+
+static Scheme read_compressed_scheme(Section group) {
+    check_compressed_format(group);
+    Section weights = get_section(group, "weights"), inputs = get_section(group, "input_activations");
+    bool has_zeros = !get_boolean(weights, "symmetric", true);
+    Scheme scheme = {read_compressed_quantization(weights, has_zeros), has_zeros, .fp8_input = ROUND_DYNAMIC,
+                     .key = weights.name};
     bool reordered = json_is_boolean(get(weights, "actorder"))
                          ? get_boolean(weights, "actorder", false)
                          : CHOICE(weights, "actorder", "weight", "weight", "static", "group", "dynamic") >= 2;
+    if (reordered && scheme.quantization.format == E2M1)
+        REFUSE(weights, "actorder", "reorders the columns; ingot reads floats of 4 bits in their own order");
     scheme.order = reordered ? GROUPS_REORDERED : GROUPS_IN_ORDER;
     if (inputs.object && !json_is_true(get(inputs, "dynamic"))) scheme.fp8_input = ROUND_STATIC;
     return scheme;

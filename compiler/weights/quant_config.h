@@ -32,11 +32,13 @@ typedef struct SchemeRule {
 
 typedef struct QuantConfig {
     QuantMethod method;
-    const char *path;       // of the file that holds it
-    bool zeros_less_one;    // GPTQ's first version
-    bool head;              // MATCH_ALL covers the head, even where no tensors say so
-    bool quantizes;         // false if it only has scales for the cache
-    LIST(SchemeRule) rules; // the first that matches decides
+    const char *path;        // of the file that holds it
+    bool zeros_less_one;     // GPTQ's first version
+    bool early_gptqmodel;    // that library wrote it, before its version 6.1
+    bool head;               // MATCH_ALL covers the head, even where no tensors say so
+    bool quantizes;          // false if it only has scales for the cache
+    LIST(SchemeRule) rules;  // the first that matches decides
+    LIST(SchemeRule) listed; // then these, sorted by the module that each names. One also covers its submodules
 } QuantConfig;
 
 // Reads `quantization_config`, or else a file beside config.json. Refuses what ingot does not read.

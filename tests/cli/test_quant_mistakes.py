@@ -9,6 +9,8 @@ from cli_tools import CASES, MISSING, Weights, change_json, run
 
 GPTQ, ORDERED, V2, AWQ = "gptq-int4-g128", "gptq-int4-act-order", "gptq-v2-int4", "awq-int4"
 PACKED, CHANNEL, TENSOR, BLOCK = "compressed-int4-bamba", "fp8-channel-bamba", "fp8-tensor", "fp8-block-ragged"
+FP4, MIXED = "compressed-fp4", "modelopt-nvfp4-moe"
+EXPERT = "model.layers.0.block_sparse_moe.experts.1.w1"
 UP, IN = "model.layers.0.mlp.up_proj", "model.layers.0.mamba.in_proj"
 ATTENTION = "model.layers.0.self_attn"
 GROUP = "config_groups.group_0"
@@ -36,7 +38,7 @@ def configured(compiler, case, changes):
 @pytest.mark.parametrize(
     "case, key, value, remedy",
     [
-        *[(GPTQ, "bits", bits, "4 and 8 bits") for bits in (2, 3, 16)],
+        *[(GPTQ, "bits", bits, "2, 3, 4 and 8 bits") for bits in (1, 5, 16)],
         *[(GPTQ, "checkpoint_format", name, "gptq, gptq_v2") for name in ("marlin", "bitblas", "gptq_p")],
         *[(GPTQ, "quant_method", name, "gptq, awq, compressed-tensors, fp8") for name in ("bitsandbytes", "gguf")],
         (GPTQ, "quant_method", MISSING, "gptq, awq, compressed-tensors, fp8"),
@@ -47,20 +49,26 @@ def configured(compiler, case, changes):
         (GPTQ, "group_size", 0, "positive, or -1"),
         (GPTQ, "sym", "true", "true or false"),
         (GPTQ, "dynamic", [], "an object"),
-        (GPTQ, "dynamic", {"up": {"bits": 3}}, "4 and 8 bits"),
+        (GPTQ, "dynamic", {"up": {"bits": 6}}, "4 and 8 bits"),
         (GPTQ, "dynamic", {"-:(": {}}, "the pattern '('"),
         (GPTQ, "dynamic", {"+:(": {"bits": 8}}, "the pattern '('"),
         *[(AWQ, "version", name, "gemm") for name in ("gemv", "marlin")],
         (AWQ, "bits", 8, "4 bits"),
         (AWQ, "zero_point", False, "with zero points"),
-        *[(PACKED, "format", name, "pack-quantized") for name in ("marlin-24", "nvfp4-pack-quantized")],
-        (PACKED, f"{WEIGHTS}.num_bits", 3, "4 and 8 bits"),
+        *[(PACKED, "format", name, "pack-quantized") for name in ("marlin-24", "mxfp6-pack-quantized")],
+        (PACKED, f"{WEIGHTS}.num_bits", 1, "integers of 2 to 8"),
+        (FP4, "config_groups.group_1.weights.group_size", 16, "MXFP4 (group, with 32)"),
+        (FP4, "config_groups.group_2.weights.strategy", "channel", "group, tensor_group"),
+        (FP4, "config_groups.group_2.weights.actorder", "group", "in their own order"),
+        (MIXED, "quant_algo", "W4A16_AWQ", "NVFP4"),
+        (MIXED, "quantized_layers", {}, "the modules of MIXED_PRECISION"),
+        (MIXED, "quantized_layers", {"model": {"quant_algo": "NVFP4", "group_size": 32}}, "NVFP4 with 16"),
         (PACKED, f"{WEIGHTS}.strategy", "tensor_group", "tensor, channel, group, block"),
         (PACKED, f"{WEIGHTS}.actorder", "random", "weight, static, group"),
         (PACKED, "sparsity_config", {"format": "sparse-24-bitmask"}, "dense"),
         (PACKED, "transform_config", {"config_groups": {"u": {"type": "hadamard"}}}, "without transforms"),
         (PACKED, "ignore", [1], "a list of strings"),
-        (CHANNEL, f"{WEIGHTS}.num_bits", 4, "floats of 8 bits"),
+        (CHANNEL, f"{WEIGHTS}.num_bits", 6, "floats of 4 and 8 bits"),
         (CHANNEL, f"{WEIGHTS}.symmetric", False, "without zero points"),
         (BLOCK, "fmt", "e5m2", "e4m3"),
         (BLOCK, "scale_fmt", "ue4m3", "ue8m0"),
@@ -74,16 +82,6 @@ def test_a_key_that_is_refused(compiler, case, key, value, remedy):
 
 def test_bitsandbytes_from_before_quant_method(compiler):
     compiler.build(compiler.checkpoint(quantization_config={"load_in_4bit": True})).failed("bitsandbytes", "gptq")
-
-
-def test_gguf(compiler):
-    checkpoint = compiler.checkpoint()
-    (checkpoint / "model.safetensors").unlink()
-    (checkpoint / "model-Q4_K_M.gguf").write_bytes(b"GGUF\3\0\0\0" + bytes(64))
-    compiler.build(checkpoint).failed("GGUF", "safetensors")
-    compiler.build(checkpoint / "model-Q4_K_M.gguf").failed("GGUF", "safetensors")
-    (checkpoint / "config.json").unlink()
-    compiler.build(checkpoint).failed("GGUF", "safetensors")
 
 
 @pytest.mark.parametrize(
@@ -106,6 +104,12 @@ def test_gguf(compiler):
         (PACKED, {"ignore": [IN]}, [f"'{IN}.weight_packed' is quantized", "quantization_config.ignore"]),
         (CHANNEL, {f"{WEIGHTS}.type": "int"}, [f"'{IN}.weight' is F8_E4M3 and not I8"]),
         (CHANNEL, {f"{GROUP}.input_activations.dynamic": False}, [f"no tensor '{IN}.input_scale'"]),
+        (MIXED, {"quant_algo": "NVFP4"}, ["q_proj.weight' is F8_E4M3 and not U8", "nvfp4"]),
+        (
+            MIXED,
+            {"quantized_layers": {"lm_head": {"quant_algo": "FP8"}}},
+            ["q_proj.weight' is quantized", "quantized_layers"],
+        ),
         (TENSOR, {"ignored_layers": [UP]}, [f"'{UP}.weight' is quantized", "ignored_layers"]),
         (BLOCK, {"weight_block_size": [64, 64]}, ["q_proj.weight_scale_inv'", "fp8-64x64"]),
         (BLOCK, {"weight_block_size": None}, ["q_proj.weight_scale_inv'", "fp8-tensor"]),
@@ -122,7 +126,7 @@ def test_codes_that_no_configuration_covers(compiler):
 
 
 def test_a_spec_corrects_a_configuration(compiler):
-    for case, wrong, right in [("llama", quantization_config(GPTQ), None), (V2, {"bits": 3}, quantization_config(V2))]:
+    for case, wrong, right in [("llama", quantization_config(GPTQ), None), (V2, {"bits": 5}, quantization_config(V2))]:
         want = compiler.image(compiler.checkpoint(case))
         compiler.build(compiler.checkpoint(case, quantization_config=wrong)).failed("quantization_config")
         spec = compiler.write(
@@ -149,6 +153,9 @@ def overwrite(weights, name, index, code, value):
         (BLOCK, f"{UP}.weight_scale_inv", 5, "<f", math.nan, ["must be finite"]),
         *[(TENSOR, f"{UP}.input_scale", 0, "<f", x, ["finite and positive"]) for x in (0, -1, math.inf, math.nan)],
         *[(TENSOR, f"{UP}.weight", 3 * 64 + 7, "B", nan, ["nan", "[3, 7]"]) for nan in (0x7F, 0xFF)],
+        *[(MIXED, f"{EXPERT}.weight_scale", 9, "B", nan, ["nan at [9]"]) for nan in (0x7F, 0xFF)],
+        *[(MIXED, f"{EXPERT}.weight_scale_2", 0, "<f", x, ["finite"]) for x in (0, math.nan, 1e38)],
+        (FP4, f"{UP}.weight_global_scale", 0, "<f", 1e-44, ["not finite"]),
         (PACKED, f"{IN}.weight_shape", 1, "<q", 63, ["292 and 64"]),
     ],
 )
@@ -173,10 +180,10 @@ def resize(weights, name, dtype, shape, element_bytes):
     weights.header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [begin, len(weights.data)]}
 
 
-@pytest.mark.parametrize("case", [ORDERED, AWQ, PACKED, CHANNEL, TENSOR, BLOCK])
+@pytest.mark.parametrize("case", [ORDERED, AWQ, PACKED, CHANNEL, TENSOR, BLOCK, FP4])
 def test_each_tensor_missing_short_or_of_another_type(compiler, case):
     header = Weights(CASES / case / "model").header
-    for name in [name for name in header if name.startswith((UP, IN))]:
+    for name in [name for name in header if name.startswith((UP, IN)) and "input_global" not in name]:
         dtype, shape, (begin, end) = (header[name][key] for key in ("dtype", "shape", "data_offsets"))
         size = (end - begin) // math.prod(shape)
         short = [*shape[:-1], shape[-1] - 1] if shape else [0]
@@ -258,8 +265,8 @@ def test_quantizing_twice(compiler, case):
 @pytest.mark.parametrize(
     "flag, value, remedy",
     [
-        *[("--quant", name, "int4-gN") for name in ("int3-g32", "int4", "int4-g0", "int4-g-1", "int4-g32x", "q4_k")],
-        ("--quant", "int4-g" + "9" * 30, "int4-gN"),
+        *[("--quant", name, "intB-gN") for name in ("int1-g32", "int4", "int4-g0", "int4-g-1", "int4-g32x", "q4_k_m")],
+        ("--quant", "int4-g" + "9" * 30, "intB-gN"),
         ("--quant-head", "fp8", "fp8-channel"),
         ("--activations", "int4", "auto, float or fp8"),
         ("--kv-cache", "int8", "auto or fp8"),
@@ -272,12 +279,12 @@ def test_a_wrong_flag(compiler, flag, value, remedy):
 @pytest.mark.parametrize(
     "marked, phrases",
     [
-        ("quant: §int5-g32", ["'int5-g32'", "int4-gN"]),
+        ("quant: §int9-g32", ["'int9-g32'", "intB-gN"]),
         ("quant: §[int4-g32]", ["quant"]),
         ("quant: {§formats: int4-g32}", ["'formats'", "format, head, keep and rules"]),
         ("quant: {head: §[none]}", ["a format"]),
         ("quant: {rules: §[up_proj]}", ["rules"]),
-        ("quant: {rules: {up_proj: §int4}}", ["'int4'", "int4-gN"]),
+        ("quant: {rules: {up_proj: §int4}}", ["'int4'", "intB-gN"]),
         ("quant: {rules: {§proj: int4-g32}}", ["'proj' matches no module", "up_proj"]),
         ("quant: {rules: {§lm_head: int4-g32}}", ["'lm_head' matches no layer", "'head'"]),
         ("quant: {keep: [up_proj, §layers.2.*]}", ["'layers.2.*' matches no module"]),

@@ -8,6 +8,7 @@ SIMULATED = {
     "lora-experts": "sm_90a",
     "lora-deepseek-v4": "sm_90a",
     "lora-gpt-oss": "sm_90a",
+    "modelopt-nvfp4-moe": "sm_90a",
     "deepseek-v3-wide": "sm_86",
 }
 ON_EVERY_SET = ["lora-deepseek-v4"]

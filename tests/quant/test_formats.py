@@ -6,7 +6,17 @@ import pytest
 import torch
 from cuda_shapes import gemvs
 from executables import INSTRUCTION_SETS, LESSER_SETS
-from formats import WHOLE, Floats, Integers, blocks_of, compressed_fp8, compressed_int, gptq
+from formats import (
+    WHOLE,
+    Floats,
+    Integers,
+    blocks_of,
+    compressed_fp8,
+    compressed_int,
+    compressed_mxfp4,
+    compressed_nvfp4,
+    gptq,
+)
 from measures import assert_same_bits
 from packed_models import ROW_COUNTS, TOKENS, Probe, Probes, through_int8
 
@@ -14,6 +24,8 @@ from packed_models import ROW_COUNTS, TOKENS, Probe, Probes, through_int8
 GPTQ = {
     "g128": Probe(gptq(Integers(4, 128)), 520, 16768, bias=True),  # a decoding block takes several panels
     "g16": Probe(gptq(Integers(4, 16, False, every_zero=True)), 24, 200),
+    "int2": Probe(gptq(Integers(2, 64, False, every_zero=True)), 48, 192),
+    "int3_shuffled": Probe(gptq(Integers(3, 32, False, "shuffled", every_zero=True)), 64, 160),
     "g48_ragged": Probe(gptq(Integers(8, 48, False, every_zero=True)), 52, 232),
     "g96_shuffled": Probe(gptq(Integers(4, 96, False, "shuffled")), 72, 2880),
     "g32_uneven": Probe(gptq(Integers(4, 32, False, "uneven")), 32, 576),
@@ -25,6 +37,8 @@ COMPRESSED = {
     "int8_extreme": Probe(compressed_int(Integers(8, 64, False, every_zero=True, extreme=True)), 35, 2881),
     "int4_tensor": Probe(compressed_int(Integers(4, WHOLE, False, block_rows=WHOLE), packed_zeros=False), 131, 5),
     "i8_block": Probe(compressed_int(Integers(8, 128, block_rows=16), packed=False, dtype=torch.float32), 37, 1100),
+    "nvfp4": Probe(compressed_nvfp4(), 35, 208),
+    "mxfp4": Probe(compressed_mxfp4(), 33, 96),
     "fp8_first": Probe(compressed_fp8(Floats(WHOLE, WHOLE)), 20, 64),
     "fp8_second": Probe(compressed_fp8(Floats(WHOLE, WHOLE)), 45, 64),
     "fp8_codes": Probe(compressed_fp8(Floats(1, WHOLE, every_code=True)), 254, 64),
@@ -50,7 +64,7 @@ def int8_input(model, x, module):
     if module not in model.layouts or module.startswith("fp8"):
         return x
     index = stored.get("g_idx", stored.get("weight_g_idx", blocks_of(x.shape[1], WHOLE))).numpy()
-    return through_int8(x, index)
+    return through_int8(x, index // 2 if module == "g16" else index)
 
 
 @each_model

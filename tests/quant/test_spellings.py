@@ -6,7 +6,20 @@ from dataclasses import replace
 
 import pytest
 import torch
-from formats import WHOLE, Floats, Integers, awq, compressed_fp8, compressed_int, fp8, gptq, modelopt
+from formats import (
+    WHOLE,
+    Floats,
+    Integers,
+    awq,
+    compressed_fp8,
+    compressed_int,
+    compressed_nvfp4,
+    fp8,
+    gptq,
+    mixed,
+    modelopt,
+    modelopt_nvfp4,
+)
 from packed_models import Probe, Probes
 
 ZEROS = Integers(4, 32, False, every_zero=True)
@@ -52,6 +65,20 @@ def rename(model, **names):
             [gptq(integers), gptq(integers, v2=True), f16_compressed(integers), f16_compressed(integers, packed=False)]
             for integers in (replace(ZEROS, bits=8), Integers(8, WHOLE), Integers(8, 96, order="uneven"))
         ],
+        *[
+            [
+                *[gptq(integers, version=version) for version in (None, "2.2.0", "6.0.3", "7.0.0")],
+                gptq(integers, v2=True, version="2.2.0"),
+                f16_compressed(integers),
+            ]
+            for integers in (replace(ZEROS, bits=2), replace(ZEROS, bits=3), Integers(3, 16))
+        ],
+        *[
+            [f16_compressed(integers), f16_compressed(integers, packed_zeros=False)]
+            for integers in (replace(ZEROS, bits=5), replace(ZEROS, bits=7))
+        ],
+        [modelopt_nvfp4(), modelopt_nvfp4("W4A16_NVFP4"), mixed(dict(proj=modelopt_nvfp4()))],
+        [modelopt(Floats(128, 128)), fp8(Floats(128, 128))],
         [modelopt(Floats(1, WHOLE)), fp8(Floats(1, WHOLE))],
         [gptq(Integers(4, WHOLE)), gptq(Integers(4, WHOLE), v2=True), f16_compressed(Integers(4, WHOLE))],
         *[
@@ -80,6 +107,15 @@ def test_one_changed_code_changes_the_file(model, image):
             modelopt(Floats(WHOLE, WHOLE, input_scale=0.1)),
             "hf_quant_config.json",
             dict(producer={}, quantization=dict(quant_algo="FP8", kv_cache_quant_algo="FP8", exclude_modules=["lm*"])),
+        ),
+        (
+            modelopt_nvfp4(),
+            "hf_quant_config.json",
+            dict(
+                quantization=dict(
+                    quant_algo="MIXED_PRECISION", quantized_layers=dict(proj=dict(quant_algo="NVFP4", group_size=16))
+                )
+            ),
         ),
     ],
 )
@@ -129,8 +165,15 @@ def test_modelopt_has_static_input_scales_and_excludes_by_globs(compiler, model,
     assert image(changed, "--activations", "fp8") == image(model(fp8(floats)), "--activations", "fp8")
     changed.config["quantization_config"]["ignore"] = ["pr*"]
     compiler.build(changed.save()).failed("contradicts quantization_config.ignore")
-    changed.config["quantization_config"]["quant_algo"] = "NVFP4"
-    compiler.build(changed.save()).failed("quant_algo is 'NVFP4'")
+    changed.config["quantization_config"]["quant_algo"] = "NVFP4_AWQ"
+    compiler.build(changed.save()).failed("quant_algo is 'NVFP4_AWQ'")
+
+
+def test_compressed_tensors_divides_where_modelopt_multiplies(model, image):
+    multiplies, divides = model(modelopt_nvfp4()), model(compressed_nvfp4())
+    multiplies.stored["proj.weight_scale_2"].fill_(2**-10)
+    divides.stored["proj.weight_global_scale"].fill_(2**10)
+    assert image(multiplies) == image(divides)
 
 
 def test_gptqs_exclusions_come_first_and_then_the_first_match(model, image):

@@ -8,7 +8,20 @@ import checkpoints
 import torch
 from case import Case
 from families import Config
-from formats import WHOLE, Floats, Format, Integers, awq, compressed_fp8, compressed_int, fp8, gptq
+from formats import (
+    WHOLE,
+    Floats,
+    Format,
+    Integers,
+    awq,
+    compressed_fp8,
+    compressed_int,
+    compressed_mxfp4,
+    compressed_nvfp4,
+    fp8,
+    gptq,
+    mixed,
+)
 
 
 def quantized(family: str, layout: Format, **changes: Any) -> Case:
@@ -284,6 +297,8 @@ DENSE_CASES: dict[str, Case] = {
     "gptq-int4-act-order": quantized("llama", gptq(Integers(4, 32, False, "shuffled")), **SQUARE),
     "gptq-v2-int4": quantized("qwen2", gptq(Integers(4, 64, False), v2=True), **SQUARE),
     "gptq-int8-channel": quantized("llama", gptq(Integers(8, WHOLE))),
+    "gptq-int2-g16": quantized("llama", gptq(Integers(2, 16, False)), **SQUARE, num_hidden_layers=1),
+    "gptq-int3-act-order": quantized("llama", gptq(Integers(3, 32, False, "shuffled")), **SQUARE, num_hidden_layers=1),
     "gptq-gpt2": quantized("gpt2", gptq(Integers(4, 32, False, "shuffled")), n_layer=1, n_positions=80),
     "awq-int4": quantized("qwen2", awq(Integers(4, 64, False)), **SQUARE),
     "awq-bloom": quantized("bloom", awq(Integers(4, 32, False))),
@@ -295,6 +310,18 @@ DENSE_CASES: dict[str, Case] = {
         intermediate_size=40,
         num_hidden_layers=2,
         layers_block_type=["hybrid", "hybrid"],
+    ),
+    "compressed-fp4": quantized(
+        "llama",
+        mixed(
+            {
+                "model.layers.0.self_attn.o_proj": compressed_fp8(Floats(1, WHOLE, torch.bfloat16)),
+                "model.layers.0.self_attn": compressed_mxfp4(),
+                "model.layers.0.mlp": compressed_nvfp4(),
+            }
+        ),
+        **SQUARE,
+        num_hidden_layers=1,
     ),
     "fp8-tensor": quantized("llama", fp8(Floats(WHOLE, WHOLE, input_scale=32 / 448))),
     "fp8-channel-bamba": quantized("bamba", compressed_fp8(Floats(1, WHOLE, torch.bfloat16))),

@@ -7,7 +7,7 @@ import torch
 from adapter_layouts import orient_as_peft_0_18, spell_as_v4_checkpoint
 from case import Case
 from families import Config
-from formats import Floats, Integers, compressed_int, fp8
+from formats import WHOLE, Floats, Integers, compressed_int, fp8, mixed, modelopt, modelopt_nvfp4
 
 CLEAR = 0.05
 STACKED = ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"]
@@ -74,6 +74,22 @@ SPARSE_CASES: dict[str, Case] = {
         dict(hidden_size=72, intermediate_size=42, head_dim=32, num_local_experts=5),
         edits=(layouts.name_block_mlp,),
         layout=compressed_int(Integers(8, 32, False)),
+        margin=CLEAR,
+    ),
+    "modelopt-nvfp4-moe": Case(
+        "moe",
+        "mixtral",
+        dict(intermediate_size=48, num_hidden_layers=1),
+        layout=mixed(
+            {
+                **{
+                    f"model.layers.0.self_attn.{name}_proj": modelopt(Floats(WHOLE, WHOLE, input_scale=0.1))
+                    for name in "qkv"
+                },
+                "model.layers.0.self_attn.o_proj": None,
+                "model.layers.0.block_sparse_moe.experts": modelopt_nvfp4(),
+            }
+        ),
         margin=CLEAR,
     ),
     "gptq-moe-act-order": Case(
