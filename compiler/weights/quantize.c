@@ -3,6 +3,7 @@
 #include <math.h>
 #include <xmmintrin.h>
 
+#include "compiler/weights/scale_search.h"
 #include "runtime/base/numbers.h"
 
 enum { CANDIDATES = 8 }; // scales that one pass over a group tries
@@ -152,8 +153,33 @@ void quantize_find_largest(const Weight *weight, const float *values, float *lar
     }
 }
 
+static void search_row(const Weight *weight, const float *values, CodeRow to) {
+    const Codebook codebook = codebook_of(weight->layout);
+    const int size = group_size(weight), superblock_groups = weight_superblock_groups(weight);
+    IndexRange groups = weight_used_groups(weight);
+    ScaleBits superblock = {0};
+    for (int group = groups.begin; group < groups.end; group++) {
+        int first = group * size, left = weight->stored_columns - first;
+        if (codebook.layout.superblock && group % superblock_groups == 0) {
+            superblock = search_superblock(&codebook, values + first, min_of(weight->quantization.superblock, left));
+            to.superblock_scales[group / superblock_groups] = superblock.scale;
+            to.superblock_offsets[group / superblock_groups] = superblock.offset;
+        }
+        ScaleGroup members = {values + first, .count = min_of(size, left)};
+        ScaleBits bits = search_group(&codebook, superblock, &members, to.codes + first).bits;
+        to.scales[group] = bits.scale;
+        if (codebook.layout.offsets) to.offsets[group] = bits.offset;
+    }
+}
+
 void quantize_row(const Weight *weight, const float *values, const float *largest, CodeRow to) {
-    Format format = weight->layout.format;
+    Format format = weight->layout.format, scale_format = weight->layout.scale_format;
+    bool has_own_search =
+        format == E4M3 || scale_format == E8M0 || (scale_format == BF16 && (format == INT4 || format == INT8));
+    if (!has_own_search) {
+        search_row(weight, values, to);
+        return;
+    }
     IndexRange groups = weight_used_groups(weight);
     for (int group = groups.begin, size = group_size(weight); group < groups.end; group++) {
         int first = group * size, count = min_of(size, weight->stored_columns - first);
