@@ -62,6 +62,13 @@ bool http_file_url(const HttpClient *client, const char *repository, const char 
                            encoded_file);
 }
 
+bool http_description_url(const HttpClient *client, const HubRepository *repository, char url[PATH_MAX], Error *error) {
+    char encoded_revision[3 * HUB_NAME_SIZE];
+    percent_encode(encoded_revision, repository->revision, "._-");
+    return hub_format_path(url, error, "%s/api/models/%s/revision/%s", client->settings->endpoint, repository->name,
+                           encoded_revision);
+}
+
 // ---- Reading an answer ----
 
 // Copies the value if `line` is the header `name`, which ends with its colon.

@@ -24,6 +24,9 @@ void http_close(HttpClient *client);
 bool http_file_url(const HttpClient *client, const char *repository, const char *revision, const char *file,
                    char url[PATH_MAX], Error *error);
 
+// The address of the JSON that describes a repository and lists its files.
+bool http_description_url(const HttpClient *client, const HubRepository *repository, char url[PATH_MAX], Error *error);
+
 // A header that is absent is empty, or -1. The text is printable and otherwise unchecked.
 typedef struct HttpResponse {
     long status; // zero if no answer came

@@ -5,8 +5,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "compiler/gguf/split.h"
 #include "compiler/hub/cache.h"
 #include "compiler/hub/download.h"
+#include "compiler/hub/listing.h"
 #include "runtime/base/json.h"
 #include "runtime/base/numbers.h"
 #include "runtime/exec/lora/peft.h"
@@ -45,7 +47,7 @@ static const OptionalFile optional_files[] = {
 
 typedef struct Fetch {
     const HubSelection *selection; // NULL for an adapter
-    const char *config_name;       // the file that such a repository must have
+    const char *required_name;     // the file that such a repository must have
     HubSettings settings;
     HubRepository repository;
     HubCache cache;
@@ -67,6 +69,13 @@ static bool says_no_such_file(const HttpResponse *response) {
     return response->status == 404 && (has_error_code(response, "EntryNotFound") || !*response->error_code);
 }
 
+// For a model that the repository lacks. If it has others in GGUF, lists them and says so after the error.
+static void offer_gguf_files(Fetch *fetch) {
+    if (!fetch->selection || fetch->cache_only || !hub_list_gguf_files(&fetch->client, &fetch->repository)) return;
+    Error cause = *fetch->error;
+    error_set(fetch->error, "%s; name one of its GGUF files, which are listed above", cause.message);
+}
+
 // Replaces the bare status in the error where the user can be told more.
 static void explain_refusal(const Fetch *fetch, const HttpResponse *response) {
     const char *advice = *fetch->settings.token ? "check that the token's account has access" : "set HF_TOKEN";
@@ -77,10 +86,10 @@ static void explain_refusal(const Fetch *fetch, const HttpResponse *response) {
     else if (has_error_code(response, "RepoNotFound") || response->status == 401)
         error_set(fetch->error, "no such repository at %s; if it is private, %s", fetch->client.origin, advice);
     else if (has_error_code(response, "EntryNotFound"))
-        error_set(fetch->error, "the repository has no %s", fetch->config_name);
+        error_set(fetch->error, "the repository has no %s", fetch->required_name);
     else if (response->status == 404)
         error_set(fetch->error, "%s has no such repository or revision, or no %s in it", fetch->client.origin,
-                  fetch->config_name);
+                  fetch->required_name);
 }
 
 static bool look_up(Fetch *fetch, const char *revision, int tries, RemoteFile *file, HttpResponse *response) {
@@ -108,9 +117,12 @@ static bool read_description(const HttpResponse *response, RemoteFile *file, Err
 }
 
 static bool resolve_revision(Fetch *fetch, int tries) {
-    RemoteFile config = {.name = fetch->config_name};
+    RemoteFile required = {.name = fetch->required_name};
     HttpResponse response;
-    if (!look_up(fetch, fetch->repository.revision, tries, &config, &response)) return false;
+    if (!look_up(fetch, fetch->repository.revision, tries, &required, &response)) {
+        if (says_no_such_file(&response)) offer_gguf_files(fetch);
+        return false;
+    }
     if (!*response.commit) return FAIL(fetch->error, "%s names no commit; is it a hub?", fetch->client.origin);
     if (!hub_is_hexadecimal(response.commit, HUB_COMMIT_DIGITS))
         return FAIL(fetch->error, "the server's commit '%s' is no commit hash", response.commit);
@@ -154,8 +166,10 @@ static bool obtain(Fetch *fetch, const char *name, bool *present) {
     return true;
 }
 
-static bool fail_as_missing(const Fetch *fetch, const char *name) {
-    return FAIL(fetch->error, "the %s has no %s", fetch->cache_only ? "snapshot" : "repository", name);
+static bool fail_as_missing(Fetch *fetch, const char *name) {
+    error_set(fetch->error, "the %s has no %s", fetch->cache_only ? "snapshot" : "repository", name);
+    if (strcmp(name, fetch->required_name) == 0) offer_gguf_files(fetch);
+    return false;
 }
 
 static bool require(Fetch *fetch, const char *name) {
@@ -203,12 +217,13 @@ static bool refuse_other_weights(Fetch *fetch) {
     if (exists(fetch, "pytorch_model.bin") || exists(fetch, "pytorch_model.bin.index.json"))
         return FAIL(
             fetch->error,
-            "its weights are in pytorch_model.bin, a PyTorch pickle, and ingot reads only safetensors; to convert "
+            "its weights are in pytorch_model.bin, a PyTorch pickle, which ingot does not read; to convert "
             "them, load it with transformers' AutoModelForCausalLM.from_pretrained and AutoTokenizer.from_pretrained, "
             "call save_pretrained(FOLDER) on both, and build that folder");
     if (fetch->cache_only) return fail_as_missing(fetch, weights_name);
-    return FAIL(fetch->error, "the repository has neither %s nor %s, and ingot reads only safetensors weights",
-                weights_name, index_name);
+    error_set(fetch->error, "the repository has neither %s nor %s", weights_name, index_name);
+    offer_gguf_files(fetch);
+    return false;
 }
 
 static bool require_weights(Fetch *fetch) {
@@ -258,12 +273,23 @@ static bool obtain_optional(Fetch *fetch, OptionalFile file) {
     return true;
 }
 
+static bool require_gguf_parts(Fetch *fetch) {
+    char name[HUB_NAME_SIZE];
+    memcpy(name, fetch->repository.file, sizeof name);
+    for (int index = 0, count = gguf_split_of(name).count; index < count; index++) {
+        gguf_split_rename(name, index);
+        if (!require(fetch, name)) return false;
+    }
+    return true;
+}
+
 // The weights come last: a snapshot that has them is not waiting for its tokenizer.
 static bool require_checkpoint(Fetch *fetch) {
     const HubSelection *selection = fetch->selection;
+    if (*fetch->repository.file) return require_gguf_parts(fetch);
     char config_path[PATH_MAX];
-    if (!require(fetch, fetch->config_name) ||
-        !hub_cache_snapshot_path(&fetch->cache, fetch->commit, fetch->config_name, config_path, fetch->error))
+    if (!require(fetch, fetch->required_name) ||
+        !hub_cache_snapshot_path(&fetch->cache, fetch->commit, fetch->required_name, config_path, fetch->error))
         return false;
     if (selection && !selection->accepts(selection->context, config_path)) return true;
     bool present;
@@ -310,14 +336,23 @@ static bool find_snapshot(Fetch *fetch) {
     return find_in_cache(fetch);
 }
 
+static bool read_name(Fetch *fetch, const char *name) {
+    if (!hub_parse_repository(name, &fetch->repository, fetch->error)) return false;
+    const char *file = fetch->repository.file;
+    fetch->required_name = *file ? file : fetch->selection ? "config.json" : PEFT_CONFIG;
+    return !*file || fetch->selection ||
+           FAIL(fetch->error, "an adapter must be a repository as PEFT saves it, not a GGUF file");
+}
+
 static char *fetch_snapshot(const char *name, const HubSelection *selection, Error *error) {
-    Fetch fetch = {selection, selection ? "config.json" : PEFT_CONFIG, .error = error};
+    Fetch fetch = {selection, .error = error};
     char path[PATH_MAX];
-    if (hub_parse_repository(name, &fetch.repository, error) && hub_settings_read(&fetch.settings, error) &&
+    if (read_name(&fetch, name) && hub_settings_read(&fetch.settings, error) &&
         hub_cache_locate(&fetch.cache, fetch.settings.cache_folder, fetch.repository.name, error) &&
-        find_snapshot(&fetch) && hub_cache_snapshot_path(&fetch.cache, fetch.commit, "", path, error)) {
-        char *folder = strdup(path);
-        if (folder) return folder;
+        find_snapshot(&fetch) &&
+        hub_cache_snapshot_path(&fetch.cache, fetch.commit, fetch.repository.file, path, error)) {
+        char *copy = strdup(path);
+        if (copy) return copy;
         error_set(error, "out of memory");
     }
     error_prefix(error, "hf:%s", name);

@@ -13,6 +13,6 @@ typedef struct HubSelection {
 
 // `name` is NAME or OWNER/NAME, optionally followed by @REVISION. Each downloads the files that ingot reads and the
 // cache lacks, with progress on standard error, and returns the snapshot's folder, which the caller frees. The folder's
-// own name is the commit.
+// own name is the commit. A model may also be OWNER/NAME/FILE.gguf, and the result is then that file's path.
 char *hub_fetch_model(const char *name, HubSelection selection, Error *error);
 char *hub_fetch_adapter(const char *name, Error *error);

@@ -8,16 +8,22 @@
 
 enum { HUB_NAME_SIZE = 256, HUB_COMMIT_DIGITS = 40 };
 
+#define HUB_DEFAULT_REVISION "main"
+
 typedef struct HubRepository {
     char name[HUB_NAME_SIZE];     // OWNER/NAME or NAME
     char revision[HUB_NAME_SIZE]; // a branch, a tag or a commit
+    char file[HUB_NAME_SIZE];     // a GGUF file in it, or empty
 } HubRepository;
 
-// Reads OWNER/NAME@REVISION; the owner and the revision are optional.
+// Reads NAME, OWNER/NAME or OWNER/NAME/FILE.gguf, and then perhaps @REVISION.
 bool hub_parse_repository(const char *text, HubRepository *repository, Error *error);
 
 // Whether `path` is short, printable, and stays inside any folder that it is joined to.
 bool hub_is_inner_path(const char *path);
+
+// The same for the path of a GGUF file.
+bool hub_is_gguf_path(const char *path);
 
 // Whether `word` is short, and can name a file and nothing else: letters, digits, '.', '_' and '-'.
 bool hub_is_plain_word(const char *word);

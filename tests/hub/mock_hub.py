@@ -1,6 +1,7 @@
 """A Hugging Face hub on loopback, with switches for the ways in which a real one misbehaves."""
 
 import hashlib
+import json
 import ssl
 import threading
 from collections.abc import Callable
@@ -11,11 +12,12 @@ from urllib.parse import unquote
 
 REPOSITORY = "acme/tiny"
 COMMIT = "1" * 40
+LARGE = ".safetensors", ".gguf"
 
 
 def etag_of(name: str, content: bytes) -> str:
     """As on the real hub: large files go by their SHA-256, small ones by their git object id."""
-    if name.endswith(".safetensors"):
+    if name.endswith(LARGE):
         return hashlib.sha256(content).hexdigest()
     return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
 
@@ -86,10 +88,12 @@ class MockHub(ThreadingHTTPServer):
         self.server_close()
 
     def downloads(self) -> list[str]:
-        return [request.file for request in self.requests if request.method == "GET"]
+        return [request.file for request in self.requests if request.method == "GET" and request.file]
 
     def answer(self, request: Request) -> Answer:
-        repository, _, rest = request.path[1:].partition("/resolve/")
+        lists = request.path.startswith("/api/models/")
+        path = request.path.removeprefix("/api/models")[1:]
+        repository, _, rest = path.partition("/revision/" if lists else "/resolve/")
         if repository != REPOSITORY:
             return Answer(401, {"X-Error-Message": "Invalid username or password."})
         if self.gate and request.headers.get("authorization") != f"Bearer {self.gate}":
@@ -99,12 +103,15 @@ class MockHub(ThreadingHTTPServer):
         commit = self.refs.get(revision, revision)
         if commit not in self.commits:
             return Answer(404, {"X-Error-Code": "RevisionNotFound"})
+        if lists:
+            siblings = [{"rfilename": name} for name in self.commits[commit]]
+            return Answer(200, body=json.dumps({"sha": commit, "siblings": siblings}).encode())
         content = self.commits[commit].get(request.file)
         if content is None:
             return Answer(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
 
         etag = f'"{etag_of(request.file, content)}"'
-        if self.storage and request.file.endswith(".safetensors"):
+        if self.storage and request.file.endswith(LARGE):
             description = {"X-Repo-Commit": commit, "X-Linked-Etag": etag, "X-Linked-Size": str(len(content))}
             return Answer(302, description | {"Location": self.storage.url + request.path}, b"Found. Redirecting")
         headers = {"X-Repo-Commit": commit, "ETag": etag}

@@ -580,7 +580,7 @@ def test_https_needs_a_trusted_certificate_and_stays_https(client, hub):
         ("acme/other", None, "no such repository at"),
         (f"{REPOSITORY}@v9", None, "no branch, tag or commit 'v9'"),
         (REPOSITORY, CONFIG, "the repository has no config.json"),
-        (REPOSITORY, WEIGHTS, "ingot reads only safetensors weights"),
+        (REPOSITORY, WEIGHTS, "has neither model.safetensors nor"),
     ],
 )
 def test_says_what_is_missing(client, hub, name, removed, message):
