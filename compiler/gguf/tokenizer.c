@@ -150,14 +150,24 @@ static json_t *make_post_processor(const TokenizerKeys *keys) {
 
 // ---- The whole ----
 
+static _Noreturn void refuse_override(Arena *arena, const TokenizerKeys *keys) {
+    StringList names = {0};
+    const char *name;
+    json_t *rules;
+    json_object_foreach (json_object_get(keys->known, "pre_tokenizers"), name, rules) PUSH(arena, names, name);
+    fatal("pre_tokenizer: '%s' is no pre-tokenizer that ingot knows%s", keys->pre_tokenizer,
+          text_suggest(arena, keys->pre_tokenizer, names));
+}
+
 static _Noreturn void refuse_tokenizer(Arena *arena, const TokenizerKeys *keys, bool is_overridden) {
     const Gguf *gguf = keys->gguf;
+    if (!*keys->model) gguf_refuse_key(gguf, TOKENIZER_KEY("model"), "is missing; in a spec, " ADVICE);
     if (!json_object_get(json_object_get(keys->known, "models"), keys->model))
         gguf_refuse_key(gguf, TOKENIZER_KEY("model"),
                         "the tokenizer '%.64s' is not supported; ingot has gpt2, llama and gemma4; in a spec, " ADVICE,
                         text_only(arena, keys->model, "-."));
+    if (is_overridden) refuse_override(arena, keys);
     const char *name = text_only(arena, keys->pre_tokenizer, "-.");
-    if (is_overridden) fatal("pre_tokenizer: '%.64s' is no pre-tokenizer that ingot knows", name);
     const char *problem = !*name || text_equal(name, "default")
                               ? "the file names no pre-tokenizer"
                               : arena_format(arena, "the pre-tokenizer '%.64s' is not supported", name);
