@@ -56,7 +56,7 @@ void lower_gemv(KernelWriter *writer, const Node *linear, KernelSpec *spec) {
     int input_bytes =
         min_of(rows * splits * split_units * input_unit_bytes(linear->weight), MOST_INPUT_BYTES) + rows * ROW_PADDING;
     int other_bytes = input_bytes + sizeof(float) * warps * rows * (PANEL_ROWS + 4);
-    int stage_units = format_bits(layout.format) == 4 ? 2 : 1,
+    int stage_units = format_bits(layout.format) <= 4 ? 2 : 1,
         stage_bytes = warps * stage_units * weight_unit_bytes(layout);
     int most_stages =
         min_of(tuning_choose(tunable, KNOB_STAGES, MOST_STAGES), divide_up(tasks * split_units, stage_units));

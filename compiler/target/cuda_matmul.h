@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/target/kernel_spec.h"
+#include "templates/cuda/units.h"
 
 enum { OPERAND_BYTES = 2 };
 
@@ -12,12 +13,6 @@ static inline int input_unit_bytes(const Weight *weight) {
 
 static inline int prepared_row_bytes(const Weight *weight) {
     return weight->layout.columns / COLUMN_UNIT * input_unit_bytes(weight);
-}
-
-// A unit of a panel in shared memory. Codes have the headers that it may bring.
-static inline int weight_unit_bytes(Layout layout) {
-    if (!format_is_quantized(layout.format)) return PANEL_ROWS * COLUMN_UNIT * OPERAND_BYTES;
-    return 2 * chunk_bytes(layout) + (layout.group % COLUMN_UNIT ? 2 : 1) * header_bytes(layout);
 }
 
 static inline int matmul_panels(const Node *linear) {

@@ -18,36 +18,53 @@ INLINE void fill_operands(const UploadArguments &a, Octet octet) {
     }
 }
 
-// Word `index` of a chunk in the order of fragments, from the same chunk's `word(i)` in the order of the image.
-template <Format FORMAT, class Word>
-INLINE unsigned reorder_word(int index, Word word) {
-    constexpr int BITS = format_bits(FORMAT), MASK = (1 << BITS) - 1;
-    int lane = index / 4 % WARP, row = lane / 4 + index % 4 * 8;
-    unsigned reordered = 0;
-#pragma unroll
-    for (int pair = 0; pair < 16 / BITS; pair++) {
-        int column = index / (4 * WARP) * (128 / BITS) + 8 * pair + lane % 4 * 2,
-            bit = image_code_bit(BITS, row, column);
-        unsigned both = word(bit / 32) >> bit % 32; // the next column is a byte further on
-        reordered |= ((both & MASK) | (both >> 8 & MASK) << 16) << device_code_bit(BITS, row, column) % 32;
+// Word `index` of a plane in the order of fragments, from the same plane in the order of the image.
+template <int PLANE>
+INLINE unsigned reorder_word(const unsigned *plane, unsigned index) {
+    constexpr int WORDS = smaller(PLANE, 4), ROW_PAIRS = PLANE == 8 ? 2 : 4, MASK = (1 << PLANE) - 1;
+    unsigned lane = index / WORDS % WARP, reordered = 0;
+#pragma unroll(PLANE < 4 ? 1 : 4)
+    for (unsigned pair = 0; pair < 16 / PLANE; pair++) {
+        int row = lane / 4 + (index % WORDS * (4 / WORDS) + pair / ROW_PAIRS) * 8;
+        int column = (index / (WORDS * WARP) * ROW_PAIRS + pair % ROW_PAIRS) * 8 + lane % 4 * 2;
+        unsigned bit = image_code_bit(PLANE, row, column), place = device_code_bit(PLANE, row, column);
+        unsigned both = plane[bit / 32] >> bit % 32; // the next column is a byte further on
+        reordered |= ((both & MASK) | (both >> 8 & MASK) << 16) << place % 32;
     }
     return reordered;
 }
 
-// Codes. `word(panel, i)` is a word of the image.
+// This thread's word of a chunk. A plane has as many warps as it has bits.
+template <int PLANE = 8>
+INLINE unsigned reorder_chunk(Format format, const unsigned *chunk) {
+    int first = plane_shift(format, PLANE) * WARP;
+    if constexpr (PLANE > 1)
+        if (warp_index() >= plane_shift(format, PLANE / 2)) return reorder_chunk<PLANE / 2>(format, chunk);
+    return reorder_word<PLANE>(chunk + first, threadIdx.x - first);
+}
+
+// Codes. `word(panel, i)` is a word of the image. Each chunk comes with the headers between it and the one before.
 template <class Word>
 INLINE void fill_codes(const UploadArguments &a, Word word) {
+    __shared__ unsigned chunk[SERVICE_THREADS];
     const Layout layout = a.layout;
+    int words = chunk_bytes(layout) / 4;
+#pragma unroll 1
     for (int column = blockIdx.x * COLUMN_UNIT; column < (blockIdx.x + 1) * COLUMN_UNIT; column += CHUNK_COLUMNS) {
-        int header = header_offset(layout, column) / 4 + threadIdx.x, chunk = chunk_offset(layout, column) / 4;
-        bool copies_header = column % layout.group == 0 && threadIdx.x < header_bytes(layout) / 4;
+        int headers = column ? chunk_offset(layout, column - 1) / 4 + words : 0,
+            codes = chunk_offset(layout, column) / 4;
+#pragma unroll 1
         for (int panel = blockIdx.y; panel < a.rows / PANEL_ROWS; panel += gridDim.y) {
             unsigned *to = static_cast<unsigned *>(a.to) + panel * (a.panel_bytes / 4);
-            auto of_chunk = [&](int i) { return word(panel, chunk + i); };
-            if (copies_header) to[header] = word(panel, header);
-            if (threadIdx.x < chunk_bytes(layout) / 4)
-                to[chunk + threadIdx.x] = format_bits(layout.format) == 4 ? reorder_word<INT4>(threadIdx.x, of_chunk)
-                                                                          : reorder_word<INT8>(threadIdx.x, of_chunk);
+#pragma unroll 1
+            for (int i = headers + threadIdx.x; i < codes + words; i += SERVICE_THREADS) {
+                unsigned stored = word(panel, i);
+                if (i < codes) to[i] = stored;
+                else chunk[i - codes] = stored;
+            }
+            __syncthreads();
+            if (threadIdx.x < words) to[codes + threadIdx.x] = reorder_chunk(layout.format, chunk);
+            __syncthreads();
         }
     }
 }

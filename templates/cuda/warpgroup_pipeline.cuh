@@ -211,37 +211,56 @@ struct WarpgroupPipeline {
         if (LAG && from.units) release(oldest);
     }
 
-    // The chunks whose sums are scaled together. A batch has those of a Gemv, and a prefill a whole group of 128.
+    // A batch has the runs of a Gemv, and a prefill may have runs of 128 columns.
     INLINE constexpr int run_chunks() {
-        constexpr Layout LAYOUT = Kernel::layout();
-        return !Kernel::for_batches && LAYOUT.group % 128 == 0 && LAYOUT.columns % 128 == 0 ? 4 : Codes::RUN;
+        bool is_long = !Kernel::for_batches && Codes::RUN_COLUMNS % 128 == 0 && Kernel::layout().columns % 128 == 0;
+        return is_long ? 4 : Codes::RUN_CHUNKS;
     }
 
-    // wgmma takes FP8 even with an NVRTC whose mma does not.
-    template <int USED>
-    INLINE void multiply_chunk(PanelSums<USED> &sums, const Stage &tiles, int chunk,
-                               const typename Codes::Header &header, bool adds) {
-        typename Codes::Fragments weights =
-            Codes::template fragments_of<true>(tiles.weights.panels[warp_index()].codes[chunk], header);
+    template <class Unscaled, int USED>
+    INLINE void pin_run(Unscaled (&run)[USED]) {
+#pragma unroll
+        for (Unscaled &octet : run) {
+            pin(octet.products);
+            if constexpr (Codes::OFFSETS) pin(octet.inputs);
+        }
+    }
+
+    // Starts the products of a chunk, or of one `half` if that is a run. wgmma takes FP8 even with an NVRTC whose mma
+    // does not.
+    template <class Unscaled, int USED, class Fragments>
+    INLINE void start_products(Unscaled (&run)[USED], const Fragments &weights, const Stage &tiles, int chunk, int half,
+                               bool adds) {
+        constexpr int STEPS = ROUNDED ? 1 : 2 / Codes::CHUNK_RUNS;
         begin_products();
 #pragma unroll
-        for (int i = 0; i < (ROUNDED ? 2 : 4); i++) {
-            auto side = [&](int octet) { return sums[octet][i % 2]; };
-            if constexpr (ROUNDED)
-                wgmma_e4m3<8 * USED>(side, weights.a[0][i], tiles.input.codes.descriptor(0, 2 * chunk), adds);
-            else
-                wgmma<8 * USED>(side, weights.a[i / 2][i % 2], tiles.input.descriptor(0, 4 * chunk + i / 2 * 2),
-                                adds || i >= 2);
+        for (int step = half; step < half + STEPS; step++, adds = true) {
+#pragma unroll
+            for (int side = 0; side < 2; side++) {
+                auto sums = [&](int octet) { return run[octet].products[side]; };
+                if constexpr (ROUNDED)
+                    wgmma_e4m3<8 * USED>(sums, weights.a[0][side], tiles.input.codes.descriptor(0, 2 * chunk), adds);
+                else
+                    wgmma<8 * USED>(sums, weights.a[step][side], tiles.input.descriptor(0, 4 * chunk + 2 * step), adds);
+            }
+            if constexpr (Codes::OFFSETS)
+                wgmma<8 * USED>([&](int octet) { return run[octet].inputs; }, {ONES, ONES, ONES, ONES},
+                                tiles.input.descriptor(0, 4 * chunk + 2 * step), adds);
         }
         commit_products();
     }
 
-    // A warp decodes its next chunk while the products of the one before run.
+    INLINE float input_scale(const Stage &tiles, int row, int chunk) {
+        if constexpr (ROUNDED) return (&tiles.input.scales[row].x)[chunk];
+        else return 1;
+    }
+
+    // Within a run, a warp decodes its next chunk while the products of the one before are under way.
     template <int USED>
     INLINE void multiply_codes(PanelSums<OCTETS> &sums, const Sources &from, Place &place) {
         constexpr int RUN = run_chunks(), CHUNKS = RUN < 2 ? 2 : RUN;
         typename Codes::Header header;
-        PanelSums<USED> unscaled = {};
+        typename Codes::Unscaled run[USED] = {};
         Place oldest = place;
 #pragma unroll 1
         for (int i = 0; i < from.units; i += CHUNKS / 2) {
@@ -249,21 +268,25 @@ struct WarpgroupPipeline {
 #pragma unroll
             for (int chunk = 0; chunk < CHUNKS; chunk++) {
                 if (chunk % 2 == 0) tiles = &acquire(place);
-                if (chunk % RUN == 0 && Codes::has_header(from.first_unit + i, chunk, i == 0))
-                    header = Codes::read_header(tiles->weights.panels[warp_index()].headers[chunk / RUN]);
-                if (chunk % RUN == 0) pin(unscaled);
-                multiply_chunk<USED>(unscaled, *tiles, chunk % 2, header, chunk % RUN);
-                if (chunk % RUN < RUN - 1) {
-                    wait_for_products<1>();
-                    continue;
-                }
-                wait_for_products<0>();
-                pin(unscaled);
+                const auto &unit = tiles->weights.panels[warp_index()];
+                if (chunk < 2) Codes::advance(header, unit, from.first_unit + i, chunk, i == 0);
+                else if (Codes::FOLDS) Codes::read_groups(header, unit, chunk % 2);
+                auto weights = Codes::template fragments_of<true>(unit.codes[chunk % 2], header);
 #pragma unroll
-                for (int j = 0; j < USED * 8; j++) {
-                    float &sum = sums[j / 8][j / 4 % 2][j % 4], scale = header.scales[j / 2 % 4];
-                    if constexpr (ROUNDED) scale *= (&tiles->input.scales[j / 8 * 8 + sum_column(j)].x)[chunk % 2];
-                    sum = fmaf(unscaled[j / 8][j / 4 % 2][j % 4], scale, sum);
+                for (int half = 0; half < Codes::CHUNK_RUNS; half++) {
+                    if (chunk % RUN == 0) pin_run(run);
+                    start_products(run, weights, *tiles, chunk % 2, half, chunk % RUN);
+                    if (chunk % RUN < RUN - 1) {
+                        wait_for_products<1>();
+                        continue;
+                    }
+                    wait_for_products<0>();
+                    pin_run(run);
+#pragma unroll
+                    for (int octet = 0; octet < USED; octet++)
+                        Codes::add_run(sums[octet], run[octet], header, half, [&](int j) {
+                            return input_scale(*tiles, 8 * octet + sum_column(j), chunk % 2);
+                        });
                 }
             }
 #pragma unroll
