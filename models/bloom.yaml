@@ -20,6 +20,19 @@ let:
   eps: config.layer_norm_epsilon
   tied: config.tie_word_embeddings
 
+gguf:
+  architecture: bloom
+  config:
+    layer_norm_epsilon: gguf.attention.layer_norm_epsilon
+  tensors:
+    word_embeddings: token_embd
+    word_embeddings_layernorm: token_embd_norm
+    ln_f: output_norm
+    N.self_attention.query_key_value: gguf_swap("blk.N.attn_qkv", 3, heads, run=head_dim)
+    N.self_attention.dense: blk.N.attn_output
+    N.mlp.dense_h_to_4h: blk.N.ffn_up
+    N.mlp.dense_4h_to_h: blk.N.ffn_down
+
 layers:
   residual(x, normed): normed if config.apply_residual_connection_post_layernorm else x
 

@@ -36,8 +36,31 @@ let:
   text_model: '"model"'
   window_period: 2
   has_qk_norms: false
+  gguf_largest_layers: 46
+
+gguf:
+  architecture: gemma2
+  config:
+    attn_logit_softcapping: (gguf.attn_logit_softcapping ?? 50) or null
+    final_logit_softcapping: (gguf.final_logit_softcapping ?? 30) or null
+    sliding_window: gguf.attention.sliding_window ?? 4096
+    layer_types: gguf_layer_types(2, window=gguf.attention.sliding_window ?? 4096)
+    # No key has it. llama.cpp knows the one model in which it differs, the 27B, by its layers.
+    query_pre_attn_scalar: |
+      (gguf.embedding_length / gguf.attention.head_count if gguf.block_count == gguf_largest_layers
+       else gguf.attention.key_length)
+  tensors:
+    model.norm: gguf_gain("output_norm")
+    N.input_layernorm: gguf_gain("blk.N.attn_norm")
+    N.post_attention_layernorm: gguf_gain("blk.N.post_attention_norm")
+    N.pre_feedforward_layernorm: gguf_gain("blk.N.ffn_norm")
+    N.post_feedforward_layernorm: gguf_gain("blk.N.post_ffw_norm")
+    N.self_attn.q_norm: gguf_gain("blk.N.attn_q_norm")
+    N.self_attn.k_norm: gguf_gain("blk.N.attn_k_norm")
 
 layers:
+  gguf_gain(tensor): gguf_tensor(tensor) - 1 # the converter adds 1
+
   norm(x, module, head_dim=width(x)): zero_centered_norm(x, "", eps, head_dim)
 
   has_sliding_type(layer): |

@@ -29,6 +29,18 @@ let:
   text_model: '"model.language_model"'
   window_period: config.sliding_window_pattern
   has_qk_norms: true
+  gguf_largest_layers: 62
+
+gguf:
+  architecture: gemma3
+  config:
+    attn_logit_softcapping: gguf.attn_logit_softcapping or null
+    final_logit_softcapping: gguf.final_logit_softcapping or null
+    sliding_window: gguf.attention.sliding_window or null
+    layer_types: gguf_layer_types(6)
+    rope_local_base_freq: gguf.rope.freq_base_swa ?? 10000
+  tensors:
+    language_model.norm: gguf_gain("output_norm")
 
 layers:
   # Version 4 of transformers wrote `rope_scaling` and `rope_theta` for the layers without a window.

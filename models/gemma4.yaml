@@ -23,8 +23,62 @@ harmless: [audio_config, audio_token_id, "eoa_token_*", video_token_id, vision_s
 let:
   first_sharer: config.num_hidden_layers - config.num_kv_shared_layers
   input_width: config.hidden_size_per_layer_input
+  gguf_full_layers: |
+    types = gguf_layer_types(6)
+    [i for i in range(gguf.block_count) if types[i] == "full_attention"] or refuse("the GGUF file has windows in all layers")
+
+neutral:
+  "*.rope.dimension_count": value == config.global_head_dim
+  "*.rope.dimension_count_swa": value == config.head_dim
+  "*.attention.value_length_swa": true # the tensors tell
+
+gguf:
+  architecture: gemma4
+  config:
+    head_dim: gguf.attention.key_length_swa
+    global_head_dim: gguf.attention.key_length
+    num_key_value_heads: gguf_of_layer(gguf.attention.head_count_kv, 0)
+    num_global_key_value_heads: gguf_of_layer(gguf.attention.head_count_kv, gguf_full_layers[0])
+    attention_k_eq_v: gguf_shape(["blk", gguf_full_layers[0], "attn_v.weight"]) == null
+    num_kv_shared_layers: gguf.attention.shared_kv_layers ?? 0
+    intermediate_size: gguf_of_layer(gguf.feed_forward_length, 0)
+    use_double_wide_mlp: is_list(gguf_uniform(gguf.feed_forward_length))
+    hidden_size_per_layer_input: gguf.embedding_length_per_layer_input ?? 0
+    vocab_size_per_layer_input: (gguf_shape("per_layer_token_embd.weight") ?? gguf_shape("token_embd.weight"))[0]
+    enable_moe_block: gguf_any_layer_has("ffn_gate_inp.weight")
+    num_experts: gguf.expert_count
+    top_k_experts: gguf.expert_used_count
+    moe_intermediate_size: gguf.expert_feed_forward_length
+    rope_scaling: null
+    rope_parameters.sliding_attention.rope_theta: gguf.rope.freq_base_swa ?? 10000
+    rope_parameters.full_attention.rope_theta: gguf.rope.freq_base ?? 10000
+    rope_parameters.full_attention.rope_type: '"listed"'
+    rope_parameters.full_attention.divisors: |
+      gguf_floats("rope_freqs.weight") ?? refuse("the GGUF file has no tensor 'rope_freqs.weight'")
+  tensors:
+    embed_tokens_per_layer: per_layer_token_embd
+    per_layer_model_projection: per_layer_model_proj
+    per_layer_projection_norm: per_layer_proj_norm
+    N.per_layer_input_gate: blk.N.inp_gate
+    N.per_layer_projection: blk.N.proj
+    N.post_per_layer_input_norm: blk.N.post_norm
+    N.layer_scalar: blk.N.layer_output_scale.weight
+    N.pre_feedforward_layernorm_2: blk.N.pre_ffw_norm_2
+    N.post_feedforward_layernorm_1: blk.N.post_ffw_norm_1
+    N.post_feedforward_layernorm_2: blk.N.post_ffw_norm_2
+    N.router.proj: blk.N.ffn_gate_inp
+    N.router.scale: blk.N.ffn_gate_inp.scale
+    N.router.per_expert_scale: blk.N.ffn_down_exps.scale
+    N.experts.gate_up_proj: blk.N.ffn_gate_up_exps # or else:
+    N.experts.E.gate_proj: gguf_part("blk.N.ffn_gate_exps", E)
+    N.experts.E.up_proj: gguf_part("blk.N.ffn_up_exps", E)
+    N.experts.E.down_proj: gguf_part("blk.N.ffn_down_exps", E)
 
 layers:
+  gguf_gain(tensor): tensor
+
+  gguf_of_layer(value, layer): value[layer] if is_list(value) else value
+
   norm(x, module, head_dim=width(x)): head_norm(x, "", eps, head_dim)
 
   # The last layer never has a window.

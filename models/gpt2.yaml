@@ -25,6 +25,22 @@ let:
   eps: config.layer_norm_epsilon
   tied: config.tie_word_embeddings
 
+gguf:
+  architecture: gpt2
+  config:
+    layer_norm_epsilon: gguf.attention.layer_norm_epsilon
+    n_inner: (gguf_shape("blk.0.ffn_up.weight") ?? [null])[0] # the converter's key is always four times the width
+  tensors:
+    wte: token_embd
+    wpe: position_embd
+    ln_f: output_norm
+    N.ln_1: blk.N.attn_norm
+    N.ln_2: blk.N.ffn_norm
+    N.attn.c_attn: blk.N.attn_qkv
+    N.attn.c_proj: blk.N.attn_output
+    N.mlp.c_fc: blk.N.ffn_up
+    N.mlp.c_proj: blk.N.ffn_down
+
 layers:
   affine(x, name, width): linear(x, name, width, bias=true, transposed=true)
 

@@ -9,7 +9,22 @@ defaults:
   logits_scaling: 1
   residual_multiplier: 1
 
+# Left in the GGUF file of a hybrid whose layers are all attention.
+harmless: ["granite*.ssm.*", granite.expert_shared_feed_forward_length]
+
+gguf:
+  architecture: granite
+  config:
+    attention_multiplier: |
+      gguf.attention.scale or (gguf.attention.key_length ?? gguf.embedding_length // gguf.attention.head_count) ** -0.5
+    embedding_multiplier: gguf.embedding_scale or 1
+    logits_scaling: gguf.logit_scale or 1
+    residual_multiplier: gguf.residual_scale or 1
+
 layers:
+  # GGUF uses this key to say that a model has no positions.
+  angles_of(layer): null if gguf.rope.scaling.finetuned == false else rope_angles(head_dim)
+
   attention(x, layer): |
     h = self_attention(x, "self_attn", heads, kv_heads, head_dim, angles_of(layer), qkv_bias, out_bias,
                        scale=config.attention_multiplier)

@@ -29,8 +29,18 @@ let:
   mlp_bias: config.mlp_bias
   qk_norm_eps: null
   has_sinks: false
+  gguf_interleaves_rope: true
+
+gguf:
+  architecture: llama
+  tensors:
+    N.self_attn.q_proj: gguf_rope_rows("blk.N.attn_q")
+    N.self_attn.k_proj: gguf_rope_rows("blk.N.attn_k")
 
 layers:
+  # llama.cpp's converter moves the two rows of each rotated pair together.
+  gguf_rope_rows(tensor): gguf_swap(tensor, head_dim // 2, 2) if gguf_interleaves_rope else tensor
+
   window_of(layer): null
 
   angles_of(layer): rope_angles(head_dim)

@@ -13,6 +13,13 @@ defaults:
 
 harmless: rope_*.max_position_embeddings # a copy
 
+gguf:
+  architecture: mistral3
+  when: gguf.attention.temperature_scale
+  config:
+    rope_scaling.llama_4_scaling_beta: gguf.attention.temperature_scale
+    rope_scaling.original_max_position_embeddings: gguf.rope.scaling.original_context_length
+
 let:
   # It steps up with each whole original context. The half keeps a rounded quotient on the right side of a step.
   query_gain: |

@@ -8,6 +8,10 @@ defaults:
   num_key_value_heads: 8
   sliding_window: 4096
 
+gguf:
+  architecture: llama
+  when: gguf.attention.sliding_window and not gguf.expert_count # a key that the converter leaves out
+
 layers:
   window_of(layer): |
     choose("layer type", "sliding_attention" if config.layer_types == null else config.layer_types[layer],

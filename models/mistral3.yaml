@@ -19,5 +19,11 @@ harmless: [
   multimodal_projector_bias,
 ]
 
+gguf:
+  architecture: mistral3
+  config:
+    rope_scaling.mscale: 1 if gguf_rope_type == "yarn" else null # llama.cpp assumes it
+    rope_scaling.mscale_all_dim: gguf.rope.scaling.yarn_log_multiplier if gguf_rope_type == "yarn" else null
+
 let:
   tied: config.tie_word_embeddings ?? config.model_type == "mistral3" # the wrapper's default

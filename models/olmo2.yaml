@@ -6,6 +6,14 @@ model_type: olmo2
 defaults:
   rms_norm_eps: 1e-5
 
+let:
+  gguf_interleaves_rope: false
+
+gguf:
+  architecture: olmo2
+  tensors:
+    N.post_attention_layernorm: blk.N.post_attention_norm
+
 layers:
   attention(x, module, layer): |
     q, k, v = project_qkv(x, heads, kv_heads, head_dim, qkv_bias)

@@ -9,6 +9,13 @@ defaults:
 
 harmless: rope_parameters.*_attention # unread if no layer has that type
 
+gguf:
+  architecture: olmo2
+  when: gguf.attention.sliding_window
+  config:
+    layer_types: gguf_layer_types(4)
+    rope_parameters.sliding_attention.rope_theta: gguf.rope.freq_base_swa
+
 layers:
   slides(layer): |
     usual = "sliding_attention" if (layer + 1) % 4 else "full_attention"

@@ -15,6 +15,12 @@ harmless: use_mrope # for text, the same as plain rope
 let:
   qkv_bias: true
   out_bias: false
+  gguf_interleaves_rope: false
+
+gguf:
+  architecture: qwen2
+  config:
+    sliding_window: null # GGUF does not say which layers have one
 
 layers:
   window_of(layer): |

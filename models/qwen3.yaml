@@ -10,3 +10,6 @@ let:
   qkv_bias: config.attention_bias
   out_bias: config.attention_bias
   qk_norm_eps: eps
+
+gguf:
+  architecture: qwen3

@@ -14,6 +14,11 @@ defaults:
 neutral:
   rope_theta: value == rope_theta() or null # unread if no layer has rope
 
+gguf:
+  architecture: smollm3
+  config:
+    sliding_window: null # GGUF does not say which layers have one, nor which have no rope
+
 layers:
   # Despite its name, `no_rope_layers` has a 1 for each layer with rope.
   has_rope(layer): |

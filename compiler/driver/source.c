@@ -4,16 +4,16 @@
 #include <strings.h>
 
 #include "compiler/base/text.h"
+#include "compiler/front/gguf_rules.h"
 #include "compiler/hub/hub.h"
 #include "runtime/base/json.h"
 
 Spec *source_read_spec(Arena *arena, const char *source) {
     if (!text_starts_with(source, "hf:") && !file_exists(source))
-        fatal("%s does not exist; a source is a spec, a checkpoint folder or hf:OWNER/NAME", source);
+        fatal("%s does not exist; a source is a spec, a checkpoint folder, a GGUF file or hf:OWNER/NAME", source);
     const char *extension = strrchr(source, '.');
     bool is_config = extension && strcasecmp(extension, ".json") == 0;
-    bool is_checkpoint = text_starts_with(source, "hf:") || file_is_folder(source) || is_config;
-    if (!is_checkpoint) checkpoint_refuse_gguf(arena, source);
+    bool is_checkpoint = text_starts_with(source, "hf:") || file_is_folder(source) || is_config || gguf_is_at(source);
     Spec *spec = is_checkpoint ? spec_new(arena) : spec_read(arena, source);
     if (is_checkpoint) spec->checkpoint = source;
     if (!spec->checkpoint)
@@ -57,10 +57,16 @@ static void fetch_shard(const Checkpoint *checkpoint, const char *tensor) {
           (Download){checkpoint->arena, checkpoint->spec, .tensor = tensor});
 }
 
-Checkpoint *source_open_checkpoint(Arena *arena, const Spec *spec, bool synthetic) {
+static Checkpoint *open_checkpoint(Arena *arena, const Spec *spec, bool synthetic) {
     if (!text_starts_with(spec->checkpoint, "hf:")) return checkpoint_open(arena, spec, spec->checkpoint, synthetic);
     const char *folder = fetch(spec->checkpoint + strlen("hf:"), (Download){arena, .spec = spec});
     Checkpoint *checkpoint = checkpoint_open(arena, spec, folder, synthetic);
     checkpoint->fetch_shard = fetch_shard;
+    return checkpoint;
+}
+
+Checkpoint *source_open_checkpoint(Arena *arena, const Spec *spec, bool synthetic) {
+    Checkpoint *checkpoint = open_checkpoint(arena, spec, synthetic);
+    if (checkpoint->gguf) gguf_rules_select_family(checkpoint);
     return checkpoint;
 }

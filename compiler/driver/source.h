@@ -3,7 +3,7 @@
 
 #include "compiler/weights/checkpoint.h"
 
-// `source` is a spec, a checkpoint's folder, a configuration or an hf: name.
+// `source` is a spec, a checkpoint's folder, a GGUF file, a configuration or an hf: name.
 Spec *source_read_spec(Arena *arena, const char *source);
 
 // Reads the configuration alone. A download stops after that if no family fits it.

@@ -3,6 +3,7 @@
 #include <limits.h>
 
 #include "compiler/front/config_keys.h"
+#include "compiler/front/gguf_rules.h"
 #include "compiler/ir/core.h"
 #include "runtime/base/numbers.h"
 
@@ -33,6 +34,19 @@ static void define(Interpreter *interpreter, const Definition *definition) {
                                     .signature = definition->signature, .body = definition->body);
     }
     PUSH(interpreter->arena, interpreter->globals, global);
+}
+
+Interpreter *interpreter_new(Arena *arena, Checkpoint *checkpoint) {
+    Interpreter *interpreter =
+        NEW(arena, Interpreter, arena, NEW(arena, Graph, .arena = arena), checkpoint, .layer = -1,
+            .checkpoint_bytes = checkpoint_bytes(checkpoint), .default_context = DEFAULT_CONTEXT);
+    builtins_define(interpreter);
+    Global metadata = {.name = "gguf"};
+    if (checkpoint->gguf)
+        metadata.value = value_of_json(arena, checkpoint->metadata, (Origin){.key = checkpoint->architecture});
+    PUSH(arena, interpreter->globals, metadata);
+    FOR_EACH (definition, checkpoint->spec->definitions) define(interpreter, definition);
+    return interpreter;
 }
 
 // A misspelled name in a user's file overrides nothing, and so is never used.
@@ -106,44 +120,42 @@ static int choose_context(Interpreter *interpreter, Location asked_at) {
 
 BuiltModel build_model(Arena *arena, const Spec *spec, Checkpoint *checkpoint, Lora *lora, int context_flag,
                        bool for_library) {
+    Interpreter *interpreter = interpreter_new(arena, checkpoint);
+    Graph *graph = interpreter->graph;
+    if (checkpoint->gguf) gguf_rules_apply(interpreter);
     json_t *stored = checkpoint->stored_config = json_copy(checkpoint->config), *given = json_object();
     complete_config(spec, checkpoint->config, given);
-    Graph *graph = NEW(arena, Graph, .arena = arena);
-    Interpreter interpreter = {.arena = arena, .graph = graph, .checkpoint = checkpoint, .lora = lora, .layer = -1};
-    interpreter.asked_context = context_flag ? context_flag : spec->context;
-    interpreter.default_context = DEFAULT_CONTEXT;
-    interpreter.counted = json_object();
-    FOR_EACH (shard, checkpoint->files) interpreter.checkpoint_bytes += shard.file.size;
+    define_config(interpreter, "config", checkpoint->config);
+    define_config(interpreter, "stored_config", stored);
+    define_config(interpreter, "section_config", checkpoint->section_config);
+    define_config(interpreter, "spec_config", given);
+    interpreter->lora = lora;
+    interpreter->asked_context = context_flag ? context_flag : spec->context;
+    interpreter->counted = json_object();
     checkpoint->on_mismatch = schedule_blame;
-    checkpoint->mismatch_context = interpreter.stacks = NEW(arena, StackList, 0);
-    interpreter.weights = weight_reader_new(checkpoint);
-    builtins_define(&interpreter);
-    define_config(&interpreter, "config", checkpoint->config);
-    define_config(&interpreter, "stored_config", stored);
-    define_config(&interpreter, "section_config", checkpoint->section_config);
-    define_config(&interpreter, "spec_config", given);
-    FOR_EACH (definition, spec->definitions) define(&interpreter, definition);
+    checkpoint->mismatch_context = interpreter->stacks = NEW(arena, StackList, 0);
+    interpreter->weights = weight_reader_new(checkpoint);
 
-    declare_shared(&interpreter);
-    Argument logits = evaluate_global(&interpreter, "model");
-    if (!interpreter.vocabulary) fatal_at(logits.location, "the model never reads its tokens with embedding()");
-    lora_finish(lora, &interpreter.vocabulary);
-    if (logits.value.kind != VALUE_NODE || logits.value.node->width != interpreter.logits_width)
-        argument_reject(arena, logits, arena_format(arena, "logits of width %d", interpreter.logits_width));
+    declare_shared(interpreter);
+    Argument logits = evaluate_global(interpreter, "model");
+    if (!interpreter->vocabulary) fatal_at(logits.location, "the model never reads its tokens with embedding()");
+    lora_finish(lora, &interpreter->vocabulary);
+    if (logits.value.kind != VALUE_NODE || logits.value.node->width != interpreter->logits_width)
+        argument_reject(arena, logits, arena_format(arena, "logits of width %d", interpreter->logits_width));
     graph->output =
-        builtins_record(&interpreter, logits.location, (Node){&op_output, .inputs = INPUTS(logits.value.node)});
-    int embedding_width = for_library ? open_both_ends(&interpreter, logits.location) : 0;
+        builtins_record(interpreter, logits.location, (Node){&op_output, .inputs = INPUTS(logits.value.node)});
+    int embedding_width = for_library ? open_both_ends(interpreter, logits.location) : 0;
     graph_prune(graph);
     if (!first_embedding(graph)) fatal_at(logits.location, "these logits do not depend on the tokens");
 
-    weight_reader_finish(interpreter.weights);
-    int context = choose_context(&interpreter, context_flag ? (Location){0} : spec->context_location);
-    config_keys_review(&interpreter, context);
-    if (spec->file) warn_of_unused(&interpreter, spec->file);
-    FOR_EACH (message, interpreter.notes) note("note: %s", message);
+    weight_reader_finish(interpreter->weights);
+    int context = choose_context(interpreter, context_flag ? (Location){0} : spec->context_location);
+    config_keys_review(interpreter, context);
+    if (spec->file) warn_of_unused(interpreter, spec->file);
+    FOR_EACH (message, interpreter->notes) note("note: %s", message);
 
     json_decref(given);
-    json_decref(interpreter.counted);
+    json_decref(interpreter->counted);
     return (BuiltModel){
-        graph, interpreter.vocabulary, context, interpreter.parameters, interpreter.logits_width, embedding_width};
+        graph, interpreter->vocabulary, context, interpreter->parameters, interpreter->logits_width, embedding_width};
 }

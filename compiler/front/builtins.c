@@ -31,6 +31,8 @@ Value builtins_pointwise(Interpreter *interpreter, const OpDef *op, const Argume
         argument_number(arena, result);
         return result.value;
     }
+    if (first->value.kind == VALUE_TENSOR || last->value.kind == VALUE_TENSOR)
+        return gguf_pointwise(interpreter, op, arguments, location);
     Node *inputs[2] = {0};
     for (int i = 0; i < arity; i++) inputs[i] = node_of(interpreter, arguments[i]);
     return value_of_node(builtins_record(interpreter, location, (Node){op, .inputs = {inputs, arity, 0}}));
@@ -250,6 +252,7 @@ void builtins_define(Interpreter *interpreter) {
     define_built_ins(interpreter, attention_built_ins);
     define_built_ins(interpreter, expert_built_ins);
     define_built_ins(interpreter, ngram_built_ins);
+    define_built_ins(interpreter, gguf_built_ins);
     for (const OpDef *const *op = operations; *op; op++)
         if ((*op)->signature)
             define_function(interpreter, (*op)->signature, (Function){.built_in = call_operation, .op = *op});

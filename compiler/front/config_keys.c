@@ -60,9 +60,18 @@ static StringList members_read(const KeyAudit *audit, const char *name) {
     return members;
 }
 
+// The rules of all families derive keys from a GGUF file that only some read. A user's rule may be misspelled.
+static void report_derived(const KeyAudit *audit, Key key) {
+    FOR_EACH (rule, audit->checkpoint->spec->gguf.config)
+        if (!is_built_in(rule.location) && text_equal(rule.name, key.name))
+            warn_at(rule.location, "the model never reads '%s' from its config%s", key.name,
+                    text_suggest(audit->arena, key.name, audit->read));
+}
+
 static void report_unknown(const KeyAudit *audit, Key key, const char *owner) {
     if (!key.written) {
-        PUSH(audit->arena, audit->checkpoint->unknown_keys, {key.path, key.name});
+        if (audit->checkpoint->gguf) report_derived(audit, key);
+        else PUSH(audit->arena, audit->checkpoint->unknown_keys, {key.path, key.name});
         return;
     }
     const char *member = key.written->scalar.text;
@@ -76,6 +85,7 @@ static Argument evaluate_condition(const KeyAudit *audit, const KeyRule *rule, K
     const Expr *signature = syntax_parse_signature(arena, &(Snippet){text, strlen(text), NULL, NULL});
     Function condition = {"the condition", signature, .body = rule->condition};
     Origin origin = {key.name, .override = key.written ? key.written->value : NULL};
+    if (audit->checkpoint->gguf) origin.gguf_key = checkpoint_gguf_key(audit->checkpoint, key.name);
     Argument arguments[] = {{value_of_json(arena, key.value, origin), NULL, rule->location},
                             {value_of_number(audit->context), NULL, rule->location}};
     return (Argument){evaluate_call(audit->interpreter, &condition, (ArgumentList){arguments, 2, 2}, (Location){0}, ""),
@@ -91,14 +101,16 @@ static bool is_binding(const Spec *spec, const KeyRule *rule) {
     return true;
 }
 
-static _Noreturn void refuse(const KeyRule *rule, Key key) {
+static _Noreturn void refuse(const KeyAudit *audit, const KeyRule *rule, Key key) {
+    const char *stated = key.written ? key.name : checkpoint_gguf_key(audit->checkpoint, key.name);
     char shown[80] = "";
     bool fits =
         json_dumpb(key.value, shown, sizeof shown - 1, JSON_ENCODE_ANY | JSON_REAL_PRECISION(12)) < sizeof shown;
     fatal_at(rule->location,
              "%s: '%s'%s%s would change the results, but the model does not apply it; if the checkpoint was trained "
-             "without it, list it under 'harmless' in a spec",
-             key.written ? key.written->location.file->name : key.path, key.name, fits ? " = " : "", fits ? shown : "");
+             "without it, list %s under 'harmless' in a spec",
+             key.written ? key.written->location.file->name : key.path, stated, fits ? " = " : "", fits ? shown : "",
+             text_equal(stated, key.name) ? "it" : arena_format(audit->arena, "'%s'", key.name));
 }
 
 static bool changes_nothing(const KeyAudit *audit, Key key) {
@@ -107,7 +119,7 @@ static bool changes_nothing(const KeyAudit *audit, Key key) {
     if (!rule || !rule->condition) return rule != NULL;
     Argument verdict = evaluate_condition(audit, rule, key);
     if (argument_boolean(audit->arena, verdict)) return true;
-    if (verdict.value.kind != VALUE_NULL && is_binding(spec, rule)) refuse(rule, key);
+    if (verdict.value.kind != VALUE_NULL && is_binding(spec, rule)) refuse(audit, rule, key);
     return false;
 }
 
@@ -140,6 +152,17 @@ static void review_key(const KeyAudit *audit, Key key, const char *owner) {
         report_unknown(audit, key, owner);
 }
 
+static void review_metadata(const KeyAudit *audit) {
+    Checkpoint *checkpoint = audit->checkpoint;
+    const char *name, *start = arena_format(audit->arena, "%s.", checkpoint->architecture);
+    json_t *value;
+    json_object_foreach (checkpoint->gguf->metadata, name, value) {
+        if (!text_starts_with(name, start) || text_is_among(name, audit->read)) continue;
+        Key key = {checkpoint->config_path, text_only(audit->arena, name, "-."), value, NULL};
+        if (!changes_nothing(audit, key)) PUSH(audit->arena, checkpoint->unknown_keys, {key.path, key.name});
+    }
+}
+
 void config_keys_review(Interpreter *interpreter, int context) {
     Checkpoint *checkpoint = interpreter->checkpoint;
     KeyAudit audit = {interpreter, interpreter->arena,        checkpoint,
@@ -153,6 +176,7 @@ void config_keys_review(Interpreter *interpreter, int context) {
         else if (json_object_get(checkpoint->stored_config, name))
             review_key(&audit, (Key){checkpoint->config_path, name, value, NULL}, "");
     }
+    if (checkpoint->gguf) review_metadata(&audit);
     const SideConfig *side = &checkpoint->side_config;
     review_members(&audit, side->path, side->name, side->object, NULL);
     checkpoint->settings_read.count = audit.read.count; // what only a condition reads is not applied

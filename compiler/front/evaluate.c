@@ -193,6 +193,7 @@ static Value member_of(Frame *frame, Argument owner, const char *key) {
     Checkpoint *checkpoint = frame->interpreter->checkpoint;
     if (!owner.value.origin) return owner.value;
     Origin origin = {module_path(arena, owner.value.origin->key, key), .override = owner.value.origin->override};
+    if (checkpoint->gguf) origin.gguf_key = checkpoint_gguf_key(checkpoint, origin.key);
     if (object == checkpoint->config) origin.override = spec_override(checkpoint->spec, key);
     if (object == checkpoint->config || object == checkpoint->stored_config || *owner.value.origin->key)
         checkpoint_mark_read(checkpoint, origin.key);

@@ -58,7 +58,13 @@ struct Interpreter {
     int asked_context;   // by the flag or the spec, or 0
     int default_context; // if none is asked for and the model's limit allows it
     StringList notes;    // for the user, once the model is built
+
+    const GgufMatch *gguf_match; // of the rule for a tensor that is being evaluated, or NULL
+    const Expr *rule_signature;
 };
+
+// With the built-ins and the definitions of the checkpoint's spec, but no configuration yet.
+Interpreter *interpreter_new(Arena *arena, Checkpoint *checkpoint);
 
 // The value of a global. Null if it is not defined.
 Argument evaluate_global(Interpreter *interpreter, const char *name);
@@ -84,7 +90,14 @@ typedef struct BuiltIn {
 } BuiltIn;
 
 // Those that builtins.c does not have itself. Each list ends at one without a signature.
-extern const BuiltIn structure_built_ins[], attention_built_ins[], expert_built_ins[], ngram_built_ins[];
+extern const BuiltIn structure_built_ins[], attention_built_ins[], expert_built_ins[], ngram_built_ins[],
+    gguf_built_ins[];
+
+// A tensor of a GGUF file, or the one that a name stands for in the current rule.
+const TensorView *gguf_view_of(Interpreter *interpreter, Argument argument);
+
+// A pointwise operation on such a tensor and at most one number.
+Value gguf_pointwise(Interpreter *interpreter, const OpDef *op, const Argument *arguments, Location location);
 
 // Records an operation.
 Node *builtins_record(Interpreter *interpreter, Location location, Node node);

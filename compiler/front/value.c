@@ -32,12 +32,19 @@ Value value_computed(Arena *arena, double number, Value a, Value b) {
     const Origin *first = a.origin ? a.origin : b.origin;
     if (!first) return value_of_number(number);
     const Origin *other = b.origin && !text_equal(b.origin->key, first->key) ? b.origin : first->other;
-    return (Value){VALUE_NUMBER, .origin = NEW(arena, Origin, first->key, first->override, true, other),
+    return (Value){VALUE_NUMBER,
+                   .origin = NEW(arena, Origin, first->key, first->override, true, other, first->gguf_key),
                    .number = number};
 }
 
 const char *origin_describe(Arena *arena, const Origin *origin) {
+    if (origin->gguf_key && !origin->override) return arena_format(arena, "'%s' in the GGUF file", origin->gguf_key);
     return arena_format(arena, "'%s' in %s", origin->key, origin->override ? "the spec's config" : "config.json");
+}
+
+json_t *json_of_number(double number) {
+    if (isinf(number)) return json_pack("{ss}", "__float__", number > 0 ? "Infinity" : "-Infinity");
+    return fabs(number) < 0x1p53 && number == floor(number) ? json_integer((json_int_t)number) : json_real(number);
 }
 
 static json_t *json_of_scalar(const Yaml *yaml) {
@@ -51,9 +58,7 @@ static json_t *json_of_scalar(const Yaml *yaml) {
     bool infinite = strcasecmp(text + (*text == '-' || *text == '+'), ".inf") == 0;
     char *end;
     double number = strtod(!infinite ? text : *text == '-' ? "-inf" : "inf", &end);
-    if (*end || isnan(number)) return json_string(text);
-    if (isinf(number)) return json_pack("{ss}", "__float__", number > 0 ? "Infinity" : "-Infinity");
-    return fabs(number) < 0x1p53 && number == floor(number) ? json_integer((json_int_t)number) : json_real(number);
+    return *end || isnan(number) ? json_string(text) : json_of_number(number);
 }
 
 json_t *json_of_yaml(const Yaml *yaml) {
@@ -75,6 +80,7 @@ bool value_equal(Value a, Value b) {
     case VALUE_STRING: return text_equal(a.text, b.text);
     case VALUE_OBJECT: return json_equal(a.object, b.object);
     case VALUE_FUNCTION: return a.function == b.function;
+    case VALUE_TENSOR: return a.view == b.view;
     case VALUE_NODE: return a.node == b.node;
     case VALUE_LIST: break;
     }
@@ -105,6 +111,7 @@ static const char *describe(Arena *arena, Value value) {
     case VALUE_LIST: return arena_format(arena, "a list of %d", value.list.count);
     case VALUE_OBJECT: return "a mapping";
     case VALUE_FUNCTION: return "a function";
+    case VALUE_TENSOR: return "a tensor of a GGUF file";
     default: return arena_format(arena, "a value of width %d", value.node->width);
     }
 }

@@ -11,6 +11,7 @@ typedef enum ValueKind {
     VALUE_LIST,
     VALUE_OBJECT,   // part of config.json
     VALUE_FUNCTION, // a layer type or a built-in
+    VALUE_TENSOR,   // of a GGUF file, in a rule
     VALUE_NODE,     // known only when the model runs
 } ValueKind;
 
@@ -23,6 +24,7 @@ typedef struct Origin {
     const Yaml *override; // what a spec's `config` gave in place of config.json's value, or NULL
     bool computed;
     const struct Origin *other; // a second source of a computed value, or NULL
+    const char *gguf_key;       // what a GGUF file calls `key`; NULL for another checkpoint
 } Origin;
 
 struct Value {
@@ -39,6 +41,7 @@ struct Value {
             const struct Function *function;
             const Expr *mention; // the name that gave it
         };
+        const TensorView *view;
         Node *node;
     };
 };
@@ -72,6 +75,9 @@ Value value_computed(Arena *arena, double number, Value a, Value b);
 
 // Such as "'hidden_size' in config.json".
 const char *origin_describe(Arena *arena, const Origin *origin);
+
+// An infinite one as transformers writes it.
+json_t *json_of_number(double number);
 
 // Numbers, true and false mean that also in quotes, null only without; any other word is a string.
 json_t *json_of_yaml(const Yaml *yaml);

@@ -45,17 +45,29 @@ FamilyList families_find(Arena *arena) {
     return families;
 }
 
-StringList family_selectors(Arena *arena, const Family *family, const char *key) {
+// What the family's own file has under `key`, or NULL.
+static Yaml *own_value(Arena *arena, const Family *family, const char *key) {
     const SourceFile *file = family->built_in;
     if (!file) file = spec_read_source(arena, family->path, "a family", (Location){0});
     YamlList keys = yaml_tree_keys(yaml_tree_parse(arena, file), "a family");
+    FOR_EACH (given, keys)
+        if (text_equal(given->scalar.text, key)) return given->value;
+    return NULL;
+}
+
+StringList family_selectors(Arena *arena, const Family *family, const char *key) {
+    Yaml *given = own_value(arena, family, key);
+    YamlList values = given ? yaml_tree_scalars(arena, given, "a name") : (YamlList){0};
     StringList selectors = {0};
-    FOR_EACH (given, keys) {
-        if (!text_equal(given->scalar.text, key)) continue;
-        YamlList values = yaml_tree_scalars(arena, given->value, "a name");
-        FOR_EACH (value, values) PUSH(arena, selectors, value->scalar.text);
-    }
+    FOR_EACH (value, values) PUSH(arena, selectors, value->scalar.text);
     return selectors;
+}
+
+GgufSpec family_gguf(Arena *arena, const Family *family) {
+    const Yaml *given = own_value(arena, family, "gguf");
+    GgufSpec gguf = {0};
+    if (given) gguf_spec_read(arena, &gguf, given);
+    return gguf;
 }
 
 const char *families_schema(Arena *arena) {

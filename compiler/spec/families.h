@@ -2,7 +2,7 @@
 // of models/.
 #pragma once
 
-#include "compiler/spec/yaml_tree.h"
+#include "compiler/spec/gguf_spec.h"
 
 #define FAMILIES_VARIABLE "INGOT_FAMILIES"
 
@@ -20,6 +20,9 @@ FamilyList families_find(Arena *arena);
 // The values of config.json that select a family, where `key` is "architectures" or "model_type". A family does not
 // inherit them, or it would take the checkpoints of the one that it extends.
 StringList family_selectors(Arena *arena, const Family *family, const char *key);
+
+// What the family's own file says under `gguf`, whose architectures and condition select it in the same way.
+GgufSpec family_gguf(Arena *arena, const Family *family);
 
 // The JSON Schema of specs, with the user's families among the values of `extends`.
 const char *families_schema(Arena *arena);

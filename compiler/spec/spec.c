@@ -231,6 +231,14 @@ static void read_chat_template(Loading *loading, Yaml *key) {
     chat_spec_read_template(loading->arena, &loading->spec->chat, key->value, loading->path);
 }
 
+static void read_tokenizer(Loading *loading, Yaml *key) {
+    chat_spec_read_tokenizer(loading->arena, &loading->spec->chat, key->value, loading->path);
+}
+
+static void read_pre_tokenizer(Loading *loading, Yaml *key) {
+    chat_spec_read_pre_tokenizer(&loading->spec->chat, key->value);
+}
+
 static void read_replies(Loading *loading, Yaml *key) {
     chat_spec_read_replies(loading->arena, &loading->spec->chat, key->value);
 }
@@ -273,16 +281,13 @@ static void read_spellings(Loading *loading, Yaml *key) {
     }
 }
 
-static Expr *parse_body(Arena *arena, const Yaml *value, const char *name) {
-    if (value->kind != YAML_TREE_SCALAR)
-        fatal_at(value->location, "YAML reads this as its own list or mapping; put '|' and a line break before it");
-    yaml_tree_text(value, name);
-    return syntax_parse(arena, &value->scalar);
+static void read_gguf(Loading *loading, Yaml *key) {
+    gguf_spec_read(loading->arena, &loading->spec->gguf, key->value);
 }
 
 static Expr *parse_items(Arena *arena, const Yaml *sequence, const char *name) {
     Expr *list = NEW(arena, Expr, EXPR_LIST, .location = sequence->location);
-    FOR_EACH (item, sequence->items) PUSH(arena, list->operands, parse_body(arena, item, name));
+    FOR_EACH (item, sequence->items) PUSH(arena, list->operands, yaml_tree_expression(arena, item, name));
     return list;
 }
 
@@ -295,7 +300,7 @@ static void read_harmless(Loading *loading, Yaml *key) {
 static void read_neutral(Loading *loading, Yaml *key) {
     YamlList patterns = yaml_tree_keys(key->value, "neutral");
     FOR_EACH (pattern, patterns) {
-        const Expr *condition = parse_body(loading->arena, pattern->value, pattern->scalar.text);
+        const Expr *condition = yaml_tree_expression(loading->arena, pattern->value, pattern->scalar.text);
         PUSH(loading->arena, loading->spec->key_rules, {pattern->scalar.text, condition, pattern->location});
     }
 }
@@ -312,7 +317,7 @@ static void define(Loading *loading, Yaml *key, ExprKind kind) {
         fatal_at(key->location, "'%s' was already defined on line %d", name,
                  location_line(earlier->signature->location));
     bool is_list = key->value->kind == YAML_TREE_SEQUENCE && text_equal(name, "schedule");
-    Expr *body = is_list ? parse_items(arena, key->value, name) : parse_body(arena, key->value, name);
+    Expr *body = is_list ? parse_items(arena, key->value, name) : yaml_tree_expression(arena, key->value, name);
     PUSH(arena, loading->spec->definitions, NEW(arena, Definition, name, signature, body));
 }
 
@@ -356,6 +361,8 @@ static const struct {
     {"tuning", read_tuning},
     {"lora", read_lora},
     {"chat_template", read_chat_template},
+    {"tokenizer", read_tokenizer},
+    {"pre_tokenizer", read_pre_tokenizer},
     {"replies", read_replies},
     {"architectures", check_selectors},
     {"model_type", check_selectors},
@@ -367,6 +374,7 @@ static const struct {
     {"spellings", read_spellings},
     {"ignore", read_ignore},
     {"towers", read_towers},
+    {"gguf", read_gguf},
     {"let", read_let},
     {"layers", read_layers},
     {"context_limit", read_value},
@@ -448,16 +456,20 @@ static Selector selector_of(const json_t *config) {
     return (Selector){"model_type", json_string_value(json_object_get(config, "model_type"))};
 }
 
+Spec *spec_of_family(Arena *arena, FamilyList families, Family family) {
+    Spec *spec = start_spec(arena, families);
+    load_family(arena, spec, family, NULL, (Location){0});
+    if (!spec_find(spec, "model")) fatal("%s is a family, so it needs 'model' or 'extends'", family.path);
+    return spec;
+}
+
 // The spec of the first family that is selected, or NULL.
 static Spec *load_selected(Arena *arena, FamilyList families, Selector selector, bool *is_built_in) {
     if (!selector.value) return NULL;
     FOR_EACH (family, families) {
         if (!text_is_among(selector.value, family_selectors(arena, &family, selector.key))) continue;
-        Spec *spec = start_spec(arena, families);
-        load_family(arena, spec, family, NULL, (Location){0});
-        if (!spec_find(spec, "model")) fatal("%s is a family, so it needs 'model' or 'extends'", family.path);
         *is_built_in = family.built_in != NULL;
-        return spec;
+        return spec_of_family(arena, families, family);
     }
     return NULL;
 }

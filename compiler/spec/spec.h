@@ -57,6 +57,7 @@ typedef struct Spec {
     LoraSpec lora;
     LeftOut left_out;
     ChatSpec chat;
+    GgufSpec gguf;
     const char *config_section; // the mapping of config.json that describes the model; NULL for the top level
     YamlList defaults;          // keys for what config.json leaves out; later ones win
     YamlList overrides;         // keys that replace config.json's; later ones win
@@ -80,6 +81,9 @@ const char *spec_parse_gemm(Arena *arena, const char *text, bool *uses_cublas);
 
 // Leaves out the instruction sets that a value of `cpu_isa` does not name. Returns what is wrong with it, or NULL.
 const char *spec_parse_cpu_isa(Arena *arena, const char *list, LeftOut *left_out);
+
+// The spec of one of `families`.
+Spec *spec_of_family(Arena *arena, FamilyList families, Family family);
 
 // What `spec` would be, had its file begun by extending the family that `config` names; only its checkpoint and what it
 // leaves out stay as they are. `spec` itself if it has a model of its own, and NULL if no family fits.

@@ -221,3 +221,10 @@ YamlList yaml_tree_scalars(Arena *arena, Yaml *node, const char *what) {
         if (!item->quoted) yaml_tree_text(item, what);
     return items;
 }
+
+Expr *yaml_tree_expression(Arena *arena, const Yaml *node, const char *what) {
+    if (node->kind != YAML_TREE_SCALAR)
+        fatal_at(node->location, "YAML reads this as its own list or mapping; put '|' and a line break before it");
+    yaml_tree_text(node, what);
+    return syntax_parse(arena, &node->scalar);
+}

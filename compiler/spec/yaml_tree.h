@@ -28,3 +28,5 @@ const char *yaml_tree_text(const Yaml *node, const char *what);
 YamlList yaml_tree_keys(const Yaml *node, const char *what);
 // A sequence of scalars. One scalar is a list of one, and one in quotes may be empty.
 YamlList yaml_tree_scalars(Arena *arena, Yaml *node, const char *what);
+// A scalar in the layer language.
+Expr *yaml_tree_expression(Arena *arena, const Yaml *node, const char *what);

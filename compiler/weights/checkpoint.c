@@ -10,11 +10,10 @@
 #include <xxhash.h>
 
 #include "compiler/base/text.h"
+#include "compiler/weights/gguf_blocks.h"
 #include "runtime/base/json.h"
 #include "runtime/base/numbers.h"
 #include "templates/random.h"
-
-enum { MAX_SMALL_TENSOR = 1 << 24 }; // elements
 
 static const char *in_folder(const Checkpoint *checkpoint, const char *name) {
     return arena_format(checkpoint->arena, "%s/%s", checkpoint->folder, name);
@@ -38,18 +37,35 @@ static StringList names_ending(Arena *arena, const char *path, const char *endin
     return names;
 }
 
-void checkpoint_refuse_gguf(Arena *arena, const char *path) {
-    StringList names = names_ending(arena, path, ".gguf");
-    if (names.count) path = arena_format(arena, "%s/%s", path, names.items[0]);
-    if (text_ends_with(path, ".gguf") && !file_is_folder(path))
-        fatal(
-            "%s is GGUF, which ingot does not read; give it the model's safetensors, and --quant to make them smaller",
-            path);
+static int compare_texts(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
+
+// A folder may hold several formats of a model, and several models.
+static void refuse_folder_of_gguf(Arena *arena, const char *folder) {
+    enum { MOST_SHOWN = 8 };
+    StringList found = names_ending(arena, folder, ".gguf"), paths = {0};
+    if (!found.count) return;
+    qsort((void *)found.items, found.count, sizeof *found.items, compare_texts);
+    FOR_EACH (name, found) {
+        bool is_later_part = fnmatch("*-!(00001|*-*)-of-+([0-9]).gguf", name, FNM_EXTMATCH) == 0;
+        if (paths.count < MOST_SHOWN && !(is_later_part && paths.count))
+            PUSH(arena, paths, arena_format(arena, "%s%s%s", folder, text_ends_with(folder, "/") ? "" : "/", name));
+    }
+    fatal("%s holds GGUF files and no safetensors checkpoint; name %s %s", folder,
+          paths.count > 1 ? "one of them, such as" : "the file,", text_join(arena, paths, " or "));
+}
+
+static void list_gguf_tensors(Checkpoint *checkpoint);
 
 Checkpoint *checkpoint_open(Arena *arena, const Spec *spec, const char *path, bool synthetic) {
     Checkpoint *checkpoint = NEW(arena, Checkpoint, arena, spec, .config_path = path, .synthetic = synthetic);
-    if (!file_exists(arena_format(arena, "%s/config.json", path))) checkpoint_refuse_gguf(arena, path);
+    if (file_exists(path) && !file_is_folder(path) && gguf_is_at(path)) {
+        checkpoint_open_gguf(checkpoint);
+        list_gguf_tensors(checkpoint);
+        return checkpoint;
+    }
+    if (!file_exists(arena_format(arena, "%s/config.json", path))) refuse_folder_of_gguf(arena, path);
     if (file_is_folder(path)) {
         checkpoint->folder = path;
         checkpoint->config_path = in_folder(checkpoint, "config.json");
@@ -88,6 +104,9 @@ void checkpoint_close(Checkpoint *checkpoint) {
     json_decref(checkpoint->stored_config);
     json_decref(checkpoint->section_config);
     json_decref(checkpoint->side_config.object);
+    json_decref(checkpoint->metadata);
+    json_decref(checkpoint->gguf_keys);
+    if (checkpoint->gguf) gguf_close(checkpoint->gguf);
 }
 
 void checkpoint_mark_read(Checkpoint *checkpoint, const char *key) {
@@ -161,7 +180,7 @@ static const char *find_weights_file(const Checkpoint *checkpoint, const char *p
 }
 
 static _Noreturn void refuse_without_safetensors(const Checkpoint *checkpoint) {
-    checkpoint_refuse_gguf(checkpoint->arena, checkpoint->folder);
+    refuse_folder_of_gguf(checkpoint->arena, checkpoint->folder);
     const char *usual = find_weights_file(checkpoint, "pytorch_model*.bin");
     const char *pickle = usual ? usual : find_weights_file(checkpoint, "*.@(bin|pt|pth|ckpt)");
     if (!pickle) fatal("%s has neither model.safetensors nor model.safetensors.index.json", checkpoint->folder);
@@ -176,8 +195,16 @@ static int compare_names(const void *a, const void *b) {
     return strcmp(((const StoredTensor *)a)->tensor->name, ((const StoredTensor *)b)->tensor->name);
 }
 
+static void list_gguf_tensors(Checkpoint *checkpoint) {
+    const Gguf *gguf = checkpoint->gguf;
+    if (!gguf->count) fatal("%s has no tensors", checkpoint->config_path);
+    for (size_t i = 0; i < gguf->count; i++)
+        PUSH(checkpoint->arena, checkpoint->tensors, {.tensor = &gguf->tensors[i]});
+    qsort(checkpoint->tensors.items, gguf->count, sizeof(StoredTensor), compare_names);
+}
+
 void checkpoint_map_tensors(Checkpoint *checkpoint) {
-    if (checkpoint->synthetic) return;
+    if (checkpoint->synthetic || checkpoint->gguf) return;
     const char *index = in_folder(checkpoint, "model.safetensors.index.json");
     StringList files = names_ending(checkpoint->arena, checkpoint->folder, ".safetensors");
     bool freely_named = files.count == 1 && file_exists(in_folder(checkpoint, "quantize_config.json")); // by AutoGPTQ
@@ -194,6 +221,14 @@ void checkpoint_map_tensors(Checkpoint *checkpoint) {
             fatal("two shards in %s hold tensor '%s'", checkpoint->folder, tensors[i].tensor->name);
 }
 
+uint64_t checkpoint_bytes(const Checkpoint *checkpoint) {
+    uint64_t bytes = 0;
+    FOR_EACH (shard, checkpoint->files) bytes += shard.file.size;
+    for (int i = 0; checkpoint->gguf && i < checkpoint->gguf->part_count; i++)
+        bytes += checkpoint->gguf->parts[i].file.size;
+    return bytes;
+}
+
 void checkpoint_release(const Tensor *tensor) {
     size_t into_page = (uintptr_t)tensor->bytes % sysconf(_SC_PAGESIZE);
     madvise((void *)(tensor->bytes - into_page), into_page + tensor->size, MADV_DONTNEED);
@@ -208,6 +243,23 @@ const char *shape_text(Arena *arena, Shape shape) {
 static StoredTensor *find_exactly(const Checkpoint *checkpoint, const char *name) {
     StoredTensor key = {.tensor = &(Tensor){.name = name}};
     return bsearch(&key, checkpoint->tensors.items, checkpoint->tensors.count, sizeof key, compare_names);
+}
+
+const TensorView *checkpoint_stored(const Checkpoint *checkpoint, const char *name) {
+    const StoredTensor *stored = find_exactly(checkpoint, name);
+    return stored ? view_stored(checkpoint->arena, stored->tensor) : view_missing(checkpoint->arena, name);
+}
+
+void checkpoint_use(Checkpoint *checkpoint, const TensorView *view) {
+    if (!view || view->kind == VIEW_MISSING) return;
+    FOR_EACH (source, view->sources) find_exactly(checkpoint, source)->used = true;
+}
+
+// The elements of a small view as they are stored or, if they are rearranged or quantized, as floats.
+static const Tensor *tensor_of_view(Arena *arena, Location location, const TensorView *view) {
+    if (!view) return NULL;
+    bool is_plain = !view->inputs.count && !gguf_blocks_can_read(view->tensor);
+    return (is_plain ? view : view_computed(arena, view, view_floats(arena, location, view)))->tensor;
 }
 
 typedef struct Lookup {
@@ -300,15 +352,25 @@ void checkpoint_share(Checkpoint *checkpoint, StringList modules) {
 }
 
 static void announce(const Checkpoint *checkpoint, Mismatch mismatch) {
-    if (checkpoint->on_mismatch) checkpoint->on_mismatch(checkpoint, mismatch, checkpoint->mismatch_context);
+    if (checkpoint->on_mismatch && !checkpoint->gguf)
+        checkpoint->on_mismatch(checkpoint, mismatch, checkpoint->mismatch_context);
 }
 
 const Tensor *checkpoint_peek(Checkpoint *checkpoint, const char *name) {
+    if (checkpoint->gguf) {
+        const TensorView *view = checkpoint_find_view(checkpoint, name);
+        return view ? view->tensor : NULL;
+    }
     const StoredTensor *stored = checkpoint->synthetic ? NULL : find(checkpoint, name);
     return stored ? stored->tensor : NULL;
 }
 
 const Tensor *checkpoint_take(Checkpoint *checkpoint, const char *name) {
+    if (checkpoint->gguf && !checkpoint->synthetic) {
+        const TensorView *view = checkpoint_find_view(checkpoint, name);
+        checkpoint_use(checkpoint, view);
+        return tensor_of_view(checkpoint->arena, (Location){0}, view);
+    }
     StoredTensor *stored = checkpoint->synthetic ? NULL : find(checkpoint, name);
     if (stored) stored->used = true;
     return stored ? stored->tensor : NULL;
@@ -329,6 +391,9 @@ void checkpoint_skip_module(Checkpoint *checkpoint, const char *module) {
     FOR_EACH (start, starts)
         FOR_EACH (stored, checkpoint->tensors)
             checkpoint->tensors.items[stored_index].used |= text_starts_with(stored.tensor->name, start);
+    if (!checkpoint->gguf) return;
+    checkpoint_use(checkpoint, checkpoint_find_view(checkpoint, arena_format(arena, "%s.weight", module)));
+    checkpoint_use(checkpoint, checkpoint_find_view(checkpoint, arena_format(arena, "%s.bias", module)));
 }
 
 void checkpoint_take_if_zero(Checkpoint *checkpoint, const char *name) {
@@ -340,6 +405,8 @@ void checkpoint_take_if_zero(Checkpoint *checkpoint, const char *name) {
 
 const Tensor *checkpoint_take_shaped(Checkpoint *checkpoint, Location location, const char *name, Shape shape) {
     Arena *arena = checkpoint->arena;
+    if (checkpoint->gguf && !checkpoint->synthetic)
+        return tensor_of_view(arena, location, checkpoint_take_view(checkpoint, location, name, shape));
     const Tensor *tensor = checkpoint_take(checkpoint, name);
     if (!tensor) return NULL;
     const char *wanted = shape_text(arena, shape), *held = shape_text(arena, tensor->shape);
@@ -360,6 +427,7 @@ const Tensor *checkpoint_take_floats(Checkpoint *checkpoint, Location location, 
 _Noreturn void checkpoint_report_missing(const Checkpoint *checkpoint, Location location, const char *name,
                                          Shape shape) {
     Arena *arena = checkpoint->arena;
+    if (checkpoint->gguf) checkpoint_report_missing_view(checkpoint, location, name, shape);
     const StoredTensor *listed = find_listed(checkpoint, name);
     if (listed && listed->absent_shard)
         fatal_at(location, "the index puts tensor '%s' in %s, but it is not there", listed->tensor->name,
@@ -377,8 +445,7 @@ float *checkpoint_floats(Checkpoint *checkpoint, Location location, const char *
                          float spread) {
     const Tensor *tensor = checkpoint_take_floats(checkpoint, location, name, shape);
     if (!tensor && !checkpoint->synthetic) checkpoint_report_missing(checkpoint, location, name, shape);
-    int64_t count = 1;
-    for (int i = 0; i < shape.rank; i++) count *= shape.sizes[i];
+    int64_t count = shape_elements(shape);
     if (count > MAX_SMALL_TENSOR) fatal_at(location, "tensor '%s' is too large for a vector", name);
     float *values = NEW_ARRAY(checkpoint->arena, float, count);
     const char *first_name = checkpoint_first_name(checkpoint, name);
@@ -387,7 +454,8 @@ float *checkpoint_floats(Checkpoint *checkpoint, Location location, const char *
         values[i] =
             tensor ? dtype_read(tensor->dtype, tensor->bytes, i) : typical + spread * (2 * random_fraction(key, i) - 1);
         if (!isfinite(values[i]))
-            fatal("tensor '%s' holds %g at [%" PRId64 "]; the checkpoint is damaged", name, values[i], i);
+            fatal("tensor '%s' holds %g at [%" PRId64 "]; the checkpoint is damaged", tensor ? tensor->name : name,
+                  values[i], i);
     }
     return values;
 }
@@ -455,12 +523,13 @@ static void check_tensors_used(const Checkpoint *checkpoint) {
         if (first) others++;
         else first = stored.tensor;
     }
-    if (!first) return;
+    if (!first || checkpoint->synthetic) return;
     announce(checkpoint, (Mismatch){first->name, .held = shape_text(checkpoint->arena, first->shape)});
-    fatal("nothing in the model uses the checkpoint's tensor '%s' %s%s; check config.json, or list what means nothing "
+    fatal("nothing in the model uses the checkpoint's tensor '%s' %s%s; %slist what means nothing "
           "under 'ignore' in a spec",
           first->name, shape_text(checkpoint->arena, first->shape),
-          others ? arena_format(checkpoint->arena, " or %d more", others) : "");
+          others ? arena_format(checkpoint->arena, " or %d more", others) : "",
+          checkpoint->gguf ? "" : "check config.json, or ");
 }
 
 void checkpoint_check_all_used(const Checkpoint *checkpoint) {
@@ -473,6 +542,8 @@ void checkpoint_check_all_used(const Checkpoint *checkpoint) {
 void checkpoint_refuse_changes(const Checkpoint *checkpoint) {
     FOR_EACH (file, checkpoint->files)
         if (safetensors_has_changed(&file)) fatal("%s changed while it was being read; build again", file.path);
+    const char *changed = checkpoint->gguf ? gguf_changed_part(checkpoint->gguf) : NULL;
+    if (changed) fatal("%s changed while it was being read; build again", changed);
 }
 
 void checkpoint_note_towers(const Checkpoint *checkpoint) {

@@ -1,9 +1,9 @@
-// A checkpoint folder: its configuration and its tensors, and which of those the model has used.
+// A checkpoint folder or a GGUF file: its configuration and its tensors, and which of those the model has used.
 #pragma once
 
 #include "compiler/gguf/file.h"
 #include "compiler/spec/spec.h"
-#include "runtime/exec/safetensors.h"
+#include "compiler/weights/tensor_view.h"
 
 typedef struct StoredTensor {
     const Tensor *tensor;
@@ -24,6 +24,9 @@ typedef void MismatchHandler(const struct Checkpoint *checkpoint, Mismatch misma
 // Brings the shard that holds a tensor into the checkpoint's folder.
 typedef void ShardFetcher(const struct Checkpoint *checkpoint, const char *tensor);
 
+// What a GGUF file has for a tensor of transformers, which may be missing. NULL if no rule says.
+typedef const TensorView *ViewFinder(void *context, const char *name);
+
 // A file that stands in for a mapping of config.json, as quantize_config.json does. Its keys are named `name`.KEY.
 typedef struct SideConfig {
     const char *path, *name;
@@ -38,7 +41,7 @@ typedef struct Checkpoint {
     Arena *arena;
     const Spec *spec;   // for spellings and for what to ignore
     const char *folder; // NULL when there is only a configuration
-    const Gguf *gguf;   // NULL unless the checkpoint is one, and then there is no folder
+    Gguf *gguf;         // NULL unless the checkpoint is one, and then there is no folder
     const char *config_path;
     json_t *config, *stored_config; // with and without a spec's defaults and values
     json_t *section_config;         // the mapping that checkpoint_lift_section took apart, or NULL
@@ -52,12 +55,16 @@ typedef struct Checkpoint {
     MismatchHandler *on_mismatch;
     void *mismatch_context;
     ShardFetcher *fetch_shard; // for when the model reads a tensor that `ignore` covers; may be NULL
+
+    // Of a GGUF file, whose `tensors` have its own names. The spec's rules give `config` and the model's tensors.
+    const char *architecture;
+    json_t *metadata;  // the architecture's keys, nested at their dots
+    json_t *gguf_keys; // for keys of `config`, the metadata's that they follow from
+    ViewFinder *find_view;
+    void *view_context;
 } Checkpoint;
 
-// Does nothing unless `path` is a GGUF file, or a folder that holds one.
-void checkpoint_refuse_gguf(Arena *arena, const char *path);
-
-// Reads the configuration alone. `path` is a folder or, if `synthetic`, may be a .json file.
+// Reads the configuration alone. `path` is a folder or a GGUF file or, if `synthetic`, may be a .json file.
 Checkpoint *checkpoint_open(Arena *arena, const Spec *spec, const char *path, bool synthetic);
 
 // If the configuration has a mapping under `key`, moves that mapping's keys to the top level.
@@ -135,3 +142,30 @@ void checkpoint_note_towers(const Checkpoint *checkpoint);
 
 // Lets the system drop the pages that reading `tensor` brought in.
 void checkpoint_release(const Tensor *tensor);
+
+// The bytes of all its files.
+uint64_t checkpoint_bytes(const Checkpoint *checkpoint);
+
+// GGUF files
+
+// Opens the file at `config_path`.
+void checkpoint_open_gguf(Checkpoint *checkpoint);
+
+// The file's own key for one of the configuration; or else `key`.
+const char *checkpoint_gguf_key(const Checkpoint *checkpoint, const char *key);
+
+// A tensor by the file's own name for it. It may be missing.
+const TensorView *checkpoint_stored(const Checkpoint *checkpoint, const char *name);
+
+// Marks the tensors behind a view as used.
+void checkpoint_use(Checkpoint *checkpoint, const TensorView *view);
+
+// By transformers' name. Each returns NULL if the file lacks the tensor.
+const TensorView *checkpoint_find_view(const Checkpoint *checkpoint, const char *name);
+const TensorView *checkpoint_take_view(Checkpoint *checkpoint, Location location, const char *name, Shape shape);
+
+_Noreturn void checkpoint_report_missing_view(const Checkpoint *checkpoint, Location location, const char *name,
+                                              Shape shape);
+
+// Sets a key such as "rope_scaling.factor", with the mappings on its way. Takes over `value`.
+void json_set_nested(json_t *object, const char *path, json_t *value);

@@ -1,6 +1,7 @@
 #include "compiler/weights/weight_reader.h"
 
 #include "compiler/base/text.h"
+#include "compiler/weights/gguf_weight.h"
 #include "compiler/weights/prequantized.h"
 
 struct WeightReader {
@@ -173,6 +174,28 @@ static void open_stored(WeightReader *reader, WeightRequest request, Weight *wei
     weight->dtype = weight->tensor->dtype;
 }
 
+// Synthetic weights take only their formats from the file.
+static void open_gguf(WeightReader *reader, WeightRequest request, Weight *weight) {
+    Checkpoint *checkpoint = reader->checkpoint;
+    Arena *arena = reader->arena;
+    const char *own = request.experts ? prequantized_stack_name(checkpoint, request.module, "weight")
+                                      : arena_format(arena, "%s.weight", request.module);
+    Shape shape = request.experts ? (Shape){3, {request.experts, request.rows, request.columns}}
+                                  : (Shape){2, {request.rows, request.columns}};
+    const TensorView *view = checkpoint_take_view(checkpoint, request.location, weight->storage = own, shape);
+    if (!view && request.tied_to) {
+        weight->storage = arena_format(arena, "%s.weight", request.tied_to);
+        view = checkpoint_take_view(checkpoint, request.location, weight->storage, shape);
+    }
+    if (!view || (request.experts && view->shape.sizes[0] != request.experts))
+        checkpoint_report_missing(checkpoint, request.location, own, shape);
+    if (request.experts) {
+        view = view_part(arena, request.location, view, 0, request.expert, 1);
+        weight->storage = arena_format(arena, "%s[%d]", own, request.expert);
+    }
+    gguf_weight_open(checkpoint, request.location, view, weight);
+}
+
 // The format that a checkpoint with this configuration would have, but with its groups in order.
 static const Scheme *synthetic_scheme(WeightReader *reader, WeightRequest request) {
     const QuantConfig *config = &reader->config;
@@ -205,7 +228,9 @@ Weight *weight_reader_open(WeightReader *reader, WeightRequest request) {
         else PUSH(arena, reader->others, name);
     }
     const Scheme *scheme = NULL;
-    if (reader->checkpoint->synthetic) {
+    if (reader->checkpoint->gguf) {
+        open_gguf(reader, request, weight);
+    } else if (reader->checkpoint->synthetic) {
         const char *first =
             request.tied_to && strcmp(request.tied_to, request.module) < 0 ? request.tied_to : request.module;
         weight->storage = checkpoint_first_name(reader->checkpoint, arena_format(arena, "%s.weight", first));
@@ -218,8 +243,11 @@ Weight *weight_reader_open(WeightReader *reader, WeightRequest request) {
 
     const QuantRule *rule = rule_for(reader->precision, names, request);
     if ((weight->codes || scheme) && rule_quantizes(rule))
-        fatal_at(rule->location, "'%s' is quantized already, so it cannot become %s; leave out %s", request.module,
-                 rule_format_name(arena, rule), rule->location.file ? "this format" : "--quant-head");
+        fatal_at(rule->location, "'%s' is quantized already, so it cannot become %s; leave out %s",
+                 reader->checkpoint->gguf ? weight->tensor->name : request.module, rule_format_name(arena, rule),
+                 rule->location.file        ? "this format"
+                 : request.use == USE_LAYER ? "--quant"
+                                            : "--quant-head");
     if (!weight->codes) {
         weight->quantization = scheme ? scheme->quantization : rule->to;
         weight->is_auto = rule->auto_bits > 0;
@@ -230,5 +258,6 @@ Weight *weight_reader_open(WeightReader *reader, WeightRequest request) {
     reader->has_fp8 |= fp8;
     if (!fp8 || reader->precision->activations != ACTIVATIONS_FP8)
         weight->rounding = ROUND_PLAINLY, weight->input_scale = 0;
+    if (reader->checkpoint->synthetic) weight->tensor = NULL, weight->codes = NULL;
     return weight;
 }

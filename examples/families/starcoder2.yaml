@@ -16,6 +16,16 @@ let:
   eps: config.norm_epsilon
   qkv_bias: config.use_bias
   out_bias: config.use_bias
+  gguf_interleaves_rope: false
+
+gguf:
+  architecture: starcoder2
+  config:
+    norm_epsilon: gguf.attention.layer_norm_epsilon
+    use_bias: gguf_any_layer_has("ffn_up.bias")
+  tensors:
+    N.mlp.c_fc: blk.N.ffn_up
+    N.mlp.c_proj: blk.N.ffn_down
 
 layers:
   window_of(layer): config.sliding_window
