@@ -14,10 +14,12 @@ enum { BLOCK_STRIPS = 4 }; // of columns, between barriers
 // Each column's mean square is taken as if so many more inputs had been seen, in which all columns were alike.
 #define PRIOR_INPUTS 4.0
 
+// Damping relative to the diagonal: this much always, and so much times the columns for each input. On held-out inputs
+// of SmolLM2, any of 1 to 2 for the second is about the best, from 500 inputs to 12,000.
 #define LEAST_DAMPING 0.01f
-#define NOISE_DAMPING 0.5f
+#define NOISE_DAMPING 1.5f
 
-// What is kept of the products of different columns. They are noise in proportion to the columns for each input.
+// What is kept of the products of different columns, which are partly noise.
 static float trust_in(const Hessian *hessian) {
     return 1 / (1 + LEAST_DAMPING + NOISE_DAMPING * hessian->columns / hessian->inputs);
 }

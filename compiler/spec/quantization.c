@@ -11,21 +11,23 @@ enum { FP8_BLOCK = 128, MAX_GROUP = 1 << 21 };
 
 static const int8_t iq4_values[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
 
-static const int8_t ingot2_values[4] = {-16, -5, 3, 13};
-static const int8_t ingot3_values[8] = {-16, -10, -6, -2, 1, 4, 8, 13};
-static const int8_t ingot4_values[16] = {-32, -26, -21, -16, -12, -9, -6, -3, 0, 3, 6, 9, 13, 17, 22, 28};
+// Each has the least loss that a search over such integers found, on SmolLM2's layers under error feedback. They are
+// lopsided, so that the sign of a scale gives a second choice, and small, so that AVX2 can sum products in 16 bits.
+static const int8_t ingot2_values[4] = {-16, -5, 2, 11};
+static const int8_t ingot3_values[8] = {-16, -9, -5, -2, 1, 4, 8, 13};
+static const int8_t ingot4_values[16] = {-32, -23, -17, -13, -10, -7, -4, -1, 2, 5, 8, 11, 15, 19, 24, 30};
 
 // The first name of a format is the one that is shown.
 static const struct {
     const char *name;
     Quantization quantization;
 } named_formats[] = {
-    // The ladder
+    // The ladder. At the same size, a table loses a quarter less than even steps, and offsets a seventh less.
     {"ingot2", {INT2, 1, 32, INT6, .superblock = WHOLE_ROW, BF16, ingot2_values}},
     {"ingot3", {INT3, 1, 32, INT6, .superblock = WHOLE_ROW, BF16, ingot3_values}},
-    {"ingot4", {INT4, 1, 32, INT8, .superblock = WHOLE_ROW, BF16, ingot4_values}},
-    {"ingot5", {INT5, 1, 32, INT8, .superblock = WHOLE_ROW, BF16}},
-    {"ingot6", {INT6, 1, 32, INT8, .superblock = WHOLE_ROW, BF16}},
+    {"ingot4", {INT4, 1, 32, INT6, .superblock = WHOLE_ROW, BF16, ingot4_values}},
+    {"ingot5", {INT5, 1, 32, INT6, .offsets = true, .superblock = WHOLE_ROW, BF16}},
+    {"ingot6", {INT6, 1, 32, INT6, .offsets = true, .superblock = WHOLE_ROW, BF16}},
     {"ingot8", {INT8, 1, 32, INT8, .superblock = WHOLE_ROW, BF16}},
 
     {"none", {F32, .group = 0}},

@@ -13,8 +13,10 @@ enum { LANES = 8, VECTORS = 4, CANDIDATES = LANES * VECTORS }; // a candidate in
 #define F16_LARGEST 65504.0f
 
 // How far a scale may be below and above that of plain rounding: by so many in the number of codes, and by this share.
-#define CLIPPED_CODES 2.4f
-#define MOST_STRETCH 0.2f
+#define CLIPPED_CODES 3.0f
+#define MOST_STRETCH 0.25f
+
+#define HEADROOM 1.05f // of a superblock, so that its greatest group has a choice too
 
 typedef float Lanes __attribute__((vector_size(LANES * sizeof(float))));
 typedef int32_t LaneBits __attribute__((vector_size(sizeof(Lanes))));
@@ -35,6 +37,8 @@ Codebook codebook_of(Layout layout) {
         codebook.codes[i] = layout.format == E2M1 ? rising_e2m1[i] : i;
         codebook.values[i] = code_value(layout, codebook.codes[i], 0);
     }
+    for (int i = 1; i < codebook.levels; i++)
+        codebook.changes[i] = bits_of_float(codebook.values[i - 1]) ^ bits_of_float(codebook.values[i]);
     for (int i = 0; i < MOST_LEVELS; i++)
         codebook.midpoints[i] = i && i < codebook.levels ? (codebook.values[i - 1] + codebook.values[i]) / 2 : INFINITY;
     if (codebook.levels) codebook.lowest = codebook.values[0], codebook.highest = codebook.values[codebook.levels - 1];
@@ -99,7 +103,7 @@ ScaleBits search_superblock(const Codebook *codebook, const float *values, int c
                                             : fabsf(extreme_of(range) / codebook->lowest));
         offset = fminf(offset, range.least);
     }
-    return (ScaleBits){covering_bits(layout.superblock_format, scale / largest_scale(layout)),
+    return (ScaleBits){covering_bits(layout.superblock_format, HEADROOM * scale / largest_scale(layout)),
                        covering_bits(layout.superblock_format, offset / largest_scale(layout))};
 }
 
@@ -142,8 +146,7 @@ INLINE void round_lanes(const Codebook *codebook, Lanes exact[VECTORS]) {
     LaneBits bits[VECTORS]; // each midpoint that a lane is above flips them from one value's to the next's
     EACH_VECTOR(v) bits[v] = (LaneBits)lowest;
     for (int i = 1; i < codebook->levels; i++) {
-        int32_t change = bits_of_float(codebook->values[i - 1]) ^ bits_of_float(codebook->values[i]);
-        EACH_VECTOR(v) bits[v] ^= (exact[v] > codebook->midpoints[i]) & change;
+        EACH_VECTOR(v) bits[v] ^= (exact[v] > codebook->midpoints[i]) & codebook->changes[i];
     }
     EACH_VECTOR(v) exact[v] = (Lanes)bits[v];
 }
@@ -209,9 +212,9 @@ INLINE void search_scales(Search *search, float extreme) {
 INLINE void search_scales_and_offsets(Search *search, Range range) {
     enum { PASSES = 2, LATTICE_STRIDE = 7 }; // which spreads the points evenly
     const Codebook *codebook = search->codebook;
-    float span = most_clipped(search) * (range.greatest / 2 - range.least / 2);
-    Range center = {range.least + span / 4, range.greatest - span / 4}, tried[CANDIDATES];
-    for (int pass = 0; pass < PASSES; pass++, span /= 3) {
+    float span = 0.7f / sqrtf(codebook->highest) * (range.greatest - range.least);
+    Range center = range, tried[CANDIDATES];
+    for (int pass = 0; pass < PASSES; pass++, span /= 2) {
         for (int i = 0; i < CANDIDATES; i++) {
             float low = (float)i / CANDIDATES - 0.5f,
                   high = (float)(i * LATTICE_STRIDE % CANDIDATES) / CANDIDATES - 0.5f;

@@ -16,6 +16,7 @@ typedef struct Codebook {
     // Unless they are consecutive integers: all of them in rising order, and the midpoint below each.
     int levels;
     float values[MOST_LEVELS], midpoints[MOST_LEVELS];
+    int32_t changes[MOST_LEVELS]; // the bits in which a value differs from the one below
     uint8_t codes[MOST_LEVELS];
 } Codebook;
 
@@ -26,7 +27,7 @@ typedef struct ScaleBits {
     uint32_t scale, offset;
 } ScaleBits;
 
-// The least that lets every group among `count` values reach its extremes.
+// What lets every group among `count` values reach its extremes.
 ScaleBits search_superblock(const Codebook *codebook, const float *values, int count);
 
 // Finite values that share a scale.
