@@ -81,3 +81,42 @@ void progress_show_steps(const char *doing, int done, int total, double seconds,
 void progress_erase(void) {
     if (isatty(STDERR_FILENO)) fputs("\r" ERASE_TO_END, stderr);
 }
+
+// Time left
+
+Countdown countdown_start(const char *doing, double work) {
+    return (Countdown){doing, .work = work, .started_s = clock_seconds()};
+}
+
+static void show_countdown(Countdown *countdown, double share_of_stage) {
+    enum { MOST_SHOWN_SECONDS = 90 };
+    const double least_share = 0.02; // from which the rest can be guessed
+    countdown->shown_s = clock_seconds();
+    double share = (countdown->work_before + share_of_stage * countdown->stage_work) / countdown->work;
+    char bar[BAR_COLUMNS + 1] = "", left[48] = "", line[160];
+    if (share >= least_share) {
+        double seconds = (countdown->shown_s - countdown->started_s) * (1 - share) / share + 0.5;
+        bool in_minutes = seconds > MOST_SHOWN_SECONDS;
+        snprintf(left, sizeof left, ", about %.0f %s left", in_minutes ? seconds / 60 : seconds,
+                 in_minutes ? "min" : "s");
+    }
+    if (!isatty(STDERR_FILENO)) {
+        fprintf(stderr, "%s: %.0f%%%s: %s\n", countdown->doing, 100 * share, left, countdown->stage);
+        return;
+    }
+    memset(bar, '#', min_of(share * BAR_COLUMNS, BAR_COLUMNS));
+    snprintf(line, sizeof line, "%s [%-*s] %3.0f%%%s: %s", countdown->doing, BAR_COLUMNS, bar, 100 * share, left,
+             countdown->stage);
+    fprintf(stderr, "\r%.*s" ERASE_TO_END, terminal_columns() - 1, line);
+}
+
+void countdown_begin_stage(Countdown *countdown, const char *stage, double work) {
+    countdown->work_before += countdown->stage_work;
+    countdown->stage = stage, countdown->stage_work = work;
+    show_countdown(countdown, 0);
+}
+
+void countdown_update(Countdown *countdown, double share_of_stage) {
+    if (clock_seconds() - countdown->shown_s >= (isatty(STDERR_FILENO) ? 0.5 : 10))
+        show_countdown(countdown, share_of_stage);
+}

@@ -24,6 +24,17 @@ void progress_finish(Progress *progress);
 void progress_show_steps(const char *doing, int done, int total, double seconds, const char *under_way);
 void progress_erase(void);
 
+// For a long task in stages, whose work is estimated beforehand in any one unit. It shows the time that is left.
+typedef struct Countdown {
+    const char *doing, *stage;
+    double work, work_before, stage_work; // in all, before this stage, and in it
+    double started_s, shown_s;
+} Countdown;
+
+Countdown countdown_start(const char *doing, double work);
+void countdown_begin_stage(Countdown *countdown, const char *stage, double work);
+void countdown_update(Countdown *countdown, double share_of_stage);
+
 typedef struct SizeText {
     char text[16];
 } SizeText;

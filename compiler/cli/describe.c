@@ -122,10 +122,14 @@ static void print_choices(const Compilation *compilation) {
     const LoraSpec *lora = &compilation->spec->lora;
     bool is_quantized = false;
     FOR_EACH (node, compilation->graph->nodes) is_quantized |= node->weight && node->weight->layout.group;
-    if (flags.quant || flags.quant_head)
-        printf("quant: {format: %s, head: %s}\n", flags.quant ? flags.quant : "none",
+    if (flags.quant || flags.quant_head) {
+        printf("quant: {format: %s, head: %s", flags.quant ? flags.quant : "none",
                flags.quant_head ? flags.quant_head : "none");
-    else if (!is_quantized) puts("# quant: {format: int8-g32, head: int8-g32} # smaller weights");
+        if (flags.calibrate) fputs(", ", stdout), print_quoted("calibrate", flags.calibrate);
+        puts("}");
+    } else if (!is_quantized) {
+        puts("# quant: {format: int8-g32, head: int8-g32} # smaller weights");
+    }
     if (flags.activations) printf("activations: %s\n", flags.activations);
     if (flags.kv_cache) printf("kv_cache: %s\n", flags.kv_cache);
     if (compilation->options->cpu_isa) printf("cpu_isa: [%s]\n", instruction_set_names(compilation));

@@ -31,10 +31,11 @@ const char *inspect_check_flags(Arena *arena, const BuildOptions *options, const
     if (viewer_for(inspect->show) == view_cubin && inspect->kernel)
         return "a cubin holds all of a target's kernels, so --show cubin takes no --kernel";
     PrecisionFlags numbers = options->precision;
-    bool shapes_a_build = numbers.quant || numbers.quant_head || numbers.activations || numbers.kv_cache ||
-                          options->gemm || options->tuning || options->adapters.count || options->batch ||
-                          options->targets || options->cpu_isa || options->context || options->precise ||
-                          !options->fuse || options->synthetic || options->library || options->parallel || options->mpi;
+    bool shapes_a_build = numbers.quant || numbers.quant_head || numbers.calibrate || numbers.activations ||
+                          numbers.kv_cache || options->gemm || options->tuning || options->adapters.count ||
+                          options->batch || options->targets || options->cpu_isa || options->context ||
+                          options->precise || !options->fuse || options->synthetic || options->library ||
+                          options->parallel || options->mpi;
     if (shapes_a_build && inspection_is_executable(options->source))
         return "an executable is already built, so it takes none of build's flags; --device chooses among its targets";
     return NULL;

@@ -87,6 +87,7 @@ void command_tune(Arena *arena, const BuildOptions *given, const TuneOptions *tu
     if (!staged_file_open(&file, exists ? resolved : options.output, 0666, &error)) fatal("%s", error.message);
     workspace_adopt(file.temporary_path);
 
+    compilation.effort = CALIBRATION_REUSED, compilation.workspace = testbed.workspace;
     compilation_plan(&compilation, NULL, NULL);
     compilation.spec->uses_mpi = compilation.source.uses_mpi = false; // a trial's ranks are threads
     inputs_protect(options.output);

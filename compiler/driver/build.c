@@ -62,10 +62,7 @@ static void add_cpu_objects(const ModelSource *source, Toolchain *toolchain, Job
     Arena *arena = toolchain->arena;
     for (int isa = 0; isa < ISA_COUNT; isa++) {
         if (source->left_out.instruction_sets[isa]) continue;
-        StringList flags = {0};
-        for (const char *const *flag = instruction_set_builds[isa].flags; *flag; flag++) PUSH(arena, flags, *flag);
-        PUSH(arena, flags, arena_format(arena, "-DKERNEL_TABLE=%s", instruction_set_builds[isa].table));
-        toolchain_add(toolchain, instruction_set_name(isa), "cpu_kernels.c", flags, jobs);
+        toolchain_add(toolchain, instruction_set_name(isa), "cpu_kernels.c", instruction_set_flags(arena, isa), jobs);
     }
     toolchain_add(toolchain, "model", "model.c", (StringList){0}, jobs);
 }
@@ -204,6 +201,7 @@ void build_output(Arena *arena, const BuildOptions *options) {
         toolchain_check_mpi(arena);
     ImageWriter *writer = image_writer_open(arena, options->output, 0777);
     ImageWriter *apart = weights ? image_writer_open(arena, weights, 0666) : NULL;
+    build.effort = CALIBRATION_FULL, build.workspace = workspace;
     compilation_plan(&build, options->emit_folder ? keep_text : NULL, &build);
     inputs_protect(options->output);
     if (weights) inputs_protect(weights);

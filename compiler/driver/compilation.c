@@ -118,9 +118,27 @@ static Checkpoint *open_checkpoint(Arena *arena, const BuildOptions *options, Sp
     if (spec_choose_family(arena, spec, checkpoint->config, checkpoint->config_path))
         apply_model_flags(arena, options, spec);
     check_mpi(options, spec);
+    precision_check(&spec->precision);
     if (spec->config_section) checkpoint_lift_section(checkpoint, spec->config_section);
     checkpoint_map_tensors(checkpoint);
     return checkpoint;
+}
+
+static void quantize_layers(const Compilation *compilation, const BuiltModel *model,
+                            const GenerationConfig *generation) {
+    const Precision *precision = &compilation->spec->precision;
+    TextSource text = {.vocabulary = model->vocabulary,
+                       .context = model->context,
+                       .tokenizer = {compilation->tokenizer, compilation->tokenizer_size},
+                       .chat = &compilation->chat,
+                       .end_tokens = generation->end_tokens.items,
+                       .end_token_count = generation->end_tokens.count,
+                       .path = precision->text_path,
+                       .named_at = precision->text_location};
+    calibrate(model->graph,
+              &(CalibrationRequest){&precision->layers, compilation->checkpoint, text, compilation->code_options,
+                                    compilation->options->synthetic ? CALIBRATION_NONE : compilation->effort,
+                                    compilation->workspace});
 }
 
 void compilation_plan(Compilation *compilation, StageSink *sink, void *context) {
@@ -144,6 +162,7 @@ void compilation_plan(Compilation *compilation, StageSink *sink, void *context) 
     text_sections_gather(compilation);
 
     Graph *graph = compilation->graph = model.graph;
+    if (spec->precision.layers.auto_bits > 0) quantize_layers(compilation, &model, &generation);
     compilation->written = graph_snapshot(graph);
     compilation->source = (ModelSource){
         .facts = {model_name(arena, spec->checkpoint), spec->family ? spec->family : "custom", model.vocabulary,

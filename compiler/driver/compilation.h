@@ -1,6 +1,8 @@
-// The way from a source to generated code, which every command takes. It runs no compiler and writes nothing.
+// The way from a source to generated code, which every command takes. Unless it calibrates, it runs no compiler
+// and writes nothing.
 #pragma once
 
+#include "compiler/calibrate/calibrate.h"
 #include "compiler/chat/chat.h"
 #include "compiler/driver/options.h"
 #include "compiler/driver/targets.h"
@@ -13,6 +15,10 @@ typedef struct Compilation {
     Spec *spec;
     Targets targets;
     Tuning *tuning;
+
+    // For auto-BITS, which a command may set before compilation_plan
+    CalibrationEffort effort;
+    const char *workspace; // an open one, unless the effort is CALIBRATION_NONE
 
     // Set by compilation_plan
     Checkpoint *checkpoint;

@@ -3,7 +3,7 @@
 #include <xxhash.h>
 
 #include "compiler/base/diagnostic.h"
-#include "compiler/driver/matrix_writer.h"
+#include "compiler/schedule/matrix_writer.h"
 #include "runtime/base/numbers.h"
 #include "runtime/exec/image.h"
 

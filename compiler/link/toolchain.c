@@ -239,11 +239,8 @@ static void add_library_flags(Arena *arena, StringList *command) {
          arena_format(arena, "--version-script=%s", write_source(arena, "exports", script, strlen(script))));
 }
 
-const char *toolchain_link(Toolchain *toolchain, bool as_library) {
+static const char *link_objects(Toolchain *toolchain, const Compiler *linker, StringList command, const char *name) {
     Arena *arena = toolchain->arena;
-    const Compiler *linker = toolchain->mpi_object ? &mpi_compiler : &c_compiler;
-    StringList command = compiler_command(arena, linker, "-Wl,--gc-sections");
-    if (as_library) add_library_flags(arena, &command);
     FOR_EACH (object, toolchain->objects) {
         report(object);
         PUSH(arena, command, object->output);
@@ -252,5 +249,18 @@ const char *toolchain_link(Toolchain *toolchain, bool as_library) {
     PUSH(arena, command, "-Wl,--start-group");
     FOR_EACH (archive, toolchain->archives) PUSH(arena, command, archive);
     add_words(arena, &command, "-Wl,--end-group -pthread -ldl -lm");
-    return run_now(toolchain, linker, command, "code");
+    toolchain->objects.count = 0;
+    return run_now(toolchain, linker, command, name);
+}
+
+const char *toolchain_link(Toolchain *toolchain, bool as_library) {
+    const Compiler *linker = toolchain->mpi_object ? &mpi_compiler : &c_compiler;
+    StringList command = compiler_command(toolchain->arena, linker, "-Wl,--gc-sections");
+    if (as_library) add_library_flags(toolchain->arena, &command);
+    return link_objects(toolchain, linker, command, "code");
+}
+
+const char *toolchain_link_module(Toolchain *toolchain, const char *name) {
+    return link_objects(toolchain, &c_compiler,
+                        compiler_command(toolchain->arena, &c_compiler, "-shared -Wl,-Bsymbolic"), name);
 }

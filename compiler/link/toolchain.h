@@ -29,3 +29,6 @@ void toolchain_add_mpi(Toolchain *toolchain);
 
 // Once the jobs have run, links, and returns the path of the executable or the library in the workspace.
 const char *toolchain_link(Toolchain *toolchain, bool as_library);
+
+// Or else links them into a shared object for this process to load. The toolchain then starts again with no objects.
+const char *toolchain_link_module(Toolchain *toolchain, const char *name);

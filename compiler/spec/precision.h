@@ -8,7 +8,7 @@ typedef struct QuantRule {
     const char *pattern;
     Quantization to;
     Location location;
-    float auto_bits; // of auto-BITS, which leaves `to` unquantized; else 0
+    double auto_bits; // of auto-BITS, which leaves `to` unquantized; else 0
 } QuantRule;
 
 static inline bool rule_quantizes(const QuantRule *rule) {
@@ -25,6 +25,8 @@ typedef struct Precision {
     QuantRule layers, head; // with no pattern
     LIST(QuantRule) kept;   // come before all others
     LIST(QuantRule) rules;  // for the layers; the first that matches decides
+    const char *text_path;  // what auto-BITS calibrates on, or NULL
+    Location text_location;
     Activations activations;
     Location activations_location;
     bool fp8_cache;
@@ -33,7 +35,7 @@ typedef struct Precision {
 
 // The values of the flags. NULL is for one that was not given.
 typedef struct PrecisionFlags {
-    const char *quant, *quant_head, *activations, *kv_cache;
+    const char *quant, *quant_head, *calibrate, *activations, *kv_cache;
 } PrecisionFlags;
 
 void precision_read_quant(Arena *arena, Precision *precision, const Yaml *value);
@@ -42,3 +44,6 @@ void precision_read_kv_cache(Arena *arena, Precision *precision, const Yaml *val
 
 // Returns what is wrong with a flag, or NULL.
 const char *precision_apply_flags(Arena *arena, Precision *precision, PrecisionFlags flags);
+
+// Refuses what the spec and the flags ask for together, if it cannot be.
+void precision_check(const Precision *precision);

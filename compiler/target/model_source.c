@@ -15,6 +15,13 @@ const InstructionSetBuild instruction_set_builds[ISA_COUNT] = {
     [ISA_AMX] = {"amx_kernels", {AVX512_FLAGS, "-mavx512bf16", "-mamx-tile", "-mamx-bf16"}},
 };
 
+StringList instruction_set_flags(Arena *arena, InstructionSet isa) {
+    StringList flags = {0};
+    for (const char *const *flag = instruction_set_builds[isa].flags; *flag; flag++) PUSH(arena, flags, *flag);
+    PUSH(arena, flags, arena_format(arena, "-DKERNEL_TABLE=%s", instruction_set_builds[isa].table));
+    return flags;
+}
+
 static const char *boolean(bool value) {
     return value ? "true" : "false";
 }

@@ -29,4 +29,7 @@ typedef struct InstructionSetBuild {
 
 extern const InstructionSetBuild instruction_set_builds[ISA_COUNT];
 
+// What the C compiler needs for the kernels of a set.
+StringList instruction_set_flags(Arena *arena, InstructionSet isa);
+
 const char *model_source_write(Arena *arena, const ModelSource *model);

@@ -1,4 +1,4 @@
-#include "compiler/driver/matrix_writer.h"
+#include "compiler/schedule/matrix_writer.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -21,11 +21,11 @@ typedef struct MemberCopy {
     Tensor rows; // of a head that is applied backwards; the bytes are owned
 } MemberCopy;
 
-typedef struct Writer {
+struct MatrixWriter {
     Arena *arena;
     Team *team;
     int threads;
-    Progress *progress; // NULL if nothing is quantized
+    Progress *progress; // may be NULL
     uint64_t written_bytes;
 
     const PackedSegment *segment;
@@ -39,7 +39,7 @@ typedef struct Writer {
     void *workspace; // the first thread's
 
     MemberCopy members[2]; // by side of the segment
-} Writer;
+};
 
 // Statistics
 
@@ -69,7 +69,7 @@ static void measure_rows(Worker *worker, void *context) {
 }
 
 // The greatest magnitude in each block of a weight, or NULL if its rows can be quantized one by one.
-static float *measure_blocks(const Writer *writer, const Weight *weight, WeightStats stats) {
+static float *measure_blocks(const MatrixWriter *writer, const Weight *weight, WeightStats stats) {
     int rows = panel_filled_rows(weight),
         block_rows = weight->quantization.block_rows ? weight->quantization.block_rows : rows;
     if (weight->codes || weight->layout.format != E4M3 || block_rows == 1) return NULL;
@@ -83,7 +83,7 @@ static float *measure_blocks(const Writer *writer, const Weight *weight, WeightS
     return largest;
 }
 
-static const float *find_column_gains(const Writer *writer, const Weight *weight) {
+static const float *find_column_gains(const MatrixWriter *writer, const Weight *weight) {
     const Change *change = weight->merged;
     if (!change || !change_has_gains(change) || change->module->kind != MODULE_EMBEDDING) return NULL;
     double *squares = NEW_ARRAY(writer->arena, double, weight->stored_columns);
@@ -99,7 +99,7 @@ static const float *find_column_gains(const Writer *writer, const Weight *weight
 }
 
 // The parts of one projection follow each other, and share one.
-static WeightStats stats_of(const Writer *writer, const Weight *weight) {
+static WeightStats stats_of(const MatrixWriter *writer, const Weight *weight) {
     for (int side = 0; side < 2; side++)
         if (writer->measured[side] == weight) return writer->stats[side];
     WeightStats stats = {.column_gains = find_column_gains(writer, weight)};
@@ -110,14 +110,14 @@ static WeightStats stats_of(const Writer *writer, const Weight *weight) {
 // Panels
 
 static void fill_panels(Worker *worker, void *context) {
-    const Writer *writer = context;
+    const MatrixWriter *writer = context;
     size_t stride = panel_bytes(writer->segment->weights[0]->layout);
     for (int i; (i = worker_claim(worker, writer->count)) >= 0;)
         writer->non_finite[i] =
             panel_fill(writer->segment, writer->first + i, writer->stats, writer->panels + i * stride, worker->own);
 }
 
-static void refuse_non_finite(const Writer *writer, NonFinite bad) {
+static void refuse_non_finite(const MatrixWriter *writer, NonFinite bad) {
     if (!bad.weight) return;
     if (writer->progress) progress_finish(writer->progress);
     bool transposed = bad.weight->order.transposed;
@@ -129,7 +129,7 @@ static void refuse_non_finite(const Writer *writer, NonFinite bad) {
 }
 
 // After a batch. Only a table has shards, and its panels have its rows in order.
-static void release(const Writer *writer, const Weight *weight) {
+static void release(const MatrixWriter *writer, const Weight *weight) {
     if (weight->members.backwards) weight = weight->members.backwards;
     if (weight->codes) weight->codes->release(weight);
     else if (!weight->shards.count) checkpoint_release(weight->tensor);
@@ -139,7 +139,7 @@ static void release(const Writer *writer, const Weight *weight) {
             checkpoint_release(shard.tensor);
 }
 
-static void write_segment(Writer *writer, const PackedSegment *segment, ByteSink *sink, void *context) {
+static void write_segment(MatrixWriter *writer, const PackedSegment *segment, ByteSink *sink, void *context) {
     for (int side = 0; side < 2; side++) {
         writer->stats[side] = stats_of(writer, segment->weights[side]);
         writer->measured[side] = segment->weights[side];
@@ -161,7 +161,7 @@ static void write_segment(Writer *writer, const PackedSegment *segment, ByteSink
 // Members
 
 // Copies a head's rows as floats, from where they are then read transposed.
-static void copy_head(Writer *writer, MemberCopy *copy, int head) {
+static void copy_head(MatrixWriter *writer, MemberCopy *copy, int head) {
     const Weight *weight = &copy->weight, *whole = weight->members.backwards;
     size_t row_bytes = (size_t)whole->columns * dtype_bytes(weight->dtype);
     uint8_t *bytes = realloc((void *)copy->rows.bytes, weight->columns * row_bytes);
@@ -177,7 +177,17 @@ static void copy_head(Writer *writer, MemberCopy *copy, int head) {
     copy->weight.tensor = &copy->rows;
 }
 
-static PackedSegment segment_of_member(Writer *writer, PackedSegment segment, int member) {
+Weight matrix_expert(const Weight *weight, int member, Change *merged) {
+    Weight expert = *weight->members.own[member];
+    expert.layout = weight->layout;
+    if (!weight->merged) return expert;
+    *merged = change_of_rows(change_of_expert(*weight->merged, weight->members.first + member), weight->lora.first_row,
+                             weight->rows);
+    expert.merged = merged;
+    return expert;
+}
+
+static PackedSegment segment_of_member(MatrixWriter *writer, PackedSegment segment, int member) {
     const Weight *first_side = segment.weights[0];
     for (int side = 0; side < 2; side++) {
         const Weight *weight = segment.weights[side];
@@ -192,20 +202,14 @@ static PackedSegment segment_of_member(Writer *writer, PackedSegment segment, in
             continue;
         }
         MemberCopy *copy = &writer->members[side];
-        copy->weight = *weight_member(weight, member);
-        copy->weight.layout = weight->layout;
+        copy->weight = members->own ? matrix_expert(weight, member, &copy->merged) : *weight;
         if (members->backwards) copy_head(writer, copy, member);
-        if (weight->merged) {
-            copy->merged = change_of_rows(change_of_expert(*weight->merged, members->first + member),
-                                          weight->lora.first_row, weight->rows);
-            copy->weight.merged = &copy->merged;
-        }
         segment.weights[side] = &copy->weight;
     }
     return segment;
 }
 
-static void write_matrix(Writer *writer, const Matrix *matrix, ByteSink *sink, void *context) {
+void matrix_writer_write(MatrixWriter *writer, const Matrix *matrix, ByteSink *sink, void *context) {
     for (int member = 0; member < matrix->members; member++) {
         FOR_EACH (segment, matrix->segments) {
             PackedSegment own = segment_of_member(writer, segment, member);
@@ -225,33 +229,42 @@ static int widest_row(const Weight *weight) {
     return max_of(weight->stored_columns, weight->members.backwards ? weight->rows : 0);
 }
 
-void matrices_write(const WeightStore *store, Arena *arena, ByteSink *sink, void *context) {
+MatrixWriter *matrix_writer_open(const WeightStore *store, Arena *arena) {
     int threads = cores_available(), columns = 0;
-    Progress progress;
-    Writer writer = {arena, .threads = threads, .capacity_bytes = BATCH_BYTES};
+    MatrixWriter *writer = NEW(arena, MatrixWriter, arena, .threads = threads, .capacity_bytes = BATCH_BYTES);
     FOR_EACH (matrix, store->matrices) {
         FOR_EACH (segment, matrix->segments)
             for (int side = 0; side < 2; side++) columns = max_of(columns, widest_row(segment.weights[side]));
-        writer.capacity_bytes = max_of(writer.capacity_bytes, min_of(threads, matrix->plan.rows / PANEL_ROWS) *
-                                                                  panel_bytes(matrix->plan.layout));
-        if (is_quantized_here(matrix)) writer.progress = &progress;
+        writer->capacity_bytes = max_of(writer->capacity_bytes, min_of(threads, matrix->plan.rows / PANEL_ROWS) *
+                                                                    panel_bytes(matrix->plan.layout));
     }
-    writer.panels = arena_alloc(arena, min_of(writer.capacity_bytes, store->matrix_bytes));
-    writer.non_finite = NEW_ARRAY(arena, NonFinite, writer.capacity_bytes / LEAST_PANEL_BYTES);
+    writer->panels = arena_alloc(arena, min_of(writer->capacity_bytes, store->matrix_bytes));
+    writer->non_finite = NEW_ARRAY(arena, NonFinite, writer->capacity_bytes / LEAST_PANEL_BYTES);
     Error error;
-    writer.workspace = arena_alloc(arena, threads * panel_workspace_bytes(columns));
-    writer.team = team_start(threads, NULL, writer.workspace, panel_workspace_bytes(columns), &error);
-    if (!writer.team) fatal("%s", error.message);
+    writer->workspace = arena_alloc(arena, threads * panel_workspace_bytes(columns));
+    writer->team = team_start(threads, NULL, writer->workspace, panel_workspace_bytes(columns), &error);
+    if (!writer->team) fatal("%s", error.message);
+    return writer;
+}
 
-    if (writer.progress) progress_start(&progress, "quantizing", "the weights", 0, store->matrix_bytes);
+void matrix_writer_close(MatrixWriter *writer) {
+    team_stop(writer->team);
+    for (int side = 0; side < 2; side++) free((void *)writer->members[side].rows.bytes);
+}
+
+void matrices_write(const WeightStore *store, Arena *arena, ByteSink *sink, void *context) {
+    MatrixWriter *writer = matrix_writer_open(store, arena);
+    Progress progress;
+    FOR_EACH (matrix, store->matrices)
+        if (is_quantized_here(matrix)) writer->progress = &progress;
+    if (writer->progress) progress_start(&progress, "quantizing", "the weights", 0, store->matrix_bytes);
     FOR_EACH (matrix, store->matrices) {
         static const char zeros[MATRIX_ALIGNMENT];
-        write_matrix(&writer, matrix, sink, context);
-        sink(context, zeros, -writer.written_bytes % MATRIX_ALIGNMENT);
-        writer.written_bytes = round_up(writer.written_bytes, MATRIX_ALIGNMENT);
-        if (writer.progress) progress_update(&progress, writer.written_bytes);
+        matrix_writer_write(writer, matrix, sink, context);
+        sink(context, zeros, -writer->written_bytes % MATRIX_ALIGNMENT);
+        writer->written_bytes = round_up(writer->written_bytes, MATRIX_ALIGNMENT);
+        if (writer->progress) progress_update(&progress, writer->written_bytes);
     }
-    if (writer.progress) progress_finish(&progress);
-    team_stop(writer.team);
-    for (int side = 0; side < 2; side++) free((void *)writer.members[side].rows.bytes);
+    if (writer->progress) progress_finish(&progress);
+    matrix_writer_close(writer);
 }
