@@ -14,6 +14,8 @@ enum { BLOCK_STRIPS = 4 }; // of columns, between barriers
 // Each column's mean square is taken as if so many more inputs had been seen, in which all columns were alike.
 #define PRIOR_INPUTS 4.0
 
+#define LEAST_SQUARES 1e-30 // smaller sums have lost their digits
+
 // Damping relative to the diagonal: this much always, and so much times the columns for each input. On held-out inputs
 // of SmolLM2, any of 1 to 2 for the second is about the best, from 500 inputs to 12,000.
 #define LEAST_DAMPING 0.01f
@@ -137,7 +139,7 @@ Feedback *feedback_new(Arena *arena, Team *team, const Hessian *hessian) {
                              .importance = NEW_ARRAY(arena, float, padded));
     double mean = 0, inputs = hessian->inputs;
     for (int column = 0; column < columns; column++) mean += (double)hessian->squares[column] / columns;
-    bool is_telling = mean > 0 && isfinite(mean);
+    bool is_telling = mean > LEAST_SQUARES && isfinite(mean);
     feedback->unit = is_telling ? mean / inputs : 1;
 
     Arena scratch = {0};

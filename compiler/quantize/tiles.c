@@ -28,7 +28,7 @@ static void add_product_portable(float *tile, float sign, const float *a, const 
 AVX2 INLINE void add_rows(int rows, float *tile, float sign, const float *a, const float *b, int length,
                           const float *wanted) {
     __m256 sums[6][2] = {0};
-#pragma GCC unroll 2
+#pragma GCC unroll 4
     for (int k = 0; k < length; k++, a += TILE, b += TILE, wanted += TILE) {
         __m256 left = _mm256_loadu_ps(b), right = _mm256_loadu_ps(b + 8);
         __builtin_prefetch(wanted, 0, 2);
@@ -45,17 +45,15 @@ AVX2 INLINE void add_rows(int rows, float *tile, float sign, const float *a, con
 
 AVX2 static void add_product_avx2(float *tile, float sign, const float *a, const float *b, int length) {
     for (int i = 0; i < TILE; i++) __builtin_prefetch(tile + i * TILE);
-    for (; length > 0; length -= PIECE, a += PIECE * TILE, b += PIECE * TILE) {
-        int piece = min_of(length, PIECE);
-        add_rows(6, tile, sign, a, b, piece, a);
-        add_rows(5, tile + 6 * TILE, sign, a + 6, b, piece, a + piece * TILE);
-        add_rows(5, tile + 11 * TILE, sign, a + 11, b, piece, b + piece * TILE);
-    }
+    add_rows(6, tile, sign, a, b, length, a);
+    add_rows(5, tile + 6 * TILE, sign, a + 6, b, length, a + length * TILE);
+    add_rows(5, tile + 11 * TILE, sign, a + 11, b, length, b + length * TILE);
 }
 
 void tile_add_product(float *tile, float sign, const float *a, const float *b, int length) {
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) add_product_avx2(tile, sign, a, b, length);
-    else add_product_portable(tile, sign, a, b, length);
+    bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    for (; length > 0; length -= PIECE, a += PIECE * TILE, b += PIECE * TILE)
+        (has_avx2 ? add_product_avx2 : add_product_portable)(tile, sign, a, b, min_of(length, PIECE));
 }
 
 double sum_of_squares(const float *values, int count) {

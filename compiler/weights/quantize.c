@@ -172,14 +172,17 @@ static void search_row(const Weight *weight, const float *values, CodeRow to) {
     }
 }
 
+static bool has_own_search(Layout layout) {
+    if (layout.format == INT4 || layout.format == INT8) return layout.scale_format == BF16;
+    return layout.format == E4M3 || layout.scale_format == E8M0;
+}
+
 void quantize_row(const Weight *weight, const float *values, const float *largest, CodeRow to) {
-    Format format = weight->layout.format, scale_format = weight->layout.scale_format;
-    bool has_own_search =
-        format == E4M3 || scale_format == E8M0 || (scale_format == BF16 && (format == INT4 || format == INT8));
-    if (!has_own_search) {
+    if (!has_own_search(weight->layout)) {
         search_row(weight, values, to);
         return;
     }
+    Format format = weight->layout.format;
     IndexRange groups = weight_used_groups(weight);
     for (int group = groups.begin, size = group_size(weight); group < groups.end; group++) {
         int first = group * size, count = min_of(size, weight->stored_columns - first);

@@ -12,9 +12,12 @@ enum { LANES = 8, VECTORS = 4, CANDIDATES = LANES * VECTORS }; // a candidate in
 #define ROUNDER 0x1.8p23f // adding this and taking it off again rounds to a whole number
 #define F16_LARGEST 65504.0f
 
-// How far a scale may be below and above that of plain rounding: by so many in the number of codes, and by this share.
-#define CLIPPED_CODES 3.0f
-#define MOST_STRETCH 0.25f
+// Where candidates lie, beside the scale of plain rounding. The loss on SmolLM2's layers changes little with these.
+#define CLIPPED_CODES 3.0f       // the least is smaller by this over the number of codes,
+#define LARGE_CLIPPED_CODES 7.0f // or this in a large group, whose extreme lies far out,
+#define MOST_CLIPPED 0.7f        // but by no more than this share
+#define MOST_STRETCH 0.25f       // the greatest is larger by this share
+#define LATTICE_SPAN 0.7f        // with offsets: of a group's range, over the root of the highest code
 
 #define HEADROOM 1.05f // of a superblock, so that its greatest group has a choice too
 
@@ -60,12 +63,16 @@ static float largest_scale(Layout layout) {
     return (float)((1 << format_bits(layout.scale_format)) - 1 - scale_zero(layout));
 }
 
+INLINE float largest_float(Format format) {
+    return format == F16 ? F16_LARGEST : FLT_MAX / 2;
+}
+
 // Of the nearest finite number.
 INLINE uint32_t nearest_bits(Format format, int zero, float value) {
     if (format_is_integer(format))
         return (int)(clamp(value, -zero, (1 << format_bits(format)) - 1 - zero) + ROUNDER - ROUNDER) + zero;
     if (format == E4M3) return e4m3_code(value);
-    float largest = format == F16 ? F16_LARGEST : FLT_MAX / 2;
+    float largest = largest_float(format);
     uint32_t bits = 0;
     dtype_write_many((DType)format, &(float){clamp(value, -largest, largest)}, 1, &bits);
     return bits;
@@ -74,7 +81,7 @@ INLINE uint32_t nearest_bits(Format format, int zero, float value) {
 // A small float may be far from the value, and must not fall short of it.
 static uint32_t covering_bits(Format format, float value) {
     uint32_t bits = nearest_bits(format, 0, value);
-    return bits + (fabsf(format_value(format, bits, 0)) < fabsf(value) && fabsf(value) < F16_LARGEST);
+    return bits + (fabsf(format_value(format, bits, 0)) < fabsf(value) && fabsf(value) < largest_float(format));
 }
 
 typedef struct Range {
@@ -104,7 +111,7 @@ ScaleBits search_superblock(const Codebook *codebook, const float *values, int c
         offset = fminf(offset, range.least);
     }
     return (ScaleBits){covering_bits(layout.superblock_format, HEADROOM * scale / largest_scale(layout)),
-                       covering_bits(layout.superblock_format, offset / largest_scale(layout))};
+                       covering_bits(layout.superblock_format, HEADROOM * offset / largest_scale(layout))};
 }
 
 // The search
@@ -121,6 +128,10 @@ typedef struct Search {
     GroupFit best;
     float rounded[MOST_FEEDBACK_COLUMNS]; // under feedback, what the best made of each value
 } Search;
+
+INLINE float multiplier_of(const Layout *layout, uint32_t superblock_bits) {
+    return layout->superblock ? format_value(layout->superblock_format, superblock_bits, 0) : 1;
+}
 
 // The stored number nearest to `value`, under a superblock's `multiplier`.
 INLINE float nearest_stored(const Layout *layout, float multiplier, float value, uint32_t *bits) {
@@ -145,9 +156,8 @@ INLINE void round_lanes(const Codebook *codebook, Lanes exact[VECTORS]) {
     }
     LaneBits bits[VECTORS]; // each midpoint that a lane is above flips them from one value's to the next's
     EACH_VECTOR(v) bits[v] = (LaneBits)lowest;
-    for (int i = 1; i < codebook->levels; i++) {
+    for (int i = 1; i < codebook->levels; i++)
         EACH_VECTOR(v) bits[v] ^= (exact[v] > codebook->midpoints[i]) & codebook->changes[i];
-    }
     EACH_VECTOR(v) exact[v] = (Lanes)bits[v];
 }
 
@@ -188,10 +198,9 @@ INLINE int try_candidates(Search *search) {
     return best;
 }
 
-// The most of the extreme that may be worth clipping off. It grows as codes get fewer and groups larger.
 INLINE float most_clipped(const Search *search) {
     float codes = (float)(1 << format_bits(search->codebook->layout.format));
-    return clamp((search->group->count > 64 ? 7 : CLIPPED_CODES) / codes, 0, 0.7f);
+    return clamp((search->group->count > 64 ? LARGE_CLIPPED_CODES : CLIPPED_CODES) / codes, 0, MOST_CLIPPED);
 }
 
 // The extreme is tried around each end of the codebook, since the ends differ and a scale may be negative. Plain
@@ -210,9 +219,9 @@ INLINE void search_scales(Search *search, float extreme) {
 
 // The codebook's two ends are tried at a lattice of places around the extremes, and then more finely around the best.
 INLINE void search_scales_and_offsets(Search *search, Range range) {
-    enum { PASSES = 2, LATTICE_STRIDE = 7 }; // which spreads the points evenly
+    enum { PASSES = 2, LATTICE_STRIDE = 7 }; // a stride that spreads the points evenly
     const Codebook *codebook = search->codebook;
-    float span = 0.7f / sqrtf(codebook->highest) * (range.greatest - range.least);
+    float span = LATTICE_SPAN / sqrtf(codebook->highest) * (range.greatest - range.least);
     Range center = range, tried[CANDIDATES];
     for (int pass = 0; pass < PASSES; pass++, span /= 2) {
         for (int i = 0; i < CANDIDATES; i++) {
@@ -232,13 +241,14 @@ INLINE void search_scales_and_offsets(Search *search, Range range) {
 INLINE GroupFit fit_group(const Codebook *codebook, ScaleBits superblock, const ScaleGroup *group, uint8_t *codes) {
     const Layout *layout = &codebook->layout;
     Range range = range_of(group->values, group->count);
-    Search search = {codebook, group, clamp(fabsf(extreme_of(range)), NEGLIGIBLE, FLT_MAX),
-                     1,        1,     .best.loss = INFINITY};
-    if (search.unit == NEGLIGIBLE) range = (Range){0, 0};
-    if (layout->superblock) {
-        search.superblock_scale = format_value(layout->superblock_format, superblock.scale, 0);
-        search.superblock_offset = format_value(layout->superblock_format, superblock.offset, 0);
-    }
+    float unit = clamp(fabsf(extreme_of(range)), NEGLIGIBLE, FLT_MAX);
+    if (unit == NEGLIGIBLE) range = (Range){0, 0};
+    Search search = {codebook,
+                     group,
+                     unit,
+                     multiplier_of(layout, superblock.scale),
+                     multiplier_of(layout, superblock.offset),
+                     .best.loss = INFINITY};
     if (layout->offsets) search_scales_and_offsets(&search, range);
     else search_scales(&search, extreme_of(range));
     const float *values = group->feedback ? search.rounded : group->values;
