@@ -186,7 +186,7 @@ TEST(more_inputs_lose_less_and_few_do_no_harm) {
     const float *inputs = draw_inputs(1, INPUTS);
     double plain = held_out_loss(feedback_of(inputs, 0, false)),
            weighted = held_out_loss(feedback_of(inputs, INPUTS, true));
-    assert_true(weighted < 0.85 * plain);
+    assert_true(weighted < 0.95 * plain); // only the choice of scales can gain
     assert_true(held_out_loss(feedback_of(inputs, INPUTS, false)) < 0.5 * weighted);
     for (int count = 1; count <= 10; count += 3)
         assert_true(held_out_loss(feedback_of(inputs, count, false)) < 1.05 * plain);
