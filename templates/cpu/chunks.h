@@ -5,9 +5,10 @@
 #pragma once
 
 #include "templates/cpu/staging.h"
-#include "templates/packed_weight.h"
+#include "templates/cpu/unpack.h"
 
-enum { PANEL_VECTORS = PANEL_ROWS / LANES, MOST_VECTORS = 8 };
+enum { MOST_VECTORS = 8 };
+enum { INTEGER_BLOCK = 6 }; // the greatest height with integer input
 
 typedef struct Block {
     Layout layout;
@@ -15,19 +16,13 @@ typedef struct Block {
     int first_lane; // the panel's row that the first vector starts at
     bool streams;   // a single row is bound by memory, and each of its panels fetches the lines `prefetch_bytes` on
     size_t panel_stride, prefetch_bytes;
+    bool from_slab; // its codes are unpacked already
 } Block;
 
+#define FOR_BLOCK(row, v)                                                                                              \
+    UNROLLED for (int row = 0; row < block.height; row++) UNROLLED for (int v = 0; v < block.vectors; v++)
+
 typedef vec Sums[TALLEST_BLOCK][MOST_VECTORS];
-
-// Integers need two sets of sums. With sixteen registers it is better to leave the floats, which change once a chunk,
-// in memory than to halve the rows that share the unpacking of each word: a fifth quicker on Zen 3.
-INLINE bool keeps_sums_in_memory(Layout layout) {
-    return staged_format(layout) == INT8 && VECTOR_REGISTERS <= 16;
-}
-
-INLINE bool is_short_of_registers(Block block) {
-    return keeps_sums_in_memory(block.layout) && !block.streams;
-}
 
 // Weights that a later call will read, to fetch a few lines at a time.
 typedef struct Lookahead {
@@ -74,7 +69,7 @@ INLINE void add_float_pair(Block block, Sums sums, const char *weights, const ch
     const Format format = block.layout.format;
     vec w[MOST_VECTORS];
 #if HAS_BF16
-    if (staged_format(block.layout) == BF16) {
+    if (staged_format(block.layout.format) == BF16) {
         UNROLLED for (int v = 0; v < block.vectors; v++) w[v] = (vec)words_at(block, weights, 0, v);
         UNROLLED for (int row = 0; row < block.height; row++) {
             int32_t pair;
@@ -108,153 +103,21 @@ INLINE void add_floats(Block block, Sums sums, const char *chunk, const char *in
 #endif
     for (int column = 0; column < CHUNK_COLUMNS; column += 2, chunk += pair_bytes) {
         fetch_ahead(block, chunk, pair_bytes);
-        add_float_pair(block, sums, chunk, input + column * format_bytes(staged_format(block.layout)));
+        add_float_pair(block, sums, chunk, input + column * format_bytes(staged_format(block.layout.format)));
     }
 }
 
-// Codes
-
-INLINE vec scales_at(Block block, const char *header, int v) {
-    const Format format = block.layout.scale_format;
-    return load_as(format, lanes_at(block, header, v, format_bytes(format)), LANES);
-}
-
-INLINE mask zeros_at(Block block, const char *header, int v) {
-    if (!block.layout.zeros) return (mask){0} + layout_zero(block.layout);
-    const char *zeros = header + PANEL_ROWS * format_bytes(block.layout.scale_format);
-    return extend_octets(lanes_at(block, zeros, v, 1), LANES) & 0xff;
-}
-
-// A field of a header, as the numbers that it stands for.
-INLINE vec field_at(Block block, Format format, const char *field, int v, int zero) {
-    if (!format_is_integer(format)) return load_as(format, lanes_at(block, field, v, format_bytes(format)), LANES);
-    vec values = {0};
-    for (int lane = 0; lane < LANES; lane++)
-        values[lane] = (int)read_field(format, (const unsigned char *)field + v / PANEL_VECTORS * block.panel_stride,
-                                       block.first_lane + v % PANEL_VECTORS * LANES + lane) -
-                       zero;
-    return values;
-}
-
-// Field 0 is the scales, and field 1 the offsets.
-INLINE vec scaling_at(Block block, const char *superblock, const char *header, int v, int field) {
-    const Format inner = block.layout.scale_format, outer = block.layout.superblock_format;
-    vec value = field_at(block, inner, header + field * field_bytes(inner), v, scale_zero(block.layout));
-    return block.layout.superblock ? value * field_at(block, outer, superblock + field * field_bytes(outer), v, 0)
-                                   : value;
-}
-
-INLINE vec values_at(Block block, const char *chunk, int column, int v, mask zeros) {
-    const Format format = block.layout.format;
-    bits codes = {0};
-    UNROLLED for (int plane = 8; plane; plane /= 2) {
-        if (!(format_bits(format) & plane)) continue;
-        const int shift = plane_shift(format, plane), bit = image_code_bit(plane, 0, column);
-        bits word = words_at(block, chunk, shift + bit / 32 / PANEL_ROWS, v);
-        codes |= (word >> bit % 32 & ((1 << plane) - 1)) << shift;
-    }
-    if (!format_is_integer(format)) return format == E4M3 ? widen_e4m3(codes << 24) : widen_e2m1(codes << 28);
-    if (!has_table(block.layout)) return __builtin_convertvector((mask)codes - zeros, vec);
-    const CodeTable table = block.layout.table;
-    vec values = {0};
-    UNROLLED for (int lane = 0; lane < LANES; lane++) values[lane] = ((const signed char *)&table)[codes[lane]];
-    return values;
-}
-
-// Widens each weight to the float32 that it stands for.
-INLINE void add_widened(Block block, Sums sums, const char *superblock, const char *header, const char *chunk,
-                        const char *input) {
-    const int group = block.layout.group == LEAST_GROUP ? LEAST_GROUP : CHUNK_COLUMNS;
-    vec scales[MOST_VECTORS], offsets[MOST_VECTORS], w[MOST_VECTORS];
-    mask zeros[MOST_VECTORS];
-    fetch_ahead(block, chunk, chunk_bytes(block.layout));
-    for (int first = 0; first < CHUNK_COLUMNS; first += group, header += group_header_bytes(block.layout)) {
-        UNROLLED for (int v = 0; v < block.vectors; v++) {
-            scales[v] = scaling_at(block, superblock, header, v, 0);
-            if (block.layout.offsets) offsets[v] = scaling_at(block, superblock, header, v, 1);
-            zeros[v] = zeros_at(block, header, v);
-        }
+// Codes, for one row of input. `weights` has a chunk of each of a panel's vectors.
+INLINE void add_widened(Layout layout, const Unpacked *weights, const float *input, float *results) {
+    vec sums[PANEL_VECTORS];
+    UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) sums[v] = load(results + v * LANES, LANES);
 #pragma GCC unroll 1
-        for (int column = first; column < first + group; column++) {
-            UNROLLED for (int v = 0; v < block.vectors; v++) {
-                w[v] = values_at(block, chunk, column, v, zeros[v]) * scales[v];
-                if (block.layout.offsets) w[v] += offsets[v];
-            }
-            add_column(block, sums, w, input, column);
-        }
-    }
-}
-
-#if HAS_INT8_DOT
-
-// A step of the integer loop takes 32 bits of a row of input. These are the codes that meet them, from their word.
-INLINE bits step_codes(Format format, bits word, int step) {
-#if INT8_DOT_SATURATES
-    if (format == INT8) return step % 2 ? odd_bytes(word) : even_bytes(word);
-#endif
-    if (format == INT8) return word;
-    bits codes = low_nibbles(word >> step % 2 * 4);
-    if (format == INT4) return codes;
-    const byte_table doubled = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
-    return look_up_bytes(doubled + E2M1_ZERO, codes);
-}
-
-// What the weights' zeros add to a piece's dot products.
-INLINE mask offset_at(Block block, const char *header, int v, const IntegerPiece *piece) {
-    return (block.layout.zeros ? zeros_at(block, header, v) : (mask){0} + 1) * piece->offset;
-}
-
-// Multiplies codes by int8 input, exactly, and scales each sum once.
-INLINE void add_integers(Block block, Sums sums, const char *header, const char *chunk, const char *input) {
-    const Format format = block.layout.format;
-    const int steps = CHUNK_COLUMNS * input_code_bytes(format) / 4, steps_of_word = steps / format_bits(format);
-    const IntegerPiece *pieces[TALLEST_BLOCK];
-    UNROLLED for (int row = 0; row < block.height; row++) {
-        pieces[row] = (const IntegerPiece *)(input + row * piece_bytes(block.layout));
-    }
-    mask dots[TALLEST_BLOCK][MOST_VECTORS];
-    UNROLLED for (int v = 0; v < block.vectors && !INT8_DOT_SATURATES; v++) {
-        UNROLLED for (int row = 0; row < block.height; row++) dots[row][v] = offset_at(block, header, v, pieces[row]);
-    }
-    Block from_first = block; // so that all words lie at fixed distances from one pointer
-    chunk += block.first_lane * 4, from_first.first_lane = 0;
-    UNROLLED for (int step = 0; step < steps; step++) {
-        int word = step / steps_of_word;
-        if (step % steps_of_word == 0) fetch_ahead(block, chunk + word * PANEL_ROWS * 4, PANEL_ROWS * 4);
-        if (is_short_of_registers(block)) __asm__ volatile("" : "+r"(chunk)); // as in add_float_pair
-        bits codes[MOST_VECTORS];
-        UNROLLED for (int v = 0; v < block.vectors; v++) {
-            codes[v] = step_codes(format, words_at(from_first, chunk, word, v), step);
-        }
-        UNROLLED for (int row = 0; row < block.height; row++) {
-            int32_t x;
-            memcpy(&x, pieces[row]->codes + 4 * step, sizeof x);
-            UNROLLED for (int v = 0; v < block.vectors; v++) {
-                add_dots(format, &dots[row][v], codes[v], x, INT8_DOT_SATURATES && step == 0);
+    for (int word = 0; word < CHUNK_WORDS; word++) {
+        UNROLLED for (int byte = 0; byte < 4; byte++) {
+            UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) {
+                add_product(&sums[v], splat(input[4 * word + byte]), widen_weight(layout, weights + v, word, byte));
             }
         }
     }
-    vec scales[MOST_VECTORS];
-    UNROLLED for (int v = 0; v < block.vectors; v++) scales[v] = scales_at(block, header, v);
-    UNROLLED for (int row = 0; row < block.height; row++) {
-        UNROLLED for (int v = 0; v < block.vectors; v++) {
-            mask dot = dots[row][v];
-#if INT8_DOT_SATURATES
-            dot = (format == INT4 ? add_halves(dot) : dot) + offset_at(block, header, v, pieces[row]);
-#endif
-            sums[row][v] =
-                multiply_add(__builtin_convertvector(dot, vec), scales[v] * pieces[row]->scale, sums[row][v]);
-        }
-    }
-}
-
-#endif
-
-INLINE void add_chunk(Block block, Sums sums, const char *superblock, const char *header, const char *chunk,
-                      const char *input) {
-    if (!format_is_quantized(block.layout.format)) add_floats(block, sums, chunk, input);
-#if HAS_INT8_DOT
-    else if (staged_format(block.layout) == INT8) add_integers(block, sums, header, chunk, input);
-#endif
-    else add_widened(block, sums, superblock, header, chunk, input);
+    UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) store(results + v * LANES, sums[v], LANES);
 }

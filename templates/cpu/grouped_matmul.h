@@ -48,7 +48,7 @@ INLINE Batch batch_of(const Matmul shape, Grouping grouping, MatmulWeights weigh
                       Site *site) {
     Batch batch = {
         member_weights(weights, group.member, shape.panels * panel_bytes(shape.layout), shape.layout.columns),
-        sorted.rows + group.first, group.count, staged_row(shape.layout, sorted.staged, group.first_staged), NULL};
+        sorted.rows + group.first, group.count, sorted.staged + staged_offset(shape.layout, group.first_staged), NULL};
     if (!shape.site.shrunk_width) return batch;
     *site = shape.site;
     site->at.shrunk = kept_input(site, group.first);

@@ -13,22 +13,21 @@
 //     add_product            the same into a sum that is to stay in its register
 //     op_min, op_max         pass on a NaN in `a`
 //     extend, sign_extend    unsigned 16 bits, and signed 8 bits, to 32
+//     load_unsigned_octets   the same for unsigned 8 bits in memory
 //     narrow_octets          the lowest byte
+//     look_up_bytes          replaces each byte, from 0 to 15, by that entry of a table
 //     widen_f16, narrow_f16  the second rounds to nearest, ties to even
 //     upper_halves           the second bf16 of a word, as a float32
 //
-// With HAS_INT8_DOT:
+// With HAS_INT8_DOT, where `wide` is as in dots.h:
 //
-//     look_up_bytes          replaces each byte, from 0 to 15, by that entry of a table
-//     low_nibbles            the lower four bits of each byte
-//     add_dots               adds the products of a word's codes, which are of `format`, and those in `input`; to zero
-//     if
-//                            it `starts`
+//     add_dots               adds the products of two words' numbers, unsigned weights and signed input, to a sum; to
+//                            zero if it `starts`
+//     whole_dots             such a sum as one number of 32 bits
 //
 // With INT8_DOT_SATURATES:
 //
 //     even_bytes, odd_bytes  bytes 0 and 2, or 1 and 3, of a word, as 16-bit numbers
-//     add_halves             the sum of a word's signed halves
 //     store_interleaved      stores the lanes' lowest 16 bits, each four in the order 0, 2, 1, 3
 //
 // With HAS_BF16: narrow_bf16 and add_bf16_dots.

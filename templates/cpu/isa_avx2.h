@@ -37,6 +37,10 @@ INLINE mask sign_extend(octets o) {
     return (mask)_mm256_cvtepi8_epi32(_mm_set_epi64x(0, (long long)o));
 }
 
+INLINE bits load_unsigned_octets(const void *from) {
+    return (bits)_mm256_cvtepu8_epi32(_mm_loadl_epi64(from));
+}
+
 // GCC would take them out one at a time.
 INLINE octets narrow_octets(mask words) {
     __m256i fours = _mm256_shuffle_epi8((__m256i)words, _mm256_set1_epi32(0x0c080400));
@@ -67,30 +71,22 @@ INLINE vec upper_halves(bits words) {
     return (vec)masked(words, &kept);
 }
 
-INLINE bits low_nibbles(bits words) {
-    static const bits kept = EIGHT_TIMES(0x0f0f0f0f);
-    return masked(words, &kept);
-}
-
 INLINE bits look_up_bytes(byte_table table, bits codes) {
     return (bits)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256((__m128i)table), (__m256i)codes);
 }
 
-INLINE mask add_halves(mask words) {
-    static const bits ones = EIGHT_TIMES(0x00010001);
-    __asm__("vpmaddwd %1, %0, %0" : "+x"(words) : "m"(ones));
-    return words;
+// The additions are written out, or GCC regroups them and spills.
+INLINE void add_dots(mask *dots, bits weights, int32_t input, bool wide, bool starts) {
+    __m256i x = _mm256_set1_epi32(input), w = (__m256i)weights;
+    __m256i products = wide ? _mm256_madd_epi16(w, x) : _mm256_maddubs_epi16(w, x);
+    if (starts) __asm__ volatile("" : "=x"(*dots) : "0"((mask)products));
+    else if (wide) __asm__ volatile("vpaddd %1, %0, %0" : "+x"(*dots) : "x"(products));
+    else __asm__ volatile("vpaddw %1, %0, %0" : "+x"(*dots) : "x"(products));
 }
 
-// INT8 comes as 16-bit numbers on both sides. The sums of INT4 stay in two 16-bit halves, which hold a chunk's. The
-// additions are written out, or GCC regroups them and spills.
-INLINE void add_dots(Format format, mask *dots, bits codes, int32_t input, bool starts) {
-    __m256i x = _mm256_set1_epi32(input), w = (__m256i)codes;
-    __m256i products = format == INT8 ? _mm256_madd_epi16(w, x) : _mm256_maddubs_epi16(w, x);
-    if (format == E2M1) products = (__m256i)add_halves((mask)products);
-    if (starts) __asm__ volatile("" : "=x"(*dots) : "0"((mask)products));
-    else if (format == INT4) __asm__ volatile("vpaddw %1, %0, %0" : "+x"(*dots) : "x"(products));
-    else __asm__ volatile("vpaddd %1, %0, %0" : "+x"(*dots) : "x"(products));
+INLINE mask whole_dots(mask dots, bool wide) {
+    if (!wide) __asm__ volatile("vpmaddwd %1, %0, %0" : "+x"(dots) : "x"(_mm256_set1_epi16(1)));
+    return dots;
 }
 
 INLINE bits even_bytes(bits words) {

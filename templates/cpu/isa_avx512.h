@@ -46,6 +46,10 @@ INLINE mask sign_extend(octets o) {
     return (mask)_mm512_cvtepi8_epi32((__m128i)o);
 }
 
+INLINE bits load_unsigned_octets(const void *from) {
+    return (bits)_mm512_cvtepu8_epi32(_mm_loadu_si128(from));
+}
+
 INLINE octets narrow_octets(mask words) {
     return (octets)_mm512_cvtepi32_epi8((__m512i)words);
 }
@@ -66,14 +70,15 @@ INLINE bits look_up_bytes(byte_table table, bits codes) {
     return (bits)_mm512_shuffle_epi8(_mm512_broadcast_i32x4((__m128i)table), (__m512i)codes);
 }
 
-INLINE bits low_nibbles(bits words) {
-    return words & 0x0f0f0f0f;
+INLINE void add_dots(mask *dots, bits weights, int32_t input, bool wide, bool starts) {
+    (void)wide;
+    if (starts) *dots = (mask){0};
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(*dots) : "v"(weights), "v"(_mm512_set1_epi32(input)));
 }
 
-INLINE void add_dots(Format format, mask *dots, bits codes, int32_t input, bool starts) {
-    (void)format;
-    if (starts) *dots = (mask){0};
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(*dots) : "v"(codes), "v"(_mm512_set1_epi32(input)));
+INLINE mask whole_dots(mask dots, bool wide) {
+    (void)wide;
+    return dots;
 }
 
 #if HAS_BF16

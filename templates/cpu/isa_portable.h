@@ -34,6 +34,18 @@ INLINE mask sign_extend(octets o) {
     return __builtin_convertvector(o, mask);
 }
 
+INLINE bits load_unsigned_octets(const void *from) {
+    const uint8_t *bytes = from;
+    return (bits){bytes[0], bytes[1], bytes[2], bytes[3]};
+}
+
+// Not inlined: without an instruction for it, this is long.
+static __attribute__((noinline, const, unused)) bits look_up_bytes(byte_table table, bits codes) {
+    byte_table bytes = (byte_table)codes;
+    for (int i = 0; i < 16; i++) bytes[i] = table[bytes[i]];
+    return (bits)bytes;
+}
+
 INLINE octets narrow_octets(mask words) {
     return __builtin_convertvector(words, octets);
 }

@@ -59,7 +59,8 @@ INLINE void stage_row(const Matmul shape, const void *arguments, Batch batch, in
     for (int column = weights.order ? 0 : shape.width; column < padded; column++)
         plain[column] = weights.order && weights.order[column] >= 0 ? computed[weights.order[column]] : 0;
     if (shape.rounding != ROUND_PLAINLY) round_to_e4m3(shape.layout, shape.rounding, weights.input_scale, plain);
-    stage_pieces(shape.layout, plain, staged_row(shape.layout, batch.staged, index));
+    const Layout sizes = shape.layout;
+    shape.multiplier->stage(&sizes, plain, batch.staged + staged_offset(shape.layout, index));
 }
 
 // Runs the epilogue over `count` rows of `results`, which are rows or panels apart.
@@ -84,7 +85,7 @@ INLINE void multiply_task(const Matmul shape, const void *arguments, Batch batch
     const size_t stride = panel_bytes(layout);
     const char *start = batch.weights.panels + panel * stride;
     const Site *site = batch.site;
-    _Alignas(CACHE_LINE) float results[MAX_TILE_ROWS * PANEL_ROWS];
+    _Alignas(CACHE_LINE) float results[MOST_PASS_ROWS * PANEL_ROWS];
     if (batch.count == 1) {
         const int length = panel_tasks(shape, 1), count = (shape.panels - panel + length - 1) / length;
         for (int i = 0; site && i < count; i++) fetch_up(site, 0, 1, panel + i * length);
@@ -95,9 +96,9 @@ INLINE void multiply_task(const Matmul shape, const void *arguments, Batch batch
     }
     Lookahead ahead = look_ahead(layout, rows.end - rows.begin, start + stride);
     if (site) fetch_up(site, rows.begin, rows.end - rows.begin, panel);
-    for (int row = rows.begin; row < rows.end; row += tile_rows(layout)) {
-        int count = smaller(tile_rows(layout), rows.end - row);
-        shape.multiplier->tile(&sizes, count, start, staged_row(layout, batch.staged, row), &ahead, results);
+    for (int row = rows.begin; row < rows.end; row += pass_rows(layout)) {
+        int count = smaller(pass_rows(layout), rows.end - row);
+        shape.multiplier->pass(&sizes, count, start, batch.staged + staged_offset(layout, row), &ahead, results);
         if (site) expand(site, row, count, panel, results);
         finish(shape, arguments, batch, results, count, row, 1, panel, 0);
     }

@@ -1,9 +1,8 @@
 // A product's input as its inner loops read it: [tile][chunk][tile_rows] pieces, each one row's share of a chunk.
 #pragma once
 
-#include "templates/cpu/vec.h"
+#include "templates/cpu/dots.h"
 #include "templates/cpu/worker.h"
-#include "templates/layout.h"
 
 enum { TALLEST_BLOCK = VECTOR_REGISTERS * 3 / 8 }; // with two vectors a row, three quarters of the registers hold sums
 enum { AMX_TILE_ROWS = 32 };
@@ -11,45 +10,40 @@ _Static_assert((int)AMX_TILE_ROWS <= (int)MAX_TILE_ROWS && AMX_TILE_ROWS / 2 <= 
                    (int)TALLEST_BLOCK <= (int)TILE_FLOAT_ROWS,
                "the runtime sizes the staging buffers");
 
-// AVX512_BF16 multiplies bf16 pairs at twice the rate of float32, if the input is rounded to bf16 as on a GPU. Integer
-// weights meet int8, where there are instructions for that, and so does E2M1, whose values are halves of integers.
-INLINE Format staged_format(Layout layout) {
-    const Format weights = layout.format;
-    if (layout.offsets || layout.superblock || has_table(layout) || layout.group == LEAST_GROUP) return F32;
-    if (weights == INT4 || weights == INT8 || weights == E2M1) return INTEGER_INPUT && HAS_INT8_DOT ? INT8 : F32;
-    return HAS_BF16 && weights == BF16 && !PRECISE ? BF16 : F32;
-}
-
 INLINE bool takes_amx(Layout layout) {
-    return HAS_AMX && staged_format(layout) == BF16;
+    return HAS_AMX && staged_format(layout.format) == BF16;
 }
 
 INLINE int tile_rows(Layout layout) {
     return takes_amx(layout) ? AMX_TILE_ROWS : TALLEST_BLOCK;
 }
 
-// Where their products with bytes would saturate, 8-bit weights meet their input as 16-bit numbers, with the columns of
-// each four in the order 0, 2, 1, 3: a word of weights then widens by a mask and a shift.
-INLINE int input_code_bytes(Format weights) {
-    return INT8_DOT_SATURATES && weights == INT8 ? 2 : 1;
-}
+// A piece of integers has these parts, at so many bytes from its start. Before them is its scale, a float.
+typedef struct Piece {
+    int starts; // under a bias, the word that each run's sums start at
+    int sums;   // a float for each group: what multiplies its offset, or its zero
+    int codes;  // bytes, or if `wide` 16-bit numbers with each four columns in the order 0, 2, 1, 3
+    int end;
+} Piece;
 
-typedef struct IntegerPiece {
-    float scale;
-    int32_t offset; // minus the codes' sum; times the weights' zero, if that is the same for all
-    char codes[];   // CHUNK_COLUMNS of them, from -127 to 127
-} IntegerPiece;
+INLINE Piece piece_of(Layout layout) {
+    const Dots dots = dots_of(layout);
+    Piece piece = {.starts = sizeof(float)};
+    piece.sums = piece.starts + (dots.bias ? CHUNK_COLUMNS / dots.run * 4 : 0);
+    piece.codes = piece.sums + (layout.offsets || layout.zeros ? CHUNK_COLUMNS / scaled_columns(layout) * 4 : 0);
+    piece.end = piece.codes + CHUNK_COLUMNS * (1 + dots.wide);
+    return piece;
+}
 
 INLINE int piece_bytes(Layout layout) {
-    Format format = staged_format(layout);
-    if (format == INT8) return (int)sizeof(IntegerPiece) + CHUNK_COLUMNS * input_code_bytes(layout.format);
-    return CHUNK_COLUMNS * format_bytes(format);
+    Format format = staged_format(layout.format);
+    return format == INT8 ? piece_of(layout).end : CHUNK_COLUMNS * format_bytes(format);
 }
 
-INLINE void store_codes(char *to, mask words, int code_bytes) {
-    (void)code_bytes;
+INLINE void store_codes(char *to, mask words, bool wide) {
+    (void)wide;
 #if INT8_DOT_SATURATES
-    if (code_bytes == 2) {
+    if (wide) {
         store_interleaved(to, words);
         return;
     }
@@ -58,26 +52,41 @@ INLINE void store_codes(char *to, mask words, int code_bytes) {
     memcpy(to, &codes, sizeof codes);
 }
 
-enum { E2M1_ZERO = 12 }; // the integer loops multiply by twice the value, plus this
+// Lane 0 gets the sum of the first two of every four columns, and lane 2 that of the others.
+INLINE vec sums_by_halves(const vec *codes, int first, int columns) {
+    vec sum = codes[first / LANES];
+    UNROLLED for (int v = 1; v < columns / LANES; v++) sum += codes[first / LANES + v];
+    UNROLLED for (int distance = LANES / 2; distance > 2; distance /= 2) sum += exchange(sum, distance);
+    return sum + exchange(sum, 1);
+}
 
-INLINE void stage_integers(Layout layout, const float *plain, IntegerPiece *piece) {
-    const int code_bytes = input_code_bytes(layout.format);
-    vec x[CHUNK_COLUMNS / LANES], sum = {0}, largest = {0};
+INLINE void stage_integers(Layout layout, const float *plain, char *to) {
+    const Dots dots = dots_of(layout);
+    const Piece piece = piece_of(layout);
+    vec x[CHUNK_COLUMNS / LANES], largest = {0};
     UNROLLED for (int v = 0; v < CHUNK_COLUMNS / LANES; v++) {
         x[v] = load(plain + v * LANES, LANES);
         largest = op_max(largest, magnitude_of(x[v]));
     }
-    float scale = lane_max(op_max(largest, splat(0x1p-100f))) * (1.0f / 127), inverse = 1 / scale;
+    const float scale = lane_max(op_max(largest, splat(0x1p-100f))) * (1.0f / 127), inverse = 1 / scale;
     UNROLLED for (int v = 0; v < CHUNK_COLUMNS / LANES; v++) {
         vec shifted = x[v] * inverse + 0x1.8p23f; // rounds, and leaves the integer in the lowest bits
-        store_codes(piece->codes + v * LANES * code_bytes, (mask)shifted, code_bytes);
-        sum += shifted - 0x1.8p23f;
+        store_codes(to + piece.codes + v * LANES * (1 + dots.wide), (mask)shifted, dots.wide);
+        x[v] = shifted - 0x1.8p23f;
     }
-    float total = lane_sum(sum);
-    bool finite = total == total; // NOLINT(misc-redundant-expression): what is not must show in the results
-    int zero = layout.format == E2M1 ? E2M1_ZERO : format_zero(layout.format);
-    piece->scale = !finite ? total : layout.format == E2M1 ? scale / 2 : scale;
-    piece->offset = (finite ? -(int)total : 0) * (layout.zeros ? 1 : zero);
+    const vec total = sums_by_halves(x, 0, CHUNK_COLUMNS);
+    const bool finite = !isnan(total[0] + total[2]); // what is not must show in the results
+    *(float *)to = !finite ? NAN : layout.format == E2M1 ? scale / 2 : scale;
+    UNROLLED for (int i = 0; i < (piece.sums - piece.starts) / 4; i++) {
+        vec sums = finite ? sums_by_halves(x, i * dots.run, dots.run) * (float)-dots.bias : splat(0);
+        uint32_t low = (int)sums[0], high = (int)sums[2];
+        ((uint32_t *)(to + piece.starts))[i] =
+            INT8_DOT_SATURATES && !dots.wide ? (low & 0xffff) | high << 16 : low + high;
+    }
+    UNROLLED for (int i = 0; i < (piece.codes - piece.sums) / 4; i++) {
+        vec sums = sums_by_halves(x, i * scaled_columns(layout), scaled_columns(layout));
+        ((float *)(to + piece.sums))[i] = (sums[0] + sums[2]) * (layout.zeros ? -1 : scale);
+    }
 }
 
 // Rounds a row to FP8 in place, under `static_scale` or else a scale of its own for each group.
@@ -100,17 +109,20 @@ INLINE int piece_stride(Layout layout) {
     return tile_rows(layout) * piece_bytes(layout);
 }
 
-INLINE char *staged_row(Layout layout, char *staged, int row) {
-    const int rows = tile_rows(layout);
-    size_t piece = (size_t)(row / rows) * (layout.columns / CHUNK_COLUMNS) * rows + row % rows;
-    return staged + piece * piece_bytes(layout);
+INLINE size_t tile_bytes(Layout layout) {
+    return (size_t)(layout.columns / CHUNK_COLUMNS) * piece_stride(layout);
+}
+
+// Where a row's first piece is.
+INLINE size_t staged_offset(Layout layout, int row) {
+    return row / tile_rows(layout) * tile_bytes(layout) + row % tile_rows(layout) * piece_bytes(layout);
 }
 
 // `plain` holds a row in the order of the packed columns.
 INLINE void stage_pieces(Layout layout, const float *plain, char *to) {
-    const Format format = staged_format(layout);
+    const Format format = staged_format(layout.format);
     for (int first = 0; first < layout.columns; first += CHUNK_COLUMNS, to += piece_stride(layout)) {
-        if (format == INT8) stage_integers(layout, plain + first, (IntegerPiece *)to);
+        if (format == INT8) stage_integers(layout, plain + first, to);
         for (int i = 0; i < CHUNK_COLUMNS && format != INT8; i += LANES)
             store_as(format, to + i * format_bytes(format), load(plain + first + i, LANES), LANES);
     }

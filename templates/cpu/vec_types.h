@@ -17,7 +17,8 @@ typedef int32_t mask __attribute__((vector_size(4 * LANES)));
 typedef uint32_t bits __attribute__((vector_size(4 * LANES)));
 typedef uint16_t halves __attribute__((vector_size(2 * LANES)));
 typedef int8_t octets __attribute__((vector_size(LANES)));
-typedef int8_t byte_table __attribute__((vector_size(16)));
+typedef uint8_t byte_table __attribute__((vector_size(16)));
+typedef uint64_t table_halves __attribute__((vector_size(16)));
 
 INLINE vec splat(float x) {
     return x - (vec){0}; // subtracting keeps the sign of a zero, so it compiles to nothing

@@ -7,10 +7,12 @@
 #include "templates/packed_weight.h"
 
 // The last superblock of 256 is short, and so is the last group of 128.
-enum { COLUMNS = 576, ROWS = 2 * TALLEST_BLOCK - 1, PANELS = 2 };
+enum { COLUMNS = 576, ROWS = 23, PANELS = 2 };
 
 #define WIDE_TABLE                                                                                                     \
     { 0xf6eaddcfbfad9881, 0x7f59453526190d01 } // from -127 to 127
+#define MIDDLE_TABLE                                                                                                   \
+    { 0xfefbf8f4f0ece7e0, 0x2019140f0b070401 } // from -32 to 32
 #define NARROW_TABLE                                                                                                   \
     { 0x1f140a02f9f0e1, 0 } // of three bits, whose last entry is 0
 
@@ -19,8 +21,9 @@ enum { COLUMNS = 576, ROWS = 2 * TALLEST_BLOCK - 1, PANELS = 2 };
     X(int4_zeros, INT4, COLUMNS, 128, F16, .zeros = true)                                                              \
     X(int8_zeros, INT8, COLUMNS, 16, F32, .zeros = true)                                                               \
     X(int8, INT8, COLUMNS, 32, .scale_format = BF16)                                                                   \
-    X(int7, INT7, COLUMNS, 32, F16, .offsets = true)                                                                   \
+    X(int7, INT7, COLUMNS, 32, .scale_format = F16)                                                                    \
     X(table3, INT3, COLUMNS, 64, BF16, .table = NARROW_TABLE)                                                          \
+    X(table4, INT4, COLUMNS, 32, INT7, .superblock = COLUMNS, BF16, MIDDLE_TABLE)                                      \
     X(mxfp4, E2M1, COLUMNS, 32, .scale_format = E8M0)                                                                  \
     X(nvfp4, E2M1, COLUMNS, 16, E4M3, .superblock = COLUMNS, F32)                                                      \
     X(q2_k, INT2, COLUMNS, 16, INT4, .offsets = true, 256, F16)                                                        \
@@ -41,7 +44,7 @@ typedef struct Case {
 enum { RANDOM = -1 };
 
 static _Alignas(CACHE_LINE) unsigned char panels[PANELS * PANEL_ROWS * COLUMNS * 2];
-static _Alignas(CACHE_LINE) char staged[2 * TALLEST_BLOCK * COLUMNS * sizeof(float)];
+static _Alignas(CACHE_LINE) char staged[(ROWS + 1) * COLUMNS * sizeof(float)];
 static float inputs[ROWS][COLUMNS], results[PANELS][ROWS][PANEL_ROWS];
 
 static unsigned draw(void) {
@@ -110,9 +113,7 @@ static bool is_same(const float *a, const float *b) {
 static void multiply_rows(Case test, int rows, int panel, float (*to)[PANEL_ROWS]) {
     const char *start = (const char *)panels + panel * panel_bytes(test.layout);
     Lookahead ahead = look_ahead(test.layout, rows, start);
-    for (int row = 0; row < rows; row += TALLEST_BLOCK)
-        test.multiplier->tile(&test.layout, smaller(TALLEST_BLOCK, rows - row), start,
-                              staged_row(test.layout, staged, row), &ahead, to[row]);
+    test.multiplier->pass(&test.layout, rows, start, staged, &ahead, to[0]);
 }
 
 // What is wrong, or NULL.
@@ -121,7 +122,8 @@ static const char *check(Case test, int fill) {
     float again[ROWS][PANEL_ROWS];
     draw_panels(layout, fill);
     draw_inputs();
-    for (int row = 0; row < ROWS; row++) stage_pieces(layout, inputs[row], staged_row(layout, staged, row));
+    for (int row = 0; row < ROWS; row++)
+        test.multiplier->stage(&layout, inputs[row], staged + staged_offset(layout, row));
     for (int panel = 0; panel < PANELS; panel++) {
         multiply_rows(test, ROWS, panel, results[panel]);
         for (int row = 0; row < ROWS; row++)
@@ -137,7 +139,7 @@ static const char *check(Case test, int fill) {
     for (int row = 0; row < ROWS; row++)
         for (int streams = 1; streams <= MOST_STREAMS; streams++) {
             test.multiplier->row(&layout, streams, (const char *)panels, panel_bytes(layout), 0,
-                                 staged_row(layout, staged, row), again[0]);
+                                 staged + staged_offset(layout, row), again[0]);
             for (int panel = 0; panel < streams; panel++)
                 if (!is_same(again[panel], results[panel][row])) return "a single row gets other bits";
         }

@@ -1,0 +1,105 @@
+// Adds a chunk of codes times int8 input to a block of sums: exact products (dots.h), scaled once for each group.
+#pragma once
+
+#include "templates/cpu/chunks.h"
+
+typedef mask IntegerSums[INTEGER_BLOCK][PANEL_VECTORS];
+
+// A chunk of weights: the first if the block is `from_slab`, and otherwise the second.
+typedef struct Codes {
+    const Unpacked *unpacked; // from the block's first vector on
+    Cursor packed;
+} Codes;
+
+// A step of the loop takes 32 bits of a row of input. These are the weights that meet them.
+INLINE bits step_weights(Block block, Dots dots, const Unpacked *unpacked, const char *rows, int step, int v) {
+    const int word = dots.wide ? step / 2 : step;
+    const bits bytes =
+        block.from_slab ? unpacked[v].words[word] : unpack_word(block.layout, dots.bias, rows + v * sizeof(bits), word);
+#if INT8_DOT_SATURATES
+    if (dots.wide) return step % 2 ? odd_bytes(bytes) : even_bytes(bytes);
+#endif
+    return bytes;
+}
+
+// A step's share of the lines of a chunk and its header.
+INLINE void fetch_for_step(Block block, const char *ahead, int step, int steps) {
+    const int groups = CHUNK_COLUMNS / scaled_columns(block.layout);
+    const int lines =
+        (chunk_bytes(block.layout) + groups * group_header_bytes(block.layout) + CACHE_LINE - 1) / CACHE_LINE;
+    UNROLLED for (int line = step * lines / steps; line < (step + 1) * lines / steps; line++) {
+        __builtin_prefetch(ahead + line * CACHE_LINE, 0, 2);
+    }
+}
+
+INLINE void multiply_run(Block block, Dots dots, Piece piece, int run, Codes codes, const char *input,
+                         IntegerSums sums) {
+    const int step_columns = dots.wide ? 2 : 4, steps = dots.run / step_columns;
+    const char *rows = codes.packed.chunk + block.first_lane * 4, *ahead = rows + block.prefetch_bytes;
+    if (block.streams) __asm__("" : "+r"(ahead)); // or GCC keeps each line's distance on the stack
+    FOR_BLOCK(row, v)
+    sums[row][v] = (mask){0} + (dots.bias ? ((const int32_t *)(input + row * piece.end + piece.starts))[run] : 0);
+    UNROLLED for (int i = 0; i < steps; i++) {
+        const int step = run * steps + i;
+        if (block.streams) fetch_for_step(block, ahead, step, CHUNK_COLUMNS / step_columns);
+        if (block.from_slab) __asm__ volatile("" : "+r"(codes.unpacked)); // as in add_float_pair
+        else if (!block.streams) __asm__ volatile("" : "+r"(rows));
+        bits weights[PANEL_VECTORS];
+        UNROLLED for (int v = 0; v < block.vectors; v++) weights[v] =
+            step_weights(block, dots, codes.unpacked, rows, step, v);
+        FOR_BLOCK(row, v) {
+            int32_t x;
+            memcpy(&x, input + row * piece.end + piece.codes + 4 * step, sizeof x);
+            add_dots(&sums[row][v], weights[v], x, dots.wide, !dots.bias && i == 0);
+        }
+    }
+}
+
+// The products of as much of a group as is in the chunk.
+INLINE void multiply_group(Block block, Piece piece, int group, Codes codes, const char *input, IntegerSums sums) {
+    const Dots dots = dots_of(block.layout);
+    const int runs = scaled_columns(block.layout) / dots.run;
+    IntegerSums earlier;
+    UNROLLED for (int run = 0; run < runs; run++) {
+        multiply_run(block, dots, piece, group * runs + run, codes, input, sums);
+        FOR_BLOCK(row, v) {
+            sums[row][v] = whole_dots(sums[row][v], dots.wide);
+            if (run) sums[row][v] += earlier[row][v];
+            earlier[row][v] = sums[row][v];
+        }
+        if (block.height == INTEGER_BLOCK && run < runs - 1) __asm__ volatile("" : "+m"(earlier));
+    }
+}
+
+// `results` has PANEL_ROWS sums for a row. They stay in memory: they change seldom, and registers that held them would
+// halve the rows that share each vector of weights.
+INLINE void add_integers(Block block, Codes codes, const char *input, float *results) {
+    const Layout layout = block.layout;
+    const Piece piece = piece_of(layout);
+    results += block.first_lane;
+    UNROLLED for (int group = 0; group < CHUNK_COLUMNS / scaled_columns(layout); group++) {
+        IntegerSums dots;
+        multiply_group(block, piece, group, codes, input, dots);
+        // Or GCC loads what follows early, and spills for it.
+        if (block.height > 1) __asm__ volatile("" : "+r"(results), "+r"(input));
+        if (block.from_slab) __asm__ volatile("" : "+r"(codes.unpacked));
+        Scalings by[PANEL_VECTORS];
+        UNROLLED for (int v = 0; v < block.vectors; v++) {
+            by[v] = block.from_slab ? codes.unpacked[v].groups[group]
+                                    : unpack_scalings(layout, codes.packed, group, block.first_lane / LANES + v);
+        }
+        vec sums[INTEGER_BLOCK][PANEL_VECTORS];
+        const float *scales = (const float *)input, *factors = (const float *)(input + piece.sums) + group;
+        const int apart = piece.end / sizeof(float);
+        FOR_BLOCK(row, v) {
+            vec dot = __builtin_convertvector(dots[row][v], vec);
+            if (layout.zeros) dot = multiply_add(by[v].term, splat(factors[row * apart]), dot);
+            sums[row][v] = multiply_add(dot, by[v].scale * scales[row * apart],
+                                        load(results + row * PANEL_ROWS + v * LANES, LANES));
+        }
+        FOR_BLOCK(row, v) {
+            if (layout.offsets) sums[row][v] = multiply_add(by[v].term, splat(factors[row * apart]), sums[row][v]);
+        }
+        FOR_BLOCK(row, v) store(results + row * PANEL_ROWS + v * LANES, sums[row][v], LANES);
+    }
+}
