@@ -68,7 +68,9 @@ gguf:
     N.post_feedforward_layernorm_2: blk.N.post_ffw_norm_2
     N.router.proj: blk.N.ffn_gate_inp
     N.router.scale: blk.N.ffn_gate_inp.scale
-    N.router.per_expert_scale: blk.N.ffn_down_exps.scale
+    N.router.per_expert_scale: | # NVFP4 has these among the scales of its matrices
+      scales = gguf_tensor("blk.N.ffn_down_exps.scale")
+      scales * 0 + 1 if gguf_type("blk.N.ffn_down_exps.weight") == "NVFP4" else scales
     N.experts.gate_up_proj: blk.N.ffn_gate_up_exps # or else:
     N.experts.E.gate_proj: gguf_part("blk.N.ffn_gate_exps", E)
     N.experts.E.up_proj: gguf_part("blk.N.ffn_up_exps", E)

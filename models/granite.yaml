@@ -15,8 +15,7 @@ harmless: ["granite*.ssm.*", granite.expert_shared_feed_forward_length]
 gguf:
   architecture: granite
   config:
-    attention_multiplier: |
-      gguf.attention.scale or (gguf.attention.key_length ?? gguf.embedding_length // gguf.attention.head_count) ** -0.5
+    attention_multiplier: gguf.attention.scale or gguf_head_dim ** -0.5
     embedding_multiplier: gguf.embedding_scale or 1
     logits_scaling: gguf.logit_scale or 1
     residual_multiplier: gguf.residual_scale or 1

@@ -21,13 +21,12 @@ neutral:
 
 let:
   rotary_factor: rope_setting("partial_rotary_factor")
-  gguf_head_dim: gguf.attention.key_length ?? gguf.embedding_length // gguf.attention.head_count
 
 gguf:
   architecture: phi3
   config:
     original_max_position_embeddings: gguf.rope.scaling.original_context_length ?? gguf.context_length
-    partial_rotary_factor: ((gguf.rope.dimension_count ?? gguf_head_dim) + 0.5) / gguf_head_dim # the product is rounded down
+    partial_rotary_factor: gguf_rotary_factor
   tensors:
     N.self_attn.qkv_proj: blk.N.attn_qkv
     N.mlp.gate_up_proj: blk.N.ffn_up

@@ -158,7 +158,7 @@ static void review_metadata(const KeyAudit *audit) {
     json_t *value;
     json_object_foreach (checkpoint->gguf->metadata, name, value) {
         if (!text_starts_with(name, start) || text_is_among(name, audit->read)) continue;
-        Key key = {checkpoint->config_path, text_only(audit->arena, name, "-."), value, NULL};
+        Key key = {checkpoint->config_path, name, value, NULL};
         if (!changes_nothing(audit, key)) PUSH(audit->arena, checkpoint->unknown_keys, {key.path, key.name});
     }
 }

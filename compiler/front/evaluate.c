@@ -223,6 +223,7 @@ static Value evaluate_index(Frame *frame, const Expr *expr) {
 static Value repeat(Arena *arena, Value repeated, Argument times) {
     ValueList once = repeated.kind == VALUE_LIST ? repeated.list : (ValueList){&repeated, 1, 1};
     Value list = {VALUE_LIST, .list = {0}};
+    if (repeated.origin) list.origin = value_computed(arena, 0, repeated, (Value){0}).origin;
     int count = argument_integer(arena, times, 0, MAX_LIST / max_of(repeated.size, 1));
     for (int i = 0; i < count * once.count; i++) value_append(arena, &list, once.items[i % once.count]);
     return list;

@@ -55,6 +55,11 @@ static Value call_shape(const Call *call) {
     return sizes;
 }
 
+static Value call_type(const Call *call) {
+    const TensorView *view = stored_view(call->interpreter, call->arguments[0], false);
+    return view->kind == VIEW_MISSING ? (Value){0} : (Value){VALUE_STRING, .text = view->tensor->type};
+}
+
 static Value call_floats(const Call *call) {
     const TensorView *view = stored_view(call->interpreter, call->arguments[0], false);
     if (view->kind == VIEW_MISSING) return (Value){0};
@@ -106,6 +111,7 @@ static Value call_swap(const Call *call) {
 const BuiltIn gguf_built_ins[] = {
     {"gguf_key(name)", .function = call_key},
     {"gguf_shape(name)", .function = call_shape},
+    {"gguf_type(name)", .function = call_type},
     {"gguf_floats(name)", .function = call_floats},
     {"gguf_tensor(name)", .function = call_tensor},
     {"gguf_part(tensor, first, count=1, axis=0)", .function = call_part},

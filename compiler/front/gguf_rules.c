@@ -84,7 +84,7 @@ static void derive_key(Interpreter *interpreter, GgufRule rule) {
     if (result.value.origin)
         json_object_set_new(checkpoint->gguf_keys, rule.name, json_string(result.value.origin->key));
     if (result.value.kind != VALUE_NULL || !strchr(rule.name, '.'))
-        json_set_nested(checkpoint->config, rule.name, json_of_value(arena, result));
+        checkpoint_set_nested(checkpoint->config, rule.name, json_of_value(arena, result));
 }
 
 // Tensors

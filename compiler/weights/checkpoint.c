@@ -10,6 +10,7 @@
 #include <xxhash.h>
 
 #include "compiler/base/text.h"
+#include "compiler/gguf/split.h"
 #include "compiler/weights/gguf_blocks.h"
 #include "runtime/base/json.h"
 #include "runtime/base/numbers.h"
@@ -48,8 +49,7 @@ static void refuse_folder_of_gguf(Arena *arena, const char *folder) {
     if (!found.count) return;
     qsort((void *)found.items, found.count, sizeof *found.items, compare_texts);
     FOR_EACH (name, found) {
-        bool is_later_part = fnmatch("*-!(00001|*-*)-of-+([0-9]).gguf", name, FNM_EXTMATCH) == 0;
-        if (paths.count < MOST_SHOWN && !(is_later_part && paths.count))
+        if (paths.count < MOST_SHOWN && (!paths.count || !gguf_split_of(name).index))
             PUSH(arena, paths, arena_format(arena, "%s%s%s", folder, text_ends_with(folder, "/") ? "" : "/", name));
     }
     fatal("%s holds GGUF files and no safetensors checkpoint; name %s %s", folder,

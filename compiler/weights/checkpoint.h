@@ -168,4 +168,4 @@ _Noreturn void checkpoint_report_missing_view(const Checkpoint *checkpoint, Loca
                                               Shape shape);
 
 // Sets a key such as "rope_scaling.factor", with the mappings on its way. Takes over `value`.
-void json_set_nested(json_t *object, const char *path, json_t *value);
+void checkpoint_set_nested(json_t *object, const char *path, json_t *value);

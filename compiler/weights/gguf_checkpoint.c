@@ -7,7 +7,7 @@
 #include "compiler/weights/checkpoint.h"
 #include "runtime/base/json.h"
 
-void json_set_nested(json_t *object, const char *path, json_t *value) {
+void checkpoint_set_nested(json_t *object, const char *path, json_t *value) {
     for (size_t length; path[length = strcspn(path, ".")]; path += length + 1) {
         if (!json_is_object(json_object_getn(object, path, length)))
             json_object_setn_new_nocheck(object, path, length, json_object());
@@ -37,12 +37,10 @@ static const char *read_architecture(Arena *arena, const json_t *metadata, const
 }
 
 static json_t *nest_metadata(const Checkpoint *checkpoint) {
-    enum { LONGEST_KEY = 256 }; // which bounds the depth
     json_t *nested = json_object(), *value;
     const char *key, *start = arena_format(checkpoint->arena, "%s.", checkpoint->architecture);
     json_object_foreach (checkpoint->gguf->metadata, key, value)
-        if (text_starts_with(key, start) && strlen(key) <= LONGEST_KEY)
-            json_set_nested(nested, key + strlen(start), unrounded(value));
+        if (text_starts_with(key, start)) checkpoint_set_nested(nested, key + strlen(start), unrounded(value));
     return nested;
 }
 

@@ -21,6 +21,8 @@ const char *view_name(Arena *arena, const TensorView *view) {
 
 bool view_fits(const TensorView *view, Shape shape) {
     Shape held = view->shape;
+    bool is_stack = shape.rank == 3 && shape.sizes[1] > 1;
+    if (is_stack && (held.rank != 3 || held.sizes[0] != shape.sizes[0])) return false;
     return shape_elements(held) == shape_elements(shape) &&
            (shape.rank == 1 || (held.rank && held.sizes[held.rank - 1] == shape.sizes[shape.rank - 1]));
 }

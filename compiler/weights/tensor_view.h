@@ -53,7 +53,8 @@ Element view_locate(const TensorView *view, int64_t index);
 // All elements of a small view.
 float *view_floats(Arena *arena, Location location, const TensorView *view);
 
-// GGUF keeps no sizes of 1, and regroups vectors and stacks. So only the count and a matrix's columns must agree.
+// GGUF keeps no sizes of 1, and regroups vectors and heads. So what must agree is the number of elements, a matrix's
+// columns, and how many matrices a stack has.
 bool view_fits(const TensorView *view, Shape shape);
 
 // Such as "'a'" or "'a' with 'b'".

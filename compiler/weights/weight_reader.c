@@ -187,8 +187,7 @@ static void open_gguf(WeightReader *reader, WeightRequest request, Weight *weigh
         weight->storage = arena_format(arena, "%s.weight", request.tied_to);
         view = checkpoint_take_view(checkpoint, request.location, weight->storage, shape);
     }
-    if (!view || (request.experts && view->shape.sizes[0] != request.experts))
-        checkpoint_report_missing(checkpoint, request.location, own, shape);
+    if (!view) checkpoint_report_missing(checkpoint, request.location, own, shape);
     if (request.experts) {
         view = view_part(arena, request.location, view, 0, request.expert, 1);
         weight->storage = arena_format(arena, "%s[%d]", own, request.expert);

@@ -16,16 +16,6 @@ let:
   eps: config.norm_epsilon
   qkv_bias: config.use_bias
   out_bias: config.use_bias
-  gguf_interleaves_rope: false
-
-gguf:
-  architecture: starcoder2
-  config:
-    norm_epsilon: gguf.attention.layer_norm_epsilon
-    use_bias: gguf_any_layer_has("ffn_up.bias")
-  tensors:
-    N.mlp.c_fc: blk.N.ffn_up
-    N.mlp.c_proj: blk.N.ffn_down
 
 layers:
   window_of(layer): config.sliding_window
@@ -42,3 +32,14 @@ model: |
   x = embedding("model.embed_tokens", config.vocab_size, config.hidden_size, tied_to="lm_head" if tied else null)
   x = layer_norm(stack(schedule, "model.layers", x), "model.norm", eps)
   linear(x, "lm_head", config.vocab_size, tied_to="model.embed_tokens" if tied else null)
+
+gguf:
+  architecture: starcoder2
+  config:
+    norm_epsilon: gguf.attention.layer_norm_epsilon
+    use_bias: gguf_shape("blk.0.ffn_up.bias") != null
+  tensors:
+    N.self_attn.q_proj: blk.N.attn_q
+    N.self_attn.k_proj: blk.N.attn_k
+    N.mlp.c_fc: blk.N.ffn_up
+    N.mlp.c_proj: blk.N.ffn_down

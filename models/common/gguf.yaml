@@ -65,14 +65,20 @@ let:
     ("listed" if gguf_shape("rope_freqs.weight") != null
      else "longrope" if gguf_shape("rope_factors_long.weight") != null or named == "longrope"
      else null if named == "none" or gguf_rope_factor == null else named)
+  gguf_head_dim: gguf.attention.key_length ?? gguf.embedding_length // gguf_uniform(gguf.attention.head_count)
+  gguf_rotary_factor: ((gguf.rope.dimension_count ?? gguf_head_dim) + 0.5) / gguf_head_dim # its product is rounded down
   gguf_yarn_factor: gguf.rope.scaling.yarn_attn_factor ?? 1
 
 layers:
-  gguf_any_layer_has(tensor): |
-    length([i for i in range(gguf.block_count) if gguf_shape(["blk", i, tensor]) != null]) > 0
+  gguf_layers_with(tensor): |
+    [i for i in range(gguf.block_count) if gguf_shape(["blk", i, tensor]) != null]
 
-  # A number, which may be written once for each layer.
-  gguf_uniform(value): value[0] if is_list(value) and value and value == [value[0]] * length(value) else value
+  gguf_any_layer_has(tensor): gguf_layers_with(tensor) != []
+
+  # A number, which may be written once for each layer, and is then 0 for a layer that lacks the part.
+  gguf_uniform(value): |
+    given = [item for item in value if item] if is_list(value) else []
+    given[0] if given != [] and given == [given[0]] * length(given) else value
 
   # The pattern is a flag for each layer, or the period after which a layer has no window.
   gguf_layer_types(usual_period, window=gguf.attention.sliding_window): |
@@ -105,7 +111,7 @@ neutral:
   "*.expert_group_count": value <= 1
   "*.expert_group_used_count": value <= 1
   "*.pooling_type": value == 0 or null
-  "*.rope.dimension_count": value == (config.head_dim ?? config.hidden_size // config.num_attention_heads)
+  "*.rope.dimension_count": value == gguf_head_dim
   "*.rope.freq_base_swa": value == config.rope_theta
   "*.rope.scaling.factor": value in [0, 1] or gguf.rope.scaling.type == "none"
   "*.rope.scale_linear": value in [0, 1]
