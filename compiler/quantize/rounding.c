@@ -1,7 +1,6 @@
 #include "compiler/quantize/rounding.h"
 
 #include <assert.h>
-#include <math.h>
 
 #include "compiler/quantize/tiles.h"
 #include "compiler/weights/scale_search.h"
@@ -10,7 +9,6 @@
 enum {
     GROUP = FEEDBACK_GROUP,
     TASK_STRIPS = 4, // of rows, which share one reading of the factor
-    SAMPLE_ROWS = 64,
 };
 
 _Static_assert(GROUP == (int)MOST_FEEDBACK_COLUMNS && GROUP % TILE == 0, "a group is one search and whole tiles");
@@ -143,24 +141,4 @@ double round_rows(Team *team, const Feedback *feedback, Quantization quantizatio
     for (int row = 0; row < rows; row++) loss += job.losses[row];
     arena_free(&scratch);
     return loss * feedback->unit;
-}
-
-// A row's loss is nearly in proportion to its squared length, so long rows are the likelier to be in the sample. Each
-// that is stands for an equal share of the sum of all those squares.
-double estimate_loss(Team *team, const Feedback *feedback, Quantization quantization, const float *weights, int rows) {
-    if (rows <= SAMPLE_ROWS) return round_rows(team, feedback, quantization, weights, rows, NULL, NULL);
-    const size_t columns = feedback->columns;
-    Arena scratch = {0};
-    double *squares = NEW_ARRAY(&scratch, double, rows), total = 0, passed = 0;
-    for (int row = 0; row < rows; row++) total += squares[row] = sum_of_squares(weights + row * columns, columns);
-    float *sample = NEW_ARRAY(&scratch, float, SAMPLE_ROWS *columns);
-    int taken = 0;
-    for (int row = 0; row < rows; row++)
-        for (passed += squares[row]; taken < SAMPLE_ROWS && passed > (taken + 0.5) * total / SAMPLE_ROWS; taken++) {
-            double gain = 1 / sqrt(squares[row]);
-            for (size_t i = 0; i < columns; i++) sample[taken * columns + i] = weights[row * columns + i] * gain;
-        }
-    double loss = round_rows(team, feedback, quantization, sample, taken, NULL, NULL) * total / SAMPLE_ROWS;
-    arena_free(&scratch);
-    return loss;
 }

@@ -13,6 +13,3 @@
 // team nor on the other rows, so a large matrix can come in pieces.
 double round_rows(Team *team, const Feedback *feedback, Quantization quantization, const float *weights, int rows,
                   const CodeRow *to, float *rounded);
-
-// About what round_rows would return, from a sample of the rows.
-double estimate_loss(Team *team, const Feedback *feedback, Quantization quantization, const float *weights, int rows);

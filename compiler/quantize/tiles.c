@@ -55,15 +55,3 @@ void tile_add_product(float *tile, float sign, const float *a, const float *b, i
     for (; length > 0; length -= PIECE, a += PIECE * TILE, b += PIECE * TILE)
         (has_avx2 ? add_product_avx2 : add_product_portable)(tile, sign, a, b, min_of(length, PIECE));
 }
-
-double sum_of_squares(const float *values, int count) {
-    enum { LANES = 8 };
-    double sums[LANES] = {0}, sum = 0;
-    int i = 0;
-    for (; i + LANES <= count; i += LANES)
-#pragma GCC unroll 8
-        for (int j = 0; j < LANES; j++) sums[j] += (double)values[i + j] * values[i + j];
-    for (; i < count; i++) sum += (double)values[i] * values[i];
-    for (int j = 0; j < LANES; j++) sum += sums[j];
-    return sum;
-}

@@ -22,6 +22,3 @@ static inline size_t triangle_index(int row, int column) {
 
 // tile[i][j] += sign * a[k][i] * b[k][j], for each k below `length`.
 void tile_add_product(float *tile, float sign, const float *a, const float *b, int length);
-
-// Of any row of floats.
-double sum_of_squares(const float *values, int count);

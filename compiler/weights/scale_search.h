@@ -8,16 +8,28 @@
 
 enum { MOST_LEVELS = 16, MOST_FEEDBACK_COLUMNS = 32 };
 
-// The values that a format's codes stand for.
+// The numbers that a scale can be. Below `least_normal` they are evenly spaced, and above it they are the floats
+// whose `dropped` bits are zeros.
+typedef struct ScaleNumbers {
+    float lowest, highest, least_normal, spacing;
+    int32_t dropped;
+} ScaleNumbers;
+
+// One value of a table or of E2M1.
+typedef struct Level {
+    float midpoint; // between it and the one below
+    int32_t change; // the bits in which it differs from that
+    uint8_t code;
+} Level;
+
+// The values that a format's codes and scales stand for.
 typedef struct Codebook {
     Layout layout; // without zeros
+    ScaleNumbers scales;
+    int count;
     float lowest, highest;
-
-    // Unless they are consecutive integers: all of them in rising order, and the midpoint below each.
-    int levels;
-    float values[MOST_LEVELS], midpoints[MOST_LEVELS];
-    int32_t changes[MOST_LEVELS]; // the bits in which a value differs from the one below
-    uint8_t codes[MOST_LEVELS];
+    bool is_even;              // the values are consecutive integers
+    Level levels[MOST_LEVELS]; // or else these, in rising order
 } Codebook;
 
 Codebook codebook_of(Layout layout);

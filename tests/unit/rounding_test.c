@@ -134,7 +134,7 @@ static double check_row(const Feedback *feedback, const Weight *weight, CodeRow 
         for (int k = 0; k < place; k++) target += factor_at(feedback, place, k) * errors[k];
         Scaling scaling = code_row_scaling(weight, row, column / FEEDBACK_GROUP);
         double miss = fabs(target - rounded[column]);
-        for (int code = 0; code < 1 << format_bits(weight->layout.format); code++)
+        for (int code = 0; code < 1LL << format_bits(weight->layout.format); code++)
             assert_true(miss <=
                         fabs(target - scaled_code(weight->layout, scaling, code)) + 1e-3 * fabsf(scaling.scale));
         errors[place] = (double)weights[column] - rounded[column];
@@ -215,7 +215,8 @@ TEST(equal_inputs_and_dead_columns_leave_every_weight_near) {
     Hessian *hessian = hessian_new(&arena, COLUMNS, false);
     hessian_add(team, hessian, inputs, COUNT, 0);
     round_rows(team, feedback_new(&arena, team, hessian), named("ingot6"), weights, 1, NULL, rounded);
-    double size = sqrt(sum_of_squares(weights, COLUMNS) / COLUMNS);
+    double size = 0;
+    for (int column = 0; column < COLUMNS; column++) size = hypot(size, weights[column] / sqrt(COLUMNS));
     for (int column = 0; column < COLUMNS; column++) assert_near(rounded[column], weights[column], 0.4 * size);
 }
 
@@ -228,18 +229,8 @@ TEST(the_loss_goes_with_the_square_of_the_weights) {
             double size = (double[]){0, 0x1p-80, 0x1p100}[i], want = usual * size * size;
             assert_near(round_rows(team, feedback, format, draw_weights(ROWS, size), ROWS, NULL, NULL), want,
                         1e-3 * want);
-            assert_near(estimate_loss(team, feedback, format, draw_weights(ROWS, size), ROWS), want, 0.15 * want);
         }
     }
-}
-
-TEST(the_estimate_counts_a_few_long_rows_among_many) {
-    enum { MANY = 1000 };
-    const Feedback *feedback = feedback_of(draw_inputs(1, INPUTS), INPUTS, false);
-    const float *weights = draw_weights(MANY, 1);
-    assert_near(estimate_loss(team, feedback, named("ingot4"), weights, MANY) /
-                    round_rows(team, feedback, named("ingot4"), weights, MANY, NULL, NULL),
-                1, 0.1);
 }
 
 int main(void) {
@@ -253,7 +244,6 @@ int main(void) {
         cmocka_unit_test(inputs_that_tell_nothing_count_as_none),
         cmocka_unit_test(equal_inputs_and_dead_columns_leave_every_weight_near),
         cmocka_unit_test(the_loss_goes_with_the_square_of_the_weights),
-        cmocka_unit_test(the_estimate_counts_a_few_long_rows_among_many),
     };
     team = team_start(1, NULL, NULL, 0, &(Error){0});
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
