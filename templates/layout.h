@@ -154,11 +154,12 @@ CONSTEXPR int image_code_bit(int plane, int row, int column) {
 
 // On a GPU a plane is slabs of [32 lanes][up to 4 words]. Lane 4g + t has the rows g, g + 8, g + 16 and g + 24 in turn,
 // and pair p of a row is the columns 8p + 2t and 8p + 2t + 1, sixteen bits apart. So one shift and one mask give a
-// register of a tensor-core fragment.
+// register of a tensor-core fragment. Under 8 bits, pair p is in nibble p of each half, which rows share if the plane
+// is narrower. A shift then lines up two planes for a whole row.
 CONSTEXPR int device_code_bit(int plane, int row, int column) {
     int words = plane < 4 ? plane : 4, slab_columns = plane == 8 ? 16 : 32, lane = row % 8 * 4 + column % 8 / 2;
-    int low = (row / 8 * slab_columns + column % slab_columns) / 8 * plane; // among the lower halves of its words
-    return ((column / slab_columns * 32 + lane) * words + low / 16) * 32 + column % 2 * 16 + low % 16;
+    int word = (column / slab_columns * 32 + lane) * words + row / 8 * words / 4;
+    return word * 32 + column % 2 * 16 + column % slab_columns / 8 * (plane == 8 ? 8 : 4) + row / 8 * words % 4;
 }
 
 // What a product's kernel needs of its matrix. A grouped product has one of each for every member, one after another.
