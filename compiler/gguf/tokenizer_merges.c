@@ -102,7 +102,8 @@ json_t *tokenizer_merges(Arena *arena, const TokenizerKeys *keys, const json_t *
     static const char key[] = TOKENIZER_KEY("merges");
     json_t *stated = json_object_get(keys->gguf->metadata, key);
     if (stated && !json_is_array(stated)) gguf_refuse_key(keys->gguf, key, "expected an array");
-    if (!json_array_size(stated) && json_is_true(tokenizer_keys_rule(keys, "scored"))) return derive_merges(arena, keys, vocabulary);
+    if (!json_array_size(stated) && json_is_true(tokenizer_keys_rule(keys, "scored")))
+        return derive_merges(arena, keys, vocabulary);
     if (!stated) gguf_refuse_key(keys->gguf, key, "is missing");
     for (size_t i = 0; i < json_array_size(stated); i++) tokenizer_keys_text(keys, key, stated, i);
     return json_incref(stated);

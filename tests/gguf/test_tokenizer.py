@@ -4,15 +4,17 @@ import functools
 import json
 import random
 import subprocess
-from pathlib import Path
 
 import gguf
+import numpy as np
 import pytest
+from cli_tools import ROOT, change_json, run
 from gguf import TokenType
+from gguf_tools import finish
+from test_source import Llama, add_adapter
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors, trainers
 from tokenizers.pre_tokenizers import ByteLevel, Digits, Punctuation, Sequence, Split
 
-ROOT = Path(__file__).parents[2]
 FRAGMENTS = [
     *"aabstAB'1290.,-_/$(!| \n\r\t²é中の가😀ò。，\u0301\u0323\u00a0",
     *["  ", "the", " the", "'ll", "'S", "e\u0301", "12", "000", "\n\n", "हिन्दी", "Ωμ"],
@@ -47,17 +49,16 @@ def add_around(tokenizer, before=(), after=()):
 # ---- Files ----
 
 
-def write(path, keys, architecture="llama"):
+def whole(keys):
     """A key without a dot is under tokenizer.ggml. None leaves one out."""
+    return {key if "." in key else f"tokenizer.ggml.{key}": value for key, value in keys.items() if value is not None}
+
+
+def write(path, keys, architecture="llama"):
     writer = gguf.GGUFWriter(path, architecture)
-    for key, value in keys.items():
-        if value is not None:
-            kind = gguf.GGUFValueType.get_type(value)
-            writer.add_key_value(key if "." in key else f"tokenizer.ggml.{key}", value, kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.close()
-    return path
+    for key, value in whole(keys).items():
+        writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+    return finish(writer)[0]
 
 
 def converted(tokenizer, padding=3):
@@ -78,28 +79,28 @@ def converted(tokenizer, padding=3):
 
 @pytest.fixture
 def drive(build_folder, tmp_path):
-    def run(keys, requests=(), *arguments, **options):
+    def call(keys, requests=(), *arguments, **options):
         command = [build_folder / "tests/tokenizer_driver", write(tmp_path / "m.gguf", keys, **options), *arguments]
         return subprocess.run(command, input=json.dumps(requests), capture_output=True, text=True)
 
-    return run
+    return call
 
 
 @pytest.fixture
 def read(drive):
-    def run(*arguments, **options):
+    def call(*arguments, **options):
         result = drive(*arguments, **options)
         assert result.returncode == 0, result.stderr
         return json.loads(result.stdout)
 
-    return run
+    return call
 
 
 @pytest.fixture
 def compare(read):
     """Encodes varied text, and decodes every id, padding included."""
 
-    def run(reference, keys, *arguments, fragments=(), **options):
+    def call(reference, keys, *arguments, fragments=(), **options):
         added = [token.content for token in reference.get_added_tokens_decoder().values()]
         texts = varied_texts(*(token for token in added if "▁" not in token), keys["tokens"][-1], *fragments)
         ids = [reference.encode(text).ids for text in texts]
@@ -107,7 +108,7 @@ def compare(read):
         answers = read(keys, texts + lists, *arguments, **options)["answers"]
         assert answers == ids + [reference.decode(each) for each in lists]
 
-    return run
+    return call
 
 
 # ---- Byte-level BPE ----
@@ -421,3 +422,86 @@ def test_refusal(drive, change, message):
 
 def test_the_user_misspells_the_pre_tokenizer(drive):
     assert "'qwen-2' is no pre-tokenizer that ingot knows; did you mean 'qwen2'?" in drive(SMALL, [], "qwen-2").stderr
+
+
+# ---- Builds. Two images are equal only if their tables, templates and settings are. ----
+
+TEMPLATE = "{{ bos_token }}{% for m in messages %}{{ m.content }}<|im_end|>{% endfor %}"
+TOOL_TEMPLATE = TEMPLATE + "{{ tools | tojson }}<tool_call>"
+
+
+class Pair:
+    """The folder `original/model`, and the keys of its conversion."""
+
+    def __init__(self, compiler):
+        self.compiler, self.llama = compiler, Llama()
+        self.llama.tensors["token_embd.weight"] = self.llama.draw((2048, 64))
+        tokenizer, keys = byte_level("qwen2", ("<s>", "</s>", "<|im_end|>"))
+        self.keys = keys | {"general.sampling.temp": 0.5, "general.sampling.top_k": 20}
+        self.keys |= {"tokenizer.chat_template": TEMPLATE, "tokenizer.chat_template.tool_use": TOOL_TEMPLATE}
+        folder = self.llama.write_folder(compiler.folder / "original/model")
+        change_json(folder / "config.json", vocab_size=2048)
+        tokenizer.save(str(folder / "tokenizer.json"))
+        templates = {"default": TEMPLATE, "tool_use": TOOL_TEMPLATE}
+        settings = {"bos_token": "<s>", "eos_token": "</s>", "chat_template": templates}
+        (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+        ends = [tokenizer.token_to_id("</s>"), tokenizer.token_to_id("<|im_end|>")]
+        generation = {"eos_token_id": ends, "temperature": 0.5, "top_k": 20}
+        (folder / "generation_config.json").write_text(json.dumps(generation))
+
+    def spec(self, text="", **changes):
+        self.llama.write(self.compiler.folder / "converted/model", whole(self.keys | changes))
+        return self.compiler.write(f"checkpoint: converted/model\n{text}")
+
+    def original_image(self, text=""):
+        return self.compiler.image(self.compiler.write(f"checkpoint: original/model\n{text}"))
+
+
+@pytest.fixture
+def pair(compiler):
+    return Pair(compiler)
+
+
+@pytest.mark.parametrize(
+    ("text", "changes"),
+    [("", {}), ("pre_tokenizer: qwen2", {"pre": "new"}), ("tokenizer: original/model", {"model": "bert"})],
+)
+def test_a_file_builds_as_its_checkpoint(compiler, pair, text, changes):
+    assert compiler.image(pair.spec(text, **changes)) == pair.original_image()
+
+
+def test_a_spec_builds_without_the_tokenizer(compiler, pair):
+    image = compiler.image(pair.spec("tokenizer: none", pre="new"))
+    assert image == pair.original_image("tokenizer: none") != pair.original_image()
+
+
+def test_a_merged_adapter_brings_its_tokenizer(compiler, pair):
+    add_adapter(compiler.folder / "adapter", np.random.default_rng(0))
+    byte_level("gpt-2", ("<s>", "</s>", "<|im_end|>"))[0].save(str(compiler.folder / "adapter/tokenizer.json"))
+    text = "lora: {adapters: {a: adapter}, merge: true}"
+    assert compiler.image(pair.spec(text, pre="new")) == pair.original_image(text)
+
+
+def test_check_tells_of_the_template(compiler, pair):
+    result = run(compiler.ingot, "check", pair.spec(), "--target", "cpu", cwd=compiler.folder).succeeded()
+    assert "a template, and a syntax for its tool calls" in result.out
+
+
+def test_other_sampling_gets_a_warning(compiler, pair):
+    result = compiler.build(pair.spec(**{"general.sampling.mirostat": 2})).succeeded()
+    assert "converted/model: 'general.sampling.mirostat' is no setting that ingot knows" in result.err
+
+
+@pytest.mark.parametrize(
+    ("text", "changes", "message"),
+    [
+        ("tokenizer: original", {}, "original is no folder with a tokenizer.json"),
+        ("tokenizer: none\npre_tokenizer: qwen2", {}, "pre_tokenizer applies only to the tokenizer of a GGUF file"),
+        ("", {"tokenizer.chat_template": "{{ 1 | wordwrap }}"}, "converted/model: tokenizer.chat_template: line 1"),
+        ("", {"tokenizer.chat_template": b"\xff"}, "converted/model: tokenizer.chat_template: "),
+        ("", {"tokenizer.chat_template.tool_use": 1}, "tokenizer.chat_template.tool_use is not a string"),
+        ("", {"general.sampling.top_p": 2.0}, "converted/model: top_p must be a number"),
+    ],
+)
+def test_refused_build(compiler, pair, text, changes, message):
+    compiler.build(pair.spec(text, **changes)).failed(message)
