@@ -38,6 +38,35 @@ let:
   tied: config.tie_word_embeddings
   norm_groups: config.mamba_n_groups # as in mamba_ssm; transformers takes the whole row
 
+gguf:
+  architecture: granitehybrid
+  config:
+    attn_layer_indices: gguf_layers_with("attn_q.weight")
+    # The converter writes the whole head unless config.json has `attn_rotary_emb`.
+    attn_rotary_emb: gguf.rope.dimension_count if gguf_rotary_factor < 1 else null
+    mamba_d_head: gguf.ssm and gguf.ssm.inner_size / gguf.ssm.time_step_rank
+    mamba_n_heads: gguf.ssm.time_step_rank
+    mamba_d_state: gguf.ssm.state_size
+    mamba_n_groups: gguf.ssm.group_count
+    mamba_d_conv: gguf.ssm.conv_kernel
+    mamba_proj_bias: gguf_any_layer_has("ssm_in.bias")
+    mamba_conv_bias: gguf_any_layer_has("ssm_conv1d.bias")
+  tensors:
+    model.final_layernorm: output_norm
+    N.pre_ff_layernorm: blk.N.ffn_norm
+    N.self_attn.q_proj: gguf_swap("blk.N.attn_q", head_dim // 2, 2)
+    N.self_attn.k_proj: gguf_swap("blk.N.attn_k", head_dim // 2, 2)
+    N.feed_forward.gate_proj: blk.N.ffn_gate
+    N.feed_forward.up_proj: blk.N.ffn_up
+    N.feed_forward.down_proj: blk.N.ffn_down
+    N.mamba.in_proj: blk.N.ssm_in
+    N.mamba.conv1d: blk.N.ssm_conv1d
+    N.mamba.dt_bias: blk.N.ssm_dt.bias
+    N.mamba.A_log: log(-gguf_tensor("blk.N.ssm_a"))
+    N.mamba.D: blk.N.ssm_d
+    N.mamba.norm: blk.N.ssm_norm
+    N.mamba.out_proj: blk.N.ssm_out
+
 layers:
   add_branch(x, h): x + h
 

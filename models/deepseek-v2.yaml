@@ -22,6 +22,7 @@ harmless: [head_dim, qk_head_dim, num_key_value_heads]
 
 neutral:
   scoring_func: value == "softmax"
+  "*.expert_gating_func": value in [0, 1] # GGUF's numbers for the default and the softmax
 
 let:
   experts: config.num_experts ?? config.num_local_experts ?? config.n_routed_experts
@@ -32,6 +33,44 @@ let:
     settings = rope_settings()
     stretched = rope_type() != "default" and settings.mscale_all_dim
     (1 + 0.1 * settings.mscale_all_dim * log(max(yarn_factor(settings), 1))) ** 2 if stretched else 1
+  gguf_interleaves_rope: false
+  gguf_mscale: (10 * (gguf.rope.scaling.yarn_log_multiplier ?? 0) or null) if gguf_rope_type == "yarn" else null
+  # Older files lack the groups of experts. The one size that has several is known by its experts.
+  gguf_usual_groups: (8, 3) if gguf.expert_count == 160 else (1, 1)
+
+gguf:
+  architecture: deepseek2
+  config:
+    attention_bias: gguf_any_layer_has("attn_output.bias")
+    q_lora_rank: gguf.attention.q_lora_rank or null
+    kv_lora_rank: gguf.attention.kv_lora_rank
+    qk_nope_head_dim: (gguf.attention.key_length_mla ?? gguf.attention.key_length) - gguf.rope.dimension_count
+    qk_rope_head_dim: gguf.rope.dimension_count
+    v_head_dim: gguf.attention.value_length_mla ?? gguf.attention.value_length
+    rope_scaling.mscale: gguf_mscale # no key has it, and published models have the two equal
+    rope_scaling.mscale_all_dim: gguf_mscale
+    first_k_dense_replace: gguf.leading_dense_block_count ?? 0
+    n_routed_experts: gguf.expert_count
+    n_shared_experts: gguf.expert_shared_count
+    num_experts_per_tok: gguf.expert_used_count
+    moe_intermediate_size: gguf.expert_feed_forward_length
+    norm_topk_prob: gguf.expert_weights_norm ?? false
+    routed_scaling_factor: gguf.expert_weights_scale or 1
+    topk_method: '"group_limited_greedy"'
+    n_group: gguf.expert_group_count or gguf_usual_groups[0]
+    topk_group: gguf.expert_group_used_count or gguf_usual_groups[1]
+  tensors:
+    N.self_attn.q_a_proj: blk.N.attn_q_a
+    N.self_attn.q_a_layernorm: blk.N.attn_q_a_norm
+    N.self_attn.q_b_proj: blk.N.attn_q_b
+    N.self_attn.kv_a_proj_with_mqa: blk.N.attn_kv_a_mqa
+    N.self_attn.kv_a_layernorm: blk.N.attn_kv_a_norm
+    N.self_attn.k_b_proj: blk.N.attn_k_b
+    N.self_attn.v_b_proj: blk.N.attn_v_b
+    N.self_attn.kv_b_proj: blk.N.attn_kv_b # in older files
+    N.mlp.shared_experts.gate_proj: blk.N.ffn_gate_shexp
+    N.mlp.shared_experts.up_proj: blk.N.ffn_up_shexp
+    N.mlp.shared_experts.down_proj: blk.N.ffn_down_shexp
 
 layers:
   # DeepSeek's code takes each without the other too.

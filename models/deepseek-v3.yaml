@@ -19,10 +19,20 @@ defaults:
 neutral:
   scoring_func: value == "sigmoid"
   topk_method: value == "noaux_tc"
+  "*.expert_gating_func": value in [0, 2] # GGUF's numbers for the default and the sigmoid
 
 let:
   interleaved: config.rope_interleave
   mlp_bias: false
+  gguf_usual_groups: (8, 4) if gguf.expert_count == 256 else (1, 1)
+
+gguf:
+  architecture: deepseek2
+  when: gguf_any_layer_has("exp_probs_b.bias") # GLM-4.7-Flash too
+  config:
+    topk_method: null
+  tensors:
+    N.mlp.gate.e_score_correction_bias: blk.N.exp_probs_b.bias
 
 layers:
   routing(x, module): |

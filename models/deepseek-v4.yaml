@@ -63,7 +63,7 @@ spellings:
 
 ignore: [mtp.*, model.mtp.*]
 
-harmless: num_nextn_predict_layers
+harmless: [num_nextn_predict_layers, "*.embedding_length_out"] # for predicting further tokens
 
 neutral:
   n_shared_experts: value == 1
@@ -73,6 +73,11 @@ neutral:
   n_group: value == 1
   topk_group: value == 1
   rope_*.partial_rotary_factor: head_dim * value // 1 == rope_dim
+  # In a GGUF file
+  "*.expert_gating_func": value == 4 # the root of the softplus
+  "*.expert_shared_count": value == 1
+  "*.expert_weights_norm": value
+  "*.swiglu_clamp_shexp": value == gguf.swiglu_clamp_exp
 
 let:
   heads: config.num_attention_heads
@@ -97,6 +102,61 @@ let:
     own = rope_settings().compress
     frequencies = rope_frequencies(rope_dim, own ?? rope_settings(), own.rope_theta ?? config.compress_rope_theta)
     frequencies, rope_gain(own) if own != null else (rope_settings().attention_factor ?? 1)
+
+gguf:
+  architecture: deepseek4
+  config:
+    q_lora_rank: gguf.attention.q_lora_rank
+    qk_rope_head_dim: gguf.rope.dimension_count
+    o_groups: gguf.attention.output_group_count
+    o_lora_rank: gguf.attention.output_lora_rank
+    compress_ratios: gguf.attention.compress_ratios
+    compress_rope_theta: gguf.attention.compress_rope_freq_base
+    index_n_heads: gguf.attention.indexer.head_count
+    index_head_dim: gguf.attention.indexer.key_length
+    index_topk: gguf.attention.indexer.top_k
+    hc_mult: gguf.hyper_connection.count
+    hc_sinkhorn_iters: gguf.hyper_connection.sinkhorn_iterations
+    hc_eps: gguf.hyper_connection.epsilon
+    num_hash_layers: gguf.hash_layer_count
+    n_routed_experts: gguf.expert_count
+    num_experts_per_tok: gguf.expert_used_count
+    moe_intermediate_size: gguf.expert_feed_forward_length
+    routed_scaling_factor: gguf.expert_weights_scale
+    swiglu_limit: gguf_uniform(gguf.swiglu_clamp_exp)
+  tensors:
+    hc_head.hc_fn: output_hc_fn
+    hc_head.hc_base: output_hc_base.weight
+    hc_head.hc_scale: output_hc_scale.weight
+    N.attn_hc.fn: blk.N.hc_attn_fn
+    N.attn_hc.base: blk.N.hc_attn_base.weight
+    N.attn_hc.scale: blk.N.hc_attn_scale.weight
+    N.ffn_hc.fn: blk.N.hc_ffn_fn
+    N.ffn_hc.base: blk.N.hc_ffn_base.weight
+    N.ffn_hc.scale: blk.N.hc_ffn_scale.weight
+    N.self_attn.q_a_proj: blk.N.attn_q_a
+    N.self_attn.q_a_norm: blk.N.attn_q_a_norm
+    N.self_attn.q_b_proj: blk.N.attn_q_b
+    N.self_attn.kv_proj: blk.N.attn_kv
+    N.self_attn.kv_norm: blk.N.attn_kv_a_norm
+    N.self_attn.sinks: blk.N.attn_sinks.weight
+    N.self_attn.o_a_proj: blk.N.attn_output_a
+    N.self_attn.o_b_proj: blk.N.attn_output_b
+    N.self_attn.compressor.kv_proj: blk.N.attn_compressor_kv
+    N.self_attn.compressor.gate_proj: blk.N.attn_compressor_gate
+    N.self_attn.compressor.kv_norm: blk.N.attn_compressor_norm
+    N.self_attn.compressor.position_bias: blk.N.attn_compressor_ape.weight
+    N.self_attn.compressor.indexer.kv_proj: blk.N.indexer_compressor_kv
+    N.self_attn.compressor.indexer.gate_proj: blk.N.indexer_compressor_gate
+    N.self_attn.compressor.indexer.kv_norm: blk.N.indexer_compressor_norm
+    N.self_attn.compressor.indexer.position_bias: blk.N.indexer_compressor_ape.weight
+    N.self_attn.compressor.indexer.q_b_proj: blk.N.indexer.attn_q_b
+    N.self_attn.compressor.indexer.scorer.weights_proj: blk.N.indexer.proj
+    N.mlp.gate.e_score_correction_bias: blk.N.exp_probs_b.bias
+    N.mlp.gate.tid2eid: blk.N.ffn_gate_tid2eid.weight
+    N.mlp.shared_experts.gate_proj: blk.N.ffn_gate_shexp
+    N.mlp.shared_experts.up_proj: blk.N.ffn_up_shexp
+    N.mlp.shared_experts.down_proj: blk.N.ffn_down_shexp
 
 layers:
   # Rope on the end of each head, as if the token were at `place`.

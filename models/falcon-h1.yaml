@@ -41,6 +41,35 @@ let:
   ssm_multipliers: config.ssm_multipliers ?? [1] * 5 # of z, x, B, C and dt
   xbc_multipliers: |
     [ssm_multipliers[1 if i < inner else 2 if i < inner + b_width else 3] for i in range(inner + 2 * b_width)]
+  gguf_interleaves_rope: false
+
+# The converter has put the multipliers into the matrices.
+gguf:
+  architecture: falcon-h1
+  config:
+    mamba_d_ssm: gguf.ssm.inner_size
+    mamba_n_heads: gguf.ssm.time_step_rank
+    mamba_d_state: gguf.ssm.state_size
+    mamba_n_groups: gguf.ssm.group_count
+    mamba_d_conv: gguf.ssm.conv_kernel
+    mamba_proj_bias: gguf_any_layer_has("ssm_in.bias")
+    mamba_conv_bias: gguf_any_layer_has("ssm_conv1d.bias")
+    projectors_bias: gguf_any_layer_has("ssm_out.bias")
+    mamba_rms_norm: gguf_any_layer_has("ssm_norm.weight")
+    mamba_norm_before_gate: false
+  tensors:
+    model.final_layernorm: output_norm
+    N.pre_ff_layernorm.weight: blk.N.ffn_norm # which has no suffix
+    N.feed_forward.gate_proj: blk.N.ffn_gate
+    N.feed_forward.up_proj: blk.N.ffn_up
+    N.feed_forward.down_proj: blk.N.ffn_down
+    N.mamba.in_proj: blk.N.ssm_in
+    N.mamba.conv1d: blk.N.ssm_conv1d
+    N.mamba.dt_bias: blk.N.ssm_dt.bias
+    N.mamba.A_log: log(-gguf_tensor("blk.N.ssm_a"))
+    N.mamba.D: blk.N.ssm_d
+    N.mamba.norm: blk.N.ssm_norm
+    N.mamba.out_proj: blk.N.ssm_out
 
 layers:
   gate_mixer(y, z): |

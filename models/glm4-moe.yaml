@@ -15,6 +15,15 @@ defaults:
 
 harmless: partial_rotary_factor # transformers saves its own default beside the real one
 
+gguf:
+  architecture: glm4moe
+  config:
+    attention_bias: gguf_any_layer_has("attn_q.bias")
+    use_qk_norm: gguf_any_layer_has("attn_q_norm.weight")
+    partial_rotary_factor: gguf_rotary_factor
+  tensors:
+    N.post_attention_layernorm: blk.N.post_attention_norm
+
 layers:
   attention(x, layer): |
     angles = rope_angles(head_dim * rope_setting("partial_rotary_factor") // 1)

@@ -15,7 +15,7 @@ defaults:
   sliding_window: 128
   swiglu_limit: 7
 
-harmless: hidden_act
+harmless: [hidden_act, "*.expert_feed_forward_length"] # GGUF has the width twice
 
 # OpenAI's own names for the same settings.
 neutral:
@@ -25,6 +25,23 @@ neutral:
 let:
   experts: config.num_local_experts ?? config.num_experts ?? 128
   has_sinks: true
+  gguf_interleaves_rope: false
+
+gguf:
+  architecture: gpt-oss
+  config:
+    layer_types: gguf_layer_types(2)
+    num_local_experts: gguf.expert_count
+    num_experts_per_tok: gguf.expert_used_count
+    rope_scaling.truncate: false if gguf_rope_type == "yarn" else null # as trained; llama.cpp truncates
+  tensors:
+    N.post_attention_layernorm: blk.N.post_attention_norm
+    N.self_attn.sinks: blk.N.attn_sinks.weight
+    N.mlp.router: blk.N.ffn_gate_inp
+    N.mlp.experts.down_proj_bias: blk.N.ffn_down_exps.bias
+    N.mlp.experts.gate_up_proj_bias: |
+      both = gguf_join(["blk.N.ffn_gate_exps.bias", "blk.N.ffn_up_exps.bias"], axis=1)
+      gguf_swap(both, 2, config.intermediate_size, axis=1)
 
 layers:
   window_of(layer): |

@@ -28,6 +28,29 @@ neutral:
 let:
   has_rope: choose("position embedding", config.position_embedding_type ?? "nope", rope=true, nope=false)
 
+gguf:
+  architecture: [granitehybrid, granitemoe] # the second if all layers are attention
+  when: gguf.expert_shared_feed_forward_length
+  config:
+    layer_types: |
+      ["mamba" if i in gguf_layers_with("ssm_in.weight") else "attention" for i in range(gguf.block_count)]
+    position_embedding_type: '"rope" if gguf.rope.scaling.finetuned ?? true else "nope"'
+    attention_multiplier: gguf.attention.scale or (gguf.embedding_length // gguf.attention.head_count) ** -0.5
+    embedding_multiplier: gguf.embedding_scale or 1
+    logits_scaling: gguf.logit_scale or 1
+    residual_multiplier: gguf.residual_scale or 1
+    num_local_experts: gguf.expert_count ?? 0
+    num_experts_per_tok: gguf.expert_used_count
+    shared_intermediate_size: gguf.expert_shared_feed_forward_length
+  tensors:
+    N.shared_mlp.input_linear: |
+      gguf_join(["blk.N.ffn_gate_shexp", "blk.N.ffn_up_shexp"] if gguf.expert_count else ["blk.N.ffn_gate", "blk.N.ffn_up"])
+    N.shared_mlp.output_linear: '"blk.N.ffn_down_shexp" if gguf.expert_count else "blk.N.ffn_down"'
+    N.block_sparse_moe.router: blk.N.ffn_gate_inp
+    N.block_sparse_moe.experts.E.gate_proj: gguf_part("blk.N.ffn_gate_exps", E)
+    N.block_sparse_moe.experts.E.up_proj: gguf_part("blk.N.ffn_up_exps", E)
+    N.block_sparse_moe.experts.E.down_proj: gguf_part("blk.N.ffn_down_exps", E)
+
 layers:
   add_branch(x, h): x + h * config.residual_multiplier
 

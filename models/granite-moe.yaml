@@ -12,6 +12,17 @@ spellings:
   experts.down_proj: output_linear
   block_sparse_moe.router: block_sparse_moe.router.layer
 
+gguf:
+  architecture: granitemoe
+  config:
+    num_local_experts: gguf.expert_count
+    num_experts_per_tok: gguf.expert_used_count
+  tensors:
+    N.block_sparse_moe.router: blk.N.ffn_gate_inp
+    N.block_sparse_moe.experts.E.gate_proj: gguf_part("blk.N.ffn_gate_exps", E)
+    N.block_sparse_moe.experts.E.up_proj: gguf_part("blk.N.ffn_up_exps", E)
+    N.block_sparse_moe.experts.E.down_proj: gguf_part("blk.N.ffn_down_exps", E)
+
 layers:
   mlp(x, module="block_sparse_moe"): |
     experts = config.num_local_experts

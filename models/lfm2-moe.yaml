@@ -22,6 +22,24 @@ let:
   experts: config.num_experts
   mlp_width: config.intermediate_size
 
+neutral:
+  "*.expert_gating_func": value == 2 # GGUF's number for the sigmoid
+
+gguf:
+  architecture: lfm2moe
+  config:
+    num_dense_layers: gguf.leading_dense_block_count ?? 0
+    num_experts: gguf.expert_count
+    num_experts_per_tok: gguf.expert_used_count
+    moe_intermediate_size: gguf.expert_feed_forward_length
+    use_expert_bias: gguf_any_layer_has("exp_probs_b.bias")
+  tensors:
+    N.feed_forward.gate: blk.N.ffn_gate_inp
+    N.feed_forward.expert_bias: blk.N.exp_probs_b.bias
+    N.feed_forward.experts.E.gate_proj: gguf_part("blk.N.ffn_gate_exps", E)
+    N.feed_forward.experts.E.up_proj: gguf_part("blk.N.ffn_up_exps", E)
+    N.feed_forward.experts.E.down_proj: gguf_part("blk.N.ffn_down_exps", E)
+
 layers:
   sparse_mlp(x, module): |
     routing = route(sigmoid(router(x, "gate", experts)), config.num_experts_per_tok, renormalize=config.norm_topk_prob,

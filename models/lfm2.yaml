@@ -54,6 +54,28 @@ let:
     adjusted = adjusted if multiplier == null else (multiplier * adjusted // 1 + multiple - 1) // multiple * multiple
     adjusted if config.block_auto_adjust_ff_dim else stated
 
+gguf:
+  architecture: lfm2
+  config:
+    full_attn_idxs: gguf_layers_with("attn_q.weight")
+    norm_eps: gguf.attention.layer_norm_rms_epsilon
+    block_auto_adjust_ff_dim: false
+    conv_L_cache: gguf.shortconv.l_cache
+    conv_bias: gguf_any_layer_has("shortconv.conv.bias")
+  tensors:
+    embedding_norm: token_embd_norm
+    N.operator_norm: blk.N.attn_norm
+    N.ffn_norm: blk.N.ffn_norm
+    N.conv.in_proj: blk.N.shortconv.in_proj
+    N.conv.conv: blk.N.shortconv.conv
+    N.conv.out_proj: blk.N.shortconv.out_proj
+    N.self_attn.q_layernorm: blk.N.attn_q_norm
+    N.self_attn.k_layernorm: blk.N.attn_k_norm
+    N.self_attn.out_proj: blk.N.attn_output
+    N.feed_forward.w1: blk.N.ffn_gate
+    N.feed_forward.w2: blk.N.ffn_down
+    N.feed_forward.w3: blk.N.ffn_up
+
 layers:
   mlp(x, module): linear(silu(linear(x, "w1", mlp_width)) * linear(x, "w3", mlp_width), "w2", width(x))
 

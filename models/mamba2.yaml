@@ -28,6 +28,29 @@ let:
   tied: config.tie_word_embeddings
   norm_groups: config.n_groups # as in mamba_ssm; transformers takes the whole row
 
+gguf:
+  architecture: mamba2
+  config:
+    layer_norm_epsilon: gguf.attention.layer_norm_rms_epsilon
+    num_heads: gguf.ssm.time_step_rank
+    head_dim: gguf.ssm.inner_size / gguf.ssm.time_step_rank
+    state_size: gguf.ssm.state_size
+    n_groups: gguf.ssm.group_count
+    conv_kernel: gguf.ssm.conv_kernel
+    use_bias: gguf_any_layer_has("ssm_in.bias")
+    use_conv_bias: gguf_any_layer_has("ssm_conv1d.bias")
+  tensors:
+    embeddings: token_embd
+    norm_f: output_norm
+    N.norm: blk.N.attn_norm
+    N.mixer.in_proj: blk.N.ssm_in
+    N.mixer.conv1d: blk.N.ssm_conv1d
+    N.mixer.dt_bias: blk.N.ssm_dt.bias
+    N.mixer.A_log: log(-gguf_tensor("blk.N.ssm_a"))
+    N.mixer.D: blk.N.ssm_d
+    N.mixer.norm: blk.N.ssm_norm
+    N.mixer.out_proj: blk.N.ssm_out
+
 layers:
   mamba(x): |
     x + mamba2(rms_norm(x, "norm", eps), "mixer", config.num_heads, config.head_dim, config.state_size,

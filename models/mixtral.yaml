@@ -18,6 +18,13 @@ spellings:
 let:
   experts: config.num_local_experts ?? config.num_experts ?? 8
 
+gguf:
+  architecture: llama
+  when: gguf.expert_count
+  config:
+    num_local_experts: gguf.expert_count
+    num_experts_per_tok: gguf.expert_used_count
+
 layers:
   window_of(layer): config.sliding_window
 

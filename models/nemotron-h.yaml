@@ -39,6 +39,8 @@ harmless: [
   "moe_*_size", n_routed_experts, num_experts_per_tok, n_group, topk_group, norm_topk_prob, routed_scaling_factor,
   # For NVIDIA's kernels, and for predicting further tokens
   moe_shared_expert_overlap, num_nextn_predict_layers, "mtp_*",
+  # In a GGUF file
+  "*.rope.*", "*.expert_shared_count", "*.layer_norm_rms_epsilon",
 ]
 
 let:
@@ -47,6 +49,55 @@ let:
   activation: activation_named(config.mlp_hidden_act)
   eps: config.layer_norm_epsilon
   tied: config.tie_word_embeddings
+
+gguf:
+  architecture: [nemotron_h, nemotron_h_moe]
+  config:
+    layers_block_type: |
+      mambas, attentions, routed = [gguf_layers_with(name) for name in ["ssm_a", "attn_q.weight", "ffn_gate_inp.weight"]]
+      ["M" if i in mambas else "*" if i in attentions else "E" if i in routed else "-" for i in range(gguf.block_count)]
+    layer_norm_epsilon: gguf.attention.layer_norm_epsilon ?? gguf.attention.layer_norm_rms_epsilon
+    mamba_num_heads: gguf.ssm.time_step_rank
+    mamba_head_dim: gguf.ssm.inner_size / gguf.ssm.time_step_rank
+    ssm_state_size: gguf.ssm.state_size
+    n_groups: gguf.ssm.group_count
+    conv_kernel: gguf.ssm.conv_kernel
+    use_bias: gguf_any_layer_has("ssm_in.bias")
+    use_conv_bias: gguf_any_layer_has("ssm_conv1d.bias")
+    n_routed_experts: gguf.expert_count
+    num_experts_per_tok: gguf.expert_used_count
+    n_group: gguf.expert_group_count or 1
+    topk_group: gguf.expert_group_used_count or 1
+    norm_topk_prob: gguf.expert_weights_norm ?? false
+    routed_scaling_factor: gguf.expert_weights_scale or 1
+    moe_intermediate_size: gguf.expert_feed_forward_length
+    moe_shared_expert_intermediate_size: gguf.expert_shared_feed_forward_length
+    moe_latent_size: gguf.moe_latent_size or null
+  tensors:
+    embeddings: token_embd
+    norm_f: output_norm
+    N.norm: blk.N.attn_norm
+    N.mixer.in_proj: blk.N.ssm_in
+    N.mixer.conv1d: blk.N.ssm_conv1d
+    N.mixer.dt_bias: blk.N.ssm_dt.bias
+    N.mixer.A_log: log(-gguf_tensor("blk.N.ssm_a"))
+    N.mixer.D: blk.N.ssm_d
+    N.mixer.norm: blk.N.ssm_norm
+    N.mixer.out_proj: blk.N.ssm_out
+    N.mixer.q_proj: gguf_swap("blk.N.attn_q", config.head_dim // 2, 2) # as for rope, though there is none
+    N.mixer.k_proj: gguf_swap("blk.N.attn_k", config.head_dim // 2, 2)
+    N.mixer.v_proj: blk.N.attn_v
+    N.mixer.o_proj: blk.N.attn_output
+    N.mixer.up_proj: blk.N.ffn_up
+    N.mixer.down_proj: blk.N.ffn_down
+    N.mixer.gate: blk.N.ffn_gate_inp
+    N.mixer.gate.e_score_correction_bias: blk.N.exp_probs_b.bias
+    N.mixer.shared_experts.up_proj: blk.N.ffn_up_shexp
+    N.mixer.shared_experts.down_proj: blk.N.ffn_down_shexp
+    N.mixer.fc1_latent_proj: blk.N.ffn_latent_down
+    N.mixer.fc2_latent_proj: blk.N.ffn_latent_up
+    N.mixer.experts.E.up_proj: gguf_part("blk.N.ffn_up_exps", E)
+    N.mixer.experts.E.down_proj: gguf_part("blk.N.ffn_down_exps", E)
 
 layers:
   mamba(x): |

@@ -14,6 +14,15 @@ defaults:
 let:
   experts: config.num_experts ?? config.num_local_experts ?? 128
 
+gguf:
+  architecture: qwen3moe
+  config:
+    mlp_only_layers: gguf_layers_with("ffn_up.weight")
+    num_experts: gguf.expert_count
+    num_experts_per_tok: gguf.expert_used_count
+    moe_intermediate_size: gguf.expert_feed_forward_length
+    norm_topk_prob: true
+
 layers:
   window_of(layer): config.sliding_window if config.use_sliding_window else null
 

@@ -15,7 +15,17 @@ let:
   text_model: '"model"'
   delta_projections: projections_by_key_head
 
+gguf:
+  architecture: qwen3next
+  config:
+    mlp_only_layers: gguf_layers_with("ffn_up.weight")
+  tensors:
+    N.linear_attn.in_proj_qkvz: blk.N.ssm_in # in older files
+    N.linear_attn.in_proj_ba: blk.N.ssm_ba
+
 layers:
+  gguf_value_heads(tensor, run=1, first=0, axis=0): tensor
+
   add_mlp(x, h, layer): |
     dense = layer in (config.mlp_only_layers ?? []) or config.num_experts == 0 or (layer + 1) % config.decoder_sparse_step
     x + gated_mlp(h, "mlp", config.intermediate_size, activation) if dense else add_experts(x, h, "mlp")

@@ -15,6 +15,19 @@ harmless: [intermediate_size, norm_topk_prob]
 let:
   renormalizes: true
 
+gguf:
+  architecture: qwen35moe
+  config:
+    num_experts: gguf.expert_count
+    num_experts_per_tok: gguf.expert_used_count
+    moe_intermediate_size: gguf.expert_feed_forward_length
+    shared_expert_intermediate_size: gguf.expert_shared_feed_forward_length
+  tensors:
+    N.mlp.shared_expert_gate: blk.N.ffn_gate_inp_shexp
+    N.mlp.shared_expert.gate_proj: blk.N.ffn_gate_shexp
+    N.mlp.shared_expert.up_proj: blk.N.ffn_up_shexp
+    N.mlp.shared_expert.down_proj: blk.N.ffn_down_shexp
+
 layers:
   add_experts(x, h, module): |
     routing = route(router(h, "gate", config.num_experts), config.num_experts_per_tok, softmax=true,

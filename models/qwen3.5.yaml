@@ -34,6 +34,7 @@ harmless: [
   rope_*.mrope_*, # for text, the same as plain rope
   mamba_ssm_dtype, # the state is always float32
   mlp_only_layers, # no layer has experts
+  "*.rope.dimension_sections", "*.full_attention_interval", "*.attention.recurrent_layers", # GGUF's; the tensors tell
 ]
 
 neutral:
@@ -51,11 +52,45 @@ let:
   activation: activation_named(config.hidden_act)
   eps: config.rms_norm_eps
   tied: config.tie_word_embeddings
+  gguf_first_value: 2 * config.linear_num_key_heads * config.linear_key_head_dim # after q and k
   # What the families that extend this one change.
   text_model: '"model.language_model"'
   delta_projections: separate_projections
 
+gguf:
+  architecture: qwen35
+  config:
+    layer_types: |
+      ["linear_attention" if i in gguf_layers_with("ssm_a") else "full_attention" for i in range(gguf.block_count)]
+    partial_rotary_factor: gguf_rotary_factor
+    linear_num_key_heads: gguf.ssm.group_count
+    linear_num_value_heads: gguf.ssm.time_step_rank
+    linear_key_head_dim: gguf.ssm.state_size
+    linear_value_head_dim: gguf.ssm.inner_size / gguf.ssm.time_step_rank
+    linear_conv_kernel_dim: gguf.ssm.conv_kernel
+  tensors:
+    # The converter adds 1 to the weights of the zero-centered norms.
+    norm: gguf_tensor("output_norm") - 1
+    N.input_layernorm: gguf_tensor("blk.N.attn_norm") - 1
+    N.post_attention_layernorm: gguf_tensor("blk.N.post_attention_norm") - 1
+    N.self_attn.q_norm: gguf_tensor("blk.N.attn_q_norm") - 1
+    N.self_attn.k_norm: gguf_tensor("blk.N.attn_k_norm") - 1
+    N.linear_attn.norm: blk.N.ssm_norm
+    N.linear_attn.in_proj_qkv: gguf_value_heads("blk.N.attn_qkv", first=gguf_first_value)
+    N.linear_attn.in_proj_z: gguf_value_heads("blk.N.attn_gate")
+    N.linear_attn.in_proj_b: gguf_value_heads("blk.N.ssm_beta", run=1)
+    N.linear_attn.in_proj_a: gguf_value_heads("blk.N.ssm_alpha", run=1)
+    N.linear_attn.conv1d: gguf_value_heads("blk.N.ssm_conv1d", first=gguf_first_value)
+    N.linear_attn.dt_bias: gguf_value_heads("blk.N.ssm_dt.bias", run=1)
+    N.linear_attn.A_log: log(-gguf_tensor(gguf_value_heads("blk.N.ssm_a", run=1)))
+    N.linear_attn.out_proj: gguf_value_heads("blk.N.ssm_out", axis=1)
+
 layers:
+  # GGUF has the first value head of every key head, then the second, and so on.
+  gguf_value_heads(tensor, run=config.linear_value_head_dim, first=0, axis=0): |
+    key_heads = config.linear_num_key_heads
+    gguf_swap(tensor, config.linear_num_value_heads // key_heads, key_heads, run, first, axis)
+
   # Adds the MLP of `h` to `x`.
   add_mlp(x, h, layer): x + gated_mlp(h, "mlp", config.intermediate_size, activation)
 

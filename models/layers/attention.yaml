@@ -26,9 +26,13 @@ latent_attention(x, module, heads, q_rank, latent, nope_dim, rope_dim, value_dim
   entries = concat([rms_norm(kv, "kv_a_layernorm", eps), k_rope])
   entries = rotate(entries, angles, latent + rope_dim, interleaved, last=true)
   q = rotate(q, angles, head_dim, interleaved, last=true)
-  absorbed = head_linear(q, "kv_b_proj", heads, head_rows, latent, rows=nope_dim, backwards=true)
+  is_split = has_tensor("k_b_proj.weight") # as in GGUF, with the keys' part transposed
+  absorbed = (head_linear(q, "k_b_proj", heads, latent, nope_dim) if is_split
+              else head_linear(q, "kv_b_proj", heads, head_rows, latent, rows=nope_dim, backwards=true))
   h = attend_latent(absorbed, entries, heads, scale, tails=q)
-  linear(head_linear(h, "kv_b_proj", heads, head_rows, first=nope_dim), "o_proj", width(x), bias)
+  h = (head_linear(h, "v_b_proj", heads, value_dim) if is_split
+       else head_linear(h, "kv_b_proj", heads, head_rows, first=nope_dim))
+  linear(h, "o_proj", width(x), bias)
 
 # ALiBi's slopes: a geometric series for the largest power of two of heads, and every other term of the next finer one
 # for the rest.
