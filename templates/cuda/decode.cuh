@@ -18,11 +18,16 @@ INLINE unsigned select_bits(unsigned mask, unsigned inside, unsigned outside) {
     return result;
 }
 
-// __byte_perm, for selectors that are known to be below 8.
+// As __byte_perm, but a selector of 8 or more fills its byte with the sign of the one that it picks.
 INLINE unsigned pick_bytes(unsigned low, unsigned high, unsigned selectors) {
     unsigned result;
     asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(selectors));
     return result;
+}
+
+// To the right if `bits` is negative.
+INLINE unsigned shift_left(unsigned word, int bits) {
+    return bits < 0 ? word >> -bits : word << bits;
 }
 
 INLINE unsigned multiply_add_pairs(unsigned a, unsigned b, unsigned c) {
@@ -66,7 +71,7 @@ struct Decoder {
         significant_bits(FORMAT) + significant_bits(Kernel::layout().scale_format) <= (OPERAND_F16 ? 11 : 8);
 
     // Operands are this many times too small, where the whole factor would overflow. Scales make up for it.
-    static constexpr float SHORTFALL = FOLDS && FORMAT == E2M1 ? 128 : TABLE && !OPERAND_F16 ? 64 : 1;
+    static constexpr float SHORTFALL = FOLDS && FORMAT == E2M1 ? 128 : !TABLE ? 1 : OPERAND_F16 ? 512 : 64;
 
     // What decoding needs to know of one group of one row, as pairs of operands.
     struct Terms {
@@ -88,92 +93,138 @@ struct Decoder {
         return narrow_pair(scale, scale);
     }
 
-    // The word of a plane that has this lane's row i, shifted so that the row starts at bit `to`.
-    template <int PLANE>
-    INLINE unsigned read_plane(const uint4 *chunk, int i, int to = 0, int slab = 0) {
-        constexpr int WORDS = smaller(PLANE, 4);
-        struct alignas(WORDS * sizeof(unsigned)) Words {
-            unsigned at[WORDS];
-        };
-        const Words *slabs = reinterpret_cast<const Words *>(chunk + plane_shift(FORMAT, PLANE) * WARP / 4);
-        Words own = slabs[slab * WARP + threadIdx.x % WARP];
-        int from = i * WORDS % 4;
-        return to < from ? own.at[i * WORDS / 4] >> (from - to) : own.at[i * WORDS / 4] << (to - from);
+    // A lane's words of a chunk, plane after plane.
+    using Words = unsigned[BITS];
+
+    INLINE void load(Words &words, const uint4 *chunk) {
+        constexpr int SLABS = BITS / 4;
+        unsigned lane = threadIdx.x % WARP;
+#pragma unroll
+        for (int slab = 0; slab < SLABS; slab++) {
+            uint4 four = chunk[slab * WARP + lane];
+            unsigned *to = words + 4 * slab;
+            to[0] = four.x, to[1] = four.y, to[2] = four.z, to[3] = four.w;
+        }
+        if constexpr (BITS & 2) {
+            uint2 two = reinterpret_cast<const uint2 *>(chunk + SLABS * WARP)[lane];
+            words[4 * SLABS] = two.x, words[4 * SLABS + 1] = two.y;
+        }
+        if constexpr (BITS & 1) words[BITS - 1] = reinterpret_cast<const unsigned *>(chunk)[(BITS - 1) * WARP + lane];
     }
 
-    // The same for the planes of 2 and 1 together. Other rows' bits fill the rest of each nibble.
-    INLINE unsigned read_narrow_planes(const uint4 *chunk, int i, int to = 0) {
-        if constexpr (BITS % 4 < 3) return read_plane<BITS % 4>(chunk, i, to);
-        else return select_bits(0x33333333, read_plane<2>(chunk, i, to), read_plane<1>(chunk, i, to + 2));
+    // Row i of the planes of 2 and 1, in nibbles from bit `to` on. Other rows' bits fill the rest of each nibble.
+    INLINE unsigned narrow_planes(const Words &words, int i, int to) {
+        unsigned two = BITS & 2 ? shift_left(words[plane_shift(FORMAT, 2) + i / 2], to - i % 2 * 2) : 0;
+        unsigned one = shift_left(words[BITS - 1], to + (BITS & 2) - i);
+        return BITS % 4 == 3 ? select_bits(0x33333333, two, one) : BITS & 2 ? two : one;
+    }
+
+    // Row i of codes of up to 4 bits.
+    INLINE unsigned nibbles_of(const Words &words, int i) {
+        if constexpr (BITS == 4) return words[i];
+        else return narrow_planes(words, i, 0);
     }
 
     // Gives each pair of row i a word, with its codes in the lowest bits of each half and anything above them.
-    INLINE void read_row(unsigned (&pairs)[4], const uint4 *chunk, int i) {
+    INLINE void split_row(unsigned (&pairs)[4], const Words &words, int i) {
         if constexpr (BITS == 8) {
-            pairs[0] = read_plane<8>(chunk, i), pairs[2] = read_plane<8>(chunk, i, 0, 1);
+            pairs[0] = words[i], pairs[2] = words[4 + i];
             pairs[1] = pairs[0] >> 8, pairs[3] = pairs[2] >> 8;
+            return;
         } else if constexpr (BITS > 4) {
-            unsigned low = read_plane<4>(chunk, i);
-            pairs[0] = select_bits(0x0f0f0f0f, low, read_narrow_planes(chunk, i, 4));
-            pairs[1] = select_bits(0x0f0f0f0f, low >> 4, read_narrow_planes(chunk, i));
-            pairs[2] = pairs[0] >> 8, pairs[3] = pairs[1] >> 8;
+            pairs[0] = select_bits(0x0f0f0f0f, words[i], narrow_planes(words, i, 4));
+            pairs[1] = select_bits(0x0f0f0f0f, words[i] >> 4, narrow_planes(words, i, 0));
         } else {
-            if constexpr (BITS == 4) pairs[0] = read_plane<4>(chunk, i);
-            else pairs[0] = read_narrow_planes(chunk, i);
-            pairs[1] = pairs[0] >> 4, pairs[2] = pairs[0] >> 8, pairs[3] = pairs[0] >> 12;
+            pairs[0] = nibbles_of(words, i), pairs[1] = pairs[0] >> 4;
         }
+        pairs[2] = pairs[0] >> 8, pairs[3] = pairs[1] >> 8;
     }
 
-    INLINE unsigned decode(unsigned pair, Terms terms) {
-        if constexpr (FORMAT == E4M3) {
-            return decode_e4m3(pair);
-        } else if constexpr (FORMAT == E2M1) {
-            unsigned small = mask_and_flip(pair << 12, 0x80008000, (pair & 0x00070007) << (OPERAND_F16 ? 9 : 6));
-            return multiply_pairs(small, terms.factor);
-        } else if constexpr (BITS < 8 || OPERAND_F16) {
-            return add_pairs(mask_and_flip(pair, ((1 << BITS) - 1) * 0x00010001, BASES), terms.bias);
+    INLINE unsigned decode_integers(unsigned pair, unsigned bias) {
+        if constexpr (BITS < 8 || OPERAND_F16) {
+            return add_pairs(mask_and_flip(pair, ((1 << BITS) - 1) * 0x00010001, BASES), bias);
         } else { // bf16's fraction holds seven bits; the eighth chooses between -256 and -128
             unsigned centered =
                 add_pairs(mask_and_flip(pair, 0x007f007f, BASES), mask_and_flip(pair, 0x00800080, 0xc380c380));
-            return Kernel::layout().zeros || Kernel::layout().offsets ? add_pairs(centered, terms.bias) : centered;
+            return Kernel::layout().zeros || Kernel::layout().offsets ? add_pairs(centered, bias) : centered;
         }
     }
 
-    // Four of the table's values from `code` on, plus 128.
-    INLINE constexpr unsigned table_word(int code) {
-        constexpr CodeTable VALUES = Kernel::layout().table;
-        return static_cast<unsigned>((code < 8 ? VALUES.low : VALUES.high) >> code % 8 * 8) ^ 0x80808080;
+    // Moves the signs of E2M1 away from the rest, for two pairs at a time whose bits then do not collide. The results
+    // still need their factor.
+    INLINE void spread_e2m1(unsigned (&operands)[4], unsigned nibbles) {
+        constexpr int LOWEST = OPERAND_F16 ? 9 : 6, APART = OPERAND_F16 ? 2 : 1;
+        constexpr unsigned SIGNS = 0x80008000, KEPT = SIGNS | 0x00070007 << LOWEST;
+#pragma unroll
+        for (int pair = 3 - 2 / APART; pair < 4; pair += 2 / APART) {
+            unsigned both = select_bits(SIGNS | SIGNS >> 4 * APART, shift_left(nibbles, 12 - 4 * pair),
+                                        shift_left(nibbles, LOWEST - 4 * pair));
+            operands[pair] = both & KEPT, operands[pair - APART] = both << 4 * APART & KEPT;
+        }
     }
 
-    // Looks up four bytes at a time in each half of the table, and the codes' fourth bits choose between the two. A
-    // byte alone is a bf16 of 2^-133 times its value, subnormal or not.
-    INLINE void look_up(unsigned (&operands)[4], unsigned nibbles) {
-        nibbles = __byte_perm(nibbles, 0, 0x3120); // each half then has two whole pairs
-        unsigned places = nibbles & ((1 << smaller(BITS, 3)) - 1) * 0x11111111;
-        unsigned choices = mask_and_flip(nibbles >> 1, 0x44444444, 0x32103210);
+    // Tables. A value becomes a byte that counts from TABLE_ZERO, and leaves its sign bit clear if all can.
+
+    INLINE constexpr bool fits_seven_bits(unsigned long long bytes) {
+        return !((bytes ^ bytes << 1) & 0x8080808080808080);
+    }
+
+    static constexpr unsigned TABLE_ZERO =
+        fits_seven_bits(Kernel::layout().table.low) && fits_seven_bits(Kernel::layout().table.high) ? 64 : 128;
+
+    // Four bytes from the codes below 8, or from the others. threadIdx.y is 0: the assembler would move a plain
+    // constant into a register again for each use.
+    template <bool HIGH>
+    INLINE unsigned pick_values(unsigned selectors) {
+        constexpr unsigned long long EACH = 0x0101010101010101;
+        constexpr unsigned long long VALUES = HIGH ? Kernel::layout().table.high : Kernel::layout().table.low;
+        constexpr unsigned long long BYTES = (VALUES ^ TABLE_ZERO * EACH) & (2 * TABLE_ZERO - 1) * EACH;
+        return pick_bytes(static_cast<unsigned>(BYTES) + threadIdx.y, BYTES >> 32, selectors);
+    }
+
+    // With the sign bits clear, the wrong half of the table gives zeros, and zeros can be picked to go between bytes.
+    INLINE void look_up_narrow(unsigned (&bytes)[4], unsigned nibbles) {
+        if constexpr (BITS < 4) nibbles &= ((1 << BITS) - 1) * 0x11111111;
+        unsigned even = pick_values<false>(nibbles), odd = pick_values<false>(nibbles >> 16);
+        if constexpr (BITS == 4) {
+            unsigned flipped = nibbles ^ 0x88888888;
+            even += pick_values<true>(flipped), odd += pick_values<true>(flipped >> 16);
+        }
+#pragma unroll
+        for (int pair = 0; pair < 4; pair++) bytes[pair] = pick_bytes(even, odd, 0x8480 + 0x0101 * pair);
+    }
+
+    // Otherwise the codes' fourth bits choose between the halves.
+    INLINE void look_up_wide(unsigned (&bytes)[4], unsigned nibbles) {
+        nibbles = pick_bytes(nibbles, 0, 0x3120) & ((1u << BITS) - 1) * 0x11111111; // two whole pairs in each half
+        unsigned places = nibbles & 0x77777777, choices = mask_and_flip(nibbles >> 1, 0x44444444, 0x32103210);
 #pragma unroll
         for (int pair = 0; pair < 4; pair += 2, places >>= 16, choices >>= 16) {
-            unsigned bytes = pick_bytes(table_word(0), table_word(4), places);
-            if constexpr (BITS == 4)
-                bytes = pick_bytes(bytes, pick_bytes(table_word(8), table_word(12), places), choices);
-#pragma unroll
-            for (int i = 0; i < 2; i++) {
-                unsigned both = __byte_perm(bytes, OPERAND_F16 ? BASES : 0, i ? 0x5351 : 0x5250);
-                operands[pair + i] = OPERAND_F16 ? add_pairs(both, 0xe480e480)                       // - 1024 - 128
-                                                 : multiply_add_pairs(both, 0x7f007f00, 0xc000c000); // * 2^127 - 2
-            }
+            unsigned four = pick_bytes(pick_values<false>(places), pick_values<true>(places), choices);
+            bytes[pair] = pick_bytes(four, 0, 0x4240), bytes[pair + 1] = pick_bytes(four, 0, 0x4341);
         }
+    }
+
+    // A byte alone in an operand counts in the least subnormal number. It is multiplied by the greatest power of two.
+    INLINE unsigned decode_table_bytes(unsigned bytes) {
+        float bias = TABLE_ZERO / -SHORTFALL;
+        return multiply_add_pairs(bytes, OPERAND_F16 ? 0x78007800 : 0x7f007f00, narrow_pair(bias, bias));
     }
 
     // `first` and `second` are for the two halves of the chunk.
-    INLINE void decode_row(unsigned (&operands)[4], const uint4 *chunk, int i, Terms first, Terms second) {
-        read_row(operands, chunk, i);
-        if constexpr (TABLE) return look_up(operands, operands[0]);
+    INLINE void decode_row(unsigned (&operands)[4], const Words &words, int i, Terms first, Terms second) {
+        if constexpr (FORMAT == E2M1) spread_e2m1(operands, words[i]);
+        else if constexpr (!TABLE) split_row(operands, words, i);
+        else if constexpr (TABLE_ZERO == 64) look_up_narrow(operands, nibbles_of(words, i));
+        else look_up_wide(operands, nibbles_of(words, i));
 #pragma unroll
         for (int pair = 0; pair < 4; pair++) {
             Terms terms = pair < 2 ? first : second;
-            operands[pair] = decode(operands[pair], terms);
-            if constexpr (FOLDS && FORMAT != E2M1) operands[pair] = multiply_pairs(operands[pair], terms.factor);
+            unsigned &both = operands[pair];
+            if constexpr (TABLE) both = decode_table_bytes(both);
+            else if constexpr (FORMAT == E4M3) both = decode_e4m3(both);
+            else if constexpr (FORMAT != E2M1) both = decode_integers(both, terms.bias);
+            if constexpr (FOLDS || FORMAT == E2M1) both = multiply_pairs(both, terms.factor);
         }
     }
 };

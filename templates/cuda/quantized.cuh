@@ -24,7 +24,7 @@ struct Quantized {
     static constexpr int HEADERS = unit_headers(Kernel::layout()), HEADER_BYTES = header_bytes(Kernel::layout());
 
     // The columns whose sums are scaled together are a run: both chunks, one, or half of one.
-    static constexpr int RUN_COLUMNS = FOLDS ? SUPERBLOCK : GROUP; // or any part of those
+    static constexpr int RUN_COLUMNS = FOLDS ? SUPERBLOCK : OFFSETS ? CHUNK_COLUMNS : GROUP; // or any part of those
     static constexpr int RUN_CHUNKS = RUN_COLUMNS % COLUMN_UNIT ? 1 : 2, CHUNK_RUNS = FOLDS ? 1 : CHUNK_GROUPS;
 
     static_assert(HEADER_BYTES % sizeof(uint4) == 0, "chunks are copied in aligned pieces");
@@ -159,15 +159,16 @@ struct Quantized {
     // FP8 stays as it is, in one step along k, if the input is rounded to it and the product `TAKES_FP8`.
     template <bool TAKES_FP8>
     INLINE Fragments fragments_of(const uint4 *chunk, const Header &header) {
+        typename Decoder::Words words;
+        Decoder::load(words, chunk);
         Fragments fragments;
 #pragma unroll
         for (int i = 0; i < 4; i++) {
-            unsigned pairs[4];
             if constexpr (ROUNDED && TAKES_FP8) {
-                Decoder::read_row(pairs, chunk, i);
-                fragments.a[0][i / 2][i % 2] = pairs[0], fragments.a[0][i / 2][2 + i % 2] = pairs[2];
+                fragments.a[0][i / 2][i % 2] = words[i], fragments.a[0][i / 2][2 + i % 2] = words[4 + i];
             } else {
-                Decoder::decode_row(pairs, chunk, i, header.terms[0][i], header.terms[CHUNK_GROUPS - 1][i]);
+                unsigned pairs[4];
+                Decoder::decode_row(pairs, words, i, header.terms[0][i], header.terms[CHUNK_GROUPS - 1][i]);
 #pragma unroll
                 for (int pair = 0; pair < 4; pair++) fragments.a[pair / 2][i / 2][pair % 2 * 2 + i % 2] = pairs[pair];
             }
@@ -175,28 +176,36 @@ struct Quantized {
         return fragments;
     }
 
-    // Of one run, for eight rows of input.
-    struct Unscaled {
-        float products[2][4];
-        float inputs[4]; // their sums, if there are offsets
-    };
-
-    // The order of these sums is the same in every kernel. `input_scale(i)` is for the row of input of sum i.
-    template <class InputScale>
-    INLINE void add_run(float (&sums)[2][4], const Unscaled &run, const Header &header, int which,
-                        InputScale input_scale) {
+    // Every kernel adds a chunk's offsets first and then its products, so all get the same bits.
+    INLINE void add_offsets(float (&sums)[2][4], const float (*inputs)[4], const Header &header) {
 #pragma unroll
-        for (int i = 0; i < 8; i++) {
-            float &sum = sums[i / 4][i % 4], scale = header.scales[which][i / 2];
-            if constexpr (ROUNDED) scale *= input_scale(i);
-            sum = fmaf(run.products[i / 4][i % 4], scale, sum);
-            if constexpr (OFFSETS) sum = fmaf(run.inputs[i % 2], header.offsets[which][i / 2], sum);
+        for (int i = 0; i < 8 * CHUNK_RUNS; i++) {
+            float &sum = sums[i / 4 % 2][i % 4];
+            sum = fmaf(inputs[i / 8][i % 4], header.offsets[i / 8][i / 2 % 4], sum);
         }
     }
 
+    // `input_scale(i)` is for the row of input that sum i belongs to.
+    template <class InputScale>
+    INLINE void add_products(float (&sums)[2][4], const float (&products)[2][4], const Header &header, int run,
+                             InputScale input_scale) {
+#pragma unroll
+        for (int i = 0; i < 8; i++) {
+            float scale = header.scales[run][i / 2];
+            if constexpr (ROUNDED) scale *= input_scale(i);
+            sums[i / 4][i % 4] = fmaf(products[i / 4][i % 4], scale, sums[i / 4][i % 4]);
+        }
+    }
+
+    // Of the runs that end in a chunk, for eight rows of input.
+    struct Unscaled {
+        float products[CHUNK_RUNS][2][4];
+        float inputs[CHUNK_RUNS][4]; // their sums
+    };
+
     // `row(i)` points at the unit in row i of eight.
     template <class Row>
-    INLINE void multiply_chunk(Unscaled (&runs)[CHUNK_RUNS], const Fragments &weights, int chunk, Row row) {
+    INLINE void multiply_chunk(Unscaled &unscaled, const Fragments &weights, int chunk, Row row) {
         int lane = threadIdx.x % WARP;
         Fragment x;
         if constexpr (ROUNDED) {
@@ -204,8 +213,8 @@ struct Quantized {
                 reinterpret_cast<const unsigned *>(row(lane / 4) + chunk * CHUNK_COLUMNS) + lane % 4;
             unsigned low = words[0], high = words[4];
             if constexpr (HAS_FP8_MMA) {
-                mma_e4m3(runs[0].products[0], weights.a[0][0], low, high);
-                mma_e4m3(runs[0].products[1], weights.a[0][1], low, high);
+                mma_e4m3(unscaled.products[0][0], weights.a[0][0], low, high);
+                mma_e4m3(unscaled.products[0][1], weights.a[0][1], low, high);
                 return;
             }
             x = {{decode_e4m3(low), decode_e4m3(low >> 8), decode_e4m3(high), decode_e4m3(high >> 8)}};
@@ -214,10 +223,10 @@ struct Quantized {
         }
 #pragma unroll
         for (int step = 0; step < 2; step++) {
-            Unscaled &run = runs[step % CHUNK_RUNS];
-            mma(run.products[0], weights.a[step][0], x.r[2 * step], x.r[2 * step + 1]);
-            mma(run.products[1], weights.a[step][1], x.r[2 * step], x.r[2 * step + 1]);
-            if constexpr (OFFSETS) mma(run.inputs, {ONES, ONES, ONES, ONES}, x.r[2 * step], x.r[2 * step + 1]);
+            unsigned run = step % CHUNK_RUNS, low = x.r[2 * step], high = x.r[2 * step + 1];
+            if constexpr (OFFSETS) mma(unscaled.inputs[run], {ONES, ONES, ONES, ONES}, low, high);
+            mma(unscaled.products[run][0], weights.a[step][0], low, high);
+            mma(unscaled.products[run][1], weights.a[step][1], low, high);
         }
     }
 
@@ -236,13 +245,14 @@ struct Quantized {
 #pragma unroll
             for (int octet = 0; octet < OCTETS; octet++) {
                 auto octet_row = [&](int i) { return row(8 * octet + i); };
-                Unscaled runs[CHUNK_RUNS] = {};
+                Unscaled unscaled = {};
 #pragma unroll
-                for (int i = 0; i < RUN_CHUNKS; i++) multiply_chunk(runs, fragments[i], chunk + i, octet_row);
+                for (int i = 0; i < RUN_CHUNKS; i++) multiply_chunk(unscaled, fragments[i], chunk + i, octet_row);
+                if constexpr (OFFSETS) add_offsets(sums[octet], unscaled.inputs, header);
 #pragma unroll
                 for (int run = 0; run < CHUNK_RUNS; run++)
-                    add_run(sums[octet], runs[run], header, run,
-                            [&](int i) { return input_scale(octet_row(sum_column(i)), chunk); });
+                    add_products(sums[octet], unscaled.products[run], header, run,
+                                 [&](int i) { return input_scale(octet_row(sum_column(i)), chunk); });
             }
         }
     }

@@ -217,35 +217,34 @@ struct WarpgroupPipeline {
         return is_long ? 4 : Codes::RUN_CHUNKS;
     }
 
-    template <class Unscaled, int USED>
-    INLINE void pin_run(Unscaled (&run)[USED]) {
+    // Starts to add up a chunk's inputs. Each of its runs takes one side of `sums`.
+    template <int USED>
+    INLINE void start_input_sums(PanelSums<USED> &sums, const Stage &tiles, int chunk) {
+        pin(sums);
+        begin_products();
 #pragma unroll
-        for (Unscaled &octet : run) {
-            pin(octet.products);
-            if constexpr (Codes::OFFSETS) pin(octet.inputs);
-        }
+        for (int step = 0; step < 2; step++)
+            wgmma<8 * USED>([&](int octet) { return sums[octet][step % Codes::CHUNK_RUNS]; }, {ONES, ONES, ONES, ONES},
+                            tiles.input.descriptor(0, 4 * chunk + 2 * step), step >= Codes::CHUNK_RUNS);
+        commit_products();
     }
 
     // Starts the products of a chunk, or of one `half` if that is a run. wgmma takes FP8 even with an NVRTC whose mma
     // does not.
-    template <class Unscaled, int USED, class Fragments>
-    INLINE void start_products(Unscaled (&run)[USED], const Fragments &weights, const Stage &tiles, int chunk, int half,
+    template <int USED, class Fragments>
+    INLINE void start_products(PanelSums<USED> &sums, const Fragments &weights, const Stage &tiles, int chunk, int half,
                                bool adds) {
         constexpr int STEPS = ROUNDED ? 1 : 2 / Codes::CHUNK_RUNS;
         begin_products();
 #pragma unroll
-        for (int step = half; step < half + STEPS; step++, adds = true) {
-#pragma unroll
-            for (int side = 0; side < 2; side++) {
-                auto sums = [&](int octet) { return run[octet].products[side]; };
-                if constexpr (ROUNDED)
-                    wgmma_e4m3<8 * USED>(sums, weights.a[0][side], tiles.input.codes.descriptor(0, 2 * chunk), adds);
-                else
-                    wgmma<8 * USED>(sums, weights.a[step][side], tiles.input.descriptor(0, 4 * chunk + 2 * step), adds);
-            }
-            if constexpr (Codes::OFFSETS)
-                wgmma<8 * USED>([&](int octet) { return run[octet].inputs; }, {ONES, ONES, ONES, ONES},
-                                tiles.input.descriptor(0, 4 * chunk + 2 * step), adds);
+        for (int i = 0; i < 2 * STEPS; i++) {
+            auto side = [&](int octet) { return sums[octet][i % 2]; };
+            int step = half + i / 2;
+            if constexpr (ROUNDED)
+                wgmma_e4m3<8 * USED>(side, weights.a[0][i], tiles.input.codes.descriptor(0, 2 * chunk), adds);
+            else
+                wgmma<8 * USED>(side, weights.a[step][i % 2], tiles.input.descriptor(0, 4 * chunk + 2 * step),
+                                adds || i >= 2);
         }
         commit_products();
     }
@@ -255,12 +254,13 @@ struct WarpgroupPipeline {
         else return 1;
     }
 
-    // Within a run, a warp decodes its next chunk while the products of the one before are under way.
+    // A warp decodes a chunk while the sums of its inputs, or the run's earlier products, are under way. Those sums
+    // borrow the registers of the products, since a consumer has no more.
     template <int USED>
     INLINE void multiply_codes(PanelSums<OCTETS> &sums, const Sources &from, Place &place) {
         constexpr int RUN = run_chunks(), CHUNKS = RUN < 2 ? 2 : RUN;
         typename Codes::Header header;
-        typename Codes::Unscaled run[USED] = {};
+        PanelSums<USED> unscaled = {};
         Place oldest = place;
 #pragma unroll 1
         for (int i = 0; i < from.units; i += CHUNKS / 2) {
@@ -268,23 +268,29 @@ struct WarpgroupPipeline {
 #pragma unroll
             for (int chunk = 0; chunk < CHUNKS; chunk++) {
                 if (chunk % 2 == 0) tiles = &acquire(place);
+                if constexpr (Codes::OFFSETS) start_input_sums<USED>(unscaled, *tiles, chunk % 2);
                 const auto &unit = tiles->weights.panels[warp_index()];
                 if (chunk < 2) Codes::advance(header, unit, from.first_unit + i, chunk, i == 0);
                 else if (Codes::FOLDS) Codes::read_groups(header, unit, chunk % 2);
                 auto weights = Codes::template fragments_of<true>(unit.codes[chunk % 2], header);
+                if constexpr (Codes::OFFSETS) {
+                    pin(weights.a), wait_for_products<0>(), pin(unscaled);
+#pragma unroll
+                    for (int octet = 0; octet < USED; octet++) Codes::add_offsets(sums[octet], unscaled[octet], header);
+                }
 #pragma unroll
                 for (int half = 0; half < Codes::CHUNK_RUNS; half++) {
-                    if (chunk % RUN == 0) pin_run(run);
-                    start_products(run, weights, *tiles, chunk % 2, half, chunk % RUN);
+                    if (chunk % RUN == 0) pin(unscaled);
+                    start_products<USED>(unscaled, weights, *tiles, chunk % 2, half, chunk % RUN);
                     if (chunk % RUN < RUN - 1) {
                         wait_for_products<1>();
                         continue;
                     }
                     wait_for_products<0>();
-                    pin_run(run);
+                    pin(unscaled);
 #pragma unroll
                     for (int octet = 0; octet < USED; octet++)
-                        Codes::add_run(sums[octet], run[octet], header, half, [&](int j) {
+                        Codes::add_products(sums[octet], unscaled[octet], header, half, [&](int j) {
                             return input_scale(*tiles, 8 * octet + sum_column(j), chunk % 2);
                         });
                 }

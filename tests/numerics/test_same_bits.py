@@ -21,6 +21,10 @@ MODELS = {
     "routed": dict(model_type="qwen3_moe", num_experts=40, num_experts_per_tok=3, moe_intermediate_size=128),
 }  # fmt: skip
 FORMATS = {"bf16": [], "int4": ["--quant", "int4-g128"]}
+FORMATS |= {
+    "offsets": ["--quant", "q4_k", "--quant-head", "q2_k"],
+    "folded": ["--quant", "nvfp4", "--quant-head", "ingot4"],
+}
 
 BATCHES = [64, 33, 17, 9, 5, 4, 3, 2]  # of successive steps
 SCHEDULES = [  # each sequence's length, and the flags that cut them into steps

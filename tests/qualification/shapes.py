@@ -147,6 +147,8 @@ def benchmarks(model: Model, *names: str) -> dict[str, tuple[Model, Bench]]:
 REFERENCE = "--precise --cpu-isa avx2"  # for a model whose logits on the CPU are one
 LAYERS = Model("layers", 4096, 14336, 8192, flags=REFERENCE)
 INT4_LAYERS = variant(LAYERS, "int4", "--quant int4-g128 --quant-head int8-g32")
+Q4_K_LAYERS = variant(LAYERS, "q4_k", "--quant q4_k --quant-head q6_k")
+NVFP4_LAYERS = variant(LAYERS, "nvfp4", "--quant nvfp4 --quant-head ingot4")
 # The devices round nearly equal numbers to FP8, and where they fall apart that is by an eighth.
 FP8_LAYERS = replace(
     LAYERS, name="layers-fp8", flags="--cpu-isa avx2 --quant fp8-block --activations fp8 --kv-cache fp8", tolerance=0.2
@@ -159,6 +161,7 @@ DENSE_LAYERS = Model("dense-layers", 4096, 14336, 8192, attention_layers=(0, 1))
 ROUTED_LAYERS = Routed("routed-layers", 2048, 768, 8192, attention_layers=(0, 1))
 NARROW = Model("narrow", 1024, 2048, 1000)  # the tools slow a kernel down a hundredfold
 MIXED = Batch((40, 12), 10)  # a prefill of 20 rows, then decoding of two and of one
+THREE_PROGRAMS = Batch((40,) + (12,) * 9, 10)  # a prefill of 100 rows, then decoding of ten and of one
 ALL_TOKENS = 1 << 20  # to prefill, so that --chunk alone divides them
 
 BENCHES = {
@@ -186,6 +189,8 @@ FULL = Shapes(
         "long": (LAYERS, Batch((1100,), 1090)),
         "int4": (INT4_LAYERS, MIXED),
         "int4-long": (INT4_LAYERS, Batch((600,), 598)),
+        "q4_k": (Q4_K_LAYERS, THREE_PROGRAMS),
+        "nvfp4": (NVFP4_LAYERS, THREE_PROGRAMS),
         "fp8": (FP8_LAYERS, MIXED),
         "cublas": (with_cublas(LAYERS), Batch((600,) + (4,) * 10, 2)),
         **{name: (OtherLayers(name, 0, 0, 8192, flags=REFERENCE), Batch((300, 290), 286)) for name in OTHER_LAYERS},
@@ -196,6 +201,7 @@ FULL = Shapes(
         "dense-int4": with_int4(DENSE_LAYERS),
         "hybrid": LAYERS,
         "hybrid-int4": INT4_LAYERS,
+        "hybrid-q4_k": Q4_K_LAYERS,
         "routed": ROUTED_LAYERS,
         "routed-int4": with_int4(ROUTED_LAYERS),
         "delta-net": OtherLayers("delta-net", 0, 0, 8192, flags=REFERENCE),
@@ -212,6 +218,9 @@ FULL = Shapes(
         **benchmarks(THIRTY_B, *BATCHES),
         **benchmarks(with_int4(NINE_B), "batch-1", "batch-64"),
         **benchmarks(with_int4(THIRTY_B), "batch-1", "batch-64"),
+        **benchmarks(variant(EIGHT_B, "q4_k", "--quant q4_k"), "batch-1", "batch-64"),
+        **benchmarks(variant(EIGHT_B, "nvfp4", "--quant nvfp4"), "batch-1", "batch-64"),
+        **benchmarks(variant(EIGHT_B, "ingot4", "--quant ingot4"), "batch-1", "batch-64"),
         **benchmarks(with_cublas(EIGHT_B), "batch-1"),
         **benchmarks(with_cublas(NINE_B), "batch-1"),
     },

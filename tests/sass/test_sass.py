@@ -17,10 +17,15 @@ LAYERS = {
     "llama": (LLAMA_8B, ""),
     "llama-int4": (LLAMA_8B, "quant: int4-g128"),
     "llama-fp8": (LLAMA_8B, "quant: fp8-channel\nactivations: fp8"),
-    # All three in one build, for CI
-    "llama-mixed": (LLAMA_8B, "quant: {rules: {o_proj: int4-g128, down_proj: fp8-channel}}\nactivations: fp8"),
+    "llama-superblocks": (LLAMA_8B, "quant: {format: q4_k, rules: {o_proj: nvfp4, down_proj: q6_k}, head: ingot4}"),
+    # Floats and three kinds of codes in one build, for CI
+    "llama-mixed": (
+        LLAMA_8B,
+        "quant: {rules: {o_proj: int4-g128, down_proj: fp8-channel}, head: q4_k}\nactivations: fp8",
+    ),
     "bamba": (BAMBA_9B | dict(attn_layer_indices=[]), ""),
     "qwen": (QWEN_30B, ""),
+    "qwen-superblocks": (QWEN_30B, "quant: {format: ingot5, rules: {down_proj: nvfp4, o_proj: iq4_xs}, head: q2_k}"),
 }
 TARGETS = "sm_80", "sm_89", "sm_90a", "sm_120"
 IN_CI = ("llama-mixed", "sm_90a"), ("qwen", "sm_80")
