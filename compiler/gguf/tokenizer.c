@@ -207,6 +207,8 @@ void *gguf_tokenizer_tables(const Gguf *gguf, const char *pre_tokenizer, size_t 
     if (has_tokenizer(&keys)) {
         Arena arena = {0};
         if (!keys.rules) refuse_tokenizer(&arena, &keys, pre_tokenizer != NULL);
+        if (pre_tokenizer && !text_equal(keys.model, "gpt2"))
+            gguf_refuse_key(gguf, TOKENIZER_KEY("model"), "'%s' takes no pre_tokenizer", keys.model);
         json_t *document = make_document(&arena, &keys), *settings = gguf_special_tokens(gguf, pre_tokenizer);
         arena_free(&arena);
         Error error;

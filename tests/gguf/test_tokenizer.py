@@ -420,7 +420,8 @@ def test_refusal(drive, change, message):
     assert message in result.stderr
 
 
-def test_the_user_misspells_the_pre_tokenizer(drive):
+def test_the_user_names_a_wrong_pre_tokenizer(drive):
+    assert "'llama' takes no pre_tokenizer" in drive(SMALL | SCORED, [], "qwen2").stderr
     assert "'qwen-2' is no pre-tokenizer that ingot knows; did you mean 'qwen2'?" in drive(SMALL, [], "qwen-2").stderr
 
 
