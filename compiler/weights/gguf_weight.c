@@ -2,7 +2,6 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "compiler/base/text.h"
 #include "compiler/weights/code_row.h"
@@ -11,11 +10,14 @@
 // A stored view that has some of a matrix's rows.
 typedef struct Piece {
     const TensorView *view;
-    Weight weight; // those rows as they are stored, if they are codes
+    Weight weight; // those rows as they are stored
 } Piece;
 
 typedef struct Rearranged {
-    CodeSource codes;
+    union {
+        CodeSource codes;
+        FloatSource floats;
+    };
     const TensorView *view;
     LIST(Piece) pieces;
     const int32_t *stored_column; // of each column, or NULL if they are in order
@@ -28,7 +30,8 @@ static Element locate_row(const Weight *weight, const Rearranged *source, int ro
     return (Element){first.view, first.index / weight->stored_columns};
 }
 
-static const uint8_t *read_floats(const Weight *weight, const Rearranged *source, int row, uint8_t *room) {
+static const uint8_t *read_floats(const Weight *weight, int row, uint8_t *room) {
+    const Rearranged *source = (const Rearranged *)weight->floats;
     Element stored = locate_row(weight, source, row);
     size_t size = dtype_bytes(weight->dtype);
     const uint8_t *bytes = stored.view->tensor->bytes + stored.index * weight->stored_columns * size;
@@ -108,19 +111,29 @@ static float tensor_scale(Checkpoint *checkpoint, Location location, const Tenso
     return scale;
 }
 
-static void open_codes(Checkpoint *checkpoint, Location location, Rearranged *source, Weight *weight) {
-    Arena *arena = checkpoint->arena;
+static void open_stored(Checkpoint *checkpoint, Location location, const TensorView *stored, Weight *weight) {
+    weight->tensor = stored->tensor, weight->dtype = stored->tensor->dtype;
+    if (stored->tensor->is_float) return;
     // The file does not say what its model was trained in, and only bf16 has the range for any.
     weight->dtype = checkpoint->spec->narrow_f32 == DTYPE_F16 ? DTYPE_F16 : DTYPE_BF16;
+    gguf_blocks_open(checkpoint->arena, location, stored->tensor, tensor_scale(checkpoint, location, stored), weight);
+}
+
+static void open_rearranged(Checkpoint *checkpoint, Location location, const TensorView *view, Weight *weight) {
+    Arena *arena = checkpoint->arena;
+    Rearranged *source = NEW(arena, Rearranged, .view = view);
+    gather(arena, location, source, view, false);
+    source->stored_column = find_stored_columns(arena, view, weight->columns);
     for (Piece *piece = source->pieces.items; piece < source->pieces.items + source->pieces.count; piece++) {
         piece->weight = *weight;
-        gguf_blocks_open(arena, location, piece->view->tensor, tensor_scale(checkpoint, location, piece->view),
-                         &piece->weight);
+        open_stored(checkpoint, location, piece->view, &piece->weight);
     }
     *weight = source->pieces.items[0].weight;
-    if (source->view->kind == VIEW_STORED) return;
-    source->codes = (CodeSource){read_codes, release};
-    weight->codes = &source->codes;
+    if (!weight->codes) {
+        source->floats = (FloatSource){read_floats}, weight->floats = &source->floats;
+        return;
+    }
+    source->codes = (CodeSource){read_codes, release}, weight->codes = &source->codes;
     if (!source->stored_column) return;
     int32_t *group_of = NEW_ARRAY(arena, int32_t, weight->columns);
     for (int column = 0; column < weight->columns; column++)
@@ -129,25 +142,7 @@ static void open_codes(Checkpoint *checkpoint, Location location, Rearranged *so
 }
 
 void gguf_weight_open(Checkpoint *checkpoint, Location location, const TensorView *view, Weight *weight) {
-    Arena *arena = checkpoint->arena;
-    Rearranged *source = NEW(arena, Rearranged, .view = view);
-    gather(arena, location, source, view, false);
-    source->stored_column = find_stored_columns(arena, view, weight->columns);
     weight->order.transposed = false; // GGUF has every matrix as [output, input]
-    if (!view->tensor->is_float) {
-        open_codes(checkpoint, location, source, weight);
-        return;
-    }
-    weight->tensor = view->tensor, weight->dtype = view->tensor->dtype;
-    if (view->kind == VIEW_STORED) return;
-    // A shared mapping keeps its contents when its pages are released.
-    size_t row_bytes = (size_t)weight->columns * dtype_bytes(weight->dtype);
-    Tensor *copy = arena_copy(arena, view->tensor, sizeof *copy);
-    uint8_t *bytes =
-        mmap(NULL, copy->size = weight->rows * row_bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (bytes == MAP_FAILED) fatal("out of memory");
-    weight->stored_columns = weight->columns;
-    for (int row = 0; row < weight->rows; row++)
-        memmove(bytes + row * row_bytes, read_floats(weight, source, row, bytes + row * row_bytes), row_bytes);
-    copy->bytes = bytes, weight->tensor = copy;
+    if (view->kind == VIEW_STORED) open_stored(checkpoint, location, view, weight);
+    else open_rearranged(checkpoint, location, view, weight);
 }

@@ -27,6 +27,7 @@ static Workspace divide_workspace(void *workspace, int columns) {
 
 // Where a stored row lies in the checkpoint or, if that is transposed, the row gathered into the workspace.
 static const uint8_t *read_floats(const Weight *weight, size_t row, Workspace workspace) {
+    if (weight->floats) return weight->floats->read_row(weight, (int)row, workspace.gathered);
     size_t size = dtype_bytes(weight->dtype);
     Shard shard = weight_shard(weight, (int)row);
     const uint8_t *bytes = shard.tensor->bytes;

@@ -33,6 +33,14 @@ typedef struct Shard {
     int first_row;
 } Shard;
 
+struct Weight;
+
+// Floats that are stored in another order than the model's. The first member of a struct of its own.
+typedef struct FloatSource {
+    // Where a row lies, or else `room` with the row in it. Threads may call it at once.
+    const uint8_t *(*read_row)(const struct Weight *weight, int row, uint8_t *room);
+} FloatSource;
+
 // [rows][columns], as a linear layer or an embedding uses it.
 typedef struct Weight {
     const char *module;  // its path in transformers, which adapters and quantization patterns match
@@ -42,6 +50,7 @@ typedef struct Weight {
     DType dtype;                    // the floats that it is or stands for
     const Tensor *tensor;           // its floats or its codes; NULL if synthetic
     const struct CodeSource *codes; // NULL if it is floats, or is quantized as it is packed
+    const FloatSource *floats;      // NULL unless it is floats that `tensor` does not have in order
     LIST(Shard) shards;             // if the rows lie in several tensors, of which `tensor` is the first
 
     int stored_columns, first_column; // a part (part.h) has only `columns` of the stored ones, from this

@@ -257,6 +257,6 @@ Weight *weight_reader_open(WeightReader *reader, WeightRequest request) {
     reader->has_fp8 |= fp8;
     if (!fp8 || reader->precision->activations != ACTIVATIONS_FP8)
         weight->rounding = ROUND_PLAINLY, weight->input_scale = 0;
-    if (reader->checkpoint->synthetic) weight->tensor = NULL, weight->codes = NULL;
+    if (reader->checkpoint->synthetic) weight->tensor = NULL, weight->codes = NULL, weight->floats = NULL;
     return weight;
 }

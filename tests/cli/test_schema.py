@@ -114,7 +114,10 @@ def test_merge_keys_that_an_editor_leaves_unresolved():
         *[f"{key}: {value}" for key in ["activations", "kv_cache"] for value in ["int8", "true", "[fp8]", ""]],
         *[f"parallel: {degrees}" for degrees in ["2", "[tensor]", "{data: 2}", "{tensor: 0}", "{tensor: '129'}"]],
         *["quant: auto-2.5", "quant: auto-8.5", "quant: {head: auto-4}", "quant: ingot7", "quant: q3_0"],
-        *[f"gguf: {keys}" for keys in ["llama", "{tensor: {}}", "{config: [a]}", "{tensors: {a: [b]}}", "{ignore: [a]}"]],
+        *[
+            f"gguf: {keys}"
+            for keys in ["llama", "{tensor: {}}", "{config: [a]}", "{tensors: {a: [b]}}", "{ignore: [a]}"]
+        ],
         "mpi: 1",
         "extends: lama",
         "extends: [llama]",

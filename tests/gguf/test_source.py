@@ -36,7 +36,9 @@ class Llama:
         shapes = [(q, width), (kv, width), (kv, width), (width, q), (96, width), (96, width), (width, 96), width, width]
         self.tensors = {"token_embd.weight": self.draw((VOCABULARY, width)), "output_norm.weight": self.draw(width)}
         for layer in range(layers):
-            self.tensors |= {f"blk.{layer}.{name}.weight": self.draw(shape) for name, shape in zip(MODULES, shapes, strict=True)}
+            self.tensors |= {
+                f"blk.{layer}.{name}.weight": self.draw(shape) for name, shape in zip(MODULES, shapes, strict=True)
+            }
 
     def draw(self, shape):
         values = self.rng.standard_normal(shape)
