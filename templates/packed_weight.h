@@ -5,15 +5,15 @@
 
 // A row's bits in a field of a header or a superblock.
 INLINE unsigned read_field(Format format, const unsigned char *field, int row) {
-    unsigned bits = 0;
+    unsigned value = 0;
     for (int byte = 0; byte < format_bytes(format); byte++)
-        bits |= (unsigned)field[row * format_bytes(format) + byte] << 8 * byte;
+        value |= (unsigned)field[row * format_bytes(format) + byte] << 8 * byte;
     for (int plane = 4; plane; plane /= 2) {
         if (!(format_bits(format) & plane)) continue;
         int shift = plane_shift(format, plane), bit = shift * PANEL_ROWS + field_bit(plane, row);
-        bits |= (field[bit / 8] >> bit % 8 & ((1 << plane) - 1)) << shift;
+        value |= (field[bit / 8] >> bit % 8 & ((1 << plane) - 1)) << shift;
     }
-    return bits;
+    return value;
 }
 
 // `column` counts within the chunk.
@@ -41,8 +41,8 @@ INLINE float scaled_code(Layout layout, Scaling scaling, int code) {
 }
 
 // A group's scale or offset, from its bits and those of its superblock's.
-INLINE float scale_value(Layout layout, unsigned bits, unsigned superblock_bits) {
-    float value = format_value(layout.scale_format, bits, scale_zero(layout));
+INLINE float scale_value(Layout layout, unsigned own_bits, unsigned superblock_bits) {
+    float value = format_value(layout.scale_format, own_bits, scale_zero(layout));
     return layout.superblock ? value * format_value(layout.superblock_format, superblock_bits, 0) : value;
 }
 
