@@ -9,7 +9,7 @@ static const char *multiplier_name(Arena *arena, Layout layout) {
     Text name = text_new(arena);
     text_add(&name, "multiply_%s", format_name(layout.format));
     if (!format_is_quantized(layout.format)) return name.chars;
-    if (has_table(layout)) text_add(&name, "_table_%llx%llx", layout.table.high, layout.table.low);
+    if (has_table(layout)) text_add(&name, "_table_%llx_%llx", layout.table.high, layout.table.low);
     if (layout.superblock || layout.group == LEAST_GROUP) text_add(&name, "_g%d", layout.group);
     text_add(&name, "_%s%s%s", format_name(layout.scale_format), layout.zeros ? "_zeros" : "",
              layout.offsets ? "_offsets" : "");

@@ -6,8 +6,6 @@
 #include "templates/cpu/fused.h"
 #include "templates/cpu/worker.h"
 
-#define SHARED static __attribute__((noinline, unused))
-
 // A product's site. A row of `shrunk` is its input, unrounded and padded to `columns`, and then its t.
 typedef struct Site {
     Adapting at;

@@ -1,4 +1,4 @@
-// Adds a chunk of codes times int8 input to a block of sums: exact products (dots.h), scaled once for each group.
+// Codes times int8 input: exact products (dots.h), scaled once for each group.
 #pragma once
 
 #include "templates/cpu/chunks.h"
@@ -10,6 +10,8 @@ typedef struct Codes {
     const Unpacked *unpacked; // from the block's first vector on
     Cursor packed;
 } Codes;
+
+// One chunk
 
 // A step of the loop takes 32 bits of a row of input. These are the weights that meet them.
 INLINE bits step_weights(Block block, Dots dots, const Unpacked *unpacked, const char *rows, int step, int v) {
@@ -37,8 +39,8 @@ INLINE void multiply_run(Block block, Dots dots, Piece piece, int run, Codes cod
     const int step_columns = dots.wide ? 2 : 4, steps = dots.run / step_columns;
     const char *rows = codes.packed.chunk + block.first_lane * 4, *ahead = rows + block.prefetch_bytes;
     if (block.streams) __asm__("" : "+r"(ahead)); // or GCC keeps each line's distance on the stack
-    FOR_BLOCK(row, v)
-    sums[row][v] = (mask){0} + (dots.bias ? ((const int32_t *)(input + row * piece.end + piece.starts))[run] : 0);
+    FOR_BLOCK (row, v)
+        sums[row][v] = (mask){0} + (dots.bias ? ((const int32_t *)(input + row * piece.end + piece.starts))[run] : 0);
     UNROLLED for (int i = 0; i < steps; i++) {
         const int step = run * steps + i;
         if (block.streams) fetch_for_step(block, ahead, step, CHUNK_COLUMNS / step_columns);
@@ -47,7 +49,7 @@ INLINE void multiply_run(Block block, Dots dots, Piece piece, int run, Codes cod
         bits weights[PANEL_VECTORS];
         UNROLLED for (int v = 0; v < block.vectors; v++) weights[v] =
             step_weights(block, dots, codes.unpacked, rows, step, v);
-        FOR_BLOCK(row, v) {
+        FOR_BLOCK (row, v) {
             int32_t x;
             memcpy(&x, input + row * piece.end + piece.codes + 4 * step, sizeof x);
             add_dots(&sums[row][v], weights[v], x, dots.wide, !dots.bias && i == 0);
@@ -62,7 +64,7 @@ INLINE void multiply_group(Block block, Piece piece, int group, Codes codes, con
     IntegerSums earlier;
     UNROLLED for (int run = 0; run < runs; run++) {
         multiply_run(block, dots, piece, group * runs + run, codes, input, sums);
-        FOR_BLOCK(row, v) {
+        FOR_BLOCK (row, v) {
             sums[row][v] = whole_dots(sums[row][v], dots.wide);
             if (run) sums[row][v] += earlier[row][v];
             earlier[row][v] = sums[row][v];
@@ -91,15 +93,78 @@ INLINE void add_integers(Block block, Codes codes, const char *input, float *res
         vec sums[INTEGER_BLOCK][PANEL_VECTORS];
         const float *scales = (const float *)input, *factors = (const float *)(input + piece.sums) + group;
         const int apart = piece.end / sizeof(float);
-        FOR_BLOCK(row, v) {
+        FOR_BLOCK (row, v) {
             vec dot = __builtin_convertvector(dots[row][v], vec);
             if (layout.zeros) dot = multiply_add(by[v].term, splat(factors[row * apart]), dot);
             sums[row][v] = multiply_add(dot, by[v].scale * scales[row * apart],
                                         load(results + row * PANEL_ROWS + v * LANES, LANES));
         }
-        FOR_BLOCK(row, v) {
+        FOR_BLOCK (row, v) {
             if (layout.offsets) sums[row][v] = multiply_add(by[v].term, splat(factors[row * apart]), sums[row][v]);
         }
-        FOR_BLOCK(row, v) store(results + row * PANEL_ROWS + v * LANES, sums[row][v], LANES);
+        FOR_BLOCK (row, v) store(results + row * PANEL_ROWS + v * LANES, sums[row][v], LANES);
+    }
+}
+
+// Several rows through a panel
+
+enum { SLAB_CHUNKS = 8 };
+
+// `rows`, which are whole blocks, share the unpacking of a slab of columns. That stays in the first-level cache.
+INLINE void multiply_slabs(Layout layout, int rows, Cursor panel, const char *input, Lookahead *ahead, float *results) {
+    _Alignas(CACHE_LINE) Unpacked slab[SLAB_CHUNKS][PANEL_VECTORS];
+    for (Cursor at = panel; at.column < layout.columns; input += SLAB_CHUNKS * piece_stride(layout)) {
+        const int chunks = smaller(SLAB_CHUNKS, (layout.columns - at.column) / CHUNK_COLUMNS);
+        for (int chunk = 0; chunk < chunks; chunk++, leave_chunk(layout, &at)) {
+            enter_chunk(layout, &at);
+            unpack(layout, at, slab[chunk]);
+        }
+        for (int row = 0; row < rows; row += INTEGER_BLOCK)
+            for (int v = 0; v < PANEL_VECTORS; v += 2) {
+                const char *x = input + staged_offset(layout, row);
+                const char *next = row + INTEGER_BLOCK < rows ? input + staged_offset(layout, row + INTEGER_BLOCK)
+                                                              : input + SLAB_CHUNKS * piece_stride(layout);
+                for (int chunk = 0; chunk < chunks; chunk++, x += piece_stride(layout), next += piece_stride(layout)) {
+                    fetch_some(ahead);
+                    UNROLLED for (int line = 0; line < INTEGER_BLOCK * piece_bytes(layout);
+                                  line += PANEL_VECTORS / 2 * CACHE_LINE) {
+                        __builtin_prefetch(next + line + v / 2 * CACHE_LINE);
+                    }
+                    add_integers((Block){layout, INTEGER_BLOCK, 2, .first_lane = v * LANES, .from_slab = true},
+                                 (Codes){.unpacked = slab[chunk] + v}, x, results + row * PANEL_ROWS);
+                }
+            }
+    }
+}
+
+// Blocks of up to two rows have registers for the whole panel.
+INLINE void multiply_packed(Layout layout, int height, Cursor panel, const char *input, Lookahead *ahead,
+                            float *results) {
+    const int vectors = height > 2 ? 2 : PANEL_VECTORS;
+    for (int lane = 0; lane < PANEL_ROWS; lane += vectors * LANES) {
+        const char *x = input;
+        for (Cursor at = panel; at.column < layout.columns; leave_chunk(layout, &at), x += piece_stride(layout)) {
+            enter_chunk(layout, &at);
+            UNROLLED for (int v = 0; v < vectors; v += 2) fetch_some(ahead);
+            add_integers((Block){layout, height, vectors, .first_lane = lane}, (Codes){.packed = at}, x, results);
+        }
+    }
+}
+
+// Whole blocks take slabs, unless the codes are bytes already. Other rows unpack as they go.
+INLINE void multiply_integers(Layout layout, int rows, Cursor panel, const char *input, Lookahead *ahead,
+                              float *results) {
+    const bool has_slabs = layout.format != INT8;
+    int row = has_slabs ? rows / INTEGER_BLOCK * INTEGER_BLOCK : 0;
+    if (row) multiply_slabs(layout, row, panel, input, ahead, results);
+    for (int height; row < rows; row += height) {
+        const char *x = input + staged_offset(layout, row);
+        float *y = results + row * PANEL_ROWS;
+        int left = rows - row;
+        height = left >= INTEGER_BLOCK ? INTEGER_BLOCK : left >= 4 ? 4 : left >= 2 ? 2 : 1;
+        if (height == INTEGER_BLOCK && !has_slabs) multiply_packed(layout, INTEGER_BLOCK, panel, x, ahead, y);
+        else if (height == 4) multiply_packed(layout, 4, panel, x, ahead, y);
+        else if (height == 2) multiply_packed(layout, 2, panel, x, ahead, y);
+        else multiply_packed(layout, 1, panel, x, ahead, y);
     }
 }

@@ -40,7 +40,7 @@ INLINE bits load_unsigned_octets(const void *from) {
 }
 
 // Not inlined: without an instruction for it, this is long.
-static __attribute__((noinline, const, unused)) bits look_up_bytes(byte_table table, bits codes) {
+SHARED __attribute__((const)) bits look_up_bytes(byte_table table, bits codes) {
     byte_table bytes = (byte_table)codes;
     for (int i = 0; i < 16; i++) bytes[i] = table[bytes[i]];
     return (bits)bytes;

@@ -28,13 +28,13 @@ INLINE void multiply_floats(Block block, const char *weights, const char *input,
     const Layout layout = block.layout;
     Sums sums;
     results += block.first_lane;
-    FOR_BLOCK(row, v) sums[row][v] = load(results + row * PANEL_ROWS + v * LANES, LANES);
+    FOR_BLOCK (row, v) sums[row][v] = load(results + row * PANEL_ROWS + v * LANES, LANES);
     for (int column = 0; column < layout.columns; column += CHUNK_COLUMNS) {
         if (ahead) fetch_some(ahead);
         add_floats(block, sums, weights, input);
         weights += chunk_bytes(layout), input += piece_stride(layout);
     }
-    FOR_BLOCK(row, v) store(results + row * PANEL_ROWS + v * LANES, sums[row][v], LANES);
+    FOR_BLOCK (row, v) store(results + row * PANEL_ROWS + v * LANES, sums[row][v], LANES);
 }
 
 // Up to a tile of rows.
@@ -57,13 +57,23 @@ INLINE void multiply_float_tile(Layout layout, int rows, const char *panel, cons
     }
 }
 
-// Codes. Many rows share the unpacking of a slab of columns, which stays in the first-level cache.
+// Codes and float input. The rows share a slab of columns that is widened to a panel of floats.
 
-INLINE void multiply_widened(Layout layout, int rows, const char *panel, const char *input, Lookahead *ahead,
+INLINE Layout widened_slab(void) {
+    return (Layout){F32, .columns = COLUMN_UNIT};
+}
+
+// One copy serves every layout.
+SHARED void multiply_widened_tile(int rows, const char *slab, const char *input, Lookahead *ahead, float *results) {
+    Lookahead here = *ahead;
+    multiply_float_tile(widened_slab(), rows, slab, input, &here, results);
+    ahead->next = here.next;
+}
+
+INLINE void multiply_widened(Layout layout, int rows, Cursor panel, const char *input, Lookahead *ahead,
                              float *results) {
-    const Layout widened = {F32, .columns = COLUMN_UNIT};
     _Alignas(CACHE_LINE) vec slab[COLUMN_UNIT][PANEL_VECTORS];
-    for (Cursor at = cursor_at(panel); at.column < layout.columns; input += tile_bytes(widened)) {
+    for (Cursor at = panel; at.column < layout.columns; input += tile_bytes(widened_slab())) {
         for (int first = 0; first < COLUMN_UNIT; first += CHUNK_COLUMNS, leave_chunk(layout, &at)) {
             Unpacked codes[PANEL_VECTORS];
             enter_chunk(layout, &at);
@@ -76,81 +86,15 @@ INLINE void multiply_widened(Layout layout, int rows, const char *panel, const c
                 }
         }
         for (int row = 0; row < rows; row += TALLEST_BLOCK)
-            multiply_float_tile(widened, smaller(TALLEST_BLOCK, rows - row), (const char *)slab,
-                                input + staged_offset(layout, row), ahead, results + row * PANEL_ROWS);
+            multiply_widened_tile(smaller(TALLEST_BLOCK, rows - row), (const char *)slab,
+                                  input + staged_offset(layout, row), ahead, results + row * PANEL_ROWS);
     }
 }
-
-#if HAS_INT8_DOT
-
-enum { SLAB_CHUNKS = 8 };
-
-// `rows` are whole blocks.
-INLINE void multiply_slabs(Layout layout, int rows, const char *panel, const char *input, Lookahead *ahead,
-                           float *results) {
-    _Alignas(CACHE_LINE) Unpacked slab[SLAB_CHUNKS][PANEL_VECTORS];
-    for (Cursor at = cursor_at(panel); at.column < layout.columns; input += SLAB_CHUNKS * piece_stride(layout)) {
-        const int chunks = smaller(SLAB_CHUNKS, (layout.columns - at.column) / CHUNK_COLUMNS);
-        for (int chunk = 0; chunk < chunks; chunk++, leave_chunk(layout, &at)) {
-            enter_chunk(layout, &at);
-            unpack(layout, at, slab[chunk]);
-        }
-        for (int row = 0; row < rows; row += INTEGER_BLOCK)
-            for (int v = 0; v < PANEL_VECTORS; v += 2) {
-                const char *x = input + staged_offset(layout, row);
-                const char *next = row + INTEGER_BLOCK < rows ? input + staged_offset(layout, row + INTEGER_BLOCK)
-                                                              : input + SLAB_CHUNKS * piece_stride(layout);
-                for (int chunk = 0; chunk < chunks; chunk++, x += piece_stride(layout), next += piece_stride(layout)) {
-                    fetch_some(ahead);
-                    UNROLLED for (int line = 0; line < INTEGER_BLOCK * piece_bytes(layout);
-                                  line += PANEL_VECTORS / 2 * CACHE_LINE) {
-                        __builtin_prefetch(next + line + v / 2 * CACHE_LINE);
-                    }
-                    add_integers((Block){layout, INTEGER_BLOCK, 2, .first_lane = v * LANES, .from_slab = true},
-                                 (Codes){.unpacked = slab[chunk] + v}, x, results + row * PANEL_ROWS);
-                }
-            }
-    }
-}
-
-// Blocks of up to two rows have registers for the whole panel.
-INLINE void multiply_packed(Layout layout, int height, const char *panel, const char *input, Lookahead *ahead,
-                            float *results) {
-    const int vectors = height > 2 ? 2 : PANEL_VECTORS;
-    for (int lane = 0; lane < PANEL_ROWS; lane += vectors * LANES) {
-        const char *x = input;
-        for (Cursor at = cursor_at(panel); at.column < layout.columns;
-             leave_chunk(layout, &at), x += piece_stride(layout)) {
-            enter_chunk(layout, &at);
-            UNROLLED for (int v = 0; v < vectors; v += 2) fetch_some(ahead);
-            add_integers((Block){layout, height, vectors, .first_lane = lane}, (Codes){.packed = at}, x, results);
-        }
-    }
-}
-
-// Whole blocks take slabs, unless the codes are bytes already. Other rows unpack as they go.
-INLINE void multiply_integers(Layout layout, int rows, const char *panel, const char *input, Lookahead *ahead,
-                              float *results) {
-    const bool has_slabs = layout.format != INT8;
-    int row = !has_slabs ? 0 : rows / INTEGER_BLOCK * INTEGER_BLOCK;
-    if (row) multiply_slabs(layout, row, panel, input, ahead, results);
-    for (int height; row < rows; row += height) {
-        const char *x = input + staged_offset(layout, row);
-        float *y = results + row * PANEL_ROWS;
-        int left = rows - row;
-        height = left >= INTEGER_BLOCK ? INTEGER_BLOCK : left >= 4 ? 4 : left >= 2 ? 2 : 1;
-        if (height == INTEGER_BLOCK && !has_slabs) multiply_packed(layout, INTEGER_BLOCK, panel, x, ahead, y);
-        else if (height == 4) multiply_packed(layout, 4, panel, x, ahead, y);
-        else if (height == 2) multiply_packed(layout, 2, panel, x, ahead, y);
-        else multiply_packed(layout, 1, panel, x, ahead, y);
-    }
-}
-
-#endif
 
 // Several rows
 
-enum { MOST_PASS_ROWS = 96 };
+enum { MOST_PASS_ROWS = 96 }; // 264 would gain 1% on Zen 3
+_Static_assert(MOST_PASS_ROWS % TALLEST_BLOCK == 0 && TALLEST_BLOCK % INTEGER_BLOCK == 0, "no block spans two tiles");
 
 // The rows that go through a panel together, in whole tiles.
 INLINE int pass_rows(Layout layout) {
@@ -166,8 +110,7 @@ INLINE Lookahead look_ahead(Layout layout, int rows, const char *next) {
 }
 
 // Up to a pass of rows times one panel. `results` is [rows][PANEL_ROWS].
-INLINE void multiply_pass(Layout layout, int rows, const char *panel, const char *input, Lookahead *ahead,
-                          float *results) {
+INLINE void multiply_pass(Layout layout, int rows, Cursor panel, const char *input, Lookahead *ahead, float *results) {
     Lookahead here = *ahead; // a copy stays in registers
     if (!takes_amx(layout)) memset(results, 0, rows * PANEL_ROWS * sizeof *results);
     if (format_is_quantized(layout.format) && staged_format(layout.format) == F32)
@@ -176,9 +119,9 @@ INLINE void multiply_pass(Layout layout, int rows, const char *panel, const char
     else if (staged_format(layout.format) == INT8) multiply_integers(layout, rows, panel, input, &here, results);
 #endif
 #if HAS_AMX
-    else if (takes_amx(layout)) amx_multiply(layout, rows, panel, input, &here, results);
+    else if (takes_amx(layout)) amx_multiply(layout, rows, panel.chunk, input, &here, results);
 #endif
-    else multiply_float_tile(layout, rows, panel, input, &here, results);
+    else multiply_float_tile(layout, rows, panel.chunk, input, &here, results);
     ahead->next = here.next;
 }
 
@@ -198,13 +141,12 @@ INLINE void add_codes(Block block, Cursor at, const char *input, float *results)
 }
 
 // One row times `panels` panels, at most MOST_STREAMS, that lie `panel_stride` apart.
-INLINE void multiply_row(Layout layout, int panels, const char *panel, size_t panel_stride, int prefetch_bytes,
+INLINE void multiply_row(Layout layout, int panels, Cursor panel, size_t panel_stride, int prefetch_bytes,
                          const char *input, float *results) {
     Block block = {layout, 1, PANEL_VECTORS, .streams = true, panel_stride, prefetch_bytes};
     memset(results, 0, MOST_STREAMS * PANEL_ROWS * sizeof *results);
     if (format_is_quantized(layout.format)) {
-        for (Cursor at = cursor_at(panel); at.column < layout.columns;
-             leave_chunk(layout, &at), input += piece_stride(layout)) {
+        for (Cursor at = panel; at.column < layout.columns; leave_chunk(layout, &at), input += piece_stride(layout)) {
             enter_chunk(layout, &at);
             for (int i = 0; i < panels; i++)
                 add_codes(block, moved(at, i * panel_stride), input, results + i * PANEL_ROWS);
@@ -214,23 +156,15 @@ INLINE void multiply_row(Layout layout, int panels, const char *panel, size_t pa
     UNROLLED for (int count = 1; count <= MOST_STREAMS; count++) {
         block.vectors = count * PANEL_VECTORS;
 #if HAS_AMX
-        if (panels == count && takes_amx(layout)) multiply_row_as_amx(block, panel, input, results);
+        if (panels == count && takes_amx(layout)) multiply_row_as_amx(block, panel.chunk, input, results);
 #endif
-        if (panels == count && !takes_amx(layout)) multiply_floats(block, panel, input, NULL, results);
+        if (panels == count && !takes_amx(layout)) multiply_floats(block, panel.chunk, input, NULL, results);
     }
 }
 
-// The layout that is like `kind` but for the sizes that a multiplier's loops take at run time.
-INLINE Layout with_sizes(Layout kind, const Layout *sizes) {
-    kind.columns = sizes->columns;
-    if (kind.superblock) {
-        kind.superblock = sizes->superblock;
-        if (!kind.superblock) __builtin_unreachable();
-    } else if (kind.group > LEAST_GROUP) {
-        kind.group = sizes->group;
-        if (kind.group < CHUNK_COLUMNS) __builtin_unreachable();
-    }
-    return kind;
+INLINE Layout with_columns(Layout layout, int columns) {
+    layout.columns = columns;
+    return layout;
 }
 
 // One copy of the loops for each kind of layout, shared by all of a model's products whatever their sizes.
@@ -244,16 +178,17 @@ typedef struct Multiplier {
 
 #define DEFINE_MULTIPLIER(name, ...)                                                                                   \
     static __attribute__((noinline)) void name##_stage(const Layout *layout, const float *plain, char *to) {           \
-        stage_pieces(with_sizes((Layout)__VA_ARGS__, layout), plain, to);                                              \
+        stage_pieces(with_columns((Layout)__VA_ARGS__, layout->columns), plain, to);                                   \
     }                                                                                                                  \
     static __attribute__((noinline)) void name##_pass(const Layout *layout, int rows, const char *panel,               \
                                                       const char *input, Lookahead *ahead, float *results) {           \
-        multiply_pass(with_sizes((Layout)__VA_ARGS__, layout), rows, panel, input, ahead, results);                    \
+        multiply_pass(with_columns((Layout)__VA_ARGS__, layout->columns), rows, cursor_at(layout, panel), input,       \
+                      ahead, results);                                                                                 \
     }                                                                                                                  \
     static __attribute__((noinline)) void name##_row(const Layout *layout, int panels, const char *panel,              \
                                                      size_t panel_stride, int prefetch_bytes, const char *input,       \
                                                      float *results) {                                                 \
-        multiply_row(with_sizes((Layout)__VA_ARGS__, layout), panels, panel, panel_stride, prefetch_bytes, input,      \
-                     results);                                                                                         \
+        multiply_row(with_columns((Layout)__VA_ARGS__, layout->columns), panels, cursor_at(layout, panel),             \
+                     panel_stride, prefetch_bytes, input, results);                                                    \
     }                                                                                                                  \
     static const Multiplier name = {name##_stage, name##_pass, name##_row}

@@ -6,8 +6,7 @@
 
 enum { TALLEST_BLOCK = VECTOR_REGISTERS * 3 / 8 }; // with two vectors a row, three quarters of the registers hold sums
 enum { AMX_TILE_ROWS = 32 };
-_Static_assert((int)AMX_TILE_ROWS <= (int)MAX_TILE_ROWS && AMX_TILE_ROWS / 2 <= TILE_FLOAT_ROWS &&
-                   (int)TALLEST_BLOCK <= (int)TILE_FLOAT_ROWS,
+_Static_assert(AMX_TILE_ROWS / 2 <= TILE_FLOAT_ROWS && (int)TALLEST_BLOCK <= (int)TILE_FLOAT_ROWS,
                "the runtime sizes the staging buffers");
 
 INLINE bool takes_amx(Layout layout) {
@@ -19,6 +18,7 @@ INLINE int tile_rows(Layout layout) {
 }
 
 // A piece of integers has these parts, at so many bytes from its start. Before them is its scale, a float.
+// It is never longer than a piece of floats, for which the buffers are sized.
 typedef struct Piece {
     int starts; // under a bias, the word that each run's sums start at
     int sums;   // a float for each group: what multiplies its offset, or its zero

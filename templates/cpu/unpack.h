@@ -16,21 +16,26 @@ typedef struct Unpacked {
     Scalings groups[CHUNK_COLUMNS / LEAST_GROUP];
 } Unpacked;
 
-// Goes through a panel's chunks.
+// Goes through a panel's chunks. It has the sizes that differ between products which share their loops.
 typedef struct Cursor {
-    const char *chunk, *groups, *superblock;  // `groups` is the chunk's part of its header
-    int column, next_header, next_superblock; // columns
+    const char *chunk, *groups, *superblock; // `groups` is the chunk's part of its header
+    int header_columns, superblock_columns;
+    int column, next_header, next_superblock;
 } Cursor;
+
+INLINE Cursor cursor_at(const Layout *layout, const char *panel) {
+    return (Cursor){panel, panel, panel, header_columns(*layout), .superblock_columns = layout->superblock};
+}
 
 // Steps over the headers that come before the chunk.
 INLINE void enter_chunk(Layout layout, Cursor *at) {
     if (layout.superblock && at->column == at->next_superblock) {
         at->superblock = at->chunk, at->chunk += superblock_header_bytes(layout);
-        at->next_superblock += layout.superblock;
+        at->next_superblock += at->superblock_columns;
     }
     if (at->column == at->next_header) {
         at->groups = at->chunk, at->chunk += header_bytes(layout);
-        at->next_header += header_columns(layout);
+        at->next_header += at->header_columns;
     } else if (layout.superblock) at->groups += CHUNK_COLUMNS / layout.group * group_header_bytes(layout);
 }
 
@@ -42,10 +47,6 @@ INLINE void leave_chunk(Layout layout, Cursor *at) {
 INLINE Cursor moved(Cursor at, size_t bytes) {
     at.chunk += bytes, at.groups += bytes, at.superblock += bytes;
     return at;
-}
-
-INLINE Cursor cursor_at(const char *panel) {
-    return (Cursor){panel, panel, .superblock = panel};
 }
 
 // One plane's part of the integers in a field, by field_bit. What follows the plane is read too, and not used.

@@ -12,6 +12,9 @@
 #define UNROLLED _Pragma("GCC unroll 16")
 #endif
 
+// For a function that all of a model's kernels call.
+#define SHARED static __attribute__((noinline, unused))
+
 typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t mask __attribute__((vector_size(4 * LANES)));
 typedef uint32_t bits __attribute__((vector_size(4 * LANES)));

@@ -7,8 +7,7 @@
 
 enum {
     CACHE_LINE = 64,
-    MAX_TILE_ROWS = 32,   // the most rows that a product takes through a panel at once
-    TILE_FLOAT_ROWS = 16, // the most memory that those take, in rows of float32
+    TILE_FLOAT_ROWS = 16, // the most memory that a tile of a product's input takes, in rows of float32
 };
 
 typedef struct Barrier {

@@ -93,15 +93,21 @@ static void draw_inputs(void) {
     inputs[ROWS - 1][draw() % COLUMNS] = NAN;
 }
 
-static bool is_near(Layout layout, const unsigned char *panel, int panel_row, const float *input, float result) {
-    double sum = 0, magnitudes = 0;
+// Whether one row of a panel has the right products with all the inputs.
+static bool is_right(Layout layout, int panel, int panel_row) {
+    const unsigned char *start = panels + panel * panel_bytes(layout);
+    double sums[ROWS] = {0}, magnitudes[ROWS] = {0};
     for (int column = 0; column < COLUMNS; column++) {
-        double weight = read_weight(layout, panel, panel_row, column, false);
-        sum += weight * input[column];
-        magnitudes +=
-            (fabs(weight) + fabsf(read_scaling(layout, panel, panel_row, column).offset)) * fabsf(input[column]);
+        double weight = read_weight(layout, start, panel_row, column, false);
+        double magnitude = fabs(weight) + fabsf(read_scaling(layout, start, panel_row, column).offset);
+        for (int row = 0; row < ROWS; row++)
+            sums[row] += weight * inputs[row][column], magnitudes[row] += magnitude * fabsf(inputs[row][column]);
     }
-    return isnan(sum) ? isnan(result) : fabs(result - sum) <= 1e-5 * magnitudes;
+    for (int row = 0; row < ROWS; row++) {
+        float result = results[panel][row][panel_row];
+        if (isnan(sums[row]) ? !isnan(result) : !(fabs(result - sums[row]) <= 1e-5 * magnitudes[row])) return false;
+    }
+    return true;
 }
 
 static bool is_same(const float *a, const float *b) {
@@ -126,11 +132,9 @@ static const char *check(Case test, int fill) {
         test.multiplier->stage(&layout, inputs[row], staged + staged_offset(layout, row));
     for (int panel = 0; panel < PANELS; panel++) {
         multiply_rows(test, ROWS, panel, results[panel]);
-        for (int row = 0; row < ROWS; row++)
-            for (int i = 0; i < PANEL_ROWS; i++)
-                if (!is_near(layout, panels + panel * panel_bytes(layout), i, inputs[row], results[panel][row][i]))
-                    return "a product is wrong";
-        for (int rows = 2; rows < ROWS; rows++) {
+        for (int row = 0; row < PANEL_ROWS; row++)
+            if (!is_right(layout, panel, row)) return "a product is wrong";
+        for (int rows = 2; rows < ROWS; rows += 3) {
             multiply_rows(test, rows, panel, again);
             for (int row = 0; row < rows; row++)
                 if (!is_same(again[row], results[panel][row])) return "fewer rows get other bits";

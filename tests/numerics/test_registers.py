@@ -18,11 +18,11 @@ def innermost_loops(assembly):
     ]
 
 
-@pytest.mark.parametrize("weights", ["F32", "F16", "BF16"])
+@pytest.mark.parametrize("weights", [".format = F32", ".format = F16", ".format = BF16", "INT4, .group = 32, BF16"])
 def test_the_tallest_block_spills_nothing(weights):
     source = f"""
         #include "templates/cpu/multiply.h"
-        DEFINE_MULTIPLIER(multiplier, {{.format = {weights}}});
+        DEFINE_MULTIPLIER(multiplier, {{{weights}}});
         const Multiplier *kept = &multiplier;
     """
     command = ["cc", *FLAGS.split(), "-I", ROOT, "-x", "c", "-S", "-o", "-", "-"]
