@@ -29,33 +29,41 @@ typedef struct BlockFields {
 } BlockFields;
 
 // clang-format off
-#define HALF(byte) {{(byte), 8, 1}, {(byte) + 1, 8, 1, .place = 8}}
+#define BITS(first_byte, ...) {.byte = (first_byte), __VA_ARGS__}
+#define FIELD(...) {.pieces = {__VA_ARGS__}}
+#define FLIPPED(sign, ...) {.pieces = {__VA_ARGS__}, .flip = (sign)}
+#define HALF(byte) BITS(byte, 8, 1), BITS((byte) + 1, 8, 1, .place = 8)
 
 // Eight numbers of 6 bits. The first four have a byte each, whose spare bits complete the nibbles of the others.
-#define SIX_BITS(byte, nibble) \
-    {{(byte), 6, 4, .count = 4}, {12, 4, 4, .shift = (nibble), .first = 4, 4}, {(byte), 2, 4, 4, .shift = 6, .first = 4, 4}}
+#define SIX_BITS(byte, nibble)                                                                                         \
+    BITS(byte, 6, 4, .count = 4), BITS(12, 4, 4, .shift = (nibble), .first = 4, .count = 4),                           \
+    BITS(byte, 2, 4, .place = 4, .shift = 6, .first = 4, .count = 4)
 
 static const BlockFields block_fields[] = {
-    {"Q4_0",   .codes = {{{2, 4, 16}}},                .scales = {HALF(0)}},
-    {"Q4_1",   .codes = {{{4, 4, 16}}},                .scales = {HALF(0)}, .offsets = {HALF(2)}},
-    {"Q5_0",   .codes = {{{6, 4, 16}, {2, 1, 1, 4}}},  .scales = {HALF(0)}},
-    {"Q5_1",   .codes = {{{8, 4, 16}, {4, 1, 1, 4}}},  .scales = {HALF(0)}, .offsets = {HALF(2)}},
-    {"Q8_0",   .codes = {{{2, 8, 32}}, .flip = 0x80},  .scales = {HALF(0)}},
-    {"Q2_K",   .codes = {{{16, 2, 32}}},               .scales = {{{0, 4, 16}}}, .offsets = {{{0, 4, 16, .shift = 4}}},
-               .superblock_scale = {HALF(80)},         .superblock_offset = {HALF(82), .flip = 0x8000}},
-    {"Q3_K",   .codes = {{{32, 2, 32}, {0, 1, 32, 2}}}, .scales = {{{96, 4, 8}, {104, 2, 4, 4}}},
-               .superblock_scale = {HALF(108)}},
-    {"Q4_K",   .codes = {{{16, 4, 32}}},               .scales = {SIX_BITS(4, 0)}, .offsets = {SIX_BITS(8, 4)},
-               .superblock_scale = {HALF(0)},          .superblock_offset = {HALF(2), .flip = 0x8000}},
-    {"Q5_K",   .codes = {{{48, 4, 32}, {16, 1, 32, 4}}}, .scales = {SIX_BITS(4, 0)}, .offsets = {SIX_BITS(8, 4)},
-               .superblock_scale = {HALF(0)},          .superblock_offset = {HALF(2), .flip = 0x8000}},
-    {"Q6_K",   .codes = {{{0, 4, 64}, {128, 2, 32, 4}}}, .scales = {{{192, 8, 16}}, .flip = 0x80},
-               .superblock_scale = {HALF(208)}},
-    {"IQ4_NL", .codes = {{{2, 4, 16}}},                .scales = {HALF(0)}},
-    {"IQ4_XS", .codes = {{{8, 4, 16}}},                .scales = {{{4, 4, 1}, {2, 2, 1, 4}}},
-               .superblock_scale = {HALF(0)}},
-    {"MXFP4",  .codes = {{{1, 4, 16}}},                .scales = {{{0, 8, 1}}}},
-    {"NVFP4",  .codes = {{{4, 4, 8}}},                 .scales = {{{0, 7, 4}}}}, // which have no sign
+    {"Q4_0",   .codes = FIELD(BITS(2, 4, 16)), .scales = FIELD(HALF(0))},
+    {"Q4_1",   .codes = FIELD(BITS(4, 4, 16)), .scales = FIELD(HALF(0)), .offsets = FIELD(HALF(2))},
+    {"Q5_0",   .codes = FIELD(BITS(6, 4, 16), BITS(2, 1, 1, .place = 4)), .scales = FIELD(HALF(0))},
+    {"Q5_1",   .codes = FIELD(BITS(8, 4, 16), BITS(4, 1, 1, .place = 4)),
+               .scales = FIELD(HALF(0)), .offsets = FIELD(HALF(2))},
+    {"Q8_0",   .codes = FLIPPED(0x80, BITS(2, 8, 32)), .scales = FIELD(HALF(0))},
+    {"Q2_K",   .codes = FIELD(BITS(16, 2, 32)),
+               .scales = FIELD(BITS(0, 4, 16)), .superblock_scale = FIELD(HALF(80)),
+               .offsets = FIELD(BITS(0, 4, 16, .shift = 4)), .superblock_offset = FLIPPED(0x8000, HALF(82))},
+    {"Q3_K",   .codes = FIELD(BITS(32, 2, 32), BITS(0, 1, 32, .place = 2)),
+               .scales = FIELD(BITS(96, 4, 8), BITS(104, 2, 4, .place = 4)), .superblock_scale = FIELD(HALF(108))},
+    {"Q4_K",   .codes = FIELD(BITS(16, 4, 32)),
+               .scales = FIELD(SIX_BITS(4, 0)), .superblock_scale = FIELD(HALF(0)),
+               .offsets = FIELD(SIX_BITS(8, 4)), .superblock_offset = FLIPPED(0x8000, HALF(2))},
+    {"Q5_K",   .codes = FIELD(BITS(48, 4, 32), BITS(16, 1, 32, .place = 4)),
+               .scales = FIELD(SIX_BITS(4, 0)), .superblock_scale = FIELD(HALF(0)),
+               .offsets = FIELD(SIX_BITS(8, 4)), .superblock_offset = FLIPPED(0x8000, HALF(2))},
+    {"Q6_K",   .codes = FIELD(BITS(0, 4, 64), BITS(128, 2, 32, .place = 4)),
+               .scales = FLIPPED(0x80, BITS(192, 8, 16)), .superblock_scale = FIELD(HALF(208))},
+    {"IQ4_NL", .codes = FIELD(BITS(2, 4, 16)), .scales = FIELD(HALF(0))},
+    {"IQ4_XS", .codes = FIELD(BITS(8, 4, 16)),
+               .scales = FIELD(BITS(4, 4, 1), BITS(2, 2, 1, .place = 4)), .superblock_scale = FIELD(HALF(0))},
+    {"MXFP4",  .codes = FIELD(BITS(1, 4, 16)), .scales = FIELD(BITS(0, 8, 1))},
+    {"NVFP4",  .codes = FIELD(BITS(4, 4, 8)), .scales = FIELD(BITS(0, 7, 4))}, // these scales have no sign
 };
 // clang-format on
 
@@ -98,7 +106,7 @@ static uint64_t spread_bits(uint8_t bits) {
 
 // The same for codes, eight at a time. Their runs are multiples of 8, or else single bytes of single bits.
 static void unpack_codes(const Field *field, BlockRange blocks, int count, uint8_t *codes) {
-    memset(codes + blocks.begin * count, (int)field->flip, (size_t)(blocks.end - blocks.begin) * count);
+    memset(codes + (ptrdiff_t)blocks.begin * count, (int)field->flip, (size_t)(blocks.end - blocks.begin) * count);
     for (int i = 0; i < MAX_PIECES && field->pieces[i].width; i++) {
         const Piece piece = field->pieces[i];
         const int per_byte = 8 / piece.width;
