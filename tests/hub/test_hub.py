@@ -230,7 +230,7 @@ def test_a_terminal_gets_a_bar(client):
 
 
 def add_gguf(hub, stem, count=1):
-    """Parts without tensors, of an architecture that no family has. Returns them by name."""
+    """Parts with a tensor each, of an architecture that no family has. Returns them by name."""
 
     def string(text):
         return struct.pack("<Q", len(text)) + text.encode()
@@ -238,8 +238,11 @@ def add_gguf(hub, stem, count=1):
     def part(index):
         keys = [string("general.architecture") + struct.pack("<I", 8) + string("unheard_of")]
         keys += [string("general.name") + struct.pack("<I", 8) + string(stem)]
-        keys += [string(key) + struct.pack("<IH", 2, n) for key, n in [("split.no", index), ("split.count", count)]]
-        return b"GGUF" + struct.pack("<IQQ", 3, 0, len(keys)) + b"".join(keys)
+        split = {"split.no": index, "split.count": count, "split.tensors.count": count}
+        keys += [string(key) + struct.pack("<IH", 2, number) for key, number in split.items()]
+        tensor = string(f"t{index}") + struct.pack("<IQIQ", 1, 8, 0, 0)
+        header = b"GGUF" + struct.pack("<IQQ", 3, 1, len(keys)) + b"".join(keys) + tensor
+        return header + bytes(-len(header) % 32 + 32)
 
     parts = {f"{stem}-{i + 1:05}-of-{count:05}.gguf" if count > 1 else f"{stem}.gguf": part(i) for i in range(count)}
     hub.files |= parts
@@ -251,10 +254,10 @@ def test_a_gguf_file_comes_with_all_its_parts_and_nothing_else(client, hub, stem
     parts = add_gguf(hub, stem, count)
     add_gguf(hub, "other")
     source = f"{REPOSITORY}/{[*parts][-1]}"
-    client.fails(source)
+    client.fetches(source)
     assert client.snapshot() == parts and hub.downloads() == [*parts]
     hub.requests.clear()
-    client.fails(source, HF_HUB_OFFLINE=1)
+    client.fetches(source, HF_HUB_OFFLINE=1)
     first = next(iter(parts))
     (client.cache / FOLDER / "snapshots" / COMMIT / first).unlink()
     assert f"the snapshot has no {first}" in client.fails(source, HF_HUB_OFFLINE=1)
@@ -264,7 +267,7 @@ def test_a_gguf_file_comes_with_all_its_parts_and_nothing_else(client, hub, stem
 def test_a_gguf_file_of_a_revision(client, hub):
     add_gguf(hub, "tiny")
     hub.refs["refs/pr/7"], hub.commits["2" * 40] = "2" * 40, {"tiny.gguf": hub.files.pop("tiny.gguf")}
-    client.fails(f"{REPOSITORY}/tiny.gguf@refs/pr/7")
+    client.fetches(f"{REPOSITORY}/tiny.gguf@refs/pr/7")
     assert client.snapshot("2" * 40) == hub.commits["2" * 40]
 
 
