@@ -49,10 +49,6 @@ foreach(source IN LISTS sources)
     add_fuzz_test(fuzz-${name} ${source} ${CMAKE_CURRENT_SOURCE_DIR}/fuzz/corpus/${name})
 endforeach()
 
-if(TARGET fuzz-spec)
-    target_link_options(fuzz-spec PRIVATE LINKER:--wrap=exit)
-endif()
-
 # For tests/bench/compare: one program for each instruction set that has arithmetic worth a ceiling.
 foreach(set IN LISTS vector_sets ITEMS amx)
     add_executable(ceilings-${set} bench/ceilings.c)

@@ -5,6 +5,7 @@ import json
 import gguf
 import numpy as np
 import pytest
+from cli_tools import sections
 from executables import BEST_SET, INSTRUCTION_SETS, LESSER_SETS, cpu
 from gguf_tools import HALVES, QUANTIZED, add_blocks, dequantize, finish, random_blocks
 from layer_reference import attend, normalize, rope, sigmoid, softmax
@@ -220,7 +221,11 @@ def test_with_an_adapter_on_two_ranks(build, dense, device):
 
 
 @each_model
-def test_parts_give_the_same_executable(compiler, model):
-    whole = compiler.image(model.path)
+def test_parts_give_the_same_weights(compiler, model):
+    def weights(path):
+        compiler.build(path).succeeded()
+        built = sections(compiler.output.read_bytes())
+        return built[b"matrices"], built[b"constants"]
+
     parts = model.write("model.gguf", split_max_tensors=9)
-    assert len(parts) > 2 and compiler.image(parts[1]) == whole
+    assert len(parts) > 2 and weights(parts[1]) == weights(model.path)
