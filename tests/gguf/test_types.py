@@ -51,6 +51,12 @@ def draw_blocks(rng, name, count, size):
     return blocks, factor if name == "NVFP4" else None
 
 
+def through_int8(x):
+    runs = x.reshape(-1, 32)
+    scales = np.abs(runs).max(axis=1, keepdims=True) / 127 + 1e-30
+    return (np.rint(runs / scales) * scales).reshape(x.shape)
+
+
 class Llama:
     """Each matrix has the next of `types`. With experts, only they do, and every token takes them all."""
 
@@ -113,23 +119,33 @@ class Llama:
             add_blocks(writer, tensor, *stored)
         return finish(writer)
 
-    def forward(self, values):
-        """Rope turns adjacent rows, as llama.cpp does."""
+    def forward(self, values, rounded=lambda x: x):
+        """Rope turns adjacent rows, as llama.cpp does. `rounded` changes the inputs of quantized matrices."""
+
+        def linear(x, module):
+            return (rounded(x) if self.stored[f"{module}.weight"][0] in QUANTIZED else x) @ values[module].mT
+
         angles = np.outer(range(len(TOKENS)), 10000.0 ** -np.linspace(0, 1, HEAD_DIM // 2, endpoint=False))
-        x = values["token_embd"][TOKENS]
-        for layer in range(self.layers):
-            own = {name.split(".")[2]: value for name, value in values.items() if name.startswith(f"blk.{layer}.")}
-            q, k, v = (normalize(x, EPS) * own["attn_norm"] @ own[f"attn_{part}"].T for part in "qkv")
+        x, stack = values["token_embd"][TOKENS], "_exps" * self.has_experts
+        for layer in (f"blk.{i}" for i in range(self.layers)):
+            h = normalize(x, EPS) * values[f"{layer}.attn_norm"]
+            q, k, v = (linear(h, f"{layer}.attn_{part}") for part in "qkv")
             q, k = (rope(part, np.cos(angles), np.sin(angles), HEAD_DIM, interleaved=True) for part in (q, k))
-            x = x + attend(q, k, v, HEAD_DIM, HEAD_DIM**-0.5) @ own["attn_output"].T
-            h = normalize(x, EPS) * own["ffn_norm"]
-            gate, up, down = (own[name + "_exps" * self.has_experts].mT for name, *_ in MLP)
-            y = (h @ gate * sigmoid(h @ gate) * (h @ up)) @ down
-            x = x + (np.einsum("te,etc->tc", softmax(h @ own["ffn_gate_inp"].T), y) if self.has_experts else y)
-        return normalize(x, EPS) * values["output_norm"] @ values.get("output", values["token_embd"]).T
+            x = x + linear(attend(q, k, v, HEAD_DIM, HEAD_DIM**-0.5), f"{layer}.attn_output")
+            h = normalize(x, EPS) * values[f"{layer}.ffn_norm"]
+            gate, up = (linear(h, f"{layer}.ffn_{part}{stack}") for part in ("gate", "up"))
+            y = linear(gate * sigmoid(gate) * up, f"{layer}.ffn_down{stack}")
+            x = x + (np.einsum("te,etc->tc", softmax(linear(h, f"{layer}.ffn_gate_inp")), y) if stack else y)
+        return linear(normalize(x, EPS) * values["output_norm"], "output" if "output" in values else "token_embd")
+
+    def bound(self, device, values):
+        """Integer products may lose half as much again as rounding their inputs does in float64."""
+        if not device.has_integer_products:
+            return HALF_TOLERANCE
+        return 1.5 * row_errors(self.forward(values, through_int8), self.forward(values)).max()
 
     def write_adapter(self):
-        """Updates every matrix of the layers. Returns the folder, and the logits with it."""
+        """Updates every matrix of the layers. Returns the folder, and the values with it."""
         rng, folder, tensors, values = np.random.default_rng(1), self.folder / "adapter", {}, dict(self.values)
         for layer in range(self.layers):
             for name, module, rows, columns in ATTENTION + MLP:
@@ -143,7 +159,7 @@ class Llama:
         save_file(tensors, folder / "adapter_model.safetensors")
         config = dict(peft_type="LORA", r=2, lora_alpha=2, target_modules=".*_proj")
         (folder / "adapter_config.json").write_text(json.dumps(config))
-        return folder, self.forward(values)
+        return folder, values
 
 
 @pytest.fixture(scope="module")
@@ -179,10 +195,11 @@ def assert_runs(executable, device, want, bound, *flags):
 def test_every_matrix_shows_in_the_logits(model):
     """Or else a wrong type could pass the tests below."""
     assert {*QUANTIZED} <= {name for name, _ in model.stored.values()}
+    bound = max(HALF_TOLERANCE, model.bound(cpu(), model.values))
     for module, matrix in model.values.items():
         if model.stored[f"{module}.weight"][0] in QUANTIZED:
             changed = model.forward(model.values | {module: matrix / 2})
-            assert row_errors(changed, model.logits).max() > 2 * HALF_TOLERANCE, module
+            assert row_errors(changed, model.logits).max() > 2 * bound, module
 
 
 @pytest.mark.exhaustive(when=lambda name: name == "routed")
@@ -195,7 +212,7 @@ def test_precisely(build, model):
 @pytest.mark.parametrize("device", INSTRUCTION_SETS, indirect=True)
 @each_model
 def test_on_the_cpu(build, model, device):
-    assert_runs(build(model.path), device, model.logits, HALF_TOLERANCE)
+    assert_runs(build(model.path), device, model.logits, model.bound(device, model.values))
 
 
 @pytest.mark.exhaustive
@@ -214,10 +231,11 @@ def test_on_two_ranks(build, model):
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("device", [*BEST_SET, "sm_80"], indirect=True)
 def test_with_an_adapter_on_two_ranks(build, dense, device):
-    folder, want = dense.write_adapter()
-    assert row_errors(want, dense.logits).min() > 4 * HALF_TOLERANCE
+    folder, values = dense.write_adapter()
+    want, bound = dense.forward(values), dense.bound(device, values)
+    assert row_errors(want, dense.logits).min() > 2 * bound
     executable = build(dense.path, "--lora", f"it={folder}", "--parallel", "tensor=2", gpus="sm_80", sets=BEST_SET)
-    assert_runs(executable, device.with_variables(INGOT_SIM_DEVICES=2), want, HALF_TOLERANCE, "--adapter", "it")
+    assert_runs(executable, device.with_variables(INGOT_SIM_DEVICES=2), want, bound, "--adapter", "it")
 
 
 @each_model
