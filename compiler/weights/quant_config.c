@@ -173,7 +173,8 @@ static const Scheme *listed_scheme(const QuantConfig *config, const char *module
 const Scheme *quant_config_scheme(const QuantConfig *config, StringList names, WeightUse use, bool has_codes) {
     const Scheme *general = NULL;
     FOR_EACH (name, names) {
-        for (const SchemeRule *rule = config->rules.items; rule < config->rules.items + config->rules.count; rule++) {
+        for (int i = 0; i < config->rules.count; i++) {
+            const SchemeRule *rule = &config->rules.items[i];
             bool is_contradicted = name_index && has_codes && !format_is_quantized(rule->scheme.quantization.format);
             if (is_contradicted || !rule_matches(config, rule, name, use)) continue;
             if (names_modules(rule)) return &rule->scheme;

@@ -215,7 +215,7 @@ def test_on_the_cpu(build, model, device):
     assert_runs(build(model.path), device, model.logits, model.bound(device, model.values))
 
 
-@pytest.mark.exhaustive
+@pytest.mark.exhaustive(when=lambda name, gpu: (name, gpu) != ("dense", "sm_80"))
 @pytest.mark.parametrize("gpu", ["sm_80", "sm_90a"])
 @each_model
 def test_in_the_simulator(build, model, card, gpu):
