@@ -142,12 +142,12 @@ float *view_floats(Arena *arena, Location location, const TensorView *view) {
     if (count > MAX_SMALL_TENSOR) refuse_shape(arena, location, view, "which is too large for a vector");
     float *values = NEW_ARRAY(arena, float, count);
     if (!view->inputs.count) return gguf_blocks_widen(arena, location, view->tensor, values), values;
-    LIST(const float *) inputs = {0};
-    FOR_EACH (input, view->inputs) PUSH(arena, inputs, view_floats(arena, location, input));
+    const float **inputs = NEW_ARRAY(arena, const float *, view->inputs.count);
+    FOR_EACH (input, view->inputs) inputs[input_index] = view_floats(arena, location, input);
     for (int64_t i = 0; i < count; i++) {
         int64_t index = i;
         int input = step_down(view, &index);
-        values[i] = inputs.items[input][index];
+        values[i] = inputs[input][index];
     }
     return values;
 }
