@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import gguf
 import numpy as np
@@ -310,6 +311,13 @@ def test_misspelled_rules(attempt):
     attempt(spec="gguf: {tensor: {}}").failed("unknown key 'tensor'; did you mean 'tensors'?")
     said = attempt(spec="gguf: {config: {rope_teta: 5}}").succeeded().err
     assert "never reads 'rope_teta' from its config; did you mean 'rope_theta'?" in said
+
+
+def test_the_manual_lists_the_architectures(attempt, llama):
+    llama.architecture = "other"
+    known = attempt().failed().err.split("The known ones are ")[1].strip().split(", ")
+    table = (ROOT / "docs/gguf.md").read_text().split("| Architecture | Families |")[1].split("\n\n")[0]
+    assert sorted(known) == sorted(re.findall(r"`(.*?)`", "".join(re.findall(r"^\| (.*?) \|", table, re.MULTILINE))))
 
 
 def test_the_manual_quotes_bloom():
