@@ -13,48 +13,58 @@ typedef struct Codes {
 
 // One chunk
 
-// A step of the loop takes 32 bits of a row of input. These are the weights that meet them.
-INLINE bits step_weights(Block block, Dots dots, const Unpacked *unpacked, const char *rows, int step, int v) {
-    const int word = dots.wide ? step / 2 : step;
-    const bits bytes =
-        block.from_slab ? unpacked[v].words[word] : unpack_word(block.layout, dots.bias, rows + v * sizeof(bits), word);
+// What the steps through a chunk share. A step takes 32 bits of each row of input.
+typedef struct Steps {
+    Dots dots;
+    Piece piece;
+    const Unpacked *unpacked;
+    const char *rows, *ahead; // the block's first word of the packed chunk, and what is to be fetched
+    const char *input;
+} Steps;
+
+INLINE bits step_weights(Block block, const Steps *steps, int step, int v) {
+    const int word = steps->dots.wide ? step / 2 : step;
+    const bits bytes = block.from_slab
+                           ? steps->unpacked[v].words[word]
+                           : unpack_word(block.layout, steps->dots.bias, steps->rows + v * sizeof(bits), word);
 #if INT8_DOT_SATURATES
-    if (dots.wide) return step % 2 ? odd_bytes(bytes) : even_bytes(bytes);
+    if (steps->dots.wide) return step % 2 ? odd_bytes(bytes) : even_bytes(bytes);
 #endif
     return bytes;
 }
 
 // A step's share of the lines of a chunk and its header.
-INLINE void fetch_for_step(Block block, const char *ahead, int step, int steps) {
-    const int groups = CHUNK_COLUMNS / scaled_columns(block.layout);
-    const int lines =
-        (chunk_bytes(block.layout) + groups * group_header_bytes(block.layout) + CACHE_LINE - 1) / CACHE_LINE;
-    UNROLLED for (int line = step * lines / steps; line < (step + 1) * lines / steps; line++) {
-        __builtin_prefetch(ahead + line * CACHE_LINE, 0, 2);
+INLINE void fetch_for_step(Layout layout, const Steps *steps, int step) {
+    const int bytes = chunk_bytes(layout) + CHUNK_COLUMNS / scaled_columns(layout) * group_header_bytes(layout);
+    const int lines = (bytes + CACHE_LINE - 1) / CACHE_LINE, count = CHUNK_WORDS * (1 + steps->dots.wide);
+    UNROLLED for (int line = step * lines / count; line < (step + 1) * lines / count; line++) {
+        __builtin_prefetch(steps->ahead + line * CACHE_LINE, 0, 2);
+    }
+}
+
+INLINE void add_step(Block block, Steps *steps, int step, bool from_zero, IntegerSums sums) {
+    if (block.streams) fetch_for_step(block.layout, steps, step);
+    else if (block.from_slab) __asm__ volatile("" : "+r"(steps->unpacked)); // as in add_float_pair
+    else __asm__ volatile("" : "+r"(steps->rows));
+    bits weights[PANEL_VECTORS];
+    UNROLLED for (int v = 0; v < block.vectors; v++) weights[v] = step_weights(block, steps, step, v);
+    FOR_BLOCK (row, v) {
+        int32_t x;
+        memcpy(&x, steps->input + row * steps->piece.end + steps->piece.codes + 4 * step, sizeof x);
+        add_dots(&sums[row][v], weights[v], x, steps->dots.wide, from_zero);
     }
 }
 
 INLINE void multiply_run(Block block, Dots dots, Piece piece, int run, Codes codes, const char *input,
                          IntegerSums sums) {
-    const int step_columns = dots.wide ? 2 : 4, steps = dots.run / step_columns;
+    const int count = dots.run * (1 + dots.wide) / 4;
     const char *rows = codes.packed.chunk + block.first_lane * 4, *ahead = rows + block.prefetch_bytes;
     if (block.streams) __asm__("" : "+r"(ahead)); // or GCC keeps each line's distance on the stack
+    Steps steps = {dots, piece, codes.unpacked, rows, ahead, input};
     FOR_BLOCK (row, v)
         sums[row][v] = (mask){0} + (dots.bias ? ((const int32_t *)(input + row * piece.end + piece.starts))[run] : 0);
-    UNROLLED for (int i = 0; i < steps; i++) {
-        const int step = run * steps + i;
-        if (block.streams) fetch_for_step(block, ahead, step, CHUNK_COLUMNS / step_columns);
-        if (block.from_slab) __asm__ volatile("" : "+r"(codes.unpacked)); // as in add_float_pair
-        else if (!block.streams) __asm__ volatile("" : "+r"(rows));
-        bits weights[PANEL_VECTORS];
-        UNROLLED for (int v = 0; v < block.vectors; v++) weights[v] =
-            step_weights(block, dots, codes.unpacked, rows, step, v);
-        FOR_BLOCK (row, v) {
-            int32_t x;
-            memcpy(&x, input + row * piece.end + piece.codes + 4 * step, sizeof x);
-            add_dots(&sums[row][v], weights[v], x, dots.wide, !dots.bias && i == 0);
-        }
-    }
+    add_step(block, &steps, run * count, !dots.bias, sums);
+    UNROLLED for (int i = 1; i < count; i++) add_step(block, &steps, run * count + i, false, sums);
 }
 
 // The products of as much of a group as is in the chunk.

@@ -9,12 +9,12 @@
 // The last superblock of 256 is short, and so is the last group of 128.
 enum { COLUMNS = 576, ROWS = 23, PANELS = 2 };
 
-#define WIDE_TABLE                                                                                                     \
-    { 0xf6eaddcfbfad9881, 0x7f59453526190d01 } // from -127 to 127
-#define MIDDLE_TABLE                                                                                                   \
-    { 0xfefbf8f4f0ece7e0, 0x2019140f0b070401 } // from -32 to 32
-#define NARROW_TABLE                                                                                                   \
-    { 0x1f140a02f9f0e1, 0 } // of three bits, whose last entry is 0
+// Their first and last values are the greatest of a range that templates/cpu/dots.h tells apart.
+// clang-format off
+#define TABLE_32 {0xfefbf8f4f0ece7e0, 0x2019140f0b070401}
+#define TABLE_64 {0x401f0a02f9f0e1c0, 0}
+#define TABLE_127 {0xf6eaddcfbfad9881, 0x7f59453526190d01}
+// clang-format on
 
 // Each way to store codes, groups, scales and zeros is here at least once.
 #define LAYOUTS(X)                                                                                                     \
@@ -22,15 +22,15 @@ enum { COLUMNS = 576, ROWS = 23, PANELS = 2 };
     X(int8_zeros, INT8, COLUMNS, 16, F32, .zeros = true)                                                               \
     X(int8, INT8, COLUMNS, 32, .scale_format = BF16)                                                                   \
     X(int7, INT7, COLUMNS, 32, .scale_format = F16)                                                                    \
-    X(table3, INT3, COLUMNS, 64, BF16, .table = NARROW_TABLE)                                                          \
-    X(table4, INT4, COLUMNS, 32, INT7, .superblock = COLUMNS, BF16, MIDDLE_TABLE)                                      \
+    X(table3, INT3, COLUMNS, 64, BF16, .offsets = true, .table = TABLE_64)                                             \
+    X(table4, INT4, COLUMNS, 32, INT7, .superblock = COLUMNS, BF16, TABLE_32)                                          \
     X(mxfp4, E2M1, COLUMNS, 32, .scale_format = E8M0)                                                                  \
     X(nvfp4, E2M1, COLUMNS, 16, E4M3, .superblock = COLUMNS, F32)                                                      \
     X(q2_k, INT2, COLUMNS, 16, INT4, .offsets = true, 256, F16)                                                        \
     X(q3_k, INT3, COLUMNS, 16, INT6, .superblock = 256, F16)                                                           \
     X(q5_k, INT5, COLUMNS, 32, INT6, .offsets = true, 256, F16)                                                        \
     X(q6_k, INT6, COLUMNS, 16, INT8, .superblock = 256, F16)                                                           \
-    X(iq4_xs, INT4, COLUMNS, 32, INT6, .superblock = 256, F16, WIDE_TABLE)
+    X(iq4_xs, INT4, COLUMNS, 32, INT6, .superblock = 256, F16, TABLE_127)
 
 #define DEFINE(name, ...) DEFINE_MULTIPLIER(name, {__VA_ARGS__});
 LAYOUTS(DEFINE)

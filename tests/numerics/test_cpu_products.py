@@ -15,6 +15,7 @@ SETS = {
 }
 
 
+@pytest.mark.wide
 @pytest.mark.exhaustive(when=lambda name, integers: name != "portable" and not integers)
 @pytest.mark.parametrize(("name", "integers"), [(name, 0) for name in SETS] + [("avx2", 1), ("avx512", 1)])
 def test_every_kind_of_layout(tmp_path, name, integers):
