@@ -1,8 +1,8 @@
 // How a layout's codes meet their input. All of it follows from the range of their values.
 //
 // Integer dot products take unsigned bytes of weights, which are the values plus a bias, and input from -127 to 127. A
-// sum starts at what cancels the bias. Where sums have 16 bits they may wrap on the way, but a run of columns must end
-// within range, and is then widened.
+// correction that is staged with the input cancels the bias. Where sums have 16 bits they may wrap on the way, but a
+// run of columns must end within range, and is then widened.
 #pragma once
 
 #include "templates/cpu/vec.h"
@@ -56,7 +56,7 @@ INLINE Dots dots_of(Layout layout) {
                : table_is_within(table, 32) ? 32
                : table_is_within(table, 64) ? 64
                                             : 128;
-    // A word's two halves each take half of the columns.
+    // Each half of a word takes half of a run. A run is at least a vector of input, so that staging can sum it.
     const int greatest = bias ? bias : 1 << format_bits(layout.format), run = 2 * (INT16_MAX / 127 / greatest);
     const bool wide = INT8_DOT_SATURATES && run < LANES, is_cut = INT8_DOT_SATURATES && !wide;
     return (Dots){bias, is_cut ? smaller(run, scaled_columns(layout)) : scaled_columns(layout), wide};

@@ -61,10 +61,19 @@ INLINE void multiply_run(Block block, Dots dots, Piece piece, int run, Codes cod
     const char *rows = codes.packed.chunk + block.first_lane * 4, *ahead = rows + block.prefetch_bytes;
     if (block.streams) __asm__("" : "+r"(ahead)); // or GCC keeps each line's distance on the stack
     Steps steps = {dots, piece, codes.unpacked, rows, ahead, input};
-    FOR_BLOCK (row, v)
-        sums[row][v] = (mask){0} + (dots.bias ? ((const int32_t *)(input + row * piece.end + piece.starts))[run] : 0);
-    add_step(block, &steps, run * count, !dots.bias, sums);
+    // A correction is free as the first sum of an instruction that also adds, and is otherwise quicker at the end.
+    const int32_t *corrections = (const int32_t *)(input + piece.corrections) + run;
+    const int apart = piece.end / sizeof *corrections;
+    const bool corrects_first = dots.bias && !INT8_DOT_SATURATES;
+    FOR_BLOCK (row, v) sums[row][v] = (mask){0} + (corrects_first ? corrections[row * apart] : 0);
+    add_step(block, &steps, run * count, !corrects_first, sums);
     UNROLLED for (int i = 1; i < count; i++) add_step(block, &steps, run * count + i, false, sums);
+#if INT8_DOT_SATURATES
+    FOR_BLOCK (row, v) {
+        if (dots.bias) add_words(&sums[row][v], (mask){0} + corrections[row * apart], dots.wide);
+        if (!dots.wide) sums[row][v] = add_halves(sums[row][v]);
+    }
+#endif
 }
 
 // The products of as much of a group as is in the chunk.
@@ -75,7 +84,6 @@ INLINE void multiply_group(Block block, Piece piece, int group, Codes codes, con
     UNROLLED for (int run = 0; run < runs; run++) {
         multiply_run(block, dots, piece, group * runs + run, codes, input, sums);
         FOR_BLOCK (row, v) {
-            sums[row][v] = whole_dots(sums[row][v], dots.wide);
             if (run) sums[row][v] += earlier[row][v];
             earlier[row][v] = sums[row][v];
         }

@@ -21,12 +21,12 @@
 //
 // With HAS_INT8_DOT, where `wide` is as in dots.h:
 //
-//     add_dots               adds the products of two words' numbers, unsigned weights and signed input, to a sum; to
-//                            zero if it `starts`
-//     whole_dots             such a sum as one number of 32 bits
+//     add_dots               adds the products of two words' numbers, unsigned weights and signed input, to a sum
 //
-// With INT8_DOT_SATURATES:
+// With INT8_DOT_SATURATES, where a word of sums has two halves unless it is `wide`:
 //
+//     add_words              adds to such a word
+//     add_halves             the sum of its signed halves
 //     even_bytes, odd_bytes  bytes 0 and 2, or 1 and 3, of a word, as 16-bit numbers
 //     store_interleaved      stores the lanes' lowest 16 bits, each four in the order 0, 2, 1, 3
 //

@@ -76,17 +76,21 @@ INLINE bits look_up_bytes(byte_table table, bits codes) {
 }
 
 // The additions are written out, or GCC regroups them and spills.
-INLINE void add_dots(mask *dots, bits weights, int32_t input, bool wide, bool starts) {
-    __m256i x = _mm256_set1_epi32(input), w = (__m256i)weights;
-    __m256i products = wide ? _mm256_madd_epi16(w, x) : _mm256_maddubs_epi16(w, x);
-    if (starts) __asm__ volatile("" : "=x"(*dots) : "0"((mask)products));
-    else if (wide) __asm__ volatile("vpaddd %1, %0, %0" : "+x"(*dots) : "x"(products));
-    else __asm__ volatile("vpaddw %1, %0, %0" : "+x"(*dots) : "x"(products));
+INLINE void add_words(mask *sums, mask words, bool wide) {
+    if (wide) __asm__ volatile("vpaddd %1, %0, %0" : "+x"(*sums) : "x"(words));
+    else __asm__ volatile("vpaddw %1, %0, %0" : "+x"(*sums) : "x"(words));
 }
 
-INLINE mask whole_dots(mask dots, bool wide) {
-    if (!wide) __asm__ volatile("vpmaddwd %1, %0, %0" : "+x"(dots) : "x"(_mm256_set1_epi16(1)));
-    return dots;
+INLINE void add_dots(mask *dots, bits weights, int32_t input, bool wide, bool from_zero) {
+    __m256i x = _mm256_set1_epi32(input), w = (__m256i)weights;
+    mask products = (mask)(wide ? _mm256_madd_epi16(w, x) : _mm256_maddubs_epi16(w, x));
+    if (from_zero) __asm__ volatile("" : "=x"(*dots) : "0"(products));
+    else add_words(dots, products, wide);
+}
+
+INLINE mask add_halves(mask words) {
+    __asm__ volatile("vpmaddwd %1, %0, %0" : "+x"(words) : "x"(_mm256_set1_epi16(1)));
+    return words;
 }
 
 INLINE bits even_bytes(bits words) {

@@ -20,16 +20,16 @@ INLINE int tile_rows(Layout layout) {
 // A piece of integers has these parts, at so many bytes from its start. Before them is its scale, a float.
 // It is never longer than a piece of floats, for which the buffers are sized.
 typedef struct Piece {
-    int starts; // under a bias, the word that each run's sums start at
-    int sums;   // a float for each group: what multiplies its offset, or its zero
-    int codes;  // bytes, or if `wide` 16-bit numbers with each four columns in the order 0, 2, 1, 3
+    int corrections; // under a bias, a word for each run: what cancels that in its sums
+    int sums;        // a float for each group: what multiplies its offset, or its zero
+    int codes;       // bytes, or if `wide` 16-bit numbers with each four columns in the order 0, 2, 1, 3
     int end;
 } Piece;
 
 INLINE Piece piece_of(Layout layout) {
     const Dots dots = dots_of(layout);
-    Piece piece = {.starts = sizeof(float)};
-    piece.sums = piece.starts + (dots.bias ? CHUNK_COLUMNS / dots.run * 4 : 0);
+    Piece piece = {.corrections = sizeof(float)};
+    piece.sums = piece.corrections + (dots.bias ? CHUNK_COLUMNS / dots.run * 4 : 0);
     piece.codes = piece.sums + (layout.offsets || layout.zeros ? CHUNK_COLUMNS / scaled_columns(layout) * 4 : 0);
     piece.end = piece.codes + CHUNK_COLUMNS * (1 + dots.wide);
     return piece;
@@ -77,10 +77,10 @@ INLINE void stage_integers(Layout layout, const float *plain, char *to) {
     const vec total = sums_by_halves(x, 0, CHUNK_COLUMNS);
     const bool finite = !isnan(total[0] + total[2]); // what is not must show in the results
     *(float *)to = !finite ? NAN : layout.format == E2M1 ? scale / 2 : scale;
-    UNROLLED for (int i = 0; i < (piece.sums - piece.starts) / 4; i++) {
+    UNROLLED for (int i = 0; i < (piece.sums - piece.corrections) / 4; i++) {
         vec sums = finite ? sums_by_halves(x, i * dots.run, dots.run) * (float)-dots.bias : splat(0);
         uint32_t low = (int)sums[0], high = (int)sums[2];
-        ((uint32_t *)(to + piece.starts))[i] =
+        ((uint32_t *)(to + piece.corrections))[i] =
             INT8_DOT_SATURATES && !dots.wide ? (low & 0xffff) | high << 16 : low + high;
     }
     UNROLLED for (int i = 0; i < (piece.codes - piece.sums) / 4; i++) {
