@@ -94,7 +94,7 @@ static void factor_tile(const Factoring *factoring, int strip, int column_strip)
         for (int k = 0; k < j; k++)
             for (int i = 0; i < TILE; i++) column[i] -= diagonal[k * TILE + j] * tile[k * TILE + i];
         int place = mirrored(feedback, first + j);
-        if (strip == column_strip) { // but for errors of rounding, the distrusted share is always left
+        if (strip == column_strip) { // in exact arithmetic the pivot is never below the damping
             factoring->roots[place] = sqrtf(fmaxf(column[j], (1 - factoring->trust) * feedback->importance[place]));
             memset(column, 0, j * sizeof *column);
         }

@@ -143,8 +143,10 @@ def shapes(points: list[Point], title: str) -> Iterator[str]:
             yield f'<polyline points="{line}" fill="none" stroke="{colour}" stroke-width="2"/>'
         for point, (x, y) in zip(own, places, strict=True):
             yield f'<circle cx="{x:.0f}" cy="{y:.0f}" r="3.5" fill="{colour}"/>'
-            if series in (NAMED, PEER):
-                yield text(x + 6, y - 2, point.name, f'font-size="10" fill="{colour}"')
+            if series == PEER:
+                yield text(x + 6, y + 3, point.name, f'font-size="10" fill="{colour}"')
+            elif series == NAMED:
+                yield text(x, y - 7, point.name, f'font-size="10" text-anchor="middle" fill="{colour}"')
             elif series == shown[0]:
                 yield text(x - 6, y + 13, point.name, f'text-anchor="end" fill="{colour}"')
 
