@@ -49,7 +49,7 @@ struct FloatStage {
     }
 
     template <int OCTETS>
-    METHOD void multiply(float (*sums)[2][4], Carried &, int, bool) const {
+    METHOD void multiply(float (*sums)[2][4], Carried &, int, bool, int) const {
 #pragma unroll
         for (int k = 0; k < DEPTH; k += 16) {
             Fragment first = weights.as_a(warp_index() * PANEL_ROWS, k);
@@ -78,9 +78,9 @@ struct QuantizedStage {
     }
 
     template <int OCTETS>
-    METHOD void multiply(float (*sums)[2][4], Carried &header, int step, bool first) const {
-        Codes::template multiply<OCTETS>(sums, header, weights[warp_index()], step, first,
-                                         [&](int row) { return input.row(row); });
+    METHOD void multiply(float (*sums)[2][4], Carried &header, int step, bool first, int rows) const {
+        Codes::template multiply<OCTETS>(
+            sums, header, weights[warp_index()], step, first, [&](int row) { return input.row(row); }, rows);
     }
 };
 
@@ -118,8 +118,10 @@ struct CopyPipeline {
             }
             commit_copies();
             const Stage &stage = stages[i % STAGES];
-            if (warp_rows > FEW_TILE_ROWS) stage.template multiply<OCTETS>(sums, carried, first_step + i, i == 0);
-            else if (warp_rows > 0) stage.template multiply<FEW_TILE_ROWS / 8>(sums, carried, first_step + i, i == 0);
+            if (warp_rows > FEW_TILE_ROWS)
+                stage.template multiply<OCTETS>(sums, carried, first_step + i, i == 0, warp_rows);
+            else if (warp_rows > 0)
+                stage.template multiply<FEW_TILE_ROWS / 8>(sums, carried, first_step + i, i == 0, warp_rows);
         }
         __syncthreads();
     }

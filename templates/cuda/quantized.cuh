@@ -23,9 +23,10 @@ struct Quantized {
     static constexpr int CHUNK_PIECES = chunk_bytes(Kernel::layout()) / sizeof(uint4);
     static constexpr int HEADERS = unit_headers(Kernel::layout()), HEADER_BYTES = header_bytes(Kernel::layout());
 
-    // The columns whose sums are scaled together are a run: both chunks, one, or half of one.
-    static constexpr int RUN_COLUMNS = FOLDS ? SUPERBLOCK : OFFSETS ? CHUNK_COLUMNS : GROUP; // or any part of those
-    static constexpr int RUN_CHUNKS = RUN_COLUMNS % COLUMN_UNIT ? 1 : 2, CHUNK_RUNS = FOLDS ? 1 : CHUNK_GROUPS;
+    // The columns whose sums are scaled together are a run: both chunks, one, or half of one. No run crosses a
+    // multiple of RUN_LIMIT.
+    static constexpr int RUN_LIMIT = FOLDS ? SUPERBLOCK : OFFSETS ? CHUNK_COLUMNS : GROUP;
+    static constexpr int RUN_CHUNKS = RUN_LIMIT % COLUMN_UNIT ? 1 : 2, CHUNK_RUNS = FOLDS ? 1 : CHUNK_GROUPS;
 
     static_assert(HEADER_BYTES % sizeof(uint4) == 0, "chunks are copied in aligned pieces");
     static_assert(!ROUNDED || (CHUNK_GROUPS == 1 && !OFFSETS && !SUPERBLOCK), "FP8's products take a chunk as it is");
@@ -231,9 +232,12 @@ struct Quantized {
     }
 
     // Adds a unit times `OCTETS` times eight rows of input. `row(i)` points at the same unit of row i, in shared
-    // memory; rows an odd multiple of 16 bytes apart are read without bank conflicts.
+    // memory; rows an odd multiple of 16 bytes apart are read without bank conflicts. Short runs go in turns, up to the
+    // last of `rows`: without a branch, the assembler starts more products at once than it has registers for.
     template <int OCTETS, class Row>
-    INLINE void multiply(float (*sums)[2][4], Header &header, const Unit &weights, int unit, bool first, Row row) {
+    INLINE void multiply(float (*sums)[2][4], Header &header, const Unit &weights, int unit, bool first, Row row,
+                         int rows = 8 * OCTETS) {
+        constexpr int AT_ONCE = RUN_CHUNKS == 2 ? OCTETS : OFFSETS && CHUNK_RUNS == 2 ? 2 : 4;
 #pragma unroll
         for (int chunk = 0; chunk < 2; chunk += RUN_CHUNKS) {
             Fragments fragments[RUN_CHUNKS];
@@ -244,6 +248,7 @@ struct Quantized {
             }
 #pragma unroll
             for (int octet = 0; octet < OCTETS; octet++) {
+                if (octet && octet % AT_ONCE == 0 && rows <= 8 * octet) break;
                 auto octet_row = [&](int i) { return row(8 * octet + i); };
                 Unscaled unscaled = {};
 #pragma unroll

@@ -213,7 +213,7 @@ struct WarpgroupPipeline {
 
     // A batch has the runs of a Gemv, and a prefill may have runs of 128 columns.
     INLINE constexpr int run_chunks() {
-        bool is_long = !Kernel::for_batches && Codes::RUN_COLUMNS % 128 == 0 && Kernel::layout().columns % 128 == 0;
+        bool is_long = !Kernel::for_batches && Codes::RUN_LIMIT % 128 == 0 && Kernel::layout().columns % 128 == 0;
         return is_long ? 4 : Codes::RUN_CHUNKS;
     }
 

@@ -21,7 +21,7 @@ from safetensors.torch import save_file
 
 EXACT, COARSEST = 1e-5, 0.6  # what float32 sums may lose, and what 2 bits may
 ROWS, TOKENS = 40, list(range(70))
-STEPS = 3, 9, 17, 70  # the GEMV, a batch with narrow products and with wide ones, and a prefill
+STEPS = 3, 9, 33, 70  # the GEMV, a batch with narrow products and with wide ones, and a prefill
 
 # K has four splits of 384 columns, which start inside superblocks, and the last superblock is short. With the first
 # width a prefill has runs of 128 columns, and the second is padded.
