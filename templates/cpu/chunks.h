@@ -19,8 +19,10 @@ typedef struct Block {
     bool from_slab; // its codes are unpacked already
 } Block;
 
+// NOLINTBEGIN(bugprone-macro-parentheses): these are names
 #define FOR_BLOCK(row, v)                                                                                              \
     UNROLLED for (int row = 0; row < block.height; row++) UNROLLED for (int v = 0; v < block.vectors; v++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 typedef vec Sums[TALLEST_BLOCK][MOST_VECTORS];
 

@@ -57,7 +57,8 @@ INLINE Dots dots_of(Layout layout) {
                : table_is_within(table, 64) ? 64
                                             : 128;
     // Each half of a word takes half of a run. A run is at least a vector of input, so that staging can sum it.
-    const int greatest = bias ? bias : 1 << format_bits(layout.format), run = 2 * (INT16_MAX / 127 / greatest);
-    const bool wide = INT8_DOT_SATURATES && run < LANES, is_cut = INT8_DOT_SATURATES && !wide;
-    return (Dots){bias, is_cut ? smaller(run, scaled_columns(layout)) : scaled_columns(layout), wide};
+    const int greatest = bias ? bias : 1 << format_bits(layout.format);
+    const int run = INT8_DOT_SATURATES ? 2 * (INT16_MAX / 127 / greatest) : CHUNK_COLUMNS;
+    const bool wide = run < LANES;
+    return (Dots){bias, wide ? scaled_columns(layout) : smaller(run, scaled_columns(layout)), wide};
 }
