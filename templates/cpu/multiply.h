@@ -140,16 +140,15 @@ INLINE void add_codes(Block block, Cursor at, const char *input, float *results)
     add_widened(block.layout, weights, (const float *)input, results);
 }
 
-// One row times `panels` panels, at most MOST_STREAMS, that lie `panel_stride` apart.
-INLINE void multiply_row(Layout layout, int panels, Cursor panel, size_t panel_stride, int prefetch_bytes,
-                         const char *input, float *results) {
-    Block block = {layout, 1, PANEL_VECTORS, .streams = true, panel_stride, prefetch_bytes};
+// One row times at most MOST_STREAMS panels.
+INLINE void multiply_row(Layout layout, Cursor panel, int prefetch_bytes, const char *input, float *results) {
+    Block block = {layout, 1, PANEL_VECTORS, .streams = true, panel.panel_stride, prefetch_bytes};
+    const int panels = panel.panels;
     memset(results, 0, MOST_STREAMS * PANEL_ROWS * sizeof *results);
     if (format_is_quantized(layout.format)) {
         for (Cursor at = panel; at.column < layout.columns; leave_chunk(layout, &at), input += piece_stride(layout)) {
             enter_chunk(layout, &at);
-            for (int i = 0; i < panels; i++)
-                add_codes(block, moved(at, i * panel_stride), input, results + i * PANEL_ROWS);
+            for (int i = 0; i < panels; i++) add_codes(block, in_panel(at, i), input, results + i * PANEL_ROWS);
         }
         return;
     }
@@ -182,13 +181,15 @@ typedef struct Multiplier {
     }                                                                                                                  \
     static __attribute__((noinline)) void name##_pass(const Layout *layout, int rows, const char *panel,               \
                                                       const char *input, Lookahead *ahead, float *results) {           \
-        multiply_pass(with_columns((Layout)__VA_ARGS__, layout->columns), rows, cursor_at(layout, panel), input,       \
-                      ahead, results);                                                                                 \
+        Superblock room;                                                                                               \
+        multiply_pass(with_columns((Layout)__VA_ARGS__, layout->columns), rows, cursor_at(layout, panel, 1, 0, &room), \
+                      input, ahead, results);                                                                          \
     }                                                                                                                  \
     static __attribute__((noinline)) void name##_row(const Layout *layout, int panels, const char *panel,              \
                                                      size_t panel_stride, int prefetch_bytes, const char *input,       \
                                                      float *results) {                                                 \
-        multiply_row(with_columns((Layout)__VA_ARGS__, layout->columns), panels, cursor_at(layout, panel),             \
-                     panel_stride, prefetch_bytes, input, results);                                                    \
+        Superblock room[MOST_STREAMS];                                                                                 \
+        multiply_row(with_columns((Layout)__VA_ARGS__, layout->columns),                                               \
+                     cursor_at(layout, panel, panels, panel_stride, room), prefetch_bytes, input, results);            \
     }                                                                                                                  \
     static const Multiplier name = {name##_stage, name##_pass, name##_row}

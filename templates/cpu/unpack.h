@@ -16,39 +16,6 @@ typedef struct Unpacked {
     Scalings groups[CHUNK_COLUMNS / LEAST_GROUP];
 } Unpacked;
 
-// Goes through a panel's chunks. It has the sizes that differ between products which share their loops.
-typedef struct Cursor {
-    const char *chunk, *groups, *superblock; // `groups` is the chunk's part of its header
-    int header_columns, superblock_columns;
-    int column, next_header, next_superblock;
-} Cursor;
-
-INLINE Cursor cursor_at(const Layout *layout, const char *panel) {
-    return (Cursor){panel, panel, panel, header_columns(*layout), .superblock_columns = layout->superblock};
-}
-
-// Steps over the headers that come before the chunk.
-INLINE void enter_chunk(Layout layout, Cursor *at) {
-    if (layout.superblock && at->column == at->next_superblock) {
-        at->superblock = at->chunk, at->chunk += superblock_header_bytes(layout);
-        at->next_superblock += at->superblock_columns;
-    }
-    if (at->column == at->next_header) {
-        at->groups = at->chunk, at->chunk += header_bytes(layout);
-        at->next_header += at->header_columns;
-    } else if (layout.superblock) at->groups += CHUNK_COLUMNS / layout.group * group_header_bytes(layout);
-}
-
-INLINE void leave_chunk(Layout layout, Cursor *at) {
-    at->column += CHUNK_COLUMNS, at->chunk += chunk_bytes(layout);
-}
-
-// The same place in the panel that lies so many bytes on.
-INLINE Cursor moved(Cursor at, size_t bytes) {
-    at.chunk += bytes, at.groups += bytes, at.superblock += bytes;
-    return at;
-}
-
 // One plane's part of the integers in a field, by field_bit. What follows the plane is read too, and not used.
 INLINE bits field_plane(Format format, int plane, const char *field, int v) {
     if (!(format_bits(format) & plane)) return (bits){0};
@@ -56,7 +23,8 @@ INLINE bits field_plane(Format format, int plane, const char *field, int v) {
     const bits rows = lane_numbers() + v * LANES;
     byte_table bytes;
     memcpy(&bytes, field + shift * PANEL_ROWS / 8, sizeof bytes);
-    return (look_up_bytes(bytes, rows % (4 * plane)) >> rows / (4 * plane) * plane & ((1 << plane) - 1)) << shift;
+    return look_up_bytes(bytes, rows % (4 * plane)) << shift >> rows / (4 * plane) * plane & ((1 << plane) - 1)
+                                                                                                 << shift;
 }
 
 // What the numbers of a field stand for.
@@ -69,18 +37,70 @@ INLINE vec field_values(Format format, int zero, const char *field, int v) {
     return __builtin_convertvector((mask)numbers - zero, vec);
 }
 
+// What multiplies the scales, and the offsets, of a superblock's groups.
+typedef struct Superblock {
+    vec factors[2][PANEL_VECTORS];
+} Superblock;
+
+// Goes through the chunks of a panel, or of several side by side. It has the sizes that differ between products which
+// share their loops.
+typedef struct Cursor {
+    const char *chunk, *groups; // the second is the chunk's part of its header
+    Superblock *superblocks;    // room for one of each panel
+    int panels;
+    size_t panel_stride;
+    int header_columns, superblock_columns;
+    int column, next_header, next_superblock;
+} Cursor;
+
+INLINE Cursor cursor_at(const Layout *layout, const char *panel, int panels, size_t panel_stride, Superblock *room) {
+    __asm__("" : "+r"(room)); // keeps it in memory, or GCC spills sums for it
+    return (Cursor){
+        panel, panel, room, panels, panel_stride, header_columns(*layout), .superblock_columns = layout->superblock};
+}
+
+INLINE void unpack_superblock(Layout layout, const char *fields, Superblock *to) {
+    const Format format = layout.superblock_format;
+    for (int field = 0; field <= layout.offsets; field++) UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) {
+            to->factors[field][v] = field_values(format, 0, fields + field * field_bytes(format), v);
+        }
+}
+
+// Takes in the headers that come before the chunk.
+INLINE void enter_chunk(Layout layout, Cursor *at) {
+    if (layout.superblock && at->column == at->next_superblock) {
+        for (int i = 0; i < at->panels; i++)
+            unpack_superblock(layout, at->chunk + i * at->panel_stride, at->superblocks + i);
+        at->chunk += superblock_header_bytes(layout), at->next_superblock += at->superblock_columns;
+    }
+    if (at->column == at->next_header) {
+        at->groups = at->chunk, at->chunk += header_bytes(layout);
+        at->next_header += at->header_columns;
+    } else if (layout.superblock) at->groups += CHUNK_COLUMNS / layout.group * group_header_bytes(layout);
+}
+
+INLINE void leave_chunk(Layout layout, Cursor *at) {
+    at->column += CHUNK_COLUMNS, at->chunk += chunk_bytes(layout);
+}
+
+// The place in one of the panels.
+INLINE Cursor in_panel(Cursor at, int panel) {
+    at.chunk += panel * at.panel_stride, at.groups += panel * at.panel_stride, at.superblocks += panel;
+    return at;
+}
+
 // Field 0 is the scales, and field 1 the offsets.
-INLINE vec unpack_scale(Layout layout, const char *superblock, const char *group, int field, int v) {
-    const Format inner = layout.scale_format, outer = layout.superblock_format;
-    vec value = field_values(inner, scale_zero(layout), group + field * field_bytes(inner), v);
-    return layout.superblock ? value * field_values(outer, 0, superblock + field * field_bytes(outer), v) : value;
+INLINE vec unpack_scale(Layout layout, const Superblock *superblock, const char *group, int field, int v) {
+    const Format format = layout.scale_format;
+    vec value = field_values(format, scale_zero(layout), group + field * field_bytes(format), v);
+    return layout.superblock ? value * superblock->factors[field][v] : value;
 }
 
 // `group` counts within the chunk.
 INLINE Scalings unpack_scalings(Layout layout, Cursor at, int group, int v) {
     const char *fields = at.groups + group * group_header_bytes(layout);
-    Scalings scalings = {.scale = unpack_scale(layout, at.superblock, fields, 0, v)};
-    if (layout.offsets) scalings.term = unpack_scale(layout, at.superblock, fields, 1, v);
+    Scalings scalings = {.scale = unpack_scale(layout, at.superblocks, fields, 0, v)};
+    if (layout.offsets) scalings.term = unpack_scale(layout, at.superblocks, fields, 1, v);
     if (is_recentred(layout))
         scalings.term = multiply_add(scalings.scale, splat(format_zero(layout.format)), scalings.term);
     if (layout.zeros) scalings.term = field_values(INT8, 0, fields + field_bytes(layout.scale_format), v);
