@@ -57,6 +57,11 @@ def through_int8(x):
     return (np.rint(runs / scales) * scales).reshape(x.shape)
 
 
+def through_bf16(x):
+    fraction, exponent = np.frexp(x)
+    return np.ldexp(np.rint(fraction * 256) / 256, exponent)
+
+
 class Llama:
     """Each matrix has the next of `types`. With experts, only they do, and every token takes them all."""
 
@@ -119,8 +124,8 @@ class Llama:
             add_blocks(writer, tensor, *stored)
         return finish(writer)
 
-    def forward(self, values, rounded=lambda x: x):
-        """Rope turns adjacent rows, as llama.cpp does. `rounded` changes the inputs of quantized matrices."""
+    def forward(self, values, rounded=np.asarray, attended=np.asarray):
+        """Rope turns adjacent rows, as llama.cpp does. The functions round the inputs of blocks and attention."""
 
         def linear(x, module):
             return (rounded(x) if self.stored[f"{module}.weight"][0] in QUANTIZED else x) @ values[module].mT
@@ -131,7 +136,7 @@ class Llama:
             h = normalize(x, EPS) * values[f"{layer}.attn_norm"]
             q, k, v = (linear(h, f"{layer}.attn_{part}") for part in "qkv")
             q, k = (rope(part, np.cos(angles), np.sin(angles), HEAD_DIM, interleaved=True) for part in (q, k))
-            x = x + linear(attend(q, k, v, HEAD_DIM, HEAD_DIM**-0.5), f"{layer}.attn_output")
+            x = x + linear(attend(*map(attended, (q, k, v)), HEAD_DIM, HEAD_DIM**-0.5), f"{layer}.attn_output")
             h = normalize(x, EPS) * values[f"{layer}.ffn_norm"]
             gate, up = (linear(h, f"{layer}.ffn_{part}{stack}") for part in ("gate", "up"))
             y = linear(gate * sigmoid(gate) * up, f"{layer}.ffn_down{stack}")
@@ -139,10 +144,9 @@ class Llama:
         return linear(normalize(x, EPS) * values["output_norm"], "output" if "output" in values else "token_embd")
 
     def bound(self, device, values):
-        """Integer products may lose half as much again as rounding their inputs does in float64."""
-        if not device.has_integer_products:
-            return HALF_TOLERANCE
-        return 1.5 * row_errors(self.forward(values, through_int8), self.forward(values)).max()
+        """A device may lose half as much again as its rounding of inputs does in float64."""
+        roundings = [through_int8] if device.has_integer_products else [through_bf16, through_bf16]
+        return max(HALF_TOLERANCE, 1.5 * row_errors(self.forward(values, *roundings), self.forward(values)).max())
 
     def write_adapter(self):
         """Updates every matrix of the layers. Returns the folder, and the values with it."""
@@ -195,7 +199,7 @@ def assert_runs(executable, device, want, bound, *flags):
 def test_every_matrix_shows_in_the_logits(model):
     """Or else a wrong type could pass the tests below."""
     assert {*QUANTIZED} <= {name for name, _ in model.stored.values()}
-    bound = max(HALF_TOLERANCE, model.bound(cpu(), model.values))
+    bound = model.bound(cpu(), model.values)
     for module, matrix in model.values.items():
         if model.stored[f"{module}.weight"][0] in QUANTIZED:
             changed = model.forward(model.values | {module: matrix / 2})
