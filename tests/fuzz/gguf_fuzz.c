@@ -20,6 +20,7 @@ static void check_blocks(Arena *arena, const void *input) {
     gguf_blocks_widen(arena, (Location){0}, &tensor, values);
     gguf_blocks_open(arena, (Location){0}, &tensor, 1, &weight);
 
+    if (!weight.layout.group) abort();
     void *room = exactly(code_row_bytes(weight.columns));
     CodeRow codes = code_row_in(room, weight.columns);
     for (int row = 0; row < weight.rows; row++) {

@@ -24,10 +24,10 @@ static void read_config(Arena *arena, const void *config) {
         StringList names = {0};
         PUSH(arena, names, modules[i / 2].name);
         const Scheme *scheme = quant_config_scheme(&quant, names, modules[i / 2].use, i % 2);
-        if (!scheme) continue;
+        if (!scheme || !format_is_quantized(scheme->quantization.format)) continue;
         Weight weight = {.rows = 40, .columns = 200, .dtype = DTYPE_BF16, .quantization = scheme->quantization};
         weight_lay_out(arena, &weight, scheme->zeros, NULL);
-        if (weight.layout.columns < weight.columns || panel_bytes(weight.layout) <= 0 ||
+        if (!weight.layout.group || weight.layout.columns < weight.columns || panel_bytes(weight.layout) <= 0 ||
             !*weight_format_name(arena, &weight))
             abort();
     }
