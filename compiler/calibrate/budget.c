@@ -5,7 +5,10 @@
 
 static const double gain_of_a_bit = 3.9; // by which it divides a loss
 static const double first_guess = 0.7;   // of a loss, were the codes to have no bits
-static const double weight_of_news = 0.3;
+static const double latest_weight = 0.3; // in the running mean of a kind's losses
+
+// Published models have less. Past it, padding would leave a toy model no bits for its codes.
+static const double counted_padding = 0.02;
 
 static double relative_loss(int step) {
     enum { TYPICAL_COLUMNS = 4096 };
@@ -25,15 +28,16 @@ static int64_t all_parameters(const Subject *subject) {
     return parameters;
 }
 
-Budget budget_new(const Subject *subject, const QuantRule *rule) {
-    double parameters = all_parameters(subject);
-    Budget budget = {subject, rule->auto_bits * parameters / 8,
+Budget budget_new(const Subject *subject, double bits) {
+    double parameters = all_parameters(subject), padded = 0;
+    FOR_EACH (choice, subject->choices) padded += choice->padded_parameters;
+    int64_t bytes = bits * fmax(parameters, padded / (1 + counted_padding)) / 8;
+    Budget budget = {subject, max_of(bytes, uniform_bytes(subject, 0)),
                      .is_settled = NEW_ARRAY(subject->arena, bool, subject->choices.count),
                      .losses = NEW_ARRAY(subject->arena, double, subject->kinds)};
-    if (uniform_bytes(subject, 0) > budget.bytes)
-        fatal_at(rule->location,
-                 "%s is too few bits for matrices as small as these: with scales and padding they need %.2f",
-                 rule_format_name(subject->arena, rule), ceil(800 * uniform_bytes(subject, 0) / parameters) / 100);
+    if (8 * budget.bytes > bits * parameters)
+        note("note: matrices as small as these are padded by %.0f%%, so they may take %.2f bits a weight",
+             100 * (padded / parameters - 1), 8 * budget.bytes / parameters);
     while (budget.usual_step + 1 < LADDER_STEPS && uniform_bytes(subject, budget.usual_step + 1) <= budget.bytes)
         budget.usual_step++;
     budget.least_step = max_of(budget.usual_step - 1, 0),
@@ -82,7 +86,7 @@ static void plan(const Budget *budget, const Site *site, double loss) {
 void budget_settle(Budget *budget, const Site *site, double loss) {
     double *usual = &budget->losses[site->kind];
     if (!(loss > 0)) loss = *usual; // it has met no input
-    *usual += weight_of_news * (loss - *usual);
+    *usual += latest_weight * (loss - *usual);
     plan(budget, site, loss);
     FOR_EACH (matrix, site->matrices) budget->is_settled[matrix->choice->index] = true;
 }

@@ -5,7 +5,6 @@
 #pragma once
 
 #include "compiler/calibrate/subject.h"
-#include "compiler/spec/precision.h"
 
 typedef struct Budget {
     const Subject *subject;
@@ -16,8 +15,8 @@ typedef struct Budget {
     double *losses;            // by kind of site: a running mean
 } Budget;
 
-// Refuses a rule that padding leaves no way to keep.
-Budget budget_new(const Subject *subject, const QuantRule *rule);
+// Of so many bits a weight.
+Budget budget_new(const Subject *subject, double bits);
 
 // Sets the steps of a site's choices. `loss` is the usual step's squared error in its results, over that of errors as
 // large as its weights.

@@ -6,6 +6,7 @@
 #include "compiler/calibrate/fit.h"
 #include "compiler/calibrate/generate.h"
 #include "compiler/calibrate/sensitivity.h"
+#include "compiler/link/inputs.h"
 #include "runtime/exec/cpu/instruction_set.h"
 
 typedef struct Calibration {
@@ -174,8 +175,9 @@ static bool find_results(Calibration *calibration) {
 void calibrate(Graph *graph, const CalibrationRequest *request) {
     Calibration calibration = {request, .subject = subject_of(graph),
                                .corpus = corpus_read(graph->arena, &request->text)};
+    if (request->output) inputs_protect(request->output);
     if (!calibration.subject.matrices.count) return;
-    calibration.budget = budget_new(&calibration.subject, request->rule);
+    calibration.budget = budget_new(&calibration.subject, request->bits);
     if (request->effort == CALIBRATION_NONE || !find_results(&calibration)) {
         budget_fill(&calibration.budget);
         note("note: only a build with real weights calibrates; standing in is a mix of %s",

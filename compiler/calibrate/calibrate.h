@@ -13,12 +13,12 @@ typedef enum CalibrationEffort {
 } CalibrationEffort;
 
 typedef struct CalibrationRequest {
-    const QuantRule *rule;
+    double bits;
     const Checkpoint *checkpoint;
     TextSource text;
     CodeOptions options; // the executable's
     CalibrationEffort effort;
-    const char *workspace;
+    const char *workspace, *output; // the second must not replace the text, and may be NULL
 } CalibrationRequest;
 
 // Replaces the weights that are `is_auto`, in a graph that no pass has seen.

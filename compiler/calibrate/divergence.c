@@ -41,7 +41,7 @@ double divergence_between(const Batch *reference, const Batch *other, int vocabu
     team_run(reference->executor->host->team, compare_rows, &comparison);
     double sum = 0;
     for (int row = 0; row < comparison.rows; row++) sum += comparison.by_row[row];
-    if (!isfinite(sum)) fatal("cannot calibrate: the model's logits are not finite");
+    if (!isfinite(sum)) host_refuse_non_finite("the logits");
     return fmax(sum / comparison.rows, 0);
 }
 

@@ -53,6 +53,11 @@ void host_close(Host *host) {
     cache_trim(host->toolchain->cache);
 }
 
+void host_refuse_non_finite(const char *what) {
+    progress_erase();
+    fatal("cannot calibrate: a value of %s is not finite when the model runs", what);
+}
+
 static CpuKernel *const *load_kernels(Host *host, const Text *source) {
     Arena *arena = host->arena;
     write_whole_file(arena, workspace_path(arena, "cpu_kernels.c"), source->chars, source->length);

@@ -25,6 +25,9 @@ InstructionSet host_instruction_set(void);
 Host host_open(const Graph *graph, const char *workspace);
 void host_close(Host *host);
 
+// Ends the build. `what` is such as "the logits".
+_Noreturn void host_refuse_non_finite(const char *what);
+
 // A graph's weights, laid out for its kernels.
 WeightStore *store_of_graph(Graph *graph);
 

@@ -111,7 +111,7 @@ static void add_inputs(const Fitter *fitter, Arena *arena, const Site *site, Hes
     float *piece = NEW_ARRAY(arena, float, (size_t)min_of(inputs.count, PIECE_ROWS) * columns);
     FOR_EACH (input, inputs) {
         if (!isfinite(dot(input.values, input.values, columns)))
-            fatal("cannot calibrate: the input of '%s' is not finite", site->matrices.items[0]->weight->module);
+            host_refuse_non_finite(arena_format(arena, "the input of '%s'", site->matrices.items[0]->weight->module));
         int filled = input_index % PIECE_ROWS;
         for (int i = 0; i < columns; i++) piece[(size_t)filled * columns + i] = scale * input.values[i];
         if (++filled == PIECE_ROWS || input_index + 1 == inputs.count)

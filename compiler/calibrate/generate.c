@@ -60,7 +60,7 @@ static void write_wave(const Corpus *corpus, const Executor *executor, Share seq
         batch_run(&wave.batch, 0, executor->launch_count);
         team_run(host->team, draw_tokens, &wave);
         for (int i = 0; i < count; i++)
-            if (wave.drafts[i].has_failed) fatal("cannot calibrate: the model's logits are not finite");
+            if (wave.drafts[i].has_failed) host_refuse_non_finite("the logits");
         countdown_update(&host->countdown, (wave_index + (double)wave.position / corpus->length) / waves);
     }
     batch_close(&wave.batch);

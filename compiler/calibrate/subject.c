@@ -119,9 +119,10 @@ static void add_sizes(Choice *choice, const AutoMatrix *matrix) {
                 node_first_row(*earlier) == node_first_row(node) && (*earlier)->width / node_choices(*earlier) == rows;
         if (is_counted) continue;
         choice->parameters += matrix->members * rows * columns;
+        rows = matrix->members * round_up(rows, PANEL_ROWS);
+        choice->padded_parameters += rows * round_up(columns, COLUMN_UNIT);
         for (int step = 0; step < LADDER_STEPS; step++) {
-            int64_t bits = matrix->members * round_up(rows, PANEL_ROWS) *
-                           quantization_row_bits(quantization_ladder(step), columns);
+            int64_t bits = rows * quantization_row_bits(quantization_ladder(step), columns);
             choice->bytes[step] += round_up(bits / 8, MATRIX_ALIGNMENT);
         }
     }
@@ -196,7 +197,7 @@ Graph *subject_float_graph(const Subject *subject) {
 }
 
 Graph *subject_draft_graph(const Subject *subject) {
-    static const Quantization draft = {INT8, 1, 32, .scale_format = BF16};
+    static const Quantization draft = {INT6, 1, 32, .scale_format = BF16};
     Graph *graph = copy_graph(subject);
     FOR_EACH (node, graph->nodes) {
         const Weight *weight = node->weight;

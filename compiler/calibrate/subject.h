@@ -18,7 +18,8 @@ typedef struct Site {
 typedef struct Choice {
     int index;
     Site *site;
-    int64_t bytes[LADDER_STEPS], parameters; // with and without padding
+    int64_t bytes[LADDER_STEPS];
+    int64_t parameters, padded_parameters;
     double sensitivity; // the KL divergence for errors as large as its weights, were it to stay quadratic
     int step;           // of the ladder
 } Choice;

@@ -108,7 +108,8 @@ static void print_help(Usage usage, const Command *named) {
                    command->help);
     const Command *shown = named ? named : commands;
     if (shown->bit & COMPILES)
-        puts("\nSOURCE is a spec (YAML), a checkpoint folder, or hf:OWNER/NAME. The CPU is always a target.\n"
+        puts("\nSOURCE is a spec (YAML), a checkpoint folder, a GGUF file, or hf:OWNER/NAME[/FILE.gguf].\n"
+             "The CPU is always a target.\n"
              "A flag overrides the spec's key, and a default applies where the spec has none.");
     if (shown->bit & (BUILD | TUNE))
         puts("Compiled kernels are kept in ~/.cache/ingot. INGOT_CACHE_MB limits that (default: 1000), and 0 turns it "

@@ -25,6 +25,8 @@ static const char *cached_repository(Arena *arena, const char *path) {
 // The hub's name for the checkpoint, or that of its folder or file.
 static const char *model_name(Arena *arena, const char *checkpoint) {
     if (text_starts_with(checkpoint, "hf:")) return checkpoint + strlen("hf:");
+    if (text_ends_with(checkpoint, ".gguf")) // in the hub's cache it is a link to a hash
+        return basename(arena_format(arena, "%s", checkpoint));
     char *path = arena_alloc(arena, PATH_MAX);
     if (!realpath(checkpoint, path)) return checkpoint;
     const char *repository = cached_repository(arena, path);
@@ -135,10 +137,13 @@ static void quantize_layers(const Compilation *compilation, const BuiltModel *mo
                        .end_token_count = generation->end_tokens.count,
                        .path = precision->text_path,
                        .named_at = precision->text_location};
-    calibrate(model->graph,
-              &(CalibrationRequest){&precision->layers, compilation->checkpoint, text, compilation->code_options,
-                                    compilation->options->synthetic ? CALIBRATION_NONE : compilation->effort,
-                                    compilation->workspace});
+    const BuildOptions *options = compilation->options;
+    if (rank_count(compilation->spec->parallelism) > 1) // so that a model that cannot be divided is refused at once
+        passes_run(graph_snapshot(model->graph), compilation->spec->parallelism, options->fuse, NULL, NULL);
+    calibrate(model->graph, &(CalibrationRequest){precision->layers.auto_bits, compilation->checkpoint, text,
+                                                  compilation->code_options,
+                                                  options->synthetic ? CALIBRATION_NONE : compilation->effort,
+                                                  compilation->workspace, options->output});
 }
 
 void compilation_plan(Compilation *compilation, StageSink *sink, void *context) {
