@@ -43,9 +43,10 @@ let:
     [ssm_multipliers[1 if i < inner else 2 if i < inner + b_width else 3] for i in range(inner + 2 * b_width)]
   gguf_interleaves_rope: false
 
-# The converter has put the multipliers into the matrices.
 gguf:
   architecture: falcon-h1
+  rescaled: | # by the multipliers
+    ["embed_tokens", "lm_head", "[qkvo]_proj", "in_proj", "out_proj", "gate_proj", "down_proj"]
   config:
     mamba_d_ssm: gguf.ssm.inner_size
     mamba_n_heads: gguf.ssm.time_step_rank

@@ -34,6 +34,9 @@ neutral:
 
 gguf:
   architecture: gemma4
+  rescaled: |
+    types = [gguf_type(["blk", i, "ffn_down_exps.weight"]) for i in range(gguf.block_count)]
+    ["experts.down_proj", "experts.*.down_proj", "per_expert_scale"] if "NVFP4" in types else []
   config:
     head_dim: gguf.attention.key_length_swa
     global_head_dim: gguf.attention.key_length

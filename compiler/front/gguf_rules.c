@@ -109,6 +109,15 @@ static void skip_ignored(Interpreter *interpreter, const Expr *expr) {
                                argument_path(interpreter->arena, (Argument){module, "a module", ignored.location}));
 }
 
+static void list_rescaled(Interpreter *interpreter, const Expr *expr) {
+    Arena *arena = interpreter->arena;
+    Argument rescaled = evaluate_rule(interpreter, expr, "'rescaled'");
+    ValueList patterns = argument_list(arena, rescaled);
+    FOR_EACH (pattern, patterns)
+        PUSH(arena, interpreter->checkpoint->rescaled,
+             argument_string(arena, (Argument){pattern, "a pattern", rescaled.location}));
+}
+
 void gguf_rules_apply(Interpreter *interpreter) {
     Checkpoint *checkpoint = interpreter->checkpoint;
     const GgufSpec *gguf = &checkpoint->spec->gguf;
@@ -120,5 +129,6 @@ void gguf_rules_apply(Interpreter *interpreter) {
                   : "none");
     FOR_EACH (rule, gguf->config) derive_key(interpreter, rule);
     FOR_EACH (expr, gguf->ignored) skip_ignored(interpreter, expr);
+    if (gguf->rescaled) list_rescaled(interpreter, gguf->rescaled);
     checkpoint->find_view = find_view, checkpoint->view_context = interpreter;
 }

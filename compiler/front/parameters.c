@@ -12,7 +12,7 @@ static void count(Interpreter *interpreter, const char *storage, uint64_t parame
 void parameters_add_matrix(const Call *call, Weight *weight, WeightRequest request) {
     count(call->interpreter, weight->storage,
           (uint64_t)weight->rows * weight->columns * max_of(weight->members.count, 1));
-    lora_add_matrix(call->interpreter->lora, call->interpreter->checkpoint, weight, request);
+    lora_add_matrix(call->interpreter->lora, weight, request);
 }
 
 const Weight *parameters_matrix(const Call *call, WeightRequest request) {

@@ -87,9 +87,10 @@ static const char *const *tower_patterns(Arena *arena, const Spec *spec) {
 Lora *lora_open(Arena *arena, const Checkpoint *checkpoint) {
     const Spec *spec = checkpoint->spec;
     const LoraSpec *given = &spec->lora;
-    Lora *lora = NEW(arena, Lora, arena, spec, checkpoint_model_type(checkpoint), tower_patterns(arena, spec),
-                     .max_rank = given->max_rank ? given->max_rank : RANK_UNIT, .added_tokens = given->added_tokens,
-                     .modules.indices = json_object(), .unmerged.indices = json_object());
+    Lora *lora =
+        NEW(arena, Lora, arena, spec, checkpoint_model_type(checkpoint), tower_patterns(arena, spec),
+            .checkpoint = checkpoint, .max_rank = given->max_rank ? given->max_rank : RANK_UNIT,
+            .added_tokens = given->added_tokens, .modules.indices = json_object(), .unmerged.indices = json_object());
     FOR_EACH (target, given->targets) PUSH(arena, lora->targets, target->scalar.text);
     FOR_EACH (saved, given->saved) PUSH(arena, lora->saved, saved->scalar.text);
     const char *merged = name_to_merge(arena, given, checkpoint->synthetic);
@@ -165,6 +166,14 @@ static bool any_reaches(const Lora *lora, StringList patterns, const ModulePlan 
     return false;
 }
 
+// An adapter's values would have to take the same factor.
+static void check_not_rescaled(const Lora *lora, const ModulePlan *module) {
+    if (any_reaches(lora, lora->checkpoint->rescaled, module, module->names))
+        fatal("%s: no adapter can change '%s', which the converter has multiplied by a factor that the file does not "
+              "give; build from the original checkpoint",
+              lora->checkpoint->config_path, module->names[0]);
+}
+
 // Returns its index. A model may name a module more than once.
 static int add_module(Arena *arena, ModuleList *modules, ModulePlan module) {
     const json_t *known = json_object_get(modules->indices, module.names[0]);
@@ -182,7 +191,9 @@ static const Change *find_merged(Lora *lora, ModulePlan module) {
     Error error;
     if (!change_find(&lora->merged->peft, arena_copy(lora->arena, &module, sizeof module), change, &error))
         lora_refuse(lora->merged, &error);
-    return change_is_empty(change) ? NULL : change;
+    if (change_is_empty(change)) return NULL;
+    check_not_rescaled(lora, &module);
+    return change;
 }
 
 // By content, since PEFT saves tied weights once under each name.
@@ -221,7 +232,7 @@ static void reserve_added_tokens(Lora *lora, const ModulePlan *module) {
     }
 }
 
-void lora_add_matrix(Lora *lora, const Checkpoint *checkpoint, Weight *weight, WeightRequest request) {
+void lora_add_matrix(Lora *lora, Weight *weight, WeightRequest request) {
     if (!lora->at_run_time && !lora->merged) return;
     ModulePlan module = {spellings_of(lora, request.module),
                          request.tied_to ? spellings_of(lora, request.tied_to) : NULL,
@@ -232,7 +243,7 @@ void lora_add_matrix(Lora *lora, const Checkpoint *checkpoint, Weight *weight, W
                          .by_token = weight->by_token,
                          .experts = request.experts,
                          .backwards = request.backwards};
-    StringList aliases = checkpoint_other_names(checkpoint, request.module);
+    StringList aliases = checkpoint_other_names(lora->checkpoint, request.module);
     if (aliases.count) {
         PUSH(lora->arena, aliases, NULL);
         module.aliases = aliases.items;
@@ -248,6 +259,7 @@ void lora_add_matrix(Lora *lora, const Checkpoint *checkpoint, Weight *weight, W
     module.saved = (module.by_token && lora->added_tokens) || any_reaches(lora, lora->saved, &module, module.names) ||
                    any_reaches(lora, lora->saved, &module, module.tied_names);
     module.saved &= !module.experts;
+    if (module.targeted || module.saved) check_not_rescaled(lora, &module);
     int index = add_module(lora->arena, &lora->modules, module);
     lora->modules.items[index].backwards |= module.backwards;
     weight->lora = (LoraTarget){index, module.targeted ? lora->max_rank : 0, module.saved, weight->lora.first_row};
@@ -279,6 +291,7 @@ int lora_add_vector(Lora *lora, VectorRequest request, float **values) {
     if (merged) module.rows = merged->rows;
     module.saved = !module.fixed &&
                    ((biased && weight_is_adaptable(biased)) || any_reaches(lora, lora->saved, &module, module.names));
+    if (module.saved) check_not_rescaled(lora, &module);
     int index = add_module(lora->arena, &lora->modules, module);
     return module.saved ? index : -1;
 }

@@ -31,6 +31,7 @@ typedef struct Lora {
     int max_rank, slots, added_tokens;
     ModuleList modules, unmerged; // as the executable has them, and as the checkpoint does
     StringList skipped;           // modules that the model has no use for, in every spelling
+    const Checkpoint *checkpoint;
 } Lora;
 
 // Downloads and reads the adapters. Never NULL: without `lora`, the rest do nothing.
@@ -41,7 +42,7 @@ void lora_close(Lora *lora);
 // `tables` is NULL if there is no tokenizer.
 void lora_check_tokenizer(const Lora *lora, void *tables, size_t size);
 
-void lora_add_matrix(Lora *lora, const Checkpoint *checkpoint, Weight *weight, WeightRequest request);
+void lora_add_matrix(Lora *lora, Weight *weight, WeightRequest request);
 
 // What adapters have for this module, or within it, has no effect.
 void lora_skip_module(Lora *lora, const char *path);

@@ -43,7 +43,7 @@ static StringList read_architectures(Arena *arena, Yaml *value) {
 }
 
 void gguf_spec_read(Arena *arena, GgufSpec *gguf, const Yaml *mapping) {
-    static const char *known[] = {"architecture", "when", "config", "tensors", "ignore"};
+    static const char *known[] = {"architecture", "when", "config", "tensors", "ignore", "rescaled"};
     YamlList keys = yaml_tree_keys(mapping, "gguf");
     FOR_EACH (key, keys) {
         const char *name = key->scalar.text;
@@ -52,6 +52,7 @@ void gguf_spec_read(Arena *arena, GgufSpec *gguf, const Yaml *mapping) {
         else if (text_equal(name, "config")) read_config(arena, &gguf->config, key->value);
         else if (text_equal(name, "tensors")) read_tensors(arena, &gguf->tensors, key->value);
         else if (text_equal(name, "ignore")) PUSH(arena, gguf->ignored, yaml_tree_expression(arena, key->value, name));
+        else if (text_equal(name, "rescaled")) gguf->rescaled = yaml_tree_expression(arena, key->value, name);
         else
             fatal_at(key->location, "unknown key '%s'%s", name,
                      text_suggest(arena, name, (StringList){known, COUNT_OF(known), 0}));

@@ -17,6 +17,7 @@ typedef struct GgufSpec {
     const Expr *when;          // NULL if the architecture alone selects the family
     GgufRules config, tensors; // later ones win
     LIST(const Expr *) ignored;
+    const Expr *rescaled; // may be NULL
 } GgufSpec;
 
 // Adds one file's mapping to what `gguf` has inherited.

@@ -58,8 +58,9 @@ typedef struct Checkpoint {
 
     // Of a GGUF file, whose `tensors` have its own names. The spec's rules give `config` and the model's tensors.
     const char *architecture;
-    json_t *metadata;  // the architecture's keys, nested at their dots
-    json_t *gguf_keys; // for keys of `config`, the metadata's that they follow from
+    json_t *metadata;    // the architecture's keys, nested at their dots
+    json_t *gguf_keys;   // for keys of `config`, the metadata's that they follow from
+    StringList rescaled; // patterns of modules whose values hold a factor that the file does not give
     ViewFinder *find_view;
     void *view_context;
 } Checkpoint;

@@ -12,10 +12,11 @@ import sparse_layouts as layouts
 import torch
 from case import Case
 from families import FAMILIES, YARN, Config
-from formats import Packed, draw_mxfp4
+from formats import Packed, draw_mxfp4, modelopt_nvfp4
 from modern_cases import MODERN_CASES
 from modern_configs import FULL, LINEAR, SLIDING, glm_predictor, qwen_predictor, qwen_wrapper
 from published import add_unused
+from sparse_cases import STACKED
 
 UNSET = object()
 
@@ -48,6 +49,23 @@ def quantize_v4(folder: Path, twin: Path) -> None:
         return {name: blocks.flatten(1), re.sub("weight$", "scale", name): scales}, values
 
     layouts.repack(folder, twin, {}, pack)
+
+
+def quantize_gemma4(folder: Path, twin: Path) -> None:
+    """NVFP4 experts, each in modules of its own, as ModelOpt publishes them."""
+
+    def pack(name: str, tensor: torch.Tensor) -> Packed:
+        experts, _, stack = name.rpartition(".")
+        if not experts.endswith(".experts"):
+            return {name: tensor}, tensor
+        parts = ["gate_proj", "up_proj"] if stack == "gate_up_proj" else [stack]
+        modules = [f"{experts}.{expert}.{part}" for expert in range(len(tensor)) for part in parts]
+        packed = [layout.pack(module, tensor.shape[1] // len(parts), tensor.shape[2]) for module in modules]
+        stored = {key: value for tensors, _ in packed for key, value in tensors.items()}
+        return stored, torch.cat([values for _, values in packed]).view(tensor.shape)
+
+    layout = modelopt_nvfp4()
+    layouts.repack(folder, twin, layout.config, pack)
 
 
 MIXED = ("BF16", "Q8_0", "F16", "Q8_0", "F32")
@@ -167,6 +185,21 @@ CONVERSIONS: dict[str, Conversion] = {
             modern.GEMMA4_WRAPPER,
             intermediate_size=64,
             moe_intermediate_size=32,
+        ),
+        plain_config=True,
+    ),
+    "gemma4-nvfp4": Conversion(
+        model(
+            "Gemma4ForConditionalGeneration",
+            MODERN_CASES["gemma4-moe"].settings,
+            modern.GEMMA4_WRAPPER,
+            num_hidden_layers=2,
+            layer_types=[SLIDING, FULL],
+            intermediate_size=64,
+            moe_intermediate_size=64,
+            num_experts=3,
+            top_k_experts=2,
+            layout=quantize_gemma4,
         ),
         plain_config=True,
     ),
@@ -304,4 +337,15 @@ CONVERSIONS: dict[str, Conversion] = {
             attention_bias=True,
         )
     ),
+}
+CONVERSIONS["gpt2-floats"] = Conversion(CONVERSIONS["gpt2"].case, ("BF16",))
+
+# Adapters for the modules that the converter transposes, cuts or reorders.
+ADAPTERS: dict[str, Config] = {
+    "gpt2-floats": dict(target_modules="all-linear", fan_in_fan_out=True, use_dora=True),
+    "bloom": dict(target_modules=["query_key_value"], lora_bias=True),
+    "granite-hybrid-moe": dict(target_modules=["input_linear", "in_proj", "q_proj", "k_proj"]),
+    "qwen3.5": dict(target_modules=r".*language_model.*_proj.*", modules_to_save=["q_norm"], use_dora=True),
+    "gpt-oss": dict(target_modules=[], target_parameters=STACKED),
+    "gpt-oss-floats": dict(target_modules=[], target_parameters=STACKED),
 }

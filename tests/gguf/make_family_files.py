@@ -27,7 +27,8 @@ import checkpoints
 import numpy as np
 import torch
 import transformers
-from family_cases import CONVERSIONS, Conversion
+from adapters import load_adapter, write_adapter
+from family_cases import ADAPTERS, CONVERSIONS, Conversion
 from make_cases import write_checkpoint
 
 FOLDER = Path(__file__).with_name("families")
@@ -125,19 +126,30 @@ def convert(folder: Path, conversion: Conversion) -> bytes:
 
 
 @torch.no_grad()
+def last_logits(model: Any, count: int) -> Any:
+    return model(input_ids=torch.tensor([tokens(count)]), use_cache=False).logits[0, -KEPT_ROWS:].numpy()
+
+
 def write_files(name: str, conversion: Conversion) -> None:
     first = functools.partial(redraw, conversion.case.settings["model_type"])
     case = replace(conversion.case, edits=(first, *conversion.case.edits))
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "model")
-        model = checkpoints.load(write_checkpoint(folder, Path(scratch, "twin"), case, zlib.crc32(name.encode())))
-        logits = model(input_ids=torch.tensor([tokens(case.length)]), use_cache=False).logits[0]
+        source = write_checkpoint(folder, Path(scratch, "twin"), case, zlib.crc32(name.encode()))
+        model = checkpoints.load(source)
+        references = dict(logits=last_logits(model, case.length))
+        if name in ADAPTERS:
+            adapter, settings = (
+                FOLDER / f"{name}-adapter",
+                dict(ADAPTERS[name], r=2, lora_alpha=3, dtype=torch.bfloat16),
+            )
+            write_adapter(checkpoints.load(source), adapter, settings)
+            references["adapted"] = last_logits(load_adapter(model, adapter, settings), case.length)
         for edit in case.late_edits:
             checkpoints.edit_tensors(folder, edit)
-        (FOLDER / f"{name}.gguf.xz").write_bytes(
-            lzma.compress(convert(folder, conversion), preset=lzma.PRESET_EXTREME | 6)
-        )
-    np.savez_compressed(FOLDER / name, tokens=tokens(case.length), logits=logits[-KEPT_ROWS:].numpy())
+        converted = convert(folder, conversion)
+    (FOLDER / f"{name}.gguf.xz").write_bytes(lzma.compress(converted, preset=lzma.PRESET_EXTREME | 6))
+    np.savez_compressed(FOLDER / name, tokens=tokens(case.length), **references)
 
 
 if __name__ == "__main__":

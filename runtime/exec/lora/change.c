@@ -295,7 +295,8 @@ Change change_of_expert(Change change, int expert) {
 }
 
 Change change_of_rows(Change change, int first, int count) {
-    if (change.low_rank) change.up.values += first * change.up.row_stride;
+    if (change.module->order.parts) change.first_row += first;
+    else if (change.low_rank) change.up.values += first * change.up.row_stride;
     change.rows = count;
     return change;
 }
@@ -333,6 +334,9 @@ void change_add_low_rank(const Change *change, int row, float *values) {
     const PeftModule *own = change->low_rank;
     if (!own) return;
     const Factor down = change->down;
+    const ModulePlan *module = change->module;
+    if (module->order.parts && change->rows < module->rows)
+        row = stored_row(module->order, module->rows, change->first_row + row);
     float up[MAX_LORA_RANK];
     for (int rank = 0; rank < own->rank; rank++) up[rank] = factor_at(change->up, row, rank);
     int column = 0;

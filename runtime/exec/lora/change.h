@@ -23,6 +23,7 @@ typedef struct Change {
     int columns;
     Factor up, down;  // the update is their product: [rows][rank] and [rank][columns]
     int first_column; // among the module's
+    int first_row;    // of a range of a module whose parts are interleaved, in the model's order
 } Change;
 
 // Refuses tensors whose shapes do not fit the module.
@@ -46,7 +47,7 @@ static inline bool change_is_empty(const Change *change) {
 }
 
 // Parts of a change that is only a low-rank update: that to one of the stacked experts, to a range of rows, and to the
-// transposed matrix.
+// transposed matrix. A range that is not the whole counts rows in the model's order.
 Change change_of_expert(Change change, int expert);
 Change change_of_rows(Change change, int first, int count);
 Change change_transposed(Change change);
