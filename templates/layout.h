@@ -90,7 +90,7 @@ CONSTEXPR int header_columns(Layout layout) {
 }
 
 CONSTEXPR int header_bytes(Layout layout) {
-    return format_is_quantized(layout.format) ? header_columns(layout) / layout.group * group_header_bytes(layout) : 0;
+    return layout.group ? header_columns(layout) / layout.group * group_header_bytes(layout) : 0;
 }
 
 CONSTEXPR int chunk_bytes(Layout layout) {

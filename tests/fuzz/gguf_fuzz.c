@@ -20,17 +20,16 @@ static void check_blocks(Arena *arena, const void *input) {
     gguf_blocks_widen(arena, (Location){0}, &tensor, values);
     gguf_blocks_open(arena, (Location){0}, &tensor, 1, &weight);
 
-    const Layout layout = weight.layout;
-    if (!layout.group) abort();
     void *room = exactly(code_row_bytes(weight.columns));
     CodeRow codes = code_row_in(room, weight.columns);
     for (int row = 0; row < weight.rows; row++) {
         weight.codes->read_row(&weight, row, codes);
         if (code_row_find_non_finite(&weight, codes) >= 0) continue;
-        uint8_t *panel = exactly(panel_bytes(layout));
+        uint8_t *panel = exactly(panel_bytes(weight.layout));
         code_row_pack(&weight, codes, row % PANEL_ROWS, panel);
         for (int i = 0; i < weight.columns; i++)
-            if (read_weight(layout, panel, row % PANEL_ROWS, i, false) != values[row * weight.columns + i]) abort();
+            if (read_weight(weight.layout, panel, row % PANEL_ROWS, i, false) != values[row * weight.columns + i])
+                abort();
         free(panel);
     }
     free(room);
