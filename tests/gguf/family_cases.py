@@ -217,6 +217,17 @@ CONVERSIONS: dict[str, Conversion] = {
     "granite-hybrid-moe": Conversion(
         model("GraniteMoeHybridForCausalLM", GRANITE_HYBRID, **GRANITE_EXPERTS), plain_config=True
     ),
+    "granite-attention-moe": Conversion(
+        model(
+            "GraniteMoeHybridForCausalLM",
+            GRANITE_HYBRID,
+            **GRANITE_EXPERTS,
+            layer_types=["attention"] * 2,
+            position_embedding_type="rope",
+        ),
+        plain_config=True,
+    ),
+    "bamba-usual-rope": Conversion(model("BambaForCausalLM", FAMILIES["bamba"], **MIXER), plain_config=True),
     "bamba": Conversion(
         model("BambaForCausalLM", FAMILIES["bamba"], **HEADS, **MIXER, attn_rotary_emb=8), plain_config=True
     ),
@@ -304,6 +315,18 @@ CONVERSIONS: dict[str, Conversion] = {
             scoring_func="sigmoid",
         ),
         MIXED,
+    ),
+    "deepseek-v3-whole": Conversion(
+        model(
+            "DeepseekV3ForCausalLM",
+            FAMILIES["deepseek-v3"] | LATENT | ROUTED,
+            q_lora_rank=32,
+            n_routed_experts=256,
+            n_group=8,
+            topk_group=4,
+            num_experts_per_tok=8,
+        ),
+        whole="kv_b_proj",
     ),
     "deepseek-v4": Conversion(
         model(

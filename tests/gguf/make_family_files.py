@@ -101,11 +101,12 @@ def converter_of(folder: Path, conversion: Conversion) -> Any:
 
         def set_gguf_parameters(self) -> None:
             super().set_gguf_parameters()
-            if conversion.whole == "kv_b_proj":  # the sizes of the heads were under the usual keys
+            if conversion.whole == "kv_b_proj":  # such files have the heads' sizes under the usual keys, and no groups
                 keys, prefix = self.gguf_writer.kv_data[0], f"{self.gguf_writer.arch}.attention"
                 for part in "key", "value":
                     keys[f"{prefix}.{part}_length"] = keys.pop(f"{prefix}.{part}_length_mla")
                 keys[f"{prefix}.head_count_kv"] = keys[f"{prefix}.head_count"]
+                del keys["deepseek2.expert_group_count"], keys["deepseek2.expert_group_used_count"]
 
     return Converter
 
@@ -117,7 +118,7 @@ def convert(folder: Path, conversion: Conversion) -> bytes:
     vocabulary = dict(vocab=dict.fromkeys(range(conversion.case.settings["vocab_size"])))
     (folder / "tokenizer.json").write_text(json.dumps(dict(model=vocabulary, added_tokens=[])))  # Gemma counts them
     load = OSError if conversion.plain_config else transformers.AutoConfig.from_pretrained
-    with mock.patch("conversion.base.AutoConfig", **{"from_pretrained.side_effect": load}):
+    with mock.patch("conversion.base.AutoConfig", mock.Mock(from_pretrained=mock.Mock(side_effect=load))):
         converter = converter_of(folder, conversion)
         converter(
             folder, gguf.LlamaFileType.MOSTLY_Q8_0, output, eager=True, fuse_gate_up_exps=conversion.fused

@@ -24,11 +24,14 @@ FAMILY_OF = {
     "gemma4-nvfp4": "gemma4",
     "granite-attention-only": "granite",
     "granite-hybrid-moe": "granite-hybrid",
+    "granite-attention-moe": "granite-hybrid",
+    "bamba-usual-rope": "bamba",
     "nemotron-h-moe": "nemotron-h",
     "qwen3.5-mixed": "qwen3.5",
     "qwen3-next-whole": "qwen3-next",
     "gpt-oss-floats": "gpt-oss",
     "deepseek-v2-whole": "deepseek-v2",
+    "deepseek-v3-whole": "deepseek-v3",
     "glm4-moe-lite": "deepseek-v3",
 }
 # Those that add few rules to another file's.
@@ -72,6 +75,13 @@ def test_rounded_logits(build, converted, name, device):
     """Where rows, columns or experts move. Rounded activations get the room of the quantized conformance cases."""
     executable = build(converted(name), gpus="sm_90a", sets=BEST_SET)
     assert_conforms(*last_logits(executable, device, name), 2 * HALF_TOLERANCE)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["deepseek-v2", "qwen3.5", "qwen3-next", "granite-hybrid-moe"])
+def test_on_two_ranks(build, converted, name):
+    executable = build(converted(name), "--precise", "--parallel", "tensor=2", sets=["portable"])
+    assert_within(*last_logits(executable, cpu("portable"), name), 1e-4)
 
 
 # Adapters, which were made for the original checkpoint
