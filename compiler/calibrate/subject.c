@@ -1,5 +1,7 @@
 #include "compiler/calibrate/subject.h"
 
+#include <stdlib.h>
+
 #include "compiler/ops/attributes.h"
 #include "compiler/ops/table.h"
 #include "compiler/passes/passes.h"
@@ -218,11 +220,11 @@ Graph *subject_quantized_graph(const Subject *subject) {
 void auto_matrix_read(const AutoMatrix *matrix, int member, int first, int count, float *to) {
     Change merged;
     Weight weight = matrix->weight->members.own ? matrix_expert(matrix->weight, member, &merged) : *matrix->weight;
-    Arena scratch = {0};
-    void *workspace = arena_alloc(&scratch, panel_workspace_bytes(weight.columns));
+    void *workspace = malloc(panel_workspace_bytes(weight.columns));
+    if (!workspace) fatal("out of memory");
     first += member * weight.members.row_stride;
     for (int i = 0; i < count; i++)
         memcpy(to + (size_t)i * weight.columns, panel_read_row(&weight, (WeightStats){0}, first + i, workspace),
                weight.columns * sizeof *to);
-    arena_free(&scratch);
+    free(workspace);
 }

@@ -25,7 +25,7 @@ static const char *cached_repository(Arena *arena, const char *path) {
 // The hub's name for the checkpoint, or that of its folder or file.
 static const char *model_name(Arena *arena, const char *checkpoint) {
     if (text_starts_with(checkpoint, "hf:")) return checkpoint + strlen("hf:");
-    if (text_ends_with(checkpoint, ".gguf")) // in the hub's cache it is a link to a hash
+    if (gguf_is_at(checkpoint)) // in the hub's cache it is a link to a hash
         return basename(arena_format(arena, "%s", checkpoint));
     char *path = arena_alloc(arena, PATH_MAX);
     if (!realpath(checkpoint, path)) return checkpoint;

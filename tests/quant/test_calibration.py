@@ -1,12 +1,13 @@
 """--quant auto-BITS. The reference is transformers' logits of the unquantized conformance cases."""
 
+import lzma
 import os
 import re
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from cli_tools import CASES, Weights, add_tokenizer, copy_checkpoint, run, sections
+from cli_tools import CASES, ROOT, Weights, add_tokenizer, copy_checkpoint, run, sections
 from conformance_cases import Case
 from executables import BEST_SET, Executable, cpu
 from measures import mean_divergence, row_errors
@@ -138,6 +139,28 @@ def test_an_adapter_is_merged_once(builder, name, adapter):
     merged, base = (builder(source, "--quant", "auto-8") for source in (spec, case.checkpoint))
     assert not base.is_reused
     assert divergence(merged, case) < 0.1 * divergence(base, case)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["gpt2-floats", "gpt-oss-floats"])
+def test_a_gguf_file_of_floats(builder, name):
+    stem, file = ROOT / "tests/gguf/families" / name, builder.folder / "model.gguf"
+    with lzma.open(f"{stem}.gguf.xz") as packed:
+        file.write_bytes(packed.read())
+    stored = np.load(f"{stem}.npz")
+    logits = builder(file, "--quant", "auto-8").logits(cpu(), stored["tokens"])[-len(stored["logits"]) :]
+    assert np.median(row_errors(logits, stored["logits"])) < 0.1
+
+
+@pytest.mark.exhaustive
+def test_a_library_with_adapters(builder):
+    case = Case("lora-scaling")
+    assert (
+        builder(
+            case.checkpoint, "--quant", "auto-8", "--library", "--lora", f"a={case.folder / 'dora'}"
+        ).reported_divergence
+        < 0.01
+    )
 
 
 @pytest.mark.exhaustive
