@@ -67,7 +67,7 @@ static const char *read_text(Arena *arena, const char *path, Location named_at) 
 // A long text gives pieces from all over it. They are dealt out so that each kind of batch has some from every part.
 static void take_file(Arena *arena, Corpus *corpus, const Tokenizer *tokenizer, const TextSource *source) {
     enum { DEALING_STEP = 10 };
-    _Static_assert(BATCHES % 2 && BATCHES % 5, "the step must reach every batch");
+    _Static_assert(BATCHES % 2 != 0 && BATCHES % 5 != 0, "the step must reach every batch");
     const char *text = read_text(arena, source->path, source->named_at);
     if (!tokenizer)
         fatal_at(source->named_at, "the model has no tokenizer to read %s with; without a file, it writes its own text",

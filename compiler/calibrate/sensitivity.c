@@ -4,6 +4,7 @@
 // of whole layers run on to the logits, and give the KL divergence for each unit of such error at their depths.
 #include "compiler/calibrate/sensitivity.h"
 
+#include <assert.h>
 #include <math.h>
 
 #include "compiler/calibrate/divergence.h"
@@ -192,6 +193,7 @@ void sensitivity_measure(const Subject *subject, const Corpus *corpus, const Exe
     Survey survey = {subject, executor, .plain = batch_open(executor, PROBED_TOKENS / length)};
     batch_feed(&survey.plain, corpus->tokens, 0, length);
     find_layers(&survey);
+    assert(survey.layers.items); // since the subject has matrices
     choose_probed_layers(&survey);
     Layer *const layers = survey.layers.items, *const end = layers + survey.layers.count;
     for (Layer *layer = layers; layer < end; launch = layer++->end) {
