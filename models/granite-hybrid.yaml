@@ -44,7 +44,8 @@ gguf:
     shared_intermediate_size: gguf.expert_shared_feed_forward_length
   tensors:
     N.shared_mlp.input_linear: |
-      gguf_join(["blk.N.ffn_gate_shexp", "blk.N.ffn_up_shexp"] if gguf.expert_count else ["blk.N.ffn_gate", "blk.N.ffn_up"])
+      gguf_join(["blk.N.ffn_gate_shexp", "blk.N.ffn_up_shexp"] if gguf.expert_count
+                else ["blk.N.ffn_gate", "blk.N.ffn_up"])
     N.shared_mlp.output_linear: '"blk.N.ffn_down_shexp" if gguf.expert_count else "blk.N.ffn_down"'
     N.block_sparse_moe.router: blk.N.ffn_gate_inp
     N.block_sparse_moe.experts.E.gate_proj: gguf_part("blk.N.ffn_gate_exps", E)

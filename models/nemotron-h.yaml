@@ -54,7 +54,7 @@ gguf:
   architecture: [nemotron_h, nemotron_h_moe]
   config:
     layers_block_type: |
-      mambas, attentions, routed = [gguf_layers_with(name) for name in ["ssm_a", "attn_q.weight", "ffn_gate_inp.weight"]]
+      mambas, attentions, routed = [gguf_layers_with(name) for name in ["ssm_a", "attn_q.weight", "exp_probs_b.bias"]]
       ["M" if i in mambas else "*" if i in attentions else "E" if i in routed else "-" for i in range(gguf.block_count)]
     layer_norm_epsilon: gguf.attention.layer_norm_epsilon ?? gguf.attention.layer_norm_rms_epsilon
     mamba_num_heads: gguf.ssm.time_step_rank

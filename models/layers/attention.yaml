@@ -30,9 +30,8 @@ latent_attention(x, module, heads, q_rank, latent, nope_dim, rope_dim, value_dim
   absorbed = (head_linear(q, "k_b_proj", heads, latent, nope_dim) if is_split
               else head_linear(q, "kv_b_proj", heads, head_rows, latent, rows=nope_dim, backwards=true))
   h = attend_latent(absorbed, entries, heads, scale, tails=q)
-  h = (head_linear(h, "v_b_proj", heads, value_dim) if is_split
-       else head_linear(h, "kv_b_proj", heads, head_rows, first=nope_dim))
-  linear(h, "o_proj", width(x), bias)
+  values, rows = ("v_b_proj", value_dim) if is_split else ("kv_b_proj", head_rows)
+  linear(head_linear(h, values, heads, rows, first=rows - value_dim), "o_proj", width(x), bias)
 
 # ALiBi's slopes: a geometric series for the largest power of two of heads, and every other term of the next finer one
 # for the rest.

@@ -11,7 +11,8 @@ separate_projections(x, heads, key_heads, keys, values): |
 projections_by_key_head(x, heads, key_heads, keys, values): |
   runs = [size // key_heads for size in [keys, keys, values, values]]
   sizes = [2 * keys + values, values]
-  qkv, z = ([linear(x, "in_proj_qkv", sizes[0]), linear(x, "in_proj_z", values)] if has_tensor("in_proj_z.weight") # GGUF
+  is_split = has_tensor("in_proj_z.weight") # as in GGUF
+  qkv, z = ([linear(x, "in_proj_qkv", sizes[0]), linear(x, "in_proj_z", values)] if is_split
             else split(linear(x, "in_proj_qkvz", 2 * (keys + values), interleaved=[4, runs]), sizes))
   b, a = split(linear(x, "in_proj_ba", 2 * heads, interleaved=[2, heads // key_heads]), [heads] * 2)
   qkv, z, b, a

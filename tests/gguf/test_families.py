@@ -61,6 +61,11 @@ def test_the_family_accounts_for_every_key_and_tensor(compiler, converted, name)
     assert f": {FAMILY_OF.get(name, name)}, " in said
 
 
+@pytest.mark.parametrize("name", ["deepseek-v2", "deepseek-v4", "qwen3-next", "gpt-oss", "granite-hybrid-moe"])
+def test_synthetic_weights(compiler, converted, name):
+    compiler.build(converted(name), "--synthetic-weights").succeeded()
+
+
 @pytest.mark.exhaustive(when=lambda name: name in LESSER)
 @pytest.mark.parametrize("name", NAMES)
 def test_precise_logits(build, converted, name):
