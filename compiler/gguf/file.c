@@ -1,7 +1,9 @@
 #include "compiler/gguf/file.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -171,6 +173,16 @@ static bool read_integer_key(const json_t *metadata, const char *key, int64_t ab
     const json_t *value = json_object_get(metadata, key);
     *number = value ? json_integer_value(value) : absent;
     return !value || json_is_integer(value) || FAIL(error, "key '%s' must be an integer", key);
+}
+
+json_t *gguf_unrounded(json_t *value) {
+    double number = json_real_value(value);
+    for (int digits = 1; json_is_real(value) && digits < FLT_DECIMAL_DIG; digits++) {
+        char text[32];
+        snprintf(text, sizeof text, "%.*g", digits, number);
+        if (strtof(text, NULL) == number) return json_real(strtod(text, NULL));
+    }
+    return json_incref(value);
 }
 
 // Tensors

@@ -32,5 +32,9 @@ bool gguf_is_at(const char *path);
 bool gguf_open(Gguf *gguf, const char *path, Error *error);
 void gguf_close(Gguf *gguf);
 
+// GGUF rounds settings to float32. Returns a new reference: to the shortest decimal that rounds alike, such as 1e-5,
+// which is what the original had; or to `value` if it is no such float.
+json_t *gguf_unrounded(json_t *value);
+
 // The path of a part that may have been written to since it was opened, or NULL.
 const char *gguf_changed_part(const Gguf *gguf);

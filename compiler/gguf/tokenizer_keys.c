@@ -109,7 +109,8 @@ TokenType tokenizer_keys_type(const TokenizerKeys *keys, int id) {
     if (!spelling) return (TokenType)type; // refused where it is read
     if (!json_string_length(json_array_get(keys->tokens, id))) return TOKEN_UNUSED;
     if ((type == TOKEN_USER_DEFINED || type == TOKEN_UNKNOWN) && is_padding(spelling)) return TOKEN_UNUSED;
-    return type == TOKEN_NORMAL && is_marker_with_role(keys, id, spelling) ? TOKEN_CONTROL : (TokenType)type;
+    bool is_marker = is_marker_with_role(keys, id, spelling) || tokenizer_rule_lists(keys->turn_markers, spelling);
+    return type == TOKEN_NORMAL && is_marker ? TOKEN_CONTROL : (TokenType)type;
 }
 
 // ---- Rules ----
@@ -145,6 +146,15 @@ static int find_role(const TokenizerKeys *keys, TokenRole role) {
     return -1;
 }
 
+static void add_turn_markers(const TokenizerKeys *keys, const char *list) {
+    const char *template = json_string_value(json_object_get(keys->gguf->metadata, TEMPLATE_KEY));
+    json_t *marker;
+    size_t i;
+    json_array_foreach (json_object_get(keys->known, list), i, marker)
+        if (template && strstr(template, json_string_value(marker)) && json_array_append(keys->turn_markers, marker))
+            fatal("out of memory");
+}
+
 TokenizerKeys tokenizer_keys_open(const Gguf *gguf, const char *pre_tokenizer) {
     Error error;
     TokenizerKeys keys = {
@@ -152,12 +162,15 @@ TokenizerKeys tokenizer_keys_open(const Gguf *gguf, const char *pre_tokenizer) {
         .model = read_name(gguf, TOKENIZER_KEY("model")),
         .pre_tokenizer = pre_tokenizer ? pre_tokenizer : read_name(gguf, TOKENIZER_KEY("pre")),
         .known = json_parse(pre_tokenizers, INCLUDED_SIZE(pre_tokenizers), "the pre-tokenizers", &error),
+        .turn_markers = json_array(),
         .tokens = json_object_get(gguf->metadata, TOKENIZER_KEY("tokens")),
     };
     if (!keys.known) fatal("%s", error.message);
     if (keys.tokens && (!json_is_array(keys.tokens) || json_array_size(keys.tokens) > MAX_TOKEN_ID))
         gguf_refuse_key(gguf, TOKENIZER_KEY("tokens"), "expected an array of at most %d strings", MAX_TOKEN_ID);
     keys.rules = find_rules(&keys);
+    add_turn_markers(&keys, "turn_starts");
+    add_turn_markers(&keys, "turn_ends");
     keys.count = (int)json_array_size(keys.tokens);
     keys.types = keys.count ? tokenizer_keys_column(&keys, TOKENIZER_KEY("token_type")) : NULL;
     for (TokenRole role = 0; role < ROLE_COUNT; role++) keys.roles[role] = find_role(&keys, role);
@@ -166,4 +179,5 @@ TokenizerKeys tokenizer_keys_open(const Gguf *gguf, const char *pre_tokenizer) {
 
 void tokenizer_keys_close(TokenizerKeys *keys) {
     json_decref(keys->known);
+    json_decref(keys->turn_markers);
 }

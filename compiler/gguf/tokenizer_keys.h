@@ -4,6 +4,7 @@
 #include "compiler/gguf/file.h"
 
 #define TOKENIZER_KEY(name) "tokenizer.ggml." name
+#define TEMPLATE_KEY "tokenizer.chat_template"
 #define SPACE_MARK "\u2581"
 
 // Numbered as in the file.
@@ -23,6 +24,7 @@ typedef struct TokenizerKeys {
     const char *model, *pre_tokenizer; // "" for one that is not named
     json_t *known;                     // models/common/pre-tokenizers.json
     json_t *rules;                     // its entry for this tokenizer, or NULL
+    json_t *turn_markers;              // the known starts and ends of a turn that the template spells
     const json_t *tokens, *types;      // arrays, or NULL
     int count;
     int roles[ROLE_COUNT]; // ids, or -1
@@ -39,8 +41,7 @@ _Noreturn void gguf_refuse_key(const Gguf *gguf, const char *key, const char *fo
     __attribute__((format(printf, 3, 4)));
 
 // Each of these takes a whole key, and gives NULL, `usual` or -1 if the file lacks it.
-const json_t *tokenizer_keys_column(const TokenizerKeys *keys,
-                                    const char *key); // an array with an entry for each token
+const json_t *tokenizer_keys_column(const TokenizerKeys *keys, const char *key); // an entry for each token
 bool tokenizer_keys_flag(const TokenizerKeys *keys, const char *key, bool usual);
 int tokenizer_keys_id(const TokenizerKeys *keys, const char *key);
 
@@ -49,7 +50,7 @@ const char *tokenizer_keys_text(const TokenizerKeys *keys, const char *key, cons
 
 const char *tokenizer_keys_spelling(const TokenizerKeys *keys, int id);
 
-// Padding is unused, and a marker such as <s> that has a role is a control token, whatever the file calls them.
+// Padding is unused, and a marker of a turn or with a role is a control token, whatever the file calls them.
 TokenType tokenizer_keys_type(const TokenizerKeys *keys, int id);
 
 // Whether such a token is found in text before the text is split.

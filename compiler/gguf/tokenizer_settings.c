@@ -24,7 +24,7 @@ json_t *gguf_special_tokens(const Gguf *gguf, const char *pre_tokenizer) {
 
 static const struct {
     const char *name, *key;
-} templates[] = {{"default", "tokenizer.chat_template"}, {"tool_use", "tokenizer.chat_template.tool_use"}};
+} templates[] = {{"default", TEMPLATE_KEY}, {"tool_use", TEMPLATE_KEY ".tool_use"}};
 
 json_t *gguf_chat_templates(Arena *arena, const Gguf *gguf, Error *error) {
     json_t *found = json_object();
@@ -112,7 +112,7 @@ json_t *gguf_generation_config(const Gguf *gguf, const char *pre_tokenizer) {
     const char *key;
     json_object_foreach (gguf->metadata, key, value) {
         const char *setting = setting_for(key, value);
-        if (setting && json_object_set_nocheck(config, setting, value)) fatal("out of memory");
+        if (setting && json_object_set_new_nocheck(config, setting, gguf_unrounded(value))) fatal("out of memory");
     }
     return config;
 }

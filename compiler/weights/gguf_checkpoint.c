@@ -1,8 +1,4 @@
 // The parts of a checkpoint (checkpoint.h) that only a GGUF file has: its metadata, and views of its tensors.
-#include <float.h>
-#include <stdio.h>
-#include <stdlib.h>
-
 #include "compiler/base/text.h"
 #include "compiler/weights/checkpoint.h"
 #include "runtime/base/json.h"
@@ -16,23 +12,14 @@ void checkpoint_set_nested(json_t *object, const char *path, json_t *value) {
     json_object_set_new_nocheck(object, path, value);
 }
 
-// GGUF rounds settings to float32. The shortest decimal that rounds alike, such as 1e-5, is what config.json had.
-static json_t *unrounded(json_t *value) {
-    double number = json_real_value(value);
-    for (int digits = 1; json_is_real(value) && digits < FLT_DECIMAL_DIG; digits++) {
-        char text[32];
-        snprintf(text, sizeof text, "%.*g", digits, number);
-        if (strtof(text, NULL) == number) return json_real(strtod(text, NULL));
-    }
-    return json_incref(value);
-}
-
 static const char *read_architecture(Arena *arena, const json_t *metadata, const char *path) {
     const char *type = json_string_value(json_object_get(metadata, "general.type"));
     if (type && text_equal(type, "adapter"))
         fatal("%s is an adapter, not a model; ingot reads adapters as PEFT saves them", path);
     const char *name = json_string_value(json_object_get(metadata, "general.architecture"));
     if (!name || !*name) fatal("%s has no 'general.architecture', so it is no model", path);
+    if (text_equal(name, "clip"))
+        fatal("%s is the projector (mmproj) of a multimodal model; name the file of its text model", path);
     return text_only(arena, arena_format(arena, "%.200s", name), "-.");
 }
 
@@ -40,7 +27,7 @@ static json_t *nest_metadata(const Checkpoint *checkpoint) {
     json_t *nested = json_object(), *value;
     const char *key, *start = arena_format(checkpoint->arena, "%s.", checkpoint->architecture);
     json_object_foreach (checkpoint->gguf->metadata, key, value)
-        if (text_starts_with(key, start)) checkpoint_set_nested(nested, key + strlen(start), unrounded(value));
+        if (text_starts_with(key, start)) checkpoint_set_nested(nested, key + strlen(start), gguf_unrounded(value));
     return nested;
 }
 

@@ -309,6 +309,18 @@ def test_without_byte_tokens_a_character_is_unknown(read):
     assert read(keys, ["aéèa"])["answers"] == [[2, 0, 1, 0]]
 
 
+def test_turn_markers_that_the_converter_took_for_text(compare, read):
+    """It does so with SentencePiece's user-defined pieces, unless tokenizer_config.json lists them too."""
+    markers = ["<start_of_turn>", "<end_of_turn>"]
+    tokenizer, keys, _ = sentencepiece(prefix=False, special=markers)
+    ids = [tokenizer.token_to_id(marker) for marker in markers]
+    for index in ids:
+        keys["token_type"][index] = int(TokenType.NORMAL)
+    keys |= {"add_space_prefix": False, "tokenizer.chat_template": "".join(markers)}
+    compare(tokenizer, keys)
+    assert read(keys)["generation"]["eos_token_id"] == [2, ids[1]]
+
+
 def test_gemma_3_has_user_defined_runs_of_spaces(compare):
     tokenizer, keys, _ = sentencepiece(False, pieces_and_scores() | dict.fromkeys(RUNS, 0.0), added=RUNS)
     assert "  " in keys["tokens"]
@@ -361,13 +373,13 @@ def test_end_tokens_are_those_of_the_original(read, name, ends, others, template
 
 @pytest.mark.parametrize("model", ["none", "no_vocab", None])
 def test_stated_ends_and_sampling_need_no_tokenizer(read, model):
-    sampling = {"temp": 0.5, "top_k": 20, "top_p": 0.75, "min_p": 0.25, "penalty_repeat": 1.125, "mirostat": 0}
+    sampling = {"temp": 0.6, "top_k": 20, "top_p": 0.95, "min_p": 0.25, "penalty_repeat": 1.125, "mirostat": 0}
     keys = {"model": model, "eos_token_id": 7, "eot_token_id": 9, "eom_token_id": 7, "suppress_tokens": [3, 4]}
     assert read(keys | {f"general.sampling.{key}": value for key, value in sampling.items()}) == {
         "answers": None,
         "tokens": {},
-        "generation": {"eos_token_id": [7, 9], "suppress_tokens": [3, 4], "temperature": 0.5, "top_k": 20}
-        | {"top_p": 0.75, "min_p": 0.25, "repetition_penalty": 1.125},
+        "generation": {"eos_token_id": [7, 9], "suppress_tokens": [3, 4], "temperature": 0.6, "top_k": 20}
+        | {"top_p": 0.95, "min_p": 0.25, "repetition_penalty": 1.125},
     }
 
 
