@@ -27,13 +27,15 @@ neutral:
 
 let:
   has_rope: choose("position embedding", config.position_embedding_type ?? "nope", rope=true, nope=false)
+  gguf_halves: |
+    ["blk.N.ffn_gate_shexp", "blk.N.ffn_up_shexp"] if gguf.expert_count else ["blk.N.ffn_gate", "blk.N.ffn_up"]
 
 gguf:
   architecture: [granitehybrid, granitemoe] # the second if all layers are attention
   when: gguf.expert_shared_feed_forward_length
   config:
     layer_types: |
-      ["mamba" if i in gguf_layers_with("ssm_in.weight") else "attention" for i in range(gguf.block_count)]
+      ["mamba" if gguf_layer_has(i, "ssm_in.weight") else "attention" for i in range(gguf.block_count)]
     position_embedding_type: '"rope" if gguf.rope.scaling.finetuned ?? true else "nope"'
     attention_multiplier: gguf.attention.scale or (gguf.embedding_length // gguf.attention.head_count) ** -0.5
     embedding_multiplier: gguf.embedding_scale or 1
@@ -43,9 +45,11 @@ gguf:
     num_experts_per_tok: gguf.expert_used_count
     shared_intermediate_size: gguf.expert_shared_feed_forward_length
   tensors:
-    N.shared_mlp.input_linear: |
-      gguf_join(["blk.N.ffn_gate_shexp", "blk.N.ffn_up_shexp"] if gguf.expert_count
-                else ["blk.N.ffn_gate", "blk.N.ffn_up"])
+    N.shared_mlp.input_linear: | # a matrix has one type
+      gate, up = [gguf_type([name, "weight"]) for name in gguf_halves]
+      gguf_join(gguf_halves) if gate == up else null
+    N.shared_mlp.gate_proj: gguf_halves[0]
+    N.shared_mlp.up_proj: gguf_halves[1]
     N.shared_mlp.output_linear: '"blk.N.ffn_down_shexp" if gguf.expert_count else "blk.N.ffn_down"'
     N.block_sparse_moe.router: blk.N.ffn_gate_inp
     N.block_sparse_moe.experts.E.gate_proj: gguf_part("blk.N.ffn_gate_exps", E)
@@ -59,10 +63,15 @@ layers:
     routing = route(router(x, "router", experts), config.num_experts_per_tok, softmax=true, renormalize=true)
     gated_experts(x, "experts", routing, experts, config.intermediate_size, activation)
 
+  shared_mlp(x, module, inner): |
+    h = (gated(linear(x, "gate_proj", inner), linear(x, "up_proj", inner), activation)
+         if gguf != null and not has_tensor("input_linear.weight")
+         else gate_halves(linear(x, "input_linear", 2 * inner), activation))
+    linear(h, "output_linear", width(x))
+
   feed_forward(x): |
     h = rms_norm(x, "post_attention_layernorm", eps)
-    shared = gate_halves(linear(h, "shared_mlp.input_linear", 2 * config.shared_intermediate_size), activation)
-    x = add_branch(x, linear(shared, "shared_mlp.output_linear", width(x)))
+    x = add_branch(x, shared_mlp(h, "shared_mlp", config.shared_intermediate_size))
     add_branch(x, sparse_mlp(h, "block_sparse_moe", config.num_local_experts)) if config.num_local_experts else x
 
   attention(x): |

@@ -61,7 +61,7 @@ gguf:
   architecture: qwen35
   config:
     layer_types: |
-      ["linear_attention" if i in gguf_layers_with("ssm_a") else "full_attention" for i in range(gguf.block_count)]
+      ["linear_attention" if gguf_layer_has(i, "ssm_a") else "full_attention" for i in range(gguf.block_count)]
     partial_rotary_factor: gguf_rotary_factor
     linear_num_key_heads: gguf.ssm.group_count
     linear_num_value_heads: gguf.ssm.time_step_rank

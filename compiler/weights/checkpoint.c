@@ -385,12 +385,25 @@ const Tensor *checkpoint_slice(Arena *arena, const Tensor *stack, int index) {
     return slice;
 }
 
+// How many tensors sort before `name`.
+static int count_before(const Checkpoint *checkpoint, const char *name) {
+    int low = 0, high = checkpoint->tensors.count;
+    while (low < high) {
+        int middle = low + (high - low) / 2;
+        if (strcmp(checkpoint->tensors.items[middle].tensor->name, name) < 0) low = middle + 1;
+        else high = middle;
+    }
+    return low;
+}
+
 void checkpoint_skip_module(Checkpoint *checkpoint, const char *module) {
     Arena *arena = checkpoint->arena;
     StringList starts = spec_spellings_of(arena, checkpoint->spec, arena_format(arena, "%s.", module));
+    StoredTensor *tensors = checkpoint->tensors.items;
     FOR_EACH (start, starts)
-        FOR_EACH (stored, checkpoint->tensors)
-            checkpoint->tensors.items[stored_index].used |= text_starts_with(stored.tensor->name, start);
+        for (int i = count_before(checkpoint, start);
+             i < checkpoint->tensors.count && text_starts_with(tensors[i].tensor->name, start); i++)
+            tensors[i].used = true;
     if (!checkpoint->gguf) return;
     checkpoint_use(checkpoint, checkpoint_find_view(checkpoint, arena_format(arena, "%s.weight", module)));
     checkpoint_use(checkpoint, checkpoint_find_view(checkpoint, arena_format(arena, "%s.bias", module)));

@@ -70,8 +70,10 @@ let:
   gguf_yarn_factor: gguf.rope.scaling.yarn_attn_factor ?? 1
 
 layers:
+  gguf_layer_has(layer, tensor): gguf_shape(["blk", layer, tensor]) != null
+
   gguf_layers_with(tensor): |
-    [i for i in range(gguf.block_count) if gguf_shape(["blk", i, tensor]) != null]
+    [i for i in range(gguf.block_count) if gguf_layer_has(i, tensor)]
 
   gguf_any_layer_has(tensor): gguf_layers_with(tensor) != []
 
@@ -108,6 +110,7 @@ neutral:
   "*.residual_scale": value in [0, 1]
   "*.expert_count": value == 0
   "*.expert_used_count": value == 0
+  "*.expert_shared_feed_forward_length": value == 0 or null
   "*.expert_group_count": value <= 1
   "*.expert_group_used_count": value <= 1
   "*.pooling_type": value == 0 or null

@@ -1,13 +1,16 @@
 """Files that llama.cpp's converter wrote, against transformers. make_family_files.py makes them."""
 
+import itertools
 import json
 import lzma
 from pathlib import Path
 
+import gguf
 import numpy as np
 import pytest
 from cli_tools import run
 from executables import BEST_SET, cpu
+from gguf_tools import add_blocks, finish
 from measures import HALF_TOLERANCE, assert_conforms, assert_within
 from safetensors.numpy import save_file
 
@@ -87,6 +90,41 @@ def test_rounded_logits(build, converted, name, device):
 def test_on_two_ranks(build, converted, name):
     executable = build(converted(name), "--precise", "--parallel", "tensor=2", sets=["portable"])
     assert_within(*last_logits(executable, cpu("portable"), name), 1e-4)
+
+
+# Mixes of types, in which neighbours such as q and k, or gate and up, differ
+
+
+def write_mixed(source, path, as_floats=False):
+    reader = gguf.GGUFReader(source)
+    writer = gguf.GGUFWriter(path, reader.fields["general.architecture"].contents())
+    for key, field in reader.fields.items():
+        if key != "general.architecture" and not key.startswith("GGUF."):
+            writer.add_key_value(key, field.contents(), field.types[0])
+    kinds = itertools.cycle(gguf.GGMLQuantizationType[name] for name in ("Q8_0", "Q5_0", "BF16", "Q4_1", "F16"))
+    for tensor in reader.tensors:
+        kind, values = tensor.tensor_type, tensor.data
+        if tensor.name.endswith(".weight") and values.ndim > 1 and tensor.shape[0] % 32 == 0:
+            values = gguf.quantize(gguf.dequantize(values, kind), kind := next(kinds))
+            if as_floats:
+                kind, values = gguf.GGMLQuantizationType.F32, gguf.dequantize(values, kind)
+        add_blocks(writer, tensor.name, kind.name, values)
+    return finish(writer)[0]
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in LESSER])
+def test_a_mix_of_types_is_accepted(ingot, converted, tmp_path, name):
+    assert (
+        run(ingot, "check", write_mixed(converted(name), tmp_path / "m.gguf"), "--target", "cpu").succeeded().err == ""
+    )
+
+
+@pytest.mark.exhaustive
+def test_a_mix_of_types_keeps_its_values(build, converted, tmp_path):
+    name = "granite-hybrid-moe"
+    files = [write_mixed(converted(name), tmp_path / f"{floats}.gguf", floats) for floats in (False, True)]
+    got, want = (last_logits(build(path, "--precise", sets=["portable"]), cpu("portable"), name)[0] for path in files)
+    assert_within(got, want, 1e-4)
 
 
 # Adapters, which were made for the original checkpoint

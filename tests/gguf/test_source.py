@@ -11,6 +11,7 @@ from cli_tools import ROOT, run
 from executables import BEST_SET, cpu
 from gguf_tools import add_blocks, dequantize, finish, random_blocks
 from measures import assert_conforms, assert_within
+from mock_hub import REPOSITORY, MockHub
 from safetensors.numpy import save_file
 
 VOCABULARY, LAYERS, HEADS, KV_HEADS = 80, 2, 4, 2
@@ -136,6 +137,31 @@ def test_it_builds_what_its_checkpoint_does(compiler, llama, settings):
     add_adapter(compiler.folder / "adapter", llama.rng)
     got, want = (compiler.image(compiler.write(f"checkpoint: {way}/model\n{settings}")) for way in ("file", "folder"))
     assert got == want
+
+
+def test_a_split_file_from_the_hub_keeps_its_name(ingot, compiler, llama):
+    """In the cache each part is a link to a hash."""
+    parts = llama.write(compiler.folder / "m.gguf", split_max_tensors=7)
+    with MockHub({part.name: part.read_bytes() for part in parts}) as hub:
+        env = {"HF_HOME": str(compiler.folder), "HF_HUB_CACHE": str(compiler.folder / "hub"), "HF_ENDPOINT": hub.url}
+
+        def name_of(source):
+            report = run(ingot, "inspect", source, "--target", "cpu", "--json", env=env).succeeded().out
+            return json.loads(report)["model"]["name"]
+
+        assert name_of(f"hf:{REPOSITORY}/{parts[0].name}") == f"{REPOSITORY}/{parts[0].name}"
+        (link,) = compiler.folder.glob(f"hub/*/snapshots/*/{parts[0].name}")
+        assert link.is_symlink() and name_of(link) == parts[0].name
+
+
+@pytest.mark.exhaustive
+def test_tune_takes_it(compiler, llama, quick):
+    llama.quantize("blk.0.attn_q.weight", "Q5_1")
+    llama.write(compiler.folder / "m.gguf")
+    words = "tune", "m.gguf", "-o", "tuned.yaml", "--device", "cpu", "--threads", "1", "--knobs", "streams"
+    said = run(compiler.ingot, *words, env=quick(BEST_SET), cwd=compiler.folder).succeeded().err
+    assert "streams 2: prefill" in said and "rejected" not in said
+    compiler.build("m.gguf", "--tuning", "tuned.yaml").succeeded()
 
 
 def test_any_part_of_a_split_file_is_the_whole(compiler, llama):
@@ -331,6 +357,8 @@ def test_the_manual_quotes_bloom():
 def test_architectures(attempt, llama):
     attempt(spec="extends: qwen2").failed("m.gguf has the architecture 'llama', but the spec describes 'qwen2'")
     attempt(whole_keys={"general.type": "adapter"}).failed("m.gguf is an adapter")
+    llama.architecture = "clip"
+    attempt().failed("m.gguf is the projector (mmproj) of a multimodal model; name the file of its text model")
     llama.architecture = "rwkv\x1b7"
     llama.keys = {}
     attempt().failed("m.gguf: unknown architecture 'rwkv_7'", "The known ones are", "gemma3, ")
@@ -371,7 +399,7 @@ def test_an_unknown_type_of_rope(attempt, llama):
 
 
 def test_an_unread_key_or_tensor_can_be_declared(attempt, llama):
-    llama.keys |= {"my.key": 1, "expert_count": 0}
+    llama.keys |= {"my.key": 1, "expert_count": 0, "expert_shared_feed_forward_length": 0}
     assert "warning: m.gguf: the model never reads 'llama.my.key';" in attempt().succeeded().err
     llama.tensors["cls.weight"] = llama.draw(4)
     attempt().failed("nothing in the model uses the checkpoint's tensor 'cls.weight' [4]; list")
