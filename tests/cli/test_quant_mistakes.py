@@ -281,7 +281,7 @@ def test_a_wrong_flag(compiler, flag, value, remedy):
     [
         ("quant: §int9-g32", ["'int9-g32'", "intB-gN"]),
         ("quant: §[int4-g32]", ["quant"]),
-        ("quant: {§formats: int4-g32}", ["'formats'", "format, head, keep and rules"]),
+        ("quant: {§formats: int4-g32}", ["'formats'", "format, calibrate, head, keep and rules"]),
         ("quant: {head: §[none]}", ["a format"]),
         ("quant: {rules: §[up_proj]}", ["rules"]),
         ("quant: {rules: {up_proj: §int4}}", ["'int4'", "intB-gN"]),
