@@ -123,7 +123,7 @@ static void add_inputs(const Fitter *fitter, Arena *arena, const Site *site, Hes
 static const Feedback *feedback_for(const Fitter *fitter, Arena *arena, const Site *site, const Sample *sample,
                                     int member) {
     Arena scratch = {0};
-    Hessian *hessian = hessian_new(&scratch, columns_of(site), false);
+    Hessian *hessian = hessian_new(&scratch, columns_of(site));
     Inputs own = inputs_of_member(&scratch, sample->fitted, member);
     add_inputs(fitter, &scratch, site, hessian, own, 1);
     const Node *use = site->uses.items[0];

@@ -150,7 +150,7 @@ Feedback *feedback_new(Arena *arena, Team *team, const Hessian *hessian) {
     order_columns(&scratch, feedback, diagonal);
     for (int place = 0; place < padded; place++) feedback->importance[place] = diagonal[feedback->order[place]];
 
-    if (is_telling && hessian->sums) {
+    if (is_telling) {
         float trust = trust_in(hessian);
         Factoring factoring = {hessian, feedback, trust, trust / feedback->unit / (inputs + PRIOR_INPUTS),
                                NEW_ARRAY(&scratch, float, padded)};

@@ -16,10 +16,10 @@ enum {
 // much in the layer of SmolLM2-135M where such inputs arise.
 #define MOST_WEIGHT 32.0f
 
-Hessian *hessian_new(Arena *arena, int columns, bool only_diagonal) {
+Hessian *hessian_new(Arena *arena, int columns) {
     int strips = divide_up(columns, TILE);
     return NEW(arena, Hessian, columns, .squares = NEW_ARRAY(arena, float, columns),
-               .sums = only_diagonal ? NULL : tiles_new(arena, triangle_strip(strips)));
+               .sums = tiles_new(arena, triangle_strip(strips)));
 }
 
 typedef struct Batch {
@@ -79,7 +79,6 @@ static void add_batch(Worker *worker, void *context) {
     float gains[BATCH];
     find_gains(batch, gains);
     for (int strip; (strip = worker_claim(worker, strips)) >= 0;) gather_strip(batch, gains, strip);
-    if (!hessian->sums) return;
     worker_wait(worker);
     for (int task; (task = worker_claim(worker, tasks)) >= 0;) {
         int first = (task % 2 ? task / 2 : tasks - 1 - task / 2) * TASK_STRIPS; // long and short in turn

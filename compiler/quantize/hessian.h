@@ -2,7 +2,6 @@
 // row's output, where the Hessian H is the mean of xx' over the inputs x.
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 
 #include "compiler/base/arena.h"
@@ -12,11 +11,11 @@ typedef struct Hessian {
     int columns;
     int64_t inputs; // so far
     float *squares; // the sum of each column's
-    float *sums;    // of xx', as a triangle (tiles.h); NULL if only the diagonal is kept
+    float *sums;    // of xx', as a triangle (tiles.h)
 } Hessian;
 
-// A whole one takes 2 * columns^2 bytes. Its diagonal alone costs next to nothing, but gives no error feedback.
-Hessian *hessian_new(Arena *arena, int columns, bool only_diagonal);
+// It takes 2 * columns^2 bytes.
+Hessian *hessian_new(Arena *arena, int columns);
 
 // Adds `count` finite inputs, which lie `stride` floats apart. It is fastest with some hundreds at once. The sums
 // depend on how the inputs are divided among calls, but not on the team.

@@ -28,14 +28,14 @@ static float *draw_weights(int rows, float size) {
     return weights;
 }
 
-static Hessian *hessian_of(Team *workers, const float *inputs, int count, bool only_diagonal) {
-    Hessian *hessian = hessian_new(&arena, COLUMNS, only_diagonal);
+static Hessian *hessian_of(Team *workers, const float *inputs, int count) {
+    Hessian *hessian = hessian_new(&arena, COLUMNS);
     hessian_add(workers, hessian, inputs, count, STRIDE);
     return hessian;
 }
 
-static Feedback *feedback_of(const float *inputs, int count, bool only_diagonal) {
-    return feedback_new(&arena, team, hessian_of(team, inputs, count, only_diagonal));
+static Feedback *feedback_of(const float *inputs, int count) {
+    return feedback_new(&arena, team, hessian_of(team, inputs, count));
 }
 
 static Quantization named(const char *name) {
@@ -86,12 +86,11 @@ static double held_out_loss(const Feedback *feedback) {
 
 TEST(the_hessian_sums_the_products_of_columns) {
     const float *inputs = draw_inputs(1, INPUTS);
-    Hessian *whole = hessian_of(team, inputs, 1, false), *diagonal = hessian_of(team, inputs, INPUTS, true);
+    Hessian *whole = hessian_of(team, inputs, 1);
     hessian_add(team, whole, inputs + STRIDE, INPUTS - 1, STRIDE);
     assert_int_equal(whole->inputs, INPUTS);
     for (int a = 0; a < COLUMNS; a++) {
         assert_near(whole->squares[a] / sum_of_products(inputs, a, a), 1, 1e-5);
-        assert_near(diagonal->squares[a] / sum_of_products(inputs, a, a), 1, 1e-5);
         for (int b = 0; b <= a; b++)
             assert_near(whole->sums[triangle_index(a, b)], sum_of_products(inputs, a, b),
                         1e-5 * sqrtf(whole->squares[a] * whole->squares[b]));
@@ -100,7 +99,7 @@ TEST(the_hessian_sums_the_products_of_columns) {
 
 TEST(the_factors_give_the_hessian_shrunk_towards_its_diagonal) {
     const float *inputs = draw_inputs(1, INPUTS);
-    const Feedback *feedback = feedback_of(inputs, INPUTS, false);
+    const Feedback *feedback = feedback_of(inputs, INPUTS);
     const double prior = 4, kept = 1 / (1.01 + 1.5 * COLUMNS / INPUTS);
     double mean = 0;
     for (int a = 0; a < COLUMNS; a++) mean += sum_of_products(inputs, a, a) / COLUMNS / INPUTS;
@@ -148,7 +147,7 @@ TEST(each_code_is_the_nearest_to_its_weight_and_the_feedback) {
                                           "ingot6", "ingot8", "q4_1",   "int4-g32"};
     const float *inputs = draw_inputs(1, INPUTS), *weights = draw_weights(ROWS, 0.05f);
     for (size_t i = 0; i < 2 * COUNT_OF(formats); i++) {
-        const Feedback *feedback = feedback_of(inputs, INPUTS, i % 2);
+        const Feedback *feedback = feedback_of(inputs, i % 2 * INPUTS);
         Weight weight = {.rows = ROWS, .columns = COLUMNS, .quantization = named(formats[i / 2])};
         weight_lay_out(&arena, &weight, false, NULL);
         CodeRow *rows = new_rows();
@@ -166,13 +165,13 @@ TEST(each_code_is_the_nearest_to_its_weight_and_the_feedback) {
 TEST(the_bytes_depend_neither_on_the_team_nor_on_the_pieces) {
     enum { CUT = 21 };
     const float *inputs = draw_inputs(1, INPUTS), *weights = draw_weights(ROWS, 1);
-    const Feedback *first = feedback_of(inputs, INPUTS, false);
+    const Feedback *first = feedback_of(inputs, INPUTS);
     static float want[ROWS * COLUMNS], got[ROWS * COLUMNS];
     const Quantization format = named("ingot4");
     double loss = round_rows(team, first, format, weights, ROWS, NULL, want);
     for (int threads = 2; threads <= 6; threads += 4) {
         Team *other = team_start(threads, NULL, NULL, 0, &(Error){0});
-        const Feedback *feedback = feedback_new(&arena, other, hessian_of(other, inputs, INPUTS, false));
+        const Feedback *feedback = feedback_new(&arena, other, hessian_of(other, inputs, INPUTS));
         assert_memory_equal(feedback->factor, first->factor, triangle_strip(first->padded / TILE) * sizeof(float));
         assert_true(round_rows(other, feedback, format, weights, ROWS, NULL, NULL) == loss);
         round_rows(other, feedback, format, weights, CUT, NULL, got);
@@ -184,27 +183,28 @@ TEST(the_bytes_depend_neither_on_the_team_nor_on_the_pieces) {
 
 TEST(more_inputs_lose_less_and_few_do_no_harm) {
     const float *inputs = draw_inputs(1, INPUTS);
-    double plain = held_out_loss(feedback_of(inputs, 0, false)),
-           weighted = held_out_loss(feedback_of(inputs, INPUTS, true));
+    Hessian *diagonal = hessian_of(team, inputs, INPUTS);
+    memset(diagonal->sums, 0, triangle_strip(divide_up(COLUMNS, TILE)) * sizeof(float));
+    double plain = held_out_loss(feedback_of(inputs, 0)),
+           weighted = held_out_loss(feedback_new(&arena, team, diagonal));
     assert_true(weighted < 0.95 * plain); // only the choice of scales can gain
-    assert_true(held_out_loss(feedback_of(inputs, INPUTS, false)) < 0.5 * weighted);
-    for (int count = 1; count <= 10; count += 3)
-        assert_true(held_out_loss(feedback_of(inputs, count, false)) < 1.05 * plain);
+    assert_true(held_out_loss(feedback_of(inputs, INPUTS)) < 0.5 * weighted);
+    for (int count = 1; count <= 10; count += 3) assert_true(held_out_loss(feedback_of(inputs, count)) < 1.05 * plain);
 }
 
 TEST(a_massive_input_does_not_drown_the_others) {
     float *inputs = draw_inputs(1, INPUTS);
-    double usual = held_out_loss(feedback_of(inputs, INPUTS, false));
+    double usual = held_out_loss(feedback_of(inputs, INPUTS));
     for (int column = 0; column < COLUMNS; column += 20) inputs[column] = 1e4f;
-    assert_true(held_out_loss(feedback_of(inputs, INPUTS, false)) < 1.2 * usual);
+    assert_true(held_out_loss(feedback_of(inputs, INPUTS)) < 1.2 * usual);
 }
 
 TEST(inputs_that_tell_nothing_count_as_none) {
-    double plain = held_out_loss(feedback_of(NULL, 0, false));
+    double plain = held_out_loss(feedback_of(NULL, 0));
     for (int i = 0; i < 3; i++) {
         float *inputs = draw_inputs(1, INPUTS);
         for (int j = 0; j < INPUTS * STRIDE; j++) inputs[j] *= (float[]){0, 1e-22f, 1e25f}[i];
-        assert_true(held_out_loss(feedback_of(inputs, INPUTS, false)) == plain);
+        assert_true(held_out_loss(feedback_of(inputs, INPUTS)) == plain);
     }
 }
 
@@ -212,7 +212,7 @@ TEST(equal_inputs_and_dead_columns_leave_every_weight_near) {
     enum { COUNT = 20000 };
     float *inputs = NEW_ARRAY(&arena, float, STRIDE), *weights = draw_weights(1, 1), rounded[COLUMNS];
     for (int column = 0; column < COLUMNS; column += 2) inputs[column] = 1;
-    Hessian *hessian = hessian_new(&arena, COLUMNS, false);
+    Hessian *hessian = hessian_new(&arena, COLUMNS);
     hessian_add(team, hessian, inputs, COUNT, 0);
     round_rows(team, feedback_new(&arena, team, hessian), named("ingot6"), weights, 1, NULL, rounded);
     double size = 0;
@@ -221,7 +221,7 @@ TEST(equal_inputs_and_dead_columns_leave_every_weight_near) {
 }
 
 TEST(the_loss_goes_with_the_square_of_the_weights) {
-    const Feedback *feedback = feedback_of(draw_inputs(1, INPUTS), INPUTS, false);
+    const Feedback *feedback = feedback_of(draw_inputs(1, INPUTS), INPUTS);
     for (int step = 0; step < LADDER_STEPS; step++) {
         Quantization format = quantization_ladder(step);
         double usual = round_rows(team, feedback, format, draw_weights(ROWS, 1), ROWS, NULL, NULL);
