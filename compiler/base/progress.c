@@ -88,11 +88,14 @@ Countdown countdown_start(const char *doing, double work) {
     return (Countdown){doing, .work = work, .started_s = clock_seconds()};
 }
 
-static void show_countdown(Countdown *countdown, double share_of_stage) {
+static double share_done(const Countdown *countdown, double share_of_stage) {
+    return (countdown->work_before + share_of_stage * countdown->stage_work) / countdown->work;
+}
+
+static void show_countdown(Countdown *countdown, double share) {
     enum { MOST_SHOWN_SECONDS = 90 };
     const double least_share = 0.02; // from which the rest can be guessed
-    countdown->shown_s = clock_seconds();
-    double share = (countdown->work_before + share_of_stage * countdown->stage_work) / countdown->work;
+    countdown->shown_s = clock_seconds(), countdown->shown_share = share;
     char bar[BAR_COLUMNS + 1] = "", left[48] = "", line[160];
     if (share >= least_share) {
         double seconds = (countdown->shown_s - countdown->started_s) * (1 - share) / share + 0.5;
@@ -113,10 +116,11 @@ static void show_countdown(Countdown *countdown, double share_of_stage) {
 void countdown_begin_stage(Countdown *countdown, const char *stage, double work) {
     countdown->work_before += countdown->stage_work;
     countdown->stage = stage, countdown->stage_work = work;
-    show_countdown(countdown, 0);
+    show_countdown(countdown, share_done(countdown, 0));
 }
 
 void countdown_update(Countdown *countdown, double share_of_stage) {
-    if (clock_seconds() - countdown->shown_s >= (isatty(STDERR_FILENO) ? 0.5 : 10))
-        show_countdown(countdown, share_of_stage);
+    double share = share_done(countdown, share_of_stage), seconds = clock_seconds() - countdown->shown_s;
+    if (isatty(STDERR_FILENO) ? seconds >= 0.5 : seconds >= 10 && share - countdown->shown_share >= 0.05)
+        show_countdown(countdown, share);
 }

@@ -1,4 +1,4 @@
-// A long task's progress on standard error: a bar on a terminal, and otherwise a line every ten seconds.
+// A long task's progress on standard error: a bar on a terminal, and otherwise lines at least ten seconds apart.
 #pragma once
 
 #include <stdbool.h>
@@ -25,10 +25,11 @@ void progress_show_steps(const char *doing, int done, int total, double seconds,
 void progress_erase(void);
 
 // For a long task in stages, whose work is estimated beforehand in any one unit. It shows the time that is left.
+// A log gets a line for each stage and, at most, for each twentieth of the work.
 typedef struct Countdown {
     const char *doing, *stage;
     double work, work_before, stage_work; // in all, before this stage, and in it
-    double started_s, shown_s;
+    double started_s, shown_s, shown_share;
 } Countdown;
 
 Countdown countdown_start(const char *doing, double work);

@@ -7,6 +7,7 @@
 #include "compiler/calibrate/generate.h"
 #include "compiler/calibrate/sensitivity.h"
 #include "compiler/link/inputs.h"
+#include "compiler/target/literals.h"
 #include "runtime/exec/cpu/instruction_set.h"
 
 typedef struct Calibration {
@@ -31,7 +32,11 @@ static CacheKey add_graph(CacheKey key, const Graph *graph) {
     Text text = text_new(graph->arena);
     FOR_EACH (node, graph->nodes) {
         node_dump(node, &text);
-        text_add(&text, " %d %d\n", node->layer, node->weight && node->weight->is_auto);
+        const Weight *weight = node->weight;
+        if (weight)
+            text_add(&text, " %s %d %d", layout_literal(graph->arena, weight->layout), weight->rounding,
+                     weight->is_auto);
+        text_add(&text, " %d\n", node->layer);
     }
     return cache_key_add(key, text.chars);
 }
@@ -90,7 +95,7 @@ static Work estimate_work(const Calibration *calibration) {
 // Running
 
 static void start_host(Calibration *calibration, double work) {
-    calibration->host = host_open(calibration->floats, calibration->request->workspace);
+    calibration->host = host_open(calibration->subject.graph, calibration->request->workspace);
     calibration->reference = executor_open(&calibration->host, calibration->floats,
                                            (CodeOptions){calibration->corpus.length, .precise = true});
     calibration->host.countdown = countdown_start("calibrating", work);
@@ -147,6 +152,16 @@ static double find_divergence(Calibration *calibration, CacheKey key) {
     return divergence;
 }
 
+static void keep_codes(Cache *cache, CacheKey key, MappedFile file) {
+    if (!cache_put_file(cache, key, file) && cache->folder) {
+        progress_erase();
+        note("warning: cannot keep %s in %s, so the next build will calibrate again; XDG_CACHE_HOME chooses another "
+             "folder",
+             progress_format_size(file.size).text, cache->folder);
+    }
+    cache_trim(cache);
+}
+
 // False if there are none, and the effort does not reach to making them.
 static bool find_results(Calibration *calibration) {
     Arena *arena = calibration->subject.arena;
@@ -158,8 +173,7 @@ static bool find_results(Calibration *calibration) {
     if (!is_reused && !is_full) return false;
     if (!is_reused) {
         file = find_codes(calibration);
-        cache_put_file(cache, key, file);
-        cache_trim(cache);
+        keep_codes(cache, key, file);
     }
     results_read(file, &calibration->subject, &calibration->corpus);
     double divergence = is_full ? find_divergence(calibration, key) : 0;

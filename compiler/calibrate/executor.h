@@ -21,7 +21,7 @@ typedef struct Host {
 // The best that this processor has for floats and integers.
 InstructionSet host_instruction_set(void);
 
-// `graph` has the sizes of all that will run.
+// No graph that will run has a wider input to a product, padding included, than this one.
 Host host_open(const Graph *graph, const char *workspace);
 void host_close(Host *host);
 

@@ -117,11 +117,13 @@ static bool start_entry(Cache *cache, CacheKey key, StagedFile *file) {
     return staged_file_open(file, path, 0600, &(Error){0});
 }
 
-static void finish_entry(Cache *cache, StagedFile *file, bool is_written, CacheKey checksum) {
+static bool finish_entry(Cache *cache, StagedFile *file, bool is_written, CacheKey checksum) {
     Error ignored;
-    cache->has_grown |= is_written && staged_file_write(file, &checksum, sizeof checksum, &ignored) &&
-                        staged_file_commit(file, &ignored);
+    bool is_stored = is_written && staged_file_write(file, &checksum, sizeof checksum, &ignored) &&
+                     staged_file_commit(file, &ignored);
     staged_file_discard(file);
+    cache->has_grown |= is_stored;
+    return is_stored;
 }
 
 void cache_put(Cache *cache, CacheKey key, const CachePart *parts, int count) {
@@ -162,11 +164,11 @@ bool cache_get_file(Cache *cache, CacheKey key, MappedFile *contents) {
     return found;
 }
 
-void cache_put_file(Cache *cache, CacheKey key, MappedFile contents) {
+bool cache_put_file(Cache *cache, CacheKey key, MappedFile contents) {
     StagedFile file;
-    if (!start_entry(cache, key, &file)) return;
+    if (!start_entry(cache, key, &file)) return false;
     bool is_written = read_pieces(contents, &key, &file);
-    finish_entry(cache, &file, is_written, key);
+    return finish_entry(cache, &file, is_written, key);
 }
 
 // The limit

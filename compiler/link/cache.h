@@ -43,9 +43,10 @@ Cache *cache_open_calibrations(Arena *arena);
 bool cache_get(Cache *cache, CacheKey key, CachePart *parts, int count);
 void cache_put(Cache *cache, CacheKey key, const CachePart *parts, int count);
 
-// For an entry that is too large for memory. The first maps what was put, for good.
+// For an entry that is too large for memory. The first maps what was put, for good; the second is false
+// if the entry could not be stored.
 bool cache_get_file(Cache *cache, CacheKey key, MappedFile *contents);
-void cache_put_file(Cache *cache, CacheKey key, MappedFile contents);
+bool cache_put_file(Cache *cache, CacheKey key, MappedFile contents);
 
 // Removes the entries that were used longest ago, until the rest are within the limit.
 void cache_trim(Cache *cache);

@@ -201,8 +201,31 @@ def test_a_text_and_rules(builder):
     text.write_text("A few words.")
     short = builder(spec, INGOT_CACHE_MB="0")
     assert "has 12 of the 13824 tokens" in short.log
+    assert "warning" not in short.log
     assert short.matrices != built.matrices
     assert builder.calibrations == [entry]
+
+
+@pytest.mark.exhaustive
+def test_a_rule_that_pads_the_widest_input(builder):
+    """Each column becomes 16."""
+    case, spec = Case("llama"), builder.folder / "spec.yaml"
+    spec.write_text(f"checkpoint: {case.checkpoint}\nquant: {{format: auto-8, rules: {{down_proj: int8-g1}}}}")
+    assert builder(spec, "--activations", "float").reported_divergence < 0.01
+
+
+@pytest.mark.exhaustive
+def test_the_report_follows_the_activations(builder):
+    flags = Case("llama").checkpoint, "--quant", "auto-8", "--quant-head", "fp8-channel"
+    plain, rounded = builder(*flags), builder(*flags, "--activations", "fp8")
+    assert rounded.is_reused
+    assert rounded.reported_divergence > plain.reported_divergence
+
+
+@pytest.mark.exhaustive
+def test_codes_that_cannot_be_kept(builder):
+    (builder.folder / "ingot/calibrations").touch()
+    assert "the next build will calibrate again" in builder(dense_spec(builder)).log
 
 
 @pytest.mark.parametrize(
