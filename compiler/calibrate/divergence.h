@@ -1,8 +1,8 @@
 // How far one model's predictions are from another's.
 #pragma once
 
+#include "compiler/calibrate/batch.h"
 #include "compiler/calibrate/corpus.h"
-#include "compiler/calibrate/executor.h"
 
 // The mean KL divergence over the rows of two batches that have run to their logits.
 double divergence_between(const Batch *reference, const Batch *other, int vocabulary);

@@ -2,8 +2,8 @@
 // at hand. Only those inputs, and one Hessian, are in memory at once.
 #pragma once
 
+#include "compiler/calibrate/batch.h"
 #include "compiler/calibrate/budget.h"
-#include "compiler/calibrate/executor.h"
 #include "compiler/calibrate/results.h"
 
 // In multiply-adds, beside running the model.

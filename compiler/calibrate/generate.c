@@ -5,28 +5,28 @@
 // More sequences at once share each reading of the weights, but their state takes memory.
 enum { LEAST_SEQUENCES = 4, MOST_STATE_BYTES = 1 << 30 };
 
-// A sequence that is being written. When its text ends, another opens in it.
-typedef struct Draft {
+// One that is being written. When its text ends, another opens in it.
+typedef struct Sequence {
     int index;
     int32_t *tokens;
     int known; // of those
     int texts; // that it has opened
     bool has_failed;
-} Draft;
+} Sequence;
 
 typedef struct Wave {
     const Corpus *corpus;
     Batch batch;
-    Draft *drafts;
+    Sequence *sequences;
     int position; // of the tokens that are being fed
 } Wave;
 
-static void open_text(const Corpus *corpus, Draft *draft) {
+static void open_text(const Corpus *corpus, Sequence *sequence) {
     enum { OPENINGS_APART = 55 }; // so that a sequence's later texts are not the first ones of others
     TokenList opening =
-        corpus->openings.items[(draft->index + OPENINGS_APART * draft->texts++) % corpus->openings.count];
-    for (size_t i = 0; i < opening.count && draft->known < corpus->length; i++)
-        draft->tokens[draft->known++] = opening.ids[i];
+        corpus->openings.items[(sequence->index + OPENINGS_APART * sequence->texts++) % corpus->openings.count];
+    for (size_t i = 0; i < opening.count && sequence->known < corpus->length; i++)
+        sequence->tokens[sequence->known++] = opening.ids[i];
 }
 
 static void draw_tokens(Worker *worker, void *context) {
@@ -34,33 +34,34 @@ static void draw_tokens(Worker *worker, void *context) {
     const Corpus *corpus = wave->corpus;
     const Node *output = wave->batch.executor->program->graph->output;
     for (int i; (i = worker_claim(worker, wave->batch.sequences)) >= 0;) {
-        Draft *draft = &wave->drafts[i];
-        if (draft->known > wave->position + 1) continue;
-        Output plain = {{.seed = draft->index, .temperature = 1, .top_p = 1}, .vocabulary = corpus->vocabulary};
+        Sequence *sequence = &wave->sequences[i];
+        if (sequence->known > wave->position + 1) continue;
+        Output plain = {{.seed = sequence->index, .temperature = 1, .top_p = 1}, .vocabulary = corpus->vocabulary};
         int token = sample_token(batch_value(&wave->batch, output) + (size_t)i * output->width, plain, wave->position,
                                  &(Draw){0}, NULL, &(Logprobs){0});
-        draft->has_failed = token < 0;
-        draft->tokens[draft->known++] = token;
+        sequence->has_failed = token < 0;
+        sequence->tokens[sequence->known++] = token;
         for (size_t end = 0; end < corpus->end_tokens.count; end++)
-            if (token == corpus->end_tokens.ids[end] && draft->known == wave->position + 2) open_text(corpus, draft);
+            if (token == corpus->end_tokens.ids[end] && sequence->known == wave->position + 2)
+                open_text(corpus, sequence);
     }
 }
 
-static void write_wave(const Corpus *corpus, const Executor *executor, Share sequences, int wave_index, int waves) {
+static void write_wave(const Corpus *corpus, const Executor *executor, Share own, int wave_index, int waves) {
     Host *host = executor->host;
-    int count = sequences.end - sequences.begin;
-    Wave wave = {corpus, batch_open(executor, count), .drafts = NEW_ARRAY(host->arena, Draft, count)};
+    int count = own.end - own.begin;
+    Wave wave = {corpus, batch_open(executor, count), .sequences = NEW_ARRAY(host->arena, Sequence, count)};
     for (int i = 0; i < count; i++) {
-        int index = sequences.begin + i, start = index * corpus->length;
-        wave.drafts[i] = (Draft){index, corpus->tokens + start, .known = max_of(corpus->given - start, 0)};
-        if (!wave.drafts[i].known) open_text(corpus, &wave.drafts[i]);
+        int index = own.begin + i, start = index * corpus->length;
+        wave.sequences[i] = (Sequence){index, corpus->tokens + start, .known = max_of(corpus->given - start, 0)};
+        if (!wave.sequences[i].known) open_text(corpus, &wave.sequences[i]);
     }
     for (; wave.position + 1 < corpus->length; wave.position++) {
-        batch_feed(&wave.batch, wave.drafts->tokens, wave.position, 1);
+        batch_feed(&wave.batch, wave.sequences->tokens, wave.position, 1);
         batch_run(&wave.batch, 0, executor->launch_count);
         team_run(host->team, draw_tokens, &wave);
         for (int i = 0; i < count; i++)
-            if (wave.drafts[i].has_failed) host_refuse_non_finite("the logits");
+            if (wave.sequences[i].has_failed) host_refuse_non_finite("the logits");
         countdown_update(&host->countdown, (wave_index + (double)wave.position / corpus->length) / waves);
     }
     batch_close(&wave.batch);

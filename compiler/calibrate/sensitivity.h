@@ -1,8 +1,8 @@
 // Measures what errors in each choice's matrices cost, in time that is linear in the model's depth.
 #pragma once
 
+#include "compiler/calibrate/batch.h"
 #include "compiler/calibrate/corpus.h"
-#include "compiler/calibrate/executor.h"
 #include "compiler/calibrate/subject.h"
 
 // About how many tokens' passes through the model that takes.
