@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "compiler/quantize/rounding.h"
+#include "compiler/quantize/tiles.h"
 #include "templates/random.h"
 
 enum {
@@ -94,23 +95,12 @@ static Inputs thin_out(Arena *arena, Inputs all, int most) {
     return some;
 }
 
-static float dot(const float *a, const float *b, int count) {
-    enum { LANES = 8 };
-    float sums[LANES] = {0}, sum = 0;
-    int i = 0;
-    for (; i + LANES <= count; i += LANES)
-        for (int lane = 0; lane < LANES; lane++) sums[lane] += a[i + lane] * b[i + lane];
-    for (; i < count; i++) sum += a[i] * b[i];
-    for (int lane = 0; lane < LANES; lane++) sum += sums[lane];
-    return sum;
-}
-
 static void add_inputs(const Fitter *fitter, Arena *arena, const Site *site, Hessian *hessian, Inputs inputs,
                        float scale) {
     const int columns = hessian->columns;
     float *piece = NEW_ARRAY(arena, float, (size_t)min_of(inputs.count, PIECE_ROWS) * columns);
     FOR_EACH (input, inputs) {
-        if (!isfinite(dot(input.values, input.values, columns)))
+        if (!isfinite(dot_product(input.values, input.values, columns)))
             host_refuse_non_finite(arena_format(arena, "the input of '%s'", site->matrices.items[0]->weight->module));
         int filled = input_index % PIECE_ROWS;
         for (int i = 0; i < columns; i++) piece[(size_t)filled * columns + i] = scale * input.values[i];
@@ -156,10 +146,11 @@ static double measure_loss(const Fitter *fitter, const Site *site, const Sample 
     double loss = 0;
     FOR_EACH (input, inputs) {
         double squares = 0;
-        for (int i = 0; i < SAMPLED_ROWS; i++) squares += pow(dot(errors + i * columns, input.values, columns), 2);
-        if (squares > 0) loss += squares * columns / dot(input.values, input.values, columns) / inputs.count;
+        for (int i = 0; i < SAMPLED_ROWS; i++)
+            squares += pow(dot_product(errors + i * columns, input.values, columns), 2);
+        if (squares > 0) loss += squares * columns / dot_product(input.values, input.values, columns) / inputs.count;
     }
-    loss /= dot(weights, weights, count);
+    loss /= dot_product(weights, weights, count);
     arena_free(&scratch);
     return isfinite(loss) ? loss : 0;
 }
@@ -173,7 +164,7 @@ static void round_member(const Fitter *fitter, const AutoMatrix *matrix, int mem
     for (int first = 0; first < matrix->member_rows; first += most) {
         int count = min_of(most, matrix->member_rows - first);
         auto_matrix_read(matrix, member, first, count, weights);
-        round_rows(fitter->team, feedback, quantization_ladder(matrix->choice->step), weights, count, rows, NULL);
+        round_rows(fitter->team, feedback, quantization_ladder(matrix->allocation->step), weights, count, rows, NULL);
         results_add_rows(fitter->results, matrix, member, first, count, rows);
     }
     checkpoint_release(weight_member(matrix->weight, member)->tensor);
@@ -209,7 +200,7 @@ void fit_matrices(Budget *budget, const Corpus *corpus, const Executor *executor
     Sample *samples = NEW_ARRAY(subject->arena, Sample, subject->sites.count);
     for (int launch = 0, fitted = 0; fitted < subject->sites.count; launch++) {
         const int id = executor_node(executor, launch)->id;
-        const Site *site = subject->matrix_of[id] ? subject->matrix_of[id]->choice->site : NULL;
+        const Site *site = subject->matrix_of[id] ? subject->matrix_of[id]->allocation->site : NULL;
         Sample *sample = site ? &samples[site->index] : NULL;
         if (site && sample->uses < site->uses.count && site->uses.items[sample->uses]->id == id) {
             take_inputs(&fitter, site, sample);

@@ -62,7 +62,7 @@ typedef struct Entry {
 } Entry;
 
 static Quantization format_of(const AutoMatrix *matrix) {
-    return quantization_ladder(matrix->choice->step);
+    return quantization_ladder(matrix->allocation->step);
 }
 
 static size_t member_bytes(const AutoMatrix *matrix) {
@@ -110,7 +110,7 @@ void results_add_rows(ResultWriter *writer, const AutoMatrix *matrix, int member
     Entry *entry = &writer->entries[matrix->index];
     if (!writer->has_begun[matrix->index]) {
         writer->has_begun[matrix->index] = true;
-        *entry = (Entry){writer->size, matrix->choice->step};
+        *entry = (Entry){writer->size, matrix->allocation->step};
         writer->size += matrix->members * member_bytes(matrix);
     }
     Arena scratch = {0};
@@ -166,7 +166,7 @@ void results_read(MappedFile file, const Subject *subject, const Corpus *corpus)
     FOR_EACH (matrix, subject->matrices) {
         Entry entry;
         memcpy(&entry, table + matrix_index * sizeof entry, sizeof entry);
-        matrix->choice->step = (int)entry.step;
+        matrix->allocation->step = (int)entry.step;
         int sources = matrix->weight->members.own ? matrix->members : 1;
         size_t size = member_bytes(matrix) * matrix->members / sources;
         matrix->codes = NEW_ARRAY(subject->arena, const CodeSource *, sources);

@@ -16,5 +16,5 @@ void results_add_rows(ResultWriter *writer, const AutoMatrix *matrix, int member
 
 MappedFile results_finish(ResultWriter *writer, const Corpus *corpus);
 
-// Sets the choices' steps, the matrices' codes and the held-out tokens. The file must stay mapped.
+// Sets the allocations' steps, the matrices' codes and the held-out tokens. The file must stay mapped.
 void results_read(MappedFile file, const Subject *subject, const Corpus *corpus);

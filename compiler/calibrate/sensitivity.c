@@ -1,7 +1,7 @@
 // A probe is a copy of a batch that gets noise in some products' results, such as rounding their weights would cause.
 //
-// Each choice's probe runs only to the end of its layer, and gives the relative error of what leaves that. A few probes
-// of whole layers run on to the logits, and give the KL divergence for each unit of such error at their depths.
+// Each allocation's probe runs only to the end of its layer, and gives the relative error of what leaves that. A few
+// probes of whole layers run on to the logits, and give the KL divergence for each unit of such error at their depths.
 #include "compiler/calibrate/sensitivity.h"
 
 #include <assert.h>
@@ -24,7 +24,7 @@ typedef struct Layer {
 } Layer;
 
 typedef struct Probe {
-    Choice *choice;
+    Allocation *allocation;
     int layer;
     Batch batch;
     double error;
@@ -150,14 +150,14 @@ static void advance_layer(Survey *survey, int launch, int first_probe, Layer *la
     bool has_probe = !matrix;
     for (Probe *probe = survey->probes.items + first_probe;
          !has_probe && probe < survey->probes.items + survey->probes.count; probe++)
-        has_probe = probe->choice == matrix->choice;
+        has_probe = probe->allocation == matrix->allocation;
     if (!has_probe)
         PUSH(survey->subject->arena, survey->probes,
-             {matrix->choice, (int)(layer - survey->layers.items), .batch = batch_fork(&survey->plain, launch)});
+             {matrix->allocation, (int)(layer - survey->layers.items), .batch = batch_fork(&survey->plain, launch)});
     for (int i = first_probe; i < survey->probes.count; i++) {
         const Probe *probe = &survey->probes.items[i];
         batch_advance(&probe->batch, launch);
-        if (matrix && probe->choice == matrix->choice) add_noise(&probe->batch, node, lengths);
+        if (matrix && probe->allocation == matrix->allocation) add_noise(&probe->batch, node, lengths);
     }
     if (layer->is_probed) batch_advance(&layer->probe, launch);
     if (layer->is_probed && matrix) add_noise(&layer->probe, node, lengths);
@@ -213,5 +213,5 @@ void sensitivity_measure(const Subject *subject, const Corpus *corpus, const Exe
     executor_drop_matrices(executor);
     interpolate_costs(&survey);
     FOR_EACH (probe, survey.probes)
-        probe.choice->sensitivity += probe.error * layers[probe.layer].cost / (noise * noise);
+        probe.allocation->sensitivity += probe.error * layers[probe.layer].cost / (noise * noise);
 }

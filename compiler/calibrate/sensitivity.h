@@ -1,4 +1,4 @@
-// Measures what errors in each choice's matrices cost, in time that is linear in the model's depth.
+// Measures what errors in each allocation's matrices cost, in time that is linear in the model's depth.
 #pragma once
 
 #include "compiler/calibrate/batch.h"
@@ -8,5 +8,5 @@
 // About how many tokens' passes through the model that takes.
 int sensitivity_tokens(void);
 
-// Sets each choice's `sensitivity`. The executor has the float graph.
+// Sets each allocation's `sensitivity`. The executor has the float graph.
 void sensitivity_measure(const Subject *subject, const Corpus *corpus, const Executor *executor);

@@ -35,7 +35,7 @@ static Graph *prepare_graph(Graph *written) {
     return passes_run(graph, (Parallelism){1, 1, 1}, false, NULL, NULL).items[0];
 }
 
-// Matrices, sites and choices
+// Matrices, sites and allocations
 
 static AutoMatrix *find_matrix(const Subject *subject, const Weight *weight) {
     uint64_t hash = weight_hash(weight);
@@ -104,15 +104,15 @@ static Site *site_for(Subject *subject, const AutoMatrix *matrix, StringList *ki
 }
 
 // Values are worth a matmul of their own: they are small, and their errors cost many times those of queries and keys.
-static Choice *choice_for(Subject *subject, Site *site, const AutoMatrix *matrix) {
+static Allocation *allocation_for(Subject *subject, Site *site, const AutoMatrix *matrix) {
     FOR_EACH (other, site->matrices)
-        if (other->makes_values == matrix->makes_values) return other->choice;
-    Choice *choice = NEW(subject->arena, Choice, subject->choices.count, .site = site);
-    PUSH(subject->arena, subject->choices, choice);
-    return choice;
+        if (other->makes_values == matrix->makes_values) return other->allocation;
+    Allocation *allocation = NEW(subject->arena, Allocation, subject->allocations.count, .site = site);
+    PUSH(subject->arena, subject->allocations, allocation);
+    return allocation;
 }
 
-static void add_sizes(Choice *choice, const AutoMatrix *matrix) {
+static void add_sizes(Allocation *allocation, const AutoMatrix *matrix) {
     FOR_EACH (node, matrix->nodes) {
         int64_t rows = node->width / node_choices(node), columns = matrix->weight->columns;
         bool is_counted = false;
@@ -120,12 +120,12 @@ static void add_sizes(Choice *choice, const AutoMatrix *matrix) {
             is_counted |=
                 node_first_row(*earlier) == node_first_row(node) && (*earlier)->width / node_choices(*earlier) == rows;
         if (is_counted) continue;
-        choice->parameters += matrix->members * rows * columns;
+        allocation->parameters += matrix->members * rows * columns;
         rows = matrix->members * round_up(rows, PANEL_ROWS);
-        choice->padded_parameters += rows * round_up(columns, COLUMN_UNIT);
+        allocation->padded_parameters += rows * round_up(columns, COLUMN_UNIT);
         for (int step = 0; step < LADDER_STEPS; step++) {
             int64_t bits = rows * quantization_row_bits(quantization_ladder(step), columns);
-            choice->bytes[step] += round_up(bits / 8, MATRIX_ALIGNMENT);
+            allocation->bytes[step] += round_up(bits / 8, MATRIX_ALIGNMENT);
         }
     }
 }
@@ -141,9 +141,9 @@ Subject subject_of(Graph *written) {
     StringList kinds = {0};
     FOR_EACH (matrix, subject.matrices) {
         Site *site = site_for(&subject, matrix, &kinds);
-        matrix->choice = choice_for(&subject, site, matrix);
+        matrix->allocation = allocation_for(&subject, site, matrix);
         PUSH(arena, site->matrices, matrix);
-        add_sizes(matrix->choice, matrix);
+        add_sizes(matrix->allocation, matrix);
     }
     subject.kinds = kinds.count;
     return subject;
@@ -176,7 +176,7 @@ void subject_apply(const Subject *subject, Graph *graph) {
         const AutoMatrix *matrix = node->weight && node->weight->is_auto ? find_matrix(subject, node->weight) : NULL;
         if (matrix)
             node->weight =
-                reformat(graph->arena, node->weight, quantization_ladder(matrix->choice->step), matrix->codes);
+                reformat(graph->arena, node->weight, quantization_ladder(matrix->allocation->step), matrix->codes);
     }
 }
 

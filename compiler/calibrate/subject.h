@@ -14,15 +14,15 @@ typedef struct Site {
     int kind;      // the same for a site's counterparts in other layers
 } Site;
 
-// Those of a site that must have one format, to stay in one matmul.
-typedef struct Choice {
+// The bits of some matrices of a site, which must have one format to stay in one matmul.
+typedef struct Allocation {
     int index;
     Site *site;
     int64_t bytes[LADDER_STEPS];
     int64_t parameters, padded_parameters;
     double sensitivity; // the KL divergence for errors as large as its weights, were it to stay quadratic
     int step;           // of the ladder
-} Choice;
+} Allocation;
 
 // A stored weight that is `is_auto`. One that is not grouped has one member.
 struct AutoMatrix {
@@ -32,7 +32,7 @@ struct AutoMatrix {
     NodeList nodes;
     int members, member_rows;
     bool makes_values; // for attention's cache
-    Choice *choice;
+    Allocation *allocation;
     const struct CodeSource **codes; // for each member, once it is calibrated
 };
 
@@ -42,7 +42,7 @@ typedef struct Subject {
     AutoMatrices matrices;
     AutoMatrix **matrix_of; // by node id; NULL for other nodes
     LIST(Site *) sites;
-    LIST(Choice *) choices;
+    LIST(Allocation *) allocations;
     int kinds;
 } Subject;
 
@@ -54,7 +54,7 @@ Graph *subject_float_graph(const Subject *subject);
 Graph *subject_draft_graph(const Subject *subject);
 Graph *subject_quantized_graph(const Subject *subject);
 
-// Gives a graph's `is_auto` weights their choices' formats, and their codes if they have them.
+// Gives a graph's `is_auto` weights their allocations' formats, and their codes if they have them.
 void subject_apply(const Subject *subject, Graph *graph);
 
 // A member's stored rows from `first`, with any adapter merged, as [count][columns].

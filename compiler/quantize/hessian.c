@@ -31,16 +31,6 @@ typedef struct Batch {
     float *strips;        // [columns / TILE][count][TILE]
 } Batch;
 
-static float squared_length(const float *values, int count) {
-    float sums[TILE] = {0}, sum = 0;
-    int i = 0;
-    for (; i + TILE <= count; i += TILE)
-        for (int j = 0; j < TILE; j++) sums[j] += values[i + j] * values[i + j];
-    for (; i < count; i++) sum += values[i] * values[i];
-    for (int j = 0; j < TILE; j++) sum += sums[j];
-    return sum;
-}
-
 static int compare_floats(const void *a, const void *b) {
     return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
 }
@@ -74,7 +64,8 @@ static void add_batch(Worker *worker, void *context) {
     Hessian *hessian = batch->hessian;
     int strips = divide_up(hessian->columns, TILE), tasks = divide_up(strips, TASK_STRIPS);
     for (int i; (i = worker_claim(worker, batch->count)) >= 0;)
-        batch->lengths[i] = squared_length(batch->inputs + i * batch->stride, hessian->columns);
+        batch->lengths[i] =
+            dot_product(batch->inputs + i * batch->stride, batch->inputs + i * batch->stride, hessian->columns);
     worker_wait(worker);
     float gains[BATCH];
     find_gains(batch, gains);

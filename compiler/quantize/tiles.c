@@ -55,3 +55,13 @@ void tile_add_product(float *tile, float sign, const float *a, const float *b, i
     for (; length > 0; length -= PIECE, a += PIECE * TILE, b += PIECE * TILE)
         (has_avx2 ? add_product_avx2 : add_product_portable)(tile, sign, a, b, min_of(length, PIECE));
 }
+
+float dot_product(const float *a, const float *b, int count) {
+    float sums[TILE] = {0}, sum = 0;
+    int i = 0;
+    for (; i + TILE <= count; i += TILE)
+        for (int j = 0; j < TILE; j++) sums[j] += a[i + j] * b[i + j];
+    for (; i < count; i++) sum += a[i] * b[i];
+    for (int j = 0; j < TILE; j++) sum += sums[j];
+    return sum;
+}

@@ -22,3 +22,6 @@ static inline size_t triangle_index(int row, int column) {
 
 // tile[i][j] += sign * a[k][i] * b[k][j], for each k below `length`.
 void tile_add_product(float *tile, float sign, const float *a, const float *b, int length);
+
+// Of two plain vectors.
+float dot_product(const float *a, const float *b, int count);
