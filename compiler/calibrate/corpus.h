@@ -17,7 +17,7 @@ typedef struct TextSource {
 // A batch is one step of whole sequences. The first ones are fitted. The next shows what the formats lose on other
 // text, and the last ones are seen only by the report.
 enum {
-    FITTED_BATCHES = 24,
+    FITTED_BATCHES = 36, // error feedback needs a few inputs for each column of a matrix
     TRIAL_BATCH = FITTED_BATCHES,
     HELD_OUT_BATCHES = 2,
     BATCHES = TRIAL_BATCH + 1 + HELD_OUT_BATCHES

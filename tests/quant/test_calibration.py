@@ -200,7 +200,7 @@ def test_a_text_and_rules(builder):
 
     text.write_text("A few words.")
     short = builder(spec, INGOT_CACHE_MB="0")
-    assert "has 12 of the 13824 tokens" in short.log
+    assert "has 12 of the 19968 tokens" in short.log
     assert "warning" not in short.log
     assert short.matrices != built.matrices
     assert builder.calibrations == [entry]
