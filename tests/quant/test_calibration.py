@@ -186,7 +186,7 @@ def test_a_text_and_rules(builder):
     spec.write_text(
         "checkpoint: model\nquant: {format: auto-5, calibrate: a text.txt, keep: [o_proj], rules: {down_proj: q8_0}}"
     )
-    lines = "".join(f"{n} times {n} is {n * n}.\n" for n in range(1000))
+    lines = "".join(f"{n} times {n} is {n * n}.\n" for n in range(1500))
     text.write_text(lines)
     built = builder(spec)
     assert "writing a text" not in built.log
