@@ -110,6 +110,6 @@ Layout quantization_layout(Quantization quantization, int columns, bool zeros) {
                      quantization.offsets,
                      min_of(quantization.superblock, padded),
                      .superblock_format = quantization.superblock_format};
-    if (quantization.table) memcpy(&layout.table, quantization.table, 1 << format_bits(quantization.format));
+    if (quantization.table) memcpy(&layout.table, quantization.table, (size_t)1 << format_bits(quantization.format));
     return layout;
 }

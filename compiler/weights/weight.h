@@ -88,8 +88,9 @@ int weight_group_of_column(const Weight *weight, int column);
 
 // Those of a stored row. A weight without superblocks has one.
 static inline int weight_superblock_groups(const Weight *weight) {
-    return weight->quantization.superblock ? weight->quantization.superblock / weight->quantization.group
-                                           : weight->groups;
+    const Quantization *quantization = &weight->quantization;
+    return quantization->superblock && quantization->group ? quantization->superblock / quantization->group
+                                                           : weight->groups;
 }
 
 // Of a stored row's columns or groups.
