@@ -58,7 +58,7 @@ INLINE Dots dots_of(Layout layout) {
                                             : 128;
     // Each half of a word takes half of a run. A run is at least a vector of input, so that staging can sum it.
     const int greatest = bias ? bias : 1 << format_bits(layout.format);
-    const int run = INT8_DOT_SATURATES ? 2 * (INT16_MAX / 127 / greatest) : CHUNK_COLUMNS;
+    const int run = 2 * ((INT8_DOT_SATURATES ? INT16_MAX : INT32_MAX) / 127 / greatest);
     const bool wide = run < LANES;
     return (Dots){bias, wide ? scaled_columns(layout) : smaller(run, scaled_columns(layout)), wide};
 }
