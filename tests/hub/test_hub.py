@@ -7,83 +7,19 @@ import pty
 import resource
 import shutil
 import ssl
-import struct
 import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from hub_tools import CONFIG, FOLDER, INDEX, MODEL, WEIGHTS
 from huggingface_hub import hf_hub_download, scan_cache_dir
 from huggingface_hub._tree_cache import TreeCacheEntry, write_tree_cache
 from mock_hub import COMMIT, REPOSITORY, MockHub, etag_of
 from safetensors import deserialize
 
-MODEL = Path(__file__).parents[1] / "conformance/cases/llama/model"
 MULTIMODAL = MODEL.parents[1] / "qwen3.5/model"
-CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
-FOLDER = "models--acme--tiny"
-
-
-class Client:
-    """Runs ingot with a home of its own, where nothing but the mock hub is configured."""
-
-    def __init__(self, ingot, home, hub):
-        self.ingot, self.home, self.hub = ingot, home, hub
-        self.cache = home / ".cache/huggingface/hub"
-        self.output = home / "tiny"
-        self.environment = {"PATH": os.environ["PATH"], "HOME": str(home), "HF_ENDPOINT": hub.url}
-
-    def command(self, name=REPOSITORY):
-        return [self.ingot, "build", f"hf:{name}", "-o", self.output, "--target", "cpu"]
-
-    def run(self, name=REPOSITORY, **variables):
-        environment = self.environment | {key: str(value) for key, value in variables.items()}
-        return subprocess.run(self.command(name), env=environment, capture_output=True, text=True, timeout=120)
-
-    def builds(self, name=REPOSITORY, **variables):
-        result = self.run(name, **variables)
-        assert result.returncode == 0, result.stderr
-        return result.stderr
-
-    def fails(self, name=REPOSITORY, **variables):
-        result = self.run(name, **variables)
-        assert result.returncode == 1, result.stderr
-        assert not self.output.exists()
-        return result.stderr
-
-    def checks(self, source=f"hf:{REPOSITORY}", status=0, **variables):
-        environment = self.environment | {key: str(value) for key, value in variables.items()}
-        command = [self.ingot, "check", source, "--target", "cpu"]
-        result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
-        assert result.returncode == status, result.stderr
-        return result
-
-    def fetches(self, name=REPOSITORY, **variables):
-        """For a hub whose activation is unknown: the download succeeds, and the compiler stops at once."""
-        log = self.fails(name, **variables)
-        assert "unheard_of" in log.lower(), log
-        return log
-
-    def snapshot(self, commit=COMMIT):
-        folder = self.cache / FOLDER / "snapshots" / commit
-        return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-    def blob(self, suffix=""):
-        return self.cache / FOLDER / "blobs" / (etag_of(WEIGHTS, self.hub.files[WEIGHTS]) + suffix)
-
-
-@pytest.fixture
-def hub():
-    """Its model cannot be compiled, which spares the tests of downloading the time that compiling takes."""
-    config = json.dumps(json.loads((MODEL / CONFIG).read_text()) | {"hidden_act": "unheard_of"}).encode()
-    with MockHub({CONFIG: config, WEIGHTS: (MODEL / WEIGHTS).read_bytes()}) as server:
-        yield server
-
-
-@pytest.fixture
-def client(ingot, tmp_path, hub):
-    return Client(ingot, tmp_path, hub)
 
 
 def on_weights(hub, change, method="GET"):
@@ -224,79 +160,6 @@ def test_a_terminal_gets_a_bar(client):
         while chunk := reader.read(4096):
             shown += chunk
     assert any(line.startswith(WEIGHTS) and "#] 100%" in line for line in shown.decode().split("\r"))
-
-
-# ---- GGUF ----
-
-
-def add_gguf(hub, stem, count=1):
-    """Parts with a tensor each, of an architecture that no family has. Returns them by name."""
-
-    def string(text):
-        return struct.pack("<Q", len(text)) + text.encode()
-
-    def part(index):
-        keys = [string("general.architecture") + struct.pack("<I", 8) + string("unheard_of")]
-        keys += [string("general.name") + struct.pack("<I", 8) + string(stem)]
-        split = {"split.no": index, "split.count": count, "split.tensors.count": count}
-        keys += [string(key) + struct.pack("<IH", 2, number) for key, number in split.items()]
-        tensor = string(f"t{index}") + struct.pack("<IQIQ", 1, 8, 0, 0)
-        header = b"GGUF" + struct.pack("<IQQ", 3, 1, len(keys)) + b"".join(keys) + tensor
-        return header + bytes(-len(header) % 32 + 32)
-
-    parts = {f"{stem}-{i + 1:05}-of-{count:05}.gguf" if count > 1 else f"{stem}.gguf": part(i) for i in range(count)}
-    hub.files |= parts
-    return parts
-
-
-@pytest.mark.parametrize(("stem", "count"), [("tiny", 1), ("Q4_K_M/in folders/tiny", 3)])
-def test_a_gguf_file_comes_with_all_its_parts_and_nothing_else(client, hub, stem, count):
-    parts = add_gguf(hub, stem, count)
-    add_gguf(hub, "other")
-    source = f"{REPOSITORY}/{[*parts][-1]}"
-    client.fetches(source)
-    assert client.snapshot() == parts and hub.downloads() == [*parts]
-    hub.requests.clear()
-    client.fetches(source, HF_HUB_OFFLINE=1)
-    first = next(iter(parts))
-    (client.cache / FOLDER / "snapshots" / COMMIT / first).unlink()
-    assert f"the snapshot has no {first}" in client.fails(source, HF_HUB_OFFLINE=1)
-    assert not hub.requests
-
-
-def test_a_gguf_file_of_a_revision(client, hub):
-    add_gguf(hub, "tiny")
-    hub.refs["refs/pr/7"], hub.commits["2" * 40] = "2" * 40, {"tiny.gguf": hub.files.pop("tiny.gguf")}
-    client.fetches(f"{REPOSITORY}/tiny.gguf@refs/pr/7")
-    assert client.snapshot("2" * 40) == hub.commits["2" * 40]
-
-
-def test_names_a_missing_part(client, hub):
-    first, second = add_gguf(hub, "tiny", 2)
-    del hub.files[second]
-    assert f"the repository has no {second}" in client.fails(f"{REPOSITORY}/{first}")
-
-
-@pytest.mark.parametrize(
-    ("file", "revision", "kept"), [("", "", []), ("", "", [CONFIG]), ("", f"@{COMMIT}", []), ("/wrong.gguf", "", [])]
-)
-def test_lists_the_gguf_files_to_choose_from(client, hub, file, revision, kept):
-    for name in {CONFIG, WEIGHTS} - {*kept}:
-        del hub.files[name]
-    hub.files |= dict.fromkeys(["README.md", "\x1b[2J.gguf"], b"")
-    firsts = [next(iter(parts)) for parts in (add_gguf(hub, "tiny-Q4_0"), add_gguf(hub, "F16/tiny", 2))]
-    log = client.fails(REPOSITORY + file + revision)
-    listed = [line for line in log.splitlines() if line.startswith("hf:")]
-    assert listed == [f"hf:{REPOSITORY}/{name}{revision}" for name in firsts]
-    assert "name one of its GGUF files" in log and hub.downloads() == kept
-
-
-@pytest.mark.parametrize("listing", [b"", b"<html>", b'{"siblings": [1, {"rfilename": 2}]}'])
-def test_a_mirror_need_not_list_files(client, hub, listing):
-    del hub.files[CONFIG]
-    add_gguf(hub, "tiny")
-    hub.tamper = lambda request, answer: request.path.startswith("/api/") and setattr(answer, "body", listing)
-    assert client.fails().endswith("the repository has no config.json\n")
 
 
 # ---- The cache ----
