@@ -150,22 +150,26 @@ static json_t *make_post_processor(const TokenizerKeys *keys) {
 
 // ---- The whole ----
 
-static _Noreturn void refuse_override(Arena *arena, const TokenizerKeys *keys) {
+static StringList known_names(Arena *arena, const TokenizerKeys *keys, const char *kind) {
     StringList names = {0};
     const char *name;
     json_t *rules;
-    json_object_foreach (json_object_get(keys->known, "pre_tokenizers"), name, rules) PUSH(arena, names, name);
+    json_object_foreach (json_object_get(keys->known, kind), name, rules) PUSH(arena, names, name);
+    return names;
+}
+
+static _Noreturn void refuse_override(Arena *arena, const TokenizerKeys *keys) {
     fatal("pre_tokenizer: '%s' is no pre-tokenizer that ingot knows%s", keys->pre_tokenizer,
-          text_suggest(arena, keys->pre_tokenizer, names));
+          text_suggest(arena, keys->pre_tokenizer, known_names(arena, keys, "pre_tokenizers")));
 }
 
 static _Noreturn void refuse_tokenizer(Arena *arena, const TokenizerKeys *keys, bool is_overridden) {
     const Gguf *gguf = keys->gguf;
     if (!*keys->model) gguf_refuse_key(gguf, TOKENIZER_KEY("model"), "is missing; in a spec, " ADVICE);
     if (!json_object_get(json_object_get(keys->known, "models"), keys->model))
-        gguf_refuse_key(gguf, TOKENIZER_KEY("model"),
-                        "the tokenizer '%.64s' is not supported; ingot has gpt2, llama and gemma4; in a spec, " ADVICE,
-                        text_only(arena, keys->model, "-."));
+        gguf_refuse_key(
+            gguf, TOKENIZER_KEY("model"), "the tokenizer '%.64s' is not supported; ingot has %s; in a spec, " ADVICE,
+            text_only(arena, keys->model, "-."), text_join(arena, known_names(arena, keys, "models"), ", "));
     if (is_overridden) refuse_override(arena, keys);
     const char *name = text_only(arena, keys->pre_tokenizer, "-.");
     const char *problem = !*name || text_equal(name, "default")
