@@ -20,7 +20,6 @@ INLINE vec convolve_step(Slots slots, const Row *row, const float *filter, int t
         sum = multiply_add(convolved_input(history, has_history, tap, taps, width, x, n),
                            load(filter + tap * width + column, n), sum);
     // The stores come last, since a GPU's loads cannot pass them.
-    if (row->keeps_state) return sum;
     for (int tap = 1; tap < taps; tap++)
         store(history + (tap - 1) * width, convolved_input(history, has_history, tap, taps, width, x, n), n);
     return sum;

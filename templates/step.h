@@ -16,6 +16,9 @@ enum {
 // one by one.
 enum { BATCH_ROWS = 64, SHORT_SPAN_ROWS = 8 };
 
+// The most tokens that a sequence can take back. With the token before them they are a short span.
+enum { MAX_TENTATIVE = SHORT_SPAN_ROWS - 1 };
+
 // Two tiles of a head's keys and values, or of latent attention's entries, must fit a block's shared memory.
 enum { MAX_ATTENTION_DIM = 512, MAX_ENTRY_WIDTH = 576 };
 
@@ -31,15 +34,19 @@ typedef struct Row {
     int slot;                  // its sequence's state slot and row of the page table
     int pages[MAX_PAGE_POOLS]; // where its keys and values go
     bool is_embedded;          // the caller has given its embedding
-    bool keeps_state;          // as its span
 } Row;
 
 // One sequence's tokens, which are adjacent and in order.
+//
+// A *tentative* token may yet be taken back, so a slot's state does not take it in. The slot has a *journal* of such
+// tokens' inputs instead. A kernel finds the state as it was at `position - journaled`, goes on through the journal and
+// then the rows, and leaves the state as it is at `position + rows - tentative`. At position 0 a state is zeros.
 typedef struct Span {
     int first_row, rows;
     int position, slot;        // of the first
     int first_output, outputs; // its last tokens, as rows of the head
-    bool keeps_state;          // the slot is left as it was; only on a GPU, and for a span of one row
+    int journaled;             // tokens before the first; at most MAX_TENTATIVE, as is the next
+    int tentative;             // its last tokens, which may include journaled ones; 0 in a long span
 } Span;
 
 typedef struct Sampling {

@@ -3,25 +3,13 @@
 
 #include "templates/step.h"
 
-enum { MAX_END_TOKENS = 14 };
-
-typedef struct EndTokens {
-    int count, tokens[MAX_END_TOKENS];
-} EndTokens;
-
-// The token of a span of one row, which the host has not seen: the previous step draws it.
-typedef struct CarriedToken {
-    int output;     // of that step
-    EndTokens ends; // if it is one of these, the span keeps its state
-} CarriedToken;
-
 typedef struct PageEntry {
     int index, page; // in the page table
 } PageEntry;
 
 typedef struct StepExtras {
-    const CarriedToken *carried; // for the first spans
-    const PageEntry *entries;    // all that the spans read and the device's table lacks
+    const int *carried;       // for each of the first spans, the output of the previous step that draws its only token
+    const PageEntry *entries; // all that the spans read and the device's table lacks
     int carried_count, entry_count;
 } StepExtras;
 

@@ -11,6 +11,10 @@ typedef struct SessionSizes {
     int scratch_rows; // that REGION_ROWS has room for
     int page_entries; // the most in a step's extras
     uint64_t bytes[REGION_COUNT];
+
+    // For session_open_beside: the other session's back end, and its session there. Otherwise NULL.
+    const struct Backend *other_backend;
+    void *other;
 } SessionSizes;
 
 // `limits` have their `step_tokens`.

@@ -39,4 +39,5 @@ typedef struct Draw {
     Adjustments *adjustments; // may be NULL
     const uint8_t *mask;      // the bitset of the tokens that are allowed; NULL for all
     LogprobsWanted logprobs;
+    bool is_skipped; // nothing reads its result
 } Draw;

@@ -38,6 +38,8 @@ typedef struct Model {
     double load_seconds, upload_seconds; // the second is a part of the first; 0 unless stored matrices went to a GPU
     Error why_no_gpu;                    // if the choice was DEVICE_AUTO and fell on the CPU; otherwise empty
 
+    struct Model *draft; // set by model_load_draft
+
     struct Adapter *adapters[MAX_ADAPTER_SLOTS]; // those that are loaded, by slot; their openers own them
 } Model;
 
@@ -47,7 +49,10 @@ bool model_open(Model *model, const ModelPlan *plan, const char *path, Error *er
 // Readies a device, and checks the matrices. DEVICE_CUDA fails where DEVICE_AUTO would take the CPU.
 bool model_load(Model *model, DeviceChoice choice, Error *error);
 
-// The same for one of several ranks, whose own plan and transport the model has.
+// Loads the plan's draft model, whole, on the device that draws the loaded model's tokens. It goes when that does.
+bool model_load_draft(Model *model, Error *error);
+
+// As model_load, for one of several ranks, whose own plan and transport the model has.
 bool model_load_rank(Model *model, DeviceChoice choice, Error *error);
 
 // Leaves it open. It has no sessions and no loaded adapters.

@@ -88,8 +88,8 @@ typedef struct PagePool {
 
 // The most pages that a sequence of so many tokens holds. Under a window, that is what its longest step reads.
 static inline int pool_sequence_pages(PagePool pool, int tokens, int step_rows) {
-    int64_t whole = divide_up(tokens, PAGE_TOKENS);
-    return pool.window ? min_of(whole, divide_up((int64_t)pool.window - 1 + step_rows, PAGE_TOKENS) + 1) : whole;
+    int64_t whole = divide_up(tokens, PAGE_TOKENS), reach = pool.window - 1 + max_of(step_rows, MAX_TENTATIVE);
+    return pool.window ? min_of(whole, divide_up(reach, PAGE_TOKENS) + 1) : whole;
 }
 
 // The kernel that draws tokens is the runtime's, and in no program.
@@ -274,10 +274,11 @@ typedef struct ModelPlan {
     uint64_t matrix_bytes;      // of the image's section, which has all ranks'
     uint64_t own_matrix_bytes;  // this rank's part of those
     CpuPlan cpu;
-    const CudaPlan *cuda;         // NULL without a GPU target
-    const LoraPlan *lora;         // NULL if the model takes no adapters
-    GenerationSettings defaults;  // of chat and serve
-    PlannedCommand *chat, *serve; // NULL if the spec leaves them out
+    const CudaPlan *cuda;          // NULL without a GPU target
+    const LoraPlan *lora;          // NULL if the model takes no adapters
+    const struct ModelPlan *draft; // NULL without a draft model
+    GenerationSettings defaults;   // of chat and serve
+    PlannedCommand *chat, *serve;  // NULL if the spec leaves them out
 } ModelPlan;
 
 extern const ModelPlan model_plan;

@@ -16,6 +16,7 @@ typedef struct Sequence {
     bool is_new_fork; // the device's page table has none of its pages
     Adapter *adapter;
     int length;
+    int tentative;                // of its last tokens
     uint64_t last_step;           // the last that drew a token for it, counted from 1
     int last_output;              // in that step
     int released[MAX_PAGE_POOLS]; // how many of its first pages it has given back
@@ -45,7 +46,7 @@ struct Session {
     HostBuffers buffers;
     FreePages free[MAX_PAGE_POOLS];
     uint64_t steps; // that were submitted
-    CarriedToken carried[MAX_SEQUENCES];
+    int carried[MAX_SEQUENCES];
     PageEntry *entries;
     SubmittedStep undrawn[MAX_RANKS]; // from the oldest
     int undrawn_count;
@@ -98,7 +99,7 @@ static bool check_limits(SessionLimits limits, int context, Error *error) {
     return true;
 }
 
-static bool fill_session(Session *session, Error *error) {
+static bool fill_session(Session *session, const Session *other, Error *error) {
     const Model *model = session->model;
     for (int pool = 0; pool < model->device_plan->pool_count; pool++) {
         int count = pool_pages(model->device_plan->pools[pool], session->limits),
@@ -108,6 +109,7 @@ static bool fill_session(Session *session, Error *error) {
         session->free[pool] = (FreePages){pages, count, pages + count, pages + count + count};
     }
     SessionSizes sizes = session_sizes(model, session->limits);
+    if (other) sizes.other_backend = other->model->backend, sizes.other = other->device;
     session->entries = malloc(max_of(sizes.page_entries, 1) * sizeof *session->entries);
     if (!session->entries) return FAIL(error, "out of memory");
     session->device = model->backend->open(model, &sizes, &session->buffers, error);
@@ -139,12 +141,16 @@ static bool choose_budget(const Model *model, SessionLimits *limits, Error *erro
 }
 
 Session *session_open(const Model *model, SessionLimits limits, Error *error) {
+    return session_open_beside(model, limits, NULL, error);
+}
+
+Session *session_open_beside(const Model *model, SessionLimits limits, const Session *other, Error *error) {
     if (!check_limits(limits, model->plan->context, error) || !choose_budget(model, &limits, error)) return NULL;
     Session *session = calloc(1, sizeof *session + limits.sequences * sizeof(Sequence));
     if (!session) return error_set(error, "out of memory"), NULL;
     session->model = model;
     session->limits = limits;
-    if (fill_session(session, error)) return session;
+    if (fill_session(session, other, error)) return session;
     session_close(session);
     return NULL;
 }
@@ -201,10 +207,13 @@ void session_end(Session *session, int sequence) {
     session->sequences[sequence] = (Sequence){0};
 }
 
-void session_take_back(Session *session, int sequence) {
-    int length = --session->sequences[sequence].length;
-    for (int pool = 0; length % PAGE_TOKENS == 0 && pool < session->model->device_plan->pool_count; pool++)
-        give_back_page(&session->free[pool], pages_of(session, sequence, pool)[length / PAGE_TOKENS]);
+void session_take_back(Session *session, int sequence, int count) {
+    Sequence *own = &session->sequences[sequence];
+    int pages_before = divide_up(own->length, PAGE_TOKENS);
+    own->length -= count, own->tentative -= count;
+    for (int pool = 0; pool < session->model->device_plan->pool_count; pool++)
+        for (int page = divide_up(own->length, PAGE_TOKENS); page < pages_before; page++)
+            give_back_page(&session->free[pool], pages_of(session, sequence, pool)[page]);
 }
 
 // Forks
@@ -240,6 +249,7 @@ bool session_fork(Session *session, int sequence, int length, int *fork, Error *
         if (length % PAGE_TOKENS && !session->free[pool].count) return true;
     if ((*fork = session_start(session, session->sequences[sequence].adapter)) < 0) return true;
     session->sequences[*fork].length = length;
+    session->sequences[*fork].tentative = plan->slot_bytes ? session->sequences[sequence].tentative : 0;
     session->sequences[*fork].is_new_fork = true;
 
     bool ok = !plan->slot_bytes || backend->copy_state(session->device, REGION_SLOTS, *fork, sequence, error);
@@ -283,7 +293,8 @@ bool session_find_pages(Session *session, const Feed *feeds, int count) {
         int needed = 0;
         for (const Feed *feed = feeds; feed < feeds + count; feed++) {
             int length = session->sequences[feed->sequence].length;
-            release_pages(session, feed->sequence, pool, first_page_needed(session, pool, length));
+            int shortest = length - max_of(feed->tentative - feed->count, 0);
+            release_pages(session, feed->sequence, pool, first_page_needed(session, pool, shortest));
             needed += divide_up(length + feed->count, PAGE_TOKENS) - divide_up(length, PAGE_TOKENS);
         }
         enough &= needed <= session->free[pool].count;
@@ -296,6 +307,9 @@ bool session_check_feed(const Session *session, const Feed *feed, Error *error) 
         return FAIL(error, "there is no sequence %d", feed->sequence);
     if (feed->count < 1 || feed->outputs < 0 || feed->outputs > feed->count)
         return FAIL(error, "a feed of %d tokens cannot have %d outputs", feed->count, feed->outputs);
+    int most_tentative = min_of(session->sequences[feed->sequence].tentative + (int64_t)feed->count, MAX_TENTATIVE);
+    if (feed->tentative < 0 || feed->tentative > (feed->count > SHORT_SPAN_ROWS ? 0 : most_tentative))
+        return FAIL(error, "a feed of %d tokens cannot leave %d tentative", feed->count, feed->tentative);
     const Adapter *adapter = session->sequences[feed->sequence].adapter;
     if (adapter && !adapter->address) return FAIL(error, "adapter %s is not loaded", adapter->name);
     int length = session->sequences[feed->sequence].length, vocabulary = model_vocabulary(session->model, adapter);
@@ -356,11 +370,10 @@ static void add_feed(Session *session, const Feed *feed, StepExtras *extras) {
     Step *step = session->buffers.step;
     Sequence *sequence = &session->sequences[feed->sequence];
     const Adapter *adapter = sequence->adapter;
-    if (!feed->tokens)
-        session->carried[extras->carried_count++] =
-            (CarriedToken){sequence->last_output, feed->ends ? *feed->ends : (EndTokens){0}};
-    Span span = step->spans[step->span_count++] = (Span){step->row_count, feed->count,        sequence->length,
-                                                         feed->sequence,  step->output_count, .outputs = feed->outputs};
+    if (!feed->tokens) session->carried[extras->carried_count++] = sequence->last_output;
+    Span span = step->spans[step->span_count++] =
+        (Span){step->row_count,    feed->count,   sequence->length,    feed->sequence,
+               step->output_count, feed->outputs, sequence->tentative, feed->tentative};
     for (int i = 0; i < feed->count; i++, sequence->length++) {
         if (i >= feed->count - feed->outputs)
             step->outputs[step->output_count++] =
@@ -374,6 +387,7 @@ static void add_feed(Session *session, const Feed *feed, StepExtras *extras) {
         list_entries(session, span, pool, extras);
     }
     sequence->is_new_fork = false;
+    sequence->tentative = feed->tentative;
     if (feed->outputs) sequence->last_step = session->steps, sequence->last_output = step->output_count - 1;
 }
 
@@ -423,13 +437,15 @@ bool session_draw(Session *session, const Draw *draws, Error *error) {
 }
 
 bool session_redraw(Session *session, const Draw *draws, Error *error) {
-    int adjusted = 0, reporting = 0;
-    for (int i = 0; draws && i < session->drawn.outputs; i++)
-        adjusted += draws[i].adjustments || draws[i].mask, reporting += draws[i].logprobs.kind != LOGPROBS_NONE;
+    int adjusted = 0;
+    bool all_plain = true;
+    for (int i = 0; draws && i < session->drawn.outputs; i++) {
+        adjusted += draws[i].adjustments || draws[i].mask;
+        all_plain &= !adjusted && !draws[i].logprobs.kind && !draws[i].is_skipped;
+    }
     if (adjusted > session->limits.adjusted)
         return FAIL(error, "a step adjusts or masks at most %d outputs", session->limits.adjusted);
-    return session->is_drawing =
-               session->model->backend->draw(session->device, adjusted || reporting ? draws : NULL, error);
+    return session->is_drawing = session->model->backend->draw(session->device, all_plain ? NULL : draws, error);
 }
 
 bool session_wait(Session *session, Error *error) {

@@ -25,10 +25,15 @@ typedef struct Feed {
     int outputs; // how many of its last tokens need logits, and a token drawn from them
     Sampling sampling;
     const float *embeddings; // [count][embedding_width], in place of the tokens' own; may be NULL
-    const EndTokens *ends;   // for a carried token: see session_take_back; may be NULL
+    int tentative;           // see session_take_back
 } Feed;
 
 Session *session_open(const Model *model, SessionLimits limits, Error *error);
+
+// The same for a session that takes turns with another, in one thread, and is closed before it. On the CPU it works
+// with the other's threads.
+Session *session_open_beside(const Model *model, SessionLimits limits, const Session *other, Error *error);
+
 void session_close(Session *session);
 
 // What session_open takes of a GPU's memory.
@@ -96,9 +101,10 @@ bool session_enqueue(Session *session, const Feed *feeds, int count, Error *erro
 // Draws all steps in flight plainly, and waits for them. None is left even after a failure.
 bool session_finish(Session *session, Error *error);
 
-// Undoes a carried token, the last that the sequence was fed. State beside the pages is as before only if the token was
-// among the feed's `ends`.
-void session_take_back(Session *session, int sequence);
+// Undoes a sequence's last tokens, as if it had never been fed them. They must be *tentative*: a feed of up to
+// SHORT_SPAN_ROWS says how many of the sequence's last tokens are, up to MAX_TENTATIVE. That may include some that were
+// tentative before it. A sequence that has been forked takes back none of the fork's tokens.
+void session_take_back(Session *session, int sequence, int count);
 
 // How many tokens a step should take of so many that wait. In a pipeline that is less than it could, so that the stages
 // overlap.

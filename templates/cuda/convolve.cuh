@@ -49,7 +49,7 @@ INLINE void convolve(const void *arguments, const Step *step, ConvolveInputs in,
         }
         Kernel::epilogue(arguments, span.first_row + first + i, column, 1, sum, fetched[i]);
     }
-    if (first || span.keeps_state) return;
+    if (first) return;
 #pragma unroll
     for (int tap = 0; tap < KEPT; tap++) history[tap * WIDTH] = latest[tap];
 }

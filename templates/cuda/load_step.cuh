@@ -12,14 +12,7 @@ extern "C" __global__ void __launch_bounds__(LOAD_STEP_THREADS) load_step(LoadSt
     Span span = i < a.span_count ? a.from->spans[i] : Span{};
     Output output = i < a.output_count ? a.from->outputs[i] : Output{};
     PageEntry entry = i < a.extras.entry_count ? a.extras.entries[i] : PageEntry{};
-    if (i < a.extras.carried_count) {
-        CarriedToken carried = a.extras.carried[i];
-        row.token = max(a.drawn[carried.output], 0);
-#pragma unroll
-        for (int end = 0; end < MAX_END_TOKENS; end++)
-            row.keeps_state |= end < carried.ends.count && row.token == carried.ends.tokens[end];
-        span.keeps_state = row.keeps_state;
-    }
+    if (i < a.extras.carried_count) row.token = max(a.drawn[a.extras.carried[i]], 0);
     if (i < a.row_count) a.to->rows[i] = row;
     if (i < a.span_count) a.to->spans[i] = span;
     if (i < a.output_count) a.to->outputs[i] = output;

@@ -31,5 +31,5 @@ INLINE void pool(const void *arguments, const Step *step, PoolInputs in, Slots s
         for (int i = 0; i < AHEAD; i++)
             if (first + i < span.rows) Kernel::epilogue(arguments, span.first_row + first + i, column, 1, results[i]);
     }
-    if (!span.keeps_state) pool_suspend(shape, state, means, 1);
+    pool_suspend(shape, state, means, 1);
 }

@@ -87,7 +87,6 @@ struct LaneState {
         wait_for_predecessor();
 #pragma unroll 1
         for (int token = span.first_row; token < span.first_row + span.rows; token++) advance(state, token);
-        if (span.keeps_state) return;
 #pragma unroll
         for (int r = 0; r < ROWS; r++) {
 #pragma unroll

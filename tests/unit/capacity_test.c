@@ -31,7 +31,7 @@ static const DevicePlan hybrid = {.scratch_row_bytes = 200000,
                                   .programs = &program};
 
 static const SchedulerLimits least = {1, 256, .step_tokens = 128};
-static const SchedulerLimits most = {256, CONTEXT, 1 << 30, ANY_PREFIX_BYTES, 256, 256, 2048};
+static const SchedulerLimits most = {256, CONTEXT, 1 << 30, ANY_PREFIX_BYTES, 256, 256, .step_tokens = 2048};
 
 static uint64_t bytes_for(const DevicePlan *device, SchedulerLimits limits) {
     Model model = {&plan, .backend = &backend, .device_plan = device};

@@ -167,7 +167,7 @@ static void a_step_lists_rows_spans_and_outputs(void **state) {
     assert_true(f->step.row_count == 5 && f->step.span_count == 2 && f->step.output_count == 3);
     for (int i = 0; i < 5; i++)
         assert_memory_equal(&f->step.rows[i], &rows[i], offsetof(Row, pages) + sizeof rows->pages);
-    for (int i = 0; i < 2; i++) assert_memory_equal(&f->step.spans[i], &spans[i], offsetof(Span, keeps_state));
+    for (int i = 0; i < 2; i++) assert_memory_equal(&f->step.spans[i], &spans[i], sizeof(Span));
     assert_true(f->step.outputs[0].row == 1 && f->step.outputs[1].row == 3 && f->step.outputs[2].row == 4);
     assert_int_equal(f->step.outputs[0].sampling.seed, 5);
 }
@@ -295,15 +295,15 @@ static void a_carried_token_is_taken_back_with_its_page(void **state) {
     Error error;
     int a = session_start(f->session, NULL), b = session_start(f->session, NULL);
     Feed prompts[] = {{a, tokens, 3, .outputs = 1}, {b, tokens, PAGE_TOKENS, .outputs = 2}};
-    Feed carried = {b, NULL, 1, .outputs = 1};
+    Feed carried = {b, NULL, 1, .outputs = 1, .tentative = 1};
     assert_true(session_enqueue(f->session, prompts, 2, &error));
     assert_false(session_submit(f->session, (Feed[]){{a, tokens, .count = 1}, carried}, 2, &error));
     assert_true(session_enqueue(f->session, &carried, 1, &error));
-    assert_true(f->extras.carried_count == 1 && f->extras.carried->output == 2);
+    assert_true(f->extras.carried_count == 1 && *f->extras.carried == 2);
     assert_false(session_submit(f->session, &(Feed){a, NULL, .count = 1}, 1, &error)); // its token is two steps old
 
     int page = f->step.rows[0].pages[0];
-    session_take_back(f->session, b);
+    session_take_back(f->session, b, 1);
     assert_int_equal(session_fork_length(f->session, b, TOKENS), PAGE_TOKENS);
     assert_true(session_step(f->session, &(Feed){a, tokens, .count = PAGE_TOKENS}, 1, &error));
     assert_int_equal(f->page_table[a][0][1], page);

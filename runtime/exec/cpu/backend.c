@@ -220,10 +220,11 @@ static void draw_tokens(Worker *worker, void *context) {
     double since = clock_seconds();
     Share outputs = worker_share(worker, step->output_count);
     for (int i = outputs.begin; i < outputs.end; i++)
-        session->buffers.tokens[i] =
-            sample_token(session->logits + i * width, step->outputs[i], step->rows[step->outputs[i].row].position,
-                         session->draws ? &session->draws[i] : &(Draw){0}, session->adjusted + worker->index * width,
-                         &session->buffers.logprobs[i]);
+        if (!session->draws || !session->draws[i].is_skipped)
+            session->buffers.tokens[i] =
+                sample_token(session->logits + i * width, step->outputs[i], step->rows[step->outputs[i].row].position,
+                             session->draws ? &session->draws[i] : &(Draw){0},
+                             session->adjusted + worker->index * width, &session->buffers.logprobs[i]);
     if (session->times) record_time(worker, &session->times[session->model->device_plan->kernel_count], &since);
 }
 

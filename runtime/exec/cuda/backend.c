@@ -16,7 +16,7 @@
 
 typedef struct StepUpload {
     Step step;
-    CarriedToken carried[MAX_SEQUENCES];
+    int carried[MAX_SEQUENCES];
     PageEntry entries[];
 } StepUpload;
 
@@ -141,7 +141,7 @@ static bool load_step(GpuSession *session, StepExtras extras, Error *error) {
     memcpy(upload->step.rows, step->rows, step->row_count * sizeof(Row));
     memcpy(upload->step.spans, step->spans, step->span_count * sizeof(Span));
     memcpy(upload->step.outputs, step->outputs, step->output_count * sizeof(Output));
-    memcpy(upload->carried, extras.carried, extras.carried_count * sizeof(CarriedToken));
+    memcpy(upload->carried, extras.carried, extras.carried_count * sizeof *extras.carried);
     memcpy(upload->entries, extras.entries, extras.entry_count * sizeof(PageEntry));
 
     const StepUpload *mapped = (const StepUpload *)memory.device;

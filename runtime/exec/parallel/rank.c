@@ -156,7 +156,7 @@ static bool run_step(Rank *rank, RankSession *session, StepCounts counts, const 
     payload = take(step->spans, payload, counts.spans * sizeof(Span));
     const PageEntry *entries = (const PageEntry *)payload;
     for (int i = 0; i < counts.entries; i++) session->buffers.page_table[entries[i].index] = entries[i].page;
-    StepExtras extras = {&(CarriedToken){0}, entries, .entry_count = counts.entries};
+    StepExtras extras = {&(int){0}, entries, .entry_count = counts.entries};
     return resolve_adapters(rank, step, error) && rank->model.backend->submit(session->device, extras, error) &&
            (rank->model.plan->rank == 0 || wait_for_device(rank, session, error));
 }

@@ -15,40 +15,11 @@ static void add_feed(Batch *batch, Generation *generation, Feed feed) {
     batch->feeds[batch->count++] = feed;
 }
 
-// Carried tokens
-
-// False if there are too many, and then it lists none.
-static bool list_end_tokens(const Model *model, const Generation *generation, EndTokens *ends) {
-    const Request *request = generation->request;
-    const ModelPlan *plan = model->plan;
-    int32_t own = tokenizer_end_token(model_tokenizer(model, request->adapter));
-    *ends = (EndTokens){0};
-    if (request->stop_token_count + (request->ignores_end ? 0 : plan->end_token_count + 1) > MAX_END_TOKENS)
-        return false;
-    for (int i = 0; i < request->stop_token_count; i++) ends->tokens[ends->count++] = request->stop_tokens[i];
-    for (int i = 0; !request->ignores_end && i <= plan->end_token_count; i++)
-        ends->tokens[ends->count++] = i < plan->end_token_count ? plan->end_tokens[i] : own;
-    return true;
-}
-
-// Pages go back by length, but a slot cannot. The device spares it if it knows the token for an end, which it does not
-// of one that completes a stop string, a schema or the only call.
-bool batch_can_carry(const PrefixCache *cache, const Generation *generation) {
-    const Request *request = generation->request;
-    if (!cache->capacity || !cache->model->device_plan->slot_bytes) return true;
-    bool may_end_by_text =
-        request->settings.stop_count || generation->constraint || (request->tools && !request->tools->allows_several);
-    return !may_end_by_text && list_end_tokens(cache->model, generation, &(EndTokens){0});
-}
-
-static void add_carried_token(Batch *batch, const Model *model, Generation *generation) {
-    EndTokens *ends = &batch->ends[batch->count];
-    list_end_tokens(model, generation, ends);
+// It is tentative, since it may turn out to end the answer.
+static void add_carried_token(Batch *batch, Generation *generation) {
     add_feed(batch, generation,
-             (Feed){generation->sequence, NULL, 1, 1, generation_sampling(generation), .ends = ends});
+             (Feed){generation->sequence, NULL, 1, 1, generation_sampling(generation), .tentative = 1});
 }
-
-// Known tokens
 
 typedef struct Filling {
     Batch *batch;
@@ -130,7 +101,7 @@ void batch_fill(Batch *batch, const Queue *queue, const PrefixCache *cache, int 
         if (left > 1) prompts[prompt_count++] = generation;
         else if (left == 1 || generation_tokens_allowed(generation, cache->model) > 1) {
             decoding++;
-            if (!left && carries) add_carried_token(batch, cache->model, generation);
+            if (!left && carries) add_carried_token(batch, generation);
         }
     }
     add_decoding(&filling, queue, divide_up(decoding, session_depth(cache->session)));

@@ -8,7 +8,6 @@ typedef struct Batch {
     Feed feeds[MAX_SEQUENCES];
     Generation *fed[MAX_SEQUENCES]; // NULL for one that has left since
     int lengths[MAX_SEQUENCES];     // of their sequences after the step
-    EndTokens ends[MAX_SEQUENCES];  // of those with a carried token
     int count;
     int next_turn;           // the queue's `turn` once it has been submitted
     int steps_in_flight;     // when it was drawn, with its own
@@ -19,6 +18,3 @@ typedef struct Batch {
 // the session carries none. In a pipeline, a batch takes only its share of those that decode. `scored_tokens` is as in
 // SchedulerLimits. The batch may come out empty.
 void batch_fill(Batch *batch, const Queue *queue, const PrefixCache *cache, int scored_tokens);
-
-// Whether a snapshot could still be taken if the generation's next token were carried over, and turned out to end it.
-bool batch_can_carry(const PrefixCache *cache, const Generation *generation);

@@ -23,6 +23,15 @@ typedef struct Places {
     int client, group;
 } Places;
 
+// Of the steps that have given a generation any token. Each gives it one more than it accepts of its draft.
+typedef struct DecodingCounts {
+    uint64_t steps, drafted_tokens, accepted_tokens;
+} DecodingCounts;
+
+static inline double tokens_per_step(DecodingCounts counts) {
+    return counts.steps ? 1 + (double)counts.accepted_tokens / (double)counts.steps : 0;
+}
+
 typedef struct Generation Generation;
 
 struct Generation {
@@ -39,14 +48,15 @@ struct Generation {
     int new_tokens, cached_tokens;
     int reasoning_tokens;       // the new ones up to the reasoning's last
     const StopString *met_stop; // may be NULL
+    DecodingCounts decoding;
 
     // The scheduler's.
     Generation *next;
     uint64_t arrival; // its number in the order in which they came
     Places places;    // the queue keeps it current
-    int32_t *tokens;  // the prompt's, and then the new ones
+    int32_t *tokens;  // the prompt's, the new ones, and after `count` those of a draft
     int count;
-    int fed;    // to steps that may not have ended; one more than `count` while a carried token is unseen
+    int fed;    // to steps that may not have ended; more than `count` with a carried token or a draft
     int scored; // the tokens of the prompt whose logits have scored the next
     int sequence;
     int branch; // where its prompt parts from one that was seen before; 0 if that is of no use

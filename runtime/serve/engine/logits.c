@@ -203,7 +203,8 @@ Draw logits_describe(Generation *generation, const Model *model, int position) {
     if (position + 1 < generation->count)
         return (Draw){.logprobs = {LOGPROBS_OF_GIVEN, generation->tokens[position + 1], request->top_prompt_logprobs}};
     if (request->draws_nothing) return (Draw){0};
-    return (Draw){adjust(generation, model),
-                  generation->constraint ? make_mask(generation, model, !logits_may_refuse(generation)) : NULL,
-                  {request->logprobs ? LOGPROBS_OF_DRAWN : LOGPROBS_NONE, .top_count = request->top_logprobs}};
+    return (Draw){
+        adjust(generation, model),
+        generation->constraint ? make_mask(generation, model, !logits_may_refuse(generation)) : NULL,
+        .logprobs = {request->logprobs ? LOGPROBS_OF_DRAWN : LOGPROBS_NONE, .top_count = request->top_logprobs}};
 }

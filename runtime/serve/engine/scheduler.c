@@ -134,7 +134,7 @@ static bool finish_step(Scheduler *scheduler, Error *error) {
         for (int j = 0; j < batch->feeds[i].outputs; j++)
             batch_take_output(batch, scheduler->model, scheduler->session, generation, output + j);
         if (generation->finish && has_carried)
-            session_take_back(scheduler->session, generation->sequence), generation->fed--;
+            session_take_back(scheduler->session, generation->sequence, 1), generation->fed--;
         is_of_use = true;
     }
     if (is_of_use) scheduler->steps++, scheduler->steps_in_flight += batch->steps_in_flight;
@@ -306,11 +306,7 @@ static bool admit(Scheduler *scheduler, Error *error) {
 // Whether the next step can be submitted before the one that is being drawn has ended.
 static bool can_overlap(const Scheduler *scheduler) {
     const Batch *batch = batch_ring_at(&scheduler->in_flight, 0);
-    if (!session_is_asynchronous(scheduler->session) || batch_may_redraw(batch)) return false;
-    for (int i = 0; i < batch->count; i++)
-        if (batch->fed[i] && batch->feeds[i].outputs && !batch_can_carry(&scheduler->prefix_cache, batch->fed[i]))
-            return false;
-    return true;
+    return session_is_asynchronous(scheduler->session) && !batch_may_redraw(batch);
 }
 
 // False if there is nothing to submit yet. No generation loses its pages while a step in flight may free some.

@@ -10,9 +10,11 @@
 // over those steps, and a prompt may have a piece in each.
 #pragma once
 
-#include "runtime/serve/engine/generation.h"
+#include "runtime/serve/engine/drafters/drafter.h"
 
 typedef struct Scheduler Scheduler;
+
+enum { SPECULATE_AUTO = -1, SPECULATE_OFF = 0 };
 
 #define ANY_PREFIX_BYTES ((uint64_t)INT64_MAX)
 
@@ -24,6 +26,7 @@ typedef struct SchedulerLimits {
     int snapshots;         // the most of those
     int scored_tokens;     // of prompts in one step, beside one for each generation
     int step_tokens;       // as in SessionLimits; at least `batch`
+    int draft_tokens;      // SPECULATE_AUTO; or so many in each draft, whatever they cost, up to MAX_TENTATIVE
 } SchedulerLimits;
 
 // Those of the session that scheduler_open opens.
@@ -31,6 +34,10 @@ SessionLimits scheduler_session_limits(const Model *model, SchedulerLimits limit
 
 // `model` is loaded. The scheduler then loads and unloads its adapters.
 Scheduler *scheduler_open(Model *model, SchedulerLimits limits, Error *error);
+
+// One more source of drafts, beside the text, its schema and the model's draft model. Under SPECULATE_OFF it must not
+// be called. The scheduler closes it.
+void scheduler_add_drafter(Scheduler *scheduler, Drafter *drafter);
 
 SchedulerLimits scheduler_limits(const Scheduler *scheduler);
 
@@ -51,6 +58,7 @@ typedef struct SchedulerCounts {
     uint64_t snapshot_bytes, steps;
     uint64_t steps_in_flight;     // the sum of how many there were when each step was drawn
     uint64_t preemptions, yields; // generations that gave up their pages, and their place
+    DecodingCounts decoding;      // of all generations
 } SchedulerCounts;
 
 SchedulerCounts scheduler_counts(const Scheduler *scheduler);
