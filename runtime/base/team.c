@@ -109,6 +109,10 @@ Team *team_start(int threads, void *shared, char *own, size_t own_bytes, Error *
     return NULL;
 }
 
+int team_threads(const Team *team) {
+    return team->count;
+}
+
 void team_run(Team *team, TeamJob *job, void *context) {
     Worker *first = &team->members[0].worker;
     team->job = job;

@@ -10,6 +10,8 @@ typedef struct Team Team;
 Team *team_start(int threads, void *shared, char *own, size_t own_bytes, Error *error);
 void team_stop(Team *team);
 
+int team_threads(const Team *team);
+
 // Runs `job` on every worker, and returns when all are done. It may read guarded mappings.
 typedef void TeamJob(Worker *worker, void *context);
 void team_run(Team *team, TeamJob *job, void *context);

@@ -45,6 +45,9 @@ typedef struct Backend {
     void *(*open)(const Model *model, const SessionSizes *sizes, HostBuffers *buffers, Error *error);
     void (*close)(void *session);
 
+    // The threads that do a session's work, for one that is opened beside it. NULL, or returns that, on a GPU.
+    struct Team *(*team)(void *session);
+
     // As session_submit, session_draw and session_wait, for the step in the host buffers. `submit` is done with those
     // and the extras when it returns. `wait` is NULL if the others do their work at once.
     bool (*submit)(void *session, StepExtras extras, Error *error);

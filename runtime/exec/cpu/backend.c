@@ -35,7 +35,10 @@ typedef struct CpuSession {
     const Draw *draws; // while it draws; NULL if all are plain
     uintptr_t *addresses;
     Team *team;
-    KernelTime *times; // NULL unless it is profiled
+    bool owns_team;     // otherwise it is that of the session beside this one
+    char *shared, *own; // for the workers
+    uint64_t own_bytes; // of each
+    KernelTime *times;  // NULL unless it is profiled
 
     // A rank's, during a step
     FileStamp stamp; // of the weights, when it began
@@ -92,7 +95,7 @@ static void discard(const Model *model, const char *address, size_t size) {
 
 static void close_session(void *context) {
     CpuSession *session = context;
-    team_stop(session->team);
+    if (session->owns_team) team_stop(session->team);
     free(session->addresses);
     pages_unmap(session->memory, session->memory_bytes);
     free(session);
@@ -104,14 +107,25 @@ static uint64_t reserve(CpuSession *session, uint64_t bytes) {
     return offset;
 }
 
+static bool find_team(CpuSession *session, const SessionSizes *sizes, Error *error) {
+    if (sizes->other && sizes->other_backend->team) session->team = sizes->other_backend->team(sizes->other);
+    session->owns_team = !session->team;
+    if (session->owns_team) session->team = team_start(session->cpu->threads, NULL, NULL, 0, error);
+    return session->team != NULL;
+}
+
+static Team *team_of(void *context) {
+    return ((CpuSession *)context)->team;
+}
+
 static bool fill_session(CpuSession *session, const SessionSizes *sizes, Error *error) {
     const CpuPlan *plan = &session->model->plan->cpu;
-    uint64_t row_bytes = plan->widest_input * sizeof(float), own_bytes = (TILE_FLOAT_ROWS + 2) * row_bytes;
-    uint64_t tokens = reserve(session, MAX_OUTPUTS * sizeof(int)),
-             own = reserve(session, session->cpu->threads * own_bytes);
+    uint64_t threads = team_threads(session->team), row_bytes = plan->widest_input * sizeof(float);
+    session->own_bytes = (TILE_FLOAT_ROWS + 2) * row_bytes;
+    uint64_t tokens = reserve(session, MAX_OUTPUTS * sizeof(int)), own = reserve(session, threads * session->own_bytes);
     uint64_t shared = reserve(session, (CPU_STEP_ROWS + TILE_FLOAT_ROWS) * row_bytes);
     uint64_t logprobs = reserve(session, sizes->limits.outputs * sizeof(Logprobs));
-    uint64_t adjusted = reserve(session, sizeof(float) * session->cpu->threads * session->model->plan->logits_width);
+    uint64_t adjusted = reserve(session, sizeof(float) * threads * session->model->plan->logits_width);
     uintptr_t *bases = session->regions;
     for (int region = 0; region < REGION_COUNT; region++) bases[region] = reserve(session, sizes->bytes[region]);
     char *memory = session->memory = pages_map(session->memory_bytes, error);
@@ -122,19 +136,18 @@ static bool fill_session(CpuSession *session, const SessionSizes *sizes, Error *
 
     session->buffers = (HostBuffers){(Step *)bases[REGION_STEP], (int *)bases[REGION_PAGE_TABLE],
                                      (int *)(memory + tokens), (Logprobs *)(memory + logprobs)};
+    session->shared = memory + shared, session->own = memory + own;
     session->adjusted = (float *)(memory + adjusted);
     session->logits = (const float *)bases[REGION_LOGITS];
     session->addresses = program_resolve(plan->device.programs, bases, sizes->scratch_rows);
-    if (!session->addresses) return FAIL(error, "out of memory");
-    session->team = team_start(session->cpu->threads, memory + shared, memory + own, own_bytes, error);
-    return session->team != NULL;
+    return session->addresses || FAIL(error, "out of memory");
 }
 
 static void *open_session(const Model *model, const SessionSizes *sizes, HostBuffers *buffers, Error *error) {
     CpuSession *session = malloc(sizeof *session);
     if (!session) return error_set(error, "out of memory"), NULL;
     *session = (CpuSession){model, .cpu = model->device};
-    if (!fill_session(session, sizes, error)) return close_session(session), NULL;
+    if (!find_team(session, sizes, error) || !fill_session(session, sizes, error)) return close_session(session), NULL;
     *buffers = session->buffers;
     return session;
 }
@@ -146,7 +159,6 @@ static int step_launches(const CpuSession *session) {
 
 static void run_launch(Worker *worker, const CpuSession *session, const Launch *launch) {
     CpuKernel *kernel = session->model->plan->cpu.kernels[session->cpu->isa][launch->index];
-    worker->streaming = session->cpu->streaming;
     kernel(worker, (void *const *)session->addresses + launch->first_argument);
 }
 
@@ -205,6 +217,8 @@ static void run_launches(Worker *worker, void *context) {
     CpuSession *session = context;
     const DevicePlan *plan = session->model->device_plan;
     const Launch *launches = plan->programs->launches;
+    worker->shared = session->shared, worker->own = session->own + worker->index * session->own_bytes;
+    worker->streaming = session->cpu->streaming;
     double since = clock_seconds();
     for (int i = 0, count = step_launches(session); i < count; i++) {
         if (launches[i].kind != LAUNCH_COLLECTIVE) run_launch(worker, session, &launches[i]);
@@ -213,14 +227,17 @@ static void run_launches(Worker *worker, void *context) {
     }
 }
 
+static bool is_drawn(const CpuSession *session, int output) {
+    return !session->draws || !session->draws[output].is_skipped;
+}
+
 static void draw_tokens(Worker *worker, void *context) {
     const CpuSession *session = context;
     const Step *step = session->buffers.step;
     size_t width = session->model->plan->logits_width;
     double since = clock_seconds();
-    Share outputs = worker_share(worker, step->output_count);
-    for (int i = outputs.begin; i < outputs.end; i++)
-        if (!session->draws || !session->draws[i].is_skipped)
+    for (int i = 0, drawn = 0; i < step->output_count; i++)
+        if (is_drawn(session, i) && drawn++ % worker->count == worker->index)
             session->buffers.tokens[i] =
                 sample_token(session->logits + i * width, step->outputs[i], step->rows[step->outputs[i].row].position,
                              session->draws ? &session->draws[i] : &(Draw){0},
@@ -319,6 +336,7 @@ const Backend cpu_backend = {
     .discard = discard,
     .open = open_session,
     .close = close_session,
+    .team = team_of,
     .submit = submit,
     .draw = draw,
     .read = read_region,
