@@ -200,7 +200,8 @@ static Scheduler *open_scheduler(Model *model, const Options *options, Error *er
                             model->context + 3 * PAGE_TOKENS,
                             ANY_PREFIX_BYTES,
                             .snapshots = 2,
-                            .step_tokens = fit_step_tokens(model, options)};
+                            .step_tokens = fit_step_tokens(model, options),
+                            .draft_tokens = options->draft_tokens};
     return fit_open_scheduler(model, options, fit_least_limits(options, most), most, 0, error);
 }
 

@@ -28,7 +28,8 @@ typedef struct Options {
 
     GenerationSettings generation; // run, chat, serve and bench
     int max_tokens;                // run; and chat, where it is negative if not given
-    int draft_tokens;              // run, chat, serve and bench; as in SchedulerLimits
+    const char *speculate;         // run, chat, serve and bench
+    int draft_tokens;              // what that means, as in SchedulerLimits
     bool print_ids;
 
     Words token_files, output_files; // logits

@@ -15,7 +15,8 @@ SchedulerLimits fit_least_limits(const Options *options, SchedulerLimits most) {
     int step_tokens = options->step_tokens ? most.step_tokens : min_of(SCRATCH_ROW_UNIT, most.step_tokens);
     int tokens = min_of(max_of(LEAST_CONTEXT, step_tokens), most.sequence_tokens);
     int batch = max_of(options->batch, options->step_tokens ? divide_up(step_tokens, tokens) : 1);
-    return (SchedulerLimits){min_of(batch, most.batch), tokens, .step_tokens = step_tokens};
+    return (SchedulerLimits){min_of(batch, most.batch), tokens, .step_tokens = step_tokens,
+                             .draft_tokens = most.draft_tokens};
 }
 
 int fit_step_tokens(const Model *model, const Options *options) {

@@ -7,8 +7,10 @@
 #include <sys/random.h>
 
 #include "runtime/base/clock.h"
+#include "runtime/base/count.h"
 #include "runtime/base/numbers.h"
 #include "runtime/cli/commands.h"
+#include "runtime/serve/engine/scheduler.h"
 
 enum { ALL = 511, SAMPLES = RUN | CHAT | SERVE | BENCH, MAX_FLAGS = 64 };
 
@@ -39,6 +41,7 @@ static Options default_options(const Command *command) {
                        .device_name = "auto",
                        .generation = bit & (RUN | BENCH) ? greedy : model_plan.defaults,
                        .max_tokens = bit == RUN ? 256 : -1,
+                       .speculate = "auto",
                        .prefill = INT_MAX,
                        .chunk = MAX_OUTPUTS,
                        .step_tokens = bit & (LOGITS | PERPLEXITY) ? MAX_OUTPUTS : 0,
@@ -82,6 +85,8 @@ static Usage list_flags(Options *o, Flag flags[MAX_FLAGS]) {
         {CHAT | SERVE | BENCH, "--repetition-penalty", NULL, "R", "on tokens that have occurred; 1 for none",
          .shows_default = true, .real = &o->generation.repetition_penalty, .least = 0.01, .most = 100},
         {RUN | CHAT, "--seed", NULL, "S", "repeat a draw (default: a random seed)", .seed = &sampling->seed},
+        {SAMPLES, "--speculate", NULL, "auto|off|N", "check guessed tokens in each step, which changes no text; N fixes how many",
+         .shows_default = true, .choices = "auto off", .text = &o->speculate},
         {CHAT | SERVE, "--chat-template", NULL, "FILE", "a Jinja template in place of the model's",
          .text = &o->chat_template},
         {CHAT, "--system", NULL, "TEXT", "the system message", .text = &o->system},
@@ -204,6 +209,15 @@ static bool check_budget(const Options *options, Error *error) {
                 options->step_tokens, options->batch);
 }
 
+static bool parse_speculation(const char *text, int *draft_tokens, Error *error) {
+    double count;
+    if (strcmp(text, "auto") == 0) *draft_tokens = SPECULATE_AUTO;
+    else if (strcmp(text, "off") == 0) *draft_tokens = SPECULATE_OFF;
+    else if (count_parse(text, &count) && count >= 1 && count <= MAX_TENTATIVE) *draft_tokens = (int)count;
+    else return FAIL(error, "--speculate takes auto, off or a number from 1 to %d, not '%s'", MAX_TENTATIVE, text);
+    return true;
+}
+
 static bool read_flags(Options *options, int count, char **words, Error *error) {
     options->words.count = options->adapter_names.count = 0;
     return flags_parse(list_flags(options, (Flag[MAX_FLAGS]){0}), options->command, count, words, &options->words,
@@ -238,6 +252,7 @@ bool options_parse(Options *options, int count, char **words, Error *error) {
     options->words.count -= options->names_command;
     return options->help || options->version ||
            (check_operands(options, error) && check_adapters(options, error) && check_budget(options, error) &&
+            parse_speculation(options->speculate, &options->draft_tokens, error) &&
             device_choice_parse(&options->device, options->device_name, error));
 }
 

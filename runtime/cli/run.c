@@ -85,7 +85,9 @@ static bool continue_prompt(Model *model, const Options *options, TokenList prom
         !model_make_ready(model, request.adapter, error))
         return false;
     int tokens = min_of(prompt.count + max_of(max_tokens - 1, 0), model->context); // the last is not fed back
-    SchedulerLimits most = {1, tokens, tokens, .step_tokens = min_of(prompt.count, fit_step_tokens(model, options))};
+    int rows = max_of(prompt.count, options->draft_tokens == SPECULATE_OFF ? 1 : 1 + MAX_TENTATIVE);
+    SchedulerLimits most = {1, tokens, tokens, .step_tokens = min_of(rows, fit_step_tokens(model, options)),
+                            .draft_tokens = options->draft_tokens};
     SchedulerLimits least = fit_least_limits(options, most);
     least.sequence_tokens = prompt.count;
     Scheduler *scheduler = fit_open_scheduler(model, options, least, most, 0, error);

@@ -97,6 +97,7 @@ static SchedulerLimits wanted_limits(const Model *model, const Options *options)
     SchedulerLimits limits = model_is_on_gpu(model) ? gpu_defaults : cpu_defaults;
     limits.sequence_tokens = model->context;
     limits.step_tokens = fit_step_tokens(model, options);
+    limits.draft_tokens = options->draft_tokens;
     limits.batch = options->batch ? options->batch : min_of(limits.batch, limits.step_tokens);
     limits.scored_tokens = min_of(limits.scored_tokens, MAX_OUTPUTS - limits.batch);
     if (options->prefix_mib >= 0) limits.prefix_bytes = (uint64_t)options->prefix_mib << 20;
