@@ -78,9 +78,19 @@ void image_close(Image *image) {
 
 // Sections
 
+static const char *prefix_of(const Image *image) {
+    return image->prefix ? image->prefix : "";
+}
+
+static bool has_entry(const Image *image, const SectionEntry *entry) {
+    return strncmp(entry->name, prefix_of(image), strlen(prefix_of(image))) == 0;
+}
+
 static const SectionEntry *find_entry(const Image *image, const char *name) {
-    for (uint32_t i = 0; i < image->section_count; i++)
-        if (strncmp(image->sections[i].name, name, sizeof image->sections[i].name) == 0) return &image->sections[i];
+    size_t start = strlen(prefix_of(image));
+    for (const SectionEntry *entry = image->sections; entry < image->sections + image->section_count; entry++)
+        if (has_entry(image, entry) && strncmp(entry->name + start, name, sizeof entry->name - start) == 0)
+            return entry;
     return NULL;
 }
 
@@ -94,24 +104,27 @@ Section image_find(const Image *image, const char *name) {
 bool image_fail_as_damaged(const Image *image, const char *name, Error *error) {
     if (file_stamp_of(image->descriptor).modified_ns != image->stamp.modified_ns)
         return FAIL(error, "%s has changed since it was opened", image->path);
-    return FAIL(error, "%s is damaged: section '%.24s' does not match its checksum; copy or build it again",
-                image->path, name);
+    return FAIL(error, "%s is damaged: section '%s%.24s' does not match its checksum; copy or build it again",
+                image->path, prefix_of(image), name);
 }
 
 static bool check_entry(const Image *image, const SectionEntry *entry, const uint8_t *bytes, Error *error) {
-    return XXH3_64bits(bytes, entry->size) == entry->checksum || image_fail_as_damaged(image, entry->name, error);
+    return XXH3_64bits(bytes, entry->size) == entry->checksum ||
+           image_fail_as_damaged(image, entry->name + strlen(prefix_of(image)), error);
 }
 
 bool image_verify_others(const Image *image, const char *name, Error *error) {
     const SectionEntry *left_out = name ? find_entry(image, name) : NULL;
     for (const SectionEntry *entry = image->sections; entry < image->sections + image->section_count; entry++)
-        if (entry != left_out && !check_entry(image, entry, image->file.bytes + entry->offset, error)) return false;
+        if (entry != left_out && has_entry(image, entry) &&
+            !check_entry(image, entry, image->file.bytes + entry->offset, error))
+            return false;
     return true;
 }
 
 bool image_verify(const Image *image, const char *name, Error *error) {
     const SectionEntry *entry = find_entry(image, name);
-    if (!entry) return FAIL(error, "this executable has no section '%s'", name);
+    if (!entry) return FAIL(error, "this executable has no section '%s%s'", prefix_of(image), name);
     return check_entry(image, entry, image->file.bytes + entry->offset, error);
 }
 
@@ -170,7 +183,7 @@ static Buffer decompress(const Image *image, const char *name, bool is_dictionar
     free(dictionary.bytes);
     if (whole) return out;
     free(out.bytes);
-    error_set(error, "cannot decompress section '%s': it is damaged, or memory has run out", name);
+    error_set(error, "cannot decompress section '%s%s': it is damaged, or memory has run out", prefix_of(image), name);
     return (Buffer){0};
 }
 

@@ -22,9 +22,12 @@ enum { IMAGE_VERSION = 1, IMAGE_ALIGNMENT = 4096, IMAGE_BLOCK_BYTES = 2 << 20 };
 // A checksum for each IMAGE_BLOCK_BYTES of the matrices, so that many threads can check them at once.
 #define SECTION_MATRIX_BLOCKS "matrix-blocks"
 
-// In place of the matrices, their checksum. They are then the only section of an image whose name has this ending.
+// In place of the matrices, their checksum. They are then in an image of their own, whose name has this ending.
 #define SECTION_EXTERNAL "external"
 #define WEIGHTS_ENDING ".weights"
+
+// A draft model has sections of its own, but none for code or text. Their names start with this.
+#define DRAFT_SECTIONS "draft."
 
 typedef struct SectionEntry {
     char name[24]; // padded with zeros
@@ -59,6 +62,8 @@ typedef struct Image {
     int descriptor;
     FileStamp stamp; // when it was opened
     MappingGuard *guard;
+
+    const char *prefix; // NULL unless it is a part
 } Image;
 
 typedef struct Section {
@@ -69,6 +74,12 @@ typedef struct Section {
 
 bool image_open(Image *image, const char *path, Error *error);
 void image_close(Image *image);
+
+// The sections whose names start with `prefix`, under the rest of their names. It borrows the image, and is not closed.
+static inline Image image_part(Image image, const char *prefix) {
+    image.prefix = prefix;
+    return image;
+}
 
 // Reads nothing. Unless image_read has been called for the section, the bytes are the file's own, and unchecked.
 Section image_find(const Image *image, const char *name);

@@ -27,26 +27,34 @@ bool device_choice_parse(DeviceChoice *choice, const char *name, Error *error) {
 
 static bool open_external(Model *model, const char *own_path, Error *error) {
     char path[PATH_MAX + sizeof WEIGHTS_ENDING];
-    Section wanted;
-    if (!image_read(&model->image, SECTION_EXTERNAL, &wanted, error)) return false;
     if (!realpath(own_path, path)) return FAIL(error, "cannot find this executable's folder, which has its weights");
     memcpy(path + strlen(path), WEIGHTS_ENDING, sizeof WEIGHTS_ENDING);
     if (!file_exists(path)) return FAIL(error, "this executable's weights belong in %s, which does not exist", path);
     MappedFile file;
     if (!file_share(&file, path, NULL, error)) return false;
     file_unmap(&file);
-    if (!image_open(&model->external, path, error)) return FAIL(error, "%s is cut off, or is no file of weights", path);
-    model->matrices = image_find(&model->external, SECTION_MATRICES);
+    return image_open(&model->external, path, error) || FAIL(error, "%s is cut off, or is no file of weights", path);
+}
+
+static const Image *image_with_matrices(const Model *model) {
+    return model->external.file.size ? &model->external : &model->image;
+}
+
+static bool find_matrices(Model *model, Error *error) {
+    model->matrices = image_find(image_with_matrices(model), SECTION_MATRICES);
+    if (!model->external.file.size) return true;
+    Section wanted;
+    if (!image_read(&model->image, SECTION_EXTERNAL, &wanted, error)) return false;
     return (wanted.size == sizeof(uint64_t) && memcmp(wanted.bytes, &model->matrices.checksum, wanted.size) == 0) ||
-           FAIL(error, "%s holds the weights of another build", path);
+           FAIL(error, "%s holds the weights of another build", model->external.path);
 }
 
 bool model_open(Model *model, const ModelPlan *plan, const char *path, Error *error) {
     *model = (Model){plan, .context = plan->context};
     if (!image_open(&model->image, path, error)) return false;
-    model->matrices = image_find(&model->image, SECTION_MATRICES);
     if (image_verify(&model->image, SECTION_CODE, error) &&
-        (!image_find(&model->image, SECTION_EXTERNAL).bytes || open_external(model, path, error)))
+        (!image_find(&model->image, SECTION_EXTERNAL).bytes || open_external(model, path, error)) &&
+        find_matrices(model, error))
         return true;
     model_close(model);
     return false;
@@ -56,6 +64,8 @@ static bool load_on(Model *model, const Backend *backend, const DevicePlan *plan
     if (!backend->load(model, choice, error)) return false;
     model->backend = backend;
     model->device_plan = plan;
+    model->choice = choice;
+    model->choice.kind = model_is_on_gpu(model) ? DEVICE_CUDA : DEVICE_CPU;
     return true;
 }
 
@@ -85,8 +95,7 @@ static bool load_on_device(Model *model, DeviceChoice choice, Error *error) {
 static bool watch_matrices(Model *model, int threads, Error *error) {
     if (model->matrices.size != model->plan->matrix_bytes)
         return FAIL(error, "this executable is damaged: its weights do not belong to its code");
-    model->watch =
-        weight_watch_open(&model->image, model->external.file.size ? &model->external : &model->image, threads, error);
+    model->watch = weight_watch_open(&model->image, image_with_matrices(model), threads, error);
     if (model->watch && model->plan->parallel) weight_watch_narrow(model->watch, model->plan);
     return model->watch != NULL;
 }
@@ -112,7 +121,27 @@ bool model_load_rank(Model *model, DeviceChoice choice, Error *error) {
     return load_watched(model, load_on_device, choice, error);
 }
 
+static void unload_draft(Model *model) {
+    if (model->draft) model_unload(model->draft);
+    free(model->draft);
+    model->draft = NULL;
+}
+
+bool model_load_draft(Model *model, Error *error) {
+    const ModelPlan *plan = model->plan->draft;
+    if (!plan) return FAIL(error, "this executable was built without --draft");
+    if (model->draft) return true;
+    Model *draft = model->draft = malloc(sizeof *draft);
+    if (!draft) return FAIL(error, "out of memory");
+    *draft = (Model){plan, plan->context, image_part(model->image, DRAFT_SECTIONS),
+                     image_part(model->external, DRAFT_SECTIONS), .owner = model};
+    if (find_matrices(draft, error) && model_load(draft, model->choice, error)) return true;
+    unload_draft(model);
+    return error_prefix(error, "cannot load the draft model"), false;
+}
+
 void model_unload(Model *model) {
+    unload_draft(model);
     if (model->backend) model->backend->unload(model);
     weight_watch_close(model->watch);
     model->backend = NULL, model->device = NULL, model->device_plan = NULL, model->watch = NULL;

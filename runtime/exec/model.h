@@ -34,11 +34,13 @@ typedef struct Model {
     const struct Backend *backend;
     void *device; // the back end's
     const DevicePlan *device_plan;
+    DeviceChoice choice; // never DEVICE_AUTO. A model that stands for all ranks has rank 0's
     char device_name[256];
     double load_seconds, upload_seconds; // the second is a part of the first; 0 unless stored matrices went to a GPU
     Error why_no_gpu;                    // if the choice was DEVICE_AUTO and fell on the CPU; otherwise empty
 
-    struct Model *draft; // set by model_load_draft
+    struct Model *draft;       // set by model_load_draft
+    const struct Model *owner; // of a draft model, which borrows its images; otherwise NULL
 
     struct Adapter *adapters[MAX_ADAPTER_SLOTS]; // those that are loaded, by slot; their openers own them
 } Model;
@@ -50,6 +52,7 @@ bool model_open(Model *model, const ModelPlan *plan, const char *path, Error *er
 bool model_load(Model *model, DeviceChoice choice, Error *error);
 
 // Loads the plan's draft model, whole, on the device that draws the loaded model's tokens. It goes when that does.
+// No step may be in flight. A second call does nothing.
 bool model_load_draft(Model *model, Error *error);
 
 // As model_load, for one of several ranks, whose own plan and transport the model has.

@@ -154,7 +154,15 @@ bool gpu_take_card(Gpu *gpu, Model *model, int ordinal, Error *error) {
     return ok;
 }
 
+// A draft model takes its steps while a pipeline's are in flight. Their sends wait for this thread, and where the ranks
+// share the driver, making a graph may wait for those.
+static bool runs_beside_collectives(const Model *model) {
+    const ParallelPlan *parallel = model->owner ? model->owner->plan->parallel : NULL;
+    return parallel && parallel->degrees.pipeline > 1 && !parallel->mpi;
+}
+
 static bool prepare(Gpu *gpu, Model *model, DeviceChoice choice, Error *error) {
+    gpu->lacks_graphs = runs_beside_collectives(model);
     if (model->plan->parallel) {
         gpu->collectives = model->plan->parallel->gpu_collectives;
         return gpu->collectives->load(gpu, model, choice, error);

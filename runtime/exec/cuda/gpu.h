@@ -14,6 +14,7 @@ typedef struct Gpu {
     bool dependent_launches; // the module's kernels wait for their predecessors themselves
     bool has_warpgroups;     // the module is for sm_90a
     Function load_step, read_memory;
+    bool lacks_graphs;
     DevicePointer constants, matrices;
 
     // Zero unless it is one of several ranks
@@ -21,7 +22,6 @@ typedef struct Gpu {
     struct GpuRank *rank; // theirs
     Stream stream;        // of all its sessions, so that all ranks run their collectives in one order
     int sharers;          // the ranks on this card
-    bool lacks_graphs;
 } Gpu;
 
 bool gpu_load(Model *model, DeviceChoice choice, Error *error);

@@ -185,7 +185,7 @@ static bool check_room(const Upload *upload, uint64_t other_bytes, Error *error)
     const ModelPlan *plan = upload->model->plan;
     if (gpu_check_free(upload->gpu, plan->cuda->matrix_bytes + other_bytes, "the weights", error)) return true;
     size_t free_bytes;
-    if (upload->gpu->driver.MemGetInfo(&free_bytes, &(size_t){0}) == 0)
+    if (!upload->model->owner && upload->gpu->driver.MemGetInfo(&free_bytes, &(size_t){0}) == 0)
         advise_parallelism(plan, other_bytes, free_bytes, error);
     return false;
 }

@@ -207,7 +207,9 @@ static const DevicePlan *device_plan_of(const Leader *leader, int rank) {
     return model_is_on_gpu(&leader->own.model) ? &plan->cuda->device : &plan->cpu.device;
 }
 
-static void describe(Leader *leader, Model *model) {
+static void describe(Leader *leader, Model *model, DeviceChoice choice) {
+    model->choice = leader->own.model.choice;
+    model->choice.instruction_set = choice.instruction_set; // rank 0's was in a message
     leader->backend = parallel_backend;
     if (!has_stages(leader)) leader->backend.resume = NULL;
     if (!model_is_on_gpu(&leader->own.model)) leader->backend.free_bytes = NULL, leader->backend.session_bytes = NULL;
@@ -246,7 +248,7 @@ static bool load(Model *model, DeviceChoice choice, Error *error) {
     pthread_mutex_init(&leader->lock, NULL);
     bool ok = (!leader->threads || start_threads(leader, error)) &&
               choose_device(leader, &choice, &model->why_no_gpu, error) && load_ranks(leader, choice, error);
-    if (ok) describe(leader, model);
+    if (ok) describe(leader, model, choice);
     else unload(model);
     return ok;
 }
