@@ -105,6 +105,15 @@ void batch_fill(Batch *batch, const Queue *queue, const PrefixCache *cache, int 
         }
     }
     add_decoding(&filling, queue, divide_up(decoding, session_depth(cache->session)));
+    batch->only_decodes = !prompt_count;
+    for (int i = 0; i < batch->count; i++)
+        batch->only_decodes &= batch->fed[i]->fed >= (int)batch->fed[i]->request->prompt.count;
     if (prompt_count)
         add_prompts(&filling, prompts, prompt_count, rows_for_prompts(&filling, prompts, prompt_count, decoding));
+}
+
+void batch_set_draft(Batch *batch, int feed, int length) {
+    Feed *own = &batch->feeds[feed];
+    batch->lengths[feed] += length - own->tentative;
+    own->count = own->outputs = 1 + length, own->tentative = length;
 }

@@ -1,4 +1,8 @@
 // What comes out of a step: a token or a prompt's score for each output of its batch.
+//
+// Each row of a draft is drawn in the ordinary way, and counts if the rows before it have drawn the draft's tokens. So
+// a draft changes no token. Where a draw depends on the tokens before it, the rows are drawn one after another, in
+// rounds.
 #pragma once
 
 #include "runtime/serve/engine/batch.h"
@@ -7,12 +11,8 @@
 // before.
 bool batch_draw(Batch *batch, const Model *model, Session *session, Error *error);
 
-// Whether batch_wait may have to draw again, so that no step can be submitted before it.
-bool batch_may_redraw(const Batch *batch);
+// Whether the step after it depends on its results, or these may have to be drawn again.
+bool batch_holds_up_next(const Batch *batch);
 
-// Waits until each output has a token that its generation allows, or has failed.
-bool batch_wait(Batch *batch, const Model *model, Session *session, Error *error);
-
-// Hands one output's result to its generation.
-void batch_take_output(const Batch *batch, const Model *model, const Session *session, Generation *generation,
-                       int output);
+// After session_wait: hands the results to the generations. Each token is one that its generation allows.
+bool batch_take_results(Batch *batch, const Model *model, Session *session, Error *error);

@@ -24,7 +24,7 @@ static SchedulerLimits completed(const Choice *choice) {
 }
 
 static int64_t bytes_taken(const Choice *choice) {
-    return session_bytes(choice->model, scheduler_session_limits(choice->model, completed(choice)));
+    return scheduler_bytes(choice->model, completed(choice));
 }
 
 // `limit` is a field of the choice's `limits`.

@@ -198,6 +198,10 @@ void logits_end(Generation *generation) {
     free(state);
 }
 
+bool logits_follow_tokens(const Generation *generation) {
+    return generation->constraint || needs_adjustments(generation);
+}
+
 Draw logits_describe(Generation *generation, const Model *model, int position) {
     const Request *request = generation->request;
     if (position + 1 < generation->count)

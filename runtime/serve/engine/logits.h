@@ -10,6 +10,9 @@ void logits_end(Generation *generation);
 // For the logits of the token at `position`. That is the generation's last, unless its prompt is being scored.
 Draw logits_describe(Generation *generation, const Model *model, int position);
 
+// Whether a draw has to know the tokens before it. If not, any later position can be described too.
+bool logits_follow_tokens(const Generation *generation);
+
 // Whether the token of the draw that was last described has to pass logits_refuse.
 bool logits_may_refuse(const Generation *generation);
 

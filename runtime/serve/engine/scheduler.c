@@ -1,9 +1,12 @@
 #include "runtime/serve/engine/scheduler.h"
 
+#include <math.h>
 #include <stdlib.h>
 
+#include "runtime/base/clock.h"
 #include "runtime/serve/engine/batch_draws.h"
 #include "runtime/serve/engine/batch_ring.h"
+#include "runtime/serve/engine/drafters/model.h"
 
 enum { LEAST_BRANCH = 32 }; // tokens that a snapshot at a branch must save
 
@@ -13,16 +16,39 @@ struct Scheduler {
     Session *session;
     Queue queue;
     uint64_t steps, steps_in_flight, preemptions, yields;
+    DecodingCounts decoding;
     PrefixCache prefix_cache;
     BatchRing in_flight;
+    double waited_at;         // when the last step ended
+    Speculation *speculation; // NULL if it is off
 };
 
 SessionLimits scheduler_session_limits(const Model *model, SchedulerLimits limits) {
     uint64_t slot_bytes = max_of(model->device_plan->slot_bytes, 1);
     int snapshots = min_of(limits.prefix_bytes / slot_bytes, min_of(limits.snapshots, MAX_SEQUENCES - limits.batch));
     int outputs = min_of(limits.batch + limits.scored_tokens, MAX_OUTPUTS);
+    if (limits.draft_tokens) outputs = max_of(outputs, min_of(limits.batch * SHORT_SPAN_ROWS, BATCH_ROWS));
     return (SessionLimits){limits.batch + snapshots, limits.sequence_tokens, outputs,
                            limits.cache_tokens,      limits.step_tokens,     limits.batch};
+}
+
+uint64_t scheduler_bytes(const Model *model, SchedulerLimits limits) {
+    SessionLimits main = scheduler_session_limits(model, limits);
+    const Model *draft = limits.draft_tokens ? model->draft : NULL;
+    return session_bytes(model, main) +
+           (draft ? session_bytes(draft, model_drafter_limits(draft, main, limits.batch)) : 0);
+}
+
+static bool open_speculation(Scheduler *scheduler, Error *error) {
+    const Model *model = scheduler->model;
+    SessionLimits main = session_limits(scheduler->session);
+    Speculation *speculation = scheduler->speculation = speculation_open(model, main, scheduler->limits.draft_tokens);
+    if (!speculation || !speculation_add_drafter(speculation, schema_drafter_open(model)) ||
+        !speculation_add_drafter(speculation, suffix_drafter_open()))
+        return FAIL(error, "out of memory");
+    if (!model->draft) return true;
+    SessionLimits limits = model_drafter_limits(model->draft, main, scheduler->limits.batch);
+    return speculation_add_drafter(speculation, model_drafter_open(model->draft, limits, scheduler->session, error));
 }
 
 Scheduler *scheduler_open(Model *model, SchedulerLimits limits, Error *error) {
@@ -33,10 +59,15 @@ Scheduler *scheduler_open(Model *model, SchedulerLimits limits, Error *error) {
     *scheduler = (Scheduler){model, .limits = limits};
     scheduler->session = session_open(model, sizes, error);
     scheduler->prefix_cache = (PrefixCache){model, scheduler->session, snapshots, .budget_bytes = limits.prefix_bytes};
-    if (scheduler->session && batch_ring_open(&scheduler->in_flight, session_depth(scheduler->session), error))
+    if (scheduler->session && batch_ring_open(&scheduler->in_flight, session_depth(scheduler->session), error) &&
+        (!limits.draft_tokens || open_speculation(scheduler, error)))
         return scheduler;
     scheduler_close(scheduler);
     return NULL;
+}
+
+void scheduler_add_drafter(Scheduler *scheduler, Drafter *drafter) {
+    speculation_add_drafter(scheduler->speculation, drafter);
 }
 
 SchedulerLimits scheduler_limits(const Scheduler *scheduler) {
@@ -47,6 +78,7 @@ void scheduler_close(Scheduler *scheduler) {
     if (!scheduler) return;
     while (prefix_cache_drop_oldest(&scheduler->prefix_cache)) {
     }
+    speculation_close(scheduler->speculation);
     session_close(scheduler->session);
     batch_ring_close(&scheduler->in_flight);
     free(scheduler);
@@ -67,7 +99,8 @@ SchedulerCounts scheduler_counts(const Scheduler *scheduler) {
                               .steps = scheduler->steps,
                               .steps_in_flight = scheduler->steps_in_flight,
                               .preemptions = scheduler->preemptions,
-                              .yields = scheduler->yields};
+                              .yields = scheduler->yields,
+                              .decoding = scheduler->decoding};
     for (const Generation *generation = scheduler->queue.waiting; generation; generation = generation->next)
         counts.waiting++;
     return counts;
@@ -77,9 +110,17 @@ SchedulerCounts scheduler_counts(const Scheduler *scheduler) {
 
 static Generation *stop_running(Scheduler *scheduler, int index) {
     Generation *generation = queue_stop(&scheduler->queue, index);
+    if (scheduler->speculation) speculation_forget(scheduler->speculation, generation);
     session_end(scheduler->session, generation->sequence);
     batch_ring_forget(&scheduler->in_flight, generation);
     return generation;
+}
+
+// What it has been fed beyond `length` is tentative.
+static void take_back(Scheduler *scheduler, Generation *generation, int length) {
+    if (generation->fed <= length) return;
+    session_take_back(scheduler->session, generation->sequence, generation->fed - length);
+    generation->fed = length;
 }
 
 // What a cancelled one has computed is kept too, since its client may well ask again.
@@ -88,6 +129,7 @@ static bool end_finished(Scheduler *scheduler, Error *error) {
         Generation *generation = scheduler->queue.running[i];
         if (!generation->finish && atomic_load(&generation->cancelled)) generation->finish = FINISH_CANCELLED;
         if (!generation->finish) continue;
+        take_back(scheduler, generation, generation->count);
         if (generation->finish != FINISH_FAILED && !prefix_cache_store(&scheduler->prefix_cache, generation, error))
             return false;
         generation_end(stop_running(scheduler, i), generation->finish);
@@ -120,22 +162,36 @@ static bool draw_step(Scheduler *scheduler, Error *error) {
     return batch_draw(batch, scheduler->model, scheduler->session, error);
 }
 
-// Waits for the step that is being drawn, if there is one. A generation that it ends may have a token too many in the
-// next.
+static bool wait_for_step(Scheduler *scheduler, const Batch *batch, Error *error) {
+    if (!session_wait(scheduler->session, error)) return false;
+    double start = fmax(batch->submitted_at, scheduler->waited_at);
+    scheduler->waited_at = clock_seconds();
+    if (scheduler->speculation) speculation_add_time(scheduler->speculation, batch, scheduler->waited_at - start);
+    return true;
+}
+
+static void count_step(DecodingCounts *counts, int drafted, int tokens) {
+    counts->steps++, counts->drafted_tokens += drafted, counts->accepted_tokens += tokens - 1;
+}
+
+// Waits for the step that is being drawn, if there is one. A generation then takes back the wrong part of its draft or,
+// if it has ended, the token that the next step carries.
 static bool finish_step(Scheduler *scheduler, Error *error) {
     if (!scheduler->in_flight.is_drawing) return true;
     Batch *batch = batch_ring_take(&scheduler->in_flight);
-    if (!batch_wait(batch, scheduler->model, scheduler->session, error)) return false;
+    int counts[MAX_SEQUENCES]; // of the generations' tokens before
+    for (int i = 0; i < batch->count; i++) counts[i] = batch->fed[i] ? batch->fed[i]->count : 0;
+    if (!wait_for_step(scheduler, batch, error) ||
+        !batch_take_results(batch, scheduler->model, scheduler->session, error))
+        return false;
     bool is_of_use = false; // a step that all its generations have left is not counted
-    for (int i = 0, output = 0; i < batch->count; output += batch->feeds[i++].outputs) {
+    for (int i = 0; i < batch->count; i++) {
         Generation *generation = batch->fed[i];
-        if (!generation) continue;
-        bool has_carried = generation->fed > generation->count;
-        for (int j = 0; j < batch->feeds[i].outputs; j++)
-            batch_take_output(batch, scheduler->model, scheduler->session, generation, output + j);
-        if (generation->finish && has_carried)
-            session_take_back(scheduler->session, generation->sequence, 1), generation->fed--;
-        is_of_use = true;
+        is_of_use |= generation != NULL;
+        if (!generation || generation->count == counts[i]) continue;
+        int drafted = batch_draft_length(batch, i), tokens = generation->count - counts[i];
+        count_step(&generation->decoding, drafted, tokens), count_step(&scheduler->decoding, drafted, tokens);
+        if (drafted || generation->finish) take_back(scheduler, generation, generation->count - 1);
     }
     if (is_of_use) scheduler->steps++, scheduler->steps_in_flight += batch->steps_in_flight;
     return end_finished(scheduler, error);
@@ -306,7 +362,8 @@ static bool admit(Scheduler *scheduler, Error *error) {
 // Whether the next step can be submitted before the one that is being drawn has ended.
 static bool can_overlap(const Scheduler *scheduler) {
     const Batch *batch = batch_ring_at(&scheduler->in_flight, 0);
-    return session_is_asynchronous(scheduler->session) && !batch_may_redraw(batch);
+    return session_is_asynchronous(scheduler->session) && !batch_holds_up_next(batch) &&
+           !(scheduler->speculation && speculation_is_worth_waiting(scheduler->speculation, batch));
 }
 
 // False if there is nothing to submit yet. No generation loses its pages while a step in flight may free some.
@@ -321,7 +378,18 @@ static bool plan_step(Scheduler *scheduler, Batch *batch) {
     }
 }
 
-static bool submit_step(Scheduler *scheduler, const Batch *batch, Error *error) {
+// A draft takes only pages that are free.
+static bool add_drafts(Scheduler *scheduler, Batch *batch, Error *error) {
+    if (!scheduler->speculation) return true;
+    if (!speculation_draft(scheduler->speculation, batch, error)) return false;
+    if (session_find_pages(scheduler->session, batch->feeds, batch->count)) return true;
+    for (int i = 0; i < batch->count; i++)
+        if (batch_draft_length(batch, i)) batch_set_draft(batch, i, 0);
+    return true;
+}
+
+static bool submit_step(Scheduler *scheduler, Batch *batch, Error *error) {
+    batch->submitted_at = clock_seconds();
     if (!session_submit(scheduler->session, batch->feeds, batch->count, error)) return false;
     scheduler->in_flight.count++;
     scheduler->queue.turn = batch->next_turn;
@@ -343,7 +411,7 @@ static bool advance(Scheduler *scheduler, Error *error) {
     if (!admit(scheduler, error)) return false;
     Batch *next = batch_ring_at(in_flight, in_flight->count);
     if (plan_step(scheduler, next)) {
-        if (!submit_step(scheduler, next, error)) return false;
+        if (!add_drafts(scheduler, next, error) || !submit_step(scheduler, next, error)) return false;
         if (batch_ring_undrawn(in_flight) < session_depth(scheduler->session)) return true;
     }
     return finish_step(scheduler, error) && draw_step(scheduler, error);

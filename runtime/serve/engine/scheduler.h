@@ -6,15 +6,15 @@
 // the next's forward pass. A generation may thus be fed a token after its end, which is taken back. Nothing is taken
 // from a generation while it has a step in flight.
 //
+// A step that only decodes may have drafts (speculation.h). It overlaps with no other.
+//
 // A pipeline has a step in flight for each of its stages, and carries no tokens. The generations that decode are spread
 // over those steps, and a prompt may have a piece in each.
 #pragma once
 
-#include "runtime/serve/engine/drafters/drafter.h"
+#include "runtime/serve/engine/speculation.h"
 
 typedef struct Scheduler Scheduler;
-
-enum { SPECULATE_AUTO = -1, SPECULATE_OFF = 0 };
 
 #define ANY_PREFIX_BYTES ((uint64_t)INT64_MAX)
 
@@ -32,7 +32,11 @@ typedef struct SchedulerLimits {
 // Those of the session that scheduler_open opens.
 SessionLimits scheduler_session_limits(const Model *model, SchedulerLimits limits);
 
-// `model` is loaded. The scheduler then loads and unloads its adapters.
+// What scheduler_open takes of a GPU's memory.
+uint64_t scheduler_bytes(const Model *model, SchedulerLimits limits);
+
+// `model` is loaded, and so is its draft model if that is to be used. The scheduler then loads and unloads its
+// adapters.
 Scheduler *scheduler_open(Model *model, SchedulerLimits limits, Error *error);
 
 // One more source of drafts, beside the text, its schema and the model's draft model. Under SPECULATE_OFF it must not

@@ -1,0 +1,46 @@
+#include "runtime/serve/engine/acceptance.h"
+
+#include <math.h>
+
+// How far one guess moves a record.
+#define LOG_ODDS_RATE 0.2f
+#define HIT_RATE_RATE (1.0f / 16)
+#define USUAL_SHARE 0.5f // of that, for `usual`
+
+static void score(DrafterRecord *record, float share, Guess guess, int32_t token) {
+    float is_right = guess.token == token;
+    record->log_odds = fminf(fmaxf(record->log_odds + share * LOG_ODDS_RATE * (is_right - guess.chance), -8), 8);
+    record->hit_rate += share * HIT_RATE_RATE * (is_right - record->hit_rate);
+}
+
+// After a wrong token, the guesses were for another text.
+void acceptance_begin_draft(Acceptance *acceptance, const Generation *generation, DrafterRecord usual[MAX_DRAFTERS]) {
+    if (!acceptance->has_begun) memcpy(acceptance->records, usual, sizeof acceptance->records);
+    for (int i = 0; i < acceptance->count && acceptance->position + i < generation->count; i++) {
+        const GuessedToken *guessed = &acceptance->tokens[i];
+        int32_t token = generation->tokens[acceptance->position + i];
+        for (int drafter = 0; drafter < MAX_DRAFTERS; drafter++) {
+            if (guessed->guesses[drafter].chance == 0) continue;
+            score(&acceptance->records[drafter], 1, guessed->guesses[drafter], token);
+            score(&usual[drafter], USUAL_SHARE, guessed->guesses[drafter], token);
+        }
+        if (guessed->chosen.token != token) break;
+    }
+    acceptance->has_begun = true, acceptance->position = generation->count, acceptance->count = 0;
+}
+
+// Drafters are taken to err independently, and at most one token is right.
+static Guess combine(Guess a, Guess b) {
+    if (b.chance > a.chance) return combine(b, a);
+    if (a.token == b.token) return (Guess){a.token, 1 - (1 - a.chance) * (1 - b.chance)};
+    return a.chance == 1 ? a : (Guess){a.token, a.chance * (1 - b.chance) / (1 - a.chance * b.chance)};
+}
+
+void acceptance_add_guess(Acceptance *acceptance, int index, int drafter, Guess guess) {
+    GuessedToken *guessed = &acceptance->tokens[index];
+    if (index == acceptance->count) *guessed = (GuessedToken){0}, acceptance->count++;
+    float odds = guess.chance * expf(acceptance->records[drafter].log_odds);
+    guess.chance = odds / (odds + (1 - guess.chance));
+    guessed->guesses[drafter] = guess;
+    guessed->chosen = combine(guess, guessed->chosen);
+}
