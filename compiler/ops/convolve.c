@@ -2,11 +2,17 @@
 // and otherwise has a template.
 #include "compiler/ops/attributes.h"
 #include "compiler/ops/definition.h"
+#include "templates/step.h"
 
 enum { X, FILTER };
 
 static int taps_of(const Node *node) {
     return ATTRIBUTES(Convolution, node)->taps;
+}
+
+// Of the slot (templates/convolve_step.h).
+static int ring_rows(const Node *node) {
+    return taps_of(node) - 1 + MAX_TENTATIVE;
 }
 
 static Access reads(const Node *node, int input) {
@@ -15,7 +21,7 @@ static Access reads(const Node *node, int input) {
 }
 
 static StateNeed state(const Node *node) {
-    return (StateNeed){STATE_SLOT, .elements = (int64_t)(taps_of(node) - 1) * node->width};
+    return (StateNeed){STATE_SLOT, .elements = (int64_t)ring_rows(node) * node->width};
 }
 
 static OpCost cost(const Node *node) {
@@ -32,16 +38,21 @@ static const char *compute(Scope *scope, const Node *node) {
     const char *x = scope_operand(scope, node, X), *slots = writer_slots(writer, node, "a->"),
                *step = writer_step(writer);
     return scope_variable(scope, "convolve",
-                          FORMAT("convolve_step(%s, &a->%s->rows[row], a->%s, %d, %d, %s, %s, n)", slots, step,
-                                 writer_value(writer, node_input(node, FILTER)), taps_of(node), node->width,
-                                 scope->column, x));
+                          FORMAT("convolve_step(%s, &a->%s->rows[row], a->%s, %d, %d, %d, %s, %s, n)", slots, step,
+                                 writer_value(writer, node_input(node, FILTER)), taps_of(node), ring_rows(node),
+                                 node->width, scope->column, x));
+}
+
+static void add_sizes(const Node *node, KernelSpec *spec) {
+    define_int(spec, "width", node->width);
+    define_int(spec, "taps", taps_of(node));
+    define_int(spec, "ring_rows", ring_rows(node));
 }
 
 static void lower_cpu(KernelWriter *writer, const Node *node, KernelSpec *spec) {
     (void)writer;
     use_template(spec, "convolve.h", "convolve", "Convolve");
-    define_int(spec, "width", node->width);
-    define_int(spec, "taps", taps_of(node));
+    add_sizes(node, spec);
 }
 
 static void lower_cuda(KernelWriter *writer, const Node *node, KernelSpec *spec) {
@@ -52,8 +63,7 @@ static void lower_cuda(KernelWriter *writer, const Node *node, KernelSpec *spec)
     spec->launch =
         (CudaKernelPlan){.threads = THREADS, divide_up(node->width, THREADS), 1, for_pieces_of_spans(1, piece_rows)};
     spec->shares_launches = piece_rows == LEAST_PIECE_ROWS; // those that share one have the same y
-    define_int(spec, "width", node->width);
-    define_int(spec, "taps", taps_of(node));
+    add_sizes(node, spec);
     define_int(spec, "piece_rows", piece_rows);
 }
 

@@ -1,5 +1,6 @@
 // The softmax-weighted mean so far of the token's run of `every` tokens (templates/pool_step.h).
 #include "compiler/ops/definition.h"
+#include "templates/step.h"
 
 enum { VALUES, SCORES, BIAS };
 
@@ -21,7 +22,8 @@ static const char *shape(Arena *arena, Node *node) {
 }
 
 static StateNeed state(const Node *node) {
-    return (StateNeed){STATE_SLOT, .elements = 3 * (int64_t)width_of(node, VALUES)};
+    int journal_rows = node_optional_width(node, SCORES) ? 2 * MAX_TENTATIVE : MAX_TENTATIVE;
+    return (StateNeed){STATE_SLOT, .elements = (3 + journal_rows) * (int64_t)width_of(node, VALUES)};
 }
 
 static OpCost cost(const Node *node) {

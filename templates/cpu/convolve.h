@@ -5,7 +5,7 @@
 #include "templates/cpu/worker.h"
 
 typedef struct Convolve {
-    int width, taps;
+    int width, taps, ring_rows;
     Epilogue *epilogue;
 } Convolve;
 
@@ -16,7 +16,8 @@ INLINE void convolve(Worker *worker, const void *arguments, const Step *step, Co
         for (int column = share.begin * LANES; column < share.end * LANES; column += LANES) {
             int n = smaller(LANES, shape.width - column);
             vec x = load(in.x + row * shape.width + column, n);
-            vec sum = convolve_step(slots, &step->rows[row], in.filter, shape.taps, shape.width, column, x, n);
+            vec sum = convolve_step(slots, &step->rows[row], in.filter, shape.taps, shape.ring_rows, shape.width,
+                                    column, x, n);
             shape.epilogue(arguments, row, column, n, sum);
         }
     }

@@ -17,12 +17,14 @@ INLINE void pool(Worker *worker, const void *arguments, const Step *step, PoolIn
     for (const Span *span = step->spans; span < step->spans + step->span_count; span++) {
         for (int column = share.begin * LANES; column < share.end * LANES; column += LANES) {
             int n = shape.width % LANES ? smaller(LANES, shape.width - column) : LANES;
-            float *state = state_in(slots, span->slot) + column;
-            Means means = pool_resume(shape, state, span->position, n);
-            for (int i = 0; i < span->rows; i++)
-                kernel.epilogue(arguments, span->first_row + i, column, n,
-                                pool_step(shape, in, &means, span->first_row + i, span->position + i, column, n));
-            pool_suspend(shape, state, means, n);
+            float *state = state_in(slots, span->slot);
+            PoolProgress progress = pool_resume(shape, in, *span, state, column, n);
+            for (int i = 0; i < span->rows; i++) {
+                int row = span->first_row + i;
+                vec mean = pool_step(shape, in, *span, &progress, row, span->position + i, column, n);
+                kernel.epilogue(arguments, row, column, n, mean);
+            }
+            pool_suspend(shape, in, *span, state, progress.settled, column, n);
         }
     }
 }
