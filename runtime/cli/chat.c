@@ -230,23 +230,25 @@ static bool run_chat(Model *model, const Options *options, const ByteView *quest
     return ok;
 }
 
-static bool read_question(const char *word, ByteBuffer *question, Error *error) {
+bool chat_read_question(const char *path, ByteBuffer *question, Error *error) {
+    bool is_input = strcmp(path, "-") == 0;
     TextFile file;
-    if (strcmp(word, "-") != 0) {
-        bytes_append(question, word, strlen(word));
-    } else if (text_file_open_stream(&file, NULL, error)) {
-        bytes_append_replacing(question, without_line_ends(file.text), BYTES_OF("\r\n"), BYTES_OF("\n"));
-        text_file_close(&file);
-    } else {
-        return false;
-    }
-    return question->size ? !question->failed || FAIL(error, "out of memory") : FAIL(error, "the question is empty");
+    if (!text_file_open_stream(&file, is_input ? NULL : path, error)) return false;
+    bytes_append_replacing(question, without_line_ends(file.text), BYTES_OF("\r\n"), BYTES_OF("\n"));
+    text_file_close(&file);
+    if (question->failed) return FAIL(error, "out of memory");
+    return question->size || FAIL(error, "%s%sthe question is empty", is_input ? "" : path, is_input ? "" : ": ");
 }
 
 bool command_chat(Model *model, const Options *options, Error *error) {
+    if (options->command->bit == BENCH) return bench_prompts(model, options, error);
     if (!options->words.count) return run_chat(model, options, NULL, error);
+    const char *word = options->words.items[0];
+    if (!*word) return FAIL(error, "the question is empty");
+    if (strcmp(word, "-") != 0)
+        return run_chat(model, options, &(ByteView){(const uint8_t *)word, strlen(word)}, error);
     ByteBuffer question = {0};
-    bool ok = read_question(options->words.items[0], &question, error) &&
+    bool ok = chat_read_question(word, &question, error) &&
               run_chat(model, options, &(ByteView){question.bytes, question.size}, error);
     free(question.bytes);
     return ok;

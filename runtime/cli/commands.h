@@ -40,10 +40,11 @@ typedef struct Options {
     int prompt_tokens, new_tokens, depth, first_depth, piece; // bench
     int logprobs;                                             // negative for none
     bool masks, bandwidth, profile;
+    Words prompt_files; // in place of made-up tokens
 
     int window; // perplexity
 
-    const char *chat_template; // chat and serve; may be NULL, as may the other texts
+    const char *chat_template; // chat, serve and bench; may be NULL, as may the other texts
     const char *system;        // chat
 
     const char *host, *api_key_file; // serve
@@ -74,6 +75,12 @@ bool command_info(Model *model, const Options *options, Error *error);
 bool command_chat(Model *model, const Options *options, Error *error);
 bool command_serve(Model *model, const Options *options, Error *error);
 
+// `bench --prompt` needs a chat template. So it is reached through command_chat, and left out with it.
+bool bench_prompts(Model *model, const Options *options, Error *error);
+
+// All of a file, or of standard input if `path` is "-", without its last line ends.
+bool chat_read_question(const char *path, ByteBuffer *question, Error *error);
+
 // Loads the model on the device that the options choose, and says which and why.
 bool cli_load_model(Model *model, const Options *options, Error *error);
 
@@ -94,4 +101,5 @@ bool cli_tokenize(const Tokenizer *tokenizer, const char *text, size_t size, Tok
 void cli_print_text(FILE *stream, const char *text, size_t size);
 void cli_print_error(const Options *options, const Error *error);
 
+void cli_print_json_bytes(ByteView text);
 void cli_print_json_string(const char *text);

@@ -59,13 +59,17 @@ void cli_print_error(const Options *options, const Error *error) {
     fputc('\n', stderr);
 }
 
-void cli_print_json_string(const char *text) {
+void cli_print_json_bytes(ByteView text) {
     putchar('"');
-    for (const uint8_t *c = (const uint8_t *)text, *end = c + strlen(text); c < end;) {
+    for (const uint8_t *c = text.bytes, *end = text.size ? c + text.size : c; c < end;) {
         Utf8Scan scan = utf8_scan((ByteView){c, end - c}); // a file's name may be any bytes
         for (const uint8_t *valid_end = c + scan.valid_size; c < valid_end; c++)
             printf(*c < ' ' || *c == '"' || *c == '\\' ? "\\u%04x" : "%c", *c);
         if (scan.status != UTF8_VALID) fputs("\\ufffd", stdout), c += scan.bad_size;
     }
     putchar('"');
+}
+
+void cli_print_json_string(const char *text) {
+    cli_print_json_bytes((ByteView){(const uint8_t *)text, strlen(text)});
 }

@@ -15,14 +15,14 @@ typedef struct CommandLine {
 } CommandLine;
 
 // NULL if the spec leaves it out.
-static PlannedCommand *function_of(const Command *command) {
-    switch (command->bit) {
+static PlannedCommand *function_of(const Options *options) {
+    switch (options->command->bit) {
     case CHAT: return model_plan.chat;
     case SERVE: return model_plan.serve;
     case LOGITS: return command_logits;
     case TOKENIZE: return command_tokenize;
     case PERPLEXITY: return command_perplexity;
-    case BENCH: return command_bench;
+    case BENCH: return options->prompt_files.count ? model_plan.chat : command_bench;
     case VERIFY: return command_verify;
     case INFO: return command_info;
     default: return command_run;
@@ -30,10 +30,10 @@ static PlannedCommand *function_of(const Command *command) {
 }
 
 static bool run_command(Options *options, Transport *transport, Error *error) {
-    PlannedCommand *function = function_of(options->command);
+    PlannedCommand *function = function_of(options);
     if (!function)
         return FAIL(error, "this executable was built without '%s'; its spec has that under 'leave_out'",
-                    options->command->name);
+                    options->command->bit == SERVE ? "serve" : "chat");
     Model model = {0};
     bool ok = model_open(&model, &model_plan, OWN_PATH, error);
     model.transport = transport;
@@ -89,7 +89,7 @@ static void report(void *line, const Error *error) {
 static bool takes_steps(const CommandLine *line) {
     const Options *options = &line->options;
     return line->is_valid && !options->help && !options->version && !(options->command->bit & (INFO | TOKENIZE)) &&
-           function_of(options->command);
+           function_of(options);
 }
 
 int main(int argc, char **argv) {

@@ -84,10 +84,10 @@ static Usage list_flags(Options *o, Flag flags[MAX_FLAGS]) {
          .shows_default = true, .real = &sampling->min_p, .most = 1},
         {CHAT | SERVE | BENCH, "--repetition-penalty", NULL, "R", "on tokens that have occurred; 1 for none",
          .shows_default = true, .real = &o->generation.repetition_penalty, .least = 0.01, .most = 100},
-        {RUN | CHAT, "--seed", NULL, "S", "repeat a draw (default: a random seed)", .seed = &sampling->seed},
+        {RUN | CHAT | BENCH, "--seed", NULL, "S", "repeat a draw (default: a random seed)", .seed = &sampling->seed},
         {SAMPLES, "--speculate", NULL, "auto|off|N", "check guessed tokens in each step, which changes no text; N fixes how many",
          .shows_default = true, .choices = "auto off", .text = &o->speculate},
-        {CHAT | SERVE, "--chat-template", NULL, "FILE", "a Jinja template in place of the model's",
+        {CHAT | SERVE | BENCH, "--chat-template", NULL, "FILE", "a Jinja template in place of the model's",
          .text = &o->chat_template},
         {CHAT, "--system", NULL, "TEXT", "the system message", .text = &o->system},
         {SERVE, "--host", NULL, "ADDRESS", "where to listen", .shows_default = true, .text = &o->host},
@@ -116,6 +116,8 @@ static Usage list_flags(Options *o, Flag flags[MAX_FLAGS]) {
          .integer = &o->prefill, .most = INT_MAX},
         {LOGITS, "--chunk", NULL, "N", "prefill in pieces of N", .shows_default = true,
          .integer = &o->chunk, .least = 1, .most = INT_MAX},
+        {BENCH, "--prompt", NULL, "FILE", "answer its text as chat does, in place of made-up tokens; repeat it for more",
+         .texts = &o->prompt_files},
         {BENCH, "--prompt-tokens", NULL, "N", "tokens to prefill", .shows_default = true,
          .integer = &o->prompt_tokens, .most = INT_MAX},
         {BENCH, "--new-tokens", NULL, "N", "tokens to decode", .shows_default = true,
@@ -209,6 +211,31 @@ static bool check_budget(const Options *options, Error *error) {
                 options->step_tokens, options->batch);
 }
 
+// `bench` has made-up tokens or real prompts, and some flags are for only one of them.
+static bool check_bench(const Options *options, Error *error) {
+    if (options->command->bit != BENCH) return true;
+    const struct {
+        const char *name;
+        bool is_given, needs_prompts;
+    } flags[] = {
+        {"--speculate", options->draft_tokens > 0, true},
+        {"--chat-template", options->chat_template != NULL, true},
+        {"--prompt-tokens", options->prompt_tokens != default_options(options->command).prompt_tokens, false},
+        {"--new-tokens 0", !options->new_tokens, false},
+        {"--depth", options->depth, false},
+        {"--first-depth", options->first_depth, false},
+        {"--piece", options->piece, false},
+        {"--mask", options->masks, false},
+        {"--bandwidth", options->bandwidth, false},
+        {"--profile", options->profile, false},
+    };
+    for (size_t i = 0; i < COUNT_OF(flags); i++)
+        if (flags[i].is_given && flags[i].needs_prompts != (options->prompt_files.count > 0))
+            return FAIL(error, "bench takes %s only %s --prompt", flags[i].name,
+                        flags[i].needs_prompts ? "with" : "without");
+    return true;
+}
+
 static bool parse_speculation(const char *text, int *draft_tokens, Error *error) {
     double count;
     if (strcmp(text, "auto") == 0) *draft_tokens = SPECULATE_AUTO;
@@ -232,8 +259,8 @@ bool options_parse(Options *options, int count, char **words, Error *error) {
     options->first_operand = operand;
     options->likely_meaning = likely_meaning(operand);
 
-    Words *lists[] = {&options->words,         &options->token_files, &options->output_files,
-                      &options->adapter_names, &options->model_names, &options->origins};
+    Words *lists[] = {&options->words,       &options->token_files, &options->output_files, &options->adapter_names,
+                      &options->model_names, &options->origins,     &options->prompt_files};
     options->lists = calloc(COUNT_OF(lists) * count + 1, sizeof *options->lists);
     if (!options->lists) return FAIL(error, "out of memory");
     for (size_t i = 0; i < COUNT_OF(lists); i++) lists[i]->items = options->lists + i * count;
@@ -252,7 +279,7 @@ bool options_parse(Options *options, int count, char **words, Error *error) {
     options->words.count -= options->names_command;
     return options->help || options->version ||
            (check_operands(options, error) && check_adapters(options, error) && check_budget(options, error) &&
-            parse_speculation(options->speculate, &options->draft_tokens, error) &&
+            parse_speculation(options->speculate, &options->draft_tokens, error) && check_bench(options, error) &&
             device_choice_parse(&options->device, options->device_name, error));
 }
 

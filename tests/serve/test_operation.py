@@ -236,7 +236,9 @@ def test_the_log_and_the_metrics_count_a_request_and_never_quote_it(serve, parro
     server.refusal("/secret?secret")
     wait_until(lambda: any("status=404" in line for line in server.log))
     (line,) = [line for line in server.log if COMPLETE in line]
-    assert re.search(r"status=200 seconds=\S+ model=\S+ prompt_tokens=7 cached_tokens=0 new_tokens=5$", line)
+    assert re.search(
+        r"status=200 seconds=\S+ model=\S+ prompt_tokens=7 cached_tokens=0 new_tokens=5 tokens_per_step=1.00$", line
+    )
     assert not re.search("secret|world", "".join(server.log))
     names = ["prompt_tokens_total", "new_tokens_total", "first_token_seconds_count", 'requests_total{status="404"}']
     assert [server.metric(name) for name in names] == [7, 5, 1, 1]
@@ -296,6 +298,7 @@ def test_what_a_spec_leaves_out_is_not_linked(build, parrot):
     lean = build(lambda folder: write_spec(folder, spec), sanitized=False)  # as it is shipped
     for command in "serve", "chat":
         run(lean.path, command).failed(f"without '{command}'")
+    run(lean.path, "bench", "--prompt", "-", text="[hello]").failed("without 'chat'")
     for sign in b"/v1/chat/completions", b"invalid HTTP method", b"Ctrl-C stops":
         assert sign in parrot.path.read_bytes() and sign not in lean.path.read_bytes()
     full, kept = (set(subprocess.check_output(["nm", "-j", model.path], text=True).split()) for model in (parrot, lean))

@@ -15,6 +15,17 @@ TokenUsage response_usage(const Response *response) {
     return usage;
 }
 
+DecodingCounts response_decoding(const Response *response) {
+    DecodingCounts sum = {0};
+    for (int i = 0; i < response->count; i++) {
+        DecodingCounts counts = response->tasks[i].generation.decoding;
+        sum.steps += counts.steps;
+        sum.drafted_tokens += counts.drafted_tokens;
+        sum.accepted_tokens += counts.accepted_tokens;
+    }
+    return sum;
+}
+
 json_t *response_id(const Response *response, const char *prefix, int number) {
     return json_sprintf("%s%016llx", prefix, random_bits(response->seed, number));
 }

@@ -38,6 +38,7 @@ typedef struct TokenUsage {
 
 // Once all generations have ended.
 TokenUsage response_usage(const Response *response);
+DecodingCounts response_decoding(const Response *response);
 
 // Such as "msg_" and 16 digits. The response itself has the number 0.
 json_t *response_id(const Response *response, const char *prefix, int number);

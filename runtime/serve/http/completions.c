@@ -86,7 +86,7 @@ static void respond(Completion *completion) {
         TokenUsage usage = response_usage(&completion->response);
         AccessRecord *record = &completion->exchange->record;
         record->prompt_tokens = usage.prompt_tokens, record->cached_tokens = usage.cached_tokens;
-        record->new_tokens = usage.new_tokens;
+        record->new_tokens = usage.new_tokens, record->decoding = response_decoding(&completion->response);
         end_exchange(completion);
     } else {
         server->abandoned--;

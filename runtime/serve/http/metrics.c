@@ -17,14 +17,15 @@ static void observe(Histogram *histogram, double seconds) {
 
 void metrics_record(Metrics *metrics, const AccessRecord *record, const char *program) {
     double seconds = clock_seconds() - record->started;
-    char now[32], model[sizeof record->model], more[sizeof model + 100] = "";
+    char now[32], model[sizeof record->model], more[sizeof model + 160] = "";
     strftime(now, sizeof now, "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
     metrics->by_status[record->status]++;
     if (*record->model) {
         for (size_t i = 0; i < sizeof model; i++) // a client may have named the adapter
             model[i] = !record->model[i] || isgraph((unsigned char)record->model[i]) ? record->model[i] : '?';
-        snprintf(more, sizeof more, " model=%s prompt_tokens=%d cached_tokens=%d new_tokens=%d", model,
-                 record->prompt_tokens, record->cached_tokens, record->new_tokens);
+        snprintf(more, sizeof more, " model=%s prompt_tokens=%d cached_tokens=%d new_tokens=%d tokens_per_step=%.2f",
+                 model, record->prompt_tokens, record->cached_tokens, record->new_tokens,
+                 tokens_per_step(record->decoding));
         metrics->prompt_tokens += record->prompt_tokens;
         metrics->cached_tokens += record->cached_tokens;
         metrics->new_tokens += record->new_tokens;
@@ -61,6 +62,10 @@ void metrics_write(const Metrics *metrics, SchedulerCounts counts, size_t reques
         {"new_tokens_total", "counter", "Tokens generated.", metrics->new_tokens},
         {"steps_total", "counter", "Steps of the model.", counts.steps},
         {"steps_in_flight_total", "counter", "Steps in flight as each was drawn, with itself.", counts.steps_in_flight},
+        {"answer_steps_total", "counter", "Steps, counted for each answer that they gave tokens.",
+         counts.decoding.steps},
+        {"drafted_tokens_total", "counter", "Tokens that were guessed and checked.", counts.decoding.drafted_tokens},
+        {"accepted_tokens_total", "counter", "Guessed tokens that were right.", counts.decoding.accepted_tokens},
         {"preemptions_total", "counter", "Answers that gave up their pages, to be computed again.", counts.preemptions},
         {"yields_total", "counter", "Answers that gave their place to another client or request.", counts.yields},
         {"running", "gauge", "Answers in the batch.", counts.running},

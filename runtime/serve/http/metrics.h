@@ -13,6 +13,7 @@ typedef struct AccessRecord {
     char model[64];              // empty unless it asked for completions
     double started, first_token; // by clock_seconds; the second is 0 if there was none
     int prompt_tokens, cached_tokens, new_tokens;
+    DecodingCounts decoding; // of all its answers
 } AccessRecord;
 
 enum { STATUS_COUNT = 600, BUCKETS = 12 };
