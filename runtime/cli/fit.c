@@ -44,7 +44,7 @@ static bool fail_as_too_large(const Options *options, SchedulerLimits least, uin
 static void report(const Model *model, const Options *options, SchedulerLimits limits, uint64_t free_bytes) {
     SessionLimits session = scheduler_session_limits(model, limits);
     fprintf(stderr, "%s: using %.1f of the GPU's %.1f MB free: a context of %d, steps of %d tokens", options->program,
-            session_bytes(model, session) / 1e6, free_bytes / 1e6, limits.sequence_tokens, limits.step_tokens);
+            scheduler_bytes(model, limits) / 1e6, free_bytes / 1e6, limits.sequence_tokens, limits.step_tokens);
     if (options->command->bit == SERVE) {
         fprintf(stderr, ", a batch of %d, %d cached prefixes", limits.batch, session.sequences - limits.batch);
         if (model->device_plan->pool_count) fprintf(stderr, ", a KV cache of %d tokens", limits.cache_tokens);
@@ -54,12 +54,13 @@ static void report(const Model *model, const Options *options, SchedulerLimits l
 
 Scheduler *fit_open_scheduler(Model *model, const Options *options, SchedulerLimits least, SchedulerLimits most,
                               uint64_t adapter_bytes, Error *error) {
+    if (model->plan->draft && most.draft_tokens != SPECULATE_OFF && !model_load_draft(model, error)) return NULL;
     if (!model_is_on_gpu(model)) return scheduler_open(model, most, error);
     uint64_t free_bytes;
     if (!model_free_bytes(model, &free_bytes, error)) return NULL;
     uint64_t margin = min_of(free_bytes / 8, MOST_MARGIN_BYTES) + min_of(free_bytes / 4, adapter_bytes);
     SchedulerLimits limits = capacity_choose(model, least, most, free_bytes - margin);
-    uint64_t needed = session_bytes(model, scheduler_session_limits(model, limits));
+    uint64_t needed = scheduler_bytes(model, limits);
     if (needed > free_bytes) return fail_as_too_large(options, least, needed, free_bytes, error), NULL;
     bool is_shorter = limits.sequence_tokens < most.sequence_tokens;
     if (is_shorter) model->context = limits.sequence_tokens;
