@@ -62,6 +62,7 @@ add_executable(reply_driver chat/reply_driver.c)
 target_link_libraries(reply_driver PRIVATE ingot_compiler)
 add_executable(tokenizer_driver gguf/tokenizer_driver.c)
 target_link_libraries(tokenizer_driver PRIVATE ingot_compiler)
+add_library(speculation_driver STATIC speculation/driver.c) # the tests link it into their models
 
 # So that the compiler's warnings and clang-tidy reach it.
 find_package(MPI QUIET COMPONENTS C)
