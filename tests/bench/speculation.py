@@ -44,12 +44,12 @@ class Case:
 
 PLAIN, DRAFT, LLAMA = Run("alone", False), Run("draft"), Run("llama.cpp")
 CASES = {
+    "greedy": Case("Draft model, greedy", DRAFT, PLAIN),
     "warm": Case("Draft model, temperature 0.7", Run("draft", True, 0.7), Run("alone", False, 0.7)),
     "edit": Case("No draft model, editing", Run("alone"), PLAIN, ("edit",)),
     "text": Case("No draft model, other prompts", Run("alone"), PLAIN, ("prose", "code")),
     # The text's own matches go on beside any draft model, and prose has the fewest.
     "never": Case("Draft model with random weights", Run("random"), PLAIN, ("prose",)),
-    "greedy": Case("Draft model, greedy", DRAFT, PLAIN),
     "clients": Case("Draft model, eight at once", DRAFT, PLAIN, batch=CLIENTS),
     "llama": Case("Draft model, over llama.cpp's best", DRAFT, LLAMA),
     "llama-plain": Case("llama.cpp's best, over its plain decoding", LLAMA, Run("llama.cpp", False)),
