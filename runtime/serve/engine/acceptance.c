@@ -2,27 +2,29 @@
 
 #include <math.h>
 
-// How far one guess moves a record.
-#define LOG_ODDS_RATE 0.2f
-#define HIT_RATE_RATE (1.0f / 16)
-#define USUAL_SHARE 0.5f // of that, for `usual`
+#define LOG_ODDS_RATE 0.15f // how far one guess moves them
 
-static void score(DrafterRecord *record, float share, Guess guess, int32_t token) {
+// In guesses: what a hit rate weighs at the start, and at most.
+enum { FIRST_WEIGHT = 6, MOST_WEIGHT = 48 };
+
+static void score(DrafterRecord *record, Guess guess, int32_t token) {
     float is_right = guess.token == token;
-    record->log_odds = fminf(fmaxf(record->log_odds + share * LOG_ODDS_RATE * (is_right - guess.chance), -8), 8);
-    record->hit_rate += share * HIT_RATE_RATE * (is_right - record->hit_rate);
+    record->log_odds = fminf(fmaxf(record->log_odds + LOG_ODDS_RATE * (is_right - guess.chance), -8), 8);
+    record->guesses += FIRST_WEIGHT + record->guesses < MOST_WEIGHT;
+    record->hit_rate += (is_right - record->hit_rate) / (float)(FIRST_WEIGHT + record->guesses);
 }
 
 // After a wrong token, the guesses were for another text.
 void acceptance_begin_draft(Acceptance *acceptance, const Generation *generation, DrafterRecord usual[MAX_DRAFTERS]) {
-    if (!acceptance->has_begun) memcpy(acceptance->records, usual, sizeof acceptance->records);
+    for (int i = 0; !acceptance->has_begun && i < MAX_DRAFTERS; i++)
+        acceptance->records[i] = (DrafterRecord){usual[i].log_odds, usual[i].hit_rate, usual[i].guesses / 4};
     for (int i = 0; i < acceptance->count && acceptance->position + i < generation->count; i++) {
         const GuessedToken *guessed = &acceptance->tokens[i];
         int32_t token = generation->tokens[acceptance->position + i];
         for (int drafter = 0; drafter < MAX_DRAFTERS; drafter++) {
             if (guessed->guesses[drafter].chance == 0) continue;
-            score(&acceptance->records[drafter], 1, guessed->guesses[drafter], token);
-            score(&usual[drafter], USUAL_SHARE, guessed->guesses[drafter], token);
+            score(&acceptance->records[drafter], guessed->guesses[drafter], token);
+            score(&usual[drafter], guessed->guesses[drafter], token);
         }
         if (guessed->chosen.token != token) break;
     }

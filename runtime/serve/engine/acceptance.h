@@ -9,6 +9,7 @@ enum { MAX_DRAFTERS = 4 };
 typedef struct DrafterRecord {
     float log_odds; // are added to those of the drafter's own chances
     float hit_rate; // of its latest guesses
+    int guesses;    // that `hit_rate` rests on
 } DrafterRecord;
 
 // What is known of one token of a draft.
@@ -24,7 +25,7 @@ typedef struct Acceptance {
     GuessedToken tokens[MAX_TENTATIVE];
 } Acceptance;
 
-// Scores the last draft, and begins an empty one. A generation's records start as `usual`, which slowly follow all
+// Scores the last draft, and begins an empty one. A generation's records start as `usual`, which follow all
 // generations'.
 void acceptance_begin_draft(Acceptance *acceptance, const Generation *generation, DrafterRecord usual[MAX_DRAFTERS]);
 

@@ -3,16 +3,17 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "runtime/base/clock.h"
 #include "runtime/serve/engine/acceptance.h"
 #include "runtime/serve/engine/draft_lengths.h"
 #include "runtime/serve/engine/step_costs.h"
 
 #define FIRST_HIT_RATE 0.7f // that a drafter is trusted with at first, and when it is tried again
 #define TRIAL_SHARE 0.01    // of all time, for trying again a drafter whose record is too poor
+#define LEAST_GAIN 0.03     // over a step without drafts; less may be only the noise of its times
 #define WAIT_SECONDS 1e-4   // that a GPU idles if the host waits for its tokens; reasoned, not measured
 
 enum {
+    CPU_FREE_ROWS = 3, // with AVX2
     TRIAL_GUESSES = 8,
     LEAST_HORIZON = 64, // tokens that an answer is expected to go on for, or as many as it has
     SPEED_STEPS = 16,   // that the speed is a mean of
@@ -41,7 +42,9 @@ Speculation *speculation_open(const Model *model, SessionLimits limits, int draf
     Speculation *speculation = calloc(1, sizeof *speculation + limits.sequences * sizeof(Acceptance));
     if (!speculation) return NULL;
     int most_rows = min_of(min_of(limits.step_tokens, limits.outputs), BATCH_ROWS);
-    *speculation = (Speculation){model, draft_tokens, most_rows, .tokens = 1, .time = 1};
+    *speculation = (Speculation){model,       draft_tokens,
+                                 most_rows,   {.free_rows = model_is_on_gpu(model) ? BATCH_ROWS : CPU_FREE_ROWS},
+                                 .tokens = 1, .time = 1};
     return speculation;
 }
 
@@ -79,9 +82,11 @@ typedef struct Drafting {
     Speculation *speculation;
     const Batch *batch;
     double tokens_per_second; // the price of time; 0 if drafts have a fixed length
+    double row_seconds[BATCH_ROWS];
     RowPrices prices;
     double least_chance; // that could be worth a row
     int index;           // of the token that is being guessed
+    double seconds;      // that the drafters have taken
     int most_tokens[BATCH_ROWS];
     DraftChances chances[BATCH_ROWS];
 } Drafting;
@@ -111,10 +116,10 @@ static bool set_prices(Drafting *drafting) {
     double seconds = step_costs_seconds(&speculation->costs, rows);
     if (seconds == 0) return false;
     drafting->tokens_per_second = fmax(speculation->tokens / speculation->time, 1) * rows / seconds;
-    prices->most_rows = step_costs_extra_seconds(&speculation->costs, rows, prices->most_rows, prices->tokens);
+    prices->most_rows = step_costs_extra_seconds(&speculation->costs, rows, prices->most_rows, drafting->row_seconds);
     drafting->least_chance = 1;
     for (int extra = 1; extra <= prices->most_rows; extra++) {
-        prices->tokens[extra] *= drafting->tokens_per_second;
+        prices->tokens[extra] = drafting->row_seconds[extra] * drafting->tokens_per_second + LEAST_GAIN * rows;
         drafting->least_chance = fmin(drafting->least_chance, prices->tokens[extra] / extra / 2);
     }
     return true;
@@ -184,34 +189,44 @@ static double gain_with(const Drafting *drafting, const DraftList *list, int dra
     return draft_lengths_choose(chances, drafting->batch->count, &drafting->prices).gain;
 }
 
-// Catching up is paid off over the tokens that are expected to come. A second token may pay for a row that the first
-// does not.
-static bool pays(const Drafting *drafting, const DraftList *list, int drafter, bool is_on_trial, GuessCost *cost) {
-    if (!list->count) return false;
-    const Speculation *speculation = drafting->speculation;
-    double before = gain_with(drafting, list, drafter, is_on_trial, 0);
-    double gain = fmax(gain_with(drafting, list, drafter, is_on_trial, 1) - before,
-                       (gain_with(drafting, list, drafter, is_on_trial, 2) - before) / 2);
-    if (!(gain > 0)) return false;
+// Of a call. Catching up is paid off over the tokens that are expected to come.
+static double price_of(const Drafting *drafting, const DraftList *list, GuessCost cost) {
     int horizon = 1;
     for (const Draft *draft = list->drafts; draft < list->drafts + list->count; draft++)
         horizon = max_of(horizon, min_of(max_of(draft->generation->new_tokens, LEAST_HORIZON),
-                                         generation_tokens_allowed(draft->generation, speculation->model)));
-    *cost = speculation->drafters[drafter]->cost(speculation->drafters[drafter], list->drafts, list->count);
-    return gain > (cost->seconds + cost->catch_up_seconds / horizon) * drafting->tokens_per_second;
+                                         generation_tokens_allowed(draft->generation, drafting->speculation->model)));
+    return (cost.seconds + cost.catch_up_seconds / horizon) * drafting->tokens_per_second;
+}
+
+// Several tokens may pay for a block of rows that one does not.
+static bool pays(const Drafting *drafting, const DraftList *list, int drafter, bool is_on_trial, GuessCost *cost) {
+    if (!list->count) return false;
+    const Drafter *own = drafting->speculation->drafters[drafter];
+    *cost = own->cost(own, list->drafts, list->count);
+    double price = price_of(drafting, list, *cost), before = gain_with(drafting, list, drafter, is_on_trial, 0);
+    for (int tokens = 1; drafting->index + tokens <= MAX_TENTATIVE; tokens++)
+        if (gain_with(drafting, list, drafter, is_on_trial, tokens) - before > tokens * price) return true;
+    return false;
+}
+
+static bool may_try(Trial *trial, GuessCost cost) {
+    double seconds = cost.catch_up_seconds + TRIAL_GUESSES * cost.seconds;
+    if (!trial->guesses && trial->seconds >= seconds) *trial = (Trial){trial->seconds - seconds, TRIAL_GUESSES};
+    return trial->guesses;
 }
 
 // The drafts for which a drafter is worth its time; often none.
-static DraftList drafts_worth_asking(const Drafting *drafting, int drafter) {
-    Trial *trial = &drafting->speculation->trials[drafter];
+static DraftList drafts_worth_asking(Drafting *drafting, int drafter) {
     GuessCost cost;
     DraftList list = drafts_to_improve(drafting, drafter, false);
-    if (pays(drafting, &list, drafter, false, &cost)) return list;
-    list = drafts_to_improve(drafting, drafter, true);
-    if (drafting->index || !pays(drafting, &list, drafter, true, &cost)) return (DraftList){0};
-    double seconds = cost.catch_up_seconds + TRIAL_GUESSES * cost.seconds;
-    if (!trial->guesses && trial->seconds >= seconds) *trial = (Trial){trial->seconds - seconds, TRIAL_GUESSES};
-    return trial->guesses ? list : (DraftList){0};
+    if (!pays(drafting, &list, drafter, false, &cost)) {
+        list = drafts_to_improve(drafting, drafter, true);
+        if (drafting->index || !pays(drafting, &list, drafter, true, &cost) ||
+            !may_try(&drafting->speculation->trials[drafter], cost))
+            return (DraftList){0};
+    }
+    drafting->seconds += cost.seconds;
+    return list;
 }
 
 // Guessing
@@ -267,13 +282,12 @@ bool speculation_draft(Speculation *speculation, Batch *batch, Error *error) {
     Drafting drafting;
     bool has_carried_tokens = !batch->feeds[0].tokens;
     if (has_carried_tokens || !begin_drafting(&drafting, speculation, batch)) return expect(speculation, 1, 1), true;
-    double start = clock_seconds();
     for (DraftList growing; (growing = growing_drafts(&drafting)).count; drafting.index++)
         if (!guess_tokens(&drafting, &growing, error)) return false;
     DraftLengths chosen = draft_lengths_choose(drafting.chances, batch->count, &drafting.prices);
     for (int i = 0; i < batch->count; i++) batch_set_draft(batch, i, chosen.lengths[i]);
     if (is_fixed(speculation)) return true;
-    double seconds = clock_seconds() - start + drafting.prices.tokens[chosen.rows] / drafting.tokens_per_second;
+    double seconds = drafting.seconds + drafting.row_seconds[chosen.rows];
     expect(speculation, 1 + chosen.tokens / batch->count,
            1 + seconds / step_costs_seconds(&speculation->costs, batch->count));
     return true;

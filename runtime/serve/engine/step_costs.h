@@ -14,9 +14,10 @@ typedef struct RowCost {
     uint64_t last_step;
 } RowCost;
 
-// One of zeros knows nothing.
+// All but `free_rows` start as zeros.
 typedef struct StepCosts {
-    double scale; // in seconds
+    int free_rows; // that are taken to cost little more than one, until more are measured
+    double scale;  // in seconds
     uint64_t steps;
     RowCost by_rows[BATCH_ROWS + 1];
 } StepCosts;
