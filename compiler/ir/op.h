@@ -104,6 +104,7 @@ typedef struct StateNeed {
     int64_t elements; // in the cache's format for each entry if paged; float32 for each sequence otherwise
     int every;        // if paged: the tokens for each entry
     int window;       // if paged: how many of the latest tokens are read; 0 for all
+    int64_t journal;  // if in a slot: more float32 after the elements, which only tentative tokens use
 } StateNeed;
 
 // A multiply-add is two flops, and any function one.

@@ -19,8 +19,8 @@ static Sizes sizes_of(const Node *node) {
     Sizes sizes = {.heads = width_of(node, BETA), .key_heads = ATTRIBUTES(DeltaRule, node)->key_heads};
     sizes.key_dim = width_of(node, K) / sizes.key_heads;
     sizes.value_dim = width_of(node, V) / sizes.heads;
-    sizes.padded_key_dim = round_up(sizes.key_dim, STATE_UNIT);
-    sizes.padded_value_dim = round_up(sizes.value_dim, STATE_UNIT);
+    sizes.padded_key_dim = state_padded(sizes.key_dim);
+    sizes.padded_value_dim = state_padded(sizes.value_dim);
     sizes.channel_decay = width_of(node, G) != sizes.heads;
     return sizes;
 }
@@ -32,7 +32,8 @@ static const char *shape(Arena *arena, Node *node) {
     REQUIRE(v % sizes.heads == 0, "v has width %d, which does not divide into beta's %d heads", v, sizes.heads);
     REQUIRE(k % sizes.key_heads == 0 && sizes.heads % sizes.key_heads == 0,
             "%d heads and width %d of k do not divide into %d key heads", sizes.heads, k, sizes.key_heads);
-    REQUIRE(sizes.key_dim <= MAX_HEAD_DIM, "a head of k has at most %d columns, not %d", MAX_HEAD_DIM, sizes.key_dim);
+    REQUIRE(sizes.key_dim <= MAX_STATE_COLUMNS, "a head of k has at most %d columns, not %d", MAX_STATE_COLUMNS,
+            sizes.key_dim);
     REQUIRE(g == sizes.heads || g == sizes.heads * sizes.key_dim,
             "g must have a value for each of %d heads or for each of their %d key channels, but has width %d",
             sizes.heads, sizes.heads * sizes.key_dim, g);
@@ -42,7 +43,9 @@ static const char *shape(Arena *arena, Node *node) {
 
 static StateNeed state(const Node *node) {
     Sizes sizes = sizes_of(node);
-    return (StateNeed){STATE_SLOT, .elements = (int64_t)sizes.heads * sizes.padded_value_dim * sizes.padded_key_dim};
+    Recurrence recurrence = {sizes.heads, sizes.key_heads, sizes.value_dim, sizes.key_dim,
+                             .channel_decay = sizes.channel_decay};
+    return recurrence_state(recurrence);
 }
 
 // For each entry of the state: decay, sum with k, add the correction, sum with q. For each column: beta * (v - h k).
@@ -77,9 +80,7 @@ static Sizes add_sizes(const Node *node, KernelSpec *spec) {
 static void lower_cpu(KernelWriter *writer, const Node *node, KernelSpec *spec) {
     (void)writer;
     use_template(spec, "delta_rule.h", "delta_rule", "DeltaRule");
-    Sizes sizes = add_sizes(node, spec);
-    define_int(spec, "padded_key_dim", sizes.padded_key_dim);
-    define_int(spec, "padded_value_dim", sizes.padded_value_dim);
+    add_sizes(node, spec);
 }
 
 enum { CHUNK = 16 }; // a warp's tokens, and its rows of the state

@@ -6,13 +6,13 @@
 static StateNeed state_of_heads(const Node *node) {
     const Cached *cached = node->attributes;
     int scale_bytes = cached->scale_width ? node->width / cached->scale_width * sizeof(float) : 0;
-    return (StateNeed){STATE_PAGED, node->width + scale_bytes, 1, cached->window};
+    return (StateNeed){STATE_PAGED, node->width + scale_bytes, .every = 1, .window = cached->window};
 }
 
 static StateNeed state_of_entries(const Node *node) {
     const Cached *cached = node->attributes;
     int64_t elements = cached->scale_width ? round_up(node->width, sizeof(float)) + (int)sizeof(float) : node->width;
-    return (StateNeed){STATE_PAGED, elements, cached->every, cached->window};
+    return (StateNeed){STATE_PAGED, elements, .every = cached->every, .window = cached->window};
 }
 
 // In FP8, the columns that share a scale stay together.

@@ -1,9 +1,13 @@
-// What scans and delta rules share (templates/cuda/recurrence.cuh).
+// What scans and delta rules share (templates/recurrence.h).
 #pragma once
 
 #include "compiler/ops/definition.h"
+#include "templates/recurrence.h"
 
-enum { STATE_UNIT = 16 }; // both sizes of a head's state are padded to this
+static inline StateNeed recurrence_state(Recurrence shape) {
+    int64_t states = state_offset(shape, shape.heads);
+    return (StateNeed){STATE_SLOT, states, .journal = decays_offset(shape, shape.heads, 0) - states};
+}
 
 // A GPU's grid for heads whose state has so many rows. A warp has 8 of them for a short span, and 16 for a long one.
 static inline CudaKernelPlan recurrence_launch(const KernelWriter *writer, int heads, int padded_rows, int warps) {

@@ -3,8 +3,6 @@
 
 enum { U, B, C, DT, A, D };
 
-enum { MAX_STATE = 256 }; // a row of state lies in registers
-
 typedef struct Scan {
     int groups;
 } Scan;
@@ -17,7 +15,7 @@ typedef struct Sizes {
 static Sizes sizes_of(const Node *node) {
     int heads = width_of(node, DT), head_dim = node->width / heads,
         state = width_of(node, B) / ATTRIBUTES(Scan, node)->groups;
-    return (Sizes){heads, head_dim, state, round_up(head_dim, STATE_UNIT), round_up(state, STATE_UNIT)};
+    return (Sizes){heads, head_dim, state, state_padded(head_dim), state_padded(state)};
 }
 
 static const char *shape(Arena *arena, Node *node) {
@@ -27,7 +25,7 @@ static const char *shape(Arena *arena, Node *node) {
     REQUIRE(b == width_of(node, C), "b has width %d but c %d", b, width_of(node, C));
     REQUIRE(b % groups == 0 && heads % groups == 0, "%d heads and width %d of b do not divide into %d groups", heads, b,
             groups);
-    REQUIRE(b / groups <= MAX_STATE, "the state size is at most %d, not %d", MAX_STATE, b / groups);
+    REQUIRE(b / groups <= MAX_STATE_COLUMNS, "the state size is at most %d, not %d", MAX_STATE_COLUMNS, b / groups);
     REQUIRE(width_of(node, A) == heads && width_of(node, D) == heads,
             "a and d must have one value for each of %d heads", heads);
     return shape_same(arena, node);
@@ -35,7 +33,8 @@ static const char *shape(Arena *arena, Node *node) {
 
 static StateNeed state(const Node *node) {
     Sizes sizes = sizes_of(node);
-    return (StateNeed){STATE_SLOT, .elements = (int64_t)sizes.heads * sizes.padded_head_dim * sizes.padded_state};
+    Recurrence recurrence = {sizes.heads, ATTRIBUTES(Scan, node)->groups, sizes.head_dim, .columns = sizes.state};
+    return recurrence_state(recurrence);
 }
 
 // For each entry of the state: decay, add u b, sum with c. For each column: dt u, add d u.
@@ -69,9 +68,7 @@ static Sizes add_sizes(const Node *node, KernelSpec *spec) {
 static void lower_cpu(KernelWriter *writer, const Node *node, KernelSpec *spec) {
     (void)writer;
     use_template(spec, "scan.h", "scan", "Scan");
-    Sizes sizes = add_sizes(node, spec);
-    define_int(spec, "padded_head_dim", sizes.padded_head_dim);
-    define_int(spec, "padded_state", sizes.padded_state);
+    add_sizes(node, spec);
 }
 
 enum { WARPS = 4 };

@@ -54,7 +54,8 @@ void program_plan_state(Program *program) {
         StateNeed need = node->op->state(node);
         Address *state = &placement_of(program, node)->state;
         if (need.kind == STATE_SLOT) {
-            *state = (Address){REGION_SLOTS, append(&program->slot_bytes, need.elements * sizeof(float))};
+            uint64_t bytes = (need.elements + need.journal) * sizeof(float);
+            *state = (Address){REGION_SLOTS, append(&program->slot_bytes, bytes)};
             continue;
         }
         int pool = pool_for(program->pools, need.window);

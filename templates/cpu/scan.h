@@ -1,15 +1,12 @@
 // Mamba2's recurrence, token by token:  h = exp(dt * a) * h + (dt * u) b',  y = h c + d * u.
 //
-// A head's state is stored in strips of its dimensions, each [state][strip], which stay in the first-level cache while
-// a span's tokens go by. An entry stays in its register for a few tokens at a time.
+// A head's h is [head_dim][state]. An entry stays in its register for a few tokens at a time.
 #pragma once
 
-#include "templates/cpu/fused.h"
-#include "templates/cpu/worker.h"
+#include "templates/cpu/recurrence.h"
 
 typedef struct Scan {
     int heads, head_dim, state, groups;
-    int padded_head_dim, padded_state;
     Epilogue *epilogue;
 } Scan;
 
@@ -17,33 +14,34 @@ typedef struct ScanInputs {
     const float *u, *b, *c, *dt, *a, *d;
 } ScanInputs;
 
-enum { SCAN_VECTORS = 2, SCAN_STRIP = SCAN_VECTORS * LANES, SCAN_TOKENS = VECTOR_REGISTERS / 8 };
+enum { SCAN_TOKENS = VECTOR_REGISTERS / 8 };
 
-// Dimensions [column, column + width) of all heads', which lie in one.
-typedef struct StateStrip {
-    int column, width;
-    float *state;
-} StateStrip;
+INLINE Recurrence scan_recurrence(const Scan shape) {
+    return (Recurrence){shape.heads, shape.groups, shape.head_dim, shape.state, .decays_first = false};
+}
 
 // Leaves each token's results in `y`.
-INLINE void scan_tokens(const Scan shape, ScanInputs in, StateStrip strip, int row, int tokens, vec y[][SCAN_VECTORS]) {
-    const int vectors = (strip.width + LANES - 1) / LANES, head = strip.column / shape.head_dim;
+INLINE void scan_tokens(const Scan shape, ScanInputs in, Span span, StateStrip strip, int row, int tokens,
+                        vec y[][STATE_VECTORS]) {
+    const int vectors = strip_vectors(strip), head = strip.head, column = head * shape.head_dim + strip.first;
     const int row_floats = shape.groups * shape.state, group = head / (shape.heads / shape.groups);
     const float *b = in.b + row * row_floats + group * shape.state, *c = in.c + row * row_floats + group * shape.state;
-    vec decay[SCAN_TOKENS], added[SCAN_TOKENS][SCAN_VECTORS], sums[SCAN_TOKENS][SCAN_VECTORS];
+    vec decay[SCAN_TOKENS], added[SCAN_TOKENS][STATE_VECTORS], sums[SCAN_TOKENS][STATE_VECTORS];
     UNROLLED for (int t = 0; t < tokens; t++) {
         float dt = in.dt[(row + t) * shape.heads + head];
         decay[t] = op_exp(splat(dt * in.a[head]));
         UNROLLED for (int v = 0; v < vectors; v++) {
-            const float *from = in.u + (row + t) * shape.heads * shape.head_dim + strip.column + v * LANES;
+            const float *from = in.u + (row + t) * shape.heads * shape.head_dim + column + v * LANES;
             vec u = load(from, smaller(LANES, strip.width - v * LANES));
             added[t][v] = u * dt;
             sums[t][v] = u * in.d[head];
         }
+        journal_row(scan_recurrence(shape), span, row + t, strip, added[t], b + t * row_floats,
+                    &(float){first_lane(decay[t])});
     }
     for (int i = 0; i < shape.state; i++) {
         float *entries = strip.state + i * vectors * LANES;
-        vec h[SCAN_VECTORS];
+        vec h[STATE_VECTORS];
         UNROLLED for (int v = 0; v < vectors; v++) {
             if (tokens == 1) __builtin_prefetch((char *)(entries + v * LANES) + 2048, 0, 2); // bound by memory
             h[v] = load(entries + v * LANES, LANES);
@@ -61,17 +59,19 @@ INLINE void scan_tokens(const Scan shape, ScanInputs in, StateStrip strip, int r
     }
 }
 
-INLINE void scan_strip(const Scan shape, const void *arguments, ScanInputs in, Span span, StateStrip strip) {
-    const int vectors = (strip.width + LANES - 1) / LANES, end = span.first_row + span.rows;
-    if (span.position == 0) memset(strip.state, 0, sizeof(vec) * vectors * shape.state);
-    for (int row = span.first_row, tokens; row < end; row += tokens) {
-        vec y[SCAN_TOKENS][SCAN_VECTORS];
-        tokens = end - row >= SCAN_TOKENS ? SCAN_TOKENS : 1;
-        if (tokens == 1) scan_tokens(shape, in, strip, row, 1, y);
-        else scan_tokens(shape, in, strip, row, SCAN_TOKENS, y);
+INLINE void scan_strip(const Scan shape, const void *arguments, ScanInputs in, Span span, StateStrip strip,
+                       SpareStrip *spare) {
+    const int column = strip.head * shape.head_dim + strip.first;
+    replay_journal(scan_recurrence(shape), span, &strip, spare);
+    for (int row = span.first_row, tokens; row < span.first_row + span.rows; row += tokens) {
+        vec y[SCAN_TOKENS][STATE_VECTORS];
+        leave_slot_if_tentative(scan_recurrence(shape), span, row, &strip, spare);
+        tokens = end_of_alike_rows(span, row) - row >= SCAN_TOKENS ? SCAN_TOKENS : 1;
+        if (tokens == 1) scan_tokens(shape, in, span, strip, row, 1, y);
+        else scan_tokens(shape, in, span, strip, row, SCAN_TOKENS, y);
         for (int t = 0; t < tokens; t++) {
-            UNROLLED for (int v = 0; v < vectors; v++) {
-                shape.epilogue(arguments, row + t, strip.column + v * LANES, smaller(LANES, strip.width - v * LANES),
+            UNROLLED for (int v = 0; v < strip_vectors(strip); v++) {
+                shape.epilogue(arguments, row + t, column + v * LANES, smaller(LANES, strip.width - v * LANES),
                                y[t][v]);
             }
         }
@@ -80,17 +80,16 @@ INLINE void scan_strip(const Scan shape, const void *arguments, ScanInputs in, S
 
 INLINE void scan(Worker *worker, const void *arguments, const Step *step, ScanInputs in, Slots slots,
                  const Scan shape) {
-    const int rest = shape.head_dim % SCAN_STRIP, whole = shape.head_dim - rest;
+    const Recurrence recurrence = scan_recurrence(shape);
+    const int rest = shape.head_dim % STATE_STRIP, whole = shape.head_dim - rest;
+    SpareStrip spare;
     for (int head; (head = worker_claim(worker, shape.heads)) >= 0;) {
         for (int s = 0; s < step->span_count; s++) {
             Span span = step->spans[s];
-            float *state = state_in(slots, span.slot) + head * shape.padded_head_dim * shape.padded_state;
-            const int column = head * shape.head_dim;
-            for (int first = 0; first < whole; first += SCAN_STRIP)
-                scan_strip(shape, arguments, in, span,
-                           (StateStrip){column + first, SCAN_STRIP, state + first * shape.state});
-            if (rest)
-                scan_strip(shape, arguments, in, span, (StateStrip){column + whole, rest, state + whole * shape.state});
+            float *slot = state_in(slots, span.slot);
+            for (int first = 0; first < whole; first += STATE_STRIP)
+                scan_strip(shape, arguments, in, span, strip_at(recurrence, slot, head, first, STATE_STRIP), &spare);
+            if (rest) scan_strip(shape, arguments, in, span, strip_at(recurrence, slot, head, whole, rest), &spare);
         }
     }
 }

@@ -6,16 +6,24 @@
 #pragma once
 
 #include "templates/cuda/recurrence.cuh"
-#include "templates/cuda/tiles.cuh"
 
 struct DeltaRuleInputs {
     const operand *q, *k, *v;
     const float *g, *beta;
 };
 
+template <class Kernel>
+struct DeltaSizes {
+    CONSTEXPR Recurrence recurrence() {
+        constexpr bool decays_first = true;
+        return {Kernel::heads,   Kernel::key_heads,          Kernel::value_dim,
+                Kernel::key_dim, Kernel::channel_decay != 0, decays_first};
+    }
+};
+
 // Where this block's head lies in the inputs of a token.
 template <class Kernel>
-struct DeltaHead : StateShape<Kernel::value_dim, Kernel::key_dim> {
+struct DeltaHead : HeadState<DeltaSizes<Kernel>> {
     INLINE int index(int row) { return row * Kernel::heads + blockIdx.x; }
 
     INLINE int key_start(int row) {
@@ -34,27 +42,31 @@ INLINE void delta_rule_steps(const void *arguments, const Step *step, DeltaRuleI
     using Head = DeltaHead<Kernel>;
     using State = LaneState<Head, Kernel::threads>;
     State::run(step, slots, [=](State &state, int row) {
-        typename State::Vector q, k, g;
-        float beta = in.beta[Head::index(row)], v[State::ROWS], y[State::ROWS];
+        typename State::Change change;
+        typename State::Vector q;
+        float beta = in.beta[Head::index(row)], g[State::DECAYS], v[State::ROWS], y[State::ROWS];
         State::load_rows(v, in.v + Head::index(row) * Kernel::value_dim);
         State::load_columns(q, in.q + Head::key_start(row));
-        State::load_columns(k, in.k + Head::key_start(row));
+        State::load_columns(change.keys, in.k + Head::key_start(row));
 #pragma unroll
-        for (int i = 0; i < State::COLUMNS; i++) g[i] = Head::log_decay(in, row, State::column(i));
+        for (int i = 0; i < State::DECAYS; i++) g[i] = Head::log_decay(in, row, State::column(i));
         int column = blockIdx.x * Kernel::value_dim + State::result_row();
         typename Kernel::EpilogueValues fetched = {};
         if (State::has_result()) fetched = Kernel::fetch_epilogue(arguments, row, column, 1);
 
 #pragma unroll
+        for (int i = 0; i < State::DECAYS; i++) change.decays[i] = __expf(g[i]);
+#pragma unroll
         for (int r = 0; r < State::ROWS; r++) {
 #pragma unroll
-            for (int i = 0; i < State::COLUMNS; i++) state.h[r][i] *= __expf(g[i]);
-            float u = beta * (v[r] - state.dot(r, k));
+            for (int i = 0; i < State::COLUMNS; i++) state.h[r][i] *= change.decay(i);
+            float u = change.values[r] = beta * (v[r] - state.dot(r, change.keys));
 #pragma unroll
-            for (int i = 0; i < State::COLUMNS; i++) state.h[r][i] = fmaf(u, k[i], state.h[r][i]);
+            for (int i = 0; i < State::COLUMNS; i++) state.h[r][i] = fmaf(u, change.keys[i], state.h[r][i]);
             y[r] = state.dot(r, q);
         }
         if (State::has_result()) Kernel::epilogue(arguments, row, column, 1, State::result_among(y), fetched);
+        return change;
     });
 }
 
@@ -338,9 +350,10 @@ struct DeltaRuleChunks {
         State h;
 #pragma unroll
         for (int i = 0; i < KEY / 2; i += 2) {
-            float2 two = held && span.position ? *saved(i) : float2{};
+            float2 two = held && !Head::starts_as_zeros(span) ? *saved(i) : float2{};
             h[i / 8][i % 8] = two.x, h[i / 8][i % 8 + 1] = two.y;
         }
+        if (held) Head::replay_sums(slots, span, first_dimension, [&](int i) -> float & { return h[i / 8][i % 8]; });
         for (int done = 0; done < span.rows; done += TOKENS) {
             Rows rows = {span.first_row + done, smaller(TOKENS, span.rows - done)};
             load_tokens(shared, in, rows);

@@ -4,16 +4,20 @@
 #pragma once
 
 #include "templates/cuda/recurrence.cuh"
-#include "templates/cuda/tiles.cuh"
 
 struct ScanInputs {
     const operand *u, *b, *c;
     const float *dt, *a, *d;
 };
 
+template <class Kernel>
+struct ScanSizes {
+    CONSTEXPR Recurrence recurrence() { return {Kernel::heads, Kernel::groups, Kernel::head_dim, Kernel::state}; }
+};
+
 // Where this block's head lies in the inputs of a token.
 template <class Kernel>
-struct ScanHead : StateShape<Kernel::head_dim, Kernel::state> {
+struct ScanHead : HeadState<ScanSizes<Kernel>> {
     INLINE int index(int row) { return row * Kernel::heads + blockIdx.x; }
 
     INLINE int group_start(int row) {
@@ -28,23 +32,24 @@ INLINE void scan_steps(const void *arguments, const Step *step, ScanInputs in, S
     using State = LaneState<Head, Kernel::threads>;
     float a = in.a[blockIdx.x], d = in.d[blockIdx.x];
     State::run(step, slots, [=](State &state, int row) {
-        typename State::Vector b, c;
+        typename State::Change change;
+        typename State::Vector c;
         float dt = in.dt[Head::index(row)], u[State::ROWS], y[State::ROWS];
         State::load_rows(u, in.u + Head::index(row) * Kernel::head_dim);
-        State::load_columns(b, in.b + Head::group_start(row));
+        State::load_columns(change.keys, in.b + Head::group_start(row));
         State::load_columns(c, in.c + Head::group_start(row));
         int column = blockIdx.x * Kernel::head_dim + State::result_row();
         typename Kernel::EpilogueValues fetched = {};
         if (State::has_result()) fetched = Kernel::fetch_epilogue(arguments, row, column, 1);
 
-        float decay = __expf(dt * a);
+        change.decays[0] = __expf(dt * a);
 #pragma unroll
-        for (int r = 0; r < State::ROWS; r++) {
+        for (int r = 0; r < State::ROWS; r++) change.values[r] = dt * u[r];
+        state.apply(change);
 #pragma unroll
-            for (int i = 0; i < State::COLUMNS; i++) state.h[r][i] = fmaf(state.h[r][i], decay, dt * u[r] * b[i]);
-            y[r] = fmaf(d, u[r], state.dot(r, c));
-        }
+        for (int r = 0; r < State::ROWS; r++) y[r] = fmaf(d, u[r], state.dot(r, c));
         if (State::has_result()) Kernel::epilogue(arguments, row, column, 1, State::result_among(y), fetched);
+        return change;
     });
 }
 
@@ -218,9 +223,12 @@ struct ScanChunks {
         State h;
 #pragma unroll
         for (int i = 0; i < STATE / 2; i += 2) {
-            float2 two = holds_rows() && span.position ? *saved(i) : float2{};
+            float2 two = holds_rows() && !Head::starts_as_zeros(span) ? *saved(i) : float2{};
             h[i / 4][i % 4] = two.x, h[i / 4][i % 4 + 1] = two.y;
         }
+        if (holds_rows())
+            Head::replay_sums(slots, span, blockIdx.z * DIMS + warp_row(),
+                              [&](int i) -> float & { return h[i / 4][i % 4]; });
         Fetched fetched = {};
 #pragma unroll 1
         for (int done = -CHUNK, next = 0; done < span.rows; done += CHUNK, next ^= 1) {
