@@ -47,7 +47,7 @@ CpuKernel *const *host_load_kernels(Host *host, const Text *source) {
     Arena *arena = host->arena;
     write_whole_file(arena, workspace_path(arena, "cpu_kernels.c"), source->chars, source->length);
     Jobs jobs = {0};
-    toolchain_add(host->toolchain, "calibration", "cpu_kernels.c", instruction_set_flags(arena, host->isa), &jobs);
+    toolchain_add(host->toolchain, "calibration", "cpu_kernels.c", instruction_set_flags(arena, host->isa, ""), &jobs);
     jobs_run(arena, jobs);
     const char *path = toolchain_link_module(host->toolchain, arena_format(arena, "kernels%d.so", host->modules++));
     void *module = dlopen(path, RTLD_NOW),

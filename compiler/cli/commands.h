@@ -5,8 +5,8 @@
 
 typedef struct InspectOptions {
     bool json;
-    const char *html, *show, *kernel, *device; // NULL if not given
-    int rank;                                  // -1 if not given
+    const char *html, *show, *kernel, *device, *model; // NULL if not given
+    int rank;                                          // -1 if not given
 } InspectOptions;
 
 typedef struct TuneOptions {

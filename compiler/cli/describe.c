@@ -18,9 +18,9 @@ static const char *size_text(Arena *arena, double bytes) {
 
 static void print_memory(Arena *arena, const ModelSource *model, bool on_gpu) {
     Footprint most = footprint_largest(model, on_gpu);
-    printf("%-4s memory  %s%s: weights %s, activations %s, and %s for each sequence at the full context\n",
+    printf("%-4s memory  %s%s%s: weights %s, activations %s, and %s for each sequence at the full context\n",
            on_gpu ? "cuda" : "cpu", size_text(arena, footprint_total(model, most)),
-           model->ranks.count > 1 ? " on the largest rank" : "",
+           model->ranks.count > 1 ? " on the largest rank" : "", model->draft ? ", with the draft model" : "",
            size_text(arena, most.matrix_bytes + most.constant_bytes),
            size_text(arena, most.scratch_bytes + max_of(model->facts.batch, 1) * most.logit_bytes),
            size_text(arena, most.slot_bytes + most.cache_bytes));
@@ -81,18 +81,30 @@ static uint64_t print_adapters(const Lora *lora) {
     return bytes;
 }
 
+static uint64_t weight_bytes(const ModelSource *model) {
+    return (model->facts.synthetic ? 0 : model->store->matrix_bytes) + model->store->constant_bytes;
+}
+
+// As print_adapters.
+static uint64_t print_draft(const ModelSource *draft) {
+    if (!draft) return 0;
+    const ModelPlan *facts = &draft->facts;
+    printf("draft        %s, %d layers, %" PRIu64 " parameters in %s, context %d\n", facts->family, facts->layers,
+           facts->parameters, facts->formats, facts->context);
+    return weight_bytes(draft);
+}
+
 void command_check(Arena *arena, const BuildOptions *options) {
     Compilation compilation = compilation_start(arena, options);
-    compilation_plan(&compilation, NULL, NULL);
+    compilation_plan(&compilation, NULL);
     const ModelSource *source = &compilation.source;
-    const WeightStore *store = source->store;
-    uint64_t stored =
-        (options->synthetic ? 0 : store->matrix_bytes) + store->constant_bytes + compilation.tokenizer_size;
+    uint64_t stored = weight_bytes(source) + compilation.tokenizer_size;
     printf("family       %s\n", source->facts.family);
-    printf("layers       %d: %s\n", source->facts.layers, graph_schedule(compilation.graph));
+    printf("layers       %d: %s\n", source->facts.layers, graph_schedule(compilation.model.graph));
     printf("parameters   %" PRIu64 "\n", source->facts.parameters);
     printf("matrices     %s\n", source->facts.formats);
     stored += print_adapters(compilation.lora);
+    stored += print_draft(source->draft);
     printf("context      %d\n", source->facts.context);
     printf("batch        %d\n", (int)max_of(source->facts.batch, 1));
     printf("tokenizer    %s\n", compilation.tokenizer ? "yes" : "no");
@@ -120,14 +132,13 @@ static void print_quoted(const char *key, const char *text) {
 static void print_choices(const Compilation *compilation) {
     PrecisionFlags flags = compilation->options->precision;
     const LoraSpec *lora = &compilation->spec->lora;
-    bool is_quantized = false;
-    FOR_EACH (node, compilation->graph->nodes) is_quantized |= node->weight && node->weight->layout.group;
+    const DraftSpec *draft = &compilation->spec->draft;
     if (flags.quant || flags.quant_head) {
         printf("quant: {format: %s, head: %s", flags.quant ? flags.quant : "none",
                flags.quant_head ? flags.quant_head : "none");
         if (flags.calibrate) fputs(", ", stdout), print_quoted("calibrate", flags.calibrate);
         puts("}");
-    } else if (!is_quantized) {
+    } else if (!compilation_is_quantized(compilation)) {
         puts("# quant: {format: int8-g32, head: int8-g32} # smaller weights");
     }
     if (flags.activations) printf("activations: %s\n", flags.activations);
@@ -140,6 +151,8 @@ static void print_choices(const Compilation *compilation) {
                degrees.experts);
     if (compilation->options->mpi) puts("mpi: true");
     if (compilation->options->tuning) print_quoted("tuning", compilation->options->tuning), putchar('\n');
+    if (draft->source) print_quoted("draft", draft->source), putchar('\n');
+    if (draft->quant) printf("draft_quant: %s\n", draft->quant);
     puts(lora->adapters.count ? "lora:\n  adapters:"
                               : "# lora: {adapters: {NAME: FOLDER}} # to choose from when the model runs");
     FOR_EACH (adapter, lora->adapters) {
@@ -152,7 +165,7 @@ static void print_choices(const Compilation *compilation) {
 void command_init(Arena *arena, const BuildOptions *options) {
     Compilation compilation = compilation_start(arena, options);
     if (compilation.spec->file) fatal("%s is a spec already; init takes a checkpoint", options->source);
-    compilation_plan(&compilation, NULL, NULL);
+    compilation_plan(&compilation, NULL);
     const ModelPlan *facts = &compilation.source.facts;
     puts("# yaml-language-server: $schema=" SCHEMA_NAME
          "\n# For an editor to complete keys, run beside this file: ingot schema > " SCHEMA_NAME);
@@ -164,7 +177,7 @@ void command_init(Arena *arena, const BuildOptions *options) {
            compilation_target_names(&compilation), facts->context);
     printf("%sbatch: %d # the sequences to make room for\n\n", facts->batch ? "" : "# ", (int)max_of(facts->batch, 1));
     printf("# The layers, as the family derives them from config.json:\n# schedule: %s\n\n",
-           graph_schedule(compilation.graph));
+           graph_schedule(compilation.model.graph));
     print_choices(&compilation);
     printf("# Values to use in place of config.json's:\n# config: {vocab_size: %d}\n", facts->vocabulary);
     compilation_end(&compilation);

@@ -21,7 +21,13 @@ static Viewer *viewer_for(const char *show) {
     return show ? NULL : view_text;
 }
 
+static bool wants_draft(const InspectOptions *inspect) {
+    return inspect->model && text_equal(inspect->model, "draft");
+}
+
 const char *inspect_check_flags(Arena *arena, const BuildOptions *options, const InspectOptions *inspect) {
+    if (inspect->model && !wants_draft(inspect) && !text_equal(inspect->model, "main"))
+        return arena_format(arena, "--model takes main or draft, not '%s'", inspect->model);
     if (!viewer_for(inspect->show))
         return arena_format(arena, "--show takes source, ptx, cubin or sass, not '%s'", inspect->show);
     if ((inspect->json || inspect->html) && (inspect->show || inspect->kernel || inspect->device))
@@ -35,22 +41,24 @@ const char *inspect_check_flags(Arena *arena, const BuildOptions *options, const
                           numbers.kv_cache || options->gemm || options->tuning || options->adapters.count ||
                           options->batch || options->targets || options->cpu_isa || options->context ||
                           options->precise || !options->fuse || options->synthetic || options->library ||
-                          options->parallel || options->mpi;
+                          options->parallel || options->mpi || options->draft || options->draft_quant;
     if (shapes_a_build && inspection_is_executable(options->source))
         return "an executable is already built, so it takes none of build's flags; --device chooses among its targets";
     return NULL;
 }
 
-static Inspection inspect_source(Arena *arena, const BuildOptions *options) {
+static Inspection inspect_source(Arena *arena, const BuildOptions *options, bool of_draft) {
     Compilation compilation = compilation_start(arena, options);
-    compilation_plan(&compilation, NULL, NULL);
-    const ModelSource *model = &compilation.source;
+    const Compilation *shown = of_draft ? compilation.draft : &compilation;
+    if (!shown) fatal("%s has no draft model; --draft SOURCE gives it one", options->source);
+    compilation_plan(&compilation, NULL);
+    const ModelSource *model = &shown->source;
     const CudaModule *modules = model->ranks.items->cuda ? targets_compile(arena, &compilation.targets,
                                                                            model->ranks.items->cuda->source->text.chars)
                                                          : NULL;
     for (int i = 0; modules && i < model->targets.count; i++)
         if (!modules[i].compiled) fatal("NVRTC failed for %s:\n%s", modules[i].target.name, modules[i].log);
-    Inspection inspection = inspection_make(compilation.written, model, modules);
+    Inspection inspection = inspection_make(shown->written, model, modules);
     compilation_end(&compilation);
     return inspection;
 }
@@ -71,7 +79,8 @@ static void write_page(const Inspection *inspection, const char *path) {
 void command_inspect(Arena *arena, const BuildOptions *options, const InspectOptions *inspect) {
     bool is_built = inspection_is_executable(options->source);
     if (inspect->html) compilation_check_output(inspect->html);
-    Inspection inspection = is_built ? inspection_read(arena, options->source) : inspect_source(arena, options);
+    Inspection inspection = is_built ? inspection_read(arena, options->source, wants_draft(inspect))
+                                     : inspect_source(arena, options, wants_draft(inspect));
     if (inspect->html) write_page(&inspection, inspect->html);
     if (inspect->json) puts(json_text(arena, inspection.report, JSON_COMPACT));
     if (!inspect->html && !inspect->json)

@@ -69,6 +69,11 @@ static Usage list_flags(Arena *arena, CommandLine *line) {
          .text = &build->tuning},
         {COMPILES, "--lora", NULL, "NAME=DIR", "build in a PEFT adapter, from a folder or hf:OWNER/NAME; repeat it for more",
          .texts = &line->adapters},
+        {COMPILES, "--draft", NULL, "SOURCE", "build in a small model that guesses the next tokens, or none",
+         .text = &build->draft},
+        {COMPILES, "--draft-quant", NULL, "FORMAT",
+         "quantize its layers and head (default: int8-g32 if the model is quantized, else none)",
+         .choices = "none auto-4.5 auto-6 " FORMATS, .text = &build->draft_quant},
         {COMPILES, "--precise", .help = "keep the CPU's activations and caches in float32", .on = &build->precise},
         {COMPILES, "--no-fuse", .help = "give every operation its own kernel", .on = &line->no_fuse},
         {COMPILES, "--synthetic-weights", .help = "generate random weights at load; SOURCE may then be a config's .json",
@@ -86,6 +91,8 @@ static Usage list_flags(Arena *arena, CommandLine *line) {
          .text = &line->inspect.device},
         {INSPECT, "--rank", NULL, "N", "the steps and kernels of this rank's pipeline stage (default: 0)",
          .integer = &line->inspect.rank, .least = 0, .most = MAX_RANKS - 1},
+        {INSPECT, "--model", NULL, "WHICH", "main, or draft for the draft model (default: main)", .choices = "main draft",
+         .text = &line->inspect.model},
         {TUNE, "--device", NULL, "D", "auto, cpu, cuda or cuda:N (default: auto)", .choices = "auto cpu cuda",
          .text = &line->tune.device},
         {TUNE, "--knobs", NULL, "LIST", "only these, such as tile_rows,stages (default: all)", .text = &line->tune.knobs},
@@ -148,6 +155,8 @@ static const char *check_line(Arena *arena, const Command *command, CommandLine 
     const char *problem = options->targets ? targets_check_flag(arena, options->targets) : NULL;
     if (!problem && options->cpu_isa) problem = spec_parse_cpu_isa(arena, options->cpu_isa, &(LeftOut){0});
     if (!problem) problem = precision_apply_flags(arena, &(Precision){0}, options->precision);
+    if (!problem && options->draft_quant)
+        problem = precision_apply_draft_quant(arena, &(Precision){0}, options->draft_quant, (Location){0});
     if (!problem && options->gemm) problem = spec_parse_gemm(arena, options->gemm, &(bool){0});
     if (!problem && options->parallel) problem = parallel_spec_parse(arena, options->parallel, &(Parallelism){0});
     LoraSpec named = {0};

@@ -69,6 +69,27 @@ static void keep_earlier_entries(Tuning *tuning, const char *path) {
         fatal("the output would replace %s, which has no 'version: 1' to show that it is a tuning file", path);
 }
 
+// Only the kernels that were written last count as the testbed's.
+static void select_kernels(Testbed *testbed, Compilation *model) {
+    FOR_EACH (tunable, model->tuning->tunables) memset(tunable->choices, 0, sizeof tunable->choices);
+    compilation_write_kernels(model);
+    testbed->compilation = model;
+}
+
+// A draft is timed by itself, and first: the model decides for the shapes that both have.
+static void tune_models(Testbed *testbed, const Compilation *compilation, const bool chosen[KNOB_COUNT]) {
+    if (compilation->draft) {
+        note("tuning the draft model");
+        tune_models(testbed, compilation->draft, chosen);
+        note("tuning the model");
+    }
+    Compilation alone = compilation_alone(compilation);
+    select_kernels(testbed, &alone);
+    testbed_prepare(testbed);
+    tune_search(testbed, chosen);
+    testbed->compilation = NULL;
+}
+
 void command_tune(Arena *arena, const BuildOptions *given, const TuneOptions *tune) {
     Testbed testbed = {.workspace = workspace_open(arena)};
     BuildOptions options = *given;
@@ -88,7 +109,7 @@ void command_tune(Arena *arena, const BuildOptions *given, const TuneOptions *tu
     workspace_adopt(file.temporary_path);
 
     compilation.effort = CALIBRATION_REUSED, compilation.workspace = testbed.workspace;
-    compilation_plan(&compilation, NULL, NULL);
+    compilation_plan(&compilation, NULL);
     compilation.spec->uses_mpi = compilation.source.uses_mpi = false; // a trial's ranks are threads
     inputs_protect(options.output);
     testbed.compilation = &compilation;
@@ -97,8 +118,7 @@ void command_tune(Arena *arena, const BuildOptions *given, const TuneOptions *tu
     for (Knob knob = 0; tune->knobs && knob < KNOB_COUNT; knob++)
         if (chosen[knob] && !tune_has_knob(&testbed, knob))
             fatal("no kernel of this model takes '%s' on the %s", knobs[knob].name, testbed.on_gpu ? "GPU" : "CPU");
-    testbed_prepare(&testbed);
-    tune_search(&testbed, chosen);
+    tune_models(&testbed, &compilation, chosen);
 
     const char *text =
         arena_format(arena, "# Written by 'ingot tune', last on %s.\n# What is not here is left to the heuristics.\n%s",

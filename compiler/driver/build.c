@@ -11,12 +11,17 @@
 #include "runtime/exec/image.h"
 #include "runtime/text/chat/parts.h"
 
+// In the workspace, and in the folder of --emit.
+static const char *file_name(const Compilation *build, const char *name) {
+    return arena_format(build->arena, "%s%s", build->prefixes.files, name);
+}
+
 // --emit
 
 static void keep(const Compilation *build, const char *name, const void *bytes, size_t size) {
     const char *folder = build->options->emit_folder;
     if (!folder) return;
-    const char *path = arena_format(build->arena, "%s/%s", folder, name);
+    const char *path = arena_format(build->arena, "%s/%s", folder, file_name(build, name));
     inputs_protect(path);
     write_whole_file(build->arena, path, bytes, size);
 }
@@ -37,7 +42,6 @@ static void keep_plans(Compilation *build, const DeviceCode *code, int rank) {
 static void keep_device_code(Compilation *build) {
     if (!build->options->emit_folder) return;
     const RankSource *first = build->source.ranks.items;
-    keep_text(build, "cpu_kernels.c", first->cpu->source->text.chars);
     if (first->cuda) keep_text(build, "cuda_kernels.cu", first->cuda->source->text.chars);
     FOR_EACH (rank, build->source.ranks) {
         keep_plans(build, rank.cpu, rank_index);
@@ -54,28 +58,57 @@ static void keep_headers(Compilation *build) {
 
 // Compiling
 
-static void write_source(Arena *arena, const char *name, const char *text) {
-    write_whole_file(arena, workspace_path(arena, name), text, strlen(text));
+static void write_source(Compilation *build, const char *name, const char *text) {
+    keep_text(build, name, text);
+    write_whole_file(build->arena, workspace_path(build->arena, file_name(build, name)), text, strlen(text));
 }
 
-static void add_cpu_objects(const ModelSource *source, Toolchain *toolchain, Jobs *jobs) {
-    Arena *arena = toolchain->arena;
-    for (int isa = 0; isa < ISA_COUNT; isa++) {
-        if (source->left_out.instruction_sets[isa]) continue;
-        toolchain_add(toolchain, instruction_set_name(isa), "cpu_kernels.c", instruction_set_flags(arena, isa), jobs);
-    }
-    toolchain_add(toolchain, "model", "model.c", (StringList){0}, jobs);
+static void write_sources(Compilation *build) {
+    keep_headers(build);
+    write_source(build, "model.c", model_source_write(build->arena, &build->source));
+    write_source(build, "cpu_kernels.c", build->source.ranks.items->cpu->source->text.chars);
+    keep_device_code(build);
 }
 
-static void check_modules(Compilation *build, const CudaModule *modules) {
+static void add_cpu_objects(const Compilation *build, Toolchain *toolchain, Jobs *jobs) {
     Arena *arena = build->arena;
-    for (const CudaModule *module = modules; module < modules + build->targets.gpus.count; module++) {
+    const char *prefix = build->prefixes.symbols, *kernels = file_name(build, "cpu_kernels.c");
+    for (int isa = 0; isa < ISA_COUNT; isa++)
+        if (!build->source.left_out.instruction_sets[isa])
+            toolchain_add(toolchain, arena_format(arena, "%s%s", prefix, instruction_set_name(isa)), kernels,
+                          instruction_set_flags(arena, isa, prefix), jobs);
+    toolchain_add(toolchain, arena_format(arena, "%smodel", prefix), file_name(build, "model.c"), (StringList){0},
+                  jobs);
+}
+
+static void check_modules(Compilation *build) {
+    Arena *arena = build->arena;
+    for (int i = 0; i < build->targets.gpus.count; i++) {
+        const CudaModule *module = &build->modules[i];
         const char *name = module->target.name;
         keep_text(build, arena_format(arena, "%s.log", name), module->log);
         if (!module->compiled) fatal("NVRTC failed for %s (--emit DIR keeps the source):\n%s", name, module->log);
         keep_text(build, arena_format(arena, "%s.ptx", name), module->ptx);
         if (module->cubin) keep(build, arena_format(arena, "%s.cubin", name), module->cubin, module->cubin_size);
     }
+}
+
+// Returns the path of the linked code, which is that of the model and its draft.
+static const char *compile(Compilation *build, const char *workspace) {
+    for (Compilation *each = build; each; each = each->draft) write_sources(each);
+    Cache *cache = cache_open(build->arena);
+    Toolchain *toolchain = toolchain_open(build->arena, workspace, cache);
+    if (build->spec->uses_mpi) toolchain_add_mpi(toolchain);
+    Jobs jobs = {0}; // NVRTC's take the longest
+    for (Compilation *each = build; each; each = each->draft) {
+        const DeviceCode *cuda = each->source.ranks.items->cuda;
+        if (cuda) each->modules = targets_add_modules(&each->targets, cache, cuda->source->text.chars, &jobs);
+    }
+    for (Compilation *each = build; each; each = each->draft) add_cpu_objects(each, toolchain, &jobs);
+    jobs_run(build->arena, jobs);
+    cache_trim(cache);
+    for (Compilation *each = build; each; each = each->draft) check_modules(each);
+    return toolchain_link(toolchain, build->options->library);
 }
 
 // Output
@@ -108,7 +141,10 @@ static void add_adapters(const Compilation *build, ImageWriter *writer) {
     }
 }
 
-static void add_chat(const ChatSections *chat, ImageWriter *writer) {
+static void add_text(const Compilation *build, ImageWriter *writer) {
+    const ChatSections *chat = &build->chat;
+    if (build->tokenizer) add_section(writer, SECTION_TOKENIZER, build->tokenizer, build->tokenizer_size);
+    if (!chat->settings) return; // a draft that is being tuned
     add_section(writer, SECTION_CHAT, chat->settings, strlen(chat->settings));
     if (chat->template.bytes) add_section(writer, SECTION_CHAT_TEMPLATE, chat->template.bytes, chat->template.size);
     if (chat->tool_template.bytes)
@@ -116,59 +152,49 @@ static void add_chat(const ChatSections *chat, ImageWriter *writer) {
 }
 
 // The targets' PTX differs little, so the first is the others' dictionary.
-static void add_modules(const Compilation *build, ImageWriter *writer, const CudaModule *modules) {
+static void add_modules(const Compilation *build, ImageWriter *writer) {
     PlainSection first_ptx = {0};
-    for (const CudaModule *module = modules; module < modules + build->targets.gpus.count; module++) {
+    for (int i = 0; i < build->targets.gpus.count; i++) {
+        const CudaModule *module = &build->modules[i];
         const char *name = module->target.name;
         PlainSection ptx = {arena_format(build->arena, "%s.ptx", name), module->ptx, module->ptx_size};
         PlainSection cubin = {arena_format(build->arena, "%s.cubin", name), module->cubin, module->cubin_size};
         image_writer_add_compressed(writer, ptx, first_ptx);
         if (module->cubin) image_writer_add_compressed(writer, cubin, (PlainSection){0});
-        if (module == modules) first_ptx = ptx;
+        if (!i) first_ptx = ptx;
     }
 }
 
-static void write_image(const Compilation *build, ImageWriter *writer, const char *code_path,
-                        const CudaModule *modules) {
-    MappedFile code;
-    Error error;
-    if (!file_map(&code, code_path, &error)) fatal("%s", error.message);
-    add_section(writer, SECTION_CODE, code.bytes, code.size);
-    file_unmap(&code);
-    if (modules) add_modules(build, writer, modules);
-    const char *report = report_write(build->written, &build->source, modules);
+static void add_model(const Compilation *build, ImageWriter *writer) {
+    add_modules(build, writer);
+    const char *report = report_write(build->written, &build->source, build->modules);
     const char *sources = sources_write(build->arena, &build->source);
     image_writer_add_compressed(writer, (PlainSection){SECTION_REPORT, report, strlen(report)}, (PlainSection){0});
     image_writer_add_compressed(writer, (PlainSection){SECTION_SOURCES, sources, strlen(sources)}, (PlainSection){0});
-    if (build->tokenizer) add_section(writer, SECTION_TOKENIZER, build->tokenizer, build->tokenizer_size);
-    add_chat(&build->chat, writer);
-    add_adapters(build, writer);
     image_writer_start_section(writer, SECTION_CONSTANTS);
     packing_write_constants(build->source.store, image_writer_add, writer);
 }
 
-void build_add_executable(Compilation *build, const char *workspace, ImageWriter *writer, const uint64_t *external) {
-    const ModelSource *source = &build->source;
-    const RankSource *first = source->ranks.items;
-    const char *model_text = model_source_write(build->arena, source);
-    keep_headers(build);
-    keep_text(build, "model.c", model_text);
-    keep_device_code(build);
+void build_add_executable(Compilation *build, const char *workspace, ImageWriter *writer) {
+    MappedFile code;
+    Error error;
+    if (!file_map(&code, compile(build, workspace), &error)) fatal("%s", error.message);
+    add_section(writer, SECTION_CODE, code.bytes, code.size);
+    file_unmap(&code);
+    add_text(build, writer);
+    add_adapters(build, writer);
+    for (const Compilation *each = build; each; each = each->draft) {
+        image_writer_set_prefix(writer, each->prefixes.sections);
+        add_model(each, writer);
+    }
+}
 
-    write_source(build->arena, "model.c", model_text);
-    write_source(build->arena, "cpu_kernels.c", first->cpu->source->text.chars);
-    Cache *cache = cache_open(build->arena);
-    Toolchain *toolchain = toolchain_open(build->arena, workspace, cache);
-    if (build->spec->uses_mpi) toolchain_add_mpi(toolchain);
-    Jobs jobs = {0}; // NVRTC's take the longest
-    const CudaModule *modules =
-        first->cuda ? targets_add_modules(&build->targets, cache, first->cuda->source->text.chars, &jobs) : NULL;
-    add_cpu_objects(source, toolchain, &jobs);
-    jobs_run(build->arena, jobs);
-    cache_trim(cache);
-    if (modules) check_modules(build, modules);
-    write_image(build, writer, toolchain_link(toolchain, build->options->library), modules);
-    if (external) add_section(writer, SECTION_EXTERNAL, external, sizeof *external);
+// `apart` is the file of weights, or NULL.
+static void add_matrices(const Compilation *build, ImageWriter *writer, ImageWriter *apart) {
+    image_writer_set_prefix(writer, build->prefixes.sections);
+    if (apart) image_writer_set_prefix(apart, build->prefixes.sections);
+    MatrixChecksums checksums = matrix_section_write(apart ? apart : writer, build->source.store, build->arena);
+    matrix_section_write_checksums(writer, &checksums, apart != NULL);
 }
 
 static const char *header_beside(Arena *arena, const char *library) {
@@ -182,13 +208,19 @@ static void write_header(Arena *arena, const char *path) {
     write_whole_file(arena, path, header->bytes, header->end - header->bytes);
 }
 
-static void announce(const Compilation *build, size_t file_size) {
-    const ModelPlan *facts = &build->source.facts;
+static const char *summary(Arena *arena, const ModelPlan *facts) {
     bool billions = facts->parameters >= 1000000000;
-    note("wrote %s%s (%.1f MB): %s, %d layers, %.4g %s parameters, context %d, for %s%s", build->options->output,
-         build->options->external_weights ? " and its " WEIGHTS_ENDING : "", file_size / 1e6, facts->family,
-         facts->layers, facts->parameters / (billions ? 1e9 : 1e6), billions ? "B" : "M", facts->context,
-         compilation_target_names(build), build->tokenizer ? "" : "; no tokenizer");
+    return arena_format(arena, "%s, %d layers, %.4g %s parameters, context %d", facts->family, facts->layers,
+                        facts->parameters / (billions ? 1e9 : 1e6), billions ? "B" : "M", facts->context);
+}
+
+static void announce(const Compilation *build, size_t file_size) {
+    note("wrote %s%s (%.1f MB): %s, for %s%s", build->options->output,
+         build->options->external_weights ? " and its " WEIGHTS_ENDING : "", file_size / 1e6,
+         summary(build->arena, &build->source.facts), compilation_target_names(build),
+         build->tokenizer ? "" : "; no tokenizer");
+    const ModelSource *draft = build->source.draft;
+    if (draft) note("its draft model is %s, in %s", summary(build->arena, &draft->facts), draft->facts.formats);
 }
 
 void build_output(Arena *arena, const BuildOptions *options) {
@@ -202,16 +234,14 @@ void build_output(Arena *arena, const BuildOptions *options) {
     ImageWriter *writer = image_writer_open(arena, options->output, 0777);
     ImageWriter *apart = weights ? image_writer_open(arena, weights, 0666) : NULL;
     build.effort = CALIBRATION_FULL, build.workspace = workspace;
-    compilation_plan(&build, options->emit_folder ? keep_text : NULL, &build);
+    compilation_plan(&build, options->emit_folder ? keep_text : NULL);
     inputs_protect(options->output);
     if (weights) inputs_protect(weights);
     if (header) inputs_protect(header);
-    MatrixChecksums checksums = {0};
-    if (apart) checksums = matrix_section_write(apart, build.source.store, arena);
-    build_add_executable(&build, workspace, writer, apart ? &checksums.whole : NULL);
-    if (!apart && !options->synthetic) checksums = matrix_section_write(writer, build.source.store, arena);
-    matrix_section_write_checksums(writer, &checksums);
-    checkpoint_refuse_changes(build.checkpoint);
+    build_add_executable(&build, workspace, writer);
+    for (const Compilation *each = &build; each && !options->synthetic; each = each->draft)
+        add_matrices(each, writer, apart);
+    for (const Compilation *each = &build; each; each = each->draft) checkpoint_refuse_changes(each->checkpoint);
     size_t size = image_writer_finish(writer) + (apart ? image_writer_finish(apart) : 0);
     if (header) write_header(arena, header);
     if (apart) image_writer_commit(apart);

@@ -7,6 +7,5 @@
 // All of `ingot build`.
 void build_output(Arena *arena, const BuildOptions *options);
 
-// The step that `ingot tune` takes too. Compiles and links in the open workspace. `external` is the checksum of
-// matrices in a file of their own, or NULL.
-void build_add_executable(Compilation *build, const char *workspace, ImageWriter *writer, const uint64_t *external);
+// The step that `ingot tune` takes too. Compiles and links in the open workspace, and adds all but the matrices.
+void build_add_executable(Compilation *build, const char *workspace, ImageWriter *writer);

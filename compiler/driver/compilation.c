@@ -5,10 +5,9 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "compiler/chat/generation_config.h"
+#include "compiler/driver/draft.h"
 #include "compiler/driver/source.h"
 #include "compiler/driver/text_sections.h"
-#include "compiler/front/build.h"
 #include "compiler/target/lora_sites.h"
 #include "runtime/base/numbers.h"
 
@@ -56,6 +55,8 @@ static void apply_model_flags(Arena *arena, const BuildOptions *options, Spec *s
     if (options->gemm) spec_parse_gemm(arena, options->gemm, &spec->uses_cublas);
     if (options->parallel) parallel_spec_parse(arena, options->parallel, &spec->parallelism);
     if (options->mpi) spec->uses_mpi = true, spec->mpi_location = (Location){0};
+    if (options->draft) spec_set_draft(arena, &spec->draft, NULL, options->draft, (Location){0});
+    if (options->draft_quant) spec->draft.quant = options->draft_quant, spec->draft.quant_location = (Location){0};
 }
 
 // A --parallel of one rank overrides both of a spec's keys.
@@ -69,15 +70,17 @@ static void check_mpi(const BuildOptions *options, Spec *spec) {
 }
 
 Compilation compilation_start(Arena *arena, const BuildOptions *options) {
-    Spec *spec = source_read_spec(arena, options->source);
+    Spec *spec = source_read_spec(arena, options->source, (Location){0});
     apply_model_flags(arena, options, spec);
-    Compilation compilation = {arena, options, spec, .targets = targets_choose(arena, options->targets, spec)};
+    Compilation compilation = {arena, options, spec, .targets = targets_choose(arena, options->targets, spec),
+                               .prefixes = NO_PREFIXES};
     if (options->library) spec->left_out.chat = spec->left_out.serve = true;
     choose_instruction_sets(arena, options->cpu_isa, &spec->left_out);
     if (options->tuning) spec->tuning = options->tuning, spec->tuning_location = (Location){0};
     compilation.tuning = NEW(arena, Tuning, .arena = arena);
     if (spec->tuning && !text_equal(spec->tuning, "none"))
         tuning_read(compilation.tuning, spec_read_source(arena, spec->tuning, "a tuning file", spec->tuning_location));
+    compilation.draft = draft_start(&compilation);
     return compilation;
 }
 
@@ -92,11 +95,12 @@ void compilation_write_kernels(Compilation *compilation) {
 }
 
 // From the graph as it was written to each rank's graph and weights.
-static void plan_ranks(Compilation *compilation, StageSink *sink, void *context) {
+static void plan_ranks(Compilation *compilation, StageSink *sink) {
     ModelSource *source = &compilation->source;
-    GraphList graphs = passes_run(compilation->graph, source->parallelism, compilation->options->fuse, sink, context);
+    Graph *graph = compilation->model.graph;
+    GraphList graphs = passes_run(graph, source->parallelism, compilation->options->fuse, sink, compilation);
     compilation->code_options.divides_experts = source->parallelism.experts > 1;
-    compilation->code_options.pools = graph_page_pools(compilation->graph);
+    compilation->code_options.pools = graph_page_pools(graph);
     source->store = packing_plan(graphs, compilation->spec->narrow_f32 == DTYPE_F16);
     for (const Packing *packing = source->store->ranks; packing < source->store->ranks + graphs.count; packing++)
         PUSH(compilation->arena, source->ranks, {packing, .lora = lora_plan(compilation->lora, packing)});
@@ -106,19 +110,25 @@ ModelSource compilation_try_parallelism(Arena *arena, const Compilation *compila
     Compilation trial = *compilation;
     Graph written = *compilation->written;
     trial.arena = written.arena = arena;
-    trial.graph = graph_snapshot(&written);
+    trial.model.graph = graph_snapshot(&written);
     trial.code_options.tuning = NEW(arena, Tuning, .arena = arena);
-    trial.source = (ModelSource){compilation->source.facts, .parallelism = parallelism, .targets = trial.targets.gpus};
-    plan_ranks(&trial, NULL, NULL);
+    trial.source = (ModelSource){compilation->source.facts, .parallelism = parallelism, .targets = trial.targets.gpus,
+                                 .draft = compilation->source.draft};
+    plan_ranks(&trial, NULL);
     const DeviceCode *cuda = cuda_code(trial.source.store, trial.code_options);
     for (int rank = 0; rank < trial.source.ranks.count; rank++) trial.source.ranks.items[rank].cuda = &cuda[rank];
     return trial.source;
 }
 
-static Checkpoint *open_checkpoint(Arena *arena, const BuildOptions *options, Spec *spec) {
+// `owner` is NULL unless the compilation is a draft.
+static Checkpoint *open_checkpoint(Compilation *compilation, const Compilation *owner) {
+    Arena *arena = compilation->arena;
+    const BuildOptions *options = compilation->options;
+    Spec *spec = compilation->spec;
     Checkpoint *checkpoint = source_open_checkpoint(arena, spec, options->synthetic);
-    if (spec_choose_family(arena, spec, checkpoint->config, checkpoint->config_path))
+    if (spec_choose_family(arena, spec, checkpoint->config, checkpoint->config_path) || owner)
         apply_model_flags(arena, options, spec);
+    if (owner) draft_follow(compilation, owner);
     check_mpi(options, spec);
     precision_check(&spec->precision);
     if (spec->config_section) checkpoint_lift_section(checkpoint, spec->config_section);
@@ -126,15 +136,41 @@ static Checkpoint *open_checkpoint(Arena *arena, const BuildOptions *options, Sp
     return checkpoint;
 }
 
-static void quantize_layers(const Compilation *compilation, const BuiltModel *model,
-                            const GenerationConfig *generation) {
+static bool calibrates(const Compilation *compilation) {
+    return compilation->spec->precision.layers.auto_bits > 0;
+}
+
+// All that is quick, and can refuse a checkpoint.
+static void read_model(Compilation *compilation, const Compilation *owner) {
+    Arena *arena = compilation->arena;
+    const BuildOptions *options = compilation->options;
+    Spec *spec = compilation->spec;
+    Checkpoint *checkpoint = compilation->checkpoint = open_checkpoint(compilation, owner);
+    compilation->lora = lora_open(arena, checkpoint);
+    compilation->model = build_model(arena, spec, checkpoint, compilation->lora, options->context, options->library);
+    compilation->code_options = (CodeOptions){compilation->model.context,
+                                              options->fuse,
+                                              options->precise,
+                                              .integer_input = spec->precision.activations != ACTIVATIONS_FLOAT,
+                                              .fp8_cache = spec->precision.fp8_cache,
+                                              spec->uses_cublas,
+                                              .tuning = compilation->tuning};
+    compilation->generation = generation_config_read(checkpoint);
+    checkpoint_check_all_used(checkpoint);
+    checkpoint_note_towers(checkpoint);
+    text_sections_read_tokenizer(compilation);
+    if (!owner || calibrates(compilation)) text_sections_read_chat(compilation);
+}
+
+static void quantize_layers(const Compilation *compilation) {
     const Precision *precision = &compilation->spec->precision;
+    const BuiltModel *model = &compilation->model;
     TextSource text = {.vocabulary = model->vocabulary,
                        .context = model->context,
                        .tokenizer = {compilation->tokenizer, compilation->tokenizer_size},
                        .chat = &compilation->chat,
-                       .end_tokens = generation->end_tokens.items,
-                       .end_token_count = generation->end_tokens.count,
+                       .end_tokens = compilation->generation.end_tokens.items,
+                       .end_token_count = compilation->generation.end_tokens.count,
                        .path = precision->text_path,
                        .named_at = precision->text_location};
     const BuildOptions *options = compilation->options;
@@ -146,47 +182,57 @@ static void quantize_layers(const Compilation *compilation, const BuiltModel *mo
                                                   compilation->workspace, options->output});
 }
 
-void compilation_plan(Compilation *compilation, StageSink *sink, void *context) {
-    Arena *arena = compilation->arena;
+static void plan_code(Compilation *compilation, StageSink *sink) {
     const BuildOptions *options = compilation->options;
-    Spec *spec = compilation->spec;
-    Checkpoint *checkpoint = compilation->checkpoint = open_checkpoint(arena, options, spec);
-    compilation->lora = lora_open(arena, checkpoint);
-    BuiltModel model = build_model(arena, spec, checkpoint, compilation->lora, options->context, options->library);
-    CodeOptions code_options = {model.context,
-                                options->fuse,
-                                options->precise,
-                                .integer_input = spec->precision.activations != ACTIVATIONS_FLOAT,
-                                .fp8_cache = spec->precision.fp8_cache,
-                                spec->uses_cublas,
-                                .tuning = compilation->tuning};
-    compilation->code_options = code_options;
-    GenerationConfig generation = generation_config_read(checkpoint);
-    checkpoint_check_all_used(checkpoint);
-    checkpoint_note_towers(checkpoint);
-    text_sections_gather(compilation);
-
-    Graph *graph = compilation->graph = model.graph;
-    if (spec->precision.layers.auto_bits > 0) quantize_layers(compilation, &model, &generation);
+    const Spec *spec = compilation->spec;
+    const BuiltModel *model = &compilation->model;
+    const GenerationConfig *generation = &compilation->generation;
+    Graph *graph = model->graph;
     compilation->written = graph_snapshot(graph);
     compilation->source = (ModelSource){
-        .facts = {model_name(arena, spec->checkpoint), spec->family ? spec->family : "custom", model.vocabulary,
-                  code_options.context, graph->layers.count, model.parameters, options->precise, options->fuse,
-                  options->synthetic, generation.end_tokens.count, .end_tokens = generation.end_tokens.items,
-                  .batch = options->batch ? options->batch : spec->batch, .formats = formats_of(graph),
-                  .activations = activations_names[spec->precision.activations],
-                  .kv_cache = code_options.fp8_cache ? "fp8" : "auto", .logits_width = model.logits_width,
-                  .embedding_width = model.embedding_width, .hidden_width = graph->hidden ? graph->hidden->width : 0,
-                  .defaults = generation.defaults},
+        .facts = {model_name(compilation->arena, spec->checkpoint), spec->family ? spec->family : "custom",
+                  model->vocabulary, model->context, graph->layers.count, model->parameters, options->precise,
+                  options->fuse, options->synthetic, generation->end_tokens.count,
+                  .end_tokens = generation->end_tokens.items, .batch = options->batch ? options->batch : spec->batch,
+                  .formats = formats_of(graph), .activations = activations_names[spec->precision.activations],
+                  .kv_cache = spec->precision.fp8_cache ? "fp8" : "auto", .logits_width = model->logits_width,
+                  .embedding_width = model->embedding_width, .hidden_width = graph->hidden ? graph->hidden->width : 0,
+                  .defaults = generation->defaults},
         .left_out = spec->left_out,
         .parallelism = spec->parallelism,
         .uses_mpi = spec->uses_mpi,
         .targets = compilation->targets.gpus,
+        .symbol_prefix = compilation->prefixes.symbols,
+        .draft = compilation->draft ? &compilation->draft->source : NULL,
     };
-    plan_ranks(compilation, sink, context);
+    plan_ranks(compilation, sink);
     compilation_write_kernels(compilation);
     lora_check_built_ins(compilation->lora, lora_plan(compilation->lora, compilation->source.store->ranks));
+}
+
+void compilation_plan(Compilation *compilation, StageSink *sink) {
+    read_model(compilation, NULL);
+    if (compilation->draft) {
+        read_model(compilation->draft, compilation);
+        draft_check_vocabulary(compilation->draft, compilation);
+    }
+    for (Compilation *each = compilation; each; each = each->draft)
+        if (calibrates(each)) quantize_layers(each);
+    for (Compilation *each = compilation; each; each = each->draft) plan_code(each, sink);
     tuning_warn_of_unused(compilation->tuning);
+}
+
+bool compilation_is_quantized(const Compilation *compilation) {
+    FOR_EACH (node, compilation->model.graph->nodes)
+        if (node->weight && format_is_quantized(node->weight->layout.format)) return true;
+    return calibrates(compilation);
+}
+
+Compilation compilation_alone(const Compilation *compilation) {
+    Compilation alone = *compilation;
+    alone.prefixes = NO_PREFIXES, alone.source.symbol_prefix = alone.prefixes.symbols;
+    alone.draft = NULL, alone.source.draft = NULL;
+    return alone;
 }
 
 void compilation_check_output(const char *output) {
@@ -206,6 +252,7 @@ const char *compilation_target_names(const Compilation *compilation) {
 }
 
 void compilation_end(Compilation *compilation) {
+    if (compilation->draft) compilation_end(compilation->draft);
     free(compilation->tokenizer);
     lora_close(compilation->lora);
     checkpoint_close(compilation->checkpoint);

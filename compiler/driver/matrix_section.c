@@ -44,8 +44,12 @@ MatrixChecksums matrix_section_write(ImageWriter *writer, const WeightStore *sto
     return section.checksums;
 }
 
-void matrix_section_write_checksums(ImageWriter *writer, const MatrixChecksums *checksums) {
+void matrix_section_write_checksums(ImageWriter *writer, const MatrixChecksums *checksums, bool is_external) {
     if (!checksums->blocks.count) return;
+    if (is_external) {
+        image_writer_start_section(writer, SECTION_EXTERNAL);
+        image_writer_add(writer, &checksums->whole, sizeof checksums->whole);
+    }
     image_writer_start_section(writer, SECTION_MATRIX_BLOCKS);
     image_writer_add(writer, checksums->blocks.items, checksums->blocks.count * sizeof(uint64_t));
 }

@@ -12,4 +12,4 @@ typedef struct MatrixChecksums {
 MatrixChecksums matrix_section_write(ImageWriter *writer, const WeightStore *store, Arena *arena);
 
 // Into the executable, whichever file has the matrices. Writes nothing if there are none.
-void matrix_section_write_checksums(ImageWriter *writer, const MatrixChecksums *checksums);
+void matrix_section_write_checksums(ImageWriter *writer, const MatrixChecksums *checksums, bool is_external);

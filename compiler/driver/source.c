@@ -8,14 +8,15 @@
 #include "compiler/hub/hub.h"
 #include "runtime/base/json.h"
 
-Spec *source_read_spec(Arena *arena, const char *source) {
+Spec *source_read_spec(Arena *arena, const char *source, Location named_at) {
     if (!text_starts_with(source, "hf:") && !file_exists(source))
-        fatal("%s does not exist; a source is a spec, a checkpoint folder, a GGUF file or hf:OWNER/NAME", source);
+        fatal_at(named_at, "%s does not exist; a source is a spec, a checkpoint folder, a GGUF file or hf:OWNER/NAME",
+                 source);
     const char *extension = strrchr(source, '.');
     bool is_config = extension && strcasecmp(extension, ".json") == 0;
     bool is_checkpoint = text_starts_with(source, "hf:") || file_is_folder(source) || is_config || gguf_is_at(source);
     Spec *spec = is_checkpoint ? spec_new(arena) : spec_read(arena, source);
-    if (is_checkpoint) spec->checkpoint = source;
+    if (is_checkpoint) spec->checkpoint = source, spec->checkpoint_location = named_at;
     if (!spec->checkpoint)
         fatal("%s names no checkpoint; add 'checkpoint: FOLDER' or 'checkpoint: hf:OWNER/NAME'", source);
     return spec;

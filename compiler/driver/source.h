@@ -4,7 +4,7 @@
 #include "compiler/weights/checkpoint.h"
 
 // `source` is a spec, a checkpoint's folder, a GGUF file, a configuration or an hf: name.
-Spec *source_read_spec(Arena *arena, const char *source);
+Spec *source_read_spec(Arena *arena, const char *source, Location named_at);
 
 // Reads the configuration alone. A download stops after that if no family fits it.
 Checkpoint *source_open_checkpoint(Arena *arena, const Spec *spec, bool synthetic);

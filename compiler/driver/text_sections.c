@@ -32,7 +32,7 @@ static void read_base_tokenizer(Compilation *compilation) {
     }
 }
 
-static void read_tokenizer(Compilation *compilation) {
+void text_sections_read_tokenizer(Compilation *compilation) {
     const ChatSpec *spec = &compilation->spec->chat;
     if (spec->pre_tokenizer && (!compilation->checkpoint->gguf || spec->tokenizer_name))
         fatal("pre_tokenizer applies only to the tokenizer of a GGUF file");
@@ -44,8 +44,7 @@ static void read_tokenizer(Compilation *compilation) {
     lora_check_tokenizer(compilation->lora, compilation->tokenizer, compilation->tokenizer_size);
 }
 
-void text_sections_gather(Compilation *compilation) {
-    read_tokenizer(compilation);
+void text_sections_read_chat(Compilation *compilation) {
     compilation->chat =
         chat_gather(compilation->arena, &compilation->spec->chat, compilation->checkpoint, compilation->lora);
 }

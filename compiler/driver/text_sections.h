@@ -3,5 +3,6 @@
 
 #include "compiler/driver/compilation.h"
 
-// Sets `tokenizer` and `chat`.
-void text_sections_gather(Compilation *compilation);
+// Each sets the member of its name.
+void text_sections_read_tokenizer(Compilation *compilation);
+void text_sections_read_chat(Compilation *compilation);

@@ -37,9 +37,10 @@ static void define(Interpreter *interpreter, const Definition *definition) {
 }
 
 Interpreter *interpreter_new(Arena *arena, Checkpoint *checkpoint) {
-    Interpreter *interpreter =
-        NEW(arena, Interpreter, arena, NEW(arena, Graph, .arena = arena), checkpoint, .layer = -1,
-            .checkpoint_bytes = checkpoint_bytes(checkpoint), .default_context = DEFAULT_CONTEXT);
+    int usual_context = checkpoint->spec->usual_context;
+    Interpreter *interpreter = NEW(arena, Interpreter, arena, NEW(arena, Graph, .arena = arena), checkpoint,
+                                   .layer = -1, .checkpoint_bytes = checkpoint_bytes(checkpoint),
+                                   .default_context = usual_context ? usual_context : DEFAULT_CONTEXT);
     builtins_define(interpreter);
     Global metadata = {.name = "gguf"};
     if (checkpoint->gguf)

@@ -20,10 +20,18 @@ uint64_t footprint_total(const ModelSource *model, Footprint footprint) {
            max_of(model->facts.batch, 1) * (footprint.slot_bytes + footprint.cache_bytes + footprint.logit_bytes);
 }
 
+static Footprint sum(Footprint a, Footprint b) {
+    return (Footprint){a.matrix_bytes + b.matrix_bytes,   a.constant_bytes + b.constant_bytes,
+                       a.scratch_bytes + b.scratch_bytes, a.slot_bytes + b.slot_bytes,
+                       a.cache_bytes + b.cache_bytes,     a.logit_bytes + b.logit_bytes,
+                       a.token_bytes + b.token_bytes};
+}
+
 Footprint footprint_largest(const ModelSource *model, bool on_gpu) {
     Footprint largest = {0};
     FOR_EACH (rank, model->ranks) {
         Footprint own = footprint_of(model, &rank, on_gpu);
+        if (model->draft && !rank_index) own = sum(own, footprint_largest(model->draft, on_gpu));
         if (footprint_total(model, own) > footprint_total(model, largest)) largest = own;
     }
     return largest;

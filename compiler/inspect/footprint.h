@@ -14,5 +14,5 @@ Footprint footprint_of(const ModelSource *model, const RankSource *rank, bool on
 // With the model's default batch.
 uint64_t footprint_total(const ModelSource *model, Footprint footprint);
 
-// That of the rank with the greatest total.
+// That of the rank with the greatest total. Rank 0 also holds the draft model.
 Footprint footprint_largest(const ModelSource *model, bool on_gpu);

@@ -56,13 +56,15 @@ static void read_modules(Inspection *inspection, const Image *image, const char 
     }
 }
 
-Inspection inspection_read(Arena *arena, const char *path) {
+Inspection inspection_read(Arena *arena, const char *path, bool of_draft) {
     if (!file_passes(path, ends_as_image))
         fatal("%s holds no model: ingot did not build it, or it was stripped or cut off", path);
-    Image image;
+    Image whole;
     Error error;
-    if (!image_open(&image, path, &error)) fatal("%s: %s", path, error.message);
-    if (!image_find(&image, SECTION_REPORT).bytes) fatal("%s holds no report; build it again with this ingot", path);
+    if (!image_open(&whole, path, &error)) fatal("%s: %s", path, error.message);
+    if (!image_find(&whole, SECTION_REPORT).bytes) fatal("%s holds no report; build it again with this ingot", path);
+    Image image = of_draft ? image_part(whole, DRAFT_SECTIONS) : whole;
+    if (!image_find(&image, SECTION_REPORT).bytes) fatal("%s has no draft model; it was built without --draft", path);
     Inspection inspection = {.arena = arena};
     inspection.report = parse(copy_section(arena, &image, path, SECTION_REPORT, NULL), path, SECTION_REPORT);
     double version = number_at(inspection.report, "version");
@@ -70,7 +72,7 @@ Inspection inspection_read(Arena *arena, const char *path) {
         fatal("%s has a report of version %g; this ingot reads version %d", path, version, REPORT_VERSION);
     inspection.sources = parse(copy_section(arena, &image, path, SECTION_SOURCES, NULL), path, SECTION_SOURCES);
     read_modules(&inspection, &image, path);
-    image_close(&image);
+    image_close(&whole);
     return inspection;
 }
 

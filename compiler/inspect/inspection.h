@@ -18,7 +18,7 @@ typedef struct Inspection {
 bool inspection_is_executable(const char *path);
 
 // Reads the file, and never runs it.
-Inspection inspection_read(Arena *arena, const char *path);
+Inspection inspection_read(Arena *arena, const char *path, bool of_draft);
 Inspection inspection_make(const Graph *written, const ModelSource *model, const CudaModule *modules);
 void inspection_close(Inspection *inspection);
 

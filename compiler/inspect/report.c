@@ -10,6 +10,15 @@ static json_t *report_model(const Reporter *reporter) {
                      facts->formats, "activations", facts->activations, "kv_cache", facts->kv_cache);
 }
 
+// It has a whole report of its own.
+static json_t *report_draft(Arena *arena, const ModelSource *draft) {
+    if (!draft) return NULL;
+    const ModelPlan *facts = &draft->facts;
+    return json_make("{so ss sI si si ss}", "name", json_name(arena, facts->name), "family", facts->family,
+                     "parameters", (json_int_t)facts->parameters, "vocabulary", facts->vocabulary, "context",
+                     facts->context, "matrices", facts->formats);
+}
+
 static json_t *report_card(const Card *card) {
     if (!card) return json_null();
     return json_make("{ss sf sf sf si}", "name", card->name, "bytes_per_s", card->bytes_per_s, "matrix_flops_per_s",
@@ -60,9 +69,9 @@ const char *report_write(const Graph *written, const ModelSource *model, const C
                          .line_indices = json_object(),
                          .places = NEW_ARRAY(arena, int, written->nodes.count)};
     json_t *devices = json_array();
-    json_t *report = json_make("{si ss so so* so so}", "version", REPORT_VERSION, "ingot", INGOT_VERSION, "model",
-                               report_model(&reporter), "parallel", report_parallel(model), "devices", devices, "lines",
-                               reporter.lines);
+    json_t *report = json_make("{si ss so so* so* so so}", "version", REPORT_VERSION, "ingot", INGOT_VERSION, "model",
+                               report_model(&reporter), "draft", report_draft(arena, model->draft), "parallel",
+                               report_parallel(model), "devices", devices, "lines", reporter.lines);
     report_layers(&reporter, report);
     if (model->targets.count) json_array_append_new(devices, report_device(&reporter, true));
     json_array_append_new(devices, report_device(&reporter, false));

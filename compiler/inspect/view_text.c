@@ -234,7 +234,7 @@ static void print_kernel(const View *view, const json_t *kernel) {
 
 void view_text(const Inspection *inspection, Selection selection) {
     const json_t *report = inspection->report, *model = json_object_get(report, "model");
-    const json_t *parallel = json_object_get(report, "parallel");
+    const json_t *parallel = json_object_get(report, "parallel"), *draft = json_object_get(report, "draft");
     if (!selection.kernel) {
         terminal_line("%s: %s, %.0f parameters, context %.0f", string_at(model, "name"), string_at(model, "family"),
                       number_at(model, "parameters"), number_at(model, "context"));
@@ -242,6 +242,9 @@ void view_text(const Inspection *inspection, Selection selection) {
                       string_at(model, "schedule"));
         terminal_line("matrices %s; activations %s; cache %s", string_at(model, "matrices"),
                       string_at(model, "activations"), string_at(model, "kv_cache"));
+        if (draft)
+            terminal_line("draft model %s: %s, %.0f parameters; --model draft describes it", string_at(draft, "name"),
+                          string_at(draft, "family"), number_at(draft, "parameters"));
         putchar('\n');
     }
     if (parallel && !selection.kernel) view_collectives(inspection->arena, parallel), putchar('\n');

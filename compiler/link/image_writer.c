@@ -19,13 +19,14 @@ struct ImageWriter {
     char *buffer; // holds the last size % BUFFER_BYTES bytes
     LIST(SectionEntry) sections;
     XXH3_state_t *checksum; // of the open section
+    const char *prefix;
 };
 
 ImageWriter *image_writer_open(Arena *arena, const char *path, int mode) {
     struct stat status;
     if (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) fatal("cannot write %s: it is not a regular file", path);
-    ImageWriter *writer =
-        NEW(arena, ImageWriter, arena, .buffer = arena_alloc(arena, BUFFER_BYTES), .checksum = XXH3_createState());
+    ImageWriter *writer = NEW(arena, ImageWriter, arena, .buffer = arena_alloc(arena, BUFFER_BYTES),
+                              .checksum = XXH3_createState(), .prefix = "");
     if (!writer->checksum) fatal("out of memory");
     Error error;
     if (!staged_file_open(&writer->file, path, mode, &error)) fatal("%s", error.message);
@@ -66,8 +67,12 @@ static void end_section(ImageWriter *writer) {
 void image_writer_start_section(ImageWriter *writer, const char *name) {
     end_section(writer);
     SectionEntry entry = {.offset = writer->size};
-    snprintf(entry.name, sizeof entry.name, "%s", name);
+    snprintf(entry.name, sizeof entry.name, "%s%s", writer->prefix, name);
     PUSH(writer->arena, writer->sections, entry);
+}
+
+void image_writer_set_prefix(ImageWriter *writer, const char *prefix) {
+    writer->prefix = prefix;
 }
 
 void image_writer_add_compressed(ImageWriter *writer, PlainSection section, PlainSection dictionary) {

@@ -15,6 +15,9 @@ ImageWriter *image_writer_open(Arena *arena, const char *path, int mode);
 void image_writer_add(void *context, const void *bytes, size_t size);
 void image_writer_start_section(ImageWriter *writer, const char *name);
 
+// Of the names of the sections that follow, which image_part takes off again. It is "" at first.
+void image_writer_set_prefix(ImageWriter *writer, const char *prefix);
+
 typedef struct PlainSection {
     const char *name;
     const void *bytes;

@@ -68,6 +68,13 @@ void lora_spec_read(Arena *arena, LoraSpec *lora, const Yaml *key, const char *s
     }
 }
 
+void lora_spec_keep_merged(LoraSpec *lora) {
+    *lora = lora->merge ? (LoraSpec){lora->location, .adapters = lora->adapters, .merge = lora->merge} : (LoraSpec){0};
+    for (int i = 0; i < lora->adapters.count; i++)
+        if (text_equal(lora->adapters.items[i].name, lora->merge->scalar.text))
+            lora->adapters.items[0] = lora->adapters.items[i], lora->adapters.count = 1;
+}
+
 const char *lora_spec_apply_flag(Arena *arena, LoraSpec *lora, const char *flag) {
     const char *equals = strchr(flag, '=');
     if (!equals || !equals[1]) return arena_format(arena, "--lora takes NAME=DIR, not '%s'", flag);

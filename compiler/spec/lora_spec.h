@@ -21,5 +21,8 @@ typedef struct LoraSpec {
 // Each key, and each adapter, replaces what `lora` has. Folders are relative to the file at `spec_path`.
 void lora_spec_read(Arena *arena, LoraSpec *lora, const Yaml *key, const char *spec_path);
 
+// Drops all that is for adapters at run time.
+void lora_spec_keep_merged(LoraSpec *lora);
+
 // NAME=DIR. Returns what is wrong, or NULL.
 const char *lora_spec_apply_flag(Arena *arena, LoraSpec *lora, const char *flag);

@@ -127,12 +127,13 @@ const char *precision_apply_flags(Arena *arena, Precision *precision, PrecisionF
     if (flags.quant) {
         precision->layers.location = (Location){0};
         problem = parse_layers(arena, flags.quant, &precision->layers);
+        precision->layers.flag = "--quant";
         if (!rule_quantizes(&precision->layers)) precision->rules.count = 0;
         if (!(precision->layers.auto_bits > 0)) precision->text_path = NULL;
     }
     if (flags.calibrate) precision->text_path = flags.calibrate, precision->text_location = (Location){0};
     if (flags.quant_head && !problem) {
-        precision->head.location = (Location){0};
+        precision->head.location = (Location){0}, precision->head.flag = "--quant-head";
         problem = parse_format(arena, flags.quant_head, &precision->head.to);
     }
     if (flags.activations && !problem) {
@@ -141,6 +142,27 @@ const char *precision_apply_flags(Arena *arena, Precision *precision, PrecisionF
     }
     return flags.kv_cache && !problem ? parse_cache(arena, flags.kv_cache, &precision->fp8_cache) : problem;
 }
+
+// Drafts
+
+// It halves what a draft reads, and changes few of its guesses. Fewer bits cost a small model much more.
+#define USUAL_DRAFT_FORMAT "int8-g32"
+
+const char *precision_apply_draft_quant(Arena *arena, Precision *precision, const char *format, Location location) {
+    PrecisionFlags flags = {format, .quant_head = is_auto(format) ? USUAL_DRAFT_FORMAT : format};
+    const char *problem = precision_apply_flags(arena, precision, flags);
+    precision->layers.location = precision->head.location = location;
+    precision->layers.flag = precision->head.flag = "--draft-quant";
+    return problem;
+}
+
+void precision_default_draft_quant(Arena *arena, Precision *precision) {
+    if (precision->layers.location.file || precision->head.location.file || precision->rules.count) return;
+    precision_apply_draft_quant(arena, precision, USUAL_DRAFT_FORMAT, (Location){0});
+    precision->layers.is_default = precision->head.is_default = true;
+}
+
+// The whole
 
 void precision_check(const Precision *precision) {
     if (precision->text_path && !(precision->layers.auto_bits > 0))

@@ -9,6 +9,8 @@ typedef struct QuantRule {
     Quantization to;
     Location location;
     double auto_bits; // of auto-BITS, which leaves `to` unquantized; else 0
+    const char *flag; // that gave it, if no spec did
+    bool is_default;  // nobody asked for it, so it leaves alone what the checkpoint has quantized
 } QuantRule;
 
 static inline bool rule_quantizes(const QuantRule *rule) {
@@ -44,6 +46,12 @@ void precision_read_kv_cache(Arena *arena, Precision *precision, const Yaml *val
 
 // Returns what is wrong with a flag, or NULL.
 const char *precision_apply_flags(Arena *arena, Precision *precision, PrecisionFlags flags);
+
+// Gives a draft model one format for its layers and its head. Returns what is wrong with that, or NULL.
+const char *precision_apply_draft_quant(Arena *arena, Precision *precision, const char *format, Location location);
+
+// For the draft of a quantized model: does so with the usual format, unless the draft's own spec names any.
+void precision_default_draft_quant(Arena *arena, Precision *precision);
 
 // Refuses what the spec and the flags ask for together, if it cannot be.
 void precision_check(const Precision *precision);

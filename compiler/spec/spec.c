@@ -227,6 +227,23 @@ static void read_lora(Loading *loading, Yaml *key) {
     lora_spec_read(loading->arena, &loading->spec->lora, key, loading->path);
 }
 
+void spec_set_draft(Arena *arena, DraftSpec *draft, const char *spec_path, const char *source, Location location) {
+    if (text_equal(source, "none")) *draft = (DraftSpec){0};
+    else draft->source = spec_locate(arena, spec_path, source), draft->location = location;
+}
+
+static void read_draft(Loading *loading, Yaml *key) {
+    spec_set_draft(loading->arena, &loading->spec->draft, loading->path, yaml_tree_text(key->value, "draft"),
+                   key->value->location);
+}
+
+static void read_draft_quant(Loading *loading, Yaml *key) {
+    DraftSpec *draft = &loading->spec->draft;
+    draft->quant = yaml_tree_text(key->value, "draft_quant"), draft->quant_location = key->value->location;
+    const char *problem = precision_apply_draft_quant(loading->arena, &(Precision){0}, draft->quant, (Location){0});
+    if (problem) fatal_at(key->value->location, "%s", problem);
+}
+
 static void read_chat_template(Loading *loading, Yaml *key) {
     chat_spec_read_template(loading->arena, &loading->spec->chat, key->value, loading->path);
 }
@@ -360,6 +377,8 @@ static const struct {
     {"mpi", read_mpi},
     {"tuning", read_tuning},
     {"lora", read_lora},
+    {"draft", read_draft},
+    {"draft_quant", read_draft_quant},
     {"chat_template", read_chat_template},
     {"tokenizer", read_tokenizer},
     {"pre_tokenizer", read_pre_tokenizer},

@@ -36,6 +36,12 @@ typedef struct LeftOut {
     bool instruction_sets[ISA_COUNT]; // never all of them
 } LeftOut;
 
+// What `draft` and `draft_quant`, or their flags, ask for.
+typedef struct DraftSpec {
+    const char *source, *quant; // NULL if not given
+    Location location, quant_location;
+} DraftSpec;
+
 typedef struct Spec {
     const SourceFile *file; // the user's own, which nothing extends; or NULL
     const char *family;     // the family that it rests on, or NULL
@@ -45,8 +51,9 @@ typedef struct Spec {
     YamlList targets;
     int context; // 0 if not given
     Location context_location;
-    int batch;        // 0 if not given
-    DType narrow_f32; // the 16 bits that an F32 checkpoint gets; DTYPE_F32 if not given
+    int usual_context; // the most that a model gets where `context` is not given; 0 for ingot's own choice
+    int batch;         // 0 if not given
+    DType narrow_f32;  // the 16 bits that an F32 checkpoint gets; DTYPE_F32 if not given
     Precision precision;
     bool uses_cublas;
     Parallelism parallelism;
@@ -55,6 +62,7 @@ typedef struct Spec {
     const char *tuning; // the file's path, or NULL
     Location tuning_location;
     LoraSpec lora;
+    DraftSpec draft;
     LeftOut left_out;
     ChatSpec chat;
     GgufSpec gguf;
@@ -81,6 +89,9 @@ const char *spec_parse_gemm(Arena *arena, const char *text, bool *uses_cublas);
 
 // Leaves out the instruction sets that a value of `cpu_isa` does not name. Returns what is wrong with it, or NULL.
 const char *spec_parse_cpu_isa(Arena *arena, const char *list, LeftOut *left_out);
+
+// Takes a value of `draft`, in the file at `spec_path` or else of the flag. "none" also drops an earlier `draft_quant`.
+void spec_set_draft(Arena *arena, DraftSpec *draft, const char *spec_path, const char *source, Location location);
 
 // The spec of one of `families`.
 Spec *spec_of_family(Arena *arena, FamilyList families, Family family);

@@ -15,10 +15,14 @@ const InstructionSetBuild instruction_set_builds[ISA_COUNT] = {
     [ISA_AMX] = {"amx_kernels", {AVX512_FLAGS, "-mavx512bf16", "-mamx-tile", "-mamx-bf16"}},
 };
 
-StringList instruction_set_flags(Arena *arena, InstructionSet isa) {
+static const char *table_name(Arena *arena, InstructionSet isa, const char *symbol_prefix) {
+    return arena_format(arena, "%s%s", symbol_prefix, instruction_set_builds[isa].table);
+}
+
+StringList instruction_set_flags(Arena *arena, InstructionSet isa, const char *symbol_prefix) {
     StringList flags = {0};
     for (const char *const *flag = instruction_set_builds[isa].flags; *flag; flag++) PUSH(arena, flags, *flag);
-    PUSH(arena, flags, arena_format(arena, "-DKERNEL_TABLE=%s", instruction_set_builds[isa].table));
+    PUSH(arena, flags, arena_format(arena, "-DKERNEL_TABLE=%s", table_name(arena, isa, symbol_prefix)));
     return flags;
 }
 
@@ -237,6 +241,10 @@ static void write_defaults(Text *text, const GenerationSettings *settings) {
     text_add(text, "    },\n");
 }
 
+static const char *plan_name(Arena *arena, const ModelSource *model, int rank) {
+    return rank ? arena_format(arena, "rank%d_plan", rank) : arena_format(arena, "%smodel_plan", model->symbol_prefix);
+}
+
 // The fields that all ranks' plans have alike. Declares what they name.
 static const char *write_facts(Text *declarations, const ModelSource *model) {
     const ModelPlan *facts = &model->facts;
@@ -244,9 +252,11 @@ static const char *write_facts(Text *declarations, const ModelSource *model) {
     StringList tables = {0};
     for (int isa = 0; isa < ISA_COUNT; isa++) {
         bool left_out = model->left_out.instruction_sets[isa];
-        PUSH(arena, tables, left_out ? "0" : instruction_set_builds[isa].table);
-        if (!left_out) text_add(declarations, "extern CpuKernel *const %s[];\n", instruction_set_builds[isa].table);
+        const char *table = table_name(arena, isa, model->symbol_prefix);
+        PUSH(arena, tables, left_out ? "0" : table);
+        if (!left_out) text_add(declarations, "extern CpuKernel *const %s[];\n", table);
     }
+    if (model->draft) text_add(declarations, "extern const ModelPlan %s;\n", plan_name(arena, model->draft, 0));
     text_add(declarations, "PlannedCommand command_chat, command_serve;\n\n");
     Text text = text_new(arena);
     text_add(&text, "    .name = %s,\n    .family = %s,\n", text_literal(arena, facts->name),
@@ -269,21 +279,18 @@ static const char *write_facts(Text *declarations, const ModelSource *model) {
         text_add(&text, "    .end_token_count = %d,\n    .end_tokens = %s,\n", facts->end_token_count,
                  token_list(arena, facts->end_tokens, facts->end_token_count));
     if (model->ranks.count > 1) text_add(&text, "    .parallel = &parallel_plan,\n");
+    if (model->draft) text_add(&text, "    .draft = &%s,\n", plan_name(arena, model->draft, 0));
     text_add(&text, "    .matrix_bytes = %" PRIu64 ",\n    .cpu.kernels = {%s},\n", model->store->matrix_bytes,
              text_join(arena, tables, ", "));
     return text.chars;
-}
-
-static const char *plan_name(Arena *arena, int rank) {
-    return rank ? arena_format(arena, "rank%d_plan", rank) : "model_plan";
 }
 
 static void write_parallel_plan(Text *text, const ModelSource *model) {
     Parallelism degrees = model->parallelism;
     StringList plans = {0};
     for (int rank = 0; rank < model->ranks.count; rank++) {
-        if (rank) text_add(text, "static const ModelPlan %s;\n", plan_name(text->arena, rank));
-        PUSH(text->arena, plans, plan_name(text->arena, rank));
+        if (rank) text_add(text, "static const ModelPlan %s;\n", plan_name(text->arena, model, rank));
+        PUSH(text->arena, plans, plan_name(text->arena, model, rank));
     }
     text_add(
         text,
@@ -305,8 +312,8 @@ static void write_rank(Text *text, const ModelSource *model, const RankSource *r
     if (rank->cuda) write_cuda(text, prefix, rank, model->targets.count);
     const char *lora = rank->lora ? lora_source_write_rank(text, rank->lora, prefix) : NULL;
 
-    text_add(text, "%sconst ModelPlan %s = {\n%s", graph->rank ? "static " : "", plan_name(text->arena, graph->rank),
-             facts);
+    text_add(text, "%sconst ModelPlan %s = {\n%s", graph->rank ? "static " : "",
+             plan_name(text->arena, model, graph->rank), facts);
     text_add(text, "    .rank = %d,\n    .first_layer = %d,\n    .layer_count = %d,\n", graph->rank, graph->first_layer,
              graph->layer_count);
     if (packing->matrices.count)

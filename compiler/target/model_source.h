@@ -19,6 +19,8 @@ typedef struct ModelSource {
     LIST(RankSource) ranks;
     CudaTargets targets;
     LeftOut left_out;
+    const char *symbol_prefix;       // of its plan and its tables of kernels
+    const struct ModelSource *draft; // NULL if it has none
 } ModelSource;
 
 // The instruction sets, in the order of InstructionSet.
@@ -30,6 +32,6 @@ typedef struct InstructionSetBuild {
 extern const InstructionSetBuild instruction_set_builds[ISA_COUNT];
 
 // What the C compiler needs for the kernels of a set.
-StringList instruction_set_flags(Arena *arena, InstructionSet isa);
+StringList instruction_set_flags(Arena *arena, InstructionSet isa, const char *symbol_prefix);
 
 const char *model_source_write(Arena *arena, const ModelSource *model);

@@ -61,8 +61,8 @@ Trial trial_build(Testbed *testbed, const char *name) {
                                                                         : compilation->source.ranks.items->cpu};
     bool has_weights = !compilation->options->synthetic;
     ImageWriter *writer = image_writer_open(arena, trial.path, 0777);
-    build_add_executable(compilation, testbed->workspace, writer, has_weights ? &testbed->checksums.whole : NULL);
-    matrix_section_write_checksums(writer, &testbed->checksums);
+    build_add_executable(compilation, testbed->workspace, writer);
+    matrix_section_write_checksums(writer, &testbed->checksums, true);
     image_writer_finish(writer);
     image_writer_commit(writer);
     const char *link = arena_format(arena, "%s" WEIGHTS_ENDING, trial.path);
@@ -140,7 +140,7 @@ const char *trial_compare_logits(const Testbed *testbed, const Trial *trial, con
     file_unmap(&got);
     file_unmap(&want);
     bool routes = false;
-    FOR_EACH (node, testbed->compilation->graph->nodes)
+    FOR_EACH (node, testbed->compilation->model.graph->nodes)
         routes |= testbed->on_gpu && node_members(node) && node_chooser(node);
     bool agrees = is_whole && wrong[PHASE_PREFILL] <= routes * rows / 10 && wrong[PHASE_DECODE] <= routes;
     return agrees ? NULL : "its logits differ from those of the heuristic's kernels";

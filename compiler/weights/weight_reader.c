@@ -13,13 +13,20 @@ struct WeightReader {
     bool has_codes, has_fp8;
 };
 
+static bool needs_floats(const QuantRule *rule) {
+    return rule_quantizes(rule) && !rule->is_default;
+}
+
+static const char *rule_origin(const QuantRule *rule) {
+    return rule->location.file ? "this format" : rule->flag;
+}
+
 static void refuse_quantizing_twice(const WeightReader *reader, const QuantRule *rule) {
-    if (!reader->config.quantizes || !rule_quantizes(rule)) return;
+    if (!reader->config.quantizes || !needs_floats(rule)) return;
     fatal_at(rule->location,
              "%s says that the checkpoint is quantized already, so it cannot become %s; leave out %s to keep its "
              "values, or start from the unquantized checkpoint",
-             reader->config.path, rule_format_name(reader->arena, rule),
-             rule->location.file ? "this format" : "--quant");
+             reader->config.path, rule_format_name(reader->arena, rule), rule_origin(rule));
 }
 
 static void warn_of_padding(Arena *arena, const QuantRule *rule) {
@@ -241,12 +248,10 @@ Weight *weight_reader_open(WeightReader *reader, WeightRequest request) {
     }
 
     const QuantRule *rule = rule_for(reader->precision, names, request);
-    if ((weight->codes || scheme) && rule_quantizes(rule))
+    if ((weight->codes || scheme) && needs_floats(rule))
         fatal_at(rule->location, "'%s' is quantized already, so it cannot become %s; leave out %s",
                  reader->checkpoint->gguf ? weight->tensor->name : request.module, rule_format_name(arena, rule),
-                 rule->location.file        ? "this format"
-                 : request.use == USE_LAYER ? "--quant"
-                                            : "--quant-head");
+                 rule_origin(rule));
     if (!weight->codes) {
         weight->quantization = scheme ? scheme->quantization : rule->to;
         weight->is_auto = rule->auto_bits > 0;

@@ -15,7 +15,7 @@ static void compile(Arena *arena, const void *paths) {
     compilation.spec->checkpoint = config_path;
     compilation.spec->lora.adapters.count = 0;
     PUSH(arena, compilation.targets.gpus, {.name = "sm_90a", .capability = 90});
-    compilation_plan(&compilation, NULL, NULL);
+    compilation_plan(&compilation, NULL);
     compilation_end(&compilation);
 }
 

@@ -405,6 +405,12 @@ static bool read_region(void *context, Region region, void *to, uint64_t bytes, 
     return finish_own(leader, leader->own.model.backend->read(session->own, region, to, bytes, error), error);
 }
 
+static struct Team *team_of(void *context) {
+    const ParallelSession *session = context;
+    const Backend *backend = session->leader->own.model.backend;
+    return backend->team ? backend->team(session->own) : NULL;
+}
+
 const Backend parallel_backend = {
     .load = load,
     .unload = unload,
@@ -421,6 +427,7 @@ const Backend parallel_backend = {
     .copy_state = copy_state,
     .read_weights = read_weights,
     .profile = profile,
+    .team = team_of,
     .free_bytes = free_bytes,
     .session_bytes = device_bytes,
 };
