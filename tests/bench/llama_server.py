@@ -71,18 +71,12 @@ class LlamaServer:
 
 
 def fastest_flags(drafts: Sequence[Path], speed_of: Callable[[str], float]) -> str:
-    """Varies one kind of setting at a time, and keeps its best value."""
+    """Varies one kind of setting at a time. The best so far is timed again with each kind, since machines drift."""
     models = [f"--spec-type draft-simple -md {shlex.quote(str(draft))}" for draft in drafts]
     kinds = [models, LENGTHS, NGRAMS, ATTENTION]
     best = [values[0] for values in kinds]
-
-    def joined(settings: list[str]) -> str:
-        return " ".join(filter(None, settings))
-
-    best_speed = speed_of(joined(best))
     for index, values in enumerate(kinds):
-        for value in values[1:]:
-            tried = [*best[:index], value, *best[index + 1 :]]
-            if (speed := speed_of(joined(tried))) > best_speed:
-                best, best_speed = tried, speed
-    return joined(best)
+        if len(values) > 1:
+            tried = [[*best[:index], value, *best[index + 1 :]] for value in values]
+            best = max(tried, key=lambda settings: speed_of(" ".join(filter(None, settings))))
+    return " ".join(filter(None, best))
