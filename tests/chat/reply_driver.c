@@ -7,9 +7,10 @@
 //     "messages", "tools"  the prompt, as a server renders it
 //     "read": [TEXT...]    the pieces of each, as [kind, text, name], when it is pushed a character at a time
 //     "tokens": [ID...]    how many the constraint takes, whether the reply may then end, and each mask's microseconds
+//     "draft": [ID...]     the guess before each, as [token, chance, microseconds]
 //     "walks": N           N replies that go on from those tokens at random; null for one that is unfinished
 //
-// It aborts at a dead end, and where a mask rules out a token that is allowed.
+// It aborts at a dead end, and where a mask or the look-ahead rules out a token that is allowed.
 #include <math.h>
 #include <stdio.h>
 #include <time.h>
@@ -19,6 +20,7 @@
 #include "runtime/base/bitset.h"
 #include "runtime/text/build/tokenizer_tables.h"
 #include "runtime/text/chat/constraint.h"
+#include "runtime/text/chat/lookahead.h"
 #include "runtime/text/chat/prompt.h"
 #include "runtime/text/text_stream.h"
 #include "tests/chat/replies.h"
@@ -96,6 +98,31 @@ static json_t *feed(Driver *driver, const json_t *tokens) {
     return result;
 }
 
+// Up to three of the tokens before each guess are themselves guessed.
+static json_t *draft(Driver *driver, const json_t *list) {
+    Lookahead *lookahead = lookahead_new(driver->rules);
+    int32_t *tokens = malloc((json_array_size(list) + 1) * sizeof *tokens), token = -1;
+    json_t *guesses = json_array();
+    for (int i = 0; i < (int)json_array_size(list); i++) {
+        clock_t before = clock();
+        float chance = lookahead_guess(lookahead, (GuessedReply){tokens, i - i % 4, i % 4}, &token);
+        double microseconds = 1e6 * (double)(clock() - before) / CLOCKS_PER_SEC;
+        json_array_append_new(guesses, json_pack("[i f f]", chance > 0 ? token : -1, chance, microseconds));
+        tokens[i] = json_integer_value(json_array_get(list, i));
+    }
+    free(tokens);
+    lookahead_free(lookahead);
+    return guesses;
+}
+
+static void check_lookahead(Lookahead *lookahead, GuessedReply reply, int32_t allowed) {
+    int32_t token;
+    float chance = lookahead_guess(lookahead, reply, &token);
+    require(chance >= 0 && chance <= 1, "a chance is out of range");
+    require(!chance || !lookahead_rules_out(lookahead, reply, token), "the look-ahead rules out its own guess");
+    require(!lookahead_rules_out(lookahead, reply, allowed), "the look-ahead rules out a token that is allowed");
+}
+
 // Half of the time it tries the ids from 256 on first, which the tests give to tokens of several bytes. -1 if none is
 // allowed.
 static int32_t draw_token(Driver *driver, Constraint *constraint) {
@@ -117,6 +144,8 @@ static void collect(void *buffer, const char *text, size_t size) {
 
 static json_t *walk(Driver *driver, const json_t *start) {
     Constraint *constraint = constraint_new(driver->rules, &driver->error);
+    Lookahead *lookahead = lookahead_new(driver->rules);
+    int32_t tokens[MAX_WALK];
     TextStream stream;
     ByteBuffer text = {0};
     text_stream_start(&stream, driver->tokenizer);
@@ -127,7 +156,8 @@ static json_t *walk(Driver *driver, const json_t *start) {
         if (token < 0 && !constraint_may_end(constraint))
             fprintf(stderr, "%.*s\n", (int)text.size, text.bytes), require(false, "a dead end");
         if (token < 0 || (!is_given && constraint_may_end(constraint) && draw(&driver->seed, 2))) break;
-        constraint_accept(constraint, token);
+        check_lookahead(lookahead, (GuessedReply){tokens, step - step % 4, step % 4}, token);
+        constraint_accept(constraint, tokens[step] = token);
         const char *marker = chat_format_marker(driver->rules.format, driver->tokenizer, token, &size);
         if (marker) text_stream_finish(&stream, collect, &text), collect(&text, marker, size);
         else text_stream_push(&stream, token, collect, &text);
@@ -135,6 +165,7 @@ static json_t *walk(Driver *driver, const json_t *start) {
     text_stream_finish(&stream, collect, &text);
     json_t *reply = step < MAX_WALK ? json_stringn(text.size ? (char *)text.bytes : "", text.size) : json_null();
     free(text.bytes);
+    lookahead_free(lookahead);
     constraint_free(constraint);
     return reply;
 }
@@ -146,8 +177,8 @@ static json_t *answer_with_rules(Driver *driver, const json_t *request) {
         json_array_append_new(read, read_reply(driver, json_array_get(texts, i)));
     for (json_int_t i = 0; i < json_integer_value(json_object_get(request, "walks")); i++)
         json_array_append_new(walks, walk(driver, tokens));
-    return json_pack("{so so so? so?}", "read", read, "walks", walks, "tokens", tokens ? feed(driver, tokens) : NULL,
-                     "prompt", render(driver, request));
+    return json_pack("{so so so so? so?}", "draft", draft(driver, json_object_get(request, "draft")), "read", read,
+                     "walks", walks, "tokens", tokens ? feed(driver, tokens) : NULL, "prompt", render(driver, request));
 }
 
 static json_t *answer(Driver *driver, const json_t *request) {

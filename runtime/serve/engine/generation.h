@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "runtime/serve/engine/request.h"
+#include "runtime/text/chat/lookahead.h"
 #include "runtime/text/chat/reply.h"
 #include "runtime/text/text_stream.h"
 
@@ -86,6 +87,12 @@ typedef struct StructuredOutput {
     bool (*allows)(struct Constraint *constraint, int32_t token);
     bool (*may_end)(const struct Constraint *constraint);
     bool (*is_in_content)(const struct Constraint *constraint);
+
+    // For drafts under a constraint, as in lookahead.h.
+    Lookahead *(*lookahead_new)(const Request *request);
+    void (*lookahead_free)(Lookahead *lookahead);
+    float (*guess)(Lookahead *lookahead, GuessedReply reply, int32_t *token);
+    bool (*rules_out)(Lookahead *lookahead, GuessedReply reply, int32_t token);
 } StructuredOutput;
 
 extern const StructuredOutput structured_output;

@@ -2,14 +2,18 @@
 #include "runtime/serve/engine/generation.h"
 #include "runtime/text/chat/constraint.h"
 
+static ReplyRules rules_of(const Request *request) {
+    return (ReplyRules){request->format, request->trie,
+                        request->tools && request->tools->is_held ? request->tools : NULL, request->grammar,
+                        request->opens_reasoning};
+}
+
 static bool begin(Generation *generation) {
     const Request *request = generation->request;
     if (request->format &&
         !(generation->reader = reply_reader_new(request->format, request->opens_reasoning, request->tools)))
         return FAIL(&generation->error, "out of memory");
-    ReplyRules rules = {request->format, request->trie,
-                        request->tools && request->tools->is_held ? request->tools : NULL, request->grammar,
-                        request->opens_reasoning};
+    ReplyRules rules = rules_of(request);
     return !(rules.tools || rules.content) || (generation->constraint = constraint_new(rules, &generation->error));
 }
 
@@ -39,6 +43,10 @@ static bool advance(Generation *generation, const Tokenizer *tokenizer, int32_t 
     return constraint_must_end(generation->constraint);
 }
 
+static Lookahead *look_ahead(const Request *request) {
+    return lookahead_new(rules_of(request));
+}
+
 const StructuredOutput structured_output = {begin,
                                             end,
                                             chat_format_marker,
@@ -47,4 +55,8 @@ const StructuredOutput structured_output = {begin,
                                             constraint_mask,
                                             constraint_allows,
                                             constraint_may_end,
-                                            constraint_is_in_content};
+                                            constraint_is_in_content,
+                                            look_ahead,
+                                            lookahead_free,
+                                            lookahead_guess,
+                                            lookahead_rules_out};

@@ -4,6 +4,8 @@
 
 #include <ctype.h>
 
+#include "runtime/base/numbers.h"
+
 enum { MAX_NAME_BYTES = 256, MAX_BLANKS = 64, MAX_HELD_BLANKS = 4 };
 enum { NO_PART = PART_COUNT, PAST_LEAD = UINT8_MAX };
 
@@ -94,6 +96,11 @@ static void begin_name(CallScanner *scanner, const CallContext *context) {
     tell(context, CALL_NAME);
 }
 
+static void end_name(CallScanner *scanner, const CallContext *context) {
+    if (scanner->names++ == 0 && context->form->repeats_name) expect_either(scanner, PART_BETWEEN_NAMES, NO_PART);
+    else expect_either(scanner, PART_AFTER_NAME, PART_OTHER_AFTER_NAME);
+}
+
 static bool step_name(CallScanner *scanner, const CallContext *context, uint8_t byte) {
     const ToolSet *tools = context->tools;
     NameRange next = names_narrow(&tools->names, scanner->range, byte);
@@ -105,8 +112,7 @@ static bool step_name(CallScanner *scanner, const CallContext *context, uint8_t 
     }
     scanner->tool = names_ending(&tools->names, scanner->range);
     if (scanner->tool < 0 && !(may_be_unknown && scanner->range.length)) return false;
-    if (scanner->names++ == 0 && context->form->repeats_name) expect_either(scanner, PART_BETWEEN_NAMES, NO_PART);
-    else expect_either(scanner, PART_AFTER_NAME, PART_OTHER_AFTER_NAME);
+    end_name(scanner, context);
     return step_part(scanner, context, byte);
 }
 
@@ -258,4 +264,80 @@ bool call_scanner_is_in_text(const CallScanner *scanner) {
 
 bool call_scanner_holds_bytes(const CallScanner *scanner) {
     return scanner->closer.to || literal_holds_bytes(&scanner->literal);
+}
+
+// Forecasts. In these a zero byte with a chance says that the scanner has moved on without taking one.
+
+static const float AS_IN_FORM = 0.95f; // of white space, which is optional
+
+static uint8_t next_of_part(const CallScanner *scanner, const CallForm *form, int which) {
+    const char *rest = form->parts[scanner->parts[which]] + scanner->at[which];
+    return rest[min_of(scanner->blanks, strspn(rest, " \n\t\r"))];
+}
+
+// The JSON says whether an argument comes next, and of which kind. Otherwise a list mostly ends, and forms are the
+// first.
+static Forecast in_part(CallScanner *scanner, const CallContext *context, Forecast json) {
+    FormPart first = scanner->parts[0], second = scanner->parts[1];
+    int which = (int)first == NO_PART;
+    float chance = 1;
+    if (!which && (int)second != NO_PART) {
+        bool is_argument = second == PART_CALL_END || second == PART_BEFORE_VALUE;
+        which = second == PART_CALL_END       ? json.byte == '}' || !json.chance
+                : second == PART_BEFORE_VALUE ? json.byte != '"'
+                                              : second == PART_LIST_END;
+        if (next_of_part(scanner, context->form, 0) != next_of_part(scanner, context->form, 1))
+            chance = !is_argument ? 0.7f : json.chance > 0.5f ? json.chance : 0.5f;
+    }
+    uint8_t byte = next_of_part(scanner, context->form, which);
+    if (byte) return (Forecast){byte, byte == ANY_LETTER ? 0 : is_blank(byte) ? chance * AS_IN_FORM : chance};
+    if (scanner->parts[!which] != NO_PART) settle_on(context, scanner->parts[which]);
+    leave_part(scanner, context, scanner->parts[which]);
+    return (Forecast){0, chance};
+}
+
+// The names are sorted, so a byte that most of them go on with is the middle one's.
+static Forecast in_name(CallScanner *scanner, const CallContext *context) {
+    const Names *names = &context->tools->names;
+    NameRange range = scanner->range;
+    if (range.first == range.end) return (Forecast){0};
+    int32_t middle = (range.first + range.end - 1) / 2;
+    uint8_t byte = names->items[middle][range.length];
+    NameRange agreeing = names_narrow(names, range, byte);
+    if (!byte) scanner->tool = middle, end_name(scanner, context);
+    return (Forecast){byte, (float)(byte ? agreeing.end - agreeing.first : 1) / (float)(range.end - range.first)};
+}
+
+static Forecast in_text(const CallScanner *scanner, const CallForm *form, Forecast json) {
+    const char *lead = form->parts[PART_TEXT_LEAD], *closer = form->parts[PART_CLOSER];
+    if (scanner->lead != PAST_LEAD && lead[scanner->lead]) return (Forecast){lead[scanner->lead], AS_IN_FORM};
+    if (scanner->closer.to) {
+        bool is_told = json.byte == '"' || scanner->closer.to - scanner->closer.from > 2;
+        return (Forecast){closer[scanner->closer.to], is_told ? 1 : 0.8f};
+    }
+    bool is_string = scanner->reading == AS_STRING;
+    if (!scanner->literal.depth && (json.byte == '"' || (!is_string && (json.byte == ',' || json.byte == '}'))))
+        return (Forecast){*closer, json.byte == '"' || !literal_has_ended(&scanner->literal) ? json.chance : 1};
+    if (is_string) return json.byte == '\\' ? (Forecast){0} : json;
+    return literal_forecast(&scanner->literal, form, json);
+}
+
+static Forecast in_phase(CallScanner *scanner, const CallContext *context, Forecast json) {
+    const CallForm *form = context->form;
+    uint8_t after_key = *form->parts[form->has_text ? PART_BEFORE_TEXT : PART_BEFORE_VALUE];
+    if (scanner->phase == IN_PART) return in_part(scanner, context, json);
+    if (scanner->phase == IN_NAME) return in_name(scanner, context);
+    Forecast next = scanner->phase == IN_KEY       ? (Forecast){json.byte == '"' ? after_key : json.byte, json.chance}
+                    : scanner->phase == IN_TEXT    ? in_text(scanner, form, json)
+                    : scanner->phase == IN_LITERAL ? literal_forecast(&scanner->literal, form, json)
+                                                   : (Forecast){0};
+    return next.byte ? next : (Forecast){0};
+}
+
+Forecast call_scanner_forecast(CallScanner *scanner, const CallContext *context, Forecast next_json(void *owner)) {
+    for (float chance = 1;;) {
+        Forecast next = in_phase(scanner, context, next_json(context->owner));
+        chance *= next.chance;
+        if (next.byte || !chance) return (Forecast){next.byte, chance};
+    }
 }

@@ -53,3 +53,7 @@ bool call_scanner_has_ended(const CallScanner *scanner);
 // As the same functions of a literal.
 bool call_scanner_is_in_text(const CallScanner *scanner);
 bool call_scanner_holds_bytes(const CallScanner *scanner);
+
+// The likeliest next byte of a held call. `next_json` gives that of the JSON that the sink has had. The forecast may
+// pass the end of a name or of a fixed text, so the scanner is of no use after it.
+Forecast call_scanner_forecast(CallScanner *scanner, const CallContext *context, Forecast next_json(void *owner));

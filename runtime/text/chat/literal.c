@@ -231,3 +231,16 @@ bool literal_is_in_text(const Literal *literal) {
 bool literal_holds_bytes(const Literal *literal) {
     return literal->phase >= AFTER_BACKSLASH || literal->closer.to;
 }
+
+Forecast literal_forecast(const Literal *literal, const CallForm *form, Forecast json) {
+    const char *quote = form->parts[PART_QUOTE];
+    if (literal->phase == IN_WORD) return (Forecast){word_of(literal->start)[literal->at], 1};
+    if (literal->phase == IN_OPENING_QUOTE) return (Forecast){quote[literal->at], 1};
+    if (literal->closer.to) return (Forecast){quote[literal->closer.to], 1};
+    if (literal->phase == AFTER_BACKSLASH || literal->phase == AFTER_APOSTROPHE) return (Forecast){0};
+    if (json.byte != '"') return json;
+    if (literal->phase == IN_BARE_KEY) return (Forecast){':', json.chance};
+    if (literal_is_in_text(literal)) return (Forecast){literal->start, json.chance};
+    if (!*quote) return json;
+    return literal->phase <= BEFORE_FIRST_ITEM ? (Forecast){*quote, json.chance} : (Forecast){0};
+}

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/text/chat/form.h"
+#include "runtime/text/grammar/forecast.h"
 
 // Sets of JSON's types.
 enum { IS_NULL = 1, IS_BOOLEAN = 2, IS_NUMBER = 4, IS_STRING = 8, IS_ARRAY = 16, IS_OBJECT = 32, IS_ANYTHING = 63 };
@@ -49,3 +50,6 @@ bool literal_is_in_text(const Literal *literal);
 
 // Whether it has taken bytes whose JSON depends on those to come.
 bool literal_holds_bytes(const Literal *literal);
+
+// Its likeliest next byte, given that of its JSON.
+Forecast literal_forecast(const Literal *literal, const CallForm *form, Forecast json);

@@ -1,10 +1,12 @@
 #include "runtime/text/grammar/character.h"
 
 #include <string.h>
+#include <utf8proc.h>
 
 #include "runtime/base/numbers.h"
 
 static const Interval NOTHING = {1, 0};
+static const char letters[] = "\"\\bfnrt", meanings[] = "\"\\\b\f\n\r\t"; // of short escapes
 
 static Interval clip(Interval interval, int32_t low, int32_t high) {
     return (Interval){interval.low > low ? interval.low : low, interval.high < high ? interval.high : high};
@@ -46,7 +48,6 @@ int character_hex_value(int byte) {
 
 static Candidates read_escape(const uint8_t *bytes, int size) {
     enum { DIGITS_START = 2, LONG_SIZE = 6 };
-    static const char letters[] = "\"\\bfnrt", meanings[] = "\"\\\b\f\n\r\t";
     static const Interval without_letter[] = {{0, '\b' - 1}, {'\v', '\v'}, {'\r' + 1, ' ' - 1}};
     if (size == 1) return (Candidates){{{0, ' ' - 1}, {'"', '"'}, {'\\', '\\'}}, 3, false};
     if (bytes[1] != 'u') {
@@ -76,4 +77,14 @@ Candidates character_push(Character *character, uint8_t byte, bool is_raw) {
         (!is_raw && character->bytes[0] == '\\' ? read_escape : read_utf8)(character->bytes, character->size);
     if (candidates.is_whole) *character = (Character){0};
     return candidates;
+}
+
+Character character_spell(int32_t code_point, bool is_raw) {
+    const char *meaning = is_raw || code_point > '\\' ? NULL : memchr(meanings, code_point, sizeof meanings - 1);
+    if (meaning) return (Character){2, {'\\', letters[meaning - meanings]}};
+    if (!is_raw && code_point < ' ')
+        return (Character){6, {'\\', 'u', '0', '0', '0' + code_point / 16, "0123456789abcdef"[code_point % 16]}};
+    Character character = {0};
+    character.size = utf8proc_encode_char(code_point, character.bytes);
+    return character;
 }

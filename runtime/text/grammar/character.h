@@ -28,5 +28,7 @@ typedef struct Candidates {
 // Zeroes `character` once it is whole. A raw one is not in a JSON string, and is always spelled as its UTF-8.
 Candidates character_push(Character *character, uint8_t byte, bool is_raw);
 
+Character character_spell(int32_t code_point, bool is_raw);
+
 // -1 for what is no hexadecimal digit.
 int character_hex_value(int byte);

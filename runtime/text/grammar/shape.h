@@ -29,11 +29,11 @@ typedef struct Member {
     const Union *value;
     bool is_required;
     uint32_t required_count; // of the properties from this one on
+    Word key;
 
     // Only while compiling.
     bool is_described; // "properties" has it, which gives it its place
     const char *name;
-    Word key;
 } Member;
 
 // Undeclared keys that have a shape, and the value that they take.

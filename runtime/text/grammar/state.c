@@ -123,9 +123,14 @@ int32_t state_free_length(const State *state) {
 
 // ---- Other scalars ----
 
+// All parses are of one kind, so the first counts for them.
+const char *state_rest_of_literal(const State *state) {
+    return literals[state->parses->shape->kind] + state->parses->count;
+}
+
 static bool step_literal(Stepper *stepper, uint8_t byte) {
-    Parse *parse = &stepper->draft->parses[0]; // all are of one kind, so the first counts for them
-    const char *rest = literals[parse->shape->kind] + parse->count++;
+    const char *rest = state_rest_of_literal(stepper->draft);
+    stepper->draft->parses->count++;
     return byte == (uint8_t)rest[0] && (rest[1] || end_value(stepper));
 }
 

@@ -87,5 +87,8 @@ bool state_stop_recording(Stepper *stepper, StateId from);
 
 bool state_is_whole(const State *state);
 
+// What is left to write, for a state inside `null`, `true` or `false`.
+const char *state_rest_of_literal(const State *state);
+
 // How many more characters fit, if the state is between two of a string in which only their number matters. Else -1.
 int32_t state_free_length(const State *state);
