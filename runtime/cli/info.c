@@ -172,6 +172,21 @@ static void add_ranks(Report *report, const ParallelPlan *parallel) {
     }
 }
 
+static uint64_t weight_bytes(const ModelPlan *plan, Image image) {
+    return plan->matrix_bytes + image_find(&image, SECTION_CONSTANTS).size;
+}
+
+static void add_draft(Report *report, const ModelPlan *plan, Image image) {
+    add_text(report, "draft_name", plan->name);
+    add_text(report, "draft_family", plan->family);
+    add_number(report, "draft_layers", plan->layers);
+    add_number(report, "draft_parameters", plan->parameters);
+    add_number(report, "draft_vocabulary", plan->vocabulary);
+    add_number(report, "draft_context", plan->context);
+    add_text(report, "draft_matrices", plan->formats);
+    add_number(report, "draft_weight_bytes", weight_bytes(plan, image));
+}
+
 bool command_info(Model *model, const Options *options, Error *error) {
     (void)error;
     const ModelPlan *plan = model->plan;
@@ -194,7 +209,7 @@ bool command_info(Model *model, const Options *options, Error *error) {
     add_switch(&report, "fused", plan->fused);
     add_switch(&report, "synthetic_weights", plan->synthetic);
     add_switch(&report, "external_weights", model->external.file.size);
-    add_number(&report, "weight_bytes", plan->matrix_bytes + image_find(&model->image, SECTION_CONSTANTS).size);
+    add_number(&report, "weight_bytes", weight_bytes(plan, model->image));
     add_number(&report, "tokenizer_bytes", image_find(&model->image, SECTION_TOKENIZER).size);
     add_number(&report, "file_bytes", model->image.file.size);
     add_targets(&report, plan->cuda);
@@ -202,6 +217,7 @@ bool command_info(Model *model, const Options *options, Error *error) {
     add_adapters(&report, plan->lora, options);
     add_device(&report, "cpu", &plan->cpu.device);
     if (plan->cuda) add_device(&report, "cuda", &plan->cuda->device);
+    if (plan->draft) add_draft(&report, plan->draft, image_part(model->image, DRAFT_SECTIONS));
     if (plan->parallel) add_ranks(&report, plan->parallel);
     puts(report.json ? "\n}" : "");
     return true;
