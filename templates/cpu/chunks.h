@@ -8,15 +8,15 @@
 #include "templates/cpu/unpack.h"
 
 enum { MOST_VECTORS = 8 };
-enum { INTEGER_BLOCK = 6 }; // the greatest height with integer input
 
 typedef struct Block {
     Layout layout;
     int height, vectors;
     int first_lane; // the panel's row that the first vector starts at
-    bool streams;   // a single row is bound by memory, and each of its panels fetches the lines `prefetch_bytes` on
+    bool streams;   // few rows are bound by memory, so each of its panels fetches the lines `prefetch_bytes` on
     size_t panel_stride, prefetch_bytes;
     bool from_slab; // its codes are unpacked already
+    bool to_slab;   // it keeps them so
 } Block;
 
 // NOLINTBEGIN(bugprone-macro-parentheses): these are names

@@ -3,6 +3,10 @@
 // Integer dot products take unsigned bytes of weights, which are the values plus a bias, and input from -127 to 127. A
 // correction that is staged with the input cancels the bias. Where sums have 16 bits they may wrap on the way, but a
 // run of columns must end within range, and is then widened.
+//
+// Under weights of 8 bits even two products can overflow, so the input is `paired`: each two columns have an integer
+// multiplier, the least under which their codes and the sum of those are in range. Widening multiplies by that at no
+// cost. Most pairs are far below their chunk's largest number, so this is the more precise way to round.
 #pragma once
 
 #include "templates/cpu/vec.h"
@@ -44,8 +48,8 @@ INLINE bool is_recentred(Layout layout) {
 
 typedef struct Dots {
     int bias;
-    int run;   // columns
-    bool wide; // no run is short enough, so both sides come as 16-bit numbers and the sums have 32 bits
+    int run;     // columns
+    bool paired; // no run is short enough, so each pair of products is widened
 } Dots;
 
 INLINE Dots dots_of(Layout layout) {
@@ -59,6 +63,6 @@ INLINE Dots dots_of(Layout layout) {
     // Each half of a word takes half of a run. A run is at least a vector of input, so that staging can sum it.
     const int greatest = bias ? bias : 1 << format_bits(layout.format);
     const int run = 2 * ((INT8_DOT_SATURATES ? INT16_MAX : INT32_MAX) / 127 / greatest);
-    const bool wide = run < LANES;
-    return (Dots){bias, wide ? scaled_columns(layout) : smaller(run, scaled_columns(layout)), wide};
+    const bool paired = run < LANES;
+    return (Dots){bias, paired ? scaled_columns(layout) : smaller(run, scaled_columns(layout)), paired};
 }

@@ -60,7 +60,7 @@ INLINE Batch batch_of(const Matmul shape, Grouping grouping, MatmulWeights weigh
 INLINE void finish_with_zeros(const Matmul shape, const void *arguments, Batch batch, Share panels) {
     const float zeros[PANEL_ROWS] = {0};
     for (int i = panels.begin * batch.count; i < panels.end * batch.count; i++)
-        finish(shape, arguments, batch, zeros, 1, i % batch.count, 0, i / batch.count, 0);
+        finish(shape, arguments, batch, zeros, 1, i % batch.count, i / batch.count);
 }
 
 INLINE void grouped_matmul(Worker *worker, const void *arguments, int token_count, MatmulWeights weights,

@@ -5,11 +5,15 @@
 
 typedef mask IntegerSums[INTEGER_BLOCK][PANEL_VECTORS];
 
-// A chunk of weights: the first if the block is `from_slab`, and otherwise the second.
+// A chunk of weights: the first if the block is `from_slab`, and otherwise the second, which `to_slab` puts there.
 typedef struct Codes {
-    const Unpacked *unpacked; // from the block's first vector on
+    Unpacked *unpacked; // from the block's first vector on
     Cursor packed;
 } Codes;
+
+INLINE bool has_byte_codes(Layout layout) {
+    return layout.format == INT8;
+}
 
 // One chunk
 
@@ -17,27 +21,23 @@ typedef struct Codes {
 typedef struct Steps {
     Dots dots;
     Piece piece;
-    const Unpacked *unpacked;
+    Unpacked *unpacked;
     const char *rows, *ahead; // the block's first word of the packed chunk, and what is to be fetched
     const char *input;
 } Steps;
 
 INLINE bits step_weights(Block block, const Steps *steps, int step, int v) {
-    const int word = steps->dots.wide ? step / 2 : step;
-    const bits bytes = block.from_slab
-                           ? steps->unpacked[v].words[word]
-                           : unpack_word(block.layout, steps->dots.bias, steps->rows + v * sizeof(bits), word);
-#if INT8_DOT_SATURATES
-    if (steps->dots.wide) return step % 2 ? odd_bytes(bytes) : even_bytes(bytes);
-#endif
-    return bytes;
+    if (block.from_slab) return steps->unpacked[v].words[step];
+    const bits codes = unpack_word(block.layout, steps->dots.bias, steps->rows + v * sizeof(bits), step);
+    if (block.to_slab) steps->unpacked[v].words[step] = codes;
+    return codes;
 }
 
 // A step's share of the lines of a chunk and its header.
 INLINE void fetch_for_step(Layout layout, const Steps *steps, int step) {
     const int bytes = chunk_bytes(layout) + CHUNK_COLUMNS / scaled_columns(layout) * group_header_bytes(layout);
-    const int lines = (bytes + CACHE_LINE - 1) / CACHE_LINE, count = CHUNK_WORDS * (1 + steps->dots.wide);
-    UNROLLED for (int line = step * lines / count; line < (step + 1) * lines / count; line++) {
+    const int lines = (bytes + CACHE_LINE - 1) / CACHE_LINE;
+    UNROLLED for (int line = step * lines / CHUNK_WORDS; line < (step + 1) * lines / CHUNK_WORDS; line++) {
         __builtin_prefetch(steps->ahead + line * CACHE_LINE, 0, 2);
     }
 }
@@ -49,15 +49,17 @@ INLINE void add_step(Block block, Steps *steps, int step, bool from_zero, Intege
     bits weights[PANEL_VECTORS];
     UNROLLED for (int v = 0; v < block.vectors; v++) weights[v] = step_weights(block, steps, step, v);
     FOR_BLOCK (row, v) {
-        int32_t x;
-        memcpy(&x, steps->input + row * steps->piece.end + steps->piece.codes + 4 * step, sizeof x);
-        add_dots(&sums[row][v], weights[v], x, steps->dots.wide, from_zero);
+        const char *words = steps->input + row * steps->piece.end + 4 * step;
+        int32_t x, multipliers;
+        memcpy(&x, words + steps->piece.codes, sizeof x);
+        memcpy(&multipliers, words + steps->piece.multipliers, sizeof multipliers);
+        add_dots(&sums[row][v], weights[v], x, steps->dots.paired ? &multipliers : NULL, from_zero);
     }
 }
 
 INLINE void multiply_run(Block block, Dots dots, Piece piece, int run, Codes codes, const char *input,
                          IntegerSums sums) {
-    const int count = dots.run * (1 + dots.wide) / 4;
+    const int count = dots.run / 4;
     const char *rows = codes.packed.chunk + block.first_lane * 4, *ahead = rows + block.prefetch_bytes;
     if (block.streams) __asm__("" : "+r"(ahead)); // or GCC keeps each line's distance on the stack
     Steps steps = {dots, piece, codes.unpacked, rows, ahead, input};
@@ -70,8 +72,8 @@ INLINE void multiply_run(Block block, Dots dots, Piece piece, int run, Codes cod
     UNROLLED for (int i = 1; i < count; i++) add_step(block, &steps, run * count + i, false, sums);
 #if INT8_DOT_SATURATES
     FOR_BLOCK (row, v) {
-        if (dots.bias) add_words(&sums[row][v], (mask){0} + corrections[row * apart], dots.wide);
-        if (!dots.wide) sums[row][v] = add_halves(sums[row][v]);
+        if (dots.bias) add_words(&sums[row][v], (mask){0} + corrections[row * apart], dots.paired);
+        if (!dots.paired) sums[row][v] = add_halves(sums[row][v]);
     }
 #endif
 }
@@ -107,6 +109,7 @@ INLINE void add_integers(Block block, Codes codes, const char *input, float *res
         UNROLLED for (int v = 0; v < block.vectors; v++) {
             by[v] = block.from_slab ? codes.unpacked[v].groups[group]
                                     : unpack_scalings(layout, codes.packed, group, block.first_lane / LANES + v);
+            if (block.to_slab) store_scalings(layout, by[v], &codes.unpacked[v].groups[group]);
         }
         vec sums[INTEGER_BLOCK][PANEL_VECTORS];
         const float *scales = (const float *)input, *factors = (const float *)(input + piece.sums) + group;
@@ -124,7 +127,24 @@ INLINE void add_integers(Block block, Codes codes, const char *input, float *res
     }
 }
 
-// Several rows through a panel
+// A few rows through a chunk
+
+// They go two at a time, which leaves registers for all of a panel's vectors. The first two fetch ahead, and keep what
+// they unpack for the others. `streaming` is the block of one row.
+INLINE void add_integer_rows(Block streaming, int rows, Cursor at, const char *input, float *results) {
+    const Layout layout = streaming.layout;
+    _Alignas(CACHE_LINE) Unpacked kept[PANEL_VECTORS];
+    const Codes codes = {kept, at};
+    Block first = streaming, later = {layout, 2, PANEL_VECTORS, .from_slab = !has_byte_codes(layout)};
+    first.height = 2, first.to_slab = later.from_slab;
+    add_integers(first, codes, input, results);
+    for (; input += 2 * piece_bytes(layout), results += 2 * PANEL_ROWS, (rows -= 2) >= 2;)
+        add_integers(later, codes, input, results);
+    later.height = 1;
+    if (rows) add_integers(later, codes, input, results);
+}
+
+// Many rows through a panel
 
 enum { SLAB_CHUNKS = 8 };
 
@@ -155,34 +175,15 @@ INLINE void multiply_slabs(Layout layout, int rows, Cursor panel, const char *in
     }
 }
 
-// Blocks of up to two rows have registers for the whole panel.
-INLINE void multiply_packed(Layout layout, int height, Cursor panel, const char *input, Lookahead *ahead,
-                            float *results) {
-    const int vectors = height > 2 ? 2 : PANEL_VECTORS;
-    for (int lane = 0; lane < PANEL_ROWS; lane += vectors * LANES) {
-        const char *x = input;
+// The same for codes that need no unpacking.
+INLINE void multiply_bytes(Layout layout, int rows, Cursor panel, const char *input, Lookahead *ahead, float *results) {
+    for (int row = 0; row < rows; row += INTEGER_BLOCK) {
+        const char *x = input + staged_offset(layout, row);
         for (Cursor at = panel; at.column < layout.columns; leave_chunk(layout, &at), x += piece_stride(layout)) {
             enter_chunk(layout, &at);
-            UNROLLED for (int v = 0; v < vectors; v += 2) fetch_some(ahead);
-            add_integers((Block){layout, height, vectors, .first_lane = lane}, (Codes){.packed = at}, x, results);
+            fetch_some(ahead);
+            add_integers((Block){layout, INTEGER_BLOCK, .vectors = PANEL_VECTORS}, (Codes){.packed = at}, x,
+                         results + row * PANEL_ROWS);
         }
-    }
-}
-
-// Whole blocks take slabs, unless the codes are bytes already. Other rows unpack as they go.
-INLINE void multiply_integers(Layout layout, int rows, Cursor panel, const char *input, Lookahead *ahead,
-                              float *results) {
-    const bool has_slabs = layout.format != INT8;
-    int row = has_slabs ? rows / INTEGER_BLOCK * INTEGER_BLOCK : 0;
-    if (row) multiply_slabs(layout, row, panel, input, ahead, results);
-    for (int height; row < rows; row += height) {
-        const char *x = input + staged_offset(layout, row);
-        float *y = results + row * PANEL_ROWS;
-        int left = rows - row;
-        height = left >= INTEGER_BLOCK ? INTEGER_BLOCK : left >= 4 ? 4 : left >= 2 ? 2 : 1;
-        if (height == INTEGER_BLOCK && !has_slabs) multiply_packed(layout, INTEGER_BLOCK, panel, x, ahead, y);
-        else if (height == 4) multiply_packed(layout, 4, panel, x, ahead, y);
-        else if (height == 2) multiply_packed(layout, 2, panel, x, ahead, y);
-        else multiply_packed(layout, 1, panel, x, ahead, y);
     }
 }

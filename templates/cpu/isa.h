@@ -19,16 +19,15 @@
 //     widen_f16, narrow_f16  the second rounds to nearest, ties to even
 //     upper_halves           the second bf16 of a word, as a float32
 //
-// With HAS_INT8_DOT, where `wide` is as in dots.h:
+// With HAS_INT8_DOT:
 //
-//     add_dots               adds the products of two words' numbers, unsigned weights and signed input, to a sum
+//     add_dots               adds the products of two words' bytes, unsigned weights and signed input, to a sum
 //
-// With INT8_DOT_SATURATES, where a word of sums has two halves unless it is `wide`:
+// With INT8_DOT_SATURATES a word of sums has two halves, unless add_dots is given `multipliers` for them (dots.h):
 //
-//     add_words              adds to such a word
+//     add_words              adds to a word of either kind
 //     add_halves             the sum of its signed halves
-//     even_bytes, odd_bytes  bytes 0 and 2, or 1 and 3, of a word, as 16-bit numbers
-//     store_interleaved      stores the lanes' lowest 16 bits, each four in the order 0, 2, 1, 3
+//     store_even_halves      stores the lowest 16 bits of lanes 0, 2, 4 and so on
 //
 // With HAS_BF16: narrow_bf16 and add_bf16_dots.
 #pragma once

@@ -81,11 +81,11 @@ INLINE void add_words(mask *sums, mask words, bool wide) {
     else __asm__ volatile("vpaddw %1, %0, %0" : "+x"(*sums) : "x"(words));
 }
 
-INLINE void add_dots(mask *dots, bits weights, int32_t input, bool wide, bool from_zero) {
-    __m256i x = _mm256_set1_epi32(input), w = (__m256i)weights;
-    mask products = (mask)(wide ? _mm256_madd_epi16(w, x) : _mm256_maddubs_epi16(w, x));
+INLINE void add_dots(mask *dots, bits weights, int32_t input, const int32_t *multipliers, bool from_zero) {
+    __m256i products = _mm256_maddubs_epi16((__m256i)weights, _mm256_set1_epi32(input));
+    if (multipliers) products = _mm256_madd_epi16(products, _mm256_set1_epi32(*multipliers));
     if (from_zero) __asm__ volatile("" : "=x"(*dots) : "0"(products));
-    else add_words(dots, products, wide);
+    else add_words(dots, (mask)products, multipliers);
 }
 
 INLINE mask add_halves(mask words) {
@@ -93,16 +93,8 @@ INLINE mask add_halves(mask words) {
     return words;
 }
 
-INLINE bits even_bytes(bits words) {
-    static const bits kept = EIGHT_TIMES(0x00ff00ff);
-    return masked(words, &kept);
-}
-
-INLINE bits odd_bytes(bits words) {
-    return (bits)_mm256_srli_epi16((__m256i)words, 8);
-}
-
-INLINE void store_interleaved(char *to, mask words) {
-    __m256i fours = _mm256_shuffle_epi8((__m256i)words, _mm256_set1_epi64x(0x0d0c050409080100));
-    _mm_storeu_si128((__m128i *)to, _mm256_castsi256_si128(_mm256_permute4x64_epi64(fours, 8)));
+INLINE void store_even_halves(char *to, mask words) {
+    __m256i twos = _mm256_shuffle_epi8((__m256i)words, _mm256_set1_epi32(0x09080100));
+    _mm_storel_epi64((__m128i *)to,
+                     _mm_unpacklo_epi32(_mm256_castsi256_si128(twos), _mm256_extracti128_si256(twos, 1)));
 }

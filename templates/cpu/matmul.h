@@ -7,7 +7,7 @@
 
 // What can be tuned (docs/tuning.md).
 typedef struct Pace {
-    int streams, prefetch_bytes; // of a single row
+    int streams, prefetch_bytes; // of a few rows
     int block_rows;              // of many: how many go through all the panels before the next do
 } Pace;
 
@@ -63,20 +63,20 @@ INLINE void stage_row(const Matmul shape, const void *arguments, Batch batch, in
     shape.multiplier->stage(&sizes, plain, batch.staged + staged_offset(shape.layout, index));
 }
 
-// Runs the epilogue over `count` rows of `results`, which are rows or panels apart.
+// Runs the epilogue over `count` rows of a panel's results.
 INLINE void finish(const Matmul shape, const void *arguments, Batch batch, const float *results, int count, int row,
-                   int row_step, int panel, int panel_step) {
+                   int panel) {
     const int n = smaller(shape.run, LANES);
-    for (; count > 0; count--, results += PANEL_ROWS, row += row_step, panel += panel_step)
+    for (; count > 0; count--, results += PANEL_ROWS, row++)
         for (int i = 0; i < PANEL_PAIRS; i += n)
             shape.epilogue(arguments, batch.rows ? batch.rows[row] : row, panel * PANEL_PAIRS + i, n,
                            load(results + i, n), load(results + PANEL_PAIRS + i, n));
 }
 
-// A single row is bound by memory, and may read several long runs of panels at once. A task is then a panel of each.
+// A few rows may read several long runs of panels at once. A task is then a panel of each.
 INLINE int panel_tasks(const Matmul shape, int rows) {
     const int streams = smaller(shape.pace.streams, MOST_STREAMS);
-    return rows == 1 ? (shape.panels + streams - 1) / streams : shape.panels;
+    return rows <= streamed_rows(shape.layout) ? (shape.panels + streams - 1) / streams : shape.panels;
 }
 
 // Takes some rows of a staged batch, from a whole tile on, through a task's panels and the epilogue.
@@ -86,12 +86,16 @@ INLINE void multiply_task(const Matmul shape, const void *arguments, Batch batch
     const char *start = batch.weights.panels + panel * stride;
     const Site *site = batch.site;
     _Alignas(CACHE_LINE) float results[MOST_PASS_ROWS * PANEL_ROWS];
-    if (batch.count == 1) {
-        const int length = panel_tasks(shape, 1), count = (shape.panels - panel + length - 1) / length;
-        for (int i = 0; site && i < count; i++) fetch_up(site, 0, 1, panel + i * length);
-        shape.multiplier->row(&sizes, count, start, length * stride, shape.pace.prefetch_bytes, batch.staged, results);
-        for (int i = 0; site && i < count; i++) expand(site, 0, 1, panel + i * length, results + i * PANEL_ROWS);
-        finish(shape, arguments, batch, results, count, 0, 0, panel, length);
+    if (batch.count <= streamed_rows(layout)) {
+        const int count = streamed_rows(layout) > 1 ? batch.count : 1, length = panel_tasks(shape, count);
+        const int panels = (shape.panels - panel + length - 1) / length;
+        for (int i = 0; site && i < panels; i++) fetch_up(site, 0, count, panel + i * length);
+        shape.multiplier->stream(&sizes, count, panels, start, length * stride, shape.pace.prefetch_bytes, batch.staged,
+                                 results);
+        for (float *own = results; panel < shape.panels; panel += length, own += count * PANEL_ROWS) {
+            if (site) expand(site, 0, count, panel, own);
+            finish(shape, arguments, batch, own, count, 0, panel);
+        }
         return;
     }
     Lookahead ahead = look_ahead(layout, rows.end - rows.begin, start + stride);
@@ -100,7 +104,7 @@ INLINE void multiply_task(const Matmul shape, const void *arguments, Batch batch
         int count = smaller(pass_rows(layout), rows.end - row);
         shape.multiplier->pass(&sizes, count, start, batch.staged + staged_offset(layout, row), &ahead, results);
         if (site) expand(site, row, count, panel, results);
-        finish(shape, arguments, batch, results, count, row, 1, panel, 0);
+        finish(shape, arguments, batch, results, count, row, panel);
     }
 }
 

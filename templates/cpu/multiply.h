@@ -11,7 +11,7 @@
 #include "templates/cpu/amx.h"
 #endif
 
-enum { MOST_STREAMS = 2 * PANEL_VECTORS <= MOST_VECTORS ? 2 : 1 }; // panels that a single row reads side by side
+enum { MOST_STREAMS = 2 * PANEL_VECTORS <= MOST_VECTORS ? 2 : 1 }; // panels that a few rows read side by side
 
 // Each thread calls this in a kernel before it multiplies.
 INLINE void prepare_to_multiply(Layout layout) {
@@ -91,65 +91,53 @@ INLINE void multiply_widened(Layout layout, int rows, Cursor panel, const char *
     }
 }
 
-// Several rows
+// A few rows, which are bound by memory. They read each chunk once, from several panels side by side.
 
-enum { MOST_PASS_ROWS = 96 }; // 264 would gain 1% on Zen 3
-_Static_assert(MOST_PASS_ROWS % TALLEST_BLOCK == 0 && TALLEST_BLOCK % INTEGER_BLOCK == 0, "no block spans two tiles");
-
-// The rows that go through a panel together, in whole tiles.
-INLINE int pass_rows(Layout layout) {
-    return format_is_quantized(layout.format) ? MOST_PASS_ROWS : tile_rows(layout);
+// The most rows that count as few. Where a block of integers spans a whole panel, a pass reads each chunk once too.
+INLINE int streamed_rows(Layout layout) {
+    if (staged_format(layout.format) != INT8) return 1;
+    return PANEL_VECTORS > 2 ? INTEGER_TILE_ROWS : INTEGER_BLOCK - 1;
 }
 
-// Spreads the panel at `next` over the chunks that `rows` rows take through the one before.
-INLINE Lookahead look_ahead(Layout layout, int rows, const char *next) {
-    int height = staged_format(layout.format) == INT8 ? INTEGER_BLOCK : tile_rows(layout);
-    int passes = (rows + height - 1) / height * (PANEL_VECTORS / 2);
-    int chunks = passes * (layout.columns / CHUNK_COLUMNS);
-    return (Lookahead){next, next + panel_bytes(layout), (panel_bytes(layout) / CACHE_LINE + chunks - 1) / chunks};
-}
-
-// Up to a pass of rows times one panel. `results` is [rows][PANEL_ROWS].
-INLINE void multiply_pass(Layout layout, int rows, Cursor panel, const char *input, Lookahead *ahead, float *results) {
-    Lookahead here = *ahead; // a copy stays in registers
-    if (!takes_amx(layout)) memset(results, 0, rows * PANEL_ROWS * sizeof *results);
-    if (format_is_quantized(layout.format) && staged_format(layout.format) == F32)
-        multiply_widened(layout, rows, panel, input, &here, results);
-#if HAS_INT8_DOT
-    else if (staged_format(layout.format) == INT8) multiply_integers(layout, rows, panel, input, &here, results);
-#endif
-#if HAS_AMX
-    else if (takes_amx(layout)) amx_multiply(layout, rows, panel.chunk, input, &here, results);
-#endif
-    else multiply_float_tile(layout, rows, panel.chunk, input, &here, results);
-    ahead->next = here.next;
-}
-
-// One row
-
-INLINE void add_codes(Block block, Cursor at, const char *input, float *results) {
+INLINE void add_codes(Block block, int rows, Cursor at, const char *input, float *results) {
 #if HAS_INT8_DOT
     if (staged_format(block.layout.format) == INT8) {
-        add_integers(block, (Codes){.packed = at}, input, results);
+        if (rows == 1) add_integers(block, (Codes){.packed = at}, input, results);
+        else add_integer_rows(block, rows, at, input, results);
         return;
     }
 #endif
+    (void)rows;
     Unpacked weights[PANEL_VECTORS];
     fetch_ahead(block, at.chunk, chunk_bytes(block.layout) + CACHE_LINE);
     unpack(block.layout, at, weights);
     add_widened(block.layout, weights, (const float *)input, results);
 }
 
-// One row times at most MOST_STREAMS panels.
-INLINE void multiply_row(Layout layout, Cursor panel, int prefetch_bytes, const char *input, float *results) {
+INLINE void stream_codes(Block block, int rows, Cursor panel, const char *input, float *results) {
+    const Layout layout = block.layout;
+    for (Cursor at = panel; at.column < layout.columns; leave_chunk(layout, &at), input += piece_stride(layout)) {
+        enter_chunk(layout, &at);
+        for (int i = 0; i < at.panels; i++)
+            add_codes(block, rows, in_panel(at, i), input, results + i * rows * PANEL_ROWS);
+    }
+}
+
+// Rows of one tile times at most MOST_STREAMS panels. `results` is [panels][rows][PANEL_ROWS].
+INLINE void multiply_streams(Layout layout, int rows, Cursor panel, int prefetch_bytes, const char *input,
+                             float *results) {
     Block block = {layout, 1, PANEL_VECTORS, .streams = true, panel.panel_stride, prefetch_bytes};
     const int panels = panel.panels;
-    memset(results, 0, MOST_STREAMS * PANEL_ROWS * sizeof *results);
+    if (rows > 1 && streamed_rows(layout) > 1) {
+        memset(results, 0, panels * rows * PANEL_ROWS * sizeof *results);
+        stream_codes(block, rows, panel, input, results);
+        return;
+    }
+    UNROLLED for (int i = 0; i < MOST_STREAMS; i++) {
+        if (i < panels) memset(results + i * PANEL_ROWS, 0, PANEL_ROWS * sizeof *results);
+    }
     if (format_is_quantized(layout.format)) {
-        for (Cursor at = panel; at.column < layout.columns; leave_chunk(layout, &at), input += piece_stride(layout)) {
-            enter_chunk(layout, &at);
-            for (int i = 0; i < panels; i++) add_codes(block, in_panel(at, i), input, results + i * PANEL_ROWS);
-        }
+        stream_codes(block, 1, panel, input, results);
         return;
     }
     UNROLLED for (int count = 1; count <= MOST_STREAMS; count++) {
@@ -161,6 +149,60 @@ INLINE void multiply_row(Layout layout, Cursor panel, int prefetch_bytes, const 
     }
 }
 
+typedef void Stream(const Layout *layout, int rows, int panels, const char *panel, size_t panel_stride,
+                    int prefetch_bytes, const char *input, float *results);
+
+// Many rows
+
+enum { MOST_PASS_ROWS = 96 }; // 264 would gain 1% on Zen 3
+_Static_assert(MOST_PASS_ROWS % TALLEST_BLOCK == 0 && MOST_PASS_ROWS % INTEGER_TILE_ROWS == 0, "whole tiles");
+
+// The rows that go through a panel together, in whole tiles.
+INLINE int pass_rows(Layout layout) {
+    return format_is_quantized(layout.format) ? MOST_PASS_ROWS : tile_rows(layout);
+}
+
+// Spreads the panel at `next` over the chunks that `rows` rows take through the one before.
+INLINE Lookahead look_ahead(Layout layout, int rows, const char *next) {
+    int blocks = staged_format(layout.format) == INT8 ? rows / INTEGER_BLOCK + (rows < INTEGER_BLOCK)
+                                                      : (rows + tile_rows(layout) - 1) / tile_rows(layout);
+    int chunks = blocks * (PANEL_VECTORS / 2) * (layout.columns / CHUNK_COLUMNS);
+    return (Lookahead){next, next + panel_bytes(layout), (panel_bytes(layout) / CACHE_LINE + chunks - 1) / chunks};
+}
+
+#if HAS_INT8_DOT
+// Rows that fill no block go as a few do. So do all if they are paired, which takes more registers than a block leaves.
+INLINE void multiply_integers(Layout layout, int rows, Cursor panel, const char *input, Lookahead *ahead,
+                              float *results, const Layout *sizes, Stream *stream) {
+    enum { PREFETCH_BYTES = 4096 };
+    int row = dots_of(layout).paired ? 0 : rows / INTEGER_BLOCK * INTEGER_BLOCK;
+    if (row && has_byte_codes(layout)) multiply_bytes(layout, row, panel, input, ahead, results);
+    else if (row) multiply_slabs(layout, row, panel, input, ahead, results);
+    for (; row < rows; row += INTEGER_TILE_ROWS)
+        stream(sizes, smaller(INTEGER_TILE_ROWS, rows - row), 1, panel.chunk, 0, PREFETCH_BYTES,
+               input + staged_offset(layout, row), results + row * PANEL_ROWS);
+}
+#endif
+
+// Up to a pass of rows times one panel. `results` is [rows][PANEL_ROWS].
+INLINE void multiply_pass(Layout layout, int rows, Cursor panel, const char *input, Lookahead *ahead, float *results,
+                          const Layout *sizes, Stream *stream) {
+    (void)sizes, (void)stream;
+    Lookahead here = *ahead; // a copy stays in registers
+    if (!takes_amx(layout)) memset(results, 0, rows * PANEL_ROWS * sizeof *results);
+    if (format_is_quantized(layout.format) && staged_format(layout.format) == F32)
+        multiply_widened(layout, rows, panel, input, &here, results);
+#if HAS_INT8_DOT
+    else if (staged_format(layout.format) == INT8)
+        multiply_integers(layout, rows, panel, input, &here, results, sizes, stream);
+#endif
+#if HAS_AMX
+    else if (takes_amx(layout)) amx_multiply(layout, rows, panel.chunk, input, &here, results);
+#endif
+    else multiply_float_tile(layout, rows, panel.chunk, input, &here, results);
+    ahead->next = here.next;
+}
+
 INLINE Layout with_columns(Layout layout, int columns) {
     layout.columns = columns;
     return layout;
@@ -169,27 +211,26 @@ INLINE Layout with_columns(Layout layout, int columns) {
 // One copy of the loops for each kind of layout, shared by all of a model's products whatever their sizes.
 typedef struct Multiplier {
     void (*stage)(const Layout *layout, const float *plain, char *to);
+    Stream *stream;
     void (*pass)(const Layout *layout, int rows, const char *panel, const char *input, Lookahead *ahead,
                  float *results);
-    void (*row)(const Layout *layout, int panels, const char *panel, size_t panel_stride, int prefetch_bytes,
-                const char *input, float *results);
 } Multiplier;
 
 #define DEFINE_MULTIPLIER(name, ...)                                                                                   \
     static __attribute__((noinline)) void name##_stage(const Layout *layout, const float *plain, char *to) {           \
         stage_pieces(with_columns((Layout)__VA_ARGS__, layout->columns), plain, to);                                   \
     }                                                                                                                  \
+    static __attribute__((noinline)) void name##_stream(const Layout *layout, int rows, int panels, const char *panel, \
+                                                        size_t panel_stride, int prefetch_bytes, const char *input,    \
+                                                        float *results) {                                              \
+        Superblock room[MOST_STREAMS];                                                                                 \
+        multiply_streams(with_columns((Layout)__VA_ARGS__, layout->columns), rows,                                     \
+                         cursor_at(layout, panel, panels, panel_stride, room), prefetch_bytes, input, results);        \
+    }                                                                                                                  \
     static __attribute__((noinline)) void name##_pass(const Layout *layout, int rows, const char *panel,               \
                                                       const char *input, Lookahead *ahead, float *results) {           \
         Superblock room;                                                                                               \
         multiply_pass(with_columns((Layout)__VA_ARGS__, layout->columns), rows, cursor_at(layout, panel, 1, 0, &room), \
-                      input, ahead, results);                                                                          \
+                      input, ahead, results, layout, name##_stream);                                                   \
     }                                                                                                                  \
-    static __attribute__((noinline)) void name##_row(const Layout *layout, int panels, const char *panel,              \
-                                                     size_t panel_stride, int prefetch_bytes, const char *input,       \
-                                                     float *results) {                                                 \
-        Superblock room[MOST_STREAMS];                                                                                 \
-        multiply_row(with_columns((Layout)__VA_ARGS__, layout->columns),                                               \
-                     cursor_at(layout, panel, panels, panel_stride, room), prefetch_bytes, input, results);            \
-    }                                                                                                                  \
-    static const Multiplier name = {name##_stage, name##_pass, name##_row}
+    static const Multiplier name = {name##_stage, name##_stream, name##_pass}

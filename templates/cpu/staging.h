@@ -5,8 +5,10 @@
 #include "templates/cpu/worker.h"
 
 enum { TALLEST_BLOCK = VECTOR_REGISTERS * 3 / 8 }; // with two vectors a row, three quarters of the registers hold sums
+enum { INTEGER_BLOCK = 6, INTEGER_TILE_ROWS = 2 * INTEGER_BLOCK }; // the first is the greatest height with such input
 enum { AMX_TILE_ROWS = 32 };
-_Static_assert(AMX_TILE_ROWS / 2 <= TILE_FLOAT_ROWS && (int)TALLEST_BLOCK <= (int)TILE_FLOAT_ROWS,
+_Static_assert(AMX_TILE_ROWS / 2 <= TILE_FLOAT_ROWS && (int)TALLEST_BLOCK <= (int)TILE_FLOAT_ROWS &&
+                   (int)INTEGER_TILE_ROWS <= (int)TILE_FLOAT_ROWS,
                "the runtime sizes the staging buffers");
 
 INLINE bool takes_amx(Layout layout) {
@@ -14,7 +16,7 @@ INLINE bool takes_amx(Layout layout) {
 }
 
 INLINE int tile_rows(Layout layout) {
-    return takes_amx(layout) ? AMX_TILE_ROWS : TALLEST_BLOCK;
+    return takes_amx(layout) ? AMX_TILE_ROWS : staged_format(layout.format) == INT8 ? INTEGER_TILE_ROWS : TALLEST_BLOCK;
 }
 
 // A piece of integers has these parts, at so many bytes from its start. Before them is its scale, a float.
@@ -22,7 +24,8 @@ INLINE int tile_rows(Layout layout) {
 typedef struct Piece {
     int corrections; // under a bias, a word for each run: what cancels that in its sums
     int sums;        // a float for each group: what multiplies its offset, or its zero
-    int codes;       // bytes, or if `wide` 16-bit numbers with each four columns in the order 0, 2, 1, 3
+    int multipliers; // if `paired`, 16 bits for each two columns
+    int codes;       // a byte for each column
     int end;
 } Piece;
 
@@ -30,8 +33,9 @@ INLINE Piece piece_of(Layout layout) {
     const Dots dots = dots_of(layout);
     Piece piece = {.corrections = sizeof(float)};
     piece.sums = piece.corrections + (dots.bias ? CHUNK_COLUMNS / dots.run * 4 : 0);
-    piece.codes = piece.sums + (layout.offsets || layout.zeros ? CHUNK_COLUMNS / scaled_columns(layout) * 4 : 0);
-    piece.end = piece.codes + CHUNK_COLUMNS * (1 + dots.wide);
+    piece.multipliers = piece.sums + (layout.offsets || layout.zeros ? CHUNK_COLUMNS / scaled_columns(layout) * 4 : 0);
+    piece.codes = piece.multipliers + (dots.paired ? CHUNK_COLUMNS : 0);
+    piece.end = piece.codes + CHUNK_COLUMNS;
     return piece;
 }
 
@@ -40,16 +44,22 @@ INLINE int piece_bytes(Layout layout) {
     return format == INT8 ? piece_of(layout).end : CHUNK_COLUMNS * format_bytes(format);
 }
 
-INLINE void store_codes(char *to, mask words, bool wide) {
-    (void)wide;
+#define ROUNDER 0x1.8p23f // adding it rounds to an integer, and leaves that in the lowest bits
+
+// Paired input has its chunk's largest number at this code and multiplier. The code is even, so that two such numbers
+// are exact too. With a greater multiplier, a float would not hold every sum of a chunk's products.
+enum { PAIRED_CODE = 126, PAIRED_MULTIPLIER = 16 };
+
+// Stores each pair's multiplier, and returns it in both lanes. The quarter keeps rounding errors from raising it.
+INLINE vec stage_multipliers(vec x, char *to) {
+    const vec other = exchange(x, 1);
+    const vec reach = op_max(op_max(magnitude_of(x), magnitude_of(other)), magnitude_of(x + other));
+    const mask multipliers = __builtin_convertvector(reach * (1 / (PAIRED_CODE + 0.25f)), mask) + 1;
+    (void)to;
 #if INT8_DOT_SATURATES
-    if (wide) {
-        store_interleaved(to, words);
-        return;
-    }
+    store_even_halves(to, multipliers);
 #endif
-    octets codes = narrow_octets(words);
-    memcpy(to, &codes, sizeof codes);
+    return __builtin_convertvector(multipliers, vec);
 }
 
 // Lane 0 gets the sum of the first two of every four columns, and lane 2 that of the others.
@@ -68,11 +78,15 @@ INLINE void stage_integers(Layout layout, const float *plain, char *to) {
         x[v] = load(plain + v * LANES, LANES);
         largest = op_max(largest, magnitude_of(x[v]));
     }
-    const float scale = lane_max(op_max(largest, splat(0x1p-100f))) * (1.0f / 127), inverse = 1 / scale;
+    const int greatest = dots.paired ? PAIRED_CODE * PAIRED_MULTIPLIER : 127;
+    const float scale = lane_max(op_max(largest, splat(0x1p-100f))) * (1.0f / greatest), inverse = 1 / scale;
     UNROLLED for (int v = 0; v < CHUNK_COLUMNS / LANES; v++) {
-        vec shifted = x[v] * inverse + 0x1.8p23f; // rounds, and leaves the integer in the lowest bits
-        store_codes(to + piece.codes + v * LANES * (1 + dots.wide), (mask)shifted, dots.wide);
-        x[v] = shifted - 0x1.8p23f;
+        const vec scaled = x[v] * inverse;
+        const vec by = dots.paired ? stage_multipliers(scaled, to + piece.multipliers + v * LANES) : splat(1);
+        const vec shifted = scaled / by + ROUNDER;
+        const octets codes = narrow_octets((mask)shifted);
+        memcpy(to + piece.codes + v * LANES, &codes, sizeof codes);
+        x[v] = (shifted - ROUNDER) * by;
     }
     const vec total = sums_by_halves(x, 0, CHUNK_COLUMNS);
     const bool finite = !isnan(total[0] + total[2]); // what is not must show in the results
@@ -81,9 +95,9 @@ INLINE void stage_integers(Layout layout, const float *plain, char *to) {
         vec sums = finite ? sums_by_halves(x, i * dots.run, dots.run) * (float)-dots.bias : splat(0);
         uint32_t low = (int)sums[0], high = (int)sums[2];
         ((uint32_t *)(to + piece.corrections))[i] =
-            INT8_DOT_SATURATES && !dots.wide ? (low & 0xffff) | high << 16 : low + high;
+            INT8_DOT_SATURATES && !dots.paired ? (low & 0xffff) | high << 16 : low + high;
     }
-    UNROLLED for (int i = 0; i < (piece.codes - piece.sums) / 4; i++) {
+    UNROLLED for (int i = 0; i < (piece.multipliers - piece.sums) / 4; i++) {
         vec sums = sums_by_halves(x, i * scaled_columns(layout), scaled_columns(layout));
         ((float *)(to + piece.sums))[i] = (sums[0] + sums[2]) * (layout.zeros ? -1 : scale);
     }

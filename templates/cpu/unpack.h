@@ -107,6 +107,11 @@ INLINE Scalings unpack_scalings(Layout layout, Cursor at, int group, int v) {
     return scalings;
 }
 
+INLINE void store_scalings(Layout layout, Scalings scalings, Scalings *to) {
+    to->scale = scalings.scale;
+    if (layout.offsets || layout.zeros) to->term = scalings.term;
+}
+
 // One plane's part of four codes. `rows` is where the chunk's first word of the first row is.
 INLINE bits code_plane(Format format, int plane, const char *rows, int word) {
     if (!(format_bits(format) & plane)) return (bits){0};
@@ -131,9 +136,7 @@ INLINE void unpack(Layout layout, Cursor at, Unpacked *to) {
             to[v].words[word] = unpack_word(layout, bias, at.chunk + v * sizeof(bits), word);
         }
         UNROLLED for (int group = 0; group < CHUNK_COLUMNS / scaled_columns(layout); group++) {
-            const Scalings scalings = unpack_scalings(layout, at, group, v);
-            to[v].groups[group].scale = scalings.scale;
-            if (layout.offsets || layout.zeros) to[v].groups[group].term = scalings.term;
+            store_scalings(layout, unpack_scalings(layout, at, group, v), &to[v].groups[group]);
         }
     }
 }

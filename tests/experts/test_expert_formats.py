@@ -60,21 +60,21 @@ class Quantized:
         config = compressed_config({f"re:{name}\\..*": layout(1) for name, layout in layouts.items()})
         self.spec = self.model.save(dict(quantization_config=config), activations="fp8", kv_cache="fp8")
         self.logits = {
-            int8: self.model.logits_with(
-                rounded_input=lambda x, module, int8=int8: self.rounded_input(x, module, int8),
+            how: self.model.logits_with(
+                rounded_input=lambda x, module, how=how: self.rounded_input(x, module, *how),
                 cached=lambda entries, module: through_fp8(torch.from_numpy(entries), None),
             )
-            for int8 in (False, True)
+            for how in [(False, False), (True, False), (True, True)]
         }
 
-    def rounded_input(self, x, module, int8):
+    def rounded_input(self, x, module, int8, pairs):
         name, expert, _ = module.split(".")
         kind = self.kinds[name](int(expert))
         if name in FLOATS:
             groups = torch.from_numpy(x).split(x.shape[1] if kind.group == WHOLE else kind.group, dim=1)
             return np.hstack([through_fp8(group, kind.input_scale) for group in groups])
         index = self.model.stored[f"{module}.weight_g_idx"]
-        return through_int8(x, index.numpy()) if int8 else x
+        return through_int8(x, index.numpy(), pairs and name == "int8") if int8 else x
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +83,7 @@ def quantized(tmp_path_factory):
 
 
 def test_the_bounds_tell_rounding_from_none(quantized):
-    errors = quantized.model.errors(quantized.model.logits, quantized.logits[True], quantized.model.ranges)
+    errors = quantized.model.errors(quantized.model.logits, quantized.logits[True, False], quantized.model.ranges)
     assert errors.pop("entries") > 3 * OPERAND_ROUNDINGS and min(errors.values()) > 100 * EXACT
 
 
@@ -91,7 +91,7 @@ def test_the_bounds_tell_rounding_from_none(quantized):
 @pytest.mark.parametrize(("rows", "prefill"), SCHEDULES)
 def test_fp8_and_integers(build, quantized, device, rows, prefill):
     got = build(quantized.spec, gpus="sm_89", sets=BEST_SET).logits(device, TOKENS[:rows], "--prefill", prefill)
-    want = quantized.logits[device.has_integer_products]
+    want = quantized.logits[device.has_integer_products, device.pairs_input]
     quantized.model.assert_within(got, want, EXACT, FLOATS | INTEGERS)
     quantized.model.assert_within(got, want, OPERAND_ROUNDINGS if device.kind == "cuda" else EXACT, ENTRIES)
 

@@ -81,14 +81,27 @@ static void draw_panels(Layout layout, int fill) {
     }
 }
 
+// Paired input (templates/cpu/dots.h) is exact where two codes, or their sum, reach 126, and the largest is 16 * 126.
+static void draw_pairs(float *chunk, float scale) {
+    const int largest = draw() % (CHUNK_COLUMNS / 2) * 2;
+    for (int i = 0; i < CHUNK_COLUMNS; i += 2) {
+        const int other = draw() % 127, side = draw() % 2;
+        const bool same_sign = i != largest && draw() % 2;
+        const float unit = scale * (float)(i == largest ? 16 : 1 + draw() % 16) * (draw() % 2 ? 1.0f : -1.0f);
+        chunk[i + side] = unit * (float)(same_sign ? 126 - other : 126);
+        chunk[i + !side] = unit * (float)(same_sign ? other : -other);
+    }
+}
+
 // No instruction set has to round these. The first two rows have the greatest sums, and the last is not all numbers.
-static void draw_inputs(void) {
+static void draw_inputs(Layout layout) {
     for (int row = 0; row < ROWS; row++)
         for (int first = 0; first < COLUMNS; first += CHUNK_COLUMNS) {
             float scale = (float)(1 << draw() % 4) / 64, *chunk = inputs[row] + first;
             for (int i = 0; i < CHUNK_COLUMNS; i++)
                 chunk[i] = scale * (float)(row == 0 ? 127 : row == 1 ? -127 : (int)(draw() % 255) - 127);
             if (row > 1) chunk[draw() % CHUNK_COLUMNS] = scale * 127;
+            if (row > 1 && dots_of(layout).paired) draw_pairs(chunk, scale);
         }
     inputs[ROWS - 1][draw() % COLUMNS] = NAN;
 }
@@ -122,12 +135,24 @@ static void multiply_rows(Case test, int rows, int panel, float (*to)[PANEL_ROWS
     test.multiplier->pass(&test.layout, rows, start, staged, &ahead, to[0]);
 }
 
+// Whether these rows get their bits from any number of panels side by side.
+static bool streams_alike(Case test, int first, int rows) {
+    float again[MOST_STREAMS * INTEGER_TILE_ROWS][PANEL_ROWS];
+    for (int streams = 1; streams <= MOST_STREAMS; streams++) {
+        test.multiplier->stream(&test.layout, rows, streams, (const char *)panels, panel_bytes(test.layout), 0,
+                                staged + staged_offset(test.layout, first), again[0]);
+        for (int i = 0; i < streams * rows; i++)
+            if (!is_same(again[i], results[i / rows][first + i % rows])) return false;
+    }
+    return true;
+}
+
 // What is wrong, or NULL.
 static const char *check(Case test, int fill) {
     const Layout layout = test.layout;
     float again[ROWS][PANEL_ROWS];
     draw_panels(layout, fill);
-    draw_inputs();
+    draw_inputs(layout);
     for (int row = 0; row < ROWS; row++)
         test.multiplier->stage(&layout, inputs[row], staged + staged_offset(layout, row));
     for (int panel = 0; panel < PANELS; panel++) {
@@ -141,12 +166,9 @@ static const char *check(Case test, int fill) {
         }
     }
     for (int row = 0; row < ROWS; row++)
-        for (int streams = 1; streams <= MOST_STREAMS; streams++) {
-            test.multiplier->row(&layout, streams, (const char *)panels, panel_bytes(layout), 0,
-                                 staged + staged_offset(layout, row), again[0]);
-            for (int panel = 0; panel < streams; panel++)
-                if (!is_same(again[panel], results[panel][row])) return "a single row gets other bits";
-        }
+        if (!streams_alike(test, row, 1)) return "a single row gets other bits";
+    for (int rows = 2; rows <= streamed_rows(layout); rows++)
+        if (!streams_alike(test, 0, rows)) return "a few rows get other bits";
     return NULL;
 }
 

@@ -34,6 +34,11 @@ class Device:
     environment: Mapping[str, str]
 
     @property
+    def pairs_input(self) -> bool:
+        """Under weights of 8 bits (templates/cpu/dots.h)."""
+        return self.name == "avx2"
+
+    @property
     def has_integer_products(self) -> bool:
         return self.kind == "cpu" and self.name != "portable"
 

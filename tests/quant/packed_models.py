@@ -61,13 +61,21 @@ def through_fp8(x: torch.Tensor, scale: Any, power_of_two: bool = False) -> Valu
     return ((x / scale).clamp(-448, 448).to(torch.float8_e4m3fn).double() * scale).numpy()
 
 
-def through_int8(x: Value, index: Value) -> Value:
+def pair_steps(x: Value) -> Value:
+    """The least multiple of 1/2016 of a row's largest number that keeps two codes and their sum within 126."""
+    pairs = np.pad(x, ((0, 0), (0, x.shape[1] % 2))).reshape(len(x), -1, 2)
+    unit = np.abs(x).max(axis=1, keepdims=True) / 2016
+    reach = np.maximum(np.abs(pairs).max(axis=2), np.abs(pairs.sum(axis=2))) / unit
+    return (unit * (reach // 126.25 + 1)).repeat(2, axis=1)[:, : x.shape[1]]
+
+
+def through_int8(x: Value, index: Value, paired: bool = False) -> Value:
     """A scale for each 32 columns of a group, in their order. Groups in order and of whole 32s need no sorting."""
     rounded = np.empty_like(x)
     for group in np.unique(index):
         members = np.flatnonzero(index == group)
         for columns in np.split(members, range(32, len(members), 32)):
-            scale = np.abs(x[:, columns]).max(axis=1, keepdims=True) / 127
+            scale = pair_steps(x[:, columns]) if paired else np.abs(x[:, columns]).max(axis=1, keepdims=True) / 127
             rounded[:, columns] = np.rint(x[:, columns] / scale) * scale
     return rounded
 

@@ -46,6 +46,7 @@ COMPRESSED = {
     "floats": Probe(None, 40, 2881),
 }
 MODELS = {"gptq": (GPTQ, torch.float16), "compressed": (COMPRESSED, torch.bfloat16)}
+EIGHT_BITS = {"g48_ragged", "row_extreme", "int8_extreme", "i8_block"}
 each_model = pytest.mark.parametrize("name", MODELS)
 
 
@@ -59,19 +60,19 @@ def saved(tmp_path_factory):
     return once
 
 
-def int8_input(model, x, module):
+def int8_input(model, device, x, module):
     stored = {key.removeprefix(f"{module}."): tensor for key, tensor in model.stored.items()}
     if module not in model.layouts or module.startswith("fp8"):
         return x
     index = stored.get("g_idx", stored.get("weight_g_idx", blocks_of(x.shape[1], WHOLE))).numpy()
-    return through_int8(x, index // 2 if module == "g16" else index)
+    return through_int8(x, index // 2 if module == "g16" else index, device.pairs_input and module in EIGHT_BITS)
 
 
 @each_model
 @pytest.mark.parametrize("device", INSTRUCTION_SETS, indirect=True)
 def test_on_the_cpu(build, saved, name, device):
     model, spec = saved(name)
-    rounded = model.logits_with(rounded_input=functools.partial(int8_input, model))
+    rounded = model.logits_with(rounded_input=functools.partial(int8_input, model, device))
     got = build(spec, gpus="sm_80").logits(device, TOKENS, "--prefill", 131)
     model.assert_within(got, model.logits if device.name == "portable" else rounded)
     integers = [module for module in model.layouts if not module.startswith("fp8")]
