@@ -1,13 +1,12 @@
 """What the compiler makes of --draft, and what it refuses. The C compiler is a stand-in."""
 
 import json
-import lzma
 import re
 
 import pytest
 import yaml
 from cli_tools import CASES, Compiler, Weights, add_tokenizer, change_json, copy_checkpoint, run, sections
-from speculation_tools import GGUF_FILES, write_tokenizer
+from speculation_tools import write_tokenizer
 
 LLAMA, BAMBA, AWQ = (CASES / name / "model" for name in ["llama", "bamba", "awq-int4"])
 
@@ -56,7 +55,9 @@ def test_keys_give_the_bytes_that_flags_do_and_flags_override_them(compiler):
     flags = "--draft", "specs/small", "--draft-quant"
     assert compiler.image(spec) == compiler.image(LLAMA, *flags, "int4-g32")
     assert compiler.image(spec, "--draft-quant", "none") == compiler.image(LLAMA, *flags, "none")
-    assert compiler.image(spec, "--draft", LLAMA) == compiler.image(LLAMA, "--draft", LLAMA, "--draft-quant", "int4-g32")
+    assert compiler.image(spec, "--draft", LLAMA) == compiler.image(
+        LLAMA, "--draft", LLAMA, "--draft-quant", "int4-g32"
+    )
     assert compiler.image(spec, "--draft", "none") == compiler.image(LLAMA)
 
 
@@ -187,8 +188,11 @@ def reserved(start):
         (dict(size=629), None),
         (dict(size=704, changes={640: "more"}), None),
         (dict(size=628), 'token 628 is "t628" in the model and unused in the draft (12 of 704 ids differ)'),
-        (dict(size=704, changes={300: "t301", 301: "t300"}), 'token 300 is "t300" in the model and "t301" in the draft'),
-        (dict(size=704, changes={639: 'Ċ"'}), r'token 639 is "t639" in the model and "\012\"" in the draft'),
+        (
+            dict(size=704, changes={300: "t301", 301: "t300"}),
+            'token 300 is "t300" in the model and "t301" in the draft',
+        ),
+        (dict(size=704, changes={639: 'Ċ"'}), r'token 639 is "t639" in the model and "\012\042" in the draft'),
         (dict(size=704, changes={640 + n: f"u{n}" for n in range(12)}), '640 is "<reserved0>" in the model and "u0"'),
     ],
 )
