@@ -24,9 +24,10 @@ INLINE vec convolve_step(Slots slots, const Row *row, const float *filter, int t
     float *ring = state_in(slots, row->slot) + column;
     const int position = row->position;
     vec sum = splat(0);
-    for (int tap = 0; tap < taps; tap++)
+    UNROLLED for (int tap = 0; tap < taps; tap++) {
         sum = multiply_add(tap == taps - 1 ? x : earlier_input(ring, ring_rows, width, position, taps - 1 - tap, n),
                            load(filter + tap * width + column, n), sum);
+    }
     keep_input(ring, ring_rows, width, position, x, n);
     return sum;
 }

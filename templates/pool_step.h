@@ -87,7 +87,7 @@ INLINE PoolProgress pool_resume(Runs runs, PoolInputs in, Span span, float *stat
     if (start && runs.overlapping) means.next = load_mean(state + 3 * runs.width + column, runs.width, n);
     PoolProgress progress = {means, means};
     PoolInputs journal = {pool_journal_values(runs, state), in.scores ? pool_journal_scores(runs, state) : 0, in.bias};
-    for (int position = start; position < span.position; position++)
+    NOT_UNROLLED for (int position = start; position < span.position; position++)
         pool_step(runs, journal, span, &progress, position % MAX_TENTATIVE, position, column, n);
     return progress;
 }
@@ -101,7 +101,7 @@ INLINE void copy_halves(Runs runs, float *to, const float *from, int n) {
 
 INLINE void pool_suspend(Runs runs, PoolInputs in, Span span, float *state, Means settled, int column, int n) {
     const int width = pool_input_width(runs);
-    for (int i = span.rows - smaller(span.tentative, span.rows); i < span.rows; i++) {
+    NOT_UNROLLED for (int i = span.rows - smaller(span.tentative, span.rows); i < span.rows; i++) {
         int from = (span.first_row + i) * width + column, to = (span.position + i) % MAX_TENTATIVE * width + column;
         copy_halves(runs, pool_journal_values(runs, state) + to, in.values + from, n);
         if (in.scores) copy_halves(runs, pool_journal_scores(runs, state) + to, in.scores + from, n);

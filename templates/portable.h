@@ -5,10 +5,13 @@
 #define INLINE static __device__ __forceinline__
 #define CONSTEXPR INLINE constexpr
 #define ALIGNED(bytes) alignas(bytes)
+#define UNROLLED _Pragma("unroll") // the CPU's is in cpu/vec_types.h
+#define NOT_UNROLLED _Pragma("unroll 1")
 #else
 #define INLINE static inline __attribute__((always_inline))
 #define CONSTEXPR INLINE
 #define ALIGNED(bytes) __attribute__((aligned(bytes)))
+#define NOT_UNROLLED
 #include <stdbool.h>
 #include <string.h>
 #endif

@@ -7,11 +7,31 @@
 #include "templates/cuda/fused.cuh"
 #include "templates/cuda/spans.cuh"
 
+// `piece` has the inputs of the span's first piece, and `x` those of all its rows. A span of several pieces has no
+// tentative tokens, so the ring needs only its last taps - 1.
+template <class Kernel>
+INLINE void keep_inputs(float *ring, Span span, const float *piece, const float *x) {
+    constexpr int WIDTH = Kernel::width, KEPT = Kernel::taps - 1, RING_ROWS = Kernel::ring_rows;
+    if (span.rows <= Kernel::piece_rows) {
+#pragma unroll
+        for (int i = 0; i < Kernel::piece_rows; i++) {
+            if (i >= span.rows) break;
+            keep_input(ring, RING_ROWS, WIDTH, span.position + i, piece[i], 1);
+        }
+        return;
+    }
+    float latest[Kernel::taps];
+#pragma unroll
+    for (int i = 0; i < KEPT; i++) latest[i] = x[(span.rows - KEPT + i) * WIDTH];
+#pragma unroll
+    for (int i = 0; i < KEPT; i++)
+        keep_input(ring, RING_ROWS, WIDTH, span.position + span.rows - KEPT + i, latest[i], 1);
+}
+
 // Kernel: threads, width, taps, ring_rows, piece_rows, epilogue.
 template <class Kernel>
 INLINE void convolve(const void *arguments, const Step *step, ConvolveInputs in, Slots slots) {
     constexpr int WIDTH = Kernel::width, TAPS = Kernel::taps, KEPT = TAPS - 1, ROWS = Kernel::piece_rows;
-    constexpr int RING_ROWS = Kernel::ring_rows;
     static_assert(ROWS >= KEPT && ROWS >= SHORT_SPAN_ROWS);
     release_successor();
     int column = Kernel::block().x * Kernel::threads + threadIdx.x;
@@ -23,7 +43,8 @@ INLINE void convolve(const void *arguments, const Step *step, ConvolveInputs in,
 #pragma unroll
     for (int tap = 0; tap < TAPS; tap++) {
         weights[tap] = in.filter[tap * WIDTH + column];
-        if (tap < KEPT) inputs[tap] = first ? 0 : earlier_input(ring, RING_ROWS, WIDTH, span.position, KEPT - tap, 1);
+        if (tap < KEPT)
+            inputs[tap] = first ? 0 : earlier_input(ring, Kernel::ring_rows, WIDTH, span.position, KEPT - tap, 1);
     }
     wait_for_predecessor();
     const float *x = in.x + (span.first_row + first) * WIDTH + column;
@@ -34,10 +55,7 @@ INLINE void convolve(const void *arguments, const Step *step, ConvolveInputs in,
 #pragma unroll
     for (int i = 0; i < ROWS; i++)
         fetched[i] = Kernel::fetch_epilogue(arguments, span.first_row + first + smaller(i, count - 1), column, 1);
-    float latest[TAPS]; // of a span of several pieces, which has no tentative tokens
-#pragma unroll
-    for (int tap = 0; tap < KEPT; tap++)
-        if (!first && span.rows > ROWS) latest[tap] = x[(span.rows - KEPT + tap) * WIDTH];
+    if (!first) keep_inputs<Kernel>(ring, span, inputs + KEPT, x);
 
 #pragma unroll
     for (int i = 0; i < ROWS; i++) {
@@ -45,11 +63,6 @@ INLINE void convolve(const void *arguments, const Step *step, ConvolveInputs in,
         float sum = 0;
 #pragma unroll
         for (int tap = 0; tap < TAPS; tap++) sum = fmaf(inputs[i + tap], weights[tap], sum);
-        if (span.rows <= ROWS) keep_input(ring, RING_ROWS, WIDTH, span.position + i, inputs[KEPT + i], 1);
         Kernel::epilogue(arguments, span.first_row + first + i, column, 1, sum, fetched[i]);
     }
-    if (first || span.rows <= ROWS) return;
-#pragma unroll
-    for (int tap = 0; tap < KEPT; tap++)
-        keep_input(ring, RING_ROWS, WIDTH, span.position + span.rows - KEPT + tap, latest[tap], 1);
 }
