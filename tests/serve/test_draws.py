@@ -202,7 +202,7 @@ def test_a_token_that_no_call_allows_is_drawn_again(server):
 
 def test_an_answer_that_yields_its_place_gets_its_penalties_back(model, card):
     prompts, settings = [[400], [401]], dict(temperature=0, presence_penalty=2, logit_bias={"402": 0.3})
-    with Server(model, "--batch", 2, device=card()) as server, ThreadPoolExecutor() as pool:
+    with Server(model, "--batch", 2, "--speculate", "off", device=card()) as server, ThreadPoolExecutor() as pool:
         answers = pool.submit(generate, server, prompts, 100, **settings)
         wait_until(lambda: server.metric("steps_total") > 3)
         assert generate(server, [[402]], 2, **ADJUSTED[0]) == [expect([402], 2, **ADJUSTED[0])]
@@ -225,7 +225,8 @@ def test_bench_times_every_part_of_a_draw(model, card, tmp_path):
 def test_only_tokens_and_logprobs_return_and_only_news_is_sent(model, card, tmp_path):
     def traffic(new_tokens, **settings):
         counters = tmp_path / "counters.json"
-        with Server(model, "--batch", 1, device=card().with_variables(INGOT_SIM_COUNTERS=counters)) as server:
+        device = card().with_variables(INGOT_SIM_COUNTERS=counters)
+        with Server(model, "--batch", 1, "--speculate", "off", device=device) as server:
             generate(server, list(range(400, 900)), new_tokens, temperature=0, **settings)
         counted = json.loads(counters.read_text())
         return np.array([counted["bytes_from_host"], counted["bytes_to_host"]]), counted["kernels"]

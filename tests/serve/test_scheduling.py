@@ -12,7 +12,8 @@ from serve_tools import cached, exact, tokens, user
 # n-grams, shared caches, and short convolutions.
 CASES = ["llama", "mistral", "bamba", "deepseek-v4"]
 CASES += [pytest.param(case, marks=pytest.mark.exhaustive) for case in ("qwen4-exp", "gemma4-per-layer", "lfm2")]
-ALONE = ["--batch", 1, "--prefix-memory", 0]
+PLAIN = ["--speculate", "off"]  # for a test that counts steps, which otherwise depend on timing
+ALONE = ["--batch", 1, "--prefix-memory", 0, *PLAIN]
 
 
 def related_requests(count):
@@ -48,14 +49,15 @@ def test_answers_survive_a_crowd_and_a_lack_of_pages(serve, tiny, case):
 
 
 def test_answers_share_steps(serve, tiny):
-    server = serve(tiny("llama"))
+    server = serve(tiny("llama"), *PLAIN)
     server.complete([tokens(i, 10) for i in range(8)], max_tokens=380)
     assert server.metric("steps_total") < server.metric("new_tokens_total") / 2
 
 
-def test_an_answer_that_loses_its_pages_is_computed_again(serve, tiny):
+@pytest.mark.parametrize("speculate", ["off", 3])
+def test_an_answer_that_loses_its_pages_is_computed_again(serve, tiny, speculate):
     request = dict(prompt=[tokens(i, 10) for i in range(3)], max_tokens=300, logprobs=0, temperature=1, seed=1)
-    tight = serve(tiny("bamba"), "--cache-tokens", 400)
+    tight = serve(tiny("bamba"), "--cache-tokens", 400, "--speculate", speculate)
     assert exact(tight.complete(**request)) == exact(serve(tiny("bamba"), *ALONE).complete(**request))
     assert tight.metric("preemptions_total") >= 2
 
