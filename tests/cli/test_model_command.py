@@ -73,9 +73,9 @@ def test_wrong_command_line(llama, tmp_path, words, phrase):
 @pytest.mark.parametrize(
     "command, flags",
     [
-        ([], "logits tokenize bench info --max-tokens --temperature --top-k --top-p --seed --ids"),
+        ([], "logits tokenize bench info --max-tokens --temperature --top-k --top-p --seed --ids --speculate"),
         (["logits"], "--tokens --output --prefill --chunk --batch"),
-        (["bench"], "--prompt-tokens --new-tokens --depth --batch --bandwidth --json"),
+        (["bench"], "--prompt-tokens --new-tokens --depth --batch --bandwidth --json --prompt --speculate"),
         (["perplexity"], "--window --json"),
         (["info"], "--json"),
         (["tokenize"], ""),
@@ -102,8 +102,8 @@ def test_help_has_only_the_commands_own_flags_and_this_models_defaults(ingot, qu
         ([warm, "chat", "--top-k", "5"], stated),
         ([warm, "serve"], stated | {"--batch": "3", "--port": "8080"}),
         ([warm, "run"], {"--temperature": "0", "--top-k": "0", "--max-tokens": "256"}),
-        ([llama, "chat"], {"--temperature": "0"}),
-        ([llama, "serve"], {"--temperature": "1"}),
+        ([llama, "chat"], {"--temperature": "0", "--speculate": "auto"}),
+        ([llama, "serve"], {"--temperature": "1", "--speculate": "auto"}),
         ([llama, "bench"], {"--batch": "1"}),
         ([llama, "perplexity"], {"--window": "48"}),
     ]:
