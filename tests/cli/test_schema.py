@@ -81,6 +81,8 @@ def test_the_specs_of_the_manual():
         "gguf: {architecture: [a, b], when: true, config: {a.b: 1}, tensors: {N.a: blk.N.b, c: null}, ignore: '[]'}",
         "quant: fp8-tensor\nactivations: fp8\nkv_cache: FP8",
         *[f"parallel: {degrees}" for degrees in ["{tensor: 2}", "{tensor: '2', pipeline: 2, experts: 1}", "{}", ""]],
+        "draft: model\ndraft_quant: INT4_G32",
+        "draft: none",
         "mpi: false",
         "mpi: 'False'",
         "extends: Llama",
@@ -118,6 +120,9 @@ def test_merge_keys_that_an_editor_leaves_unresolved():
             f"gguf: {keys}"
             for keys in ["llama", "{tensor: {}}", "{config: [a]}", "{tensors: {a: [b]}}", "{ignore: [a]}"]
         ],
+        "draft: [model]",
+        "draft: model\ndraft_quant: {format: int8-g32}",
+        "draft: model\ndraft_quant: int8",
         "mpi: 1",
         "extends: lama",
         "extends: [llama]",

@@ -483,6 +483,21 @@ def test_a_file_builds_as_its_checkpoint(compiler, pair, text, changes):
     assert compiler.image(pair.spec(text, **changes)) == pair.original_image()
 
 
+def test_a_file_and_its_checkpoint_can_draft_for_each_other(compiler, pair):
+    compiler.build(pair.spec(), "--draft", "original/model").succeeded()
+    compiler.build("original/model", "--draft", "converted/model").succeeded()
+    first, second, *others = pair.keys["tokens"]
+    draft = pair.spec(tokens=[second, first, *others])
+    compiler.build("original/model", "--draft", draft).failed(f'token 0 is "{first}" in the model and "{second}"')
+
+
+def test_sentencepiece_tokens_of_a_draft_mean_what_they_do_in_a_folder(compiler, pair):
+    tokenizer, pair.keys, _ = sentencepiece(special=["<|im_end|>"], added=["<think>"])
+    pair.keys |= {name: pair.keys[name][:2048] for name in ["tokens", "token_type", "scores"]}
+    tokenizer.save(str(compiler.folder / "original/model/tokenizer.json"))
+    compiler.build("original/model", "--draft", pair.spec()).succeeded()
+
+
 def test_a_spec_builds_without_the_tokenizer(compiler, pair):
     image = compiler.image(pair.spec("tokenizer: none", pre="new"))
     assert image == pair.original_image("tokenizer: none") != pair.original_image()

@@ -161,12 +161,13 @@ def test_init_writes_the_keys(compiler):
 # Vocabularies
 
 
-def with_tokens(compiler, name, size, changes={}, special={}):
-    """A config, and a tokenizer of 256 bytes and the ordinary tokens t256 to t639. None removes one."""
+def with_tokens(compiler, name, size, changes=None, special=None):
+    """A config, and a tokenizer of 256 bytes and the ordinary tokens t256 to t639."""
+    special = special or {}
     folder = add_tokenizer(copy_checkpoint("llama", compiler.folder / name, vocab_size=size))
     model = json.loads((folder / "tokenizer.json").read_text())["model"]
-    tokens = {number: f"t{number}" for number in range(256, 640)} | changes | special
-    model["vocab"] |= {text: number for number, text in tokens.items() if text}
+    tokens = {number: f"t{number}" for number in range(256, 640)} | (changes or {}) | special
+    model["vocab"] |= {text: number for number, text in tokens.items()}
     options = dict(single_word=False, lstrip=False, rstrip=False, normalized=False, special=True)
     added = [dict(id=number, content=text) | options for number, text in special.items()]
     change_json(folder / "tokenizer.json", model=model, added_tokens=added)

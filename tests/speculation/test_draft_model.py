@@ -12,25 +12,27 @@ from executables import BEST_SET, cpu
 from serve_tools import Server, exact
 from speculation_tools import LONGEST_DRAFT, TOKENS, Trial, random_tokens, write_spec
 
+DENSE = "qwen2"  # with a tied head, a tiny model would only repeat its last token
 DRAFT_CONTEXT = 40
 PROMPT = "ab the 10"
 
 
-def resized_llama(folder, vocabulary):
-    """Its tied embedding loses its last rows, or gets its first again."""
-    copy_checkpoint("llama", folder, vocab_size=vocabulary, max_position_embeddings=DRAFT_CONTEXT)
+def resized(folder, vocabulary):
+    """Its embedding and head lose their last rows, or get their first again."""
+    copy_checkpoint(DENSE, folder, vocab_size=vocabulary)
     with Weights(folder) as weights:
         data, weights.data = weights.data, bytearray()
         for name, tensor in weights.header.items():
             if name == "__metadata__":
                 continue
             values = data[slice(*tensor["data_offsets"])]
-            if "embed_tokens" in name:
+            if "embed_tokens" in name or "lm_head" in name:
                 tensor["shape"][0] = vocabulary
                 values = (values * 2)[: 2 * vocabulary * tensor["shape"][1]]
             tensor["data_offsets"] = [len(weights.data), len(weights.data) + len(values)]
             weights.data += values
-    return folder
+    (folder / "spec.yaml").write_text(f"checkpoint: .\ncontext: {DRAFT_CONTEXT}")
+    return folder / "spec.yaml"
 
 
 @pytest.fixture(scope="module")
@@ -38,8 +40,8 @@ def drafts(tmp_path_factory):
     folder = tmp_path_factory.mktemp("drafts")
     return dict(
         hybrid=CASES / "bamba/model",
-        smaller=resized_llama(folder / "smaller", len(TOKENS) - 2),
-        larger=resized_llama(folder / "larger", len(TOKENS) + 2),
+        smaller=resized(folder / "smaller", len(TOKENS) - 2),
+        larger=resized(folder / "larger", len(TOKENS) + 2),
     )
 
 
@@ -118,11 +120,11 @@ def assert_plain_answers(model, device, count, length):
     ("draft", "parallel"), [("hybrid", "tensor=1"), ("smaller", "pipeline=2"), ("larger", "tensor=2")]
 )
 def test_a_draft_of_another_shape(driven, drafts, draft, parallel):
-    model = driven("llama", "--draft", drafts[draft], "--parallel", parallel)
+    model = driven(DENSE, "--draft", drafts[draft], "--parallel", parallel)
     trial, got = assert_plain_answers(model, cpu(), count=6, length=60)
     sampled = [answer.decoding for (answer,) in got.answers[1::2]]
     assert all(counts["accepted"] < counts["drafted"] for counts in sampled)
-    assert draft == "hybrid" or all(counts["accepted"] >= 15 for counts in sampled)
+    assert draft == "hybrid" or sum(counts["accepted"] for counts in sampled) >= 45  # the text alone gives about 30
     trial.automatic()
 
 
@@ -130,7 +132,7 @@ def test_a_draft_of_another_shape(driven, drafts, draft, parallel):
 @pytest.mark.parametrize("parallel", ["tensor=1", "tensor=2", "pipeline=2"])
 def test_on_simulated_cards(driven, drafts, card, parallel):
     device = card(INGOT_SIM_DEVICES="1" if parallel == "tensor=1" else "2")
-    model = driven("llama", "--draft", drafts["smaller"], "--parallel", parallel, target="sm_90a")
+    model = driven(DENSE, "--draft", drafts["smaller"], "--parallel", parallel, target="sm_90a")
     _, got = assert_plain_answers(model, device, count=2, length=16)
     assert got.answers[1][0].decoding["accepted"] >= 4
 
@@ -141,7 +143,7 @@ def test_on_simulated_cards(driven, drafts, card, parallel):
 @pytest.fixture(scope="module")
 def shipped(build, spec_of, drafts):
     flags = "--draft", drafts["smaller"], "--external-weights"
-    return build(spec_of("llama"), *flags, sets=BEST_SET)
+    return build(spec_of(DENSE), *flags, sets=BEST_SET)
 
 
 @pytest.mark.parametrize("flags", [[], ["--temperature", "0.7", "--seed", "5"]])
@@ -193,13 +195,13 @@ def test_a_damaged_draft_is_refused_unless_it_is_not_used(copy, ending, section)
 
 
 def test_the_weights_of_a_build_without_the_draft_are_refused(copy, build, spec_of):
-    other = build(spec_of("llama"), "--external-weights", sets=BEST_SET).path
+    other = build(spec_of(DENSE), "--external-weights", sets=BEST_SET).path
     shutil.copy(other.with_suffix(".weights"), copy.with_suffix(".weights"))
     run(copy, "run", PROMPT, "--max-tokens", "2").failed("draft model", "holds the weights of another build")
 
 
 def test_verify_runs_both_models_with_synthetic_weights(build, spec_of, drafts):
-    model = build(spec_of("llama"), "--draft", drafts["smaller"], "--synthetic-weights", sets=["portable"])
+    model = build(spec_of(DENSE), "--draft", drafts["smaller"], "--synthetic-weights", sets=["portable"])
     said = model.call(cpu("portable"), "verify").stdout.decode()
     assert "the draft model's prefill: 12 of 12" in said and "the draft model's decoding: 4 of 4" in said
     assert said.endswith("pass\n")

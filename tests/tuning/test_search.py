@@ -88,6 +88,16 @@ def test_each_shape_gets_its_own_winner(tune, ingot_here):
     assert source.stdout.index(".streams, 1024,") < source.stdout.index(".streams, 2048,") and not source.stderr
 
 
+def test_a_draft_is_tuned_into_the_same_file(tune, ingot_here, tmp_path):
+    (tmp_path / "small.yaml").write_text(SPEC.replace("128", "256"))
+    (tmp_path / "spec.yaml").write_text(SPEC + "draft: small.yaml")
+    tuned, _ = tune({"1024": [0.5, 2, 120, 1]})
+    assert tuned["cpu-decode"] == {shape: {"prefetch_bytes": 1024} for shape in [WIDE, "256 x 64 bf16"]}
+    words = "inspect", "spec.yaml", "--synthetic-weights", "--target", "cpu", "--show", "source", "--model", "draft"
+    source = ingot_here(*words)
+    assert ".streams, 1024," in source.stdout and not source.stderr
+
+
 def test_every_distance_is_tried_against_the_one_chosen_at_run_time(tune):
     assert tune({"8192": [0.5, 2, 120, 1]})[0]["cpu-decode"] == {WIDE: {"prefetch_bytes": 8192}}
 
