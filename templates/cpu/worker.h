@@ -1,5 +1,6 @@
 // What the runtime gives a CPU kernel. Every thread of a team runs every kernel, and takes its own share of the work.
-// A kernel begins with a wait for the one before it, so that a product can fetch its weights meanwhile.
+// A kernel begins with a wait for the one before it, so that a product can fetch its weights meanwhile. The count of
+// threads may change from one kernel to the next.
 #pragma once
 
 #include <stdatomic.h>
@@ -9,11 +10,6 @@ enum {
     CACHE_LINE = 64,
     TILE_FLOAT_ROWS = 16, // the most memory that a tile of a product's input takes, in rows of float32
 };
-
-typedef struct Barrier {
-    _Alignas(CACHE_LINE) atomic_uint arrivals; // ever
-    atomic_uint sleepers;
-} Barrier;
 
 // How many tasks have been taken from one thread's share. Rounds use the two counts in turn.
 typedef struct Claims {
@@ -28,9 +24,8 @@ typedef struct Streaming {
 typedef struct Worker {
     _Alignas(CACHE_LINE) int index;
     int count;
-    Barrier *barrier;
     Claims *claims; // one for each thread
-    unsigned round; // how often this thread has waited
+    unsigned round; // how often this thread has waited in this job
     int emptied;    // shares that this thread has found no more tasks in, from its own on
     void *shared;   // the team's buffer for a product's input: CPU_STEP_ROWS + TILE_FLOAT_ROWS rows of float32
     void *own;      // this thread's: TILE_FLOAT_ROWS + 2 rows

@@ -1,36 +1,18 @@
 #include "runtime/base/cgroup.h"
 
-#include <ftw.h>
-#include <limits.h>
-#include <stdlib.h>
-#include <sys/stat.h>
-
 #include "runtime/base/cores.h"
 #include "runtime/exec/cpu/memory.h"
-#include "tests/unit/check.h"
-
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
-    (void)status, (void)kind, (void)place;
-    return remove(path);
-}
+#include "tests/unit/made_up_folder.h"
 
 // `files` is pairs of a path and a text, and then NULL.
 static int64_t limit_under(bool of_memory, const char *membership, const char *const *files) {
-    char root[] = "/tmp/ingot-cgroup-XXXXXX", path[PATH_MAX];
-    assert_non_null(mkdtemp(root));
-    for (; *files; files += 2) {
-        snprintf(path, sizeof path, "%s/%s", root, files[0]);
-        for (char *slash = path + sizeof root; (slash = strchr(slash, '/')); *slash++ = '/')
-            *slash = 0, mkdir(path, 0777);
-        FILE *file = fopen(path, "w");
-        fputs(files[1], file);
-        fclose(file);
-    }
+    Folder root = folder_new();
+    for (; *files; files += 2) folder_write(&root, files[0], files[1]);
     MemoryFile groups = memory_file(membership, strlen(membership));
-    Cgroups cgroups = {groups.path, root};
+    Cgroups cgroups = {groups.path, root.path};
     int64_t limit = of_memory ? memory_of_cgroups(cgroups) : cores_of_quota(cgroups);
     close(groups.descriptor);
-    nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    folder_remove(&root);
     return limit;
 }
 

@@ -7,20 +7,22 @@
 
 #include "runtime/base/clock.h"
 #include "runtime/base/numbers.h"
-#include "runtime/base/team.h"
 #include "runtime/base/thread_state.h"
 #include "runtime/exec/cpu/instruction_set.h"
 #include "runtime/exec/cpu/memory.h"
+#include "runtime/exec/cpu/numa.h"
 #include "runtime/exec/cpu/sample.h"
+#include "runtime/exec/cpu/threads.h"
 #include "runtime/exec/cpu/weights.h"
 #include "runtime/exec/parallel/transport.h"
 
 typedef struct Cpu {
     InstructionSet isa;
-    int threads;
     Streaming streaming;
     const void *constants, *matrices;
-    void *drawn; // the matrices, if they are synthetic
+    void *drawn;            // the matrices, if they are synthetic
+    atomic_bool has_placed; // them on NUMA nodes
+    CpuThreads threads;
 } Cpu;
 
 typedef struct CpuSession {
@@ -39,11 +41,8 @@ typedef struct CpuSession {
     char *shared, *own; // for the workers
     uint64_t own_bytes; // of each
     KernelTime *times;  // NULL unless it is profiled
-
-    // A rank's, during a step
-    FileStamp stamp; // of the weights, when it began
-    Error *error;
-    bool has_failed;
+    double timed_until;
+    FileStamp stamp; // of a rank's weights, when its step began
 } CpuSession;
 
 // The model
@@ -60,6 +59,15 @@ static uint64_t resident_bytes(const Model *model) {
     return is_part ? model->plan->own_matrix_bytes : model->plan->matrix_bytes;
 }
 
+static void name_device(Model *model, const Cpu *cpu, DeviceChoice choice) {
+    int count = cpu->threads.count;
+    char decoding[32] = "";
+    if (cpu->threads.decoding_count < count)
+        snprintf(decoding, sizeof decoding, ", %d for decoding", cpu->threads.decoding_count);
+    snprintf(model->device_name, sizeof model->device_name, "cpu (%s, %d thread%s%s%s)", instruction_set_name(cpu->isa),
+             count, count == 1 ? "" : "s", decoding, choice.threads > count ? ": there are no more cores" : "");
+}
+
 static bool load(Model *model, DeviceChoice choice, Error *error) {
     const ModelPlan *plan = model->plan;
     InstructionSet isa;
@@ -70,13 +78,12 @@ static bool load(Model *model, DeviceChoice choice, Error *error) {
         return false;
     Cpu *cpu = model->device = malloc(sizeof *cpu);
     if (!cpu) return FAIL(error, "out of memory");
-    int threads = device_choice_threads(choice);
-    *cpu = (Cpu){isa, threads, instruction_set_streaming(isa), constants.bytes, matrices.bytes, NULL};
-    snprintf(model->device_name, sizeof model->device_name, "cpu (%s, %d thread%s%s)", instruction_set_name(isa),
-             cpu->threads, cpu->threads == 1 ? "" : "s", choice.threads > threads ? ": there are no more cores" : "");
+    *cpu = (Cpu){isa, instruction_set_streaming(isa), constants.bytes, .matrices = matrices.bytes};
+    cpu_threads_choose(&cpu->threads, choice, model->transport);
+    name_device(model, cpu, choice);
     if (!plan->synthetic) return true;
     cpu->matrices = cpu->drawn = pages_map(plan->matrix_bytes, error);
-    if (cpu->drawn && weights_draw(plan, cpu->drawn, cpu->threads, error)) return true;
+    if (cpu->drawn && weights_draw(plan, cpu->drawn, cpu->threads.count, error)) return true;
     unload(model);
     return false;
 }
@@ -110,7 +117,7 @@ static uint64_t reserve(CpuSession *session, uint64_t bytes) {
 static bool find_team(CpuSession *session, const SessionSizes *sizes, Error *error) {
     if (sizes->other && sizes->other_backend->team) session->team = sizes->other_backend->team(sizes->other);
     session->owns_team = !session->team;
-    if (session->owns_team) session->team = team_start(session->cpu->threads, NULL, NULL, 0, error);
+    if (session->owns_team) session->team = cpu_threads_start(&session->cpu->threads, error);
     return session->team != NULL;
 }
 
@@ -143,11 +150,18 @@ static bool fill_session(CpuSession *session, const SessionSizes *sizes, Error *
     return session->addresses || FAIL(error, "out of memory");
 }
 
+// By the first session, since the pages are mapped only once they have been checked.
+static void place_matrices(Cpu *cpu, const ModelPlan *plan, Team *team) {
+    if (!atomic_exchange(&cpu->has_placed, true))
+        numa_place_matrices(team, &cpu->threads.topology, cpu->threads.decoding_count, plan, cpu->matrices);
+}
+
 static void *open_session(const Model *model, const SessionSizes *sizes, HostBuffers *buffers, Error *error) {
     CpuSession *session = malloc(sizeof *session);
     if (!session) return error_set(error, "out of memory"), NULL;
     *session = (CpuSession){model, .cpu = model->device};
     if (!find_team(session, sizes, error) || !fill_session(session, sizes, error)) return close_session(session), NULL;
+    place_matrices(model->device, model->plan, session->team);
     *buffers = session->buffers;
     return session;
 }
@@ -157,18 +171,26 @@ static int step_launches(const CpuSession *session) {
     return program->stage_starts[session->buffers.step->output_count ? STAGE_COUNT : STAGE_HEAD];
 }
 
-static void run_launch(Worker *worker, const CpuSession *session, const Launch *launch) {
-    CpuKernel *kernel = session->model->plan->cpu.kernels[session->cpu->isa][launch->index];
-    kernel(worker, (void *const *)session->addresses + launch->first_argument);
+// Since the last that was recorded.
+static void record_time(CpuSession *session, int index) {
+    if (!session->times) return;
+    double now = clock_seconds();
+    session->times[index].launches++;
+    session->times[index].seconds += now - session->timed_until;
+    session->timed_until = now;
 }
 
-// The first worker keeps the time, from one barrier to the next.
-static void record_time(Worker *worker, KernelTime *time, double *since) {
+// In a profile the first worker keeps the time, from one barrier to the next.
+static void run_kernel(Worker *worker, void *context, int index) {
+    CpuSession *session = context;
+    const Launch *launch = &session->model->device_plan->programs->launches[index];
+    CpuKernel *kernel = session->model->plan->cpu.kernels[session->cpu->isa][launch->index];
+    worker->shared = session->shared, worker->own = session->own + worker->index * session->own_bytes;
+    worker->streaming = session->cpu->streaming;
+    kernel(worker, (void *const *)session->addresses + launch->first_argument);
+    if (!session->times) return;
     worker_wait(worker);
-    if (worker->index) return;
-    double now = clock_seconds();
-    *time = (KernelTime){time->launches + 1, time->seconds + (now - *since)};
-    *since = now;
+    if (!worker->index) record_time(session, launch->index);
 }
 
 static bool is_last_collective(const CpuSession *session, int index) {
@@ -200,31 +222,36 @@ static bool communicate(const CpuSession *session, int index, Error *error) {
     }
 }
 
-// The first worker runs it, and the second wait tells all how it went.
-static bool run_collective(Worker *worker, CpuSession *session, int index) {
-    worker_wait(worker);
-    if (!worker->index) session->has_failed = !communicate(session, index, session->error);
-    worker_wait(worker);
-    return !session->has_failed;
-}
-
-static int time_index(const DevicePlan *plan, const Launch *launch) {
-    return launch->kind == LAUNCH_COLLECTIVE ? collective_time_index(plan, plan->collectives[launch->index].kind)
-                                             : launch->index;
-}
-
-static void run_launches(Worker *worker, void *context) {
-    CpuSession *session = context;
+// Collectives come between the team's jobs, so that a wait for another rank does not count as the team's being held up.
+static bool run_launches(CpuSession *session, Error *error) {
     const DevicePlan *plan = session->model->device_plan;
     const Launch *launches = plan->programs->launches;
-    worker->shared = session->shared, worker->own = session->own + worker->index * session->own_bytes;
-    worker->streaming = session->cpu->streaming;
-    double since = clock_seconds();
-    for (int i = 0, count = step_launches(session); i < count; i++) {
-        if (launches[i].kind != LAUNCH_COLLECTIVE) run_launch(worker, session, &launches[i]);
-        else if (!run_collective(worker, session, i)) return;
-        if (session->times) record_time(worker, &session->times[time_index(plan, &launches[i])], &since);
+    int threads = cpu_threads_for_step(&session->cpu->threads, session->buffers.step->row_count);
+    for (int first = 0, end = 0, count = step_launches(session); first < count; first = ++end) {
+        while (end < count && launches[end].kind != LAUNCH_COLLECTIVE) end++;
+        team_run_stages(session->team, threads, run_kernel, session, first, end);
+        if (end == count) break;
+        if (!communicate(session, end, error)) return false;
+        record_time(session, collective_time_index(plan, plan->collectives[launches[end].index].kind));
     }
+    return true;
+}
+
+static ThreadState begin_work(CpuSession *session) {
+    if (session->times) session->timed_until = clock_seconds();
+    return thread_borrow(session->cpu->isa == ISA_AMX);
+}
+
+// The kernels read the host's own step and page table. A rank watches its weights here, since it has no Session.
+static bool submit(void *context, StepExtras extras, Error *error) {
+    (void)extras;
+    CpuSession *session = context;
+    WeightWatch *watch = session->model->transport ? session->model->watch : NULL;
+    if (!weight_watch_begin(watch, &session->stamp, error)) return false;
+    ThreadState callers = begin_work(session);
+    bool ok = run_launches(session, error);
+    thread_give_back(&callers);
+    return ok && weight_watch_end(watch, session->stamp, error);
 }
 
 static bool is_drawn(const CpuSession *session, int output) {
@@ -235,38 +262,26 @@ static void draw_tokens(Worker *worker, void *context) {
     const CpuSession *session = context;
     const Step *step = session->buffers.step;
     size_t width = session->model->plan->logits_width;
-    double since = clock_seconds();
     for (int i = 0, drawn = 0; i < step->output_count; i++)
         if (is_drawn(session, i) && drawn++ % worker->count == worker->index)
             session->buffers.tokens[i] =
                 sample_token(session->logits + i * width, step->outputs[i], step->rows[step->outputs[i].row].position,
                              session->draws ? &session->draws[i] : &(Draw){0},
                              session->adjusted + worker->index * width, &session->buffers.logprobs[i]);
-    if (session->times) record_time(worker, &session->times[session->model->device_plan->kernel_count], &since);
-}
-
-static void run_team(CpuSession *session, void (*task)(Worker *worker, void *context)) {
-    ThreadState callers = thread_borrow(session->cpu->isa == ISA_AMX);
-    team_run(session->team, task, session);
-    thread_give_back(&callers);
-}
-
-// The kernels read the host's own step and page table. A rank watches its weights here, since it has no Session.
-static bool submit(void *context, StepExtras extras, Error *error) {
-    (void)extras;
-    CpuSession *session = context;
-    WeightWatch *watch = session->model->transport ? session->model->watch : NULL;
-    if (!weight_watch_begin(watch, &session->stamp, error)) return false;
-    session->error = error;
-    run_team(session, run_launches);
-    return !session->has_failed && weight_watch_end(watch, session->stamp, error);
 }
 
 static bool draw(void *context, const Draw *draws, Error *error) {
     (void)error;
     CpuSession *session = context;
     session->draws = draws;
-    if (session->buffers.step->output_count) run_team(session, draw_tokens);
+    int drawn = 0;
+    for (int i = 0; i < session->buffers.step->output_count; i++) drawn += is_drawn(session, i);
+    if (!drawn) return true;
+    ThreadState callers = begin_work(session);
+    if (drawn == 1) draw_tokens(&(Worker){.count = 1}, session);
+    else team_run(session->team, draw_tokens, session);
+    thread_give_back(&callers);
+    record_time(session, session->model->device_plan->kernel_count);
     return true;
 }
 
@@ -311,7 +326,8 @@ static void read_share(const Worker *worker, const char *all, uint64_t bytes) {
     }
 }
 
-static void read_matrices(Worker *worker, void *context) {
+static void read_matrices(Worker *worker, void *context, int stage) {
+    (void)stage;
     const CpuSession *session = context;
     const ModelPlan *plan = session->model->plan;
     const char *matrices = session->cpu->matrices;
@@ -324,7 +340,7 @@ static void read_matrices(Worker *worker, void *context) {
 static bool read_weights(void *context, uint64_t *bytes, Error *error) {
     (void)error;
     CpuSession *session = context;
-    team_run(session->team, read_matrices, session);
+    team_run_stages(session->team, session->cpu->threads.decoding_count, read_matrices, session, 0, 1);
     *bytes = session->model->plan->own_matrix_bytes;
     return true;
 }
