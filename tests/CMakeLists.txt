@@ -62,7 +62,8 @@ add_executable(reply_driver chat/reply_driver.c)
 target_link_libraries(reply_driver PRIVATE ingot_compiler)
 add_executable(tokenizer_driver gguf/tokenizer_driver.c)
 target_link_libraries(tokenizer_driver PRIVATE ingot_compiler)
-add_library(speculation_driver STATIC speculation/driver.c) # the tests link it into their models
+# The tests link this one into their models.
+add_library(speculation_driver STATIC speculation/driver.c speculation/take_back_driver.c)
 
 # So that the compiler's warnings and clang-tidy reach it.
 find_package(MPI QUIET COMPONENTS C)

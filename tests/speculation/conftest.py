@@ -14,7 +14,7 @@ from speculation_tools import DrivenModel, write_spec  # noqa: E402
 
 @pytest.fixture(scope="session")
 def driven(ingot, build_folder, quick, compiled_models, tmp_path_factory):
-    """Compiles a model with driver.c, once for each set of flags. `source` is a name for write_spec, or a Path.
+    """Compiles a model with the drivers, once for each set of flags. `source` is a name for write_spec, or a Path.
 
     With `sanitized`, the runtime is under ASan and UBSan if that was built.
     """
@@ -23,7 +23,7 @@ def driven(ingot, build_folder, quick, compiled_models, tmp_path_factory):
     @functools.cache
     def built(source, *flags, target="cpu", sanitized=False):
         folder = tmp_path_factory.mktemp("build")
-        options = ["-Wl,--wrap=command_serve,-u,__wrap_command_serve", objects / "libspeculation_driver.a"]
+        options = ["-Wl,--wrap=main,--wrap=command_serve", objects / "libspeculation_driver.a"]
         if sanitized and (objects / "libingot_sanitized.a").exists():
             options += ["-fsanitize=address,undefined", objects / "libingot_sanitized.a"]
         (folder / "link.options").write_text(shlex.join(map(str, options)))

@@ -104,11 +104,12 @@ class DrivenModel(Executable):
     def family(self):
         return json.loads(call(self.path, "info", "--json").stdout)["family"]
 
-    def drive(self, device, requests, draft_tokens=OFF, threads=1, **limits):
+    def drive(self, device, requests, draft_tokens=OFF, **limits):
         script = json.dumps(dict(requests=requests, limits=LIMITS | limits | dict(draft_tokens=draft_tokens)))
-        command = [self.path, "serve", "--device", device.kind, "--threads", str(threads)]
-        environment = {"INGOT_CORES": "1024", **device.environment}
-        done = subprocess.run(command, input=script, env=environment, capture_output=True, text=True, timeout=1200)
+        command = [self.path, "serve", "--device", device.kind, "--threads", "1"]
+        done = subprocess.run(
+            command, input=script, env=device.environment, capture_output=True, text=True, timeout=300
+        )
         assert done.returncode == 0, done.stderr
         results = Results(**json.loads(done.stdout))
         results.answers = [[Answer(**answer) for answer in answers] for answers in results.answers]
