@@ -21,7 +21,8 @@ static Access reads(const Node *node, int input) {
 }
 
 static StateNeed state(const Node *node) {
-    return (StateNeed){STATE_SLOT, .elements = (int64_t)ring_rows(node) * node->width};
+    return (StateNeed){STATE_SLOT, .elements = (int64_t)(taps_of(node) - 1) * node->width,
+                       .journal = (int64_t)MAX_TENTATIVE * node->width};
 }
 
 static OpCost cost(const Node *node) {

@@ -22,8 +22,8 @@ static const char *shape(Arena *arena, Node *node) {
 }
 
 static StateNeed state(const Node *node) {
-    int journal_rows = node_optional_width(node, SCORES) ? 2 * MAX_TENTATIVE : MAX_TENTATIVE;
-    return (StateNeed){STATE_SLOT, .elements = (3 + journal_rows) * (int64_t)width_of(node, VALUES)};
+    int64_t values = width_of(node, VALUES), scores = node_optional_width(node, SCORES);
+    return (StateNeed){STATE_SLOT, .elements = 3 * values, .journal = MAX_TENTATIVE * (values + scores)};
 }
 
 static OpCost cost(const Node *node) {

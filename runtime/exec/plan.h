@@ -86,9 +86,10 @@ typedef struct PagePool {
     uint64_t page_bytes;
 } PagePool;
 
-// The most pages that a sequence of so many tokens holds. Under a window, that is what its longest step reads.
+// The most pages that a sequence of so many tokens holds. Under a window, that is what its longest step reads,
+// and what its tentative tokens did.
 static inline int pool_sequence_pages(PagePool pool, int tokens, int step_rows) {
-    int64_t whole = divide_up(tokens, PAGE_TOKENS), reach = pool.window - 1 + max_of(step_rows, MAX_TENTATIVE);
+    int64_t whole = divide_up(tokens, PAGE_TOKENS), reach = pool.window - 1 + MAX_TENTATIVE + step_rows;
     return pool.window ? min_of(whole, divide_up(reach, PAGE_TOKENS) + 1) : whole;
 }
 

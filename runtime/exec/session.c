@@ -249,7 +249,7 @@ bool session_fork(Session *session, int sequence, int length, int *fork, Error *
         if (length % PAGE_TOKENS && !session->free[pool].count) return true;
     if ((*fork = session_start(session, session->sequences[sequence].adapter)) < 0) return true;
     session->sequences[*fork].length = length;
-    session->sequences[*fork].tentative = plan->slot_bytes ? session->sequences[sequence].tentative : 0;
+    session->sequences[*fork].tentative = plan->slot_bytes && length ? session->sequences[sequence].tentative : 0;
     session->sequences[*fork].is_new_fork = true;
 
     bool ok = !plan->slot_bytes || backend->copy_state(session->device, REGION_SLOTS, *fork, sequence, error);
@@ -293,7 +293,7 @@ bool session_find_pages(Session *session, const Feed *feeds, int count) {
         int needed = 0;
         for (const Feed *feed = feeds; feed < feeds + count; feed++) {
             int length = session->sequences[feed->sequence].length;
-            int shortest = length - max_of(feed->tentative - feed->count, 0);
+            int shortest = length - session->sequences[feed->sequence].tentative; // the step may never come
             release_pages(session, feed->sequence, pool, first_page_needed(session, pool, shortest));
             needed += divide_up(length + feed->count, PAGE_TOKENS) - divide_up(length, PAGE_TOKENS);
         }

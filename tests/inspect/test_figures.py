@@ -15,7 +15,9 @@ CONVOLVED = INNER + 2 * STATE
 MAMBA_MATRICES = HIDDEN * (INNER + CONVOLVED + MAMBA_HEADS) + INNER * HIDDEN
 ATTENTION_MATRICES = 2 * HIDDEN * (HIDDEN + KV_WIDTH)
 MULTIPLIED = 29 * MAMBA_MATRICES + 3 * ATTENTION_MATRICES + 32 * 3 * HIDDEN * MLP + VOCABULARY * HIDDEN
-SLOT_BYTES = 29 * 4 * (INNER * STATE + 3 * CONVOLVED)
+STATE_BYTES = 29 * 4 * (INNER * STATE + 3 * CONVOLVED)
+# For 7 tentative tokens: the convolution's inputs and the scan's values, and rings of 15 for its keys and decays.
+JOURNAL_BYTES = 29 * 4 * (7 * (CONVOLVED + INNER) + 15 * (STATE + MAMBA_HEADS))
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +70,7 @@ def test_a_window_limits_attention(report_of, flags, element_bytes):
 
 def test_a_decoded_token_reads_every_matrix_once(large):
     groups = named(device_of(large, "cpu")["steps"], "decode")["kernels"]
-    moved = 2 * MULTIPLIED + 2 * SLOT_BYTES + 3 * 1024 * 2 * 2 * KV_WIDTH
+    moved = 2 * MULTIPLIED + 2 * STATE_BYTES + 3 * 1024 * 2 * 2 * KV_WIDTH
     flops = 2 * MULTIPLIED + 29 * 5 * INNER * STATE + 3 * 1024 * 4 * HIDDEN
     assert moved < sum(group["bytes"] for group in groups) < 1.002 * moved  # the rest is vectors and activations
     assert flops < sum(group["flops"] for group in groups) < 1.001 * flops
@@ -77,7 +79,7 @@ def test_a_decoded_token_reads_every_matrix_once(large):
 def test_memory(large):
     memory = device_of(large, "cpu")["memory"]
     assert memory["matrix_bytes"] == 2 * (MULTIPLIED + VOCABULARY * HIDDEN)
-    assert memory["slot_bytes"] == SLOT_BYTES
+    assert memory["slot_bytes"] == STATE_BYTES + JOURNAL_BYTES
     assert memory["cache_bytes"] == 32768 * memory["cache_bytes_per_token"] == 32768 * 3 * 2 * 2 * KV_WIDTH
 
 

@@ -55,6 +55,7 @@ static bool note_step(void *device, StepExtras extras, Error *error) {
 static bool note_copy(void *device, Region region, int to, int from, Error *error) {
     (void)error;
     Fixture *fixture = device;
+    if (region == REGION_SLOTS) return true;
     fixture->copied_from[region - REGION_PAGES] = from;
     fixture->copied_to[region - REGION_PAGES] = to;
     return true;
@@ -129,7 +130,8 @@ static int open_fixture(void **state, const Backend *own, const ParallelPlan *pa
     Fixture *fixture = *state = calloc(1, sizeof *fixture);
     if (!fixture) return -1;
     fixture->plan = plan, fixture->plan.parallel = parallel;
-    fixture->model = (Model){&fixture->plan, .backend = own, .device = fixture, .device_plan = &plan.cpu.device};
+    fixture->model =
+        (Model){&fixture->plan, .backend = own, .device = fixture, .device_plan = &fixture->plan.cpu.device};
     fixture->session = session_open(&fixture->model, (SessionLimits){SEQUENCES, TOKENS, .outputs = 4}, &(Error){0});
     return fixture->session ? 0 : -1;
 }
@@ -185,6 +187,10 @@ static void a_refused_step_changes_nothing(void **state) {
         {{b, &beyond, .count = 1}, "token id 100"},
         {{b, NULL, .count = 1}, "carried token"},
         {{b, tokens, .count = 0}, "0 tokens"},
+        {{b, tokens, 2, .tentative = 3}, "cannot leave 3 tentative"},
+        {{b, tokens, 2, .tentative = -1}, "cannot leave -1 tentative"},
+        {{b, tokens, SHORT_SPAN_ROWS, .tentative = MAX_TENTATIVE + 1}, "cannot leave 8 tentative"},
+        {{b, tokens, SHORT_SPAN_ROWS + 1, .tentative = 1}, "cannot leave 1 tentative"},
         {{b, tokens, .count = CPU_STEP_ROWS}, "1 to 512 tokens"},
         {{b, tokens, 5, .outputs = 5}, "at most 4 outputs"},
         {{b, tokens, .count = TOKENS + 1}, "session's 1200"},
@@ -309,6 +315,107 @@ static void a_carried_token_is_taken_back_with_its_page(void **state) {
     assert_int_equal(f->page_table[a][0][1], page);
 }
 
+// Steps one sequence, and returns its span.
+static Span span_of_feed(Fixture *f, int sequence, int count, int tentative) {
+    Error error;
+    if (!session_step(f->session, &(Feed){sequence, tokens, count, .tentative = tentative}, 1, &error))
+        fail_msg("%s", error.message);
+    return f->step.spans[0];
+}
+
+static void a_journal_has_the_tentative_tokens_that_stayed(void **state) {
+    Fixture *f = *state;
+    int a = session_start(f->session, NULL);
+    for (int i = 0; i < 3; i++) assert_int_equal(span_of_feed(f, a, 1, i + 1).journaled, i);
+    session_take_back(f->session, a, 1);
+    Span span = span_of_feed(f, a, 4, 5);
+    assert_true(span.position == 2 && span.journaled == 2 && span.tentative == 5);
+    assert_int_equal(span_of_feed(f, a, 20, 0).journaled, 5);
+    assert_int_equal(span_of_feed(f, a, 1, 0).journaled, 0);
+}
+
+static void a_fork_has_the_journal_of_its_slot(void **state) {
+    Fixture *f = *state;
+    Error error;
+    f->plan.cpu.device.slot_bytes = 64;
+    int a = session_start(f->session, NULL), whole = -1, empty = -1;
+    span_of_feed(f, a, 5, 3);
+    assert_true(session_fork(f->session, a, 5, &whole, &error) && session_fork(f->session, a, 0, &empty, &error));
+    assert_int_equal(span_of_feed(f, whole, 1, 0).journaled, 3);
+    assert_int_equal(span_of_feed(f, empty, 1, 0).journaled, 0);
+}
+
+// A device's pages, as the steps' rows and entries and the forks' copies leave them. Each token fed has its own mark.
+typedef struct PagedDevice {
+    int table[SEQUENCES * POOLS * TABLE_STRIDE];
+    int pages[POOLS][PAGES][PAGE_TOKENS];
+    int marks[SEQUENCES][TOKENS], last_mark;
+} PagedDevice;
+
+static void run_step_on(PagedDevice *device, const Fixture *f) {
+    for (int i = 0; i < f->extras.entry_count; i++)
+        device->table[f->extras.entries[i].index] = f->extras.entries[i].page;
+    for (const Row *row = f->step.rows; row < f->step.rows + f->step.row_count; row++) {
+        device->marks[row->slot][row->position] = ++device->last_mark;
+        for (int pool = 0; pool < POOLS; pool++)
+            device->pages[pool][row->pages[pool]][row->position % PAGE_TOKENS] = device->last_mark;
+    }
+    Span span = f->step.spans[0];
+    for (int pool = 0; pool < POOLS; pool++) {
+        const int *table = device->table + (span.slot * POOLS + pool) * TABLE_STRIDE;
+        for (int i = pool ? max_of(span.position + 1 - WINDOW, 0) : 0; i < span.position + span.rows; i++)
+            if (device->pages[pool][table[i / PAGE_TOKENS]][i % PAGE_TOKENS] != device->marks[span.slot][i])
+                fail_msg("a span at %d reads another token at %d in pool %d", span.position, i, pool);
+    }
+}
+
+static void fork_on(PagedDevice *device, Fixture *f, int sequence, int length, int expected) {
+    int fork = -1;
+    assert_true(session_fork(f->session, sequence, length, &fork, &(Error){0}));
+    assert_int_equal(fork, expected);
+    memcpy(device->marks[fork], device->marks[sequence], sizeof device->marks[fork]);
+    for (int pool = 0; length % PAGE_TOKENS && pool < POOLS; pool++)
+        memcpy(device->pages[pool][f->copied_to[pool]], device->pages[pool][f->copied_from[pool]],
+               sizeof device->pages[pool][0]);
+}
+
+// Pages are also sought for steps that never come, as when another sequence lacks them.
+static void every_span_reads_its_own_tokens_whatever_was_taken_back(void **state) {
+    static PagedDevice device;
+    Fixture *f = *state;
+    int lengths[SEQUENCES] = {0}, tentative[SEQUENCES] = {0};
+    for (int i = 0; i < SEQUENCES; i++) session_start(f->session, NULL);
+    for (int round = 0; round < 30000; round++) {
+        int own = random_bits(1, round) % SEQUENCES, other = (own + 1) % SEQUENCES,
+            choice = random_bits(2, round) % 200;
+        int count = 1 + random_bits(3, round) % (choice < 2 ? CPU_STEP_ROWS : SHORT_SPAN_ROWS);
+        int amount = random_bits(4, round) % 1000;
+        if (lengths[own] + count > TOKENS) {
+            session_end(f->session, own), session_start(f->session, NULL);
+            lengths[own] = tentative[own] = 0;
+        } else if (choice == 2) {
+            session_end(f->session, other);
+            lengths[other] = session_fork_length(f->session, own, max_of(lengths[own] - amount % 3 * count, 0));
+            fork_on(&device, f, own, lengths[other], other);
+            tentative[own] = tentative[other] = 0;
+        } else if (choice >= 120) {
+            if (choice % 2) assert_true(session_find_pages(f->session, &(Feed){own, tokens, .count = count}, 1));
+            count = amount % (tentative[own] + 1);
+            session_take_back(f->session, own, count);
+            lengths[own] -= count, tentative[own] -= count;
+        } else {
+            tentative[own] =
+                count > SHORT_SPAN_ROWS ? 0 : min_of(amount % 12, min_of(tentative[own] + count, MAX_TENTATIVE));
+            assert_int_equal(span_of_feed(f, own, count, tentative[own]).position, lengths[own]);
+            lengths[own] += count;
+            run_step_on(&device, f);
+        }
+    }
+    for (int i = 0; i < SEQUENCES; i++) session_end(f->session, i), session_start(f->session, NULL);
+    Feed all[] = {{0, .count = WINDOW_PAGES * PAGE_TOKENS}, {1, .count = 1}}; // no page was lost or freed twice
+    assert_true(session_find_pages(f->session, all, 1) && !session_find_pages(f->session, all, 2));
+}
+
 static void a_pipeline_draws_its_oldest_step(void **state) {
     Fixture *f = *state;
     Error error;
@@ -361,6 +468,9 @@ int main(void) {
         cmocka_unit_test_setup_teardown(a_fork_cannot_reach_behind_the_window, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_forks_entries_go_with_its_first_step, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_carried_token_is_taken_back_with_its_page, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_journal_has_the_tentative_tokens_that_stayed, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_fork_has_the_journal_of_its_slot, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(every_span_reads_its_own_tokens_whatever_was_taken_back, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_pipeline_draws_its_oldest_step, set_up_pipeline, tear_down),
         cmocka_unit_test_setup_teardown(a_prefill_keeps_a_pipeline_full, set_up_pipeline, tear_down),
         cmocka_unit_test_setup_teardown(a_failure_leaves_no_step_in_a_pipeline, set_up_pipeline, tear_down),
