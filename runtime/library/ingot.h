@@ -28,7 +28,8 @@ int ingot_interface_version(void);
 
 // The model
 
-// `device` is "auto", "cpu", "cuda" or "cuda:N"; NULL is "auto". `threads` are each session's; 0 for one on each core.
+// `device` is "auto", "cpu", "cuda" or "cuda:N"; NULL is "auto". `threads` is the most for each session, and 0 chooses
+// by the processor. Fewer work while other programs need the cores (docs/threads.md).
 IngotModel *ingot_open(const char *device, int threads, IngotError *error);
 
 // After its sessions and adapters. Like the other functions that close or free, it takes NULL.

@@ -1,6 +1,7 @@
 #include "runtime/base/topology.h"
 
 #include "runtime/exec/cpu/numa.h"
+#include "runtime/exec/cpu/threads.h"
 #include "tests/unit/made_up_folder.h"
 
 static Folder devices;
@@ -131,6 +132,25 @@ TEST(ranks_get_whole_cores_and_nodes_of_their_own) {
     assert_string_equal(processors_of(1), "any");
 }
 
+static int threads_for(int64_t kernel_bytes, int rows) {
+    CpuThreads threads = {topology.count, .topology = topology};
+    cpu_threads_fit(&threads, kernel_bytes);
+    return cpu_threads_for_step(&threads, rows);
+}
+
+TEST(a_step_has_more_threads_with_more_rows_and_larger_kernels) {
+    add_siblings(16, false);
+    read_with(0xffffffff);
+    assert_int_equal(threads_for(10 << 20, 1), 16);
+    assert_int_equal(threads_for(10 << 20, 4), 16);
+    assert_int_equal(threads_for(10 << 20, 5), 32);
+    assert_int_equal(threads_for(0, 1), 1);
+    assert_int_equal(threads_for(50000, 1), 2);
+    assert_int_equal(threads_for(50000, 8), 2);
+    assert_int_equal(threads_for(50000, 32), 8);
+    assert_int_equal(threads_for(50000, 512), 32);
+}
+
 TEST(missing_and_odd_files_leave_every_processor_a_core) {
     read_with(0x1f);
     assert_string_equal(decoding(), "0 1 2 3 4");
@@ -162,6 +182,7 @@ int main(void) {
         ON_A_NEW_MACHINE(dense_cores_are_told_by_capacity_and_favoured_ones_are_not),
         ON_A_NEW_MACHINE(a_nodes_workers_are_neighbours_and_their_weights_are_on_it),
         ON_A_NEW_MACHINE(ranks_get_whole_cores_and_nodes_of_their_own),
+        ON_A_NEW_MACHINE(a_step_has_more_threads_with_more_rows_and_larger_kernels),
         ON_A_NEW_MACHINE(missing_and_odd_files_leave_every_processor_a_core),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

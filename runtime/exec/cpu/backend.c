@@ -79,7 +79,7 @@ static bool load(Model *model, DeviceChoice choice, Error *error) {
     Cpu *cpu = model->device = malloc(sizeof *cpu);
     if (!cpu) return FAIL(error, "out of memory");
     *cpu = (Cpu){isa, instruction_set_streaming(isa), constants.bytes, .matrices = matrices.bytes};
-    cpu_threads_choose(&cpu->threads, choice, model->transport);
+    cpu_threads_choose(&cpu->threads, model, choice);
     name_device(model, cpu, choice);
     if (!plan->synthetic) return true;
     cpu->matrices = cpu->drawn = pages_map(plan->matrix_bytes, error);

@@ -6,11 +6,15 @@
 
 typedef struct CpuThreads {
     int count, decoding_count;
-    Topology topology; // empty under $INGOT_CORES
+    int most_for_few_rows; // that the model's kernels have work for
+    Topology topology;     // empty under $INGOT_CORES
 } CpuThreads;
 
-// `transport` is NULL unless the model is a rank.
-void cpu_threads_choose(CpuThreads *threads, DeviceChoice choice, const struct Transport *transport);
+// Reads the topology, and chooses by it.
+void cpu_threads_choose(CpuThreads *threads, const Model *model, DeviceChoice choice);
+
+// The default choice within `count` and `topology`, for a model whose kernels read so many weights each on average.
+void cpu_threads_fit(CpuThreads *threads, int64_t kernel_bytes);
 
 // It borrows `threads`.
 Team *cpu_threads_start(const CpuThreads *threads, Error *error);
