@@ -152,7 +152,7 @@ static Usage list_flags(Options *o, Flag flags[MAX_FLAGS]) {
          "a built-in adapter or a PEFT folder (default: none)", .texts = &o->adapter_names},
         {ALL, "--device", NULL, "D", "auto, cpu, cuda or cuda:N", .shows_default = true, .choices = "auto cpu cuda",
          .text = &o->device_name},
-        {ALL, "--threads", NULL, "N", "the most on the CPU (default: one for each processor, and fewer for decoding)",
+        {ALL, "--threads", NULL, "N", "the most on the CPU (default: by the cores and their load)",
          .integer = &o->device.threads, .least = 1, .most = 1024},
         {ALL, "--help", "-h", .help = "print this", .on = &o->help},
         {ALL, "--version", .help = "print the model's name, and the version of ingot", .on = &o->version},
