@@ -8,7 +8,7 @@
 
 #include "runtime/exec/session.h"
 
-enum { SEQUENCES = 8, STEP_TOKENS = 128, OUTPUTS = 64 };
+enum { SEQUENCES = 4, TOKENS = 256, STEP_TOKENS = 64, OUTPUTS = SEQUENCES * SHORT_SPAN_ROWS };
 
 typedef struct Driver {
     Model model;
@@ -67,7 +67,7 @@ int driver_main(int argc, char **argv) {
     if (argc != 4 || strcmp(argv[1], "script") != 0) return real_main(argc, argv);
     Driver driver = {.logits = malloc(sizeof(float) * OUTPUTS * model_plan.logits_width)};
     DeviceChoice choice = {.threads = next_number(&argv[3])};
-    SessionLimits limits = {SEQUENCES, model_plan.context, OUTPUTS, .step_tokens = STEP_TOKENS};
+    SessionLimits limits = {SEQUENCES, TOKENS, OUTPUTS, .step_tokens = STEP_TOKENS};
     Error error;
     bool ok = device_choice_parse(&choice, argv[2], &error) &&
               model_open(&driver.model, &model_plan, "/proc/self/exe", &error) &&

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 SHORT_SPAN_ROWS, MAX_TENTATIVE = 8, 7  # of templates/step.h
-VOCABULARY, SEQUENCES = 60, 4
+SEQUENCES = 4  # of the driver
+VOCABULARY = 60
 
 
 @dataclass
@@ -23,7 +24,7 @@ class Text:
 
 
 def texts_across_a_page(rng, extra=0):
-    """Both have short spans on both sides of position 64, and one at the start."""
+    """Both have short spans on both sides of position 64. The first starts with those too."""
     layouts = [(86, {11: 45, 72: 9}), (74, {0: 19, 23: 35})]
     return [Text([rng.randrange(VOCABULARY) for _ in range(count + extra)], spans) for count, spans in layouts]
 
@@ -143,7 +144,7 @@ class RandomScript(Script):
         self.outputs += [(own.text, i) if i < own.right else None for i in range(own.length - outputs, own.length)]
 
 
-def assert_takes_back(executable, device, seed=0):
+def assert_takes_back(executable, device, seed):
     """`executable` has the driver. The simulator is slow, and gets fewer steps and shorter texts."""
     rng = random.Random(seed)
     steps, extra, threads = (1500, 130, 2) if device.kind == "cpu" else (70, 0, 1)
