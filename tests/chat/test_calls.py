@@ -170,6 +170,38 @@ def test_any_reply_that_is_allowed_calls_a_tool_as_its_schema_says(driver, name)
     assert len(texts) > 10 and names == set(schemas)
 
 
+# Tokens in which a template differs from its syntax's form: white space, Python's spelling, a key without a quote.
+OWN_WAYS = {"qwen3-coder": 1, "glm": 9, "gemma-4": 10, "lfm2": 8}
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_arguments_that_leave_no_choice_are_drafted(driver, name):
+    arguments = {"mode": "fast", "on": True, "size": 12, "span": {"unit": "km"}, "zone": "Zürich"}
+    tool = function("find", arguments, **{key: {"const": value} for key, value in arguments.items()})
+    text = reply_written_by(driver, TEMPLATES[name], called(("find", arguments), thinking="Hm."))
+    tokens = driver.encode(text[: text.index("Zürich")] + "Zürich")
+    guesses = driver.ask(TEMPLATES[name], [tool], draft=tokens, is_held=True, requires_call=True)["draft"]
+    first = len(driver.encode(text[: text.index("mode")]))
+    missed = [token for token, (guess, *_) in zip(tokens[first:], guesses[first:], strict=True) if guess != token]
+    assert len(missed) <= OWN_WAYS.get(name, 0), driver.tokenizer.decode(missed, False)
+
+
+@pytest.mark.parametrize(
+    "name, start, rest",
+    [
+        ("hermes", "", '<tool_call>\n{"name": "now", "arguments": {'),
+        ("hermes", '<tool_call>\n{"name": "now", "arguments": {}', "}\n</tool_call>"),
+        ("qwen3-coder", "<tool_call>", "\n<function=now>\n</function>\n</tool_call>"),
+        ("muse", " to=n", 'ow<|message|><atem:function_calls>\n<atem:invoke name="now">\n</atem:invoke>'),
+        ("nemotron-2", '<TOOLCALL>[{"name": "now", "arguments": {}', "}]</TOOLCALL>"),
+    ],
+)
+def test_the_form_of_a_call_is_drafted(driver, name, start, rest):
+    tokens = driver.encode(start) + driver.encode(rest)
+    guesses = driver.ask(TEMPLATES[name], [function("now")], draft=tokens, is_held=True, requires_call=True)["draft"]
+    assert [guess for guess, *_ in guesses[len(driver.encode(start)) :]] == driver.encode(rest)
+
+
 HOURS = {"anyOf": [{"type": "integer", "maximum": 12}, {"type": "string", "maxLength": 2}]}
 WEATHER = [function("weather", ["city"], city=STRING, days={"type": "integer", "minimum": 10}, hours=HOURS)]
 OPEN = '<tool_call>\n{"name": "weather", "arguments": '

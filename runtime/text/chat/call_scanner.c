@@ -315,11 +315,12 @@ static Forecast in_text(const CallScanner *scanner, const CallForm *form, Foreca
         bool is_told = json.byte == '"' || scanner->closer.to - scanner->closer.from > 2;
         return (Forecast){closer[scanner->closer.to], is_told ? 1 : 0.8f};
     }
-    bool is_string = scanner->reading == AS_STRING;
-    if (!scanner->literal.depth && (json.byte == '"' || (!is_string && (json.byte == ',' || json.byte == '}'))))
-        return (Forecast){*closer, json.byte == '"' || !literal_has_ended(&scanner->literal) ? json.chance : 1};
-    if (is_string) return json.byte == '\\' ? (Forecast){0} : json;
-    return literal_forecast(&scanner->literal, form, json);
+    if (scanner->reading == AS_STRING)
+        return json.byte == '\\' ? (Forecast){0} : (Forecast){json.byte == '"' ? *closer : json.byte, json.chance};
+    if (literal_has_ended(&scanner->literal)) return (Forecast){*closer, 1};
+    Forecast next = literal_forecast(&scanner->literal, form, json);
+    if (!scanner->literal.depth && next.byte && strchr("\",}", next.byte)) next.byte = *closer;
+    return next;
 }
 
 static Forecast in_phase(CallScanner *scanner, const CallContext *context, Forecast json) {

@@ -158,14 +158,15 @@ static Forecast in_marker(const ReplyRecognizer *reply, const ReplyPosition *at)
     const ReplySyntax *syntax = reply->syntax;
     bool is_told = at->held.size >= TELLING_BYTES;
     bool needs_call = reply->tools && reply->tools->requires_call && !at->has_call;
+    bool has_other_starts = syntax->is_in_template || syntax->has_bare_calls; // such as reasoning
     Forecast next = {0};
     for (const Marker *marker = syntax->markers; marker < syntax->markers + syntax->marker_count; marker++) {
         if (marker->text.size <= at->held.size || !marker_applies(&at->markers, marker->kind) ||
             (at->held.size && !bytes_start_with(marker->text, at->held)))
             continue;
         uint8_t byte = marker->text.bytes[at->held.size];
-        bool may_reason = !is_told && syntax->is_in_template && !at->markers.markers;
-        if (needs_call && marker->kind == MARKER_CALL) return (Forecast){byte, may_reason ? 0.8f : 1};
+        if (needs_call && marker->kind == MARKER_CALL)
+            return (Forecast){byte, at->held.size || !has_other_starts ? 1 : 0.5f};
         if (is_told) next = !next.chance || next.byte == byte ? (Forecast){byte, 0.98f} : (Forecast){next.byte, 0.5f};
     }
     return next;
