@@ -192,7 +192,7 @@ def test_arguments_that_leave_no_choice_are_drafted(driver, name):
         ("hermes", "", '<tool_call>\n{"name": "now", "arguments": {'),
         ("hermes", '<tool_call>\n{"name": "now", "arguments": {}', "}\n</tool_call>"),
         ("qwen3-coder", "<tool_call>", "\n<function=now>\n</function>\n</tool_call>"),
-        ("muse", " to=n", 'ow<|message|><atem:function_calls>\n<atem:invoke name="now">\n</atem:invoke>'),
+        ("muse", " to=n", 'ow<|message|><atem:function_calls>\n<atem:invoke name="now">\n</atem:invoke>\n'),
         ("nemotron-2", '<TOOLCALL>[{"name": "now", "arguments": {}', "}]</TOOLCALL>"),
     ],
 )

@@ -131,13 +131,13 @@ TEST(keys_and_punctuation_are_split_as_the_tokenizer_does) {
 
 TEST(white_space_follows_the_answer) {
     check(grammar_of(PERSON), "~{~'+n+ame+':?'?x?',+'+i+d+':?4~}");
-    check(grammar_of(PERSON), "~{?\n?  ?  ?'+n+ame+':+ '?x?',+\n+  +  +'+i+d+':+ ?4~\n+}");
+    check(grammar_of(PERSON), "~{?\n?  ? '+n+ame+':+ '?x?',+\n+  + '+i+d+':+ ?4~\n+}");
     check(grammar_of("{'const': {'a': {'b': null}}}"), "~{?\n?\t+'+a+':+ +{+\n+\t+\t+'+b+':+ +n+u+l+l+\n+\t+}+\n+}");
 }
 
 TEST(a_value_is_sure_once_it_is_told_from_the_others) {
-    check(grammar_of("{'enum': ['red', 'rose', 'rust', 'tan']}"), "+'+r?u+s+t+'");
-    check(grammar_of("{'enum': [1.25, false]}"), "~1+.+2+5");
+    check(grammar_of("{'enum': ['red', 'rose', 'rust', 'tan']}"), "+'~r?u+s+t+'");
+    check(grammar_of("{'enum': [1.25, false]}"), "~1+.+2~5");
     check(grammar_of("{'type': 'string', 'pattern': '^[0-9]-ab?$'}"), "+'?1+-+a?b+'");
     check(grammar_of("{'const': '\\u00e9\\n\\u0001'}"), "+'+\xc3+\xa9+\\+n+\\+u+0+0+0+1+'");
     check(grammar_from_regex(BYTES_OF("name: [a-z]"), &(Error){0}), "+n+ame+:+ ?q");

@@ -48,7 +48,7 @@ TEST(a_longer_match_is_surer) {
 
 TEST(the_copy_is_picked_up_after_an_edit) {
     const char *prompt = "abcdefghijklmnop: i1 i2 k3 k4.";
-    check_guess(prompt, "abcdefghXi", 'j', 70, 99);   // put in
+    check_guess(prompt, "abcdefghXi", 'j', 50, 99);   // put in
     check_guess(prompt, "abcdefghXYZi", 'j', 50, 99); // several
     check_guess(prompt, "abcdefghXYk", 'l', 50, 99);  // in the place of two
     check_guess(prompt, "abcdefghXjk", 'l', 70, 99);

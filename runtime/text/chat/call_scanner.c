@@ -137,6 +137,11 @@ static void begin_literal(CallScanner *scanner, unsigned types) {
     scanner->literal = (Literal){.types = types};
 }
 
+static void end_value(CallScanner *scanner, const CallContext *context) {
+    tell(context, CALL_VALUE_ENDS);
+    expect(scanner, context, PART_AFTER_VALUE);
+}
+
 static bool step_literal(CallScanner *scanner, const CallContext *context, uint8_t byte) {
     JsonText json;
     json.size = 0;
@@ -145,7 +150,7 @@ static bool step_literal(CallScanner *scanner, const CallContext *context, uint8
     if (!literal_has_ended(&scanner->literal)) return is_taken;
     if (*context->form->parts[PART_OTHER_END]) expect_either(scanner, PART_CALL_END, PART_OTHER_END);
     else if (form_has_json(context->form)) expect(scanner, context, PART_CALL_END);
-    else tell(context, CALL_VALUE_ENDS), expect(scanner, context, PART_AFTER_VALUE);
+    else end_value(scanner, context);
     return is_taken || call_scanner_step(scanner, context, byte);
 }
 
@@ -323,22 +328,37 @@ static Forecast in_text(const CallScanner *scanner, const CallForm *form, Foreca
     return next;
 }
 
+// What ends a number in JSON stands for what the form has after it.
+static Forecast in_literal(CallScanner *scanner, const CallContext *context, Forecast json) {
+    Forecast next = literal_forecast(&scanner->literal, context->form, json);
+    if (scanner->literal.depth || (next.byte != ',' && next.byte != '}') || !literal_finish(&scanner->literal))
+        return next;
+    end_value(scanner, context);
+    return (Forecast){0, next.chance};
+}
+
+static Forecast in_key(const CallForm *form, Forecast json) {
+    if (json.byte == '"') json.byte = *form->parts[form->has_text ? PART_BEFORE_TEXT : PART_BEFORE_VALUE];
+    return json;
+}
+
 static Forecast in_phase(CallScanner *scanner, const CallContext *context, Forecast json) {
-    const CallForm *form = context->form;
-    uint8_t after_key = *form->parts[form->has_text ? PART_BEFORE_TEXT : PART_BEFORE_VALUE];
-    if (scanner->phase == IN_PART) return in_part(scanner, context, json);
-    if (scanner->phase == IN_NAME) return in_name(scanner, context);
-    Forecast next = scanner->phase == IN_KEY       ? (Forecast){json.byte == '"' ? after_key : json.byte, json.chance}
-                    : scanner->phase == IN_TEXT    ? in_text(scanner, form, json)
-                    : scanner->phase == IN_LITERAL ? literal_forecast(&scanner->literal, form, json)
-                                                   : (Forecast){0};
-    return next.byte ? next : (Forecast){0};
+    switch ((Phase)scanner->phase) {
+    case IN_PART: return in_part(scanner, context, json);
+    case IN_NAME: return in_name(scanner, context);
+    case IN_KEY: return in_key(context->form, json);
+    case IN_TEXT: return in_text(scanner, context->form, json);
+    case IN_LITERAL: return in_literal(scanner, context, json);
+    default: return (Forecast){0};
+    }
 }
 
 Forecast call_scanner_forecast(CallScanner *scanner, const CallContext *context, Forecast next_json(void *owner)) {
-    for (float chance = 1;;) {
-        Forecast next = in_phase(scanner, context, next_json(context->owner));
-        chance *= next.chance;
-        if (next.byte || !chance) return (Forecast){next.byte, chance};
+    Forecast next = {0, 1};
+    for (int moves = 0; moves < PART_COUNT && !next.byte && next.chance; moves++) {
+        float chance = next.chance;
+        next = in_phase(scanner, context, next_json(context->owner));
+        next.chance *= chance;
     }
+    return next.byte ? next : (Forecast){0};
 }
