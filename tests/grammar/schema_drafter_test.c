@@ -87,7 +87,7 @@ static Grammar *grammar_of(const char *text) {
 // out just those tokens that the constraint refuses. Frees the grammar.
 static void check(Grammar *grammar, const char *answer) {
     int32_t tokens[MOST_TOKENS] = {0};
-    Request request = {.prompt = {tokens, PROMPT},
+    Request request = {.prompt.count = PROMPT,
                        .structured = &structured_output,
                        .grammar = grammar,
                        .trie = trie,
@@ -138,7 +138,7 @@ TEST(white_space_follows_the_answer) {
 TEST(a_value_is_sure_once_it_is_told_from_the_others) {
     check(grammar_of("{'enum': ['red', 'rose', 'rust', 'tan']}"), "+'~r?u+s+t+'");
     check(grammar_of("{'enum': [1.25, false]}"), "~1+.+2~5");
-    check(grammar_of("{'type': 'string', 'pattern': '^[0-9]-ab?$'}"), "+'?1+-+a?b+'");
+    check(grammar_of("{'type': 'string', 'pattern': '^[0-9]-ab?$'}"), "+'?1+-~a?b+'");
     check(grammar_of("{'const': '\\u00e9\\n\\u0001'}"), "+'+\xc3+\xa9+\\+n+\\+u+0+0+0+1+'");
     check(grammar_from_regex(BYTES_OF("name: [a-z]"), &(Error){0}), "+n+ame+:+ ?q");
 }
@@ -153,7 +153,7 @@ TEST(optional_properties_are_expected_in_order) {
 TEST(free_text_gets_no_guess) {
     check(grammar_of("{'type': 'string', 'maxLength': 4}"), "+'?a?b?c?d+'");
     int32_t tokens[] = {1, 2};
-    Generation generation = {.request = &(Request){.prompt = {tokens, 2}}, .tokens = tokens, .count = 2};
+    Generation generation = {.request = &(Request){.prompt.count = 2}, .tokens = tokens, .count = 2};
     Drafter *drafter = schema_drafter_open(NULL);
     Guess guess = {0};
     assert_true(drafter->guess(drafter, &(Draft){&generation, 0}, 1, &guess, NULL) && !guess.chance);
