@@ -154,13 +154,13 @@ static bool is_after_colon(const State *state) {
 }
 
 void spacing_learn(Spacing *spacing, const State *state, uint8_t byte) {
-    if (state->phase > AFTER_MEMBER) return;
+    if (state->phase > AFTER_MEMBER || !state->nesting) return;
     spacing->has_tabs |= byte == '\t';
     if (byte <= ' ' || byte == ']' || byte == '}') return;
     Gap gap = state->gap_lines ? GAP_LINE : state->gap_size ? GAP_SPACE : GAP_NONE;
     if (is_after_colon(state)) spacing->after_colon = gap;
     if (is_after_opening(state)) spacing->openings[state->nesting] = gap;
-    if (gap == GAP_LINE && state->phase < BEFORE_COLON && state->nesting && !is_after_colon(state))
+    if (gap == GAP_LINE && state->phase < BEFORE_COLON && !is_after_colon(state))
         spacing->indents[state->nesting] = state->gap_size - state->gap_lines;
 }
 
