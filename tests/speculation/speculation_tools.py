@@ -184,8 +184,9 @@ class Trial:
         return counts
 
     def wrong(self):
+        """Where a schema rules a guess out, another drafter's takes its place, and may be right."""
         counts = self.speculate(self.random.randint(1, LONGEST_DRAFT), wrong=1).decoding
-        assert counts["accepted"] == 0
+        assert counts["accepted"] < counts["drafted"]
         return counts
 
     def partly_right(self):
@@ -198,7 +199,8 @@ class Trial:
         self.speculate(AUTO, wrong=0.1, missing=0.1)
 
     def all(self):
-        self.right(), self.wrong(), self.partly_right(), self.automatic()
+        for check in self.right, self.wrong, self.partly_right, self.automatic:
+            check()
 
 
 def end_early(request, answer, random):
