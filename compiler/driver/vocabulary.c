@@ -3,6 +3,7 @@
 // be ordinary in only one.
 #include "compiler/driver/vocabulary.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 
 #include "compiler/base/text.h"
@@ -34,8 +35,13 @@ static const Token *list_tokens(Arena *arena, Vocabulary vocabulary, int count) 
     return tokens;
 }
 
+// A token need not be whole characters.
 static const char *describe(Arena *arena, Token token) {
-    return token.text.size ? text_literal(arena, arena_copy(arena, token.text.bytes, token.text.size)) : "unused";
+    if (!token.text.size) return "unused";
+    Text text = text_new(arena);
+    for (const uint8_t *byte = token.text.bytes; byte < token.text.bytes + token.text.size; byte++)
+        text_add(&text, isprint(*byte) ? "%c" : "\\x%02x", *byte);
+    return arena_format(arena, "'%s'", text.chars);
 }
 
 static const char *compare_tokens(Arena *arena, const Token *model, const Token *draft, int count) {

@@ -488,7 +488,7 @@ def test_a_file_and_its_checkpoint_can_draft_for_each_other(compiler, pair):
     compiler.build("original/model", "--draft", "converted/model").succeeded()
     first, second, *others = pair.keys["tokens"]
     draft = pair.spec(tokens=[second, first, *others])
-    compiler.build("original/model", "--draft", draft).failed(f'token 0 is "{first}" in the model and "{second}"')
+    compiler.build("original/model", "--draft", draft).failed(f"token 0 is '{first}' in the model and '{second}'")
 
 
 def test_sentencepiece_tokens_of_a_draft_mean_what_they_do_in_a_folder(compiler, pair):

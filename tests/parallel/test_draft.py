@@ -4,14 +4,15 @@ import re
 
 import pytest
 from cli_tools import add_tokenizer, copy_checkpoint
-from mpi_tools import build_for_mpi, mpirun  # noqa: F401
+from mpi_tools import mpirun
 
 pytestmark = pytest.mark.exhaustive
 
 
 @pytest.mark.parametrize("parallel", ["tensor=2", "pipeline=2"])
-def test_rank_0_drafts(build_for_mpi, tmp_path, parallel):  # noqa: F811
+def test_rank_0_drafts(build_for_mpi, tmp_path, parallel):
     source = add_tokenizer(copy_checkpoint("qwen2", tmp_path / "model"))
+    (source / "chat_template.jinja").write_text("{{ messages[0].content }}")
     model = build_for_mpi(source, "--draft", source, "--parallel", parallel, "--mpi")
     words = "-n", 2, model, "run", "ab", "--ids", "--max-tokens", 30, "--temperature", 0.7, "--seed", 1, "--speculate"
     plain, drafted = (mpirun(*words, choice).succeeded().out for choice in ["off", 4])

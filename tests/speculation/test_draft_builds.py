@@ -188,13 +188,13 @@ def reserved(start):
         (dict(size=704, special={639: "<think>"}), None),
         (dict(size=629), None),
         (dict(size=704, changes={640: "more"}), None),
-        (dict(size=628), 'token 628 is "t628" in the model and unused in the draft (12 of 704 ids differ)'),
+        (dict(size=628), "token 628 is 't628' in the model and unused in the draft (12 of 704 ids differ)"),
         (
             dict(size=704, changes={300: "t301", 301: "t300"}),
-            'token 300 is "t300" in the model and "t301" in the draft',
+            "token 300 is 't300' in the model and 't301' in the draft",
         ),
-        (dict(size=704, changes={639: 'Ċ"'}), r'token 639 is "t639" in the model and "\012\042" in the draft'),
-        (dict(size=704, changes={640 + n: f"u{n}" for n in range(12)}), '640 is "<reserved0>" in the model and "u0"'),
+        (dict(size=704, changes={639: "ĊĀ"}), r"token 639 is 't639' in the model and '\x0a\x00' in the draft"),
+        (dict(size=704, changes={640 + n: f"u{n}" for n in range(12)}), "640 is '<reserved0>' in the model and 'u0'"),
     ],
 )
 def test_ids_must_mean_the_same_text(compiler, draft, problem):
@@ -216,7 +216,7 @@ def test_the_refusal_comes_before_the_weights_are_read(compiler):
         weights.set_bits("model.layers.0.mlp.up_proj.weight", 0, 0x7FC0)
     draft = add_tokenizer(copy_checkpoint("llama", compiler.folder / "small"))
     for format in "int8-g32", "auto-4.5":
-        compiler.build("model", "--quant", format, "--draft", draft).failed('token 0 is "<pad>" in the model')
+        compiler.build("model", "--quant", format, "--draft", draft).failed("token 0 is '<pad>' in the model")
 
 
 # Other refusals

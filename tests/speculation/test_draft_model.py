@@ -2,13 +2,14 @@
 
 import functools
 import json
+import os
 import shutil
 import struct
 from random import Random
 
 import pytest
 from cli_tools import CASES, Weights, copy_checkpoint, run, sections
-from executables import BEST_SET, cpu
+from executables import BEST_SET, compile_model, cpu
 from serve_tools import Server, exact
 from speculation_tools import LONGEST_DRAFT, TOKENS, Trial, random_tokens, write_spec
 
@@ -107,7 +108,7 @@ def test_a_hybrid_draft_takes_back_the_wrong_guesses_of_another_drafter(own_draf
 
 
 def assert_plain_answers(model, device, count, length):
-    """The answers pass the draft's context, and one prompt has a token that the smaller draft lacks."""
+    """The answers pass DRAFT_CONTEXT, and one prompt has a token that the smaller draft lacks."""
     chosen = requests(Random(2), count, length)
     for request in chosen:
         request["body"]["prompt"] += random_tokens(Random(3), DRAFT_CONTEXT - length // 2 - 3)
@@ -116,6 +117,7 @@ def assert_plain_answers(model, device, count, length):
     return trial, trial.speculate(3, wrong=0, missing=1)
 
 
+@pytest.mark.exhaustive(when=lambda parallel: parallel == "tensor=2")
 @pytest.mark.parametrize(
     ("draft", "parallel"), [("hybrid", "tensor=1"), ("smaller", "pipeline=2"), ("larger", "tensor=2")]
 )
@@ -130,9 +132,9 @@ def test_a_draft_of_another_shape(driven, drafts, draft, parallel):
 
 @pytest.mark.exhaustive(when=lambda parallel: parallel != "tensor=1")
 @pytest.mark.parametrize("parallel", ["tensor=1", "tensor=2", "pipeline=2"])
-def test_on_simulated_cards(driven, drafts, card, parallel):
+def test_on_simulated_cards(driven, card, parallel):
     device = card(INGOT_SIM_DEVICES="1" if parallel == "tensor=1" else "2")
-    model = driven(DENSE, "--draft", drafts["smaller"], "--parallel", parallel, target="sm_90a")
+    model = driven(DENSE, "--draft", CASES / DENSE / "model", "--parallel", parallel, target="sm_90a")
     _, got = assert_plain_answers(model, device, count=2, length=16)
     assert got.answers[1][0].decoding["accepted"] >= 4
 
@@ -141,9 +143,19 @@ def test_on_simulated_cards(driven, drafts, card, parallel):
 
 
 @pytest.fixture(scope="module")
-def shipped(build, spec_of, drafts):
-    flags = "--draft", drafts["smaller"], "--external-weights"
-    return build(spec_of(DENSE), *flags, sets=BEST_SET)
+def ship(ingot, quick, spec_of, compiled_models, tmp_path_factory):
+    """With the kernels that `driven` has left in the cache."""
+
+    def built(*flags):
+        words = spec_of(DENSE), tmp_path_factory.mktemp("build"), "--target", "cpu", *flags
+        return compile_model(ingot, *words, environment=os.environ | quick(BEST_SET))
+
+    return built
+
+
+@pytest.fixture(scope="module")
+def shipped(ship, drafts):
+    return ship("--draft", drafts["smaller"], "--external-weights")
 
 
 @pytest.mark.parametrize("flags", [[], ["--temperature", "0.7", "--seed", "5"]])
@@ -194,14 +206,14 @@ def test_a_damaged_draft_is_refused_unless_it_is_not_used(copy, ending, section)
     run(copy, "run", PROMPT, "--max-tokens", "2", "--speculate", "off").succeeded()
 
 
-def test_the_weights_of_a_build_without_the_draft_are_refused(copy, build, spec_of):
-    other = build(spec_of(DENSE), "--external-weights", sets=BEST_SET).path
+def test_the_weights_of_a_build_without_the_draft_are_refused(copy, ship):
+    other = ship("--external-weights").path
     shutil.copy(other.with_suffix(".weights"), copy.with_suffix(".weights"))
     run(copy, "run", PROMPT, "--max-tokens", "2").failed("draft model", "holds the weights of another build")
 
 
-def test_verify_runs_both_models_with_synthetic_weights(build, spec_of, drafts):
-    model = build(spec_of(DENSE), "--draft", drafts["smaller"], "--synthetic-weights", sets=["portable"])
+def test_verify_runs_both_models_with_synthetic_weights(ship, drafts):
+    model = ship("--draft", drafts["smaller"], "--synthetic-weights", "--cpu-isa", "portable")
     said = model.call(cpu("portable"), "verify").stdout.decode()
     assert "the draft model's prefill: 12 of 12" in said and "the draft model's decoding: 4 of 4" in said
     assert said.endswith("pass\n")
