@@ -11,6 +11,8 @@
 enum {
     MOST_DRAFTS = BATCH_ROWS / 2,
     STEP_TOKENS = MOST_DRAFTS * SHORT_SPAN_ROWS, // also the most that one call catches up by, since others wait
+    FIRST_TOKENS = 32,                           // of the first call, which finds out what that costs
+    GUESS_TOKENS = 4,                            // that a guess is taken to cost as much as, until it has been measured
     CACHE_DIVISOR = 4,                           // of the main model's pages: a full server drafts little
 };
 
@@ -149,10 +151,11 @@ static bool add_feed(ModelDrafter *self, DraftStep *step, Feed feed) {
 // For the texts that lack more than a short span.
 static bool catch_up(ModelDrafter *self, const Draft *drafts, const int *sequences, int count, Error *error) {
     DraftStep step = {0};
+    int most_rows = min_of(self->limits.step_tokens, self->token_seconds == 0 ? FIRST_TOKENS : STEP_TOKENS);
     for (int i = 0; i < count; i++) {
         if (sequences[i] < 0) continue;
         int length = self->texts[sequences[i]].length;
-        int tokens = min_of(drafts[i].generation->count - 1 - length, self->limits.step_tokens - step.rows);
+        int tokens = min_of(drafts[i].generation->count - 1 - length, most_rows - step.rows);
         if (text_length(drafts[i]) - length > SHORT_SPAN_ROWS && tokens > 0)
             add_feed(self, &step, (Feed){sequences[i], .count = tokens});
     }
@@ -225,7 +228,9 @@ static GuessCost cost(const Drafter *drafter, const Draft *drafts, int count) {
         int length = sequence >= 0 ? self->texts[sequence].length : find_prefix(self, draft->generation, &sequence);
         if (text_length(*draft) <= self->limits.tokens) unread += max_of(text_length(*draft) - 1 - length, 0);
     }
-    return (GuessCost){step_costs_seconds(&self->costs, count), (double)unread * self->token_seconds};
+    double seconds = step_costs_seconds(&self->costs, count);
+    return (GuessCost){seconds == 0 ? GUESS_TOKENS * self->token_seconds : seconds,
+                       (double)unread * self->token_seconds};
 }
 
 static void close_drafter(Drafter *drafter) {
