@@ -2,7 +2,7 @@
 // answers an apostrophe stands for a double quote. tests/chat/test_calls.py drafts calls.
 #include <stdlib.h>
 
-#include "runtime/serve/engine/drafters/drafter.h"
+#include "runtime/serve/engine/drafter.h"
 #include "runtime/text/build/tokenizer_tables.h"
 #include "runtime/text/grammar/raw_text.h"
 #include "runtime/text/text_stream.h"

@@ -1,7 +1,7 @@
 // Texts here have a token for each character.
 #include <stdlib.h>
 
-#include "runtime/serve/engine/drafters/drafter.h"
+#include "runtime/serve/engine/drafter.h"
 #include "templates/random.h"
 #include "tests/unit/check.h"
 

@@ -2,7 +2,7 @@
 // not a step has verified it, so the record of a free drafter goes on while nothing is drafted.
 #pragma once
 
-#include "runtime/serve/engine/drafters/drafter.h"
+#include "runtime/serve/engine/drafter.h"
 
 enum { MAX_DRAFTERS = 4 };
 

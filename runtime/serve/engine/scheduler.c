@@ -6,7 +6,7 @@
 #include "runtime/base/clock.h"
 #include "runtime/serve/engine/batch_draws.h"
 #include "runtime/serve/engine/batch_ring.h"
-#include "runtime/serve/engine/drafters/model.h"
+#include "runtime/serve/engine/model_drafter.h"
 
 enum { LEAST_BRANCH = 32 }; // tokens that a snapshot at a branch must save
 

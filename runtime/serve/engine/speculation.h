@@ -3,7 +3,7 @@
 #pragma once
 
 #include "runtime/serve/engine/batch.h"
-#include "runtime/serve/engine/drafters/drafter.h"
+#include "runtime/serve/engine/drafter.h"
 
 enum { SPECULATE_AUTO = -1, SPECULATE_OFF = 0 };
 

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "runtime/serve/engine/drafters/drafter.h"
+#include "runtime/serve/engine/drafter.h"
 #include "runtime/serve/engine/drafters/suffix_index.h"
 
 enum {

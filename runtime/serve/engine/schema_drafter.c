@@ -1,7 +1,7 @@
 // The work is lookahead.h's, which is reached through the request so that not every executable links it.
 #include <stdlib.h>
 
-#include "runtime/serve/engine/drafters/drafter.h"
+#include "runtime/serve/engine/drafter.h"
 
 typedef struct SchemaDrafter {
     Drafter drafter;

@@ -2,7 +2,7 @@
 // with the main model nearly as often as two such distributions can.
 #pragma once
 
-#include "runtime/serve/engine/drafters/drafter.h"
+#include "runtime/serve/engine/drafter.h"
 
 // Those of its session, beside one for `batch` generations with the limits `main`.
 SessionLimits model_drafter_limits(const Model *draft, SessionLimits main, int batch);

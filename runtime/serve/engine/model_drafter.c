@@ -1,6 +1,6 @@
 // The draft model reads a generation's text only once it is asked for a guess. What it has read stays after the
 // generation has gone, for the conversation's next turn.
-#include "runtime/serve/engine/drafters/model.h"
+#include "runtime/serve/engine/model_drafter.h"
 
 #include <math.h>
 #include <stdlib.h>
