@@ -94,12 +94,18 @@ void runner_stop(Runner *runner) {
     free(runner);
 }
 
-bool runner_add(Runner *runner, Task *task, Error *error) {
-    Generation *generation = &task->generation;
-    if (!(task->last = malloc(sizeof *task->last))) return FAIL(error, "out of memory");
-    generation->report = report, generation->owner = runner, generation->next = NULL;
+bool runner_add(Runner *runner, Task *tasks, int count, Error *error) {
+    for (int i = 0; i < count; i++) {
+        if ((tasks[i].last = malloc(sizeof(Delta)))) continue;
+        while (i-- > 0) free(tasks[i].last);
+        return FAIL(error, "out of memory");
+    }
     pthread_mutex_lock(&runner->lock);
-    *runner->inbox_end = generation, runner->inbox_end = &generation->next;
+    for (int i = 0; i < count; i++) {
+        Generation *generation = &tasks[i].generation;
+        generation->report = report, generation->owner = runner, generation->next = NULL;
+        *runner->inbox_end = generation, runner->inbox_end = &generation->next;
+    }
     pthread_cond_signal(&runner->wake);
     pthread_mutex_unlock(&runner->lock);
     return true;

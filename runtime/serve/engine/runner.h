@@ -28,7 +28,8 @@ typedef struct Task {
     Delta *last; // allocated beforehand, so that the end is always heard of
 } Task;
 
-bool runner_add(Runner *runner, Task *task, Error *error);
+// All or none. They reach the scheduler together, so their first step does not depend on timing.
+bool runner_add(Runner *runner, Task *tasks, int count, Error *error);
 
 // A descriptor that is readable when there are deltas.
 int runner_descriptor(const Runner *runner);

@@ -178,11 +178,11 @@ static void generate(Completion *completion) {
     if (completion->params.streams &&
         !((completion->silence = evtimer_new(server->events, on_silence, completion)) && time_silence(completion)))
         fail(completion, 503, "out of memory");
-    for (int i = 0; i < completion->response.count && !completion->failure.status; i++) {
-        if (runner_add(server->runner, &completion->tasks[i], &completion->refusal.error))
-            completion->unfinished++, server->generations++;
-        else fail(completion, 503, completion->refusal.error.message);
-    }
+    int count = completion->response.count;
+    if (!completion->failure.status &&
+        !runner_add(server->runner, completion->tasks, count, &completion->refusal.error))
+        fail(completion, 503, completion->refusal.error.message);
+    if (!completion->failure.status) completion->unfinished += count, server->generations += count;
     if (!completion->unfinished) respond(completion);
 }
 

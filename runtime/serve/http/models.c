@@ -98,7 +98,7 @@ static void end_job(AdapterJob *job, bool ok) {
 static void submit(Work *work) {
     AdapterJob *job = CONTAINER_OF(work, AdapterJob, work);
     job->request.adapter = job->served ? job->served->adapter : NULL;
-    if (!job->served || !runner_add(job->exchange->server->runner, &job->task, &job->refusal.error))
+    if (!job->served || !runner_add(job->exchange->server->runner, &job->task, 1, &job->refusal.error))
         end_job(job, false);
 }
 
