@@ -13,8 +13,11 @@ enum {
     STEP_TOKENS = MOST_DRAFTS * SHORT_SPAN_ROWS, // also the most that one call catches up by, since others wait
     FIRST_TOKENS = 32,                           // of the first call, which finds out what that costs
     GUESS_TOKENS = 4,                            // that a guess is taken to cost as much as, until it has been measured
-    CACHE_DIVISOR = 4,                           // of the main model's pages: a full server drafts little
 };
+
+// It has pages for a quarter of the main model's tokens, since a full server drafts little, or for so many in each
+// text.
+enum { CACHE_DIVISOR = 4, USUAL_TEXT_TOKENS = 2048 };
 
 // What one of the session's sequences has been fed.
 typedef struct Text {
@@ -40,8 +43,9 @@ typedef struct ModelDrafter {
 
 SessionLimits model_drafter_limits(const Model *draft, SessionLimits main, int batch) {
     int drafts = min_of(batch, MOST_DRAFTS);
-    return (SessionLimits){drafts + 1, min_of(main.tokens, draft->plan->context), drafts,
-                           divide_up(main.all_tokens, CACHE_DIVISOR), .step_tokens = STEP_TOKENS};
+    int all_tokens = max_of(main.all_tokens / CACHE_DIVISOR, min_of(main.all_tokens, drafts * USUAL_TEXT_TOKENS));
+    return (SessionLimits){drafts + 1, min_of(main.tokens, draft->plan->context), drafts, all_tokens,
+                           .step_tokens = STEP_TOKENS};
 }
 
 // Texts
