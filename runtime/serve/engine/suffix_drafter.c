@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "runtime/serve/engine/drafter.h"
-#include "runtime/serve/engine/drafters/suffix_index.h"
+#include "runtime/serve/engine/suffix_index.h"
 
 enum {
     MAX_MATCH = 16,       // tokens that are compared

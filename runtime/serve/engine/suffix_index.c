@@ -1,4 +1,4 @@
-#include "runtime/serve/engine/drafters/suffix_index.h"
+#include "runtime/serve/engine/suffix_index.h"
 
 #include <stdlib.h>
 #include <string.h>
