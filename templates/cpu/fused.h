@@ -98,10 +98,26 @@ INLINE void store_keys(char *page, int position, int width, int column, vec v, i
     for (int i = 0; i < n; i++) memcpy(to + i * PAGE_TOKENS * size, lanes + i * size, size);
 }
 
-// A page of values is [PAGE_TOKENS][width].
+// A page of values is [width / band][PAGE_TOKENS][band], so that a head's lie together. Whole rows would scatter them,
+// and take twice as long to read.
+INLINE int value_band(int width) {
+    return width % 32 ? width : 32;
+}
+
+// In bytes.
+INLINE int value_offset(int width, int token, unsigned column) {
+    const unsigned band = value_band(width);
+    return ((column / band * PAGE_TOKENS + token) * band + column % band) * format_bytes(CACHE_FORMAT);
+}
+
 INLINE void store_values(char *page, int position, int width, int column, vec v, int n) {
-    int index = position % PAGE_TOKENS * width + column;
-    store_as(CACHE_FORMAT, page + index * format_bytes(CACHE_FORMAT), v, n);
+    const int size = format_bytes(CACHE_FORMAT), token = position % PAGE_TOKENS;
+    char lanes[sizeof v];
+    store_as(CACHE_FORMAT, lanes, v, LANES);
+    if (column % value_band(width) + n <= value_band(width))
+        memcpy(page + value_offset(width, token, column), lanes, n * size);
+    else
+        for (int i = 0; i < n; i++) memcpy(page + value_offset(width, token, column + i), lanes + i * size, size);
 }
 
 // In FP8, either page ends with float scales[heads][PAGE_TOKENS].

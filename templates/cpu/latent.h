@@ -5,6 +5,11 @@
 
 #include "templates/cpu/attend.h"
 
+enum {
+    QUERIES = 4,
+    STRIP = VECTOR_REGISTERS / 8, // vectors of sums that each query keeps in registers
+};
+
 typedef float Queries[QUERIES][MAX_ENTRY_WIDTH];
 
 // Adds `n` columns to the products of each query with two entries.
