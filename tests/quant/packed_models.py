@@ -63,7 +63,7 @@ def through_fp8(x: torch.Tensor, scale: Any, power_of_two: bool = False) -> Valu
 
 def pair_steps(x: Value) -> Value:
     """The least multiple of 1/2016 of a row's largest number that keeps two codes and their sum within 126."""
-    pairs = np.pad(x, ((0, 0), (0, x.shape[1] % 2))).reshape(len(x), -1, 2)
+    pairs = np.pad(x, ((0, 0), (0, x.shape[1] % 2))).reshape(len(x), (x.shape[1] + 1) // 2, 2)
     unit = np.abs(x).max(axis=1, keepdims=True) / 2016
     reach = np.maximum(np.abs(pairs).max(axis=2), np.abs(pairs.sum(axis=2))) / unit
     return (unit * (reach // 126.25 + 1)).repeat(2, axis=1)[:, : x.shape[1]]
