@@ -41,11 +41,14 @@ static const char *shape(Arena *arena, Node *node) {
     return NULL;
 }
 
-static StateNeed state(const Node *node) {
+static Recurrence recurrence_of(const Node *node) {
     Sizes sizes = sizes_of(node);
-    Recurrence recurrence = {sizes.heads, sizes.key_heads, sizes.value_dim, sizes.key_dim,
-                             .channel_decay = sizes.channel_decay};
-    return recurrence_state(recurrence);
+    return (Recurrence){sizes.heads, sizes.key_heads, sizes.value_dim, sizes.key_dim,
+                        .channel_decay = sizes.channel_decay};
+}
+
+static StateNeed state(const Node *node) {
+    return recurrence_state(recurrence_of(node));
 }
 
 // For each entry of the state: decay, sum with k, add the correction, sum with q. For each column: beta * (v - h k).
@@ -100,6 +103,7 @@ static void lower_cuda(KernelWriter *writer, const Node *node, KernelSpec *spec)
     int warps = chunked && shared_bytes(sizes, 4) > writer->program->target.shared_bytes ? 2 : 4;
     use_template(spec, "delta_rule.cuh", chunked ? "DeltaRuleChunks<@>::run" : "delta_rule_steps<@>", NULL);
     spec->launch = recurrence_launch(writer, sizes.heads, sizes.padded_value_dim, warps);
+    spec->resident_blocks = recurrence_resident_blocks(writer, recurrence_of(node));
     spec->uses_tensor_cores = chunked;
     if (chunked) spec->launch.shared_bytes = shared_bytes(sizes, warps);
 }

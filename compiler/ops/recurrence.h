@@ -9,6 +9,12 @@ static inline StateNeed recurrence_state(Recurrence shape) {
     return (StateNeed){STATE_SLOT, states, .journal = decays_offset(shape, shape.heads, 0) - states};
 }
 
+// A short span waits for its state, so many blocks should be fetching theirs. At the usual width five fit without a
+// spill, but left to itself the assembler spends the registers of one on the journal's addresses.
+static inline int recurrence_resident_blocks(const KernelWriter *writer, Recurrence shape) {
+    return writer->kernel->spans == SHORT_SPANS && shape.columns == 128 && !shape.channel_decay ? 5 : 0;
+}
+
 // A GPU's grid for heads whose state has so many rows. A warp has 8 of them for a short span, and 16 for a long one.
 static inline CudaKernelPlan recurrence_launch(const KernelWriter *writer, int heads, int padded_rows, int warps) {
     enum { WARP = 32, LONG_SPANS_AT_ONCE = 16, BLOCKS_PER_MULTIPROCESSOR = 8 };

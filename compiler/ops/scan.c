@@ -31,10 +31,13 @@ static const char *shape(Arena *arena, Node *node) {
     return shape_same(arena, node);
 }
 
-static StateNeed state(const Node *node) {
+static Recurrence recurrence_of(const Node *node) {
     Sizes sizes = sizes_of(node);
-    Recurrence recurrence = {sizes.heads, ATTRIBUTES(Scan, node)->groups, sizes.head_dim, .columns = sizes.state};
-    return recurrence_state(recurrence);
+    return (Recurrence){sizes.heads, ATTRIBUTES(Scan, node)->groups, sizes.head_dim, .columns = sizes.state};
+}
+
+static StateNeed state(const Node *node) {
+    return recurrence_state(recurrence_of(node));
 }
 
 // For each entry of the state: decay, add u b, sum with c. For each column: dt u, add d u.
@@ -85,6 +88,7 @@ static void lower_cuda(KernelWriter *writer, const Node *node, KernelSpec *spec)
     Sizes sizes = add_sizes(node, spec);
     use_template(spec, "scan.cuh", chunked ? "ScanChunks<@>::run" : "scan_steps<@>", NULL);
     spec->launch = recurrence_launch(writer, sizes.heads, sizes.padded_head_dim, WARPS);
+    spec->resident_blocks = recurrence_resident_blocks(writer, recurrence_of(node));
     if (!chunked) return;
     int chunk = shared_bytes(sizes, 64) <= writer->program->target.shared_bytes ? 64 : 32;
     define_int(spec, "chunk", chunk);

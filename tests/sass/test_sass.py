@@ -13,6 +13,8 @@ import pytest
 from bench.shapes import BAMBA_9B, LLAMA_8B, QWEN_30B, write_config
 from sass_tools import COPY, parse
 
+from qualification.layers import OTHER_LAYERS
+
 LAYERS = {
     "llama": (LLAMA_8B, ""),
     "llama-int4": (LLAMA_8B, "quant: int4-g128"),
@@ -24,6 +26,7 @@ LAYERS = {
         "quant: {rules: {o_proj: int4-g128, down_proj: fp8-channel}, head: q4_k}\nactivations: fp8",
     ),
     "bamba": (BAMBA_9B | dict(attn_layer_indices=[]), ""),
+    "delta-net": (OTHER_LAYERS["delta-net"].config, ""),
     "qwen": (QWEN_30B, ""),
     "qwen-superblocks": (QWEN_30B, "quant: {format: ingot5, rules: {down_proj: nvfp4, o_proj: iq4_xs}, head: q2_k}"),
 }
@@ -32,12 +35,14 @@ IN_CI = ("llama-mixed", "sm_90a"), ("qwen", "sm_80")
 BUILDS = [*IN_CI, *((name, target) for name in LAYERS for target in TARGETS if name != "llama-mixed")]
 LEAST_IN_FLIGHT = 16
 FEW_ROWS = 64
+RECURRENT = "bamba", "delta-net"
 
 pytestmark = [pytest.mark.wide, pytest.mark.exhaustive(when=lambda layer: layer not in IN_CI)]
 
 
 @dataclass
 class Layer:
+    name: str
     target: str
     device: dict  # of the report
     code: dict  # by kernel
@@ -65,7 +70,7 @@ def layer(request, ingot, simulator, quick_malloc, tmp_path_factory):
     (nvdisasm,) = (file for file in importlib.metadata.files("nvidia-cuda-nvdisasm") if file.name == "nvdisasm")
     code = parse(subprocess.check_output([nvdisasm.locate(), "--print-code", folder / "cubin"], text=True))
     assert {kernel["name"] for kernel in device["kernels"]} <= {name for name, own in code.items() if own.find("EXIT")}
-    return Layer(target, device, code)
+    return Layer(name, target, device, code)
 
 
 def is_in_fp8(kernel):
@@ -83,6 +88,17 @@ def test_weights_are_in_flight_before_the_wait(layer):
     # One or two loads may be a norm's.
     late = [name for name, early in fetches.items() if len(early) < 4 and not any(each.is_a(COPY) for each in early)]
     assert not late
+
+
+def test_five_blocks_fetch_a_state_and_its_journal_before_the_wait(layer):
+    """A lane has 32 floats of the state, and 16 of a journaled token's keys."""
+    kernels = layer.kernels(["scan", "delta_rule"], False)
+    short = [kernel for kernel in kernels if not layer.matrix_instructions(kernel["name"])]
+    assert bool(short) == (layer.name in RECURRENT)
+    for kernel in short:
+        assert kernel["resources"][layer.target]["registers"] <= 96
+        if layer.target not in ("sm_80", "sm_89"):
+            assert sum(load.words for load in layer.code[kernel["name"]].fetches_before_wait()) == 32 + 16
 
 
 def test_merges_keep_their_loads_in_flight(layer):
@@ -106,8 +122,8 @@ def test_a_prefills_products_use_the_cards_best_matrix_instruction(layer):
 
 
 def test_a_prefills_attention_and_scan_use_tensor_cores(layer):
-    kinds = {kernel["name"]: kernel["kind"] for kernel in layer.kernels(["attend", "scan"], True)}
-    best = {"attend": "HGMMA" if layer.target == "sm_90a" else "HMMA", "scan": "HMMA"}
+    kinds = {kernel["name"]: kernel["kind"] for kernel in layer.kernels(["attend", "scan", "delta_rule"], True)}
+    best = {"attend": "HGMMA" if layer.target == "sm_90a" else "HMMA", "scan": "HMMA", "delta_rule": "HMMA"}
     names = [own["name"] for own in layer.device["steps"][-1]["kernels"] if own["rows"] > FEW_ROWS]
     wanted = {name: {best[kinds[name]]} for name in names if name in kinds}
     assert wanted and {name: layer.matrix_instructions(name) for name in wanted} == wanted
