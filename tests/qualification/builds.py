@@ -10,7 +10,7 @@ from pathlib import Path
 from .ranks import LACKS
 from .report import Failure
 from .runner import Skip, Step, Task, Use
-from .shapes import Model
+from .shapes import DRAFT_SPEC, Model
 
 
 def tokenizer(vocabulary: int) -> dict[str, object]:
@@ -73,6 +73,8 @@ class Builds:
         (source / "config.json").write_text(json.dumps(model.config()))
         (source / "tokenizer.json").write_text(json.dumps(tokenizer(model.vocabulary)))
         (source / "spec.yaml").write_text(model.spec())
+        if model.has_draft:
+            (source / "draft.yaml").write_text(DRAFT_SPEC)
         if not model.synthetic:
             write_zeros(source / "model.safetensors", model)
         return source / "spec.yaml", [

@@ -13,6 +13,14 @@ layers:
     feed_forward(x, rms_norm(x, "post_attention_layernorm", eps), layer)
 """
 
+# A model's own weights under a slightly other activation guess many of its tokens, but not all.
+DRAFT_SPEC = """\
+checkpoint: .
+layers:
+  nearly_silu(x): x * sigmoid(1.3 * x)
+  activation_named(name): nearly_silu
+"""
+
 
 @dataclass(frozen=True)
 class Model:
@@ -28,9 +36,10 @@ class Model:
     flags: str = ""  # of the build
     synthetic: bool = True  # or else a checkpoint of zeros
     tolerance: float = 0.03  # against the CPU; this is the least that a conformance case has
+    has_draft: bool = False  # DRAFT_SPEC
 
     def spec(self) -> str:
-        return "checkpoint: .\n"
+        return "checkpoint: .\n" + "draft: draft.yaml\n" * self.has_draft
 
     def config(self) -> dict[str, Any]:
         """Heads and states have Bamba-9B's sizes at any width, so that the same kernels are chosen."""
@@ -53,7 +62,7 @@ class OtherLayers(Model):
     """Those of its name in layers.py, which has their sizes."""
 
     def config(self) -> dict[str, Any]:
-        return with_vocabulary(OTHER_LAYERS[self.name].config, self.vocabulary)
+        return with_vocabulary(OTHER_LAYERS[self.name.removesuffix("+draft")].config, self.vocabulary)
 
 
 class Routed(Model):
@@ -109,6 +118,8 @@ class Shapes:
     bits: dict[str, Model]
     bits_batch: Batch
     bits_steps: tuple[tuple[int, int], ...]  # sequences, and the tokens of each
+    speculating: dict[str, Model]
+    speculated_tokens: int  # of each answer
     sanitized: tuple[Model, ...]
     sanitized_batch: Batch
     benchmarks: dict[str, tuple[Model, Bench]]
@@ -135,6 +146,10 @@ def with_cublas(model: Model) -> Model:
     return variant(model, "cublas", "--gemm cublas")
 
 
+def with_draft(model: Model) -> Model:
+    return replace(model, name=f"{model.name}+draft", has_draft=True)
+
+
 def with_ranks(model: Model, degrees: str, mpi: bool = False) -> Model:
     name = degrees.replace("=", "-").replace(",", "-") + "-mpi" * mpi
     return variant(model, name, f"--parallel {degrees}" + " --mpi" * mpi)
@@ -159,6 +174,7 @@ THIRTY_B = Routed("qwen", 2048, 768, 151936, layers=48, attention_layers=tuple(r
 FP8_EIGHT_B = variant(EIGHT_B, "fp8", "--quant fp8-channel --activations fp8")
 DENSE_LAYERS = Model("dense-layers", 4096, 14336, 8192, attention_layers=(0, 1))
 ROUTED_LAYERS = Routed("routed-layers", 2048, 768, 8192, attention_layers=(0, 1))
+DELTA_NET = OtherLayers("delta-net", 0, 0, 8192, flags=REFERENCE)
 NARROW = Model("narrow", 1024, 2048, 1000)  # the tools slow a kernel down a hundredfold
 MIXED = Batch((40, 12), 10)  # a prefill of 20 rows, then decoding of two and of one
 THREE_PROGRAMS = Batch((40,) + (12,) * 9, 10)  # a prefill of 100 rows, then decoding of ten and of one
@@ -204,10 +220,16 @@ FULL = Shapes(
         "hybrid-q4_k": Q4_K_LAYERS,
         "routed": ROUTED_LAYERS,
         "routed-int4": with_int4(ROUTED_LAYERS),
-        "delta-net": OtherLayers("delta-net", 0, 0, 8192, flags=REFERENCE),
+        "delta-net": DELTA_NET,
     },
     bits_batch=Batch((1100, 140, *(4 + i % 11 for i in range(62))), ALL_TOKENS),
     bits_steps=((2, 1), (3, 1), (9, 1), (64, 1), (1, 2), (8, 8), (2, 40)),
+    speculating={
+        "dense": with_draft(DENSE_LAYERS),
+        "hybrid": with_draft(LAYERS),
+        "delta-net": with_draft(DELTA_NET),
+    },
+    speculated_tokens=200,
     sanitized=(NARROW, variant(NARROW, "int4", "--quant int4-g32")),
     sanitized_batch=Batch((140, 138, 9), 137),
     benchmarks={
@@ -242,6 +264,7 @@ FULL = Shapes(
 )
 
 SMALL = Model("small", 128, 256, 200, flags=REFERENCE)
+MAMBA = Model("mamba", 128, 64, 64, layers=1, attention_layers=(), context=128, flags="--cpu-isa avx2")
 REHEARSAL = Shapes(
     comparisons={
         "batch-1": (SMALL, Batch((3,), 1)),
@@ -255,6 +278,8 @@ REHEARSAL = Shapes(
     bits={"hybrid": SMALL},
     bits_batch=Batch((3, 2), ALL_TOKENS),
     bits_steps=((2, 1),),
+    speculating={"hybrid": with_draft(MAMBA)},
+    speculated_tokens=16,
     sanitized=(SMALL,),
     sanitized_batch=Batch((12, 3), 11),
     benchmarks={

@@ -26,6 +26,7 @@ from .timings import Timings
 FIRST_CASE = "bamba"  # it has both kinds of layer, and its sizes are no multiples of a tile
 ROUTED_CASE = "qwen3-moe"
 SHORT_SPAN_ROWS = 8  # a longer span may round otherwise
+PROMPT_LENGTHS = 2, 11, 55  # a short span, a long one, and one whose drafts cross a page early
 CLEAN_SUMMARY = re.compile(r"ERROR SUMMARY: 0 errors|RACECHECK SUMMARY: 0 hazards")
 
 
@@ -124,6 +125,30 @@ class Qualification:
             "{} x {}".format(*each) for each in self.shapes.bits_steps
         )
 
+    def equal_texts(self, model: Model, task: Task) -> str:
+        """`bench` also counts the drafts. A draw among the likeliest few follows the logits, and falls into no loop."""
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        (folder / "template").write_text("{{ messages[0].content }}")
+        command: list[object] = [self.scratch / model.name, "bench", "--device", "cuda", "--json"]
+        command += ["--chat-template", folder / "template", "--new-tokens", self.shapes.speculated_tokens]
+        command += ["--temperature", 1, "--top-k", 3, "--seed", 1]
+        for length in PROMPT_LENGTHS:
+            (folder / str(length)).write_text("a" * length)
+            command += ["--prompt", folder / str(length)]
+        for batch in 1, len(PROMPT_LENGTHS):
+            plain, drafted = (
+                json.loads(call_on_gpu(task, *command, "--batch", batch, "--speculate", length))
+                for length in ("off", 4)
+            )
+            if [answer["text"] for answer in drafted["answers"]] != [answer["text"] for answer in plain["answers"]]:
+                raise Failure(f"in a batch of {batch}, --speculate 4 changed a text")
+            task.facts.update(accepted=drafted["accepted_tokens"], drafted=drafted["drafted_tokens"])
+            if not 0 < task.facts["accepted"] < task.facts["drafted"]:
+                raise Failure(
+                    "{accepted} of {drafted} guesses were right, which proves too little".format_map(task.facts)
+                )
+        return "the texts of plain decoding, with {accepted} of {drafted} guesses right".format_map(task.facts)
+
     def tune(self, task: Task) -> str:
         source, flags = self.builds.source_and_flags(self.shapes.tuned)
         output, knobs = self.scratch / "tuning.yaml", self.shapes.tuned_knobs
@@ -209,6 +234,10 @@ class Qualification:
         model = self.shapes.bits[name]
         return Step(f"bits/{name}", 120, partial(self.equal_bits, model), needs=(self.builds.model_step(model),))
 
+    def speculation_step(self, name: str) -> Step:
+        model = self.shapes.speculating[name]
+        return Step(f"speculate/{name}", 120, partial(self.equal_texts, model), needs=(self.builds.model_step(model),))
+
     def sanitize_step(self, tool: str) -> Step:
         builds = self.builds.case_step(self.cases / FIRST_CASE), *map(self.builds.model_step, self.shapes.sanitized)
         return Step(f"sanitize/{tool}", 240, partial(self.sanitize, tool), needs=builds if self.sanitizer else ())
@@ -222,6 +251,7 @@ class Qualification:
             self.sanitize_step("memcheck"),
             *self.fallback_steps(),
             *map(self.bits_step, self.shapes.bits),
+            *map(self.speculation_step, self.shapes.speculating),
             *map(self.compare_step, self.shapes.comparisons),
             *self.parallel_steps(),
             *timings.other_steps(),

@@ -51,6 +51,9 @@ elif command == "inspect":
     print("// Cuda compilation tools, release 12.9, V12.9.86")
 elif command == "info":
     print(json.dumps(dict(layers=2, parameters=1)))
+elif command == "bench" and "--prompt" in words:
+    answers = [dict(text=after("--speculate") if fault == "wrong" else "")]
+    print(json.dumps(dict(answers=answers, drafted_tokens=8, accepted_tokens=0 if fault == "garbage" else 3)))
 elif command == "bench":
     if fault == "hang":
         open(os.environ["HUNG"], "w").write(str(os.getpid()))
@@ -194,9 +197,14 @@ def test_a_rehearsal_passes(rehearsal):
     sanitizer = rehearsal.sanitizer('[ "$2" != memcheck ] || { shift 6; "$@"; } && echo "ERROR SUMMARY: 0 errors"')
     assert rehearsal.run(*sanitizer, INGOT_SIM_DEVICES="2") == 0
     assert {"parallel/tensor", "parallel/nccl", "parallel/nccl-threads"} <= set(rehearsal.named("passed"))
-    assert {"conformance/bamba", "compare/long", "bits/hybrid", *BENCH_STEPS, *SANITIZER_STEPS} <= set(
-        rehearsal.named("passed")
-    )
+    assert {
+        "conformance/bamba",
+        "compare/long",
+        "bits/hybrid",
+        "speculate/hybrid",
+        *BENCH_STEPS,
+        *SANITIZER_STEPS,
+    } <= set(rehearsal.named("passed"))
     assert "context_splits 8: prefill" in str(rehearsal.steps()["tune"]["facts"]["progress"])
     assert "ingot's own prefill has" in rehearsal.named("passed")["bench/small-cublas/batch-1"]
     assert "(on the CPU) PyTorch" in rehearsal.named("passed")["pytorch/small"]
@@ -242,7 +250,7 @@ def test_the_most_valuable_steps_come_first(unpacked, tmp_path):
     assert len(set(names)) == len(names)
     assert {f"conformance/{case.name}" for case in cases.iterdir()} < set(names)
     assert {name for step in steps for name in step.follows} < set(names)
-    checks = "conformance", "sanitize", "compare", "bits", "parallel"
+    checks = "conformance", "sanitize", "compare", "bits", "speculate", "parallel"
     assert all(step.timed != step.name.startswith(checks) for step in steps)
 
 
@@ -379,6 +387,8 @@ def test_a_missing_sanitizer_is_a_skip(rehearsal):
         ("race", "compare/long", "different bits"),
         ("wrong", "parallel/tensor", "against the CPU"),
         ("race", "bits/hybrid", "different bits"),
+        ("wrong", "speculate/hybrid", "changed a text"),
+        ("garbage", "speculate/hybrid", "0 of 8 guesses"),
         ("garbage", "bench/small/batch-1", "JSONDecodeError"),
         ("build", "build/small", "planted"),
         ("none", "tune", "stages 3 is rejected"),
@@ -439,7 +449,7 @@ def test_a_step_that_hangs_and_ignores_signals_does_not_stop_the_next(tmp_path):
 
 
 ONLY_ON_A_CARD = {*(model for model, _ in [*FULL.comparisons.values(), *FULL.benchmarks.values()]), *FULL.bits.values()}
-ONLY_ON_A_CARD.add(with_ranks(FULL.divided[0], "tensor=2,pipeline=2"))
+ONLY_ON_A_CARD |= {with_ranks(FULL.divided[0], "tensor=2,pipeline=2"), *FULL.speculating.values()}
 
 
 @pytest.mark.parametrize("model", sorted(ONLY_ON_A_CARD, key=lambda model: model.name), ids=lambda model: model.name)

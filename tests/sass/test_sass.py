@@ -11,9 +11,8 @@ from dataclasses import dataclass
 
 import pytest
 from bench.shapes import BAMBA_9B, LLAMA_8B, QWEN_30B, write_config
+from qualification.layers import OTHER_LAYERS, with_vocabulary
 from sass_tools import COPY, parse
-
-from qualification.layers import OTHER_LAYERS
 
 LAYERS = {
     "llama": (LLAMA_8B, ""),
@@ -26,7 +25,7 @@ LAYERS = {
         "quant: {rules: {o_proj: int4-g128, down_proj: fp8-channel}, head: q4_k}\nactivations: fp8",
     ),
     "bamba": (BAMBA_9B | dict(attn_layer_indices=[]), ""),
-    "delta-net": (OTHER_LAYERS["delta-net"].config, ""),
+    "delta-net": (with_vocabulary(OTHER_LAYERS["delta-net"].config, 8192), ""),
     "qwen": (QWEN_30B, ""),
     "qwen-superblocks": (QWEN_30B, "quant: {format: ingot5, rules: {down_proj: nvfp4, o_proj: iq4_xs}, head: q2_k}"),
 }
