@@ -147,7 +147,7 @@ class RandomScript(Script):
 def assert_takes_back(executable, device, seed):
     """`executable` has the driver. The simulator is slow, and gets fewer steps and shorter texts."""
     rng = random.Random(seed)
-    steps, extra, threads = (1500, 130, 2) if device.kind == "cpu" else (70, 0, 1)
+    steps, extra, threads = (1500, 130, 2) if device.kind == "cpu" else (130, 0, 1)
     texts = texts_across_a_page(rng, extra)
     plain = dict(plain_script(texts).run(executable, device, 1))
     results = RandomScript(rng, texts, steps).run(executable, device, threads)
