@@ -93,8 +93,8 @@ static void sleep_until(Counter *counter, unsigned goal) {
     atomic_fetch_sub(&counter->sleepers, 1);
 }
 
-// False after `seconds`, or once the team works without this member. A fixed team yields, in case a teammate waits for
-// this core. An adaptive one does not: that would hide such a teammate, or give another program a whole turn.
+// False after `seconds`, or once the team works without this member. It yields to whoever waits for this core, but not
+// within an adaptive team's job: that would hide a teammate on the same core, or give another program a whole turn.
 static bool spin_until(const Member *member, const Counter *counter, unsigned goal, double seconds) {
     const Team *team = member->team;
     for (double end = 0;;) {
@@ -103,7 +103,7 @@ static bool spin_until(const Member *member, const Counter *counter, unsigned go
         double now = clock_seconds();
         if (end == 0) end = now + seconds;
         if (now > end || member->worker.index >= team->size) return false;
-        if (!team->topology) sched_yield();
+        if (!team->topology || counter == &member->calls) sched_yield();
     }
 }
 
@@ -124,14 +124,15 @@ static const Member *first_missing(const Member *member) {
 static void wait_watching(Member *member, unsigned goal) {
     Team *team = member->team;
     if (spin_until(member, &team->barrier, goal, WATCH_SECONDS)) return;
-    for (double start = clock_seconds(), now = start; now < start + PATIENCE_SECONDS; now = clock_seconds()) {
+    for (int watches = 1; watches < PATIENCE_SECONDS / WATCH_SECONDS; watches++) {
+        double start = clock_seconds() - WATCH_SECONDS;
         clockid_t missing = first_missing(member)->cpu_clock;
         int64_t used = cpu_nanoseconds(missing);
         if (spin_until(member, &team->barrier, goal, WATCH_SECONDS)) return;
         if (cpu_nanoseconds(missing) > used) continue;
         team->late = (int)(goal - team->barrier.value);
         sleep_until(&team->barrier, goal);
-        int64_t waited = (int64_t)(1e9 * (clock_seconds() - now + WATCH_SECONDS));
+        int64_t waited = (int64_t)(1e9 * (clock_seconds() - start));
         team->held_ns += max_of(0, waited - (cpu_nanoseconds(missing) - used));
         return;
     }
