@@ -122,7 +122,8 @@ static MappedFile find_codes(Calibration *calibration) {
     countdown_begin_stage(countdown, "probing the layers", work.probing);
     sensitivity_measure(subject, corpus, calibration->reference);
     countdown_begin_stage(countdown, "fitting the layers", work.fitting);
-    ResultWriter *results = results_start(subject, workspace_path(subject->arena, "codes"));
+    const char *name = workspace_new_name(subject->arena, "codes");
+    ResultWriter *results = results_start(subject, workspace_path(subject->arena, name));
     fit_matrices(&calibration->budget, corpus, draft, results);
     executor_close(draft);
     checkpoint_refuse_changes(calibration->request->checkpoint);

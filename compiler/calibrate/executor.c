@@ -50,7 +50,7 @@ static void write_to_file(void *file, const void *bytes, size_t size) {
 void executor_store_matrices(Executor *executor) {
     static const char zeros[MATRIX_ALIGNMENT];
     const WeightStore *store = executor->store;
-    const char *path = executor->file = workspace_path(executor->host->arena, "draft");
+    const char *path = executor->file = workspace_path(executor->host->arena, "matrices");
     StagedFile file;
     MappedFile mapped;
     Error error;

@@ -49,7 +49,7 @@ CpuKernel *const *host_load_kernels(Host *host, const Text *source) {
     Jobs jobs = {0};
     toolchain_add(host->toolchain, "calibration", "cpu_kernels.c", instruction_set_flags(arena, host->isa, ""), &jobs);
     jobs_run(arena, jobs);
-    const char *path = toolchain_link_module(host->toolchain, arena_format(arena, "kernels%d.so", host->modules++));
+    const char *path = toolchain_link_module(host->toolchain, workspace_new_name(arena, "kernels.so"));
     void *module = dlopen(path, RTLD_NOW),
          *table = module ? dlsym(module, instruction_set_builds[host->isa].table) : NULL;
     if (!table) fatal("cannot load the kernels for calibration: %s; TMPDIR chooses another folder", dlerror());

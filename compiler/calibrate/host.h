@@ -11,7 +11,6 @@ typedef struct Host {
     InstructionSet isa;
     Toolchain *toolchain;
     Team *team;
-    int modules; // that have been loaded
     Countdown countdown;
 } Host;
 

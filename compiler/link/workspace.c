@@ -23,6 +23,7 @@ static struct {
     const char *folder;
     pid_t janitor;
     int to_janitor;
+    int new_names;
     volatile pid_t processes[MAX_PROCESSES]; // each leads its own group; 0 for none
 } workspace;
 
@@ -130,6 +131,10 @@ static void make_parents(Arena *arena, const char *path) {
 
 const char *workspace_path(Arena *arena, const char *name) {
     return arena_format(arena, "%s/%s", workspace.folder, name);
+}
+
+const char *workspace_new_name(Arena *arena, const char *name) {
+    return arena_format(arena, "%d-%s", ++workspace.new_names, name);
 }
 
 pid_t workspace_start(StringList command, Arena *arena, const char *log_path) {

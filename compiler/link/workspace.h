@@ -12,6 +12,9 @@ const char *workspace_open(Arena *arena);
 // A path in the temporary folder.
 const char *workspace_path(Arena *arena, const char *name);
 
+// For a file that stays mapped while others of its kind are made: `name`, after a number that is new each time.
+const char *workspace_new_name(Arena *arena, const char *name);
+
 // Has `path` removed at the end as well.
 void workspace_adopt(const char *path);
 

@@ -180,6 +180,16 @@ def test_an_expert_that_is_never_chosen(builder):
 
 
 @pytest.mark.exhaustive
+@pytest.mark.exhaustive
+def test_a_model_and_its_draft_are_each_calibrated_as_if_alone(builder):
+    model, draft = Case("llama").checkpoint, Case("qwen2").checkpoint
+    both = builder(model, "--quant", "auto-5", "--draft", draft, "--draft-quant", "auto-6")
+    for entry in builder.calibrations:
+        entry.unlink()
+    alone = builder(model, "--quant", "auto-5"), builder(draft, "--quant", "auto-6", "--quant-head", "int8-g32")
+    assert [both.matrices, sections(both.path.read_bytes())[b"draft.matrices"]] == [each.matrices for each in alone]
+
+
 def test_a_text_and_rules(builder):
     add_tokenizer(copy_checkpoint("llama", builder.folder / "model"))
     text, spec = builder.folder / "a text.txt", builder.folder / "spec.yaml"
