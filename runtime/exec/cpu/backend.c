@@ -59,6 +59,12 @@ static uint64_t resident_bytes(const Model *model) {
     return is_part ? model->plan->own_matrix_bytes : model->plan->matrix_bytes;
 }
 
+// The mapped weights of a draft model's owner count as free, and must stay too.
+static bool check_memory(const Model *model, Error *error) {
+    bool is_beside_mapping = model->owner && !model->owner->plan->synthetic;
+    return memory_check_free(resident_bytes(model) + (is_beside_mapping ? resident_bytes(model->owner) : 0), error);
+}
+
 static void name_device(Model *model, const Cpu *cpu, DeviceChoice choice) {
     int count = cpu->threads.count;
     char decoding[32] = "";
@@ -72,8 +78,7 @@ static bool load(Model *model, DeviceChoice choice, Error *error) {
     const ModelPlan *plan = model->plan;
     InstructionSet isa;
     Section constants, matrices = model->matrices;
-    if (!instruction_set_choose(&plan->cpu, choice.instruction_set, &isa, error) ||
-        !memory_check_free(resident_bytes(model), error) ||
+    if (!instruction_set_choose(&plan->cpu, choice.instruction_set, &isa, error) || !check_memory(model, error) ||
         !image_read(&model->image, SECTION_CONSTANTS, &constants, error))
         return false;
     Cpu *cpu = model->device = malloc(sizeof *cpu);
