@@ -1,5 +1,5 @@
 // Paged entries: rows that a token reads one by one, wherever they lie. For both back ends, after they have defined
-// `vec` and store_values.
+// `vec` and store_cached.
 //
 // There is an entry for each token, or for the last of each run of `every` tokens. A page is [entries][width] in
 // CACHE_FORMAT and, if that is FP8, then a float scale for each entry.
@@ -26,7 +26,7 @@ INLINE void store_entry(char *page, int position, int every, int width, int colu
     int index = position % PAGE_TOKENS / every;
     if (format_bytes(CACHE_FORMAT) == 1 && column == 0)
         store((float *)(page + entry_scales_offset(every, width)) + index, scale, 1);
-    store_values(page, index, width, column, format_bytes(CACHE_FORMAT) == 1 ? v / scale : v, n);
+    store_cached(page, index * width + column, format_bytes(CACHE_FORMAT) == 1 ? v / scale : v, n);
 }
 
 // A sequence's entry, by its number.

@@ -88,6 +88,10 @@ INLINE vec load_embedding(const char *matrix, Layout layout, const int *places, 
     return layout.group ? decoded : load_as(layout.format, floats, LANES);
 }
 
+INLINE void store_cached(char *page, int index, vec v, int n) {
+    store_as(CACHE_FORMAT, page + index * format_bytes(CACHE_FORMAT), v, n);
+}
+
 // A page of keys is [width][PAGE_TOKENS], so that a vector holds one dimension of many keys.
 INLINE void store_keys(char *page, int position, int width, int column, vec v, int n) {
     (void)width;

@@ -67,11 +67,14 @@ INLINE vec load_within(const float *row, int width, int column, int, bool from_o
     return from_other_blocks ? load_partial(row + column) : row[column];
 }
 
-// A page of keys, and one of values, is [PAGE_TOKENS][width].
-INLINE void store_values(char *page, int position, int width, int column, vec v, int) {
-    int index = position % PAGE_TOKENS * width + column;
+INLINE void store_cached(char *page, int index, vec v, int) {
     if constexpr (CACHE_FORMAT == E4M3) page[index] = static_cast<char>(e4m3_code(v));
     else store(reinterpret_cast<operand *>(page) + index, v);
+}
+
+// A page of keys, and one of values, is [PAGE_TOKENS][width].
+INLINE void store_values(char *page, int position, int width, int column, vec v, int n) {
+    store_cached(page, position % PAGE_TOKENS * width + column, v, n);
 }
 
 INLINE void store_keys(char *page, int position, int width, int column, vec v, int n) {
