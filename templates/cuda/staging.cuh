@@ -75,10 +75,9 @@ struct Staging {
     INLINE void each_octet(const void *arguments, MatmulWeights weights, Rows rows, int units, UnitAt unit_at,
                            Moments (&moments)[MOMENTS], Action action) {
         using Values = typename Kernel::PrologueValues;
-        // The floats to fetch ahead, eight times over. Except on sm_90a, a wide norm's own loads leave few registers.
-        constexpr int FLOATS = Kernel::groups && Kernel::width > 4096 && !HAS_WARPGROUPS ? 2
-                               : ROUNDED || Kernel::groups                               ? 4
-                                                                                         : 7;
+        // The floats to fetch ahead, eight times over. Except on sm_90a, a large norm's own loads leave few registers.
+        constexpr bool HAS_LARGE_NORM = Kernel::groups > 16 || (Kernel::groups && Kernel::width > 4096);
+        constexpr int FLOATS = HAS_LARGE_NORM && !HAS_WARPGROUPS ? 2 : ROUNDED || Kernel::groups ? 4 : 7;
         constexpr int AT_ONCE =
             smaller(divide_up(8 * MOST_UNITS, THREADS), divide_up(FLOATS * sizeof(float), sizeof(Values)));
         unsigned row_octets = 8 * units, count = rows.count * row_octets;
