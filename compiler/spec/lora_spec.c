@@ -69,9 +69,10 @@ void lora_spec_read(Arena *arena, LoraSpec *lora, const Yaml *key, const char *s
 }
 
 void lora_spec_keep_merged(LoraSpec *lora) {
-    *lora = lora->merge ? (LoraSpec){lora->location, .adapters = lora->adapters, .merge = lora->merge} : (LoraSpec){0};
-    for (int i = 0; i < lora->adapters.count; i++)
-        if (text_equal(lora->adapters.items[i].name, lora->merge->scalar.text))
+    const Yaml *merge = lora->merge;
+    *lora = merge ? (LoraSpec){lora->location, .adapters = lora->adapters, .merge = merge} : (LoraSpec){0};
+    for (int i = 0; merge && i < lora->adapters.count; i++)
+        if (text_equal(lora->adapters.items[i].name, merge->scalar.text))
             lora->adapters.items[0] = lora->adapters.items[i], lora->adapters.count = 1;
 }
 
