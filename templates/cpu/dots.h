@@ -4,9 +4,10 @@
 // correction that is staged with the input cancels the bias. Where sums have 16 bits they may wrap on the way, but a
 // run of columns must end within range, and is then widened.
 //
-// Under weights of 8 bits even two products can overflow, so the input is `paired`: each two columns have an integer
-// multiplier, the least under which their codes and the sum of those are in range. Widening multiplies by that at no
-// cost. Most pairs are far below their chunk's largest number, so this is the more precise way to round.
+// Under weights of 8 bits even two products could overflow, so the input has `multipliers`. The four columns that meet
+// in one sum of 16 bits, 0, 1, 4 and 5 of each eight or the others, share an integer: the least under which their
+// positive codes, and their negative ones, add up to no more than one code's range. Widening multiplies by that at no
+// cost. A few numbers of a chunk are usually far above the rest, which this then rounds more finely.
 #pragma once
 
 #include "templates/cpu/vec.h"
@@ -46,10 +47,12 @@ INLINE bool is_recentred(Layout layout) {
            format_bits(layout.format) > 4;
 }
 
+enum { MULTIPLIED_COLUMNS = 8 }; // that have a word of two multipliers
+
 typedef struct Dots {
     int bias;
-    int run;     // columns
-    bool paired; // no run is short enough, so each pair of products is widened
+    int run;          // columns
+    bool multipliers; // no run is short enough without them
 } Dots;
 
 INLINE Dots dots_of(Layout layout) {
@@ -63,6 +66,6 @@ INLINE Dots dots_of(Layout layout) {
     // Each half of a word takes half of a run. A run is at least a vector of input, so that staging can sum it.
     const int greatest = bias ? bias : 1 << format_bits(layout.format);
     const int run = 2 * ((INT8_DOT_SATURATES ? INT16_MAX : INT32_MAX) / 127 / greatest);
-    const bool paired = run < LANES;
-    return (Dots){bias, paired ? scaled_columns(layout) : smaller(run, scaled_columns(layout)), paired};
+    const bool multipliers = run < LANES;
+    return (Dots){bias, multipliers ? scaled_columns(layout) : smaller(run, scaled_columns(layout)), multipliers};
 }

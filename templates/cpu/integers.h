@@ -11,8 +11,13 @@ typedef struct Codes {
     Cursor packed;
 } Codes;
 
+// These need no unpacking, so only their scalings go in a slab.
 INLINE bool has_byte_codes(Layout layout) {
     return layout.format == INT8;
+}
+
+INLINE bool has_slab_codes(Block block) {
+    return block.from_slab && !has_byte_codes(block.layout);
 }
 
 // One chunk
@@ -27,9 +32,9 @@ typedef struct Steps {
 } Steps;
 
 INLINE bits step_weights(Block block, const Steps *steps, int step, int v) {
-    if (block.from_slab) return steps->unpacked[v].words[step];
+    if (has_slab_codes(block)) return steps->unpacked[v].words[step];
     const bits codes = unpack_word(block.layout, steps->dots.bias, steps->rows + v * sizeof(bits), step);
-    if (block.to_slab) steps->unpacked[v].words[step] = codes;
+    if (block.to_slab && !has_byte_codes(block.layout)) steps->unpacked[v].words[step] = codes;
     return codes;
 }
 
@@ -42,20 +47,51 @@ INLINE void fetch_for_step(Layout layout, const Steps *steps, int step) {
     }
 }
 
+// Of a row's piece.
+INLINE int32_t input_word(const Steps *steps, int row, int offset) {
+    int32_t word;
+    memcpy(&word, steps->input + row * steps->piece.end + offset, sizeof word);
+    return word;
+}
+
+// Keeps GCC from loading weights early or holding them long, for which it would spill sums.
+INLINE void hide_weights(Block block, Steps *steps) {
+    if (has_slab_codes(block)) __asm__ volatile("" : "+r"(steps->unpacked));
+    else __asm__ volatile("" : "+r"(steps->rows));
+}
+
 INLINE void add_step(Block block, Steps *steps, int step, bool from_zero, IntegerSums sums) {
     if (block.streams) fetch_for_step(block.layout, steps, step);
-    else if (block.from_slab) __asm__ volatile("" : "+r"(steps->unpacked)); // as in add_float_pair
-    else __asm__ volatile("" : "+r"(steps->rows));
+    else hide_weights(block, steps);
     bits weights[PANEL_VECTORS];
     UNROLLED for (int v = 0; v < block.vectors; v++) weights[v] = step_weights(block, steps, step, v);
     FOR_BLOCK (row, v) {
-        const char *words = steps->input + row * steps->piece.end + 4 * step;
-        int32_t x, multipliers;
-        memcpy(&x, words + steps->piece.codes, sizeof x);
-        memcpy(&multipliers, words + steps->piece.multipliers, sizeof multipliers);
-        add_dots(&sums[row][v], weights[v], x, steps->dots.paired ? &multipliers : NULL, from_zero);
+        add_dots(&sums[row][v], weights[v], input_word(steps, row, steps->piece.codes + 4 * step), from_zero);
     }
 }
+
+#if INT8_DOT_SATURATES
+// Two steps, from an even one, into sums of 32 bits. No register is left to hold weights from one row to the next.
+INLINE void add_multiplied_steps(Block block, Steps *steps, int step, bool from_zero, IntegerSums sums) {
+    UNROLLED for (int row = 0; row < block.height; row++) {
+        UNROLLED for (int i = row; i < 2; i += block.height) {
+            if (block.streams) fetch_for_step(block.layout, steps, step + i);
+        }
+        hide_weights(block, steps);
+        const int32_t multipliers = input_word(steps, row, steps->piece.multipliers + 2 * step);
+        UNROLLED for (int v = 0; v < block.vectors; v++) {
+            mask dots;
+            UNROLLED for (int i = step; i < step + 2; i++) {
+                add_dots(&dots, step_weights(block, steps, i, v), input_word(steps, row, steps->piece.codes + 4 * i),
+                         i == step);
+            }
+            if (from_zero) sums[row][v] = add_halves(dots, multipliers);
+            else add_words(&sums[row][v], add_halves(dots, multipliers), true);
+        }
+        if (block.to_slab) block.from_slab = true;
+    }
+}
+#endif
 
 INLINE void multiply_run(Block block, Dots dots, Piece piece, int run, Codes codes, const char *input,
                          IntegerSums sums) {
@@ -63,17 +99,20 @@ INLINE void multiply_run(Block block, Dots dots, Piece piece, int run, Codes cod
     const char *rows = codes.packed.chunk + block.first_lane * 4, *ahead = rows + block.prefetch_bytes;
     if (block.streams) __asm__("" : "+r"(ahead)); // or GCC keeps each line's distance on the stack
     Steps steps = {dots, piece, codes.unpacked, rows, ahead, input};
+    const int correction = piece.corrections + 4 * run;
     // A correction is free as the first sum of an instruction that also adds, and is otherwise quicker at the end.
-    const int32_t *corrections = (const int32_t *)(input + piece.corrections) + run;
-    const int apart = piece.end / sizeof *corrections;
     const bool corrects_first = dots.bias && !INT8_DOT_SATURATES;
-    FOR_BLOCK (row, v) sums[row][v] = (mask){0} + (corrects_first ? corrections[row * apart] : 0);
-    add_step(block, &steps, run * count, !corrects_first, sums);
-    UNROLLED for (int i = 1; i < count; i++) add_step(block, &steps, run * count + i, false, sums);
+    FOR_BLOCK (row, v) sums[row][v] = (mask){0} + (corrects_first ? input_word(&steps, row, correction) : 0);
+    UNROLLED for (int i = 0; i < count; i++) {
+        if (!dots.multipliers) add_step(block, &steps, run * count + i, !i && !corrects_first, sums);
+    }
 #if INT8_DOT_SATURATES
+    UNROLLED for (int i = 0; i < count; i += 2) {
+        if (dots.multipliers) add_multiplied_steps(block, &steps, run * count + i, !i, sums);
+    }
     FOR_BLOCK (row, v) {
-        if (dots.bias) add_words(&sums[row][v], (mask){0} + corrections[row * apart], dots.paired);
-        if (!dots.paired) sums[row][v] = add_halves(sums[row][v]);
+        if (dots.bias) add_words(&sums[row][v], (mask){0} + input_word(&steps, row, correction), dots.multipliers);
+        if (!dots.multipliers) sums[row][v] = add_halves(sums[row][v], 0x10001);
     }
 #endif
 }
@@ -135,8 +174,8 @@ INLINE void add_integer_rows(Block streaming, int rows, Cursor at, const char *i
     const Layout layout = streaming.layout;
     _Alignas(CACHE_LINE) Unpacked kept[PANEL_VECTORS];
     const Codes codes = {kept, at};
-    Block first = streaming, later = {layout, 2, PANEL_VECTORS, .from_slab = !has_byte_codes(layout)};
-    first.height = 2, first.to_slab = later.from_slab;
+    Block first = streaming, later = {layout, 2, PANEL_VECTORS, .from_slab = true};
+    first.height = 2, first.to_slab = true;
     add_integers(first, codes, input, results);
     for (; input += 2 * piece_bytes(layout), results += 2 * PANEL_ROWS, (rows -= 2) >= 2;)
         add_integers(later, codes, input, results);

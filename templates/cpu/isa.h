@@ -23,11 +23,10 @@
 //
 //     add_dots               adds the products of two words' bytes, unsigned weights and signed input, to a sum
 //
-// With INT8_DOT_SATURATES a word of sums has two halves, unless add_dots is given `multipliers` for them (dots.h):
+// With INT8_DOT_SATURATES, where that sum has two halves:
 //
-//     add_words              adds to a word of either kind
-//     add_halves             the sum of its signed halves
-//     store_even_halves      stores the lowest 16 bits of lanes 0, 2, 4 and so on
+//     add_words              adds to such a word, or to a whole one if it is `wide`
+//     add_halves             the sum of its signed halves, each times that half of `multipliers`
 //
 // With HAS_BF16: narrow_bf16 and add_bf16_dots.
 #pragma once

@@ -81,20 +81,13 @@ INLINE void add_words(mask *sums, mask words, bool wide) {
     else __asm__ volatile("vpaddw %1, %0, %0" : "+x"(*sums) : "x"(words));
 }
 
-INLINE void add_dots(mask *dots, bits weights, int32_t input, const int32_t *multipliers, bool from_zero) {
-    __m256i products = _mm256_maddubs_epi16((__m256i)weights, _mm256_set1_epi32(input));
-    if (multipliers) products = _mm256_madd_epi16(products, _mm256_set1_epi32(*multipliers));
+INLINE void add_dots(mask *dots, bits weights, int32_t input, bool from_zero) {
+    mask products = (mask)_mm256_maddubs_epi16((__m256i)weights, _mm256_set1_epi32(input));
     if (from_zero) __asm__ volatile("" : "=x"(*dots) : "0"(products));
-    else add_words(dots, (mask)products, multipliers);
+    else add_words(dots, products, false);
 }
 
-INLINE mask add_halves(mask words) {
-    __asm__ volatile("vpmaddwd %1, %0, %0" : "+x"(words) : "x"(_mm256_set1_epi16(1)));
+INLINE mask add_halves(mask words, int32_t multipliers) {
+    __asm__ volatile("vpmaddwd %1, %0, %0" : "+x"(words) : "x"(_mm256_set1_epi32(multipliers)));
     return words;
-}
-
-INLINE void store_even_halves(char *to, mask words) {
-    __m256i twos = _mm256_shuffle_epi8((__m256i)words, _mm256_set1_epi32(0x09080100));
-    _mm_storel_epi64((__m128i *)to,
-                     _mm_unpacklo_epi32(_mm256_castsi256_si128(twos), _mm256_extracti128_si256(twos, 1)));
 }

@@ -70,8 +70,7 @@ INLINE bits look_up_bytes(byte_table table, bits codes) {
     return (bits)_mm512_shuffle_epi8(_mm512_broadcast_i32x4((__m128i)table), (__m512i)codes);
 }
 
-INLINE void add_dots(mask *dots, bits weights, int32_t input, const int32_t *multipliers, bool from_zero) {
-    (void)multipliers;
+INLINE void add_dots(mask *dots, bits weights, int32_t input, bool from_zero) {
     if (from_zero) *dots = (mask){0};
     __asm__("vpdpbusd %2, %1, %0" : "+v"(*dots) : "v"(weights), "v"(_mm512_set1_epi32(input)));
 }

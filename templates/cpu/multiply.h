@@ -13,6 +13,11 @@
 
 enum { MOST_STREAMS = 2 * PANEL_VECTORS <= MOST_VECTORS ? 2 : 1 }; // panels that a few rows read side by side
 
+INLINE Layout with_columns(Layout layout, int columns) {
+    layout.columns = columns;
+    return layout;
+}
+
 // Each thread calls this in a kernel before it multiplies.
 INLINE void prepare_to_multiply(Layout layout) {
     (void)layout;
@@ -93,13 +98,34 @@ INLINE void multiply_widened(Layout layout, int rows, Cursor panel, const char *
 
 // A few rows, which are bound by memory. They read each chunk once, from several panels side by side.
 
-// The most rows that count as few. Where a block of integers spans a whole panel, a pass reads each chunk once too.
+// The most rows that count as few. Where a block spans a whole panel, a pass reads each chunk once too.
 INLINE int streamed_rows(Layout layout) {
-    if (staged_format(layout.format) != INT8) return 1;
-    return PANEL_VECTORS > 2 ? INTEGER_TILE_ROWS : INTEGER_BLOCK - 1;
+    enum { MOST_FLOAT_ROWS = 8 };
+    if (staged_format(layout.format) == INT8) return PANEL_VECTORS > 2 ? INTEGER_TILE_ROWS : INTEGER_BLOCK - 1;
+    const bool two_rows_fit = 2 * PANEL_VECTORS <= VECTOR_REGISTERS / 2;
+    return !format_is_quantized(layout.format) && PANEL_VECTORS > 2 && two_rows_fit ? MOST_FLOAT_ROWS : 1;
 }
 
-INLINE void add_codes(Block block, int rows, Cursor at, const char *input, float *results) {
+// As add_integer_rows.
+INLINE void add_float_rows(Block streaming, int rows, const char *chunk, const char *input, size_t tile_stride,
+                           float *results) {
+    const Layout layout = with_columns(streaming.layout, CHUNK_COLUMNS);
+    Block first = streaming;
+    first.layout = layout, first.height = 2;
+    multiply_floats(first, chunk, input, NULL, results);
+    for (int row = 2; row < rows; row += 2) {
+        const char *x = input + row / TALLEST_BLOCK * tile_stride + row % TALLEST_BLOCK * piece_bytes(layout);
+        float *y = results + row * PANEL_ROWS;
+        if (row + 1 < rows) multiply_floats((Block){layout, 2, .vectors = PANEL_VECTORS}, chunk, x, NULL, y);
+        else multiply_floats((Block){layout, 1, .vectors = PANEL_VECTORS}, chunk, x, NULL, y);
+    }
+}
+
+INLINE void add_chunk(Block block, int rows, Cursor at, const char *input, float *results) {
+    if (!format_is_quantized(block.layout.format)) {
+        add_float_rows(block, rows, at.chunk, input, tile_bytes(block.layout), results);
+        return;
+    }
 #if HAS_INT8_DOT
     if (staged_format(block.layout.format) == INT8) {
         if (rows == 1) add_integers(block, (Codes){.packed = at}, input, results);
@@ -107,37 +133,40 @@ INLINE void add_codes(Block block, int rows, Cursor at, const char *input, float
         return;
     }
 #endif
-    (void)rows;
     Unpacked weights[PANEL_VECTORS];
     fetch_ahead(block, at.chunk, chunk_bytes(block.layout) + CACHE_LINE);
     unpack(block.layout, at, weights);
     add_widened(block.layout, weights, (const float *)input, results);
 }
 
-INLINE void stream_codes(Block block, int rows, Cursor panel, const char *input, float *results) {
+INLINE void stream_chunks(Block block, int rows, Cursor panel, const char *input, float *results) {
     const Layout layout = block.layout;
     for (Cursor at = panel; at.column < layout.columns; leave_chunk(layout, &at), input += piece_stride(layout)) {
         enter_chunk(layout, &at);
         for (int i = 0; i < at.panels; i++)
-            add_codes(block, rows, in_panel(at, i), input, results + i * rows * PANEL_ROWS);
+            add_chunk(block, rows, in_panel(at, i), input, results + i * rows * PANEL_ROWS);
     }
 }
 
-// Rows of one tile times at most MOST_STREAMS panels. `results` is [panels][rows][PANEL_ROWS].
+enum { LEAST_PREFETCH_BYTES = 2048 }; // for several rows, which on Zen 3 lose 2% with the best distance for one
+
+// The first rows of a tile, or any single one, times at most MOST_STREAMS panels. `results` is
+// [panels][rows][PANEL_ROWS].
 INLINE void multiply_streams(Layout layout, int rows, Cursor panel, int prefetch_bytes, const char *input,
                              float *results) {
     Block block = {layout, 1, PANEL_VECTORS, .streams = true, panel.panel_stride, prefetch_bytes};
     const int panels = panel.panels;
     if (rows > 1 && streamed_rows(layout) > 1) {
         memset(results, 0, panels * rows * PANEL_ROWS * sizeof *results);
-        stream_codes(block, rows, panel, input, results);
+        block.prefetch_bytes = prefetch_bytes > LEAST_PREFETCH_BYTES ? prefetch_bytes : LEAST_PREFETCH_BYTES;
+        stream_chunks(block, rows, panel, input, results);
         return;
     }
     UNROLLED for (int i = 0; i < MOST_STREAMS; i++) {
         if (i < panels) memset(results + i * PANEL_ROWS, 0, PANEL_ROWS * sizeof *results);
     }
     if (format_is_quantized(layout.format)) {
-        stream_codes(block, 1, panel, input, results);
+        stream_chunks(block, 1, panel, input, results);
         return;
     }
     UNROLLED for (int count = 1; count <= MOST_STREAMS; count++) {
@@ -171,11 +200,11 @@ INLINE Lookahead look_ahead(Layout layout, int rows, const char *next) {
 }
 
 #if HAS_INT8_DOT
-// Rows that fill no block go as a few do. So do all if they are paired, which takes more registers than a block leaves.
+// Rows that fill no block go as a few do. So do all under multipliers, which take more registers than a block leaves.
 INLINE void multiply_integers(Layout layout, int rows, Cursor panel, const char *input, Lookahead *ahead,
                               float *results, const Layout *sizes, Stream *stream) {
     enum { PREFETCH_BYTES = 4096 };
-    int row = dots_of(layout).paired ? 0 : rows / INTEGER_BLOCK * INTEGER_BLOCK;
+    int row = dots_of(layout).multipliers ? 0 : rows / INTEGER_BLOCK * INTEGER_BLOCK;
     if (row && has_byte_codes(layout)) multiply_bytes(layout, row, panel, input, ahead, results);
     else if (row) multiply_slabs(layout, row, panel, input, ahead, results);
     for (; row < rows; row += INTEGER_TILE_ROWS)
@@ -201,11 +230,6 @@ INLINE void multiply_pass(Layout layout, int rows, Cursor panel, const char *inp
 #endif
     else multiply_float_tile(layout, rows, panel.chunk, input, &here, results);
     ahead->next = here.next;
-}
-
-INLINE Layout with_columns(Layout layout, int columns) {
-    layout.columns = columns;
-    return layout;
 }
 
 // One copy of the loops for each kind of layout, shared by all of a model's products whatever their sizes.

@@ -24,7 +24,7 @@ INLINE int tile_rows(Layout layout) {
 typedef struct Piece {
     int corrections; // under a bias, a word for each run: what cancels that in its sums
     int sums;        // a float for each group: what multiplies its offset, or its zero
-    int multipliers; // if `paired`, 16 bits for each two columns
+    int multipliers; // if it has them, a word for each MULTIPLIED_COLUMNS
     int codes;       // a byte for each column
     int end;
 } Piece;
@@ -34,7 +34,7 @@ INLINE Piece piece_of(Layout layout) {
     Piece piece = {.corrections = sizeof(float)};
     piece.sums = piece.corrections + (dots.bias ? CHUNK_COLUMNS / dots.run * 4 : 0);
     piece.multipliers = piece.sums + (layout.offsets || layout.zeros ? CHUNK_COLUMNS / scaled_columns(layout) * 4 : 0);
-    piece.codes = piece.multipliers + (dots.paired ? CHUNK_COLUMNS : 0);
+    piece.codes = piece.multipliers + (dots.multipliers ? CHUNK_COLUMNS / MULTIPLIED_COLUMNS * 4 : 0);
     piece.end = piece.codes + CHUNK_COLUMNS;
     return piece;
 }
@@ -44,30 +44,28 @@ INLINE int piece_bytes(Layout layout) {
     return format == INT8 ? piece_of(layout).end : CHUNK_COLUMNS * format_bytes(format);
 }
 
-#define ROUNDER 0x1.8p23f // adding it rounds to an integer, and leaves that in the lowest bits
-
-// Paired input has its chunk's largest number at this code and multiplier. The code is even, so that two such numbers
-// are exact too. With a greater multiplier, a float would not hold every sum of a chunk's products.
-enum { PAIRED_CODE = 126, PAIRED_MULTIPLIER = 16 };
-
-// Stores each pair's multiplier, and returns it in both lanes. The quarter keeps rounding errors from raising it.
-INLINE vec stage_multipliers(vec x, char *to) {
-    const vec other = exchange(x, 1);
-    const vec reach = op_max(op_max(magnitude_of(x), magnitude_of(other)), magnitude_of(x + other));
-    const mask multipliers = __builtin_convertvector(reach * (1 / (PAIRED_CODE + 0.25f)), mask) + 1;
-    (void)to;
-#if INT8_DOT_SATURATES
-    store_even_halves(to, multipliers);
-#endif
-    return __builtin_convertvector(multipliers, vec);
-}
-
-// Lane 0 gets the sum of the first two of every four columns, and lane 2 that of the others.
+// Lanes 0 and 1 of every four get the sum of the first two of every four columns, and the other lanes that of the rest.
 INLINE vec sums_by_halves(const vec *codes, int first, int columns) {
     vec sum = codes[first / LANES];
     UNROLLED for (int v = 1; v < columns / LANES; v++) sum += codes[first / LANES + v];
     UNROLLED for (int distance = LANES / 2; distance > 2; distance /= 2) sum += exchange(sum, distance);
     return sum + exchange(sum, 1);
+}
+
+#define ROUNDER 0x1.8p23f // adding it rounds to an integer, and leaves that in the lowest bits
+
+// With multipliers, a chunk's largest number is the product of these. The code leaves room for four roundings, and four
+// such numbers are exact too. With a greater multiplier, a float would not hold every sum of a chunk's products.
+enum { TOP_CODE = 124, TOP_MULTIPLIER = 16 };
+_Static_assert(!INT8_DOT_SATURATES || LANES == MULTIPLIED_COLUMNS, "a vector has one word of multipliers");
+
+// Stores a vector's word, and returns each lane's own. The quarter keeps rounding errors from raising a multiplier.
+INLINE vec stage_multipliers(vec x, int32_t *to) {
+    const vec magnitudes = magnitude_of(x);
+    const vec twice_greater_side = sums_by_halves(&magnitudes, 0, LANES) + magnitude_of(sums_by_halves(&x, 0, LANES));
+    const mask multipliers = __builtin_convertvector(twice_greater_side * (0.5f / (TOP_CODE + 0.25f)), mask) + 1;
+    *to = (uint32_t)multipliers[0] | (uint32_t)multipliers[2] << 16;
+    return __builtin_convertvector(multipliers, vec);
 }
 
 INLINE void stage_integers(Layout layout, const float *plain, char *to) {
@@ -78,11 +76,11 @@ INLINE void stage_integers(Layout layout, const float *plain, char *to) {
         x[v] = load(plain + v * LANES, LANES);
         largest = op_max(largest, magnitude_of(x[v]));
     }
-    const int greatest = dots.paired ? PAIRED_CODE * PAIRED_MULTIPLIER : 127;
+    const int greatest = dots.multipliers ? TOP_CODE * TOP_MULTIPLIER : 127;
     const float scale = lane_max(op_max(largest, splat(0x1p-100f))) * (1.0f / greatest), inverse = 1 / scale;
     UNROLLED for (int v = 0; v < CHUNK_COLUMNS / LANES; v++) {
         const vec scaled = x[v] * inverse;
-        const vec by = dots.paired ? stage_multipliers(scaled, to + piece.multipliers + v * LANES) : splat(1);
+        const vec by = dots.multipliers ? stage_multipliers(scaled, (int32_t *)(to + piece.multipliers) + v) : splat(1);
         const vec shifted = scaled / by + ROUNDER;
         const octets codes = narrow_octets((mask)shifted);
         memcpy(to + piece.codes + v * LANES, &codes, sizeof codes);
@@ -95,7 +93,7 @@ INLINE void stage_integers(Layout layout, const float *plain, char *to) {
         vec sums = finite ? sums_by_halves(x, i * dots.run, dots.run) * (float)-dots.bias : splat(0);
         uint32_t low = (int)sums[0], high = (int)sums[2];
         ((uint32_t *)(to + piece.corrections))[i] =
-            INT8_DOT_SATURATES && !dots.paired ? (low & 0xffff) | high << 16 : low + high;
+            INT8_DOT_SATURATES && !dots.multipliers ? (low & 0xffff) | high << 16 : low + high;
     }
     UNROLLED for (int i = 0; i < (piece.multipliers - piece.sums) / 4; i++) {
         vec sums = sums_by_halves(x, i * scaled_columns(layout), scaled_columns(layout));

@@ -67,14 +67,14 @@ class Quantized:
             for how in [(False, False), (True, False), (True, True)]
         }
 
-    def rounded_input(self, x, module, int8, pairs):
+    def rounded_input(self, x, module, int8, multiplied):
         name, expert, _ = module.split(".")
         kind = self.kinds[name](int(expert))
         if name in FLOATS:
             groups = torch.from_numpy(x).split(x.shape[1] if kind.group == WHOLE else kind.group, dim=1)
             return np.hstack([through_fp8(group, kind.input_scale) for group in groups])
         index = self.model.stored[f"{module}.weight_g_idx"]
-        return through_int8(x, index.numpy(), pairs and name == "int8") if int8 else x
+        return through_int8(x, index.numpy(), multiplied and name == "int8") if int8 else x
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +91,7 @@ def test_the_bounds_tell_rounding_from_none(quantized):
 @pytest.mark.parametrize(("rows", "prefill"), SCHEDULES)
 def test_fp8_and_integers(build, quantized, device, rows, prefill):
     got = build(quantized.spec, gpus="sm_89", sets=BEST_SET).logits(device, TOKENS[:rows], "--prefill", prefill)
-    want = quantized.logits[device.has_integer_products, device.pairs_input]
+    want = quantized.logits[device.has_integer_products, device.has_multipliers]
     quantized.model.assert_within(got, want, EXACT, FLOATS | INTEGERS)
     quantized.model.assert_within(got, want, OPERAND_ROUNDINGS if device.kind == "cuda" else EXACT, ENTRIES)
 

@@ -81,15 +81,20 @@ static void draw_panels(Layout layout, int fill) {
     }
 }
 
-// Paired input (templates/cpu/dots.h) is exact where two codes, or their sum, reach 126, and the largest is 16 * 126.
-static void draw_pairs(float *chunk, float scale) {
-    const int largest = draw() % (CHUNK_COLUMNS / 2) * 2;
-    for (int i = 0; i < CHUNK_COLUMNS; i += 2) {
-        const int other = draw() % 127, side = draw() % 2;
-        const bool same_sign = i != largest && draw() % 2;
+// Multipliers (templates/cpu/dots.h) round nothing if the codes of one sign among four add up to 124, those of the
+// other to no more, and the largest number is 16 * 124.
+static void draw_multiplied(float *chunk, float scale) {
+    const int largest = draw() % (CHUNK_COLUMNS / 4);
+    for (int i = 0; i < CHUNK_COLUMNS / 4; i++) {
         const float unit = scale * (float)(i == largest ? 16 : 1 + draw() % 16) * (draw() % 2 ? 1.0f : -1.0f);
-        chunk[i + side] = unit * (float)(same_sign ? 126 - other : 126);
-        chunk[i + !side] = unit * (float)(same_sign ? other : -other);
+        const int turn = draw() % 4;
+        int codes[4] = {124};
+        for (int j = 1; j < 4; j++) {
+            codes[j] = (int)(draw() % 42) - (i == largest || draw() % 2 ? 41 : 0);
+            if (codes[j] > 0) codes[0] -= codes[j];
+        }
+        for (int j = 0; j < 4; j++)
+            chunk[i / 2 * 8 + i % 2 * 2 + j / 2 * 4 + j % 2] = unit * (float)codes[(j + turn) % 4];
     }
 }
 
@@ -101,7 +106,7 @@ static void draw_inputs(Layout layout) {
             for (int i = 0; i < CHUNK_COLUMNS; i++)
                 chunk[i] = scale * (float)(row == 0 ? 127 : row == 1 ? -127 : (int)(draw() % 255) - 127);
             if (row > 1) chunk[draw() % CHUNK_COLUMNS] = scale * 127;
-            if (row > 1 && dots_of(layout).paired) draw_pairs(chunk, scale);
+            if (row > 1 && dots_of(layout).multipliers) draw_multiplied(chunk, scale);
         }
     inputs[ROWS - 1][draw() % COLUMNS] = NAN;
 }

@@ -34,7 +34,7 @@ class Device:
     environment: Mapping[str, str]
 
     @property
-    def pairs_input(self) -> bool:
+    def has_multipliers(self) -> bool:
         """Under weights of 8 bits (templates/cpu/dots.h)."""
         return self.name == "avx2"
 

@@ -61,22 +61,26 @@ def through_fp8(x: torch.Tensor, scale: Any, power_of_two: bool = False) -> Valu
     return ((x / scale).clamp(-448, 448).to(torch.float8_e4m3fn).double() * scale).numpy()
 
 
-def pair_steps(x: Value) -> Value:
-    """The least multiple of 1/2016 of a row's largest number that keeps two codes and their sum within 126."""
-    pairs = np.pad(x, ((0, 0), (0, x.shape[1] % 2))).reshape(len(x), (x.shape[1] + 1) // 2, 2)
-    unit = np.abs(x).max(axis=1, keepdims=True) / 2016
-    reach = np.maximum(np.abs(pairs).max(axis=2), np.abs(pairs.sum(axis=2))) / unit
-    return (unit * (reach // 126.25 + 1)).repeat(2, axis=1)[:, : x.shape[1]]
+def multiplied_steps(x: Value) -> Value:
+    """Columns 0, 1, 4 and 5 of each eight share a step, and so do the others. It is the least multiple of 1/1984 of the
+    row's largest number under which their positive codes, and their negative ones, add up to 124."""
+    unit, steps = np.abs(x).max(axis=1, keepdims=True) / 1984, np.empty_like(x)
+    sharing = np.arange(x.shape[1]) & ~0b101
+    for first in np.unique(sharing):
+        sides = [np.maximum(sign * x[:, sharing == first], 0).sum(axis=1, keepdims=True) for sign in (1, -1)]
+        steps[:, sharing == first] = unit * (np.maximum(*sides) / unit // 124.25 + 1)
+    return steps
 
 
-def through_int8(x: Value, index: Value, paired: bool = False) -> Value:
+def through_int8(x: Value, index: Value, multiplied: bool = False) -> Value:
     """A scale for each 32 columns of a group, in their order. Groups in order and of whole 32s need no sorting."""
     rounded = np.empty_like(x)
     for group in np.unique(index):
         members = np.flatnonzero(index == group)
         for columns in np.split(members, range(32, len(members), 32)):
-            scale = pair_steps(x[:, columns]) if paired else np.abs(x[:, columns]).max(axis=1, keepdims=True) / 127
-            rounded[:, columns] = np.rint(x[:, columns] / scale) * scale
+            part = x[:, columns]
+            scale = multiplied_steps(part) if multiplied else np.abs(part).max(axis=1, keepdims=True) / 127
+            rounded[:, columns] = np.rint(part / scale) * scale
     return rounded
 
 

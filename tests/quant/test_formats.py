@@ -65,7 +65,7 @@ def int8_input(model, device, x, module):
     if module not in model.layouts or module.startswith("fp8"):
         return x
     index = stored.get("g_idx", stored.get("weight_g_idx", blocks_of(x.shape[1], WHOLE))).numpy()
-    return through_int8(x, index // 2 if module == "g16" else index, device.pairs_input and module in EIGHT_BITS)
+    return through_int8(x, index // 2 if module == "g16" else index, device.has_multipliers and module in EIGHT_BITS)
 
 
 @each_model
