@@ -101,8 +101,8 @@ class DrivenModel(Executable):
     """Its other commands are as usual."""
 
     @property
-    def family(self):
-        return json.loads(call(self.path, "info", "--json").stdout)["family"]
+    def info(self):
+        return json.loads(call(self.path, "info", "--json").stdout)
 
     def drive(self, device, requests, draft_tokens=OFF, **limits):
         script = json.dumps(dict(requests=requests, limits=LIMITS | limits | dict(draft_tokens=draft_tokens)))
