@@ -217,9 +217,11 @@ INLINE void attend_stretch(const Attend shape, AttendInputs in, const QueryTile 
     const Span span = tile->span;
     _Alignas(CACHE_LINE) float scaled[TILE_QUERIES * MAX_ATTENTION_DIM], scores[TILE_QUERIES][PAGE_TOKENS];
     float kept[TILE_QUERIES] = {0};
-    for (int q = 0; q < queries; q++) {
+    UNROLLED for (int q = 0; q < TILE_QUERIES; q++) {
         softmax->largest[q] = -1e30f; // finite, so that a page behind the window rescales by 1
         softmax->totals[q] = splat(0);
+    }
+    for (int q = 0; q < queries; q++) {
         const float *from = in.queries + (span.first_row + tile->tokens[q]) * shape.heads * head_dim + tile->columns[q];
         for (int i = 0; i < head_dim; i += LANES) {
             store(scaled + q * padded + i, load(from + i, smaller(LANES, head_dim - i)) * shape.scale, LANES);

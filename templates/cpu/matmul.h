@@ -24,8 +24,11 @@ typedef struct Matmul {
     Site site; // with a shrunk_width of 0 if adapters cannot change this product
 } Matmul;
 
-// Up to this many rows, each thread stages the input for itself: that is quicker than meeting at a barrier.
-enum { FEW_ROWS = 4 };
+// Whether each thread stages the input for itself. For a little, that is quicker than meeting at a barrier.
+INLINE bool stages_alone(Layout layout, int rows) {
+    enum { MOST_ROWS = 4, MOST_NUMBERS = 4096 };
+    return rows == 1 || (rows <= MOST_ROWS && rows * layout.columns <= MOST_NUMBERS);
+}
 
 enum { CLAIMED_BYTES = 48 << 10 }; // of weights, times rows
 
@@ -121,7 +124,7 @@ INLINE void matmul(Worker *worker, const void *arguments, int row_count, MatmulW
     wait_for_input(worker, shape, weights.panels, row_count);
     const Site adaptable = shape.site,
                *site = adaptable.shrunk_width && is_adapted(&adaptable, row_count) ? &adaptable : NULL;
-    bool alone = row_count <= FEW_ROWS && !site;
+    bool alone = stages_alone(shape.layout, row_count) && !site;
     float *plain = worker->own;
     Batch batch = {weights, NULL, row_count, alone ? (char *)(plain + 2 * shape.layout.columns) : worker->shared, site};
     Share rows = alone ? (Share){0, row_count} : worker_share(worker, row_count);

@@ -133,12 +133,13 @@ TEST(log_probabilities_and_ranks_are_those_of_float64) {
         const int given = seed * 5 + 6;
         Logprobs got;
         draw_many(logits, seed);
-        sample_token(logits, (Output){.vocabulary = MANY}, 0, &(Draw){.logprobs = {LOGPROBS_OF_GIVEN, given}}, NULL,
+        sample_token(logits, (Output){.vocabulary = MANY}, 0, &(Draw){.logprobs = {LOGPROBS_OF_GIVEN, given, 0}}, NULL,
                      &got);
         double total = 0;
         int rank = 1;
         for (int i = 0; i < MANY; i++)
-            total += exp(logits[i]), rank += logits[i] > logits[given] || (logits[i] == logits[given] && i < given);
+            total += exp((double)logits[i]),
+                rank += logits[i] > logits[given] || (logits[i] == logits[given] && i < given);
         const double want = logits[given] - log(total);
         assert_true(got.drawn.value == want || fabs(got.drawn.value - want) < 4e-6);
         assert_int_equal(got.rank, rank);

@@ -105,7 +105,7 @@ static int find_winner(Distribution distribution, int likeliest, unsigned widest
         if (gap_of(distribution, token) <= near) challenge(&winner, gap_of(distribution, token), noise_key, token);
     if (widest == near) return winner.token;
 
-    const double share = 1.01 * exp(-(winner.score + GAP_UNIT * (float)near)) + 0x1p-22; // of fractions that could win
+    const double share = 1.01 * expf(-(winner.score + GAP_UNIT * (float)near)) + 0x1p-22; // of fractions that could win
     const unsigned long long least = (unsigned long long)((1 - share) * 0x1p64);
     for (int token = 0; token < distribution.logits.vocabulary; token++)
         if (random_bits(noise_key, token) >= least && gap_of(distribution, token) <= widest)
