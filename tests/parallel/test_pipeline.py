@@ -18,7 +18,8 @@ sys.path.append(str(ROOT / "examples/library"))
 from similarity import Feed, Floats, Library, Tokens
 
 exhaustive = functools.partial(pytest.param, marks=pytest.mark.exhaustive)
-ALONE = "--batch", 1, "--prefix-memory", 0
+PLAIN = "--speculate", "off"  # for a reference, and for a count of steps, which otherwise depends on timing
+ALONE = "--batch", 1, "--prefix-memory", 0, *PLAIN
 HYBRIDS = [("bamba", 2), exhaustive("bamba", 3)]
 CALL_TEMPLATE = "{# <tool_call> <function= <parameter= #}{{ tools | length }}{{ messages[-1].content }}"
 
@@ -84,7 +85,7 @@ def test_every_stage_has_a_step(tiny, case, stages):
         server.complete(prompt, max_tokens=max_tokens)
         return [server.metric(name) - earlier for name, earlier in zip(names, before, strict=True)]
 
-    with Server(tiny(case, stages), "--prefix-memory", 0) as server:
+    with Server(tiny(case, stages), "--prefix-memory", 0, *PLAIN) as server:
         assert count([1], 20) == [20, 20]
         assert count(tokens(0, 6 * 64), 1) == [6, sum(min(stages, left) for left in range(1, 7))]
         steps, in_flight = count([[i] for i in range(1, 7)], 300)
