@@ -152,6 +152,11 @@ def test_a_refused_token_is_drawn_again_within_a_draft(hybrid, random, seed):
     trial.all()
 
 
+def test_all_settings_in_a_pipeline(driven, random, seed):
+    model = driven("qwen3.5", "--parallel", "pipeline=2", sanitized=True)
+    Trial(model, cpu(), without_adapters(mixed_requests(random, 40)), random).all()
+
+
 def test_all_settings_in_one_batch(hybrid, random, seed):
     """There are more than can have a whole draft in one step."""
     Trial(hybrid, cpu(), mixed_requests(random, 60), random, dict(batch=20, snapshots=256)).all()
@@ -172,16 +177,26 @@ def test_a_small_step(hybrid, step_tokens, random, seed):
     Trial(hybrid, cpu(), requests, random, dict(batch=4, step_tokens=step_tokens)).all()
 
 
+@pytest.fixture(params=["hybrid", "window", "pipeline"])
+def any_model(request, driven):
+    """A pipeline has other generations' steps in flight while it checks a draft."""
+    words = dict(hybrid=[HYBRID], window=["gemma2"], pipeline=["qwen3.5", "--parallel", "pipeline=2"])
+    return driven(*words[request.param], sanitized=True)
+
+
+def without_adapters(requests):
+    return [with_fields(request, model=None) for request in requests]
+
+
 @pytest.mark.parametrize("snapshots", [0, 8])
-@pytest.mark.parametrize("name", [HYBRID, "mistral"])  # the second has a window
-def test_few_pages(driven, name, snapshots, random, seed):
-    requests = [with_fields(request, max_tokens=130) for request in mixed_requests(random, 16, longest_prompt=40)]
-    if name != HYBRID:
-        requests = [with_fields(request, model=None) for request in requests]
+def test_few_pages(any_model, snapshots, random, seed):
+    """Answers grow until the youngest lose their pages."""
+    long = [with_fields(plain_request(random, longest_prompt=40), max_tokens=130, ignore_eos=True) for _ in range(6)]
+    requests = without_adapters(long + mixed_requests(random, 12, longest_prompt=40))
     limits = dict(context=3 * PAGE, cache_tokens=4 * PAGE, snapshots=snapshots)
-    trial = Trial(driven(name, sanitized=True), cpu(), requests, random, limits, same_reuse=False)
+    trial = Trial(any_model, cpu(), requests, random, limits, same_reuse=False)
     trial.all()
-    assert name != HYBRID or trial.partly_right().preemptions > 0
+    assert trial.partly_right().preemptions > 0
 
 
 def test_answers_that_yield_their_place_to_another_client(hybrid, random, seed):
@@ -192,27 +207,22 @@ def test_answers_that_yield_their_place_to_another_client(hybrid, random, seed):
     assert trial.partly_right().yields > 0
 
 
-def cancelled_and_continued(model, device, random, count, **limits):
-    """Each request is cancelled, often with a draft in flight. Another then goes on from what that has left."""
-    requests = [
-        with_fields(plain_request(random, longest_prompt=8), max_tokens=90, ignore_eos=True) for _ in range(count)
-    ]
-    later = [
-        with_fields(request, prompt=request["body"]["prompt"] + answer.tokens, max_tokens=8) | dict(after=number)
-        for number, (request, (answer,)) in enumerate(zip(requests, model.drive(device, requests).answers, strict=True))
-    ]
-    impatient = [request | dict(patience=8 + number) for number, request in enumerate(requests)]
-    return Trial(model, device, impatient + later, random, limits, same_reuse=False)
-
-
-def test_cancelled_answers(hybrid, random, seed):
-    trial = cancelled_and_continued(hybrid, cpu(), random, 10, batch=20)
+def test_cancelled_answers(any_model, random, seed):
+    """Some have a draft in flight. A later request goes on from what each has left, and further."""
+    first = without_adapters(plain_request(random, longest_prompt=8) for _ in range(8))
+    first = [with_fields(request, max_tokens=150, ignore_eos=True) | dict(delay=0) for request in first]
+    later = []
+    for number, (answer,) in enumerate(any_model.drive(cpu(), first).answers):
+        prompt = first[number]["body"]["prompt"] + answer.tokens
+        later.append(with_fields(first[number], prompt=prompt, max_tokens=8) | dict(after=number, delay=30))
+        first[number]["patience"] = 14 + number
+    trial = Trial(any_model, cpu(), first + later, random, same_reuse=False)
     trial.all()
     answers = [answer for (answer,) in trial.partly_right().answers]
-    for request, cancelled, later in zip(trial.requests, answers[:10], answers[10:], strict=False):
+    for request, cancelled, continued in zip(first, answers, answers[len(first) :], strict=False):
         assert cancelled.finish == "cancelled"
-        assert later.cached_tokens >= len(request["body"]["prompt"]) + cancelled.new_tokens - 1
-    assert sum(answer.decoding["accepted"] for answer in answers[:10]) > 0
+        assert continued.cached_tokens >= len(request["body"]["prompt"]) + cancelled.new_tokens - 1
+    assert sum(answer.decoding["accepted"] for answer in answers[: len(first)]) > 0
 
 
 def test_the_built_in_drafters_alone(hybrid, random, seed):
