@@ -29,12 +29,18 @@ static inline u32 fma_rounded_to_odd(f64 a, f64 b, f64 c) {
     return (bits_of_f32(nearest) - (outward < 0)) | (outward < 0) | (outward > 0);
 }
 
+// A card gives one NaN, where the host passes on an operand's. So the lanes of a warp's sum agree even on that.
+static inline u32 sum_bits(f32 a, f32 b) {
+    return isnan(a + b) ? INT32_MAX : bits_of_f32(a + b);
+}
+
 // clang-format off
 #define BOTH_WIDTHS(name, expression)                                                                                  \
     LOCAL_LANEWISE(name##_f32, f32, f32, expression)                                                                   \
     LOCAL_LANEWISE(name##_f64, f64, f64, expression)
 
-BOTH_WIDTHS(add, a + b)
+LOCAL_LANEWISE(add_f32, u32, f32, sum_bits(a, b))
+LOCAL_LANEWISE(add_f64, f64, f64, a + b)
 BOTH_WIDTHS(subtract, a - b)
 BOTH_WIDTHS(multiply, a * b)
 BOTH_WIDTHS(divide, a / b)
