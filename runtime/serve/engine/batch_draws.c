@@ -61,12 +61,21 @@ static void take_output(const Batch *batch, const Model *model, const Session *s
     else generation_advance(generation, model, token, logprobs);
 }
 
+static bool has_overflowed(const Session *session, int output) {
+    int32_t token;
+    return !session_token(session, output, &token, &(Error){0}) && token == DRAWN_NOT_FINITE;
+}
+
 // Takes a feed's outputs of this round, up to the first that parts from its draft. Returns whether any are left.
 static bool take_outputs(Batch *batch, const Model *model, const Session *session, int feed, int first_output) {
     Generation *generation = batch->fed[feed];
     int outputs = batch->feeds[feed].outputs, *taken = &batch->taken[feed];
     while (*taken < outputs && !batch->draws[first_output + *taken].is_skipped) {
         int output = (*taken)++;
+        if (batch_draft_length(batch, feed) && has_overflowed(session, first_output + output)) {
+            generation->draft_overflowed = true, *taken = outputs;
+            break;
+        }
         bool checks_draft = output < batch_draft_length(batch, feed);
         int32_t drafted = checks_draft ? generation->tokens[generation->count] : 0; // the token drawn replaces it
         take_output(batch, model, session, generation, first_output + output);

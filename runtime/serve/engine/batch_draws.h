@@ -15,4 +15,5 @@ bool batch_draw(Batch *batch, const Model *model, Session *session, Error *error
 bool batch_holds_up_next(const Batch *batch);
 
 // After session_wait: hands the results to the generations. Each token is one that its generation allows.
+// Logits that are not finite fail a generation. If it has a draft, they only set its `draft_overflowed`.
 bool batch_take_results(Batch *batch, const Model *model, Session *session, Error *error);

@@ -60,7 +60,8 @@ struct Generation {
     int fed;    // to steps that may not have ended; more than `count` with a carried token or a draft
     int scored; // the tokens of the prompt whose logits have scored the next
     int sequence;
-    int branch; // where its prompt parts from one that was seen before; 0 if that is of no use
+    int branch;            // where its prompt parts from one that was seen before; 0 if that is of no use
+    bool draft_overflowed; // it then gets no more drafts
     TextStream stream;
     ByteBuffer text;               // decoded, and not taken apart yet
     ReplyReader *reader;           // NULL if all text from here on is content

@@ -116,20 +116,14 @@ static Generation *stop_running(Scheduler *scheduler, int index) {
     return generation;
 }
 
-// What it has been fed beyond `length` is tentative.
-static void take_back(Scheduler *scheduler, Generation *generation, int length) {
-    if (generation->fed <= length) return;
-    session_take_back(scheduler->session, generation->sequence, generation->fed - length);
-    generation->fed = length;
-}
-
-// What a cancelled one has computed is kept too, since its client may well ask again.
+// What a cancelled one has computed is kept too, since its client may well ask again. So a draft is verified first.
 static bool end_finished(Scheduler *scheduler, Error *error) {
     for (int i = scheduler->queue.running_count; i-- > 0;) {
         Generation *generation = scheduler->queue.running[i];
-        if (!generation->finish && atomic_load(&generation->cancelled)) generation->finish = FINISH_CANCELLED;
+        bool has_draft = generation->fed > generation->count;
+        if (!generation->finish && !has_draft && atomic_load(&generation->cancelled))
+            generation->finish = FINISH_CANCELLED;
         if (!generation->finish) continue;
-        take_back(scheduler, generation, generation->count);
         if (generation->finish != FINISH_FAILED && !prefix_cache_store(&scheduler->prefix_cache, generation, error))
             return false;
         generation_end(stop_running(scheduler, i), generation->finish);
@@ -174,6 +168,20 @@ static void count_step(DecodingCounts *counts, int drafted, int tokens) {
     counts->steps++, counts->drafted_tokens += drafted, counts->accepted_tokens += tokens - 1;
 }
 
+// Leaves it with all but its last token fed. The rest is tentative.
+static void take_back(Scheduler *scheduler, Generation *generation) {
+    session_take_back(scheduler->session, generation->sequence, generation->fed - (generation->count - 1));
+    generation->fed = generation->count - 1;
+}
+
+// A wrong guess that overflows spoils the rows before it, since attention weighs its values by 0. So nothing of the
+// sequence is kept. If the answer itself overflows, it will do so again without a draft.
+static void start_over(Scheduler *scheduler, const Generation *generation) {
+    int index = 0;
+    while (scheduler->queue.running[index] != generation) index++;
+    preempt(scheduler, index);
+}
+
 // Waits for the step that is being drawn, if there is one. A generation then takes back the wrong part of its draft or,
 // if it has ended, the token that the next step carries.
 static bool finish_step(Scheduler *scheduler, Error *error) {
@@ -188,10 +196,12 @@ static bool finish_step(Scheduler *scheduler, Error *error) {
     for (int i = 0; i < batch->count; i++) {
         Generation *generation = batch->fed[i];
         is_of_use |= generation != NULL;
-        if (!generation || generation->count == counts[i]) continue;
+        if (!generation) continue;
         int drafted = batch_draft_length(batch, i), tokens = generation->count - counts[i];
-        count_step(&generation->decoding, drafted, tokens), count_step(&scheduler->decoding, drafted, tokens);
-        if (drafted || generation->finish) take_back(scheduler, generation, generation->count - 1);
+        if (tokens)
+            count_step(&generation->decoding, drafted, tokens), count_step(&scheduler->decoding, drafted, tokens);
+        if (drafted && generation->draft_overflowed) start_over(scheduler, generation);
+        else if (tokens && (drafted || generation->finish)) take_back(scheduler, generation);
     }
     if (is_of_use) scheduler->steps++, scheduler->steps_in_flight += batch->steps_in_flight;
     return end_finished(scheduler, error);

@@ -6,7 +6,7 @@
 // the next's forward pass. A generation may thus be fed a token after its end, which is taken back. Nothing is taken
 // from a generation while it has a step in flight.
 //
-// A step that only decodes may have drafts (speculation.h). It overlaps with no other.
+// A step that only decodes may have drafts (speculation.h). The next one then waits for its tokens.
 //
 // A pipeline has a step in flight for each of its stages, and carries no tokens. The generations that decode are spread
 // over those steps, and a prompt may have a piece in each.

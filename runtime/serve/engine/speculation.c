@@ -131,7 +131,7 @@ static bool begin_drafting(Drafting *drafting, Speculation *speculation, const B
     if (!batch->only_decodes || batch->count >= speculation->most_rows || !set_prices(drafting)) return false;
     for (int i = 0; i < batch->count; i++) {
         const Generation *generation = batch->fed[i];
-        if (!generation) continue;
+        if (!generation || generation->draft_overflowed) continue;
         drafting->most_tokens[i] = min_of(is_fixed(speculation) ? speculation->draft_tokens : MAX_TENTATIVE,
                                           generation_tokens_allowed(generation, speculation->model) - 1);
         acceptance_begin_draft(acceptance_of(drafting, i), generation, speculation->usual);
