@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "runtime/base/clock.h"
+#include "runtime/serve/engine/common_prefix.h"
 #include "runtime/serve/engine/step_costs.h"
 
 enum {
@@ -62,8 +63,7 @@ static int sequence_of(const ModelDrafter *self, const Generation *generation) {
 }
 
 static int shared_length(const Text *text, const int32_t *tokens, int from, int most) {
-    while (from < min_of(most, text->length) && text->tokens[from] == tokens[from]) from++;
-    return from;
+    return from + common_prefix_length(text->tokens + from, tokens + from, min_of(most, text->length) - from);
 }
 
 // Takes back the tentative tokens that are not among the generation's first `most`.

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/serve/engine/common_prefix.h"
+
 static Snapshot take_out(PrefixCache *cache, int index) {
     Snapshot *place = &cache->snapshots[index], snapshot = *place;
     memmove(place, place + 1, (--cache->count - index) * sizeof *place);
@@ -40,12 +42,7 @@ int prefix_cache_drop_adapter(PrefixCache *cache, const Adapter *adapter) {
 static int shared_length(const Snapshot *snapshot, const Adapter *adapter, const Scope *scope, const int32_t *tokens,
                          int count) {
     if (snapshot->adapter != adapter || memcmp(&snapshot->scope, scope, sizeof *scope) != 0) return 0;
-    int shared = 0, most = min_of(count, snapshot->known);
-    while (shared + PAGE_TOKENS <= most &&
-           memcmp(snapshot->tokens + shared, tokens + shared, PAGE_TOKENS * sizeof *tokens) == 0)
-        shared += PAGE_TOKENS;
-    while (shared < most && snapshot->tokens[shared] == tokens[shared]) shared++;
-    return shared;
+    return common_prefix_length(snapshot->tokens, tokens, min_of(count, snapshot->known));
 }
 
 PrefixMatch prefix_cache_find(PrefixCache *cache, const Generation *generation) {
