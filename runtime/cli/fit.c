@@ -15,8 +15,7 @@ SchedulerLimits fit_least_limits(const Options *options, SchedulerLimits most) {
     int step_tokens = options->step_tokens ? most.step_tokens : min_of(SCRATCH_ROW_UNIT, most.step_tokens);
     int tokens = min_of(max_of(LEAST_CONTEXT, step_tokens), most.sequence_tokens);
     int batch = max_of(options->batch, options->step_tokens ? divide_up(step_tokens, tokens) : 1);
-    return (SchedulerLimits){min_of(batch, most.batch), tokens, .step_tokens = step_tokens,
-                             .draft_tokens = most.draft_tokens};
+    return (SchedulerLimits){min_of(batch, most.batch), tokens, .step_tokens = step_tokens};
 }
 
 int fit_step_tokens(const Model *model, const Options *options) {
@@ -52,19 +51,65 @@ static void report(const Model *model, const Options *options, SchedulerLimits l
     fputc('\n', stderr);
 }
 
+typedef struct Memory {
+    uint64_t free_bytes, margin;
+    uint64_t room; // for the scheduler: what is free, less the margin and the adapters' share
+} Memory;
+
+static bool measure(const Model *model, uint64_t adapter_bytes, Memory *memory, Error *error) {
+    if (!model_free_bytes(model, &memory->free_bytes, error)) return false;
+    memory->margin = min_of(memory->free_bytes / 8, MOST_MARGIN_BYTES);
+    memory->room = memory->free_bytes - memory->margin - min_of(memory->free_bytes / 4, adapter_bytes);
+    return true;
+}
+
+static void leave_draft_out(Model *model, const Options *options) {
+    model_unload_draft(model);
+    fprintf(stderr, "%s: running without the draft model, since there is too little memory for it\n", options->program);
+}
+
+// False only if it cannot be loaded for another reason than its size.
+static bool load_draft(Model *model, const Options *options, int draft_tokens, Error *error) {
+    if (!model->plan->draft || draft_tokens == SPECULATE_OFF || model_load_draft(model, error)) return true;
+    if (model->lacks_memory) leave_draft_out(model, options);
+    return model->lacks_memory;
+}
+
+// The context and the steps are chosen as for plain decoding, since an answer depends on both. A draft model takes its
+// memory from the batch and the cache, and the logits of drafts may take half of the margin.
+static bool choose_for_gpu(Model *model, const Options *options, SchedulerLimits least, SchedulerLimits most,
+                           uint64_t adapter_bytes, SchedulerLimits *limits, Memory *memory, Error *error) {
+    if (!measure(model, adapter_bytes, memory, error)) return false;
+    least.draft_tokens = SPECULATE_OFF;
+    *limits = capacity_choose(model, least, most, memory->room);
+    uint64_t needed = scheduler_bytes(model, *limits);
+    if (needed > memory->free_bytes) return fail_as_too_large(options, least, needed, memory->free_bytes, error);
+
+    limits->draft_tokens = least.draft_tokens = most.draft_tokens;
+    if (scheduler_bytes(model, *limits) > memory->room + memory->margin / 2) limits->draft_tokens = SPECULATE_OFF;
+    if (!load_draft(model, options, most.draft_tokens, error)) return false;
+    if (!model->draft) return true;
+
+    Memory rest;
+    if (!measure(model, adapter_bytes, &rest, error)) return false;
+    least.sequence_tokens = most.sequence_tokens = limits->sequence_tokens;
+    least.step_tokens = most.step_tokens = limits->step_tokens;
+    SchedulerLimits with_draft = capacity_choose(model, least, most, rest.room);
+    if (scheduler_bytes(model, with_draft) <= rest.room) *limits = with_draft, *memory = rest;
+    else leave_draft_out(model, options);
+    return true;
+}
+
 Scheduler *fit_open_scheduler(Model *model, const Options *options, SchedulerLimits least, SchedulerLimits most,
                               uint64_t adapter_bytes, Error *error) {
-    if (model->plan->draft && most.draft_tokens != SPECULATE_OFF && !model_load_draft(model, error)) return NULL;
-    if (!model_is_on_gpu(model)) return scheduler_open(model, most, error);
-    uint64_t free_bytes;
-    if (!model_free_bytes(model, &free_bytes, error)) return NULL;
-    uint64_t margin = min_of(free_bytes / 8, MOST_MARGIN_BYTES) + min_of(free_bytes / 4, adapter_bytes);
-    SchedulerLimits limits = capacity_choose(model, least, most, free_bytes - margin);
-    uint64_t needed = scheduler_bytes(model, limits);
-    if (needed > free_bytes) return fail_as_too_large(options, least, needed, free_bytes, error), NULL;
+    if (!model_is_on_gpu(model))
+        return load_draft(model, options, most.draft_tokens, error) ? scheduler_open(model, most, error) : NULL;
+    SchedulerLimits limits;
+    Memory memory;
+    if (!choose_for_gpu(model, options, least, most, adapter_bytes, &limits, &memory, error)) return NULL;
     bool is_shorter = limits.sequence_tokens < most.sequence_tokens;
     if (is_shorter) model->context = limits.sequence_tokens;
     if (options->command->bit == SERVE || is_shorter || limits.step_tokens < most.step_tokens)
-        report(model, options, limits, free_bytes);
+        report(model, options, limits, memory.free_bytes);
     return scheduler_open(model, limits, error);
 }

@@ -121,7 +121,7 @@ bool model_load_rank(Model *model, DeviceChoice choice, Error *error) {
     return load_watched(model, load_on_device, choice, error);
 }
 
-static void unload_draft(Model *model) {
+void model_unload_draft(Model *model) {
     if (model->draft) model_unload(model->draft);
     free(model->draft);
     model->draft = NULL;
@@ -136,12 +136,13 @@ bool model_load_draft(Model *model, Error *error) {
     *draft = (Model){plan, plan->context, image_part(model->image, DRAFT_SECTIONS),
                      image_part(model->external, DRAFT_SECTIONS), .owner = model};
     if (find_matrices(draft, error) && model_load(draft, model->choice, error)) return true;
-    unload_draft(model);
+    model->lacks_memory = draft->lacks_memory;
+    model_unload_draft(model);
     return error_prefix(error, "cannot load the draft model"), false;
 }
 
 void model_unload(Model *model) {
-    unload_draft(model);
+    model_unload_draft(model);
     if (model->backend) model->backend->unload(model);
     weight_watch_close(model->watch);
     model->backend = NULL, model->device = NULL, model->device_plan = NULL, model->watch = NULL;

@@ -39,6 +39,8 @@ typedef struct Model {
     double load_seconds, upload_seconds; // the second is a part of the first; 0 unless stored matrices went to a GPU
     Error why_no_gpu;                    // if the choice was DEVICE_AUTO and fell on the CPU; otherwise empty
 
+    bool lacks_memory; // a load has failed for want of room for the weights: its own, or its draft model's
+
     struct Model *draft;       // set by model_load_draft
     const struct Model *owner; // of a draft model, which borrows its images; otherwise NULL
 
@@ -54,6 +56,7 @@ bool model_load(Model *model, DeviceChoice choice, Error *error);
 // Loads the plan's draft model, whole, on the device that draws the loaded model's tokens. It goes when that does.
 // No step may be in flight. A second call does nothing.
 bool model_load_draft(Model *model, Error *error);
+void model_unload_draft(Model *model);
 
 // As model_load, for one of several ranks, whose own plan and transport the model has.
 bool model_load_rank(Model *model, DeviceChoice choice, Error *error);

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 import shutil
 import struct
 from random import Random
@@ -139,6 +140,24 @@ def test_on_simulated_cards(driven, card, parallel):
     assert got.answers[1][0].decoding["accepted"] >= 4
 
 
+def test_a_card_that_is_too_small_for_the_draft_gives_the_same_answer(driven, card):
+    """From a card that has no room for the prompt, through those that cut the answer short, to one that holds all."""
+    model = driven(DENSE, "--draft", CASES / DENSE / "model", "--parallel", "tensor=1", target="sm_90a")
+
+    def fit(size, choice):
+        gpu = card(INGOT_SIM_MEMORY_BYTES=str(size), INGOT_SIM_ONLY="none")
+        words = "run", PROMPT, "--max-tokens", "300", "--device", "cuda", "--speculate", choice
+        said = run(model.path, *words, env=gpu.environment).err
+        return re.findall(r"error: .*(the GPU needs)|(a context of \d+)", said), "without the draft model" in said
+
+    outcomes = set()
+    for size in range(19_000_000, 52_000_000, 3_200_000):
+        (plain, _), (drafted, is_left_out) = fit(size, "off"), fit(size, "auto")
+        assert drafted == plain, size
+        outcomes.add((len(plain), is_left_out))
+    assert outcomes >= {(1, True), (0, True), (0, False)}
+
+
 # Commands, and the file
 
 
@@ -173,6 +192,13 @@ def test_serve(shipped):
             answers.append(exact(server.complete(PROMPT, max_tokens=30, temperature=0.7, seed=5, n=2, logprobs=1)))
             accepted.append(server.metric("accepted_tokens_total"))
     assert answers[0] == answers[1] and accepted[0] == 0 and accepted[1] > 20
+
+
+def test_a_draft_that_the_memory_has_no_room_for_is_left_out(shipped):
+    stored = sections(shipped.path.with_suffix(".weights").read_bytes())
+    words = shipped.path, "run", PROMPT, "--max-tokens", "9"
+    done = run(*words, env={"INGOT_MEMORY_BYTES": str(len(stored[b"matrices"]) + 1)}).succeeded()
+    assert done.out == run(*words).succeeded().out and "without the draft model" in done.err
 
 
 def test_info(shipped):

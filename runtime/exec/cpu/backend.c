@@ -60,9 +60,11 @@ static uint64_t resident_bytes(const Model *model) {
 }
 
 // The mapped weights of a draft model's owner count as free, and must stay too.
-static bool check_memory(const Model *model, Error *error) {
+static bool check_memory(Model *model, Error *error) {
     bool is_beside_mapping = model->owner && !model->owner->plan->synthetic;
-    return memory_check_free(resident_bytes(model) + (is_beside_mapping ? resident_bytes(model->owner) : 0), error);
+    uint64_t bytes = resident_bytes(model) + (is_beside_mapping ? resident_bytes(model->owner) : 0);
+    model->lacks_memory = !memory_check_free(bytes, error);
+    return !model->lacks_memory;
 }
 
 static void name_device(Model *model, const Cpu *cpu, DeviceChoice choice) {

@@ -30,7 +30,7 @@ typedef struct Reader {
 
 typedef struct Upload {
     const Gpu *gpu;
-    const Model *model;
+    Model *model;
     Function kernel; // draw, or unpack
     Stream stream;
 
@@ -184,6 +184,7 @@ static void close_upload(const Upload *upload) {
 static bool check_room(const Upload *upload, uint64_t other_bytes, Error *error) {
     const ModelPlan *plan = upload->model->plan;
     if (gpu_check_free(upload->gpu, plan->cuda->matrix_bytes + other_bytes, "the weights", error)) return true;
+    upload->model->lacks_memory = true;
     size_t free_bytes;
     if (!upload->model->owner && upload->gpu->driver.MemGetInfo(&free_bytes, &(size_t){0}) == 0)
         advise_parallelism(plan, other_bytes, free_bytes, error);
