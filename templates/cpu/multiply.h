@@ -156,14 +156,13 @@ INLINE void multiply_streams(Layout layout, int rows, Cursor panel, int prefetch
                              float *results) {
     Block block = {layout, 1, PANEL_VECTORS, .streams = true, panel.panel_stride, prefetch_bytes};
     const int panels = panel.panels;
+    for (int row = 0; row < panels * rows; row++) UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) {
+            store(results + row * PANEL_ROWS + v * LANES, splat(0), LANES);
+        }
     if (rows > 1 && streamed_rows(layout) > 1) {
-        memset(results, 0, panels * rows * PANEL_ROWS * sizeof *results);
         block.prefetch_bytes = prefetch_bytes > LEAST_PREFETCH_BYTES ? prefetch_bytes : LEAST_PREFETCH_BYTES;
         stream_chunks(block, rows, panel, input, results);
         return;
-    }
-    UNROLLED for (int i = 0; i < MOST_STREAMS; i++) {
-        if (i < panels) memset(results + i * PANEL_ROWS, 0, PANEL_ROWS * sizeof *results);
     }
     if (format_is_quantized(layout.format)) {
         stream_chunks(block, 1, panel, input, results);
