@@ -28,8 +28,8 @@ QUANTIZED_OR_ADAPTED = ["gptq-int4-act-order", "compressed-int4-bamba", "modelop
 QUANTIZED_OR_ADAPTED += ["lora-new-tokens", "lora-deepseek-v4", "lora-gpt-oss"]
 
 # A window, a scan with quantized weights, a delta rule, summaries, and experts.
-CI_SIMULATED = ["mistral", "compressed-int4-bamba", "qwen3.5", "deepseek-v4", "modelopt-nvfp4-moe"]
-SIMULATED = [*CI_SIMULATED, "lora-deepseek-v4", "lora-gpt-oss", "gemma4-per-layer", "glm5-next", "lfm2", "qwen4-exp"]
+CI_SIMULATED = ["mistral", "compressed-int4-bamba", "qwen3.5", "lora-deepseek-v4", "modelopt-nvfp4-moe"]
+SIMULATED = [*CI_SIMULATED, "lora-gpt-oss", "gemma4-per-layer", "glm5-next", "lfm2", "qwen4-exp"]
 
 CI_DIVIDED = [("bamba", "tensor=2"), ("qwen3.5", "pipeline=2"), ("qwen3-moe", "experts=2")]
 DIVIDED = [*CI_DIVIDED, ("mistral", "pipeline=2"), ("deepseek-v4", "tensor=2"), ("qwen4-exp", "pipeline=2,experts=2")]

@@ -207,22 +207,33 @@ def test_answers_that_yield_their_place_to_another_client(hybrid, random, seed):
     assert trial.partly_right().yields > 0
 
 
-def test_cancelled_answers(any_model, random, seed):
-    """Some have a draft in flight. A later request goes on from what each has left, and further."""
-    first = without_adapters(plain_request(random, longest_prompt=8) for _ in range(8))
-    first = [with_fields(request, max_tokens=150, ignore_eos=True) | dict(delay=0) for request in first]
+def check_cancellations(model, device, random, patiences, max_tokens, **limits):
+    """Some answers have a draft in flight. A later request goes on from what each has left, and further."""
+    first = without_adapters(plain_request(random, longest_prompt=4) for _ in patiences)
+    first = [with_fields(request, max_tokens=max_tokens, ignore_eos=True) | dict(delay=0) for request in first]
     later = []
-    for number, (answer,) in enumerate(any_model.drive(cpu(), first).answers):
+    for number, (answer,) in enumerate(model.drive(device, first, **limits).answers):
         prompt = first[number]["body"]["prompt"] + answer.tokens
-        later.append(with_fields(first[number], prompt=prompt, max_tokens=8) | dict(after=number, delay=30))
-        first[number]["patience"] = 14 + number
-    trial = Trial(any_model, cpu(), first + later, random, same_reuse=False)
-    trial.all()
+        later.append(with_fields(first[number], prompt=prompt, max_tokens=4) | dict(after=number, delay=30))
+        first[number]["patience"] = patiences[number]
+    trial = Trial(model, device, first + later, random, limits, same_reuse=False)
+    trial.automatic()
     answers = [answer for (answer,) in trial.partly_right().answers]
     for request, cancelled, continued in zip(first, answers, answers[len(first) :], strict=False):
         assert cancelled.finish == "cancelled"
         assert continued.cached_tokens >= len(request["body"]["prompt"]) + cancelled.new_tokens - 1
     assert sum(answer.decoding["accepted"] for answer in answers[: len(first)]) > 0
+
+
+def test_cancelled_answers(any_model, random, seed):
+    check_cancellations(any_model, cpu(), random, range(14, 22), max_tokens=150)
+
+
+def test_cancelled_answers_in_the_simulator(driven, card, random, seed):
+    """In steps so small, a prompt's bits do not depend on how much of it is reused."""
+    check_cancellations(
+        driven(HYBRID, target="sm_90a"), card(), random, [11, 14], max_tokens=36, batch=2, step_tokens=8
+    )
 
 
 def test_the_built_in_drafters_alone(hybrid, random, seed):
