@@ -183,13 +183,13 @@ static bool draw_guesses(ModelDrafter *self, const Draft *drafts, const int *seq
                          Error *error) {
     DraftStep step = {0};
     Draw draws[MOST_DRAFTS];
-    Guess *wanted[MOST_DRAFTS];
+    int fed[MOST_DRAFTS] = {0}; // the drafts, by output
     for (int i = 0; i < count; i++) {
         int tokens = sequences[i] < 0 ? 0 : text_length(drafts[i]) - self->texts[sequences[i]].length;
         Feed feed = {
             sequences[i], NULL, tokens, 1, generation_sampling(drafts[i].generation), .tentative = drafts[i].count};
         if (tokens < 1 || tokens > SHORT_SPAN_ROWS || !add_feed(self, &step, feed)) continue;
-        draws[step.count - 1] = (Draw){.logprobs.kind = LOGPROBS_OF_DRAWN}, wanted[step.count - 1] = &guesses[i];
+        draws[step.count - 1] = (Draw){.logprobs.kind = LOGPROBS_OF_DRAWN}, fed[step.count - 1] = i;
     }
     if (!step.count) return true;
     double start = clock_seconds();
@@ -197,7 +197,7 @@ static bool draw_guesses(ModelDrafter *self, const Draft *drafts, const int *seq
         !session_wait(self->session, error))
         return false;
     step_costs_add(&self->costs, step.count, clock_seconds() - start);
-    for (int i = 0; i < step.count; i++) *wanted[i] = guess_of(self, i);
+    for (int i = 0; i < step.count; i++) guesses[fed[i]] = guess_of(self, i);
     return true;
 }
 

@@ -187,7 +187,7 @@ static void start_over(Scheduler *scheduler, const Generation *generation) {
 static bool finish_step(Scheduler *scheduler, Error *error) {
     if (!scheduler->in_flight.is_drawing) return true;
     Batch *batch = batch_ring_take(&scheduler->in_flight);
-    int counts[MAX_SEQUENCES]; // of the generations' tokens before
+    int counts[MAX_SEQUENCES] = {0}; // of the generations' tokens before
     for (int i = 0; i < batch->count; i++) counts[i] = batch->fed[i] ? batch->fed[i]->count : 0;
     if (!wait_for_step(scheduler, batch, error) ||
         !batch_take_results(batch, scheduler->model, scheduler->session, error))
