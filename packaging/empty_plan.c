@@ -5,5 +5,6 @@ const ModelPlan model_plan = {
     .context = 8192,
     .defaults = {.sampling = {.temperature = 1, .top_p = 1}, .repetition_penalty = 1},
     .chat = command_chat,
+    .bench_prompts = command_bench_prompts,
     .serve = command_serve,
 };

@@ -257,7 +257,7 @@ static const char *write_facts(Text *declarations, const ModelSource *model) {
         if (!left_out) text_add(declarations, "extern CpuKernel *const %s[];\n", table);
     }
     if (model->draft) text_add(declarations, "extern const ModelPlan %s;\n", plan_name(arena, model->draft, 0));
-    text_add(declarations, "PlannedCommand command_chat, command_serve;\n\n");
+    text_add(declarations, "PlannedCommand command_chat, command_bench_prompts, command_serve;\n\n");
     Text text = text_new(arena);
     text_add(&text, "    .name = %s,\n    .family = %s,\n", text_literal(arena, facts->name),
              text_literal(arena, facts->family));
@@ -273,7 +273,8 @@ static const char *write_facts(Text *declarations, const ModelSource *model) {
         text_add(&text, "    .embedding_width = %d,\n    .hidden_width = %d,\n", facts->embedding_width,
                  facts->hidden_width);
     write_defaults(&text, &facts->defaults);
-    if (!model->left_out.chat) text_add(&text, "    .chat = command_chat,\n");
+    if (!model->left_out.chat)
+        text_add(&text, "    .chat = command_chat,\n    .bench_prompts = command_bench_prompts,\n");
     if (!model->left_out.serve) text_add(&text, "    .serve = command_serve,\n");
     if (facts->end_token_count)
         text_add(&text, "    .end_token_count = %d,\n    .end_tokens = %s,\n", facts->end_token_count,

@@ -159,7 +159,7 @@ static bool run_bench(Model *model, const Options *options, Answer *answers, Err
     return ok;
 }
 
-bool bench_prompts(Model *model, const Options *options, Error *error) {
+bool command_bench_prompts(Model *model, const Options *options, Error *error) {
     Answer *answers = calloc(options->prompt_files.count, sizeof *answers);
     if (!answers) return FAIL(error, "out of memory");
     bool ok = run_bench(model, options, answers, error);

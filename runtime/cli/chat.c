@@ -241,7 +241,6 @@ bool chat_read_question(const char *path, ByteBuffer *question, Error *error) {
 }
 
 bool command_chat(Model *model, const Options *options, Error *error) {
-    if (options->command->bit == BENCH) return bench_prompts(model, options, error);
     if (!options->words.count) return run_chat(model, options, NULL, error);
     const char *word = options->words.items[0];
     if (!*word) return FAIL(error, "the question is empty");

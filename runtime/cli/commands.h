@@ -71,12 +71,11 @@ bool command_bench(Model *model, const Options *options, Error *error);
 bool command_verify(Model *model, const Options *options, Error *error);
 bool command_info(Model *model, const Options *options, Error *error);
 
-// These two are reached through the plan, so that an executable without them does not link them.
+// These are reached through the plan, so that an executable without them does not link them. `bench --prompt` needs a
+// chat template, and is left out with `chat`.
 bool command_chat(Model *model, const Options *options, Error *error);
+bool command_bench_prompts(Model *model, const Options *options, Error *error);
 bool command_serve(Model *model, const Options *options, Error *error);
-
-// `bench --prompt` needs a chat template. So it is reached through command_chat, and left out with it.
-bool bench_prompts(Model *model, const Options *options, Error *error);
 
 // All of a file, or of standard input if `path` is "-", without its last line ends.
 bool chat_read_question(const char *path, ByteBuffer *question, Error *error);

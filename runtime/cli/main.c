@@ -22,7 +22,7 @@ static PlannedCommand *function_of(const Options *options) {
     case LOGITS: return command_logits;
     case TOKENIZE: return command_tokenize;
     case PERPLEXITY: return command_perplexity;
-    case BENCH: return options->prompt_files.count ? model_plan.chat : command_bench;
+    case BENCH: return options->prompt_files.count ? model_plan.bench_prompts : command_bench;
     case VERIFY: return command_verify;
     case INFO: return command_info;
     default: return command_run;

@@ -275,11 +275,11 @@ typedef struct ModelPlan {
     uint64_t matrix_bytes;      // of the image's section, which has all ranks'
     uint64_t own_matrix_bytes;  // this rank's part of those
     CpuPlan cpu;
-    const CudaPlan *cuda;          // NULL without a GPU target
-    const LoraPlan *lora;          // NULL if the model takes no adapters
-    const struct ModelPlan *draft; // NULL without a draft model
-    GenerationSettings defaults;   // of chat and serve
-    PlannedCommand *chat, *serve;  // NULL if the spec leaves them out
+    const CudaPlan *cuda;                         // NULL without a GPU target
+    const LoraPlan *lora;                         // NULL if the model takes no adapters
+    const struct ModelPlan *draft;                // NULL without a draft model
+    GenerationSettings defaults;                  // of chat and serve
+    PlannedCommand *chat, *bench_prompts, *serve; // NULL if the spec leaves them out
 } ModelPlan;
 
 extern const ModelPlan model_plan;

@@ -16,6 +16,7 @@ typedef struct Machine {
 
     double guess_seconds;                // 0 for a free drafter
     double claimed, hit_rate, late_rate; // the third is for the second half of the answers' tokens
+    int drafter_context;                 // 0 for any
     int slow_steps;                      // the first so many with drafts take five times as long
 } Machine;
 
@@ -61,6 +62,11 @@ static GuessCost cost(const Drafter *drafter, const Draft *drafts, int count) {
         cost.catch_up_seconds +=
             cost.seconds / 4 * max_of(draft->generation->count - 1 - run->read[draft->generation->sequence], 0);
     return cost;
+}
+
+static bool can_guess(const Drafter *drafter, Draft draft) {
+    int context = ((const Run *)drafter)->machine.drafter_context;
+    return !context || draft.generation->count + draft.count <= context;
 }
 
 static bool guess(Drafter *drafter, const Draft *drafts, int count, Guess *guesses, Error *error) {
@@ -120,7 +126,8 @@ static Run simulate(Machine machine) {
     for (int i = 0; i < machine.clients; i++)
         generations[i] = (Generation){&request, .tokens = tokens[i], .count = PROMPT_TOKENS, .sequence = i};
 
-    Run run = {{guess, machine.guess_seconds > 0 ? cost : NULL, .forget = forget, close_drafter}, .machine = machine};
+    Run run = {{guess, machine.guess_seconds > 0 ? cost : NULL, can_guess, .forget = forget, close_drafter},
+               .machine = machine};
     SessionLimits limits = {MOST_CLIENTS, .outputs = MAX_OUTPUTS, .step_tokens = MAX_OUTPUTS};
     Speculation *speculation =
         speculation_open(&model, limits, machine.draft_tokens ? machine.draft_tokens : SPECULATE_AUTO);
@@ -178,6 +185,10 @@ TEST(a_drafter_that_improves_is_taken_up_again) {
         assert_at_least(speedup((Machine){cpu, 1, 250, 16, .guess_seconds = i * 0.004, 0.8, 0, 0.9}), 1.3);
 }
 
+TEST(a_drafter_is_not_asked_in_vain) {
+    assert_int_equal(simulate((Machine){gpu, 1, 100, 1, .guess_seconds = 1e-4, 1, 1, 1, PROMPT_TOKENS - 1}).guesses, 0);
+}
+
 TEST(a_slow_start_is_forgotten) {
     Machine machine = {cpu, 1, 1000, 8, .guess_seconds = 0.004, 0.8, 0.8, 0.8};
     double undisturbed = speedup(machine);
@@ -197,6 +208,7 @@ int main(void) {
         cmocka_unit_test(drafts_that_never_match_cost_little),
         cmocka_unit_test(a_busy_machine_loses_nothing),
         cmocka_unit_test(a_drafter_that_improves_is_taken_up_again),
+        cmocka_unit_test(a_drafter_is_not_asked_in_vain),
         cmocka_unit_test(a_slow_start_is_forgotten),
         cmocka_unit_test(steps_keep_to_the_rows_whose_bits_are_promised),
     };

@@ -34,3 +34,14 @@ typedef struct DraftLengths {
 
 // Those with the greatest gain, and of equal ones the longest.
 DraftLengths draft_lengths_choose(const DraftChances *drafts, int count, const RowPrices *prices);
+
+// A draft, before a drafter that takes time is asked.
+typedef struct DraftOutlook {
+    DraftChances chances;
+    int most_tokens;    // no more than it has, if it has stopped growing
+    float other_chance; // of the next token, as other drafters have guessed it
+    float hit_rate;     // of this drafter; 0 if it would not be asked
+} DraftOutlook;
+
+// Whether asking the drafter for one or more tokens gains more than `price` for each.
+bool draft_lengths_pay_for_guesses(const DraftOutlook *drafts, int count, const RowPrices *prices, double price);

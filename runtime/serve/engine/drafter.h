@@ -31,8 +31,9 @@ struct Drafter {
     // Fills in the guess of the token after each draft. They come zeroed. False only if the device failed.
     bool (*guess)(Drafter *drafter, const Draft *drafts, int count, Guess *guesses, Error *error);
 
-    // NULL if guesses cost next to nothing.
+    // Both are NULL if guesses cost next to nothing. The second is false where asking would be in vain.
     GuessCost (*cost)(const Drafter *drafter, const Draft *drafts, int count);
+    bool (*can_guess)(const Drafter *drafter, Draft draft);
 
     // Whether a token is sure to be wrong after the draft. It follows `guess`, and may be NULL.
     bool (*rules_out)(Drafter *drafter, Draft draft, int32_t token);

@@ -12,7 +12,8 @@
 enum {
     MOST_DRAFTS = BATCH_ROWS / 2,
     STEP_TOKENS = MOST_DRAFTS * SHORT_SPAN_ROWS, // also the most that one call catches up by, since others wait
-    FIRST_TOKENS = 32,                           // of the first call, which finds out what that costs
+    FIRST_CATCH_UPS = 2,                         // that find out what it costs; the very first may load kernels
+    FIRST_TOKENS = 32,                           // of those
     GUESS_TOKENS = 4,                            // that a guess is taken to cost as much as, until it has been measured
 };
 
@@ -38,8 +39,10 @@ typedef struct ModelDrafter {
     uint64_t uses;
     StepCosts costs;      // of guessing, by the count of drafts
     double token_seconds; // of catching up
-    int32_t *tokens;      // all texts'
-    Text texts[];         // by sequence
+    uint64_t catch_ups;
+    bool lacks_room[MAX_SEQUENCES]; // by a generation's own sequence, until another text is done with
+    int32_t *tokens;                // all texts'
+    Text texts[];                   // by sequence
 } ModelDrafter;
 
 SessionLimits model_drafter_limits(const Model *draft, SessionLimits main, int batch) {
@@ -85,6 +88,11 @@ static bool drop_oldest(ModelDrafter *self, int spared) {
     return oldest != NULL;
 }
 
+static bool is_reusable(const Text *text, const Generation *generation) {
+    return text->is_open && !text->generation &&
+           memcmp(&text->scope, &generation->request->scope, sizeof text->scope) == 0;
+}
+
 // How many tokens a generation can take over from an earlier one's text. That is no more than the main model has
 // reused, so the time tells a client nothing new of others' prompts.
 static int find_prefix(const ModelDrafter *self, const Generation *generation, int *sequence) {
@@ -92,9 +100,7 @@ static int find_prefix(const ModelDrafter *self, const Generation *generation, i
     *sequence = -1;
     for (int i = 0; i < self->limits.sequences; i++) {
         const Text *text = &self->texts[i];
-        if (!text->is_open || text->generation ||
-            memcmp(&text->scope, &generation->request->scope, sizeof text->scope) != 0)
-            continue;
+        if (!is_reusable(text, generation)) continue;
         int length = session_fork_length(self->session, i,
                                          shared_length(text, generation->tokens, 0, generation->cached_tokens));
         if (length > best) best = length, *sequence = i;
@@ -111,7 +117,7 @@ static bool start_text(ModelDrafter *self, const Generation *generation, int *se
         if (*sequence < 0 && !drop_oldest(self, earlier)) length = 0;
     }
     while (!length && (*sequence = session_start(self->session, NULL)) < 0)
-        if (!drop_oldest(self, -1)) return true;
+        if (!drop_oldest(self, -1)) return self->lacks_room[generation->sequence] = true, true;
     self->texts[*sequence] = (Text){true, generation, generation->request->scope, .length = length,
                                     .tokens = self->tokens + (size_t)*sequence * self->limits.tokens};
     memcpy(self->texts[*sequence].tokens, generation->tokens, length * sizeof(int32_t));
@@ -121,7 +127,9 @@ static bool start_text(ModelDrafter *self, const Generation *generation, int *se
 static void forget(Drafter *drafter, const Generation *generation) {
     ModelDrafter *self = (ModelDrafter *)drafter;
     int sequence = sequence_of(self, generation);
+    self->lacks_room[generation->sequence] = false;
     if (sequence < 0) return;
+    memset(self->lacks_room, 0, sizeof self->lacks_room);
     rewind_text(self, sequence, generation->count - 1);
     self->texts[sequence].generation = NULL, self->texts[sequence].last_used = ++self->uses;
 }
@@ -142,7 +150,7 @@ static bool add_feed(ModelDrafter *self, DraftStep *step, Feed feed) {
     feed.tokens = step->tokens + step->rows;
     step->feeds[step->count] = feed;
     while (!session_find_pages(self->session, step->feeds, step->count + 1))
-        if (!drop_oldest(self, -1)) return false;
+        if (!drop_oldest(self, -1)) return self->lacks_room[text->generation->sequence] = true, false;
     for (int i = 0; i < feed.count; i++, text->length++) {
         int32_t token = text->tokens[text->length] = text->generation->tokens[text->length];
         step->tokens[step->rows++] = token < self->model->plan->vocabulary ? token : 0;
@@ -155,7 +163,7 @@ static bool add_feed(ModelDrafter *self, DraftStep *step, Feed feed) {
 // For the texts that lack more than a short span.
 static bool catch_up(ModelDrafter *self, const Draft *drafts, const int *sequences, int count, Error *error) {
     DraftStep step = {0};
-    int most_rows = min_of(self->limits.step_tokens, self->token_seconds == 0 ? FIRST_TOKENS : STEP_TOKENS);
+    int most_rows = min_of(self->limits.step_tokens, self->catch_ups < FIRST_CATCH_UPS ? FIRST_TOKENS : STEP_TOKENS);
     for (int i = 0; i < count; i++) {
         if (sequences[i] < 0) continue;
         int length = self->texts[sequences[i]].length;
@@ -167,8 +175,8 @@ static bool catch_up(ModelDrafter *self, const Draft *drafts, const int *sequenc
     double start = clock_seconds();
     if (!session_step(self->session, step.feeds, step.count, error)) return false;
     double seconds = (clock_seconds() - start) / step.rows;
-    self->token_seconds +=
-        (seconds - self->token_seconds) * (self->token_seconds == 0 ? 1 : (double)step.rows / STEP_TOKENS / 2);
+    if (!self->catch_ups++ || seconds < self->token_seconds) self->token_seconds = seconds;
+    else self->token_seconds += (seconds - self->token_seconds) * step.rows / STEP_TOKENS / 2;
     return true;
 }
 
@@ -208,12 +216,17 @@ static void drop_all(ModelDrafter *self) {
     }
 }
 
+static bool can_guess(const Drafter *drafter, Draft draft) {
+    const ModelDrafter *self = (const ModelDrafter *)drafter;
+    return text_length(draft) <= self->limits.tokens && !self->lacks_room[draft.generation->sequence];
+}
+
 static bool guess(Drafter *drafter, const Draft *drafts, int count, Guess *guesses, Error *error) {
     ModelDrafter *self = (ModelDrafter *)drafter;
     int sequences[BATCH_ROWS];
     bool ok = true;
     for (int i = 0; ok && i < count; i++) {
-        bool fits = text_length(drafts[i]) <= self->limits.tokens;
+        bool fits = can_guess(drafter, drafts[i]);
         sequences[i] = fits ? sequence_of(self, drafts[i].generation) : -1;
         if (sequences[i] >= 0) rewind_text(self, sequences[i], text_length(drafts[i]) - 1);
         else if (fits) ok = start_text(self, drafts[i].generation, &sequences[i], error);
@@ -224,17 +237,23 @@ static bool guess(Drafter *drafter, const Draft *drafts, int count, Guess *guess
     return ok;
 }
 
+// How much of the generation it has read, or could take over at most.
+static int tokens_read(const ModelDrafter *self, const Generation *generation) {
+    int sequence = sequence_of(self, generation), longest = 0;
+    if (sequence >= 0) return self->texts[sequence].length;
+    for (const Text *text = self->texts; text < self->texts + self->limits.sequences; text++)
+        if (is_reusable(text, generation)) longest = max_of(longest, text->length);
+    return min_of(longest, generation->cached_tokens);
+}
+
 static GuessCost cost(const Drafter *drafter, const Draft *drafts, int count) {
     const ModelDrafter *self = (const ModelDrafter *)drafter;
     int64_t unread = 0;
-    for (const Draft *draft = drafts; draft < drafts + count; draft++) {
-        int sequence = sequence_of(self, draft->generation);
-        int length = sequence >= 0 ? self->texts[sequence].length : find_prefix(self, draft->generation, &sequence);
-        if (text_length(*draft) <= self->limits.tokens) unread += max_of(text_length(*draft) - 1 - length, 0);
-    }
+    for (const Draft *draft = drafts; draft < drafts + count; draft++)
+        unread += max_of(text_length(*draft) - 1 - tokens_read(self, draft->generation), 0);
+    double token_seconds = self->catch_ups < FIRST_CATCH_UPS ? 0 : self->token_seconds;
     double seconds = step_costs_seconds(&self->costs, count);
-    return (GuessCost){seconds == 0 ? GUESS_TOKENS * self->token_seconds : seconds,
-                       (double)unread * self->token_seconds};
+    return (GuessCost){seconds == 0 ? GUESS_TOKENS * token_seconds : seconds, (double)unread * token_seconds};
 }
 
 static void close_drafter(Drafter *drafter) {
@@ -247,7 +266,7 @@ static void close_drafter(Drafter *drafter) {
 Drafter *model_drafter_open(const Model *draft, SessionLimits limits, const Session *main, Error *error) {
     ModelDrafter *self = calloc(1, sizeof *self + limits.sequences * sizeof(Text));
     if (!self) return error_set(error, "out of memory"), NULL;
-    self->drafter = (Drafter){guess, cost, .forget = forget, .close = close_drafter};
+    self->drafter = (Drafter){guess, cost, can_guess, .forget = forget, .close = close_drafter};
     self->model = draft;
     self->tokens = calloc((size_t)limits.sequences * limits.tokens, sizeof *self->tokens);
     if (!self->tokens) error_set(error, "out of memory");

@@ -13,7 +13,7 @@
 #define WAIT_SECONDS 1e-4   // that a GPU idles if the host waits for its tokens; reasoned, not measured
 
 enum {
-    CPU_FREE_ROWS = 3, // with AVX2
+    CPU_FREE_ROWS = 4, // with AVX2
     TRIAL_GUESSES = 8,
     LEAST_HORIZON = 64, // tokens that an answer is expected to go on for, or as many as it has
     SPEED_STEPS = 16,   // that the speed is a mean of
@@ -145,8 +145,12 @@ static bool is_growing(const Drafting *drafting, int feed) {
            draft_chance(chances) > drafting->least_chance;
 }
 
+static Draft draft_of(const Drafting *drafting, int feed) {
+    return (Draft){drafting->batch->fed[feed], drafting->index};
+}
+
 static void list_draft(DraftList *list, const Drafting *drafting, int feed) {
-    list->drafts[list->count] = (Draft){drafting->batch->fed[feed], drafting->index};
+    list->drafts[list->count] = draft_of(drafting, feed);
     list->feeds[list->count++] = feed;
 }
 
@@ -159,36 +163,6 @@ static DraftList growing_drafts(const Drafting *drafting) {
 
 // Drafters that take time
 
-static float hit_rate_of(const Drafting *drafting, int feed, int drafter, bool is_on_trial) {
-    return fmaxf(acceptance_of(drafting, feed)->records[drafter].hit_rate, is_on_trial ? FIRST_HIT_RATE : 0);
-}
-
-// Those whose next token the drafter is likely to know better than the others have.
-static DraftList drafts_to_improve(const Drafting *drafting, int drafter, bool is_on_trial) {
-    DraftList list = {0};
-    for (int i = 0; i < drafting->batch->count; i++)
-        if (is_growing(drafting, i) && hit_rate_of(drafting, i, drafter, is_on_trial) >
-                                           acceptance_chosen(acceptance_of(drafting, i), drafting->index).chance)
-            list_draft(&list, drafting, i);
-    return list;
-}
-
-// Of the drafts with the guesses so far, if the drafter made the next `tokens` of those in the list.
-static double gain_with(const Drafting *drafting, const DraftList *list, int drafter, bool is_on_trial, int tokens) {
-    DraftChances chances[BATCH_ROWS];
-    for (int i = 0, listed = 0; i < drafting->batch->count; i++) {
-        chances[i] = drafting->chances[i];
-        bool is_listed = listed < list->count && list->feeds[listed] == i;
-        listed += is_listed;
-        if (is_listed && tokens)
-            while (chances[i].count < min_of(drafting->index + tokens, drafting->most_tokens[i]))
-                draft_chances_add(&chances[i], hit_rate_of(drafting, i, drafter, is_on_trial));
-        else if (is_growing(drafting, i))
-            draft_chances_add(&chances[i], acceptance_chosen(acceptance_of(drafting, i), drafting->index).chance);
-    }
-    return draft_lengths_choose(chances, drafting->batch->count, &drafting->prices).gain;
-}
-
 // Of a call. Catching up is paid off over the tokens that are expected to come.
 static double price_of(const Drafting *drafting, const DraftList *list, GuessCost cost) {
     int horizon = 1;
@@ -198,34 +172,45 @@ static double price_of(const Drafting *drafting, const DraftList *list, GuessCos
     return (cost.seconds + cost.catch_up_seconds / horizon) * drafting->tokens_per_second;
 }
 
-// Several tokens may pay for a block of rows that one does not.
-static bool pays(const Drafting *drafting, const DraftList *list, int drafter, bool is_on_trial, GuessCost *cost) {
-    if (!list->count) return false;
+// The drafts whose next token the drafter is likely to know better than the others have, if that pays for its time.
+static DraftList drafts_that_pay(const Drafting *drafting, int drafter, float least_hit_rate, GuessCost *cost) {
     const Drafter *own = drafting->speculation->drafters[drafter];
-    *cost = own->cost(own, list->drafts, list->count);
-    double price = price_of(drafting, list, *cost), before = gain_with(drafting, list, drafter, is_on_trial, 0);
-    for (int tokens = 1; drafting->index + tokens <= MAX_TENTATIVE; tokens++)
-        if (gain_with(drafting, list, drafter, is_on_trial, tokens) - before > tokens * price) return true;
-    return false;
+    DraftOutlook outlooks[BATCH_ROWS];
+    DraftList list = {0};
+    for (int i = 0; i < drafting->batch->count; i++) {
+        DraftOutlook *outlook = &outlooks[i];
+        *outlook = (DraftOutlook){.chances = drafting->chances[i]};
+        if (!is_growing(drafting, i)) continue;
+        const Acceptance *acceptance = acceptance_of(drafting, i);
+        float hit_rate = fmaxf(acceptance->records[drafter].hit_rate, least_hit_rate);
+        outlook->most_tokens = drafting->most_tokens[i];
+        outlook->other_chance = acceptance_chosen(acceptance, drafting->index).chance;
+        if (hit_rate > outlook->other_chance && own->can_guess(own, draft_of(drafting, i)))
+            outlook->hit_rate = hit_rate, list_draft(&list, drafting, i);
+    }
+    if (!list.count) return list;
+    *cost = own->cost(own, list.drafts, list.count);
+    double price = price_of(drafting, &list, *cost);
+    if (!draft_lengths_pay_for_guesses(outlooks, drafting->batch->count, &drafting->prices, price)) list.count = 0;
+    return list;
 }
 
-static bool may_try(Trial *trial, GuessCost cost) {
+// Returns whether one is under way.
+static bool start_trial(Trial *trial, GuessCost cost) {
     double seconds = cost.catch_up_seconds + TRIAL_GUESSES * cost.seconds;
     if (!trial->guesses && trial->seconds >= seconds) *trial = (Trial){trial->seconds - seconds, TRIAL_GUESSES};
     return trial->guesses;
 }
 
-// The drafts for which a drafter is worth its time; often none.
-static DraftList drafts_worth_asking(Drafting *drafting, int drafter) {
-    GuessCost cost;
-    DraftList list = drafts_to_improve(drafting, drafter, false);
-    if (!pays(drafting, &list, drafter, false, &cost)) {
-        list = drafts_to_improve(drafting, drafter, true);
-        if (drafting->index || !pays(drafting, &list, drafter, true, &cost) ||
-            !may_try(&drafting->speculation->trials[drafter], cost))
-            return (DraftList){0};
+// The drafts for which a drafter gets time, by its record or for a trial; often none.
+static DraftList allot_time(Drafting *drafting, int drafter) {
+    GuessCost cost = {0};
+    DraftList list = drafts_that_pay(drafting, drafter, 0, &cost);
+    if (!list.count && !drafting->index) {
+        list = drafts_that_pay(drafting, drafter, FIRST_HIT_RATE, &cost);
+        if (list.count && !start_trial(&drafting->speculation->trials[drafter], cost)) list.count = 0;
     }
-    drafting->seconds += cost.seconds;
+    if (list.count) drafting->seconds += cost.seconds;
     return list;
 }
 
@@ -259,7 +244,7 @@ static bool guess_tokens(Drafting *drafting, const DraftList *growing, Error *er
     const Speculation *speculation = drafting->speculation;
     for (int i = 0; i < speculation->drafter_count; i++) {
         bool is_weighed = speculation->drafters[i]->cost && !is_fixed(speculation);
-        DraftList list = is_weighed ? drafts_worth_asking(drafting, i) : *growing;
+        DraftList list = is_weighed ? allot_time(drafting, i) : *growing;
         if (!ask(drafting, i, &list, error)) return false;
     }
     for (const int *feed = growing->feeds; feed < growing->feeds + growing->count; feed++) {
@@ -301,7 +286,7 @@ bool speculation_is_worth_waiting(Speculation *speculation, const Batch *batch) 
     DraftList growing = growing_drafts(&drafting);
     for (int i = 0; i < speculation->drafter_count; i++)
         if (!speculation->drafters[i]->cost) ask(&drafting, i, &growing, &(Error){0});
-        else if (drafts_worth_asking(&drafting, i).count) return true;
+        else if (allot_time(&drafting, i).count) return true;
     for (const int *feed = growing.feeds; feed < growing.feeds + growing.count; feed++) {
         float chance = acceptance_chosen(acceptance_of(&drafting, *feed), 0).chance;
         draft_chances_add(&drafting.chances[*feed], chance * chance);

@@ -13,7 +13,7 @@ typedef struct Speculation Speculation;
 Speculation *speculation_open(const Model *model, SessionLimits limits, int draft_tokens);
 void speculation_close(Speculation *speculation);
 
-// Takes the drafter over. Those whose guesses are free must come first. False if it is NULL.
+// Takes the drafter over. One that takes time is weighed against those before it. False if it is NULL.
 bool speculation_add_drafter(Speculation *speculation, Drafter *drafter);
 
 // Lengthens the feeds of a batch that is about to be submitted. False if a drafter's device failed.
