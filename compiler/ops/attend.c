@@ -80,7 +80,7 @@ static void lower_cpu(KernelWriter *writer, const Node *node, KernelSpec *spec) 
     use_template(spec, "attend.h", "attend", "Attend");
     define_int(spec, "stretch", max_of(256, round_up(divide_up(writer->program->options.context, 32), PAGE_TOKENS)));
     spec->definer = "DEFINE_ATTENTION";
-    spec->workspace_bytes = (uint64_t)MOST_STRETCHES * STRETCH_BYTES;
+    spec->workspace_bytes = ATTENTION_WORKSPACE_BYTES;
     spec->arguments = FORMAT("a.%s, (AttendInputs)%s, a.%s, $_stretch, $_shape", step, inputs,
                              writer_argument(writer, "char", "workspace", writer->kernel->workspace));
 }

@@ -298,8 +298,8 @@ INLINE void attend(Worker *worker, const void *arguments, const Step *step, Atte
     }
     if (!tiles) return;
     const int tasks = shape.kv_heads * tiles;
-    const bool shares_stretches = stretches > 1 && tasks < 8 * worker->count &&
-                                  tasks * stretches * part_bytes <= (size_t)MOST_STRETCHES * STRETCH_BYTES;
+    const bool shares_stretches =
+        stretches > 1 && tasks < 8 * worker->count && tasks * stretches * part_bytes <= ATTENTION_WORKSPACE_BYTES;
     if (shares_stretches) {
         for (int part; (part = worker_claim(worker, tasks * stretches)) >= 0;) {
             QueryTile tile = find_tile(shape, step, part / stretches / tiles, part / stretches % tiles);

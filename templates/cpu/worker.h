@@ -43,8 +43,8 @@ static inline size_t grouped_workspace_bytes(int rows, int members, int columns)
     return grouped_table_bytes(rows, members) + sizeof(float) * (rows + padding) * columns;
 }
 
-// Attention's workspace holds this many softmaxes over a stretch of context each.
-enum { MOST_STRETCHES = 512, STRETCH_BYTES = 8512 };
+// For softmaxes over a stretch of context each: about 900 with heads of 128. A step that has more shares out none.
+enum { ATTENTION_WORKSPACE_BYTES = 4256 << 10 };
 
 // Returns once every thread of the team has called it. Until then it fetches some of `bytes` from `wanted`.
 void worker_wait_fetching(Worker *worker, const char *wanted, size_t bytes);
