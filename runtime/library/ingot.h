@@ -2,7 +2,8 @@
 //
 // A function that can fail returns NULL, false or -1 and fills `error`, unless that is NULL. Any number of threads may
 // use a model and its adapters, but only one at a time may use a session, or open and close adapters. A session has
-// threads of its own, so the child of a fork must neither use nor close it.
+// threads of its own, so the child of a fork must neither use nor close it. The caller's thread works with them,
+// and needs 256 KiB of free stack.
 #ifndef INGOT_H
 #define INGOT_H
 

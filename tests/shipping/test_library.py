@@ -188,6 +188,17 @@ def test_the_callers_tile_shapes_are_kept(granite, tmp_path):
         assert after.raw == shapes
 
 
+def test_a_feed_needs_no_more_stack_than_is_promised(granite):
+    """A large frame may reach past a guard page, so this looks at what was written."""
+    opened, libc, results = Opened(granite.path), c.CDLL(None), []
+    stack, attributes, thread = np.zeros(4 << 20, "u1"), (c.c_long * 8)(), c.c_ulong()
+    feed = c.CFUNCTYPE(None, c.c_void_p)(lambda _: results.extend(opened.feed((opened.start(), [1] * 70))))
+    assert libc.pthread_attr_init(attributes) == 0
+    assert libc.pthread_attr_setstack(attributes, c.c_void_p(stack.ctypes.data), c.c_size_t(stack.size)) == 0
+    assert libc.pthread_create(c.byref(thread), attributes, feed, None) == 0 and libc.pthread_join(thread, None) == 0
+    assert results and stack.size - np.flatnonzero(stack)[0] <= 256 << 10
+
+
 def test_the_version_is_told_and_an_error_need_not_be(granite):
     library = c.CDLL(granite.path)
     assert library.ingot_interface_version() == 2 and not library.ingot_open(b"tpu", 0, None)
