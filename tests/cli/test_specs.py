@@ -243,7 +243,7 @@ MANUAL = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/specs.md").read_text(), 
 @pytest.mark.parametrize("text", MANUAL, ids=range(len(MANUAL)))
 def test_spec_in_the_manual(compiler, text):
     compiler.checkpoint("llama-legacy", max_position_embeddings=8192)
-    compiler.write(text, "manual.yaml")
+    compiler.write(re.sub(r"hf:\S+", "model", text), "manual.yaml")
     assert b"model_plan" in compiler.image(
         compiler.write(HEAD + "extends: manual.yaml\nharmless: '*'"), "--synthetic-weights"
     )

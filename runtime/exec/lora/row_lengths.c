@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "runtime/base/cores.h"
 #include "runtime/base/team.h"
 #include "runtime/exec/lora/base_rows.h"
 
@@ -90,7 +89,7 @@ static bool measure_ranks(const Measurer *measurer) {
 }
 
 bool row_lengths_measure(const Model *model, const Change *change, RowLength *lengths, Error *error) {
-    int threads = cores_available();
+    int threads = device_choice_threads(model->choice);
     Measurer measurer = {model, change, lengths, team_start(threads, NULL, NULL, 0, error), threads, error};
     bool ok = measurer.team && measure_ranks(&measurer);
     team_stop(measurer.team);
