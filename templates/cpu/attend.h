@@ -86,7 +86,7 @@ typedef struct Accumulation {
 // At most a block's width of columns, which are widened once for all the queries.
 INLINE void accumulate_columns(Accumulation job, int first, int width, Fetching *fetching) {
     const int vectors = whole_vectors(width) / LANES, stride = whole_vectors(job.cached.width);
-    vec entries[MAX_ATTENTION_DIM][BLOCK_VECTORS];
+    vec entries[job.cached.rows][BLOCK_VECTORS]; // on the caller's stack, in a library
     for (int i = 0; i < job.cached.rows; i++) {
         fetch_line(fetching);
         UNROLLED for (int v = 0; v < vectors; v++) {
