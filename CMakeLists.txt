@@ -26,11 +26,15 @@ find_library(YAML_LIBRARY yaml REQUIRED)
 
 include(cmake/libbsd_part.cmake)
 
-# These go into every executable that ingot writes, so they are static.
+# These go into every executable that ingot writes, so they are static. Like the runtime, they leave their unwind
+# tables out there.
 foreach(name edit tinfo bsd_part event_extra event_core http_parser jansson lzma pcre2-8 utf8proc xxhash)
     find_library(${name}_ARCHIVE lib${name}.a REQUIRED)
     list(APPEND RUNTIME_ARCHIVES ${${name}_ARCHIVE})
-    list(APPEND embedded lib/lib${name}.a=${${name}_ARCHIVE})
+    set(copy ${PROJECT_BINARY_DIR}/carried-lib${name}.a)
+    add_custom_command(OUTPUT ${copy} DEPENDS ${${name}_ARCHIVE}
+                       COMMAND ${CMAKE_OBJCOPY} -D --remove-section=.eh_frame ${${name}_ARCHIVE} ${copy})
+    list(APPEND embedded lib/lib${name}.a=${copy})
 endforeach()
 
 # Only the simulator needs the toolkit to build; ingot itself looks for NVRTC when it runs.
@@ -56,6 +60,10 @@ add_library(ingot_runtime STATIC ${RUNTIME_SOURCES})
 target_compile_options(ingot_runtime PRIVATE -ffunction-sections -fdata-sections)
 # Unwind tables would be an eighth of it. With -g the compiler still writes them for a debugger.
 target_compile_options(ingot_runtime PRIVATE -fno-asynchronous-unwind-tables)
+# These run once for a command or a request, and every executable carries them.
+file(GLOB compact_sources runtime/cli/*.c runtime/serve/api/*.c runtime/serve/http/*.c runtime/text/build/*.c
+     runtime/text/jinja/*.c)
+set_property(SOURCE ${compact_sources} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 include(cmake/included_files.cmake)
 set(RUNTIME_LIBRARIES ${RUNTIME_ARCHIVES} ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS} m)
 target_link_libraries(ingot_runtime PUBLIC ${RUNTIME_LIBRARIES})
