@@ -18,7 +18,7 @@ typedef struct SessionLimits {
 } SessionLimits;
 
 // One sequence's part of a step.
-typedef struct Feed {
+typedef struct Feed { // NOLINT(clang-analyzer-optin.performance.Padding): most give only the first fields
     int sequence;
     const int32_t *tokens; // NULL for a carried token: see session_submit
     int count;

@@ -18,6 +18,7 @@ INLINE void pool(Worker *worker, const void *arguments, const Step *step, PoolIn
         for (int column = share.begin * LANES; column < share.end * LANES; column += LANES) {
             int n = shape.width % LANES ? smaller(LANES, shape.width - column) : LANES;
             float *state = state_in(slots, span->slot);
+            if (!state) __builtin_unreachable(); // or the analyzer takes a journal without scores for a null slot
             PoolProgress progress = pool_resume(shape, in, *span, state, column, n);
             for (int i = 0; i < span->rows; i++) {
                 int row = span->first_row + i;

@@ -38,10 +38,10 @@ typedef struct Generation Generation;
 struct Generation {
     // The owner sets these, and zeroes the rest.
     const Request *request;
-    int choice; // its number among the request's answers, which varies its seed
+    int choice;            // its number among the request's answers, which varies its seed
+    atomic_bool cancelled; // any thread may set it at any time
     void (*report)(Generation *generation, GenerationEvent event);
     void *owner;
-    atomic_bool cancelled; // any thread may set it at any time
 
     // The owner may read these after the last report, and `cached_tokens` after the first piece.
     Finish finish;
