@@ -176,6 +176,10 @@ TEST(drafts_that_never_match_cost_little) {
         assert_at_least(speedup((Machine){cpu, i / 2 ? 8 : 1, 128, 8, .guess_seconds = i % 2 * 0.004, 0.9}), 0.975);
 }
 
+TEST(a_drafter_that_knows_nothing_is_soon_left_out) {
+    assert_in_range(simulate((Machine){gpu, 1, 128, 1, .guess_seconds = 0.0003, 0.05}).guesses, 1, 12);
+}
+
 TEST(a_busy_machine_loses_nothing) {
     assert_at_least(speedup((Machine){cpu, 8, 128, 1, .guess_seconds = 0.004, 0.8, 0.8, 0.8}), 0.98);
 }
@@ -206,6 +210,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(lengths_are_about_the_best_fixed_one),
         cmocka_unit_test(drafts_that_never_match_cost_little),
+        cmocka_unit_test(a_drafter_that_knows_nothing_is_soon_left_out),
         cmocka_unit_test(a_busy_machine_loses_nothing),
         cmocka_unit_test(a_drafter_that_improves_is_taken_up_again),
         cmocka_unit_test(a_drafter_is_not_asked_in_vain),

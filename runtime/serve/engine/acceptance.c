@@ -7,17 +7,23 @@
 // In guesses: what a hit rate weighs at the start, and at most.
 enum { FIRST_WEIGHT = 6, MOST_WEIGHT = 48 };
 
+// Of a miss before any hit, so that a drafter that knows nothing is soon found out.
+enum { EARLY_MISS_WEIGHT = 4 };
+
 static void score(DrafterRecord *record, Guess guess, int32_t token) {
     float is_right = guess.token == token;
     record->log_odds = fminf(fmaxf(record->log_odds + LOG_ODDS_RATE * (is_right - guess.chance), -8), 8);
-    record->guesses += FIRST_WEIGHT + record->guesses < MOST_WEIGHT;
-    record->hit_rate += (is_right - record->hit_rate) / (float)(FIRST_WEIGHT + record->guesses);
+    record->has_hit |= guess.token == token;
+    int weight = record->has_hit ? 1 : EARLY_MISS_WEIGHT;
+    record->guesses = min_of(record->guesses + weight, MOST_WEIGHT - FIRST_WEIGHT);
+    record->hit_rate += (is_right - record->hit_rate) * (float)weight / (float)(FIRST_WEIGHT + record->guesses);
 }
 
 // After a wrong token, the guesses were for another text.
 void acceptance_begin_draft(Acceptance *acceptance, const Generation *generation, DrafterRecord usual[MAX_DRAFTERS]) {
     for (int i = 0; !acceptance->has_begun && i < MAX_DRAFTERS; i++)
-        acceptance->records[i] = (DrafterRecord){usual[i].log_odds, usual[i].hit_rate, usual[i].guesses / 4};
+        acceptance->records[i] =
+            (DrafterRecord){usual[i].log_odds, usual[i].hit_rate, usual[i].guesses / 4, usual[i].has_hit};
     for (int i = 0; i < acceptance->count && acceptance->position + i < generation->count; i++) {
         const GuessedToken *guessed = &acceptance->tokens[i];
         int32_t token = generation->tokens[acceptance->position + i];

@@ -10,6 +10,7 @@ typedef struct DrafterRecord {
     float log_odds; // are added to those of the drafter's own chances
     float hit_rate; // of its latest guesses
     int guesses;    // that `hit_rate` rests on
+    bool has_hit;   // ever
 } DrafterRecord;
 
 // What is known of one token of a draft.
