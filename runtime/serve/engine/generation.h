@@ -35,13 +35,13 @@ static inline double tokens_per_step(DecodingCounts counts) {
 
 typedef struct Generation Generation;
 
-struct Generation {
+struct Generation { // NOLINT(clang-analyzer-optin.performance.Padding): its fields go by who sets them
     // The owner sets these, and zeroes the rest.
     const Request *request;
-    int choice;            // its number among the request's answers, which varies its seed
-    atomic_bool cancelled; // any thread may set it at any time
+    int choice; // its number among the request's answers, which varies its seed
     void (*report)(Generation *generation, GenerationEvent event);
     void *owner;
+    atomic_bool cancelled; // any thread may set it at any time
 
     // The owner may read these after the last report, and `cached_tokens` after the first piece.
     Finish finish;
